@@ -1,0 +1,1 @@
+"""Sunsu: JAX's programming model for CPUs, in pure Python."""
