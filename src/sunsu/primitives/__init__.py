@@ -1,0 +1,1 @@
+"""The primitives, one family a file, each declared with all of its rules."""
