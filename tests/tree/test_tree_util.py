@@ -1,0 +1,144 @@
+"""Pytrees flatten, print and compare as JAX's do."""
+
+import collections
+import dataclasses
+import functools
+import operator
+import pickle
+
+import jax
+import pytest
+
+from sunsu import tree, tree_util
+
+Point = collections.namedtuple("Point", "x y")
+
+
+@dataclasses.dataclass
+class Layer:
+    weight: object
+    name: str = tree.static(default="layer")
+
+
+@dataclasses.dataclass
+class Pair:
+    first: object
+    second: object
+
+
+@dataclasses.dataclass(frozen=True)
+class Mode:
+    name: str
+
+
+for library in (tree_util, jax.tree_util):
+    library.register_dataclass(Layer)
+    library.register_static(Mode)
+    library.register_pytree_node(
+        Pair, lambda pair: ((pair.first, pair.second), None), lambda _, both: Pair(*both)
+    )
+
+TREES = [
+    1,
+    None,
+    (1,),
+    [None, {}, ()],
+    {"b": 1, "a": {"z": 2, "y": [3, None]}},
+    Point(1, (2, 3)),
+    collections.OrderedDict(b=1, a=2),
+    collections.defaultdict(list, b=1, a=2),
+    [collections.deque([1, 2])],
+    Layer({"w": 1}, "first"),
+    Pair(1, [2, Mode("train")]),
+]
+
+
+@pytest.mark.parametrize("value", TREES, ids=str)
+def test_agrees_with_jax(value):
+    def observe(util):
+        leaves, structure = util.tree_flatten(value)
+        pairs, same = util.tree_flatten_with_path(value)
+        assert same == structure and hash(same) == hash(structure)
+        rebuilt = structure.unflatten(leaves)
+        paths = [(repr(path), util.keystr(path, simple=True)) for path, _ in pairs]
+        children = list(map(str, structure.children()))
+        return leaves, str(structure), repr(rebuilt), paths, structure.node_data(), children
+
+    assert observe(tree_util) == observe(jax.tree_util)
+
+
+@pytest.mark.parametrize("value", TREES, ids=str)
+def test_a_structure_can_be_taken_apart_and_rebuilt(value):
+    structure = tree.structure(value)
+    rebuilt = tree_util.PyTreeDef.from_node_data_and_children(
+        tree_util.default_registry, structure.node_data(), structure.children()
+    )
+    assert rebuilt == structure and hash(rebuilt) == hash(structure)
+
+
+def test_structures_pickle_and_ignore_insertion_order():
+    one, other = tree.structure({"b": 1, "a": [2]}), tree.structure({"a": [0], "b": 0})
+    assert pickle.loads(pickle.dumps(one)) == other and hash(one) == hash(other)
+    assert list(pickle.loads(pickle.dumps(one)).unflatten([1, 2])) == ["a", "b"]
+    assert tree.structure(Layer(1, "a")) != tree.structure(Layer(1, "b"))
+
+
+OPERATIONS = [
+    lambda t: t.map(lambda a, b: (a, b), {"b": 1, "a": 2}, {"a": [3], "b": None}),
+    lambda t: t.map(lambda x: x is None, [None, 1], is_leaf=lambda x: x is None),
+    lambda t: t.reduce(operator.sub, [1, (2, 3)], 10),
+    lambda t: t.reduce_associative(lambda a, b: (a, b), [1, 2, 3, 4, 5]),
+    lambda t: t.transpose(t.structure([0, 0]), None, [{"a": 1, "b": 2}, {"a": 3, "b": 4}]),
+    lambda t: t.broadcast((1, 2), ({"a": 0, "b": 0}, [0, None])),
+    lambda t: t.map_with_path(
+        lambda path, x: (len(path), x),
+        [[1, [2]], 3],
+        is_leaf=lambda path, _: len(path) == 2,
+        is_leaf_takes_path=True,
+    ),
+    lambda t: t.structure([1, (2, 3)]).from_iterable_tree((4, [5, 6])),
+    lambda t: str(t.structure([1, 2]).compose(t.structure({"a": 1}))),
+]
+
+
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_operations_agree_with_jax(operation):
+    assert repr(operation(tree)) == repr(operation(jax.tree))
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        ({"a": (1, 2)}, r"at \['a'\], expected a value of type list but found .* tuple"),
+        ({"a": [1]}, "2 children but found 1"),
+        ({"b": [1, 2]}, r"keys \['a'\] but found \['b'\]"),
+    ],
+)
+def test_a_mismatch_names_the_place(other, message):
+    with pytest.raises(ValueError, match=message):
+        tree.map(operator.add, {"a": [1, 2]}, other)
+
+
+def test_partial_exposes_only_its_own_arguments():
+    function = tree_util.Partial(functools.partial(pow, 2), 3)
+    assert tree.leaves(function) == [3]
+    assert tree.map(lambda x: x + 1, function)() == 16
+    assert tree.structure(tree.map(abs, function)) == tree.structure(function)
+
+
+@pytest.mark.parametrize("flatten", [tree.flatten, tree.flatten_with_path])
+def test_cycles_and_deep_nests_raise(flatten):
+    cycle, deep = [], []
+    cycle.append(cycle)
+    for _ in range(100_000):
+        deep = [deep]
+    for value in (cycle, deep):
+        with pytest.raises(RecursionError, match="contains itself"):
+            flatten(value)
+
+
+def test_bad_registrations():
+    with pytest.raises(ValueError, match="Duplicate"):
+        tree_util.register_static(Mode)
+    with pytest.raises(ValueError, match=r"Missing: \['b'\]"):
+        tree_util.register_dataclass(dataclasses.make_dataclass("Both", "ab"), ["a"], [])
