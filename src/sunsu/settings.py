@@ -7,9 +7,12 @@ of them with a single identity comparison.
 import contextlib
 import os
 import threading
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
+
+LOADED_AT = time.time()  # Source files that changed later may differ from the code that runs.
 
 
 @dataclass(frozen=True)
@@ -132,3 +135,23 @@ class Config:
 
 
 config = Config()
+
+
+def environment_integer(name: str, default: int, minimum: int) -> int:
+    """The whole number in an environment variable."""
+    text = os.environ.get(name, "").strip()
+    if text and not (text.isdecimal() and int(text) >= minimum):
+        raise ValueError(f"{name} must be a whole number, at least {minimum}, not {text!r}.")
+    return int(text) if text else default
+
+
+def usable_cores() -> int:
+    """How many cores this process may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def thread_count() -> int:
+    """How many threads compiled code runs on, the caller's included."""
+    return environment_integer("SUNSU_THREADS", usable_cores(), minimum=1)

@@ -30,3 +30,33 @@ class Target:
     @property
     def has_cheap_masks(self) -> bool:
         return "avx512bw" in self.features
+
+
+_V1 = frozenset(["64bit", "cmov", "cx8", "fxsr", "mmx", "sse", "sse2"])
+_V2 = _V1 | {"crc32", "cx16", "popcnt", "sahf", "sse3", "ssse3", "sse4.1", "sse4.2"}
+_V3 = _V2 | {"avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "xsave"}
+_V4 = _V3 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
+_NEON = frozenset(["fp-armv8", "neon"])
+
+# LLVM's names for CPUs, by the level of the instruction set that Sunsu uses on them.
+_CPUS = {
+    _V1: "x86-64 core2",
+    _V2: "x86-64-v2 nehalem westmere sandybridge ivybridge",
+    _V3: "x86-64-v3 haswell broadwell skylake alderlake raptorlake znver1 znver2 znver3",
+    _V4: "x86-64-v4 skylake-avx512 cascadelake icelake-server sapphirerapids znver4 znver5",
+    _NEON: "generic cortex-a72 cortex-a76 neoverse-n1 apple-m1 apple-m2 apple-m3",
+}
+
+
+def named_target(cpu: str, host: Target) -> Target:
+    """The target for one of LLVM's CPU names, or for "aarch64", on the system of `host`."""
+    if cpu == host.cpu:
+        return host
+    cpu = "generic" if cpu == "aarch64" else cpu
+    for features, names in _CPUS.items():
+        if cpu in names.split():
+            is_x86 = features is not _NEON
+            foreign = f"{'x86_64' if is_x86 else 'aarch64'}-unknown-linux-gnu"
+            return Target(host.triple if is_x86 == host.is_x86 else foreign, cpu, features)
+    known = " ".join(_CPUS.values()).replace("generic", "aarch64").replace(" ", ", ")
+    raise ValueError(f"SUNSU_CPU cannot be {cpu!r}. Use native, or one of {known}.")

@@ -1,0 +1,24 @@
+"""The compiler: from a `Program` to native code that Python can call."""
+
+import importlib
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from sunsu.core import Program
+from sunsu.settings import active
+
+if TYPE_CHECKING:
+    from sunsu.compiler.runtime.executable import Executable
+
+
+def compile_program(program: Program, donated: Sequence[int] = ()) -> "Executable":
+    """Native code for a program, remembered for as long as the program lives.
+
+    `donated` lists the inputs whose memory the code may reuse. LLVM loads on the first call.
+    """
+    key = (compile_program, active.settings, *donated)
+    executable: Executable | None = program.derived.get(key)
+    if executable is None:
+        runtime = importlib.import_module("sunsu.compiler.runtime.executable")
+        executable = program.derived[key] = runtime.Executable(program, tuple(donated))
+    return executable

@@ -1,0 +1,119 @@
+"""`Executable`: a program's machine code, ready to be called on arrays."""
+
+import importlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from sunsu.compiler.runtime import memory, trampoline
+from sunsu.compiler.runtime.code import Code, code_for
+from sunsu.compiler.runtime.host import Server
+from sunsu.compiler.runtime.pool import the_pool
+from sunsu.compiler.runtime.trampoline import Field
+from sunsu.core import ArrayType, ConcreteArray, Program, Tracer, escaped
+from sunsu.dtypes import U8
+
+_STACK_ARENA_BYTES = 64 << 10
+_BRIEF_ELEMENTS = 2048
+_LARGEST_BYTES = 1 << 56  # Beyond any address space, and safe from overflow in 64-bit offsets.
+
+
+def _is_brief(program: Program) -> bool:
+    """Whether the program ends sooner than another thread could make use of the GIL."""
+    elements = 0
+    for equation in program.equations:
+        elements += sum(atom.type.size for atom in (*equation.inputs, *equation.outputs))
+        if elements > _BRIEF_ELEMENTS or equation.primitive.holds_programs:
+            return False
+    return True
+
+
+def _check_sizes(program: Program) -> None:
+    for equation in program.equations:
+        for var in equation.outputs:
+            if var.type.size > _LARGEST_BYTES // 16:
+                raise memory.out_of_memory(var.type.nbytes)
+        for inner in equation.programs():
+            _check_sizes(inner)
+
+
+def _runner(code: Code, host_calls: Sequence[Any], brief: bool) -> Callable[..., Any]:
+    image = code.image
+    pool = the_pool() if image.parallel else None
+    fields = pool.slots if pool else {}
+    fields[Field.RELEASES_GIL] = image.parallel or not brief
+    if image.arena_bytes <= _STACK_ARENA_BYTES:
+        fields[Field.STACK_ARENA_BYTES] = image.arena_bytes
+    server = Server(host_calls, pool)
+    if not image.externals:
+        return trampoline.builtin(code.library, server, fields, ())
+    externals = importlib.import_module("sunsu.compiler.runtime.externals")
+    addresses = [externals.address(name) for name in image.externals]
+    run = trampoline.builtin(code.library, server, fields, addresses)
+    limited: Callable[..., Any] = externals.on_one_blas_thread(run)
+    return limited
+
+
+class Executable:
+    """A compiled program. Call it on concrete arrays to get a list of them.
+
+    The caller must delete the arrays that it donates, as their buffers may now hold results.
+
+    Attributes:
+        run: `(*inputs, *outputs, *scratch)`, on bare buffers, which it does not check.
+        scratch_types: the buffers that `run` needs after the outputs: none, or the arena.
+        aliases: for an output that must be the memory of a donated input, that input's position.
+    """
+
+    def __init__(self, program: Program, donated: tuple[int, ...]) -> None:
+        _check_sizes(program)
+        self.input_types, self.output_types = program.input_types, program.output_types
+        self._code, host_calls = code_for(program, donated)
+        self.run = _runner(self._code, host_calls, _is_brief(program))
+        self.aliases, self.arena_bytes = self._code.image.aliases, self._code.image.arena_bytes
+        on_stack = self.arena_bytes <= _STACK_ARENA_BYTES
+        self.scratch_types = [] if on_stack else [ArrayType((self.arena_bytes,), U8)]
+        self._allocations = [memory.allocation(t) for t in self.output_types + self.scratch_types]
+
+    def _check(self, arrays: Sequence[Any]) -> None:
+        for array in arrays:
+            if isinstance(array, Tracer):
+                raise escaped(array)
+        types = [array.type for array in arrays]
+        if len(types) != len(self.input_types) or not all(
+            map(ArrayType.matches, types, self.input_types)
+        ):
+            raise TypeError(f"This code was compiled for {self.input_types}, not for {types}.")
+
+    def __call__(self, *arrays: Any) -> list[ConcreteArray]:
+        if [array.type for array in arrays] != self.input_types:
+            self._check(arrays)
+        try:
+            inputs = [array.buffer for array in arrays]
+        except AttributeError:
+            self._check(arrays)
+            raise
+        if self.aliases:
+            outputs = self._outputs_in_place(arrays, inputs)
+        else:
+            outputs = [allocate(*args) for allocate, args in self._allocations]
+        self.run(*inputs, *outputs)
+        return list(map(ConcreteArray, self.output_types, outputs))
+
+    def _outputs_in_place(self, arrays: Sequence[ConcreteArray], inputs: list[Any]) -> list[Any]:
+        outputs = []
+        for position, (allocate, args) in enumerate(self._allocations):
+            donor = self.aliases.get(position)
+            if donor is None:
+                outputs.append(allocate(*args))
+                continue
+            # The other inputs stay in the list, so an array passed twice counts as shared.
+            inputs[donor] = None
+            inputs[donor] = memory.writable_buffer(arrays[donor])
+            shape, dtype = args[:2]
+            same = inputs[donor].shape == shape and inputs[donor].dtype == dtype
+            outputs.append(inputs[donor] if same else _reinterpret(inputs[donor], shape, dtype))
+        return outputs
+
+
+def _reinterpret(buffer: Any, shape: Any, dtype: Any) -> Any:
+    return buffer.reshape(-1).view(dtype).reshape(shape)
