@@ -44,6 +44,8 @@ class Primitive:
         effects: `() -> frozenset`. An equation with effects is never dropped or reordered.
         holds_programs: whether parameters hold programs or functions. Such a primitive is not
             memoised, and its `infer` rule decides how its results vary across devices.
+            Its `batch` rule gets a `BatchAxis` in place of `size`.
+        inlined: whether staging records the equations of its `program` in its place.
     """
 
     name: str
@@ -59,6 +61,7 @@ class Primitive:
     effects: Rule | None = None
     multiple_results: bool = False
     holds_programs: bool = False
+    inlined: bool = False
     _inferred: dict[tuple[Any, ...], Any] = field(default_factory=dict, init=False)
 
     def __call__(self, *args: Any, **params: Any) -> Any:

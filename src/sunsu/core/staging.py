@@ -60,6 +60,28 @@ class StagingTrace(Trace):
         return self.captures[id(value)][0]
 
     def process(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        if primitive.inlined:
+            return self.inline(params["program"], args)
+        return self.record(primitive, args, params)
+
+    def inline(self, program: Program, args: Sequence[Array]) -> list[Array]:
+        """Copy the equations of `program`. Their types are known, so no rule runs again."""
+        atoms: dict[Atom, Atom] = dict(zip(program.inputs, map(self.atom, args), strict=True))
+        for equation in program.equations:
+            inputs = [
+                self.atom(atom.value) if isinstance(atom, Literal) else atoms[atom]
+                for atom in equation.inputs
+            ]
+            outputs = [Var(var.type) for var in equation.outputs]
+            atoms.update(zip(equation.outputs, outputs))
+            self.equations.append(
+                Equation(equation.primitive, inputs, outputs, equation.params, equation.source)
+            )
+        results = (atoms.get(atom, atom) for atom in program.outputs)
+        return [a.value if isinstance(a, Literal) else JitTracer(self, a) for a in results]
+
+    def record(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        """Append one equation, and return tracers for its results."""
         inputs = [self.atom(arg) for arg in args]
         types = primitive.result_types(args, params)
         outputs = [Var(each) for each in types] if primitive.multiple_results else [Var(types)]
