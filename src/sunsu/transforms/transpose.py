@@ -1,6 +1,6 @@
 """Transposition: running a linear program backwards, from cotangents of outputs to inputs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sunsu.core import Array, Atom, Equation, Linear, Literal, Program, Zero, memoised
@@ -8,6 +8,26 @@ from sunsu.core.source import replay
 from sunsu.primitives.elementwise import add_tangents, instantiate
 from sunsu.transforms.closing import stage_closed
 from sunsu.transforms.flags import Flags, merge, nonzero, partition, pick, with_zeros
+
+
+class _Summed(Linear):
+    """A linear operand that knows where its cotangent is being summed."""
+
+    __slots__ = ("atom", "state")
+
+    def __init__(self, atom: Atom, state: "_BackwardPass") -> None:
+        self.type, self.atom, self.state = atom.type, atom, state
+
+
+def take_total(operand: Linear) -> Any:
+    """For a transpose rule: remove the operand's cotangent so far, to return it with more added.
+
+    A loop or a branch can then update that sum in place. Starting from its own zeros would cost
+    the size of the operand, however little of it was read.
+    """
+    if isinstance(operand, _Summed):
+        return operand.state.take(operand.atom)
+    return Zero(operand.type.tangent())
 
 
 class _BackwardPass:
@@ -21,7 +41,7 @@ class _BackwardPass:
         if isinstance(atom, Literal):
             return atom.value
         value = self.values.get(atom)
-        return Linear(atom.type) if value is None else value
+        return _Summed(atom, self) if value is None else value
 
     def accumulate(self, atom: Atom, cotangent: Any) -> None:
         if cotangent is None or isinstance(cotangent, Zero):
@@ -65,13 +85,19 @@ class _BackwardPass:
             self.accumulate(atom, each)
 
 
-def backward(program: Program, operands: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
+def backward(
+    program: Program,
+    operands: Sequence[Any],
+    cotangents: Sequence[Any],
+    totals: Mapping[Any, Array] | None = None,
+) -> list[Any]:
     """The cotangents of the operands given as `Linear`, with None for the others.
 
-    Cotangents in and out may be `Zero`.
+    Cotangents in and out may be `Zero`. `totals` has sums to add to, by linear input variable.
     """
     inputs = list(zip(program.inputs, operands, strict=True))
     state = _BackwardPass({var: each for var, each in inputs if not isinstance(each, Linear)})
+    state.totals.update(totals or {})
     outer_source = replay.source
     try:
         linear = [equation for equation in program.equations if not state.evaluate(equation)]
