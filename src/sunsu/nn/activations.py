@@ -1,0 +1,166 @@
+"""Activation functions. Each says what its derivative is at a kink, where that is a choice."""
+
+import math
+from typing import Any
+
+import sunsu.numpy as jnp
+from sunsu import dtypes
+from sunsu.control.custom_jvp import custom_jvp
+from sunsu.core import Array, as_array, constant
+from sunsu.primitives import elementwise, transcendental
+from sunsu.primitives.elementwise import cast
+
+
+def as_inexact(x: Any) -> Array:
+    """`x` as an array of floats or complex numbers."""
+    x = as_array(x)
+    return x if x.type.kind in "fc" else cast(x, dtypes.inexact_dtype(x.dtype), x.type.weak)
+
+
+def _passed_where(condition: Array, tangent: Array) -> Array:
+    return elementwise.select(condition, tangent, elementwise.like(tangent, 0))
+
+
+def identity(x: Any) -> Array:
+    """`x` itself, as an array."""
+    return as_array(x)
+
+
+@custom_jvp
+def relu(x: Any) -> Array:
+    """max(x, 0), with derivative 0 at 0."""
+    return jnp.maximum(x, 0)
+
+
+@relu.defjvp
+def _relu_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return relu(*primals), _passed_where(primals[0] > 0, *tangents)
+
+
+@custom_jvp
+def relu6(x: Any) -> Array:
+    """min(max(x, 0), 6), with derivative 0 at both kinks."""
+    return jnp.minimum(jnp.maximum(x, 0), 6.0)
+
+
+@relu6.defjvp
+def _relu6_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return relu6(*primals), _passed_where((primals[0] > 0) & (primals[0] < 6), *tangents)
+
+
+def leaky_relu(x: Any, negative_slope: Any = 0.01) -> Array:
+    """`x` from 0 upwards, and `negative_slope * x` below."""
+    x = as_array(x)
+    return jnp.where(x >= 0, x, negative_slope * x)
+
+
+def sigmoid(x: Any) -> Array:
+    """1 / (1 + exp(-x))."""
+    return transcendental.logistic(as_inexact(x))
+
+
+def softplus(x: Any) -> Array:
+    """log(1 + exp(x)), without overflow."""
+    return jnp.logaddexp(x, 0)
+
+
+def log_sigmoid(x: Any) -> Array:
+    """log(sigmoid(x)), without underflow."""
+    return -softplus(-as_array(x))
+
+
+def silu(x: Any) -> Array:
+    """x * sigmoid(x), also called swish."""
+    x = as_array(x)
+    return x * sigmoid(x)
+
+
+def mish(x: Any) -> Array:
+    """x * tanh(softplus(x))."""
+    x = as_array(x)
+    return x * jnp.tanh(softplus(x))
+
+
+def soft_sign(x: Any) -> Array:
+    """x / (|x| + 1)."""
+    x = as_array(x)
+    return x / (abs(x) + 1)
+
+
+def squareplus(x: Any, b: Any = 4) -> Array:
+    """(x + sqrt(x**2 + b)) / 2: a smooth relu without an exponential."""
+    x = as_array(x)
+    return (x + jnp.sqrt(jnp.square(x) + b)) / 2
+
+
+def sparse_plus(x: Any) -> Array:
+    """0 up to -1, `x` from 1 onwards, and the parabola (x + 1)**2 / 4 between."""
+    x = as_array(x)
+    return jnp.where(x <= -1.0, 0.0, jnp.where(x >= 1.0, x, (x + 1.0) ** 2 / 4))
+
+
+def sparse_sigmoid(x: Any) -> Array:
+    """The derivative of `sparse_plus`: a ramp from 0 at -1 to 1 at 1."""
+    return 0.5 * jnp.clip(as_array(x) + 1.0, 0.0, 2.0)
+
+
+def elu(x: Any, alpha: Any = 1.0) -> Array:
+    """`x` above 0, and alpha * (exp(x) - 1) elsewhere."""
+    x = as_array(x)
+    # The inner `where` keeps an overflow in the unused branch out of the derivative.
+    return jnp.where(x > 0, x, alpha * jnp.expm1(jnp.where(x > 0, 0.0, x)))
+
+
+def celu(x: Any, alpha: Any = 1.0) -> Array:
+    """`x` above 0, and alpha * (exp(x / alpha) - 1) elsewhere."""
+    return jnp.maximum(x, 0.0) + alpha * jnp.expm1(jnp.minimum(x, 0.0) / alpha)
+
+
+def selu(x: Any) -> Array:
+    """The scaled `elu` that preserves mean 0 and variance 1 (Klambauer and others, 2017)."""
+    return 1.0507009873554805 * elu(x, 1.6732632423543772)
+
+
+def gelu(x: Any, approximate: bool = True) -> Array:
+    """`x` times the normal distribution function of `x`, by default approximated with tanh."""
+    x = as_inexact(x)
+    if not approximate:
+        return 0.5 * x * transcendental.erfc(x * constant(-math.sqrt(0.5), x.dtype))
+    slope = constant(math.sqrt(2 / math.pi), x.dtype)
+    return x * (0.5 * (1.0 + jnp.tanh(slope * (x + 0.044715 * x**3))))
+
+
+def glu(x: Any, axis: int = -1) -> Array:
+    """The first half of `x` along `axis`, gated by the sigmoid of the second half."""
+    values, gates = jnp.split(as_array(x), 2, axis)
+    return values * sigmoid(gates)
+
+
+def hard_tanh(x: Any) -> Array:
+    """`x` held within [-1, 1], with derivative 1 at both kinks."""
+    x = as_array(x)
+    return jnp.where(x > 1, 1, jnp.where(x < -1, -1, x))
+
+
+def hard_sigmoid(x: Any) -> Array:
+    """relu6(x + 3) / 6."""
+    result: Array = relu6(as_array(x) + 3.0) / 6.0
+    return result
+
+
+def hard_silu(x: Any) -> Array:
+    """x * hard_sigmoid(x), also called hard swish."""
+    x = as_array(x)
+    return x * hard_sigmoid(x)
+
+
+@custom_jvp
+def log1mexp(x: Any) -> Array:
+    """log(1 - exp(-x)) for x >= 0, accurate at both ends (Mächler, 2012)."""
+    x = as_inexact(x)
+    return jnp.where(x < math.log(2), jnp.log(-jnp.expm1(-x)), jnp.log1p(-jnp.exp(-x)))
+
+
+@log1mexp.defjvp
+def _log1mexp_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return log1mexp(*primals), tangents[0] / jnp.expm1(*primals)

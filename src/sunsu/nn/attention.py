@@ -1,0 +1,110 @@
+"""Scaled dot-product attention (Vaswani and others, 2017), with grouped queries and masks."""
+
+import functools
+import math
+from typing import Any
+
+import sunsu.numpy as jnp
+from sunsu import dtypes
+from sunsu.core import Array, as_array
+from sunsu.nn.normalization import logsumexp, softmax
+from sunsu.primitives.elementwise import stop_gradient
+
+
+def _four_axes(name: str, x: Any) -> Array:
+    x = as_array(x)
+    if x.ndim > 4:
+        raise ValueError(f"The {name} of attention has at most four axes, not shape {x.shape}.")
+    return x.reshape((1,) * (4 - x.ndim) + x.shape)
+
+
+def _check_operands(query: Array, key: Array, value: Array) -> None:
+    agree = key.shape == value.shape and query.shape[::3] == key.shape[::3]
+    if not agree or query.shape[2] % key.shape[2]:
+        raise ValueError(
+            "Attention takes a query of shape (batch, T, N, H) and a key and a value of shape "
+            f"(batch, S, K, H), where K divides N; not {query.shape}, {key.shape}, {value.shape}."
+        )
+    if not query.dtype == key.dtype == value.dtype:
+        raise TypeError(
+            "The query, key and value of attention must share a dtype, not "
+            f"{query.dtype}, {key.dtype} and {value.dtype}."
+        )
+
+
+def _within(lengths: Any, batch: int, positions: Array) -> Array:
+    """Whether each position lies inside its own sequence. The batch is the first of four axes."""
+    lengths = as_array(lengths)
+    if lengths.shape != (batch,) or lengths.type.kind not in "iu":
+        raise ValueError(f"Sequence lengths must be {batch} integers, not {lengths.type}.")
+    return positions < lengths[:, None, None, None]
+
+
+def _conditions(
+    scores: Array, mask: Any, is_causal: bool, window: Any, query_lengths: Any, key_lengths: Any
+) -> list[Array]:
+    """All that must hold for a query to see a key, as masks on (batch, head, query, key)."""
+    batch, _, queries, keys = scores.shape
+    row, column = jnp.arange(queries)[:, None], jnp.arange(keys)
+    conditions = [column <= row] if is_causal else []
+    if mask is not None:
+        conditions.append(_four_axes("mask", mask))
+        if conditions[-1].type.kind != "b":
+            raise TypeError(f"The mask of attention must be boolean, not {conditions[-1].dtype}.")
+    if window is not None:
+        before, after = (window, window) if isinstance(window, int) else window
+        conditions.append((column >= row - before) & (column <= row + after))
+    if query_lengths is not None:
+        conditions.append(_within(query_lengths, batch, row))
+    if key_lengths is not None:
+        conditions.append(_within(key_lengths, batch, column))
+    return conditions
+
+
+def dot_product_attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    bias: Any = None,
+    mask: Any = None,
+    *,
+    scale: float | None = None,
+    is_causal: bool = False,
+    query_seq_lengths: Any = None,
+    key_value_seq_lengths: Any = None,
+    local_window_size: int | tuple[int, int] | None = None,
+    implementation: str | None = None,
+    return_residual: bool = False,
+) -> Any:
+    """softmax(scale * query . key + bias) . value, for each of N heads.
+
+    `query` is (batch, T, N, H), and `key` and `value` are (batch, S, K, H), where each of the K
+    heads serves N / K of the query's. The batch axis may be left out. `bias` and `mask` broadcast
+    to (batch, N, T, S). With `return_residual`, also gives each softmax's log normaliser.
+    """
+    if implementation not in (None, "xla"):
+        raise ValueError(f"Attention has no implementation {implementation!r} on a CPU.")
+    result_shape = jnp.shape(query)
+    query, key, value = map(_four_axes, ("query", "key", "value"), (query, key, value))
+    _check_operands(query, key, value)
+    (batch, length, heads, width), (_, keys, groups, _) = query.shape, key.shape
+    wide = dtypes.promote_types(query.dtype, dtypes.F32)
+    grouped = query.reshape(batch, length, groups, heads // groups, width)
+    products = jnp.einsum("btkgh,bskh->bkgts", grouped, key, preferred_element_type=wide)
+    scores = products.reshape(batch, heads, length, keys)
+    scores = scores * jnp.asarray(1 / math.sqrt(width) if scale is None else scale, wide)
+    if bias is not None:
+        scores = (scores + _four_axes("bias", bias)).astype(wide)
+    lengths = query_seq_lengths, key_value_seq_lengths
+    if conditions := _conditions(scores, mask, is_causal, local_window_size, *lengths):
+        # Finite, so that a query that sees no key gives numbers rather than NaN.
+        hidden = -0.7 * float(dtypes.finfo(wide).max)
+        scores = jnp.where(functools.reduce(jnp.logical_and, conditions), scores, hidden)
+    weights = softmax(scores).astype(value.dtype).reshape(products.shape)
+    result = jnp.einsum("bkgts,bskh->btkgh", weights, value).reshape(query.shape)
+    if query_seq_lengths is not None:
+        result = result * _within(query_seq_lengths, batch, jnp.arange(length)[:, None, None])
+    if not return_residual:
+        return result.reshape(result_shape)
+    normaliser = jnp.swapaxes(logsumexp(stop_gradient(scores), -1), 1, 2).astype(value.dtype)
+    return result.reshape(result_shape), normaliser.reshape(result_shape[:-1])

@@ -1,0 +1,111 @@
+"""Functions that work along an axis: softmax and its relatives, `standardize` and `one_hot`."""
+
+import math
+import operator
+from typing import Any
+
+from numpy.lib.array_utils import normalize_axis_index
+
+import sunsu.numpy as jnp
+from sunsu import dtypes, lax
+from sunsu.core import Array, as_array, concrete_value
+from sunsu.nn.activations import as_inexact
+from sunsu.primitives import shape
+from sunsu.primitives.elementwise import stop_gradient
+
+
+def _below_peak(x: Any, axis: Any, where: Any) -> Array:
+    """`x` less its maximum, so that no exponential overflows. Masked entries become -inf."""
+    x = as_inexact(x)
+    x = x if where is None else jnp.where(where, x, -math.inf)
+    # Softmax is the same for any shift, so the shift needs no derivative.
+    peak = jnp.max(stop_gradient(x), axis, keepdims=True, initial=None if x.size else -math.inf)
+    return x - (peak if where is None else jnp.where(peak == -math.inf, 0, peak))
+
+
+def softmax(x: Any, axis: Any = -1, where: Any = None) -> Array:
+    """exp(x), scaled to sum to 1 along `axis`. Entries outside `where` give 0."""
+    weights = jnp.exp(_below_peak(x, axis, where))
+    result = weights / jnp.sum(weights, axis, keepdims=True)
+    return result if where is None else jnp.where(where, result, 0)
+
+
+def log_softmax(x: Any, axis: Any = -1, where: Any = None) -> Array:
+    """log(softmax(x)), without underflow. Entries outside `where` give -inf."""
+    shifted = _below_peak(x, axis, where)
+    result = shifted - jnp.log(jnp.sum(jnp.exp(shifted), axis, keepdims=True))
+    return result if where is None else jnp.where(where, result, -math.inf)
+
+
+def logsumexp(
+    a: Any,
+    axis: Any = None,
+    b: Any = None,
+    keepdims: bool = False,
+    return_sign: bool = False,
+    where: Any = None,
+) -> Any:
+    """log(sum(b * exp(a))), without overflow.
+
+    With `return_sign`, the logarithm of the sum's magnitude, and the sum's sign.
+    """
+    a = as_inexact(a)
+    if b is not None:
+        a, b = jnp.broadcast_arrays(a.astype(dtypes.result_type(a, b)), as_array(b))
+        a = jnp.where(b != 0, a, -math.inf)
+    if where is not None:
+        a = jnp.where(where, a, -math.inf)
+    peak = jnp.max(stop_gradient(a.real), axis, keepdims=True, initial=-math.inf)
+    peak = jnp.where(jnp.isfinite(peak), peak, 0)
+    terms = jnp.exp(a - peak.astype(a.dtype))
+    total = jnp.sum(terms if b is None else terms * b, axis, keepdims=keepdims, where=where)
+    peak = peak.reshape(total.shape)
+    if return_sign:
+        return jnp.log(abs(total)) + peak, jnp.sign(total)
+    return jnp.log(total) + peak.astype(total.dtype)
+
+
+def logmeanexp(x: Any, axis: Any = None, where: Any = None, keepdims: bool = False) -> Array:
+    """log(mean(exp(x))), without overflow."""
+    total: Array = logsumexp(x, axis, keepdims=keepdims, where=where)
+    count = jnp.sum(jnp.ones_like(x, total.dtype), axis, keepdims=keepdims, where=where)
+    return total - jnp.log(count)
+
+
+def standardize(
+    x: Any,
+    axis: Any = -1,
+    mean: Any = None,
+    variance: Any = None,
+    epsilon: Any = 1e-5,
+    where: Any = None,
+    *,
+    algorithm: str = "fast",
+) -> Array:
+    """(x - mean) / sqrt(variance + epsilon), with the moments along `axis` unless given.
+
+    The "fast" algorithm takes one pass over `x`; the "stable" one takes two and does not cancel.
+    """
+    if algorithm not in ("fast", "stable"):
+        raise ValueError(f"The algorithm must be 'fast' or 'stable', not {algorithm!r}.")
+    x = as_array(x)
+    if mean is None:
+        mean = jnp.mean(x, axis, keepdims=True, where=where)
+    if variance is None and algorithm == "stable":
+        variance = jnp.mean(jnp.square(x - mean), axis, keepdims=True, where=where)
+    elif variance is None:
+        mean_square = jnp.mean(jnp.square(x), axis, keepdims=True, where=where)
+        variance = jnp.maximum(mean_square - jnp.square(mean), 0)
+    return (x - mean) * lax.rsqrt(as_inexact(variance) + epsilon)
+
+
+def one_hot(x: Any, num_classes: int, *, dtype: Any = None, axis: int = -1) -> Array:
+    """1 at position `x` along a new `axis`, and 0 elsewhere. An index out of range gives all 0."""
+    x = as_array(x)
+    count = operator.index(concrete_value(num_classes, "one_hot's num_classes"))
+    axis = normalize_axis_index(axis, x.ndim + 1)
+    # Count in a type that holds every class, which that of narrow labels may not.
+    x = x.astype(dtypes.I32) if x.type.kind in "biu" and x.itemsize < 4 else x
+    column = shape.expand_dims(x, (axis,))
+    classes = shape.iota_along(x.dtype, (count,) * column.ndim, axis)
+    return (column == classes).astype(float if dtype is None else dtype)

@@ -1,0 +1,169 @@
+"""The protocol of an optimizer, and the ways to combine and apply one."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import sunsu.numpy as jnp
+from sunsu import dtypes
+from sunsu.core import Array
+from sunsu.tree_util import tree_map
+
+ArrayTree: TypeAlias = Any
+Params: TypeAlias = Any
+Updates: TypeAlias = Any
+OptState: TypeAlias = Any
+Schedule: TypeAlias = Callable[[Any], Any]
+ScalarOrSchedule: TypeAlias = float | Array | Schedule
+TransformInitFn: TypeAlias = Callable[[Params], OptState]
+TransformUpdateFn: TypeAlias = Callable[..., tuple[Updates, OptState]]
+
+
+class GradientTransformation(NamedTuple):
+    """`init(params) -> state`, and `update(updates, state, params=None) -> (updates, state)`."""
+
+    init: TransformInitFn
+    update: TransformUpdateFn
+
+
+class GradientTransformationExtraArgs(GradientTransformation):
+    """A transformation whose `update` also accepts any keyword arguments."""
+
+
+class EmptyState(NamedTuple):
+    """The state of a transformation that remembers nothing."""
+
+
+def init_empty_state(params: Params) -> EmptyState:
+    """The `init` of a transformation that remembers nothing."""
+    return EmptyState()
+
+
+def map_present(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
+    """`tree_map`, except that where `tree` has None, the others may have anything."""
+    return tree_map(
+        lambda leaf, *rest: None if leaf is None else function(leaf, *rest),
+        tree,
+        *others,
+        is_leaf=lambda node: node is None,
+    )
+
+
+def first_count() -> Array:
+    """The value at which every step counter starts."""
+    return jnp.zeros((), dtypes.I32)
+
+
+def safe_increment(count: Any) -> Array:
+    """`count + 1`, stopping at the largest value of its dtype."""
+    count = jnp.asarray(count)
+    limits = dtypes.finfo if count.type.kind == "f" else dtypes.iinfo
+    largest = jnp.asarray(limits(count.dtype).max, count.dtype)
+    return jnp.where(count < largest, count + 1, largest)
+
+
+def required(params: Params, name: str) -> Params:
+    """`params`, which the transformation called `name` cannot do without."""
+    if params is None:
+        raise ValueError(f"{name} reads the parameters: call update(grads, state, params).")
+    return params
+
+
+def stateless(f: Callable[[Updates, Params], Updates]) -> GradientTransformation:
+    """The transformation that applies `f(updates, params)`."""
+
+    def update(updates: Updates, state: OptState, params: Params = None) -> tuple[Any, Any]:
+        return f(updates, params), EmptyState()
+
+    return GradientTransformation(init_empty_state, update)
+
+
+def stateless_with_tree_map(f: Callable[[Any, Any], Any]) -> GradientTransformation:
+    """The transformation that applies `f(update, param)` to each leaf."""
+
+    def apply(updates: Updates, params: Params) -> Updates:
+        if params is None:
+            return tree_map(lambda update: f(update, None), updates)
+        return tree_map(f, updates, params)
+
+    return stateless(apply)
+
+
+def identity() -> GradientTransformation:
+    """Leave the updates as they are."""
+    return stateless(lambda updates, params: updates)
+
+
+def set_to_zero() -> GradientTransformation:
+    """Replace the updates by zeros."""
+    return stateless(lambda updates, params: tree_map(jnp.zeros_like, updates))
+
+
+def with_extra_args_support(tx: Any) -> GradientTransformationExtraArgs:
+    """`tx`, made to ignore keyword arguments if it does not take them already."""
+    if isinstance(tx, GradientTransformationExtraArgs):
+        return tx
+
+    def update(updates: Updates, state: OptState, params: Params = None, **extra: Any) -> Any:
+        return tx.update(updates, state, params)
+
+    return GradientTransformationExtraArgs(tx.init, update)
+
+
+def chain(*args: Any) -> GradientTransformationExtraArgs:
+    """Apply transformations one after the other. The state is a tuple of theirs."""
+    links = [with_extra_args_support(each) for each in args]
+
+    def update(updates: Updates, state: OptState, params: Params = None, **extra: Any) -> Any:
+        if len(state) != len(links):
+            raise ValueError(
+                f"A chain of {len(links)} transformations was given {len(state)} states. "
+                "Make its state with its own init."
+            )
+        states = []
+        for link, before in zip(links, state):
+            updates, after = link.update(updates, before, params, **extra)
+            states.append(after)
+        return updates, tuple(states)
+
+    return GradientTransformationExtraArgs(
+        lambda params: tuple(link.init(params) for link in links), update
+    )
+
+
+def named_chain(*args: tuple[str, Any]) -> GradientTransformationExtraArgs:
+    """`chain` for (name, transformation) pairs. The state is a dict by name."""
+    names, chained = [name for name, _ in args], chain(*(each for _, each in args))
+    if len(set(names)) != len(names):
+        raise ValueError(f"The names in a named_chain must differ, but they are {names}.")
+
+    def update(updates: Updates, state: OptState, params: Params = None, **extra: Any) -> Any:
+        updates, states = chained.update(updates, [state[name] for name in names], params, **extra)
+        return updates, dict(zip(names, states))
+
+    return GradientTransformationExtraArgs(
+        lambda params: dict(zip(names, chained.init(params))), update
+    )
+
+
+def apply_updates(params: Params, updates: Updates) -> Params:
+    """`params + updates`, in the parameters' dtypes."""
+    return map_present(
+        lambda param, update: jnp.asarray(param + update).astype(dtypes.result_type(param)),
+        params,
+        updates,
+    )
+
+
+def incremental_update(new_tensors: Params, old_tensors: Params, step_size: Any) -> Params:
+    """Move the old values a fraction `step_size` of the way to the new ones."""
+    return map_present(
+        lambda new, old: step_size * new + (1.0 - step_size) * old, new_tensors, old_tensors
+    )
+
+
+def periodic_update(
+    new_tensors: Params, old_tensors: Params, steps: Any, update_period: int
+) -> Params:
+    """The new values when `steps` is a multiple of the period, otherwise the old ones."""
+    due = jnp.mod(steps, update_period) == 0
+    return tree_map(lambda new, old: jnp.where(due, new, old), new_tensors, old_tensors)

@@ -1,0 +1,115 @@
+"""`inject_hyperparams`: keep an optimizer's settings in its state, to be read and changed."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import sunsu.numpy as jnp
+from sunsu.core import Array
+from sunsu.optim.base import (
+    GradientTransformationExtraArgs,
+    OptState,
+    Params,
+    Schedule,
+    Updates,
+    first_count,
+    safe_increment,
+    with_extra_args_support,
+)
+from sunsu.tree_util import tree_leaves
+
+
+class InjectStatefulHyperparamsState(NamedTuple):
+    count: Array  # type: ignore[assignment]
+    hyperparams: dict[str, Array]
+    hyperparams_states: dict[str, Any]
+    inner_state: OptState
+
+
+class WrappedScheduleState(NamedTuple):
+    count: Array  # type: ignore[assignment]
+
+
+class WrappedSchedule:
+    """A schedule in the stateful form: `init()`, `update(state)`, and a call on the state."""
+
+    def __init__(self, schedule_fn: Schedule) -> None:
+        self.schedule_fn = schedule_fn
+
+    def init(self) -> WrappedScheduleState:
+        return WrappedScheduleState(first_count())
+
+    def update(self, state: WrappedScheduleState, **extra_args: Any) -> WrappedScheduleState:
+        return WrappedScheduleState(safe_increment(state.count))
+
+    def __call__(self, state: WrappedScheduleState, **extra_args: Any) -> Any:
+        return self.schedule_fn(state.count)
+
+
+def _injected(
+    build: Callable[..., Any], numbers: dict[str, Any], schedules: dict[str, Any], dtype: Any
+) -> GradientTransformationExtraArgs:
+    def current(values: dict[str, Any], states: Any, like: Any, **extra: Any) -> dict[str, Array]:
+        """The settings as arrays. Floats take the dtype asked for, or that of the first leaf."""
+        scheduled = {name: each(states[name], **extra) for name, each in schedules.items()}
+        arrays = {name: jnp.asarray(value) for name, value in (values | scheduled).items()}
+        first = next(iter(tree_leaves(like)), None)
+        floats = getattr(first, "dtype", None) if dtype is None else dtype
+        return {
+            name: x.astype(floats) if floats is not None and x.type.kind == "f" else x
+            for name, x in arrays.items()
+        }
+
+    def init(params: Params) -> InjectStatefulHyperparamsState:
+        states = {name: schedule.init() for name, schedule in schedules.items()}
+        values = current(numbers, states, params)
+        inner_state = build(**values).init(params)
+        return InjectStatefulHyperparamsState(first_count(), values, states, inner_state)
+
+    def update(updates: Updates, state: Any, params: Params = None, **extra: Any) -> Any:
+        before = state.hyperparams_states
+        values = current(state.hyperparams, before, updates, **extra)
+        states = {name: each.update(before[name], **extra) for name, each in schedules.items()}
+        inner = with_extra_args_support(build(**values))
+        updates, inner_state = inner.update(updates, state.inner_state, params, **extra)
+        count = safe_increment(state.count)
+        return updates, InjectStatefulHyperparamsState(count, values, states, inner_state)
+
+    return GradientTransformationExtraArgs(init, update)
+
+
+def inject_hyperparams(
+    inner_factory: Callable[..., Any],
+    static_args: str | Iterable[str] = (),
+    hyperparam_dtype: Any = None,
+) -> Callable[..., GradientTransformationExtraArgs]:
+    """`inner_factory`, with its numeric arguments in `state.hyperparams`.
+
+    Any of them may then be a schedule. Booleans, and arguments in `static_args`, stay as given.
+    """
+    static = {static_args} if isinstance(static_args, str) else set(static_args)
+    signature = inspect.signature(inner_factory)
+    if unknown := static - signature.parameters.keys():
+        raise ValueError(f"static_args names {unknown}, but the arguments are {signature}.")
+
+    @functools.wraps(inner_factory)
+    def factory(*args: Any, **keywords: Any) -> GradientTransformationExtraArgs:
+        bound = signature.bind(*args, **keywords)
+        bound.apply_defaults()
+        fixed, numbers, schedules = {}, {}, {}
+        for name, value in bound.arguments.items():
+            if name in static or isinstance(value, bool | type):
+                fixed[name] = value
+            elif callable(value):
+                schedules[name] = value if hasattr(value, "init") else WrappedSchedule(value)
+            elif isinstance(value, int | float | Array | np.ndarray | np.number):
+                numbers[name] = value
+            else:
+                fixed[name] = value
+        build = functools.partial(inner_factory, **fixed)
+        return _injected(build, numbers, schedules, hyperparam_dtype)
+
+    return factory

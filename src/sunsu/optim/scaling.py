@@ -1,0 +1,290 @@
+"""The transformations that optimizers are made of: moving averages and rescalings."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import sunsu.numpy as jnp
+from sunsu.core import Array
+from sunsu.optim import tree
+from sunsu.optim.base import (
+    GradientTransformation,
+    Params,
+    ScalarOrSchedule,
+    Schedule,
+    Updates,
+    first_count,
+    identity,
+    map_present,
+    required,
+    safe_increment,
+    stateless,
+)
+from sunsu.optim.wrappers import masked
+from sunsu.primitives.transcendental import rsqrt
+from sunsu.tree_util import tree_map
+
+
+class TraceState(NamedTuple):
+    trace: Params
+
+
+class EmaState(NamedTuple):
+    count: Array  # type: ignore[assignment]
+    ema: Params
+
+
+class ScaleByAdamState(NamedTuple):
+    count: Array  # type: ignore[assignment]
+    mu: Updates
+    nu: Updates
+
+
+class ScaleByLionState(NamedTuple):
+    count: Array  # type: ignore[assignment]
+    mu: Updates
+
+
+class ScaleByRssState(NamedTuple):
+    sum_of_squares: Updates
+
+
+class ScaleByRmsState(NamedTuple):
+    nu: Updates
+
+
+class ScaleByRmsWithCountState(NamedTuple):
+    count: Array  # type: ignore[assignment]
+    nu: Updates
+
+
+class ScaleByRStdDevState(NamedTuple):
+    mu: Updates
+    nu: Updates
+
+
+class ScaleByRStdDevWithCountState(NamedTuple):
+    count: Array  # type: ignore[assignment]
+    mu: Updates
+    nu: Updates
+
+
+class ScaleByScheduleState(NamedTuple):
+    count: Array  # type: ignore[assignment]
+
+
+class WeightDecaySchedule(NamedTuple):
+    count: Array  # type: ignore[assignment]
+
+
+def trace(
+    decay: Any, nesterov: bool = False, accumulator_dtype: Any = None
+) -> GradientTransformation:
+    """Momentum: a decaying sum of the updates, with no (1 - decay) on the newest."""
+
+    def update(updates: Updates, state: TraceState, params: Params = None) -> tuple[Any, Any]:
+        total = tree.add_scale(updates, decay, state.trace)
+        updates = tree.add_scale(updates, decay, total) if nesterov else total
+        return updates, TraceState(tree.cast(total, accumulator_dtype))
+
+    return GradientTransformation(
+        lambda params: TraceState(tree.zeros_like(params, accumulator_dtype)), update
+    )
+
+
+def ema(decay: Any, debias: bool = True, accumulator_dtype: Any = None) -> GradientTransformation:
+    """The exponential moving average of the updates."""
+
+    def update(updates: Updates, state: EmaState, params: Params = None) -> tuple[Any, Any]:
+        average = tree.update_moment(updates, state.ema, decay, 1)
+        count = safe_increment(state.count)
+        updates = tree.bias_correction(average, decay, count) if debias else average
+        return updates, EmaState(count, tree.cast(average, accumulator_dtype))
+
+    return GradientTransformation(
+        lambda params: EmaState(first_count(), tree.zeros_like(params, accumulator_dtype)), update
+    )
+
+
+def scale_by_adam(
+    b1: Any = 0.9,
+    b2: Any = 0.999,
+    eps: Any = 1e-8,
+    eps_root: Any = 0.0,
+    mu_dtype: Any = None,
+    *,
+    nesterov: bool = False,
+) -> GradientTransformation:
+    """The mean update over its root mean square (Kingma and Ba, 2015; Nesterov: Dozat, 2016)."""
+
+    def init(params: Params) -> ScaleByAdamState:
+        mu, nu = tree.zeros_like(params, mu_dtype), tree.zeros_like(params)
+        return ScaleByAdamState(first_count(), mu, nu)
+
+    def update(updates: Updates, state: ScaleByAdamState, params: Params = None) -> tuple[Any, Any]:
+        mu = tree.update_moment(updates, state.mu, b1, 1)
+        nu = tree.update_moment_per_elem_norm(updates, state.nu, b2, 2)
+        count = safe_increment(state.count)
+        if nesterov:
+            ahead = tree.bias_correction(mu, b1, safe_increment(count))
+            mean = tree.update_moment(tree.bias_correction(updates, b1, count), ahead, b1, 1)
+        else:
+            mean = tree.bias_correction(mu, b1, count)
+        updates = map_present(
+            lambda first, second: first / (jnp.sqrt(second + eps_root) + eps),
+            mean,
+            tree.bias_correction(nu, b2, count),
+        )
+        return updates, ScaleByAdamState(count, tree.cast(mu, mu_dtype), nu)
+
+    return GradientTransformation(init, update)
+
+
+def scale_by_lion(b1: Any = 0.9, b2: Any = 0.99, mu_dtype: Any = None) -> GradientTransformation:
+    """The sign of a blend of the update and its moving average (Chen and others, 2023)."""
+
+    def update(updates: Updates, state: ScaleByLionState, params: Params = None) -> tuple[Any, Any]:
+        signs = tree_map(jnp.sign, tree.update_moment(updates, state.mu, b1, 1))
+        mu = tree.cast(tree.update_moment(updates, state.mu, b2, 1), mu_dtype)
+        return signs, ScaleByLionState(safe_increment(state.count), mu)
+
+    return GradientTransformation(
+        lambda params: ScaleByLionState(first_count(), tree.zeros_like(params, mu_dtype)), update
+    )
+
+
+def scale_by_rss(initial_accumulator_value: Any = 0.1, eps: Any = 1e-7) -> GradientTransformation:
+    """Divide by the root of the sum of all squared updates so far (Duchi and others, 2011)."""
+
+    def update(updates: Updates, state: ScaleByRssState, params: Params = None) -> tuple[Any, Any]:
+        sums = tree.add(tree_map(tree.squared_magnitude, updates), state.sum_of_squares)
+        factors = tree_map(lambda total: jnp.where(total > 0, rsqrt(total + eps), 0.0), sums)
+        return tree.mul(factors, updates), ScaleByRssState(sums)
+
+    return GradientTransformation(
+        lambda params: ScaleByRssState(tree.full_like(params, initial_accumulator_value)), update
+    )
+
+
+def _scale_by_spread(
+    state_class: Any, decay: Any, eps: Any, initial_scale: Any, eps_in_sqrt: bool
+) -> GradientTransformation:
+    """Divide by a moving root mean square: centred if the state has `mu`, debiased if `count`."""
+    centred, debiased = "mu" in state_class._fields, "count" in state_class._fields
+
+    def init(params: Params) -> Any:
+        fields = {"count": first_count()} if debiased else {}
+        fields |= {"mu": tree.zeros_like(params)} if centred else {}
+        return state_class(**fields, nu=tree.full_like(params, initial_scale))
+
+    def divide(update: Array, square: Array, mean: Array | None = None) -> Array:
+        square = square if mean is None else square - tree.squared_magnitude(mean)
+        return (rsqrt(square + eps) if eps_in_sqrt else 1 / (jnp.sqrt(square) + eps)) * update
+
+    def update(updates: Updates, state: Any, params: Params = None) -> tuple[Any, Any]:
+        state = state._replace(nu=tree.update_moment_per_elem_norm(updates, state.nu, decay, 2))
+        if centred:
+            state = state._replace(mu=tree.update_moment(updates, state.mu, decay, 1))
+        moments = [state.nu, state.mu] if centred else [state.nu]
+        if debiased:
+            state = state._replace(count=safe_increment(state.count))
+            moments = tree.bias_correction(moments, decay, state.count)
+        return tree_map(divide, updates, *moments), state
+
+    return GradientTransformation(init, update)
+
+
+def scale_by_rms(
+    decay: Any = 0.9,
+    eps: Any = 1e-8,
+    initial_scale: Any = 0.0,
+    eps_in_sqrt: bool = True,
+    bias_correction: bool = False,
+) -> GradientTransformation:
+    """Divide by the moving root mean square of the updates."""
+    state_class = ScaleByRmsWithCountState if bias_correction else ScaleByRmsState
+    return _scale_by_spread(state_class, decay, eps, initial_scale, eps_in_sqrt)
+
+
+def scale_by_stddev(
+    decay: Any = 0.9,
+    eps: Any = 1e-8,
+    initial_scale: Any = 0.0,
+    eps_in_sqrt: bool = True,
+    bias_correction: bool = False,
+) -> GradientTransformation:
+    """Divide by the moving standard deviation of the updates."""
+    state_class = ScaleByRStdDevWithCountState if bias_correction else ScaleByRStdDevState
+    return _scale_by_spread(state_class, decay, eps, initial_scale, eps_in_sqrt)
+
+
+def safe_norm(
+    x: Any, min_norm: Any, ord: Any = None, axis: Any = None, keepdims: bool = False
+) -> Array:
+    """max(norm(x), min_norm), with a derivative that is finite at x = 0."""
+    small = jnp.linalg.norm(x, ord, axis, keepdims=True) <= min_norm
+    norm = jnp.linalg.norm(jnp.where(small, jnp.ones_like(x), x), ord, axis, keepdims)
+    return jnp.where(small.reshape(norm.shape), min_norm, norm)
+
+
+def scale_by_trust_ratio(
+    min_norm: Any = 0.0, trust_coefficient: Any = 1.0, eps: Any = 0.0
+) -> GradientTransformation:
+    """Scale each leaf's update to the norm of its parameter (You and others, 2020)."""
+
+    def rescale(update: Array, param: Array) -> Array:
+        param_norm, update_norm = safe_norm(param, min_norm), safe_norm(update, min_norm)
+        ratio = trust_coefficient * param_norm / (update_norm + eps)
+        return update * jnp.where((param_norm == 0) | (update_norm == 0), 1, ratio)
+
+    return stateless(
+        lambda updates, params: tree_map(rescale, updates, required(params, "The trust ratio"))
+    )
+
+
+def scale(step_size: Any) -> GradientTransformation:
+    """Multiply the updates by a constant."""
+    return stateless(lambda updates, params: tree.scale(step_size, updates))
+
+
+def _scheduled(
+    state_class: Any, schedule: Schedule, apply: Callable[[Any, Updates, Params], Updates]
+) -> GradientTransformation:
+    def update(updates: Updates, state: Any, params: Params = None) -> tuple[Any, Any]:
+        updates = apply(schedule(state.count), updates, params)
+        return updates, state_class(safe_increment(state.count))
+
+    return GradientTransformation(lambda params: state_class(first_count()), update)
+
+
+def scale_by_schedule(step_size_fn: Schedule) -> GradientTransformation:
+    """Multiply the updates by a function of the step count."""
+
+    def apply(step_size: Any, updates: Updates, params: Params) -> Updates:
+        return tree_map(lambda update: jnp.asarray(step_size, update.dtype) * update, updates)
+
+    return _scheduled(ScaleByScheduleState, step_size_fn, apply)
+
+
+def scale_by_learning_rate(
+    learning_rate: ScalarOrSchedule | None = None, *, flip_sign: bool = True
+) -> GradientTransformation:
+    """Multiply by a rate or a schedule, and by -1 so that the updates descend."""
+    sign = -1 if flip_sign else 1
+    if callable(learning_rate):
+        return scale_by_schedule(lambda count: sign * learning_rate(count))
+    return identity() if learning_rate is None else scale(sign * learning_rate)
+
+
+def add_decayed_weights(
+    weight_decay: ScalarOrSchedule = 0.0, mask: Any = None
+) -> GradientTransformation:
+    """Add `weight_decay * params` to the updates, for the leaves that `mask` selects."""
+
+    def apply(rate: Any, updates: Updates, params: Params) -> Updates:
+        return tree.add_scale(updates, rate, required(params, "Weight decay"))
+
+    if callable(weight_decay):
+        decay = _scheduled(WeightDecaySchedule, weight_decay, apply)
+    else:
+        decay = stateless(lambda updates, params: apply(weight_decay, updates, params))
+    return decay if mask is None else masked(decay, mask)

@@ -1,0 +1,289 @@
+"""Arithmetic on pytrees of arrays, and look-up by name in an optimizer's state.
+
+Several names here hide Python's own (`sum`, `max`, `min`, `set`), as they do in `optax.tree`.
+"""
+
+import builtins
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import sunsu.numpy as jnp
+from sunsu import dtypes, random
+from sunsu.core import Array
+from sunsu.optim.base import map_present
+from sunsu.tree_util import (
+    register_pytree_node,
+    tree_flatten,
+    tree_flatten_with_path,
+    tree_leaves,
+    tree_map,
+)
+
+__all__ = [
+    "add", "add_scale", "bias_correction", "cast", "cast_like", "clip", "conj", "div", "full_like",
+    "get", "get_all_with_path", "map_params", "max", "min", "mul", "norm", "ones_like",
+    "random_like", "real", "scale", "set", "size", "split_key_like", "sub", "sum", "update_moment",
+    "update_moment_per_elem_norm", "vdot", "where", "zeros_like",
+]  # fmt: skip
+
+
+def add(tree_x: Any, tree_y: Any, *other_trees: Any) -> Any:
+    """The sum of the trees, leaf by leaf."""
+    trees = (tree_x, tree_y, *other_trees)
+    return tree_map(lambda *leaves: functools.reduce(operator.add, leaves), *trees)
+
+
+def sub(tree_x: Any, tree_y: Any) -> Any:
+    """x - y, leaf by leaf."""
+    return tree_map(operator.sub, tree_x, tree_y)
+
+
+def mul(tree_x: Any, tree_y: Any) -> Any:
+    """x * y, leaf by leaf."""
+    return tree_map(operator.mul, tree_x, tree_y)
+
+
+def div(tree_x: Any, tree_y: Any) -> Any:
+    """x / y, leaf by leaf."""
+    return tree_map(operator.truediv, tree_x, tree_y)
+
+
+def scale(scalar: Any, tree: Any) -> Any:
+    """Each leaf times `scalar`."""
+    return tree_map(lambda leaf: scalar * leaf, tree)
+
+
+def add_scale(tree_x: Any, scalar: Any, tree_y: Any) -> Any:
+    """x + scalar * y, leaf by leaf."""
+    return map_present(lambda x, y: x + scalar * y, tree_x, tree_y)
+
+
+def conj(tree: Any) -> Any:
+    """The complex conjugate of each leaf."""
+    return tree_map(jnp.conj, tree)
+
+
+def real(tree: Any) -> Any:
+    """The real part of each leaf."""
+    return tree_map(jnp.real, tree)
+
+
+def clip(tree: Any, min_value: Any = None, max_value: Any = None) -> Any:
+    """Each leaf held within the bounds."""
+    return tree_map(lambda leaf: jnp.clip(leaf, min_value, max_value), tree)
+
+
+def where(condition: Any, tree_x: Any, tree_y: Any) -> Any:
+    """The first tree if `condition` holds, otherwise the second."""
+    return tree_map(lambda x, y: jnp.where(condition, x, y), tree_x, tree_y)
+
+
+def full_like(tree: Any, fill_value: Any, dtype: Any = None) -> Any:
+    """A tree of the same shapes, filled with one value."""
+    return tree_map(lambda leaf: jnp.full_like(leaf, fill_value, dtype), tree)
+
+
+def zeros_like(tree: Any, dtype: Any = None) -> Any:
+    """A tree of zeros of the same shapes."""
+    return tree_map(lambda leaf: jnp.zeros_like(leaf, dtype), tree)
+
+
+def ones_like(tree: Any, dtype: Any = None) -> Any:
+    """A tree of ones of the same shapes."""
+    return tree_map(lambda leaf: jnp.ones_like(leaf, dtype), tree)
+
+
+def cast(tree: Any, dtype: Any) -> Any:
+    """Each leaf converted to `dtype`, unless that is None."""
+    return tree if dtype is None else tree_map(lambda leaf: jnp.astype(leaf, dtype), tree)
+
+
+def cast_like(tree: Any, other_tree: Any) -> Any:
+    """Each leaf converted to the dtype of its counterpart."""
+    return tree_map(lambda x, other: jnp.astype(x, dtypes.result_type(other)), tree, other_tree)
+
+
+def size(tree: Any) -> int:
+    """The number of elements in all leaves."""
+    return builtins.sum(map(jnp.size, tree_leaves(tree)))
+
+
+def sum(tree: Any, associative_reduction: bool = False) -> Any:
+    """The sum of all elements. The leaves' sums are added in order, or else pairwise."""
+    sums = [jnp.sum(leaf) for leaf in tree_leaves(tree)]
+    while associative_reduction and len(sums) > 2:
+        sums = [builtins.sum(sums[i : i + 2]) for i in range(0, len(sums), 2)]
+    return functools.reduce(operator.add, sums) if sums else 0
+
+
+def max(tree: Any) -> Any:
+    """The largest element."""
+    peaks = [jnp.max(leaf) for leaf in tree_leaves(tree) if jnp.size(leaf)]
+    return functools.reduce(jnp.maximum, peaks, -math.inf)
+
+
+def min(tree: Any) -> Any:
+    """The smallest element."""
+    troughs = [jnp.min(leaf) for leaf in tree_leaves(tree) if jnp.size(leaf)]
+    return functools.reduce(jnp.minimum, troughs, math.inf)
+
+
+def vdot(tree_x: Any, tree_y: Any) -> Any:
+    """The inner product of two trees."""
+    return sum(tree_map(jnp.vdot, tree_x, tree_y))
+
+
+def squared_magnitude(x: Any) -> Array:
+    """|x|**2, as real numbers."""
+    x = jnp.asarray(x)
+    return (x.conj() * x).real if x.type.kind == "c" else x * x
+
+
+def norm(tree: Any, ord: Any = None, squared: bool = False) -> Array:
+    """The norm of all elements as one vector. `ord` is 2 (the default), 1 or infinity."""
+    if ord in (None, 2):
+        total = sum(tree_map(squared_magnitude, tree))
+        return jnp.asarray(total) if squared else jnp.sqrt(total)
+    if ord not in (1, math.inf, "inf", "infinity"):
+        raise ValueError(f"The order of a tree's norm is 1, 2 or infinity, not {ord!r}.")
+    result = jnp.asarray((sum if ord == 1 else max)(tree_map(jnp.abs, tree)))
+    return result * result if squared else result
+
+
+def update_moment(updates: Any, moments: Any, decay: Any, order: int) -> Any:
+    """One step of the exponential moving average of `updates ** order`."""
+    return map_present(
+        lambda update, moment: (1 - decay) * update**order + decay * moment, updates, moments
+    )
+
+
+def update_moment_per_elem_norm(updates: Any, moments: Any, decay: Any, order: int) -> Any:
+    """`update_moment` of the magnitudes, which differs for complex numbers."""
+    magnitudes = tree_map(lambda x: jnp.abs(x) if jnp.iscomplexobj(x) else x, updates)
+    return update_moment(magnitudes, moments, decay, order)
+
+
+def bias_correction(moment: Any, decay: Any, count: Any) -> Any:
+    """Undo the pull towards zero of a moving average that started there `count` steps ago."""
+    weight = 1 - jnp.power(decay, count)
+    return tree_map(lambda leaf: leaf / weight.astype(leaf.dtype), moment)
+
+
+def split_key_like(rng_key: Any, target_tree: Any) -> Any:
+    """A tree with a new key for each leaf."""
+    leaves, structure = tree_flatten(target_tree)
+    return structure.unflatten(list(random.split(rng_key, len(leaves))))
+
+
+def random_like(
+    rng_key: Any, target_tree: Any, sampler: Callable[..., Array] = random.normal, dtype: Any = None
+) -> Any:
+    """A tree of the same shapes, drawn by `sampler(key, shape, dtype)`."""
+    return tree_map(
+        lambda leaf, key: sampler(key, leaf.shape, leaf.dtype if dtype is None else dtype),
+        target_tree,
+        split_key_like(rng_key, target_tree),
+    )
+
+
+def map_params(
+    initable: Any,
+    f: Callable[..., Any],
+    state: Any,
+    /,
+    *rest: Any,
+    transform_non_params: Callable[[Any], Any] | None = None,
+    is_leaf: Callable[[Any], bool] | None = None,
+) -> Any:
+    """Map `f` over those parts of an optimizer's state that are shaped like the parameters."""
+    marker = ParameterMarker()
+    outline = getattr(initable, "init", initable)(marker)
+
+    def visit(place: Any, part: Any) -> Any:
+        if isinstance(place, ParameterMarker):
+            return tree_map(f, part, *rest, is_leaf=is_leaf)
+        return part if transform_non_params is None else transform_non_params(part)
+
+    return tree_map(visit, outline, state, is_leaf=lambda node: isinstance(node, ParameterMarker))
+
+
+class ParameterMarker:
+    """A pytree with no leaves, which `init` copies to wherever it would put the parameters."""
+
+
+register_pytree_node(
+    ParameterMarker, lambda node: ((), None), lambda data, children: ParameterMarker()
+)
+
+
+@dataclass(frozen=True)
+class NamedTupleKey:
+    """A step of a path: the field `name` of a named tuple of the class `tuple_name`."""
+
+    tuple_name: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.tuple_name}.{self.name}"
+
+
+Path = tuple[Any, ...]
+Filter = Callable[[Path, Any], bool] | None
+
+
+def _children(node: Any) -> tuple[list[tuple[Any, Any]], Any]:
+    """The (path step, child) pairs one level below `node`, and how to put them together."""
+    pairs, structure = tree_flatten_with_path(node, is_leaf=lambda each: each is not node)
+    if isinstance(node, tuple) and hasattr(node, "_fields"):
+        steps = [NamedTupleKey(type(node).__name__, name) for name in node._fields]
+        return list(zip(steps, node)), structure
+    return [(path[0], child) for path, child in pairs if path], structure
+
+
+def _is_named(step: Any, child: Any, key: Any) -> bool:
+    names = [getattr(step, field) for field in ("name", "key") if hasattr(step, field)]
+    return key in names or (hasattr(child, "_fields") and type(child).__name__ == key)
+
+
+def _search(node: Any, key: Any, path: Path) -> Iterator[tuple[Path, Any]]:
+    for step, child in _children(node)[0]:
+        if _is_named(step, child, key):
+            yield (*path, step), child
+        yield from _search(child, key, (*path, step))
+
+
+def get_all_with_path(tree: Any, key: Any, filtering: Filter = None) -> list[tuple[Path, Any]]:
+    """Every (path, value) whose field, dict key or named tuple class is called `key`."""
+    return [found for found in _search(tree, key, ()) if filtering is None or filtering(*found)]
+
+
+def get(tree: Any, key: Any, default: Any = None, filtering: Filter = None) -> Any:
+    """The one value called `key`, such as "count" or "learning_rate", or else `default`."""
+    found = get_all_with_path(tree, key, filtering)
+    if len(found) > 1:
+        paths = ["/".join(map(str, path)) for path, _ in found]
+        raise KeyError(f"{key!r} names several values: {paths}. Pick one with `filtering`.")
+    return found[0][1] if found else default
+
+
+def set(tree: Any, filtering: Filter = None, /, **kwargs: Any) -> Any:
+    """A copy of `tree` in which every value that a keyword names is replaced."""
+    replacements = {}
+    for key, value in kwargs.items():
+        found = get_all_with_path(tree, key, filtering)
+        if not found:
+            raise KeyError(f"The tree has no value called {key!r}.")
+        replacements |= {path: value for path, _ in found}
+
+    def rebuild(node: Any, path: Path) -> Any:
+        if path in replacements:
+            return replacements[path]
+        children, structure = _children(node)
+        rebuilt = [rebuild(child, (*path, step)) for step, child in children]
+        return structure.unflatten(rebuilt) if children else node
+
+    return rebuild(tree, ())

@@ -1,0 +1,217 @@
+"""Continuous distributions that are closed-form transforms of uniform or normal numbers."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+import sunsu.numpy as jnp
+from sunsu import dtypes
+from sunsu.core import Array, Shape
+from sunsu.dtypes import DType
+from sunsu.primitives import elementwise
+from sunsu.primitives.random import random_bits
+from sunsu.random.basic import (
+    rademacher,
+    rows,
+    standard_normal,
+    subkeys,
+    uniform_between,
+    unit_uniform,
+)
+from sunsu.random.checks import float_parameters, result_dtype, result_shape
+from sunsu.random.entry import keyed
+
+
+@keyed(prefixes=True)
+def exponential(key: Array, shape: Shape = (), dtype: Any = None) -> Array:
+    """Exponential numbers with rate 1."""
+    return -jnp.log1p(-unit_uniform(key, shape, result_dtype("exponential", dtype)))
+
+
+@keyed(prefixes=True)
+def laplace(key: Array, shape: Shape = (), dtype: Any = None) -> Array:
+    """Laplace numbers with location 0 and scale 1."""
+    dtype = result_dtype("laplace", dtype)
+    signed = uniform_between(key, shape, dtype, float(dtypes.finfo(dtype).epsneg) - 1, 1)
+    return jnp.sign(signed) * jnp.log1p(-abs(signed))
+
+
+@keyed(prefixes=True)
+def logistic(key: Array, shape: Shape = (), dtype: Any = None) -> Array:
+    """Logistic numbers with location 0 and scale 1."""
+    dtype = result_dtype("logistic", dtype)
+    level = uniform_between(key, shape, dtype, dtypes.finfo(dtype).tiny, 1)
+    return jnp.log(level) - jnp.log1p(-level)
+
+
+@keyed(prefixes=True)
+def cauchy(key: Array, shape: Shape = (), dtype: Any = None) -> Array:
+    """Cauchy numbers with location 0 and scale 1."""
+    dtype = result_dtype("cauchy", dtype)
+    level = uniform_between(key, shape, dtype, dtypes.finfo(dtype).eps, 1)
+    return jnp.tan(math.pi * (level - 0.5))
+
+
+def _fraction(high: Array, low: Array, dtype: DType) -> Array:
+    """The binary fraction whose digits are the words `high` and `low`, rounded down to a float."""
+    width, mantissa_bits = 8 * dtype.itemsize, int(dtypes.finfo(dtype).nmant)
+    high_zeros, low_zeros = elementwise.leading_zeros(high), elementwise.leading_zeros(low)
+    digits = high << high_zeros | low >> (width - high_zeros)
+    digits = jnp.where(high == 0, low << low_zeros, digits)
+    zeros = high_zeros + jnp.where(high == 0, low_zeros, 0)
+    one = np.ones((), dtype).view(high.dtype).item()  # Its bits are the exponent's bias.
+    exponent = ((one >> mantissa_bits) - 1 - zeros) << mantissa_bits & one
+    mantissa = digits >> (width - 1 - mantissa_bits) & (2**mantissa_bits - 1)
+    return elementwise.bitcast(exponent | mantissa, dtype=dtype)
+
+
+def _finest_gumbel(key: Array, shape: Shape, dtype: DType) -> Array:
+    """Invert at a level of two words, kept as its distance from the nearer of 0 and 1."""
+    width = 8 * dtype.itemsize
+    high, low = rows(random_bits(key, shape=(2, *shape), width=width))
+    near_zero = high >> (width - 1) == 0
+    high = jnp.where(near_zero, high, ~high + (low == 0))
+    distance = _fraction(high, jnp.where(near_zero, low, ~low + 1), dtype)
+    return -jnp.log(-jnp.where(near_zero, jnp.log1p(-distance), jnp.log(distance)))
+
+
+@keyed(prefixes=True)
+def gumbel(key: Array, shape: Shape = (), dtype: Any = None, mode: str | None = None) -> Array:
+    """Standard Gumbel numbers. Modes "high" and "highest" reach further into the tails."""
+    dtype = result_dtype("gumbel", dtype)
+    limits = dtypes.finfo(dtype)
+    if mode in (None, "low"):
+        return -jnp.log(-jnp.log(uniform_between(key, shape, dtype, limits.tiny, 1)))
+    if mode == "high":
+        coarse, fine = rows(unit_uniform(key, (2, *shape), dtype))
+        refined = coarse + fine * float(limits.eps) + float(limits.tiny)
+        return -jnp.log(-jnp.log1p(-jnp.where(coarse >= 0.5, coarse, refined)))
+    if mode == "highest":
+        return _finest_gumbel(key, shape, dtype)
+    raise ValueError(f"The mode of gumbel must be 'low', 'high' or 'highest', not {mode!r}.")
+
+
+@keyed("sigma", prefixes=True)
+def lognormal(key: Array, sigma: Any = 1.0, shape: Shape | None = None, dtype: Any = None) -> Array:
+    """Numbers whose logarithm is normal, with mean 0 and standard deviation `sigma`."""
+    dtype = result_dtype("lognormal", dtype, "fc")
+    shape = result_shape("lognormal", shape, jnp.shape(sigma))
+    return jnp.exp(standard_normal(key, shape, dtype) * sigma)
+
+
+@keyed("b", prefixes=True)
+def pareto(key: Array, b: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
+    """Pareto numbers from 1 upwards, with tail index `b`."""
+    shape, dtype, b = float_parameters("pareto", shape, dtype, b)
+    return jnp.exp(exponential(key, shape, dtype) / b)
+
+
+@keyed("scale", prefixes=True)
+def rayleigh(key: Array, scale: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
+    """Rayleigh numbers with mode `scale`."""
+    shape, dtype, scale = float_parameters("rayleigh", shape, dtype, scale)
+    return scale * jnp.sqrt(-2 * jnp.log(unit_uniform(key, shape, dtype)))
+
+
+@keyed("scale", "concentration", prefixes=True)
+def weibull_min(
+    key: Array, scale: Any, concentration: Any, shape: Shape = (), dtype: Any = None
+) -> Array:
+    """Weibull numbers with the given scale and shape parameter."""
+    drawn = exponential(key, shape, result_dtype("weibull_min", dtype))
+    return jnp.power(drawn, 1.0 / concentration) * scale
+
+
+@keyed("left", "mode", "right")
+def triangular(
+    key: Array, left: Any, mode: Any, right: Any, shape: Shape | None = None, dtype: Any = None
+) -> Array:
+    """Numbers whose density rises linearly from `left` to `mode`, then falls to `right`."""
+    shape = result_shape("triangular", shape, left.shape, mode.shape, right.shape)
+    level = unit_uniform(key, shape, result_dtype("triangular", dtype))
+    rising = left + jnp.sqrt(level * (right - left) * (mode - left))
+    falling = right - jnp.sqrt((1 - level) * (right - left) * (right - mode))
+    return jnp.where(level < (mode - left) / (right - left), rising, falling)
+
+
+@keyed("mean", prefixes=True)
+def wald(key: Array, mean: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
+    """Inverse Gaussian numbers with shape parameter 1 (Michael, Schucany and Haas, 1976)."""
+    shape, dtype, mean = float_parameters("wald", shape, dtype, mean)
+    normal_key, uniform_key = subkeys(key)
+    square = standard_normal(normal_key, shape, dtype) ** 2
+    spread = jnp.sqrt(4 * mean * square + mean**2 * square**2)
+    root = mean + mean**2 * square / 2 - mean / 2 * spread
+    keep = unit_uniform(uniform_key, shape, dtype) <= mean / (mean + root)
+    return jnp.where(keep, root, mean**2 / root)
+
+
+@keyed(prefixes=True)
+def maxwell(key: Array, shape: Shape = (), dtype: Any = None) -> Array:
+    """Maxwell numbers: the lengths of standard normal vectors in three dimensions."""
+    vectors = standard_normal(key, (*shape, 3), result_dtype("maxwell", dtype))
+    return jnp.sqrt(jnp.sum(vectors * vectors, axis=-1))
+
+
+@keyed("loc", "scale")
+def double_sided_maxwell(
+    key: Array, loc: Any, scale: Any, shape: Shape = (), dtype: Any = None
+) -> Array:
+    """Maxwell numbers with random signs, scaled and shifted.
+
+    The parameters' shape is appended to `shape`, and also stands in for an empty one.
+    """
+    dtype = result_dtype("double_sided_maxwell", dtype)
+    own = np.broadcast_shapes(loc.shape, scale.shape)
+    shape = (shape or own) + own
+    size_key, sign_key = subkeys(key)
+    return rademacher(sign_key, shape, dtype) * maxwell(size_key, shape, dtype) * scale + loc
+
+
+def _square_root(covariance: Array, method: str) -> Array:
+    """A matrix whose product with its own transpose is `covariance`."""
+    if method == "cholesky":
+        return jnp.linalg.cholesky(covariance)
+    if method == "svd":
+        vectors, values, _ = jnp.linalg.svd(covariance)
+    elif method == "eigh":
+        values, vectors = jnp.linalg.eigh(covariance)
+    else:
+        raise ValueError(f"The method must be 'cholesky', 'svd' or 'eigh', not {method!r}.")
+    return vectors * jnp.sqrt(values[..., None, :])
+
+
+@keyed("mean", "cov")
+def multivariate_normal(
+    key: Array,
+    mean: Any,
+    cov: Any,
+    shape: Shape | None = None,
+    dtype: Any = None,
+    method: str = "cholesky",
+) -> Array:
+    """Normal vectors with `mean` (..., n) and covariance `cov` (..., n, n)."""
+    common = dtypes.inexact_dtype(dtypes.result_type(mean, cov))
+    dtype = result_dtype("multivariate_normal", common if dtype is None else dtype)
+    if not mean.ndim or cov.shape[-2:] != mean.shape[-1:] * 2:
+        raise ValueError(
+            "multivariate_normal takes a mean of shape (..., n) and a covariance of shape "
+            f"(..., n, n), not {mean.shape} and {cov.shape}."
+        )
+    shape = result_shape("multivariate_normal", shape, mean.shape[:-1], cov.shape[:-2])
+    drawn = standard_normal(key, shape + mean.shape[-1:], dtype)
+    mixed = jnp.einsum("...ij,...j->...i", _square_root(cov.astype(common), method), drawn)
+    return jnp.broadcast_to(mean.astype(common), mixed.shape) + mixed
+
+
+@keyed()
+def orthogonal(
+    key: Array, n: int, shape: Shape = (), dtype: Any = None, m: int | None = None
+) -> Array:
+    """Haar-distributed n by m matrices with orthonormal rows or columns (Mezzadri, 2007)."""
+    m = n if m is None else m
+    dtype = result_dtype("orthogonal", dtype, "fc")
+    basis, triangle = jnp.linalg.qr(standard_normal(key, (*shape, max(n, m), min(n, m)), dtype))
+    basis = basis * jnp.expand_dims(jnp.sign(jnp.diagonal(triangle, 0, -2, -1)), -2)
+    return jnp.swapaxes(basis, -1, -2) if n < m else basis

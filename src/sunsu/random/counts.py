@@ -1,0 +1,205 @@
+"""Distributions over counts: geometric, Poisson, binomial and multinomial.
+
+The loops run over the whole array, with one key for each pass. Elements that another method
+serves take part with stand-in parameters. Which ones matters, because the length of a loop is
+part of the stream.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import sunsu.numpy as jnp
+from sunsu import dtypes, lax
+from sunsu.core import Array, Shape
+from sunsu.primitives.elementwise import stop_gradient
+from sunsu.primitives.random import random_split
+from sunsu.primitives.transcendental import lgamma
+from sunsu.random.basic import subkeys, unit_uniform
+from sunsu.random.checks import result_dtype, result_shape
+from sunsu.random.entry import keyed
+
+
+def _inexact(x: Array) -> Array:
+    return x.astype(dtypes.inexact_dtype(x.dtype))
+
+
+@keyed("p", prefixes=True)
+def geometric(key: Array, p: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
+    """The number of trials up to and including the first success, of probability `p`."""
+    dtype, p = result_dtype("geometric", dtype, "iu"), _inexact(p)
+    level = unit_uniform(key, result_shape("geometric", shape, p.shape), p.dtype)
+    return (jnp.floor(jnp.log(level) / jnp.log1p(-p)) + 1).astype(dtype)
+
+
+def _transformed_rejection(
+    key: Array, like: Array, propose: Callable[[Array, Array], tuple[Array, Array]]
+) -> Array:
+    """Repeat `propose(centred, level) -> (count, accepted)` until each element has accepted.
+
+    As in JAX, an element's last acceptance stands, not its first.
+    """
+
+    def attempt(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        key, counts, finished = state
+        key, *keys = subkeys(key, 3)
+        first, second = (unit_uniform(each, like.shape, like.dtype) for each in keys)
+        proposal, accepted = propose(first - 0.5, second)
+        return key, jnp.where(accepted, proposal, counts), finished | accepted
+
+    start = (key, jnp.zeros_like(like), jnp.zeros(like.shape, bool))
+    counts: Array = lax.while_loop(lambda state: ~state[2].all(), attempt, start)[1]
+    return counts
+
+
+def _small_poisson(key: Array, rate: Array) -> Array:
+    """Knuth's method: count the uniform factors that keep a product above exp(-rate)."""
+
+    def multiply(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        key, counts, log_product = state
+        key, subkey = subkeys(key)
+        log_factor = jnp.log(unit_uniform(subkey, rate.shape, rate.dtype))
+        return key, jnp.where(log_product > -rate, counts + 1, counts), log_product + log_factor
+
+    start = (key, jnp.full_like(rate, -1), jnp.zeros_like(rate))
+    counts: Array = lax.while_loop(lambda state: (state[2] > -rate).any(), multiply, start)[1]
+    return counts
+
+
+def _large_poisson(key: Array, rate: Array) -> Array:
+    """PTRS: Hörmann, Insurance: Mathematics and Economics 12, 1993. `a` and `b` are his."""
+    log_rate = jnp.log(rate)
+    b = 0.931 + 2.53 * jnp.sqrt(rate)
+    a = -0.059 + 0.02483 * b
+    envelope, squeeze = 1.1239 + 1.1328 / (b - 3.4), 0.9277 - 3.6224 / (b - 2)
+
+    def propose(centred: Array, level: Array) -> tuple[Array, Array]:
+        edge = 0.5 - abs(centred)
+        count = jnp.floor((2 * a / edge + b) * centred + rate + 0.43)
+        outside = (count < 0) | ((edge < 0.013) & (level > edge))
+        log_height = jnp.log(level * envelope / (a / (edge * edge) + b))
+        below = log_height <= -rate + count * log_rate - lgamma(count + 1)
+        return count, ((edge >= 0.07) & (level <= squeeze)) | (~outside & below)
+
+    return _transformed_rejection(key, rate, propose)
+
+
+@keyed("lam")
+def poisson(key: Array, lam: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
+    """Poisson counts with mean `lam`. A negative or NaN mean gives -1."""
+    dtype = result_dtype("poisson", dtype, "iuf")
+    shape = result_shape("poisson", shape, lam.shape)
+    rate = jnp.broadcast_to(stop_gradient(lam).astype(dtypes.F32), shape)
+    large = rate >= 10
+    counts = jnp.where(
+        large,
+        _large_poisson(key, jnp.where(large, rate, 1e5)),
+        _small_poisson(key, jnp.where(large, 0, rate)),
+    )
+    return jnp.where(rate == 0, 0, counts).astype(dtype)
+
+
+def _small_binomial(key: Array, trials: Array, chance: Array) -> Array:
+    """Count the geometric waiting times that fit into the trials."""
+    log_failure = jnp.log1p(-chance)
+
+    def wait(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        key, counts, used = state
+        subkey, key = subkeys(key)
+        gap = jnp.ceil(jnp.log(unit_uniform(subkey, trials.shape, trials.dtype)) / log_failure)
+        return key, jnp.where(used <= trials, counts + 1, counts), used + gap
+
+    start = (key, jnp.full_like(trials, -1), jnp.zeros_like(trials))
+    counts: Array = lax.while_loop(lambda state: (state[2] <= trials).any(), wait, start)[1]
+    return counts
+
+
+_STIRLING_ERRORS = [
+    math.lgamma(k + 1) - (k + 0.5) * math.log(k + 1) + k + 1 - math.log(2 * math.pi) / 2
+    for k in range(10)
+]
+
+
+def _stirling_error(k: Array) -> Array:
+    """log(k!) less Stirling's approximation of it."""
+    square = (k + 1) * (k + 1)
+    series = (1 / 12 - (1 / 360 - 1 / 1260 / square) / square) / (k + 1)
+    table = jnp.asarray(_STIRLING_ERRORS, k.dtype)
+    return jnp.where(k <= 9, table[jnp.clip(k, 0, 9).astype(dtypes.I32)], series)
+
+
+def _large_binomial(key: Array, trials: Array, chance: Array) -> Array:
+    """BTRS: Hörmann, Journal of Statistical Computation and Simulation 46, 1993."""
+    deviation = jnp.sqrt(trials * chance * (1 - chance))
+    b = 1.15 + 2.53 * deviation
+    a = -0.0873 + 0.0248 * b + 0.01 * chance
+    centre, mode = trials * chance + 0.5, jnp.floor((trials + 1) * chance)
+    envelope, squeeze, odds = (2.83 + 5.1 / b) * deviation, 0.92 - 4.2 / b, chance / (1 - chance)
+    mode_term = (mode + 0.5) * jnp.log((mode + 1) / (odds * (trials - mode + 1)))
+    mode_error = _stirling_error(mode) + _stirling_error(trials - mode)
+
+    def propose(centred: Array, level: Array) -> tuple[Array, Array]:
+        edge = 0.5 - abs(centred)
+        count = jnp.floor((2 * a / edge + b) * centred + centre)
+        log_ratio = (
+            mode_term
+            + (trials + 1) * jnp.log((trials - mode + 1) / (trials - count + 1))
+            + (count + 0.5) * jnp.log(odds * (trials - count + 1) / (count + 1))
+            + (mode_error - _stirling_error(count) - _stirling_error(trials - count))
+        )
+        below = jnp.log(level * envelope / (a / (edge * edge) + b)) <= log_ratio
+        inside = (count >= 0) & (count <= trials)
+        return count, ((edge >= 0.07) & (level <= squeeze)) | (inside & below)
+
+    return _transformed_rejection(key, trials, propose)
+
+
+@keyed("n", "p")
+def binomial(key: Array, n: Any, p: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
+    """The number of successes in `n` trials of probability `p`, as floats. NaN if invalid."""
+    dtype = result_dtype("binomial", dtype)
+    shape = result_shape("binomial", shape, n.shape, p.shape)
+    p = jnp.broadcast_to(_inexact(stop_gradient(p)), shape)
+    n = jnp.broadcast_to(stop_gradient(n).astype(p.dtype), shape)
+    # Both methods count the rarer outcome. `abs` because a chance of -0.0 would wait backwards.
+    chance = jnp.where(p < 0.5, p, 1 - p)
+    valid, endless = (n >= 0) & (chance >= 0), n == math.inf
+    chance = jnp.where(chance >= 0, abs(chance), 0.01)
+    large = (n * chance > 10) & ~endless
+    trials = jnp.floor(n)
+    counts = jnp.where(
+        large,
+        _large_binomial(key, jnp.where(large, trials, 1e4), jnp.where(large, chance, 0.5)),
+        _small_binomial(key, jnp.where(large | endless, 0, trials), chance),
+    )
+    counts = jnp.where(endless, math.inf, jnp.where(p < 0.5, counts, trials - counts))
+    return jnp.where(valid, counts, math.nan).astype(dtype)
+
+
+@keyed("n", "p")
+def multinomial(
+    key: Array,
+    n: Any,
+    p: Any,
+    *,
+    shape: Shape | None = None,
+    dtype: Any = None,
+    unroll: int | bool = 1,
+) -> Array:
+    """How `n` trials fall among the outcomes, whose probabilities are the last axis of `p`."""
+    if not p.ndim:
+        raise ValueError("multinomial takes a vector of probabilities as `p`, not a scalar.")
+    common = dtypes.inexact_dtype(dtypes.result_type(n, p))
+    shape = result_shape("multinomial", p.shape if shape is None else shape, p.shape)
+    chances = jnp.moveaxis(jnp.broadcast_to(p.astype(common), shape), -1, 0)
+    remaining = lax.cumsum(chances, axis=0, reverse=True)
+    conditional = jnp.clip(chances / jnp.where(remaining == 0, 1, remaining), 0, 1)
+
+    def take(trials: Array, outcome: tuple[Array, Array]) -> tuple[Array, Array]:
+        counts = binomial(outcome[0], trials, outcome[1], dtype=common)
+        return trials - counts, counts
+
+    outcomes = (random_split(key, shape=shape[-1:]), conditional)
+    trials = jnp.broadcast_to(n.astype(common), shape[:-1])
+    counts = lax.scan(take, trials, outcomes, unroll=unroll)[1]
+    return jnp.moveaxis(counts, 0, -1).astype(result_dtype("multinomial", dtype, "fiu"))

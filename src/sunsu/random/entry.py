@@ -1,0 +1,195 @@
+"""The one way into every function that takes a key.
+
+A sampler always runs as compiled code: NumPy has no fused multiply-add, so it would give other
+bits eagerly than under `jit`, and its Threefry is slow.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from sunsu import dtypes
+from sunsu.core import (
+    EAGER,
+    Array,
+    ArrayType,
+    ConcreteArray,
+    Shape,
+    StagingTrace,
+    Tracer,
+    as_array,
+    current,
+    user_source,
+)
+from sunsu.dispatch import jit
+from sunsu.primitives.random import random_unwrap, random_wrap
+from sunsu.settings import active
+
+Sampler = TypeVar("Sampler", bound=Callable[..., Array])
+
+# A shorter draw is a prefix of a longer one, so an eager draw is cut from the next of these
+# sizes, and a few kernels serve all shapes. Above the last, compiling costs less than the waste.
+_SIZE_CLASSES = (16, 256, 4096, 2**14, 2**16, 2**18, 2**20)
+_SHAPE_NAMES = ("shape", "num")
+_REMEMBERED_DRAWS = 512
+
+
+def typed_keys(name: str, keys: Any) -> Array:
+    """Typed keys as they are; raw uint32 data wrapped as keys of the default generator."""
+    if not (hasattr(keys, "shape") and hasattr(keys, "dtype")):
+        raise TypeError(f"{name} takes a key, not {keys!r:.60}. Make one with random.key(seed).")
+    keys = as_array(keys)
+    if keys.type.kind == "k":
+        return keys
+    if keys.dtype != dtypes.U32 or keys.shape[-1:] != (2,):
+        raise TypeError(
+            f"{user_source()}: {name} takes a key, or its data as uint32[2], but was given "
+            f"{keys.type}. Make one with random.key(seed)."
+        )
+    return random_wrap(keys, dtype=dtypes.key_dtype(active.settings.jax_default_prng_impl))
+
+
+def static_shape(name: str, shape: Any) -> Shape:
+    """`shape` as a tuple of Python integers."""
+    sizes = shape if getattr(shape, "ndim", 1) and hasattr(shape, "__iter__") else (shape,)
+    try:
+        result = tuple(map(operator.index, sizes))
+    except TypeError:
+        traced = any(isinstance(size, Tracer) for size in sizes)
+        fix = " It depends on a traced value: list that argument in static_argnums." * traced
+        raise TypeError(
+            f"{user_source()}: the shape given to {name} must be a sequence of known integers, "
+            f"not {shape!r}.{fix}"
+        ) from None
+    if any(size < 0 for size in result):
+        raise TypeError(f"The shape given to {name} has a negative size: {result}.")
+    return result
+
+
+class _Draw:
+    """A sampler with its static arguments fixed: a function of a key and of array operands."""
+
+    def __init__(
+        self,
+        sampler: Callable[..., Array],
+        options: tuple[tuple[str, Any], ...],
+        operand_names: tuple[str, ...],
+        has_prefixes: bool,
+    ) -> None:
+        name, static = sampler.__name__, dict(options)
+
+        def draw(key: Any, *operands: Any) -> Array:
+            typed = typed_keys(name, key)
+            if typed.ndim:
+                raise ValueError(
+                    f"{user_source()}: {name} takes a single key, but was given an array of "
+                    f"{typed.shape} keys. Pick one, or map over them with vmap."
+                )
+            result = sampler(typed, **static, **dict(zip(operand_names, operands)))
+            gives_keys = name in ("split", "fold_in")
+            return random_unwrap(result) if gives_keys and typed is not key else result
+
+        draw.__name__ = draw.__qualname__ = name
+        self.function, self.compiled = draw, jit(draw)
+        self.longer: _Draw | None = None
+        # The more precise modes take a second number for each element from beyond the end.
+        if has_prefixes and static.get("mode") in (None, "low"):
+            shape_name = "num" if name == "split" else "shape"
+            self.shape = static.get(shape_name)
+            self.size = math.prod(self.shape or ())
+            size_class = next((size for size in _SIZE_CLASSES if size >= self.size), None)
+            if self.shape is not None and size_class and self.shape != (size_class,):
+                longer = tuple((static | {shape_name: (size_class,)}).items())
+                self.longer = _draw(sampler, longer, operand_names, False)
+
+    def __call__(self, key: Any, *operands: Array) -> Array:
+        trace = current.trace
+        if trace is EAGER:
+            if self.longer is not None and not (operands and any(x.type.ndim for x in operands)):
+                drawn = self.longer.compiled(key, *operands)
+                values = drawn.buffer
+                shape = self.shape + values.shape[1:]  # type: ignore[operator]
+                result_type = ArrayType(shape, drawn.type.dtype, drawn.type.weak)
+                return ConcreteArray(result_type, values[: self.size].reshape(shape).copy())
+        elif isinstance(trace, StagingTrace):
+            # Not through the cache of traces, whose equations carry the first caller's line.
+            return self.function(key, *operands)
+        result: Array = self.compiled(key, *operands)
+        return result
+
+
+_draw = functools.lru_cache(_REMEMBERED_DRAWS)(_Draw)
+
+
+def _operand(name: str, parameter: str, value: Any) -> Array:
+    try:
+        return as_array(value)
+    except TypeError:
+        raise TypeError(
+            f"{name} takes an array or a scalar as `{parameter}`, not {value!r:.60}. "
+            "Convert it with jnp.asarray."
+        ) from None
+
+
+def keyed(
+    *arrays: str, prefixes: bool = False, **converters: Callable[[Any], Any]
+) -> Callable[[Sampler], Sampler]:
+    """Make a public sampler out of a function of one typed key.
+
+    Args:
+        arrays: the parameters that are traced. All others are static.
+        prefixes: whether, given scalar operands, a draw is the start of any longer one.
+        converters: parameters that are first passed through a function, and are traced if it
+            gives an array.
+    """
+
+    def decorate(sampler: Sampler) -> Sampler:
+        name, code = sampler.__name__, sampler.__code__
+        parameters = code.co_varnames[1 : code.co_argcount]
+        traced = [i for i, each in enumerate(parameters) if each in arrays or each in converters]
+        static_count = min(traced, default=len(parameters))
+        defaults = dict(zip(parameters[::-1], (sampler.__defaults__ or ())[::-1]))
+        default_shape = {each: defaults[each] for each in _SHAPE_NAMES if each in defaults}
+
+        def prepare(args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[_Draw, list[Array]]:
+            given = dict(zip(parameters, args))
+            if len(args) > len(parameters) or not given.keys().isdisjoint(keywords):
+                raise TypeError(f"{name} takes the arguments key, {', '.join(parameters)}, once.")
+            keywords.pop("out_sharding", None)  # Placement never changes the values.
+            options, operands = {}, {}
+            for parameter, value in (default_shape | given | keywords).items():
+                if value is None:
+                    options[parameter] = value
+                elif parameter in arrays:
+                    operands[parameter] = _operand(name, parameter, value)
+                elif parameter in converters:
+                    value = converters[parameter](value)
+                    (operands if isinstance(value, Array) else options)[parameter] = value
+                elif parameter in _SHAPE_NAMES:
+                    options[parameter] = static_shape(name, value)
+                else:
+                    options[parameter] = value.item() if isinstance(value, Array) else value
+            draw = _draw(sampler, tuple(options.items()), tuple(operands), prefixes)
+            return draw, list(operands.values())
+
+        @functools.lru_cache(_REMEMBERED_DRAWS)
+        def prepare_static(*args: Any) -> _Draw:
+            return prepare(args, {})[0]
+
+        @functools.wraps(sampler)
+        def call(key: Any, *args: Any, **keywords: Any) -> Array:
+            if not keywords and len(args) <= static_count:
+                try:
+                    draw = prepare_static(*args)
+                except TypeError:  # An unhashable shape, or an error that `prepare` repeats.
+                    pass
+                else:
+                    return draw(key)
+            draw, operands = prepare(args, keywords)
+            return draw(key, *operands)
+
+        return cast(Sampler, call)
+
+    return decorate

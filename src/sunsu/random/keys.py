@@ -1,0 +1,112 @@
+"""Making keys, deriving new ones from them, and looking at their bits."""
+
+from typing import Any
+
+import numpy as np
+
+from sunsu import dtypes
+from sunsu.core import Array, ArrayType, ConcreteArray, Shape, as_array, constant
+from sunsu.dtypes import U32, KeyDType
+from sunsu.primitives import random as primitives
+from sunsu.primitives.elementwise import cast, like, shift_right_logical
+from sunsu.random.entry import keyed, typed_keys
+from sunsu.settings import active
+
+
+def key_dtype(impl_spec: Any = None) -> KeyDType:
+    """The dtype of keys of the named generator, or of the default one."""
+    if isinstance(impl_spec, KeyDType):
+        return impl_spec
+    if impl_spec is None:
+        impl_spec = active.settings.jax_default_prng_impl
+    if not isinstance(impl_spec, str):
+        raise TypeError(f"A generator is named by a string or a key dtype, not {impl_spec!r}.")
+    return dtypes.key_dtype(impl_spec)
+
+
+def _chosen_dtype(name: str, impl: Any, dtype: Any) -> KeyDType:
+    if impl is not None and dtype is not None:
+        raise ValueError(f"{name} takes `impl` or `dtype`, not both.")
+    return key_dtype(dtype if impl is None else impl)
+
+
+def _seeded(name: str, seed: Any, dtype: KeyDType) -> Array:
+    """The key whose two words are the high and the low half of `seed`."""
+    if isinstance(seed, int):
+        if not -(2**63) <= seed < 2**63:
+            raise OverflowError(f"{name} takes a seed that fits in 64 signed bits, not {seed}.")
+        high = seed >> 32 & 0xFFFFFFFF if active.settings.jax_enable_x64 else 0
+        packed = np.array(high | (seed & 0xFFFFFFFF) << 32, dtypes.U64)
+        return ConcreteArray(ArrayType((), dtype), packed)
+    seed = as_array(seed)
+    if seed.ndim:
+        raise TypeError(f"{name} takes a scalar seed, not {seed.type}. Map over seeds with vmap.")
+    if seed.type.kind not in "iu":
+        raise TypeError(f"{name} takes an integer seed, not {seed.type}.")
+    wide = seed.itemsize == 8
+    upper = cast(shift_right_logical(seed, like(seed, 32)), U32) if wide else constant(0, U32)
+    return primitives.join_words(upper, cast(seed, U32), dtype=dtype)
+
+
+def _new_key(name: str, seed: Any, dtype: KeyDType) -> Array:
+    words = _seeded(name, seed, dtype)
+    if dtype.implementation == "threefry2x32":
+        return words
+    # Philox mixes its key weakly, so the seed is first enciphered under the zero key.
+    zero = ConcreteArray(ArrayType((), dtype), np.zeros((), dtypes.U64))
+    high, low = (primitives.key_word(words, which=which) for which in (0, 1))
+    return primitives.cipher(zero, high, low, purpose="wide")
+
+
+def key(seed: Any, *, impl: Any = None, dtype: Any = None) -> Array:
+    """A typed key made from an integer. `impl` or `dtype` picks the generator."""
+    return _new_key("key", seed, _chosen_dtype("key", impl, dtype))
+
+
+def PRNGKey(seed: Any, *, impl: Any = None) -> Array:  # noqa: N802
+    """A legacy key: the data of `key(seed)`, as a uint32 array."""
+    return primitives.random_unwrap(_new_key("PRNGKey", seed, key_dtype(impl)))
+
+
+def key_data(keys: Any) -> Array:
+    """The two uint32 words of each key, along a new last axis."""
+    return primitives.random_unwrap(typed_keys("key_data", keys))
+
+
+def wrap_key_data(key_bits_array: Any, *, impl: Any = None, dtype: Any = None) -> Array:
+    """Typed keys with the given words: the inverse of `key_data`."""
+    return primitives.random_wrap(key_bits_array, dtype=_chosen_dtype("wrap_key_data", impl, dtype))
+
+
+def key_impl(keys: Any) -> str:
+    """The name of the generator that these keys use."""
+    return str(typed_keys("key_impl", keys).dtype.implementation)
+
+
+def clone(key: Any) -> Any:
+    """A key with the same bits. Use it to say that drawing the same numbers again is meant."""
+    typed = typed_keys("clone", key)
+    cloned = primitives.random_clone(typed)
+    return cloned if typed is key else primitives.random_unwrap(cloned)
+
+
+@keyed(prefixes=True)
+def split(key: Array, num: int | Shape = 2) -> Array:
+    """An array of `num` new, independent keys."""
+    return primitives.random_split(key, shape=num)
+
+
+def _as_word(data: Any) -> Array:
+    if isinstance(data, int):
+        if not 0 <= data < 2**32:
+            raise OverflowError(f"fold_in takes an integer from 0 to 2**32 - 1, not {data}.")
+        return constant(data, U32)
+    return as_array(data)
+
+
+@keyed(data=_as_word)
+def fold_in(key: Array, data: Any) -> Array:
+    """A new key, made from `key` and an integer. It equals `split(key, n)[data]`."""
+    if data.ndim:
+        raise TypeError(f"fold_in takes a scalar, not {data.type}. Map over it with vmap.")
+    return primitives.random_fold_in(key, cast(data, U32))
