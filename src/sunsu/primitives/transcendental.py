@@ -21,6 +21,7 @@ from sunsu.primitives.elementwise import (
     negate,
     subtract,
 )
+from sunsu.primitives.inverse_erf import erf_inv_values
 
 __all__ = ["log"]  # Declared beside `power`, whose derivative needs it.
 
@@ -140,7 +141,7 @@ erfc: Primitive = _unary(
     "erfc", from_scipy("erfc"), lambda x, y: _scaled(-_ERF_SLOPE, exp(negate(_square(x)))), REAL
 )
 erf_inv: Primitive = _unary(
-    "erf_inv", from_scipy("erfinv"), lambda x, y: _scaled(1 / _ERF_SLOPE, exp(_square(y))), REAL
+    "erf_inv", erf_inv_values, lambda x, y: _scaled(1 / _ERF_SLOPE, exp(_square(y))), REAL
 )
 lgamma: Primitive = _unary("lgamma", _lgamma_values, lambda x, y: digamma(x), REAL)
 digamma: Primitive = _unary("digamma", _digamma_values, _trigamma, REAL)

@@ -8,14 +8,63 @@ from collections.abc import Sequence
 from typing import Any
 
 from sunsu.compiler.codegen.builder import Function, Pair, Value
-from sunsu.compiler.maths import arithmetic, ciphers, complex_numbers, floats, formats
+from sunsu.compiler.maths import (
+    arithmetic,
+    ciphers,
+    complex_numbers,
+    error_functions,
+    exponentials,
+    floats,
+    formats,
+    gamma_functions,
+    logarithms,
+    powers,
+    special_functions,
+    trigonometry,
+)
 from sunsu.compiler.maths.formats import Element, constant, decode, encode, memory_dtype
 from sunsu.dtypes import KINDS, DType
 
 __all__ = ["apply", "constant", "cost", "decode", "encode", "memory_dtype", "supports"]
 
 # The functions of real floats that take many instructions, with roughly how many in float32.
-_FUNCTIONS: dict[str, tuple[Any, int]] = {}
+_FUNCTIONS: dict[str, tuple[Any, int]] = {
+    "exp": (exponentials.exp, 13),
+    "exp2": (exponentials.exp2, 13),
+    "expm1": (exponentials.expm1, 20),
+    "logistic": (exponentials.logistic, 16),
+    "tanh": (exponentials.tanh, 18),
+    "sinh": (exponentials.sinh, 24),
+    "cosh": (exponentials.cosh, 18),
+    "log": (logarithms.log, 14),
+    "log1p": (logarithms.log1p, 17),
+    "asinh": (logarithms.asinh, 34),
+    "acosh": (logarithms.acosh, 32),
+    "atanh": (logarithms.atanh, 28),
+    "rsqrt": (powers.rsqrt, 6),
+    "cbrt": (powers.cbrt, 26),
+    "power": (powers.power, 70),
+    "sin": (trigonometry.sin, 20),
+    "cos": (trigonometry.cos, 20),
+    "tan": (trigonometry.tan, 32),
+    "asin": (trigonometry.asin, 20),
+    "acos": (trigonometry.acos, 22),
+    "atan": (trigonometry.atan, 20),
+    "atan2": (trigonometry.atan2, 28),
+    "erf": (error_functions.erf, 30),
+    "erfc": (error_functions.erfc, 40),
+    "erf_inv": (error_functions.erf_inv, 32),
+    "lgamma": (gamma_functions.lgamma, 110),
+    "digamma": (gamma_functions.digamma, 80),
+    "zeta": (special_functions.zeta, 400),
+    "polygamma": (special_functions.polygamma, 400),
+    "igamma": (special_functions.igamma, 600),
+    "igammac": (special_functions.igammac, 600),
+    "igamma_grad_a": (special_functions.igamma_grad_a, 900),
+    "betainc": (special_functions.betainc, 900),
+    "bessel_i0e": (special_functions.bessel_i0e, 70),
+    "bessel_i1e": (special_functions.bessel_i1e, 70),
+}
 
 _KEY_OPERATIONS: dict[str, Any] = {
     "key_word": lambda key, which: key[which],
@@ -130,7 +179,9 @@ def _emit_call(
 
     def build(body: Function) -> Value:
         def receive(part: Value) -> Value:
-            return body.parameter(part.dtype, part.lanes)
+            parameter = body.parameter(part.dtype, part.lanes)
+            known = part.number is not None
+            return body.constant(part.number, part.dtype, part.lanes) if known else parameter
 
         inner = [
             Pair(*map(receive, each)) if isinstance(each, Pair) else receive(each)
@@ -139,7 +190,7 @@ def _emit_call(
         value = _emit(name, inner, source, result, params)
         return floats.join([part.splat(lanes) for part in _flatten([value])])
 
-    key = (name, source, *params.items(), *(part.lanes for part in parts))
+    key = (name, source, *params.items(), *((part.lanes, repr(part.number)) for part in parts))
     callee = function.module.shared(key, build)
     value = function.call(callee, parts[0].dtype, 2 * lanes if paired else lanes, *parts)
     if paired:

@@ -4,7 +4,7 @@ Each step gives the same bits in every lane, whatever the number of lanes, so th
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from sunsu.compiler.codegen.builder import Value, Variable
@@ -22,6 +22,11 @@ _CURRENT_ROUNDING = 4  # The operand with which AVX-512 instructions use the thr
 def pick(x: Value, single: Any, double: Any) -> Any:
     """Whichever of two things suits the precision of `x`."""
     return single if x.dtype == F32 else double
+
+
+def fitted(table: Mapping[str, Sequence[float]], x: Value, short: bool = False) -> Sequence[float]:
+    """The polynomial from a table in `coefficients` that suits the precision of `x`."""
+    return table["short" if short else pick(x, "single", "double")]
 
 
 def select(condition: Value, on_true: Any, on_false: Any) -> Value:
@@ -85,8 +90,8 @@ def exact_multiply_add(a: Value, b: Any, c: Any) -> Value:
     a_high, b_high = ((bits(each) & -(1 << 27)).bitcast(F64) for each in (a, b))
     a_low, b_low = a - a_high, b - b_high
     product = a * b
-    error = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
-    return product + c + error
+    excess = product - a_high * b_high - a_high * b_low - a_low * b_high - a_low * b_low
+    return product + c - excess
 
 
 def exact_product(a: Value, b: Any) -> tuple[Value, Value]:

@@ -1,0 +1,122 @@
+"""The logarithm of the gamma function, and its derivative.
+
+Both are computed in float64, with shorter polynomials for a float32 result. Large arguments take
+an asymptotic series. Smaller ones step down to a polynomial that has the zeros factored out, and
+negative ones are reflected. A range that no lane is in is skipped.
+"""
+
+import math
+from collections.abc import Callable
+
+from sunsu.compiler.codegen.builder import Value, Variable
+from sunsu.compiler.maths import coefficients, floats, trigonometry
+from sunsu.compiler.maths.floats import absolute, fitted, like, multiply_add, polynomial, select
+from sunsu.compiler.maths.logarithms import log
+from sunsu.dtypes import F32, F64
+
+_DIGAMMA_ROOT = (1.4616321449683622, 9.549995429965697e-17)
+
+
+def _sin_cos_pi(x: Value) -> tuple[Value, Value]:
+    """`sin(pi x)` and `cos(pi x)`, both negated for some `x`."""
+    fraction = x - floats.round_with("roundeven", x)
+    n, quadrant = floats.nearest_multiple(fraction, 2)
+    r = multiply_add(n, -0.5, fraction) * math.pi
+    return trigonometry.sine_in_quadrant(r, quadrant), trigonometry.sine_in_quadrant(
+        r, quadrant + 1
+    )
+
+
+def _start_of_series(short: bool) -> float:
+    return 2.5 if short else 9.5
+
+
+def _step_down(
+    x: Value, where: Value, initial: float, combine: Callable[[Value, Value], Value]
+) -> tuple[Value, Value]:
+    """Lower the chosen lanes by ones to below 2.5, folding each new value into a total."""
+    lowered, total = Variable(select(where, x, 2)), Variable(like(x, initial))
+    with x.function.repeat(lambda: (lowered.get() >= 2.5).any()):
+        value = lowered.get()
+        moves = value >= 2.5
+        lowered.set(select(moves, value - 1, value))
+        total.set(select(moves, combine(total.get(), value - 1), total.get()))
+    return lowered.get(), total.get()
+
+
+def positive_lgamma(x: Value, short: bool = False) -> Value:
+    low, high = x < 1.5, x >= _start_of_series(short)
+    middle = ~(low | high)
+    lowered, product = (x, like(x, 1)) if short else _step_down(x, middle, 1, Value.__mul__)
+    tiny = x < 0.5
+    logarithm = log(select(high | tiny, x, product), short)
+
+    def near_one() -> Value:
+        z = select(tiny, x, x - 1)
+        series = polynomial(z, fitted(coefficients.LGAMMA_AT_1, x, short))
+        return multiply_add(multiply_add(z, z, -z), series, 0 - logarithm)
+
+    def near_two() -> Value:
+        z = lowered - 2
+        return multiply_add(z, polynomial(z, fitted(coefficients.LGAMMA_AT_2, x, short)), logarithm)
+
+    result = multiply_add(
+        x - 0.5, logarithm - 1, stirling_error(x, short) + (math.log(2 * math.pi) - 1) / 2
+    )
+    result = floats.patch(result, middle, near_two, rare=False)
+    return floats.patch(result, low, near_one, rare=False)
+
+
+def stirling_error(x: Value, short: bool = False) -> Value:
+    """What Stirling's formula lacks of `lgamma(x)`, for `x` from 9.5 (if `short`, from 2.5)."""
+    inverse = 1 / x
+    return inverse * polynomial(inverse * inverse, fitted(coefficients.STIRLING, x, short))
+
+
+def lgamma(x: Value) -> Value:
+    wide = x.cast(F64)
+    size = absolute(wide)
+    result = positive_lgamma(size, short=x.dtype == F32)
+
+    def reflect(x: Value) -> Value:
+        # In full precision, because the two terms cancel near the zeros.
+        size, sine = absolute(x), absolute(_sin_cos_pi(x)[0])
+        reflected = -log(size * sine * (1 / math.pi)) - positive_lgamma(size)
+        return select(sine > 0, reflected, math.inf)
+
+    negative = wide < -(2.0**-60)  # Nearer to zero the function is even.
+    result = floats.patch(result, negative, lambda: floats.outlined("lgamma", reflect, wide))
+    return result.cast(x.dtype)
+
+
+def positive_digamma(x: Value, short: bool = False) -> Value:
+    inverse = 1 / x
+    square = inverse * inverse
+    series = polynomial(square, fitted(coefficients.DIGAMMA_TAIL, x, short))
+    far = log(x, short) - multiply_add(square, series, inverse * 0.5)
+    near = x < _start_of_series(short)
+
+    def by_polynomial() -> Value:
+        lowered, total = x, like(x, 0)
+        if not short:
+            lowered, total = _step_down(x, near, 0, lambda total, value: total + 1 / value)
+        below_one = x < 1
+        shift = below_one.cast(F64)
+        distance = lowered - (_DIGAMMA_ROOT[0] - shift) - _DIGAMMA_ROOT[1]
+        series = polynomial(lowered - (1.75 - shift), fitted(coefficients.DIGAMMA, x, short))
+        return multiply_add(distance, series, select(below_one, -inverse, total))
+
+    return floats.patch(far, near, by_polynomial, rare=False)
+
+
+def digamma(x: Value) -> Value:
+    """The poles, zero among them, give NaN."""
+    wide = x.cast(F64)
+
+    def reflect(x: Value) -> Value:
+        sine, cosine = _sin_cos_pi(x)
+        return select(sine.eq(0), math.nan, positive_digamma(1 - x) - math.pi * cosine / sine)
+
+    result = positive_digamma(wide, short=x.dtype == F32)
+    result = floats.patch(result, wide <= 0, lambda: floats.outlined("digamma", reflect, wide))
+    return result.cast(x.dtype)
