@@ -55,6 +55,72 @@ OPTIONS: dict[str, Option] = {
     "jax_threefry_partitionable": Option(True, (True,)),
     "jax_num_cpu_devices": Option(-1),
 }
+# Sunsu has only the default behaviour of these, and any other would change results.
+OPTIONS |= {
+    name: Option(default, (default,))
+    for name, default in {
+        "jax_check_static_indices": False,
+        "jax_enable_custom_prng": False,
+        "jax_high_dynamic_range_gumbel": False,
+        "jax_no_execution": False,
+        "jax_no_tracing": False,
+        "jax_random_seed_offset": 0,
+        "jax_softmax_custom_jvp": False,
+    }.items()
+}
+
+# JAX's settings that cannot change a result here, with their defaults. They are remembered and
+# can be read back, but are no part of a snapshot, so changing one retraces nothing.
+INERT: dict[str, Any] = {
+    **dict.fromkeys(
+        (
+            "jax_array_garbage_collection_guard", "jax_compilation_cache_dir", "jax_default_device",
+            "jax_default_matmul_precision", "jax_platforms", "jax_transfer_guard",
+            "jax_transfer_guard_device_to_device", "jax_transfer_guard_device_to_host",
+            "jax_transfer_guard_host_to_device",
+        )
+    ),
+    **dict.fromkeys(
+        (
+            "jax_check_tracer_leaks", "jax_compilation_cache_include_metadata_in_key",
+            "jax_debug_key_reuse", "jax_disable_most_optimizations", "jax_distributed_debug",
+            "jax_enable_checks", "jax_enable_pgle", "jax_explain_cache_misses",
+            "jax_log_checkpoint_residuals", "jax_log_compiles", "jax_raise_persistent_cache_errors",
+        ),
+        False,
+    ),
+    **dict.fromkeys(
+        (
+            "jax_cpu_enable_async_dispatch", "jax_enable_compilation_cache",
+            "jax_include_full_tracebacks_in_locations", "jax_mutable_array_checks",
+            "jax_pprint_use_color", "jax_use_direct_linearize", "jax_use_shardy_partitioner",
+        ),
+        True,
+    ),
+    "jax_captured_constants_warn_bytes": 2_000_000_000,
+    "jax_compilation_cache_max_size": -1,
+    "jax_cpu_collectives_implementation": "gloo",
+    "jax_debug_log_modules": "",
+    "jax_exec_time_optimization_effort": 0.0,
+    "jax_legacy_prng_key": "allow",
+    "jax_logging_level": "NOTSET",
+    "jax_memory_fitting_effort": 0.0,
+    "jax_optimization_level": "UNKNOWN",
+    "jax_persistent_cache_enable_xla_caches": "",
+    "jax_persistent_cache_min_compile_time_secs": 1.0,
+    "jax_persistent_cache_min_entry_size_bytes": 0,
+    "jax_platform_name": "",
+    "jax_traceback_filtering": "auto",
+    "jax_traceback_in_locations_limit": 100,
+    "jax_tracer_error_num_traceback_frames": 5,
+}  # fmt: skip
+
+# XLA's options that change results, each with the one value that Sunsu implements.
+_XLA_RESULT_OPTIONS = {
+    "xla_cpu_enable_fast_math": False,
+    "xla_cpu_enable_fast_min_max": False,
+    "xla_cpu_ftz": True,
+}
 
 
 class Settings:
@@ -84,8 +150,8 @@ class _Active(threading.local):
 
     def set_overrides(self, overrides: dict[str, Any]) -> None:
         self.overrides = overrides
-        if overrides:
-            self.settings = _Active.settings.changed(overrides)
+        if changes := {name: value for name, value in overrides.items() if name in OPTIONS}:
+            self.settings = _Active.settings.changed(changes)
         else:
             vars(self).pop("settings", None)
 
@@ -94,6 +160,10 @@ active = _Active()
 
 
 def _checked(name: str, value: Any) -> dict[str, Any]:
+    if name in ("jax_platforms", "jax_platform_name"):
+        check_platform(name, value)
+    if name in INERT:
+        return {name: value}
     if name not in OPTIONS:
         raise AttributeError(f"Sunsu has no setting named {name!r}.")
     return {name: OPTIONS[name].check(name, value)}
@@ -115,11 +185,17 @@ class Config:
 
     def update(self, name: str, value: Any) -> None:
         """Change a setting for the whole process."""
-        _Active.settings = _Active.settings.changed(_checked(name, value))
-        active.set_overrides(active.overrides)
+        change = _checked(name, value)
+        if name in INERT:
+            INERT.update(change)
+        else:
+            _Active.settings = _Active.settings.changed(change)
+            active.set_overrides(active.overrides)
 
     def read(self, name: str) -> Any:
         """The value of a setting in this thread."""
+        if name in INERT:
+            return active.overrides.get(name, INERT[name])
         return getattr(active.settings, name)
 
     def __getattr__(self, name: str) -> Any:
@@ -127,7 +203,12 @@ class Config:
 
     @property
     def values(self) -> dict[str, Any]:
-        return dict(vars(active.settings))
+        return {name: self.read(name) for name in (*OPTIONS, *INERT)}
+
+    def parse_flags_with_absl(self) -> None:
+        """Do nothing: Sunsu's settings are not command-line flags."""
+
+    config_with_absl = parse_flags_with_absl
 
     @property
     def x64_enabled(self) -> bool:
@@ -135,6 +216,49 @@ class Config:
 
 
 config = Config()
+
+
+class Switch:
+    """A setting as a context manager or decorator, as in `with enable_x64(True):`."""
+
+    def __init__(self, name: str) -> None:
+        self.name = self.__name__ = name
+
+    def __call__(self, new_val: Any = True) -> Any:
+        _checked(self.name, new_val)
+        return override(self.name, new_val)
+
+    @property
+    def value(self) -> Any:
+        return config.read(self.name)
+
+
+check_tracer_leaks = checking_leaks = Switch("jax_check_tracer_leaks")
+debug_infs = Switch("jax_debug_infs")
+debug_key_reuse = Switch("jax_debug_key_reuse")
+debug_nans = Switch("jax_debug_nans")
+default_device = Switch("jax_default_device")
+default_matmul_precision = Switch("jax_default_matmul_precision")
+default_prng_impl = Switch("jax_default_prng_impl")
+enable_checks = Switch("jax_enable_checks")
+enable_custom_prng = Switch("jax_enable_custom_prng")
+enable_x64 = Switch("jax_enable_x64")
+explain_cache_misses = Switch("jax_explain_cache_misses")
+legacy_prng_key = Switch("jax_legacy_prng_key")
+log_compiles = Switch("jax_log_compiles")
+numpy_dtype_promotion = Switch("jax_numpy_dtype_promotion")
+numpy_rank_promotion = Switch("jax_numpy_rank_promotion")
+softmax_custom_jvp = Switch("jax_softmax_custom_jvp")
+threefry_partitionable = Switch("jax_threefry_partitionable")
+transfer_guard = Switch("jax_transfer_guard")
+transfer_guard_device_to_device = Switch("jax_transfer_guard_device_to_device")
+transfer_guard_device_to_host = Switch("jax_transfer_guard_device_to_host")
+transfer_guard_host_to_device = Switch("jax_transfer_guard_host_to_device")
+
+
+def disable_jit(disable: bool = True) -> Any:
+    """Inside this block, a jitted function runs its Python body on every call."""
+    return override("jax_disable_jit", disable)
 
 
 def environment_integer(name: str, default: int, minimum: int) -> int:
@@ -155,3 +279,36 @@ def usable_cores() -> int:
 def thread_count() -> int:
     """How many threads compiled code runs on, the caller's included."""
     return environment_integer("SUNSU_THREADS", usable_cores(), minimum=1)
+
+
+def check_platform(name: str, platforms: Any) -> None:
+    """Reject a comma-separated list of platforms that leaves out the CPU."""
+    if platforms and "cpu" not in str(platforms).lower().split(","):
+        raise RuntimeError(f"{name} cannot be {platforms!r}: Sunsu runs on 'cpu' only.")
+
+
+def check_xla_option(name: str, value: Any) -> None:
+    """Accept an option of XLA's, unless it asks for other numbers than Sunsu gives."""
+    if not name.startswith(("xla_", "exec_time", "memory_fitting", "optimization_", "intra_op")):
+        raise ValueError(f"{name!r} is not an option of the compiler.")
+    supported = _XLA_RESULT_OPTIONS.get(name)
+    if supported is not None and _TRUTH.get(str(value).lower()) is not supported:
+        raise ValueError(f"{name}={value} would change results, and Sunsu does not support it.")
+
+
+def xla_flags() -> dict[str, str]:
+    """The options in `XLA_FLAGS` now. Programs often set it after importing JAX."""
+    flags = [flag.lstrip("-").partition("=") for flag in os.environ.get("XLA_FLAGS", "").split()]
+    return {name: value if equals else "true" for name, equals, value in flags}
+
+
+def check_environment() -> None:
+    """Reject environment variables that ask for what Sunsu cannot do."""
+    for name in ("JAX_PLATFORMS", "JAX_PLATFORM_NAME"):
+        check_platform(name, os.environ.get(name))
+    for name, value in xla_flags().items():
+        if name in _XLA_RESULT_OPTIONS:
+            check_xla_option(name, value)
+
+
+check_environment()

@@ -5,12 +5,12 @@ calls back into Python must be generated to learn its host calls, and is filed u
 """
 
 import collections
+import importlib
 import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from sunsu import settings
-from sunsu.compiler.generate import generate
 from sunsu.compiler.runtime import disk, machine, structure
 from sunsu.compiler.target import Target
 from sunsu.core import Program
@@ -76,6 +76,7 @@ def _compile(key: str, generated: Any, target: Target) -> Code:
 
 def code_for(program: Program, donated: tuple[int, ...]) -> tuple[Code, Sequence[Any]]:
     """Linked code for a program, and the host calls that it makes."""
+    settings.check_environment()
     target = machine.chosen_target()
     if not machine.can_run(target):
         raise JaxRuntimeError(
@@ -87,6 +88,8 @@ def code_for(program: Program, donated: tuple[int, ...]) -> tuple[Code, Sequence
         key = disk.key(description, target, donated, vars(settings.active.settings))
         if (code := _find(key)) is not None:
             return code, ()
+    # A process that finds all of its code on disk never loads the generator.
+    generate = importlib.import_module("sunsu.compiler.generate").generate
     generated = generate(program, target, donated)
     if key is None or generated.host_calls:
         layout = generated.arena_bytes, list(generated.externals), generated.aliases

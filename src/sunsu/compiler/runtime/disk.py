@@ -80,6 +80,15 @@ def key(description: str, target: Target, *details: Any) -> str:
     return digest.hexdigest()
 
 
+def is_exposed() -> bool:
+    """Whether someone else could put code into the folder."""
+    try:
+        status = os.stat(folder() or "")
+    except OSError:
+        return False
+    return hasattr(os, "getuid") and (status.st_uid != os.getuid() or bool(status.st_mode & 0o022))
+
+
 def _trusted_folder() -> str | None:
     path = folder()
     if path is None or _compiler_version() is None:
@@ -87,12 +96,9 @@ def _trusted_folder() -> str | None:
     try:
         if not os.path.isdir(path):
             os.makedirs(path, mode=0o700, exist_ok=True)
-        status = os.stat(path)
     except OSError:
         return None
-    if hasattr(os, "getuid") and (status.st_uid != os.getuid() or status.st_mode & 0o022):
-        return None
-    return path
+    return None if is_exposed() else path
 
 
 def _checksum(name: str, payload: bytes) -> bytes:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from sunsu.compiler.runtime import memory, trampoline
-from sunsu.compiler.runtime.code import Code, code_for
+from sunsu.compiler.runtime.code import Code, code_for, forget_unused
 from sunsu.compiler.runtime.host import Server
 from sunsu.compiler.runtime.pool import the_pool
 from sunsu.compiler.runtime.trampoline import Field
@@ -59,8 +59,9 @@ class Executable:
     The caller must delete the arrays that it donates, as their buffers may now hold results.
 
     Attributes:
-        run: `(*inputs, *outputs, *scratch)`, on bare buffers, which it does not check.
-        scratch_types: the buffers that `run` needs after the outputs: none, or the arena.
+        run: `(*inputs, *allocated)`, on bare buffers, which it does not check.
+        allocations: for each output, then for the arena unless it fits on the stack, a function
+            and the arguments with which it makes the buffer.
         aliases: for an output that must be the memory of a donated input, that input's position.
     """
 
@@ -71,8 +72,10 @@ class Executable:
         self.run = _runner(self._code, host_calls, _is_brief(program))
         self.aliases, self.arena_bytes = self._code.image.aliases, self._code.image.arena_bytes
         on_stack = self.arena_bytes <= _STACK_ARENA_BYTES
-        self.scratch_types = [] if on_stack else [ArrayType((self.arena_bytes,), U8)]
-        self._allocations = [memory.allocation(t) for t in self.output_types + self.scratch_types]
+        scratch = [] if on_stack else [ArrayType((self.arena_bytes,), U8)]
+        self.allocations = [memory.allocation(t) for t in self.output_types + scratch]
+
+    writable_buffer = staticmethod(memory.writable_buffer)
 
     def _check(self, arrays: Sequence[Any]) -> None:
         for array in arrays:
@@ -95,25 +98,25 @@ class Executable:
         if self.aliases:
             outputs = self._outputs_in_place(arrays, inputs)
         else:
-            outputs = [allocate(*args) for allocate, args in self._allocations]
+            outputs = [allocate(*args) for allocate, args in self.allocations]
         self.run(*inputs, *outputs)
         return list(map(ConcreteArray, self.output_types, outputs))
 
     def _outputs_in_place(self, arrays: Sequence[ConcreteArray], inputs: list[Any]) -> list[Any]:
         outputs = []
-        for position, (allocate, args) in enumerate(self._allocations):
+        for position, (allocate, args) in enumerate(self.allocations):
             donor = self.aliases.get(position)
             if donor is None:
                 outputs.append(allocate(*args))
                 continue
             # The other inputs stay in the list, so an array passed twice counts as shared.
             inputs[donor] = None
-            inputs[donor] = memory.writable_buffer(arrays[donor])
-            shape, dtype = args[:2]
-            same = inputs[donor].shape == shape and inputs[donor].dtype == dtype
-            outputs.append(inputs[donor] if same else _reinterpret(inputs[donor], shape, dtype))
+            inputs[donor] = memory.writable_buffer(arrays[donor], self.output_types[position])
+            outputs.append(inputs[donor])
         return outputs
 
 
-def _reinterpret(buffer: Any, shape: Any, dtype: Any) -> Any:
-    return buffer.reshape(-1).view(dtype).reshape(shape)
+def release_unused() -> None:
+    """Free the cached code that no executable uses, and idle memory."""
+    forget_unused()
+    memory.release_idle()

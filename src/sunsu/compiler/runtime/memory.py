@@ -119,16 +119,15 @@ def _references(array: ConcreteArray) -> int:
 _SOLE_OWNER = _references(ConcreteArray(ArrayType((), np.dtype(bool)), np.empty((), bool)))
 
 
-def writable_buffer(array: ConcreteArray) -> np.ndarray:
-    """The buffer of a donated array if nothing else can see it, and otherwise a copy."""
+def writable_buffer(array: ConcreteArray, result: ArrayType) -> np.ndarray:
+    """The bytes of a donated array, as a buffer for `result`. They are copied if shared."""
     unshared = _references(array) == _SOLE_OWNER
     buffer = array.buffer
-    if (
-        unshared
-        and buffer.flags.writeable
-        and (buffer.flags.owndata or type(buffer.base) is _Block)
-    ):
-        return buffer
-    copy = empty(array.type)
-    copy[...] = buffer
+    owned = buffer.base is None or type(buffer.base) is _Block
+    if unshared and owned and buffer.flags.writeable:
+        if array.type is result or array.type.matches(result):
+            return buffer
+        return buffer.reshape(-1).view(storage_dtype(result.dtype)).reshape(result.shape)
+    copy = empty(result)
+    copy.reshape(-1).view(buffer.dtype)[...] = buffer.reshape(-1)
     return copy

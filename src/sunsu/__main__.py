@@ -1,0 +1,7 @@
+"""`python -m sunsu`: the same as the `sunsu` command."""
+
+import sys
+
+from sunsu.cli import main
+
+sys.exit(main())

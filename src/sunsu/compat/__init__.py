@@ -1,0 +1,5 @@
+"""Running programs that were written for JAX, unmodified."""
+
+from sunsu.compat.alias import install
+
+__all__ = ["install"]

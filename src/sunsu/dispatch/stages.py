@@ -1,0 +1,120 @@
+"""A jitted call taken one step at a time: `jit(f).trace(x).lower().compile()(x)`."""
+
+import importlib
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+from sunsu.core import EAGER, ArrayType, current, type_of
+from sunsu.settings import check_xla_option
+from sunsu.transforms.abstract import ClosedJaxpr, Jaxpr, ShapeDtypeStruct
+from sunsu.transforms.functions import argument_names, flatten_arguments
+from sunsu.tree_util import tree_flatten
+
+
+class Wrapped(Protocol):
+    """A function that can be traced and compiled ahead of its first call."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+    def trace(self, *args: Any, **kwargs: Any) -> "Traced": ...
+
+    def lower(self, *args: Any, **kwargs: Any) -> "Lowered": ...
+
+
+def _without_static(args: Sequence[Any], kwargs: Mapping[str, Any], static: Any) -> Any:
+    kept = tuple(arg for position, arg in enumerate(args) if position not in static)
+    return kept, {name: arg for name, arg in kwargs.items() if name not in static}
+
+
+class Traced:
+    """A function's program for arguments of certain types."""
+
+    def __init__(self, dispatcher: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        args, kwargs, static = dispatcher.split(args, kwargs)
+        leaves, tree = tree_flatten((tuple(args), kwargs))
+        self.function, self.fun_name = dispatcher.function, dispatcher.name
+        self.signature, self.entry = dispatcher.find(tree, map(type_of, leaves), static)
+        self.donated_leaves = dispatcher.donated_leaves(tree)
+        self.in_tree = tree_flatten(_without_static(args, kwargs, static))[1]
+        self.out_tree = self.entry.traced.out_tree
+
+    @property
+    def jaxpr(self) -> ClosedJaxpr:
+        traced = self.entry.traced
+        return ClosedJaxpr(Jaxpr(traced.program, len(traced.captured)), traced.captured)
+
+    @property
+    def args_info(self) -> Any:
+        return self.in_tree.unflatten(map(ShapeDtypeStruct.like, self.signature.types))
+
+    @property
+    def out_info(self) -> Any:
+        types = self.entry.traced.program.output_types
+        return self.out_tree.unflatten(map(ShapeDtypeStruct.like, types))
+
+    def lower(self) -> "Lowered":
+        """The next stage. Sunsu has no form between the program and its machine code."""
+        return Lowered(self)
+
+
+class _Stage:
+    def __init__(self, traced: Traced) -> None:
+        self._traced = traced
+        self.in_tree, self.out_tree = traced.in_tree, traced.out_tree
+        self.args_info, self.out_info = traced.args_info, traced.out_info
+
+    def cost_analysis(self) -> None:
+        """None, which is how JAX says that a back end makes no such estimate."""
+
+
+class Lowered(_Stage):
+    """A program that is ready to be compiled."""
+
+    def as_text(self, dialect: str | None = None, *, debug_info: bool = False) -> str:
+        """The program, as `make_jaxpr` prints it."""
+        return repr(self._traced.jaxpr)
+
+    def compile(self, compiler_options: Mapping[str, Any] | None = None) -> "Compiled":
+        """Make the machine code, which later calls of the jitted function use too."""
+        for name, value in (compiler_options or {}).items():
+            check_xla_option(name, value)
+        return Compiled(self._traced)
+
+
+class Compiled(_Stage):
+    """Machine code for one signature. Call it without the static arguments."""
+
+    def __init__(self, traced: Traced) -> None:
+        super().__init__(traced)
+        self._plan = traced.entry.plan(traced.donated_leaves)
+
+    def as_text(self) -> str:
+        """The LLVM assembly of the program."""
+        machine = importlib.import_module("sunsu.compiler.runtime.machine")
+        generate = importlib.import_module("sunsu.compiler.generate").generate
+        return str(generate(self._traced.entry.traced.program, machine.chosen_target(), ()).text)
+
+    def memory_analysis(self) -> None:
+        """None, which is how JAX says that a back end makes no such estimate."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        traced = self._traced
+        if current.trace is not EAGER:
+            raise TypeError(
+                f"The compiled {traced.fun_name} cannot be transformed. Call the jitted function."
+            )
+        leaves, tree = flatten_arguments(traced.function, args, kwargs, "jit")
+        if tree != self.in_tree:
+            raise TypeError(
+                f"{traced.fun_name} was compiled for the arguments {self.in_tree}, not {tree}."
+            )
+        for position, (leaf, expected) in enumerate(zip(leaves, traced.signature.types)):
+            if not ArrayType.matches(leaf.type, expected):
+                name = argument_names(traced.function, traced.signature.tree)[position]
+                raise TypeError(
+                    f"{traced.fun_name} was compiled with {expected} for the argument {name}, "
+                    f"and called with {leaf.type}."
+                )
+        for check in traced.entry.checks:
+            check(*leaves)
+        return self.out_tree.unflatten(self._plan(leaves))
