@@ -1,0 +1,95 @@
+"""Looking at values while traced code runs. Python's own `print` would see only tracers."""
+
+import functools
+import logging
+import string
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from sunsu.control.callbacks import call_for_debugging
+from sunsu.transforms.functions import check_callable
+
+__all__ = ["callback", "log", "print"]
+
+
+def callback(
+    callback: Callable[..., Any] | None = None,
+    *args: Any,
+    ordered: bool = False,
+    partitioned: bool = False,
+    **kwargs: Any,
+) -> Any:
+    """Call `callback(*args, **kwargs)` on concrete values each time the code runs.
+
+    Calls happen in program order whatever `ordered` says. Under `vmap` there is one for each
+    example, and under `checkpoint` one more when the values are recomputed.
+    """
+    if callback is None:
+        return functools.partial(_callback, **kwargs)
+    check_callable(callback, "debug.callback")
+    return call_for_debugging(callback, args, kwargs)
+
+
+_callback = callback
+
+
+class _FormatCheck(string.Formatter):
+    """Tries a format on tracers, so that a mistake is reported where it was made."""
+
+    def get_field(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        first = name.replace("[", ".").partition(".")[0]  # Indexing a tracer would do work.
+        return super().get_field(first, args, kwargs)
+
+    def format_field(self, value: Any, specification: str) -> str:
+        return ""
+
+    def check_unused_args(self, used: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        hint = "Pass a plain string with a {} field for each value, not an f-string."
+        if unused := [position for position in range(len(args)) if position not in used]:
+            raise ValueError(f"Unused positional arguments to debug.print: {unused}. {hint}")
+        if names := [name for name in kwargs if name not in used]:
+            raise ValueError(f"Unused keyword arguments to debug.print: {names}. {hint}")
+
+
+def _emit(write: Callable[[str], Any], fmt: str, args: Any, kwargs: Any, check: bool) -> None:
+    if not isinstance(fmt, str):
+        raise TypeError(f"debug.print takes a format string first, as in '{{}}', not {fmt!r:.80}.")
+    if check:
+        _FormatCheck().vformat(fmt, args, kwargs)
+    options = np.get_printoptions()
+
+    def debug_print(*values: Any, **named: Any) -> None:
+        with np.printoptions(**options):
+            write(fmt.format(*values, **named))
+
+    call_for_debugging(debug_print, args, kwargs)
+
+
+def print(
+    fmt: str | None = None,
+    *args: Any,
+    ordered: bool = False,
+    partitioned: bool = False,
+    skip_format_check: bool = False,
+    **kwargs: Any,
+) -> Any:
+    """Print `fmt.format(*args, **kwargs)` each time the code runs. See `callback` for when."""
+    if fmt is None:
+        return functools.partial(print, skip_format_check=skip_format_check, **kwargs)
+    _emit(lambda text: sys.stdout.write(text + "\n"), fmt, args, kwargs, not skip_format_check)
+    return None
+
+
+def log(
+    fmt: str,
+    *args: Any,
+    ordered: bool = False,
+    partitioned: bool = False,
+    skip_format_check: bool = False,
+    **kwargs: Any,
+) -> None:
+    """Like `print`, but to this module's logger, at the level INFO."""
+    _emit(logging.getLogger(__name__).info, fmt, args, kwargs, not skip_format_check)

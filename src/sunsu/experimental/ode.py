@@ -1,0 +1,192 @@
+"""An adaptive solver for ordinary differential equations, with reverse-mode derivatives.
+
+Steps are those of Dormand and Prince's 5(4) pair, with the error estimate and the midpoint
+interpolation of Shampine, "Some Practical Runge-Kutta Formulas" (1986). Gradients come from
+solving the adjoint equation backwards, as in Chen et al., "Neural Ordinary Differential
+Equations" (2018), so no steps are stored.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import sunsu.numpy as jnp
+from sunsu.control.closures import closure_convert
+from sunsu.control.custom_vjp import custom_vjp
+from sunsu.control.scan import scan
+from sunsu.control.while_loop import while_loop
+from sunsu.flatten_util import ravel_pytree
+from sunsu.transforms.derivatives import vjp
+from sunsu.transforms.vmap import vmap
+from sunsu.tree_util import tree_map
+
+__all__ = ["odeint"]
+
+_NODES = (1 / 5, 3 / 10, 4 / 5, 8 / 9, 1, 1)
+_STAGES = (
+    (1 / 5,),
+    (3 / 40, 9 / 40),
+    (44 / 45, -56 / 15, 32 / 9),
+    (19372 / 6561, -25360 / 2187, 64448 / 6561, -212 / 729),
+    (9017 / 3168, -355 / 33, 46732 / 5247, 49 / 176, -5103 / 18656),
+    (35 / 384, 0, 500 / 1113, 125 / 192, -2187 / 6784, 11 / 84),  # Also the fifth-order result.
+)
+_FOURTH_ORDER = (1951 / 21600, 0, 22642 / 50085, 451 / 720, -12231 / 42400, 649 / 6300, 1 / 60)
+_ERROR = [high - low for high, low in zip((*_STAGES[-1], 0), _FOURTH_ORDER)]
+_MIDPOINT = (
+    6025192743 / 30085553152, 0, 51252292925 / 65400821598, -2691868925 / 45128329728,
+    187940372067 / 1594534317056, -1776094331 / 19743644256, 11237099 / 235043384,
+)  # fmt: skip
+
+
+class _Limits(NamedTuple):
+    rtol: float
+    atol: float
+    steps: float
+    width: float
+
+
+class _Step(NamedTuple):
+    """The latest accepted step, from `start` to `end`, and the quartic that interpolates it."""
+
+    start: Any
+    end: Any
+    y: Any
+    slope: Any
+    quartic: Any
+
+
+def odeint(
+    func: Callable[..., Any],
+    y0: Any,
+    t: Any,
+    *args: Any,
+    rtol: float = 1.4e-8,
+    atol: float = 1.4e-8,
+    mxstep: float = math.inf,
+    hmax: float = math.inf,
+) -> Any:
+    """Integrate `dy/dt = func(y, t, *args)` from `y0` at `t[0]`, and return `y` at each of `t`.
+
+    Args:
+        y0: a pytree of arrays. The result has its structure, with a leading axis for time.
+        t: strictly increasing floating-point times.
+        rtol, atol: the local error allowed in a step.
+        mxstep: the most steps to try between two of the times.
+        hmax: the widest step.
+    """
+    t = jnp.asarray(t)
+    if t.ndim != 1 or not t.size or not jnp.issubdtype(t.dtype, jnp.floating):
+        raise TypeError(f"t must be a vector of floating-point times, but it is {t.type}.")
+    flat, unravel = ravel_pytree(y0)
+
+    def on_vectors(y: Any, time: Any, *args: Any) -> Any:
+        return ravel_pytree(func(unravel(y), time, *args))[0]
+
+    closed, captured = closure_convert(on_vectors, flat, t[0], *args)
+    solve = custom_vjp(_integrate, nondiff_argnums=(0, 1))
+    solve.defvjp(_forward, _backward)
+    ys = solve(closed, _Limits(rtol, atol, mxstep, hmax), flat, t, (*args, *captured))
+    return vmap(unravel)(ys)
+
+
+def _weighted(weights: Sequence[float], slopes: Sequence[Any]) -> Any:
+    return sum(weight * slope for weight, slope in zip(weights, slopes) if weight)
+
+
+def _norm(vector: Any) -> Any:
+    return jnp.sqrt(jnp.sum(jnp.abs(vector) ** 2))
+
+
+def _first_width(f: Any, limits: _Limits, time: Any, y: Any, slope: Any) -> Any:
+    """The guess of Hairer, Norsett and Wanner, "Solving Ordinary Differential Equations I", II.4."""
+    scale = limits.atol + limits.rtol * jnp.abs(y)
+    size, speed = _norm(y / scale), _norm(slope / scale)
+    trial = jnp.where((size < 1e-5) | (speed < 1e-5), 1e-6, 0.01 * size / speed)
+    bend = _norm((f(y + trial * slope, time + trial.astype(time.dtype)) - slope) / scale) / trial
+    change = jnp.maximum(speed, bend)
+    width = jnp.where(change <= 1e-15, jnp.maximum(1e-6, trial * 1e-3), (0.01 / change) ** 0.2)
+    return jnp.minimum(jnp.minimum(100 * trial, width), limits.width).astype(time.dtype)
+
+
+def _attempt(f: Any, limits: _Limits, last: _Step, width: Any) -> tuple[_Step, Any]:
+    """Try a step. Returns it if it is accurate enough, or else `last`, and the width to try next."""
+    h, slopes = width.astype(last.y.dtype), [last.slope]
+    for node, weights in zip(_NODES, _STAGES):
+        y = last.y + h * _weighted(weights, slopes)
+        slopes.append(f(y, last.end + node * width))
+    allowed = limits.atol + limits.rtol * jnp.maximum(jnp.abs(last.y), jnp.abs(y))
+    ratio = _norm(h * _weighted(_ERROR, slopes) / allowed) / math.sqrt(y.size)
+
+    # The quartic in the fraction of the step that has both ends, their slopes and the midpoint.
+    whole, half = y - last.y, h / 2 * _weighted(_MIDPOINT, slopes)
+    first, final = h * slopes[0], h * slopes[-1]
+    quartic = (
+        2 * (final - first) - 8 * whole + 16 * half,
+        5 * first - 3 * final + 14 * whole - 32 * half,
+        final - 4 * first - 5 * whole + 16 * half,
+        first,
+        last.y,
+    )
+    step = _Step(last.end, last.end + width, y, slopes[-1], quartic)
+    factor = jnp.clip(0.9 * ratio**-0.2, jnp.where(ratio < 1, 1.0, 0.2), 10.0)
+    width = jnp.minimum(width * factor.astype(width.dtype), limits.width)
+    return tree_map(lambda new, old: jnp.where(ratio <= 1, new, old), step, last), width
+
+
+def _integrate(func: Any, limits: _Limits, y0: Any, times: Any, args: Any) -> Any:
+    def f(y: Any, time: Any) -> Any:
+        return func(y, time, *args).astype(y.dtype)
+
+    def advance(state: Any, target: Any) -> Any:
+        def unfinished(state: Any) -> Any:
+            count, step, width = state
+            return (step.end < target) & (count < limits.steps) & (width > 0)
+
+        def retry(state: Any) -> Any:
+            return state[0] + 1, *_attempt(f, limits, *state[1:])
+
+        _, step, width = while_loop(unfinished, retry, (0, *state))
+        fraction = ((target - step.start) / (step.end - step.start)).astype(y0.dtype)
+        y = step.quartic[0]
+        for coefficient in step.quartic[1:]:
+            y = y * fraction + coefficient
+        return (step, width), y
+
+    slope = f(y0, times[0])
+    step = _Step(times[0], times[0], y0, slope, (y0,) * 5)
+    _, ys = scan(advance, (step, _first_width(f, limits, times[0], y0, slope)), times[1:])
+    return jnp.concatenate([y0[None], ys])
+
+
+def _forward(func: Any, limits: _Limits, y0: Any, times: Any, args: Any) -> Any:
+    ys = _integrate(func, limits, y0, times, args)
+    return ys, (ys, times, args)
+
+
+def _backward(func: Any, limits: _Limits, saved: Any, cotangents: Any) -> Any:
+    ys, times, args = saved
+
+    def in_reversed_time(state: Any, negated: Any, args: Any) -> Any:
+        y, y_bar, *_ = state
+        slope, pull_back = vjp(lambda y, time, args: func(y, time, *args), y, -negated, args)
+        return -slope, *pull_back(y_bar)
+
+    def interval(bars: Any, inputs: Any) -> Any:
+        (y_bar, start_bar, args_bar), (y, earlier, later, cotangent, earlier_cotangent) = (
+            bars,
+            inputs,
+        )
+        time_bar = jnp.sum(func(y, later, *args) * cotangent).real.astype(times.dtype)
+        state = y, y_bar, start_bar - time_bar, args_bar
+        path = odeint(
+            in_reversed_time, state, -jnp.stack([later, earlier]), args,
+            rtol=limits.rtol, atol=limits.atol, mxstep=limits.steps, hmax=limits.width,
+        )  # fmt: skip
+        _, y_bar, start_bar, args_bar = tree_map(lambda each: each[1], path)
+        return (y_bar + earlier_cotangent, start_bar, args_bar), time_bar
+
+    bars = cotangents[-1], jnp.zeros((), times.dtype), tree_map(jnp.zeros_like, args)
+    inputs = ys[1:], times[:-1], times[1:], cotangents[1:], cotangents[:-1]
+    (y_bar, start_bar, args_bar), time_bars = scan(interval, bars, inputs, reverse=True)
+    return y_bar, jnp.concatenate([start_bar[None], time_bars]), args_bar

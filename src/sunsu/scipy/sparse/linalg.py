@@ -1,0 +1,288 @@
+"""Krylov solvers for `A x = b`, where `A` is a matrix or a linear function on pytrees.
+
+The algorithms follow Barrett et al., "Templates for the Solution of Linear Systems" (1994). They
+work on `b` flattened to one vector. Derivatives are further solves, so they are accurate only
+when the iteration converges.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import sunsu.numpy as jnp
+from sunsu.control.implicit import custom_linear_solve
+from sunsu.control.loops import fori_loop
+from sunsu.control.while_loop import while_loop
+from sunsu.flatten_util import ravel_pytree
+from sunsu.tree_util import tree_leaves, tree_map, tree_structure
+
+__all__ = ["bicgstab", "cg", "gmres"]
+
+Operator: TypeAlias = Callable[[Any], Any]
+
+
+class _Problem(NamedTuple):
+    """A system on flat vectors. It is solved once the residual's norm is at most `tolerance`."""
+
+    apply: Operator
+    precondition: Operator | None
+    b: Any
+    start: Any
+    tolerance: Any
+    limit: Any
+
+    def preconditioned(self, vector: Any) -> Any:
+        return vector if self.precondition is None else self.precondition(vector)
+
+
+def cg(
+    A: Any,
+    b: Any,
+    x0: Any = None,
+    *,
+    tol: Any = 1e-5,
+    atol: Any = 0.0,
+    maxiter: Any = None,
+    M: Any = None,
+) -> tuple[Any, None]:
+    """Solve a Hermitian, positive definite system by conjugate gradients.
+
+    Args:
+        A: a square matrix, or a function that multiplies a pytree like `b` by one.
+        x0: the first guess, zeros by default.
+        tol, atol: stop when the residual's norm is at most `max(tol * norm(b), atol)`.
+        maxiter: stop after this many iterations, by default ten for each unknown.
+        M: a preconditioner, which approximates the inverse of `A`.
+
+    Returns:
+        The solution, and None in the place of SciPy's status.
+    """
+    real = not any(map(jnp.iscomplexobj, tree_leaves(b)))
+    return _solve(_conjugate_gradients, A, b, x0, tol, atol, maxiter, M, symmetric=real), None
+
+
+def bicgstab(
+    A: Any,
+    b: Any,
+    x0: Any = None,
+    *,
+    tol: Any = 1e-5,
+    atol: Any = 0.0,
+    maxiter: Any = None,
+    M: Any = None,
+) -> tuple[Any, None]:
+    """Solve a general system by stabilised biconjugate gradients. The arguments are `cg`'s."""
+    return _solve(_stabilised_biconjugate_gradients, A, b, x0, tol, atol, maxiter, M), None
+
+
+def gmres(
+    A: Any,
+    b: Any,
+    x0: Any = None,
+    *,
+    tol: Any = 1e-5,
+    atol: Any = 0.0,
+    restart: int = 20,
+    maxiter: Any = None,
+    M: Any = None,
+    solve_method: str = "batched",
+) -> tuple[Any, Any]:
+    """Solve a general system by GMRES, restarted every `restart` steps, at most `maxiter` times.
+
+    With `solve_method="incremental"`, a cycle ends as soon as it has converged. The other
+    arguments are `cg`'s. Returns the solution and a status: -1 if it holds NaN, otherwise 0.
+    """
+    if solve_method not in ("batched", "incremental"):
+        raise ValueError(f"solve_method must be 'batched' or 'incremental', not {solve_method!r}.")
+    if restart < 1:
+        raise ValueError(f"restart must be at least 1, not {restart}.")
+    method = functools.partial(_restarted_gmres, restart, solve_method == "incremental")
+    x = _solve(method, A, b, x0, tol, atol, maxiter, M)
+    return x, jnp.where(jnp.isnan(ravel_pytree(x)[0]).any(), -1, 0)
+
+
+def _as_operator(matrix: Any) -> Operator:
+    if callable(matrix):
+        return matrix
+    if not hasattr(matrix, "__matmul__"):
+        raise TypeError(f"A linear operator must be a function or a matrix, not {matrix!r:.80}.")
+    shape = getattr(matrix, "shape", None)
+    if shape is not None and (len(shape) != 2 or shape[0] != shape[1]):
+        raise ValueError(f"A linear operator must be a square matrix, but has shape {shape}.")
+    return lambda vector: matrix @ vector
+
+
+def _solve(
+    method: Callable[[_Problem], Any],
+    matrix: Any,
+    b: Any,
+    x0: Any,
+    tol: Any,
+    atol: Any,
+    maxiter: Any,
+    preconditioner: Any,
+    symmetric: bool = False,
+) -> Any:
+    b = tree_map(jnp.asarray, b)
+    x0 = tree_map(jnp.zeros_like, b) if x0 is None else x0
+    shapes = [[jnp.shape(leaf) for leaf in tree_leaves(each)] for each in (x0, b)]
+    if tree_structure(x0) != tree_structure(b) or shapes[0] != shapes[1]:
+        raise ValueError(
+            f"x0 and b must have matching tree structure and shapes, but x0 is "
+            f"{tree_structure(x0)} of {shapes[0]} and b is {tree_structure(b)} of {shapes[1]}."
+        )
+    precondition = None if preconditioner is None else _as_operator(preconditioner)
+
+    def solve(matvec: Operator, rhs: Any) -> Any:
+        rhs = tree_map(
+            lambda leaf, image: leaf.astype(jnp.result_type(leaf, image, 1.0)), rhs, matvec(rhs)
+        )
+        flat, unravel = ravel_pytree(rhs)
+
+        def on_vectors(operator: Operator) -> Operator:
+            return lambda vector: ravel_pytree(operator(unravel(vector)))[0]
+
+        problem = _Problem(
+            on_vectors(matvec),
+            precondition and on_vectors(precondition),
+            flat,
+            ravel_pytree(x0)[0].astype(flat.dtype),
+            jnp.maximum(tol * _norm(flat), atol),
+            10 * flat.size if maxiter is None else maxiter,
+        )
+        return unravel(method(problem))
+
+    return custom_linear_solve(_as_operator(matrix), b, solve, solve, symmetric)
+
+
+def _inner(first: Any, second: Any) -> Any:
+    return jnp.sum(first.conj() * second)
+
+
+def _norm(vector: Any) -> Any:
+    return jnp.sqrt(_inner(vector, vector).real)
+
+
+def _conjugate_gradients(problem: _Problem) -> Any:
+    def unfinished(state: Any) -> Any:
+        _, residual, _, rho, count = state
+        squared = rho if problem.precondition is None else _inner(residual, residual).real
+        return (squared > problem.tolerance**2) & (count < problem.limit)
+
+    def step(state: Any) -> Any:
+        x, residual, direction, rho, count = state
+        image = problem.apply(direction)
+        alpha = rho / _inner(direction, image).real
+        residual = residual - alpha * image
+        z = problem.preconditioned(residual)
+        next_rho = _inner(residual, z).real
+        return x + alpha * direction, residual, z + next_rho / rho * direction, next_rho, count + 1
+
+    residual = problem.b - problem.apply(problem.start)
+    z = problem.preconditioned(residual)
+    return while_loop(unfinished, step, (problem.start, residual, z, _inner(residual, z).real, 0))[
+        0
+    ]
+
+
+def _stabilised_biconjugate_gradients(problem: _Problem) -> Any:
+    shadow = problem.b - problem.apply(problem.start)
+
+    def unfinished(state: Any) -> Any:
+        _, residual, _, rho, count = state
+        # The method has broken down, and can do no more, once rho is zero.
+        return (_norm(residual) > problem.tolerance) & (count < problem.limit) & (rho != 0)
+
+    def step(state: Any) -> Any:
+        x, residual, direction, rho, count = state
+        first = problem.preconditioned(direction)
+        image = problem.apply(first)
+        alpha = rho / _inner(shadow, image)
+        halfway = residual - alpha * image
+        second = problem.preconditioned(halfway)
+        t = problem.apply(second)
+        converged = _norm(halfway) <= problem.tolerance
+        omega = jnp.where(converged, 0, _inner(t, halfway) / _inner(t, t))
+        residual = halfway - omega * t
+        next_rho = jnp.where(omega == 0, 0, _inner(shadow, residual))
+        beta = jnp.where(omega == 0, 0, next_rho / rho * alpha / omega)
+        direction = residual + beta * (direction - omega * image)
+        return x + alpha * first + omega * second, residual, direction, next_rho, count + 1
+
+    return while_loop(unfinished, step, (problem.start, shadow, shadow, _inner(shadow, shadow), 0))[
+        0
+    ]
+
+
+def _restarted_gmres(restart: int, stop_early: bool, problem: _Problem) -> Any:
+    if not problem.b.size:
+        return problem.start
+    target = 0.0
+    if stop_early:  # A cycle sees only the preconditioned residual, so rescale the tolerance.
+        fraction = jnp.minimum(1.0, problem.tolerance / _norm(problem.b))
+        target = fraction * _norm(problem.preconditioned(problem.b))
+
+    def with_residual(x: Any, count: Any) -> Any:
+        return x, problem.preconditioned(problem.b - problem.apply(x)), count
+
+    def cycle(state: Any) -> Any:
+        x, residual, count = state
+        change = _gmres_cycle(problem, residual, min(restart, problem.b.size), target)
+        return with_residual(x + change, count + 1)
+
+    def unfinished(state: Any) -> Any:
+        return (_norm(state[1]) > problem.tolerance) & (state[2] < problem.limit)
+
+    return while_loop(unfinished, cycle, with_residual(problem.start, 0))[0]
+
+
+def _gmres_cycle(problem: _Problem, residual: Any, size: int, target: Any) -> Any:
+    """The change of `x` that leaves the least residual in a Krylov space of at most `size`.
+
+    Arnoldi's process gives an orthonormal `basis` and a Hessenberg matrix. Givens rotations, whose
+    product is `rotation`, turn that into the triangle whose `columns` are kept.
+    """
+    norm, dtype = _norm(residual), residual.dtype
+
+    def unfinished(state: Any) -> Any:
+        count, _, _, rotation = state
+        return (count < size) & (norm * jnp.abs(rotation[count, 0]) > target)
+
+    def extend(state: Any) -> Any:
+        count, basis, columns, rotation = state
+        image = problem.preconditioned(problem.apply(basis[count]))
+        vector, overlaps, length = _orthonormalised(image, basis)
+        column = rotation @ overlaps
+        pivot = jnp.hypot(jnp.abs(column[count]), length)
+        cosine = jnp.where(pivot == 0, 1, column[count] / pivot)
+        sine = jnp.where(pivot == 0, 0, length / pivot)
+        upper, lower = rotation[count], rotation[count + 1]
+        rotation = rotation.at[count].set(cosine.conj() * upper + sine * lower)
+        rotation = rotation.at[count + 1].set(cosine * lower - sine * upper)
+        columns = columns.at[count].set(column.at[count].set(pivot))
+        return count + 1, basis.at[count + 1].set(vector), columns, rotation
+
+    basis = jnp.zeros((size + 1, residual.size), dtype).at[0].set(residual / norm)
+    start = 0, basis, jnp.zeros((size, size + 1), dtype), jnp.eye(size + 1, dtype=dtype)
+    count, basis, columns, rotation = while_loop(unfinished, extend, start)
+
+    def substitute(step: Any, weights: Any) -> Any:
+        row = count - 1 - step
+        remaining, pivot = norm * rotation[row, 0] - columns[:, row] @ weights, columns[row, row]
+        return weights.at[row].set(jnp.where(pivot == 0, 0, remaining / pivot))
+
+    return fori_loop(0, count, substitute, jnp.zeros(size, dtype)) @ basis[:-1]
+
+
+def _orthonormalised(vector: Any, basis: Any) -> tuple[Any, Any, Any]:
+    """The unit part of `vector` outside the rows of `basis`, its overlaps, and that part's length.
+
+    Gram-Schmidt is run twice, which is enough. A part that is only rounding counts as zero.
+    """
+    noise, overlaps = jnp.finfo(vector.dtype).eps * _norm(vector), 0
+    for _ in range(2):
+        found = basis.conj() @ vector
+        vector, overlaps = vector - found @ basis, overlaps + found
+    length = _norm(vector)
+    real = length > noise
+    return jnp.where(real, vector / length, 0), overlaps, jnp.where(real, length, 0)
