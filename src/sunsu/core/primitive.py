@@ -46,6 +46,7 @@ class Primitive:
             memoised, and its `infer` rule decides how its results vary across devices.
             Its `batch` rule gets a `BatchAxis` in place of `size`.
         inlined: whether staging records the equations of its `program` in its place.
+        deferred: whether it can only be transposed, so that splitting never counts it as known.
     """
 
     name: str
@@ -62,6 +63,7 @@ class Primitive:
     multiple_results: bool = False
     holds_programs: bool = False
     inlined: bool = False
+    deferred: bool = False
     _inferred: dict[tuple[Any, ...], Any] = field(default_factory=dict, init=False)
 
     def __call__(self, *args: Any, **params: Any) -> Any:

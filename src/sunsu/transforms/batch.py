@@ -1,7 +1,8 @@
 """Batching: one trace runs a function on many examples, stacked along a leading axis."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 from sunsu.core import Array, Primitive, Program, Trace, Tracer, current, memoised, use_trace
 from sunsu.primitives.shape import with_batch_axis
@@ -9,11 +10,17 @@ from sunsu.transforms.closing import stage_closed
 from sunsu.transforms.flags import Flags, either
 
 
-class BatchAxis(NamedTuple):
-    """The axis of one `vmap`. Primitives that hold programs get it in place of a bare size."""
+@dataclass(frozen=True)
+class BatchAxis:
+    """The axis of one `vmap`. Primitives that hold programs get it in place of a bare size.
+
+    Traces with one `tag` accept each other's tracers. That lets a custom derivative rule, which
+    may run after its `vmap` has returned, read the batched values that it closed over.
+    """
 
     size: int
     name: Hashable = None
+    tag: object = field(default_factory=object, compare=False, repr=False)
 
 
 class BatchTracer(Tracer):
@@ -36,19 +43,15 @@ class BatchTracer(Tracer):
 
 
 class BatchTrace(Trace):
-    """Applies each primitive's `batch` rule under the parent trace.
-
-    Traces with one `tag` accept each other's tracers. That lets a custom derivative rule, which
-    may run after its `vmap` has returned, read the batched values that it closed over.
-    """
+    """Applies each primitive's `batch` rule under the parent trace."""
 
     name = "vmap"
     input_names: Callable[[], Sequence[str]] | None = None
 
-    def __init__(self, axis: BatchAxis, tag: object = None) -> None:
+    def __init__(self, axis: BatchAxis) -> None:
         super().__init__()
         self.axis = axis
-        self.tag = object() if tag is None else tag
+        self.tag = axis.tag
 
     def pack(self, batched: Sequence[bool], values: Sequence[Array]) -> list[Array]:
         """Stand-ins for one example of the flagged values."""
@@ -104,10 +107,9 @@ def batch_flat(
     axis: BatchAxis,
     batched: Sequence[bool],
     args: Sequence[Array],
-    tag: object = None,
 ) -> tuple[list[Array], Flags]:
     """Apply `function` to every example. Flags in and out say which arrays have the batch axis."""
-    trace = BatchTrace(axis, tag)
+    trace = BatchTrace(axis)
     with trace:
         results = function(*trace.pack(batched, args))
     return trace.unpack(results)
@@ -124,7 +126,8 @@ def batch_program(
     produced: list[bool] = []
 
     def mapped(*args: Array) -> list[Array]:
-        results, flags = batch_flat(program, axis, batched, args)
+        # The result serves every vmap of this size and name, so it must not keep this one's tag.
+        results, flags = batch_flat(program, BatchAxis(axis.size, axis.name), batched, args)
         produced.extend(either(flags, force) if force else flags)
         settled = [have == want for have, want in zip(flags, produced)]
         return stack_all(axis.size, settled, results)

@@ -10,7 +10,7 @@ from sunsu.core import Array, ArrayType, Linear, Program, Zero, user_source
 from sunsu.primitives.elementwise import zeros
 from sunsu.transforms.flags import Flags, nonzero, pick, with_zeros
 from sunsu.transforms.functions import as_arrays
-from sunsu.transforms.jvp import JVPTrace
+from sunsu.transforms.jvp import JVPTrace, JVPTracer
 from sunsu.transforms.split import SplitTrace
 from sunsu.transforms.transpose import backward
 from sunsu.tree_util import PyTreeDef, leaf_names, register_pytree_node, tree_flatten
@@ -38,6 +38,18 @@ class LinearMap(NamedTuple):
         return backward(self.program, operands, pick(self.produced, cotangents))[len(residuals) :]
 
 
+class _LinearizingTrace(JVPTrace):
+    """Differentiates under a `SplitTrace` whose unknowns are the tangents of the inputs."""
+
+    parent: SplitTrace
+
+    def pack(self, primal: Array, tangent: Any) -> Array:
+        # Tangents are linear in the unknowns, so one that does not depend on them is zero.
+        if self.parent.is_unknown(tangent) and primal.type.kind in "fc":
+            return JVPTracer(self, primal, tangent)
+        return primal
+
+
 def linearize_flat(
     function: Callable[[JVPTrace, list[Array]], Sequence[Array]],
     primals: Sequence[Array],
@@ -47,7 +59,7 @@ def linearize_flat(
     types = tuple(primal.type.tangent() for primal in primals)
     with SplitTrace(name) as recorder:
         tangents = [recorder.new_input(each) for each in types]
-        with JVPTrace(name) as trace:
+        with _LinearizingTrace(name) as trace:
             results = function(trace, list(map(trace.pack, primals, tangents)))
     outputs, tangents = trace.unpack(results)
     if any(map(recorder.is_unknown, outputs)):

@@ -43,6 +43,8 @@ class SplitTrace(StagingTrace):
                 if primitive.split is None:
                     return self.record(primitive, args, params)
                 return self._divide(primitive, args, params)
+        if primitive.deferred:
+            return self.record(primitive, args, params)
         parent = current.trace = self.parent
         try:
             return parent.process(primitive, args, params)

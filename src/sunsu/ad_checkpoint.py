@@ -1,0 +1,32 @@
+"""Recomputation in reverse mode, and a way to see what it saves."""
+
+from collections.abc import Callable
+from typing import Any
+
+from sunsu import checkpoint_policies
+from sunsu.control.checkpoint import checkpoint, checkpoint_name, remat
+from sunsu.core import Literal
+from sunsu.transforms.abstract import stage_on_types
+from sunsu.transforms.derivatives import vjp
+from sunsu.transforms.functions import argument_names
+from sunsu.tree_util import tree_structure
+
+__all__ = ["checkpoint", "checkpoint_name", "checkpoint_policies", "print_saved_residuals", "remat"]
+
+
+def print_saved_residuals(f: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+    """Print the type and origin of each array that reverse mode keeps for `f` at these types."""
+
+    def pullback(*args: Any, **kwargs: Any) -> Any:
+        return vjp(lambda args, kwargs: f(*args, **kwargs), args, kwargs)[1]
+
+    program, captured, _ = stage_on_types(pullback, args, kwargs, "print_saved_residuals")
+    names = argument_names(f, tree_structure((args, kwargs)))
+    sources = ["from a constant"] * len(captured) + [f"from the argument {x}" for x in names]
+    origins = dict(zip(program.inputs, sources))
+    for equation in program.equations:
+        origin = f"output of {equation.primitive.name} from {equation.source}"
+        origins.update(dict.fromkeys(equation.outputs, origin))
+    for atom in program.outputs:
+        if not isinstance(atom, Literal):
+            print(atom.type, origins[atom])
