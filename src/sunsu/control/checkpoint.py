@@ -90,7 +90,7 @@ class _Plan(NamedTuple):
 
 
 def _is_saved(equation: Equation, policy: Policy | None) -> bool:
-    if any(not getattr(effect, "repeatable", False) for effect in equation.effects):
+    if "io" in equation.effects:  # Only debug effects may happen twice.
         return True
     types = (atom.type for atom in equation.inputs)
     return policy is not None and bool(policy(equation.primitive, *types, **equation.params))
