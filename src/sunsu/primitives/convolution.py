@@ -36,9 +36,9 @@ class Geometry(NamedTuple):
         spatial = [(*pair, each - 1) for pair, each in zip(self.padding, self.input_dilations)]
         return ((0, 0, 0), *spatial, (0, 0, 0))
 
-    def window_params(self, kernel: Any) -> dict[str, Shape]:
+    def window_params(self, sizes: Shape) -> dict[str, Shape]:
         return {
-            "sizes": (1, *kernel.shape[:-2], 1),
+            "sizes": (1, *sizes, 1),
             "strides": (1, *self.strides, 1),
             "dilations": (1, *self.kernel_dilations, 1),
         }
@@ -92,7 +92,7 @@ def _convolve_values(x: np.ndarray, kernel: np.ndarray, **params: Any) -> np.nda
     x = x.astype(working, copy=False)
     if any(map(any, config)):
         x = shape.pad.rule("evaluate")(x, np.zeros((), working), config=config)
-    view = windows.window_view(x, **geometry.window_params(kernel))
+    view = windows.window_view(x, **geometry.window_params(kernel.shape[:-2]))
     view = view.reshape(*result.shape[:-1], groups, kernel.shape[-2], *kernel.shape[:-2])
     view = view.transpose(rank - 1, *range(rank - 1), *range(rank + 1, view.ndim), rank)
     depth = math.prod(kernel.shape[:-1])
@@ -112,7 +112,7 @@ def _convolve_expanded(x: Array, kernel: Array, **params: Any) -> Array:
         return elementwise.zeros(ArrayType(result_shape, geometry.dtype))
     if any(map(any, config)):
         x = shape.pad(x, elementwise.like(x, 0), config=config)
-    view = windows.windows(x, **geometry.window_params(kernel))
+    view = windows.windows(x, **geometry.window_params(kernel.shape[:-2]))
     # The patches become (N, positions.., [G,] I, offsets..), and the kernel (offsets.., I, [G,] O).
     group = (geometry.groups,) if geometry.groups > 1 else ()
     *offsets, inputs, outputs = kernel.shape

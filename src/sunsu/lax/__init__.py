@@ -1,0 +1,73 @@
+"""`jax.lax`: control flow, and array operations that stay close to the primitives.
+
+These are stricter than their `sunsu.numpy` counterparts: they do not promote dtypes or ranks.
+Arguments that place data on devices (`sharding`, `out_sharding`) have no effect on a CPU.
+"""
+
+# ruff: noqa: F401, I001
+import importlib
+from typing import Any
+
+# fmt: off
+from sunsu.control.associative_scan import associative_scan
+from sunsu.control.cond import cond, switch
+from sunsu.control.implicit import custom_linear_solve, custom_root
+from sunsu.control.loops import fori_loop, map
+from sunsu.control.scan import scan
+from sunsu.control.while_loop import while_loop
+from sunsu.lax.conversions import (
+    bitcast_convert_type, broadcasted_iota, convert_element_type, dtype, empty, full, full_like,
+    iota, reduce_precision, shape_as_value,
+)
+from sunsu.lax.convolution import (
+    ConvDimensionNumbers, ConvGeneralDilatedDimensionNumbers, conv, conv_dimension_numbers,
+    conv_general_dilated, conv_general_dilated_local, conv_general_dilated_patches,
+    conv_general_permutations, conv_general_shape_tuple, conv_shape_tuple, conv_transpose,
+    conv_transpose_shape_tuple, conv_with_general_padding,
+)
+from sunsu.lax.directives import (
+    composite, optimization_barrier, platform_dependent, stage, stop_gradient,
+)
+from sunsu.lax.folds import reduce, reduce_window, reduce_window_shape_tuple
+from sunsu.lax.fourier import FftType, fft
+from sunsu.lax.layout import (
+    broadcast, broadcast_in_dim, broadcast_like, broadcast_shapes, broadcast_to_rank, collapse,
+    concatenate, expand_dims, pad, reshape, rev, split, squeeze, stack, tile, transpose, unstack,
+)
+from sunsu.lax.operators import (
+    AccuracyMode, RoundingMethod, Tolerance, abs, acos, acosh, add, asin, asinh, atan, atan2, atanh,
+    bitwise_and, bitwise_not, bitwise_or, bitwise_xor, cbrt, ceil, clamp, clz, complex, conj, cos,
+    cosh, div, eq, exp, exp2, expm1, floor, ge, gt, imag, integer_pow, is_finite, le, log, log1p,
+    logistic, lt, max, min, mul, mulhi, ne, neg, nextafter, population_count, pow, real, reciprocal,
+    rem, round, rsqrt, select, select_n, shift_left, shift_right_arithmetic, shift_right_logical,
+    sign, sin, sinh, sqrt, square, sub, tan, tanh,
+)
+from sunsu.lax.ordering import approx_max_k, approx_min_k, sort, sort_key_val, top_k
+from sunsu.lax.padding import padtype_to_pads
+from sunsu.lax.products import (
+    DotDimensionNumbers, Precision, PrecisionLike, RaggedDotDimensionNumbers, batch_matmul, dot,
+    dot_general, ragged_dot, ragged_dot_general,
+)
+from sunsu.lax.reductions import (
+    argmax, argmin, cumlogsumexp, cummax, cummin, cumprod, cumsum, reduce_and, reduce_max,
+    reduce_min, reduce_or, reduce_prod, reduce_sum, reduce_xor,
+)
+from sunsu.lax.scattering import (
+    GatherDimensionNumbers, GatherScatterMode, ScatterDimensionNumbers, gather, index_take, scatter,
+    scatter_add, scatter_apply, scatter_max, scatter_min, scatter_mul, scatter_sub,
+)
+from sunsu.lax.slicing import (
+    dynamic_index_in_dim, dynamic_slice, dynamic_slice_in_dim, dynamic_update_index_in_dim,
+    dynamic_update_slice, dynamic_update_slice_in_dim, index_in_dim, slice, slice_in_dim,
+)
+from sunsu.lax.special import (
+    bessel_i0e, bessel_i1e, betainc, digamma, erf, erf_inv, erfc, igamma, igamma_grad_a, igammac,
+    lgamma, polygamma, zeta,
+)
+# fmt: on
+
+
+def __getattr__(name: str) -> Any:
+    if name != "linalg":
+        raise AttributeError(f"module 'sunsu.lax' has no attribute {name!r}")
+    return importlib.import_module("sunsu.lax.linalg")  # Few programs use it.

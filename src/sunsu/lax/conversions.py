@@ -1,0 +1,124 @@
+"""Changes of dtype and precision, and arrays made from nothing but a shape."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sunsu import dtypes
+from sunsu.core import Array, ArrayType, ConcreteArray, as_array, from_buffer, type_of
+from sunsu.dtypes import DType
+from sunsu.numpy.operands import ArrayLike, as_shape, converted, requested_dtype, static_int
+from sunsu.primitives import elementwise, limits, reductions
+from sunsu.primitives import shape as shapes
+
+
+def dtype(x: Any) -> DType:
+    """The dtype that `x` has, or would have as an array."""
+    return dtypes.canonicalize_dtype(dtypes.dtype_and_weakness(x)[0])
+
+
+def _full_width(value: ArrayLike) -> Array:
+    """An array that, if made from a Python number, has not yet lost digits to a 32-bit dtype."""
+    if type(value) not in (int, float, complex):
+        return as_array(value)
+    buffer = np.asarray(value)
+    return ConcreteArray(ArrayType((), buffer.dtype, True), buffer)
+
+
+def convert_element_type(operand: ArrayLike, new_dtype: Any) -> Array:
+    """`operand` in another dtype, and no longer weak. Floats saturate on becoming integers."""
+    if new_dtype is None:
+        raise ValueError("lax.convert_element_type needs a dtype, not None.")
+    x, target = _full_width(operand), requested_dtype("lax.convert_element_type", new_dtype)
+    if x.type.kind == "c" and dtypes.KINDS[target] != "c":
+        message = "Casting complex values to real discards the imaginary part."
+        warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=2)
+    return converted(x, target)
+
+
+def bitcast_convert_type(operand: ArrayLike, new_dtype: Any) -> Array:
+    """The same bits in another dtype.
+
+    A narrower dtype adds a last axis, with the least significant part first. A wider one uses up
+    such an axis.
+    """
+    x, target = as_array(operand), requested_dtype("lax.bitcast_convert_type", new_dtype)
+    if x.dtype == target:
+        return converted(x, target)
+    if not {x.type.kind, dtypes.KINDS[target]} <= set("uif"):
+        raise TypeError(f"lax.bitcast_convert_type needs real numbers, not {x.dtype} and {target}.")
+    if x.itemsize == target.itemsize:
+        return elementwise.bitcast(x, dtype=target)
+    narrow, wide = (np.dtype(f"u{size}") for size in sorted((x.itemsize, target.itemsize)))
+    places = np.arange(0, 8 * wide.itemsize, 8 * narrow.itemsize, dtype=wide)
+    shifts = from_buffer(ArrayType(places.shape, wide), places)
+    if x.itemsize > target.itemsize:
+        words = shapes.expand_dims(elementwise.bitcast(x, dtype=wide), [x.ndim])
+        bits = converted(elementwise.shift_right_logical(words, shifts), narrow)
+    elif x.shape[-1:] == places.shape:
+        parts = converted(elementwise.bitcast(x, dtype=narrow), wide)
+        parts = elementwise.shift_left(parts, shifts)
+        bits = reductions.reduce(parts, axes=(x.ndim - 1,), operation="bit_or")
+    else:
+        raise ValueError(f"To become {target}, {x.type} needs a last axis of size {places.size}.")
+    return elementwise.bitcast(bits, dtype=target)
+
+
+def reduce_precision(operand: ArrayLike, exponent_bits: int, mantissa_bits: int) -> Array:
+    """`operand` rounded to a float format with these fields, though it keeps its dtype."""
+    return limits.reduce_precision(
+        operand,
+        exponent_bits=static_int(exponent_bits, "The exponent_bits of reduce_precision"),
+        mantissa_bits=static_int(mantissa_bits, "The mantissa_bits of reduce_precision"),
+    )
+
+
+def _filled(name: str, shape: Any, value: Array) -> Array:
+    if value.ndim:
+        raise TypeError(f"{name} needs a scalar fill_value, not {value.type}.")
+    return shapes.broadcast_to(value, as_shape(name, shape))
+
+
+def full(shape: Any, fill_value: ArrayLike, dtype: Any = None, *, sharding: Any = None) -> Array:
+    """An array of `shape` that holds `fill_value` everywhere."""
+    value = as_array(fill_value) if dtype is None else convert_element_type(fill_value, dtype)
+    return _filled("lax.full", shape, value)
+
+
+def full_like(
+    x: Any, fill_value: ArrayLike, dtype: Any = None, shape: Any = None, sharding: Any = None
+) -> Array:
+    """`full`, with the shape, dtype and weakness of `x` unless others are given."""
+    model = type_of(x)
+    shape = model.shape if shape is None else shape
+    if dtype is not None:
+        return full(shape, fill_value, dtype)
+    value = converted(_full_width(fill_value), model.dtype, model.weak)
+    return _filled("lax.full_like", shape, value)
+
+
+def empty(shape: Any, dtype: Any, *, out_sharding: Any = None) -> Array:
+    """An array whose values do not matter. They are zeros."""
+    type = ArrayType(as_shape("lax.empty", shape), requested_dtype("lax.empty", dtype))
+    return elementwise.zeros(type)
+
+
+def iota(dtype: Any, size: int) -> Array:
+    """The vector 0, 1, ..., `size` - 1."""
+    return broadcasted_iota(dtype, (size,), 0)
+
+
+def broadcasted_iota(dtype: Any, shape: Any, dimension: int, *, out_sharding: Any = None) -> Array:
+    """An array of `shape` in which each element is its own index along `dimension`."""
+    shape, axis = as_shape("lax.iota", shape), static_int(dimension, "The dimension of an iota")
+    if not 0 <= axis < len(shape):
+        raise ValueError(f"lax.broadcasted_iota: the shape {shape} has no dimension {axis}.")
+    counter = shapes.iota_along(requested_dtype("lax.iota", dtype), shape, axis)
+    return shapes.broadcast_to(counter, shape)
+
+
+def shape_as_value(shape: Sequence[int]) -> Array:
+    """A shape as a vector of integers."""
+    return as_array(np.array(as_shape("lax.shape_as_value", shape), np.int64))

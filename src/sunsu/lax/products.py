@@ -1,0 +1,203 @@
+"""Matrix products and their generalisations."""
+
+import enum
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from sunsu import dtypes
+from sunsu.core import Array, as_array
+from sunsu.dtypes import DType
+from sunsu.numpy.operands import ArrayLike, converted, requested_dtype, require_kind, static_ints
+from sunsu.primitives import cumulative, elementwise, products, shape
+
+
+class Precision(enum.Enum):
+    """How exactly an accelerator multiplies. On a CPU, all three mean full precision."""
+
+    DEFAULT = 0
+    HIGH = 1
+    HIGHEST = 2
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Precision | None":
+        return next((cls(i) for i, names in enumerate(_PRECISION_NAMES) if value in names), None)
+
+    def __repr__(self) -> str:
+        return f"Precision.{self.name}"
+
+    def __str__(self) -> str:
+        return self.name
+
+
+_PRECISION_NAMES = (
+    (None, "default", "bfloat16", "fastest"),
+    ("high", "bfloat16_3x", "tensorfloat32"),
+    ("highest", "float32"),
+)
+
+PrecisionLike: TypeAlias = None | str | Precision | tuple[str, str] | tuple[Precision, Precision]
+DotDimensionNumbers: TypeAlias = tuple[
+    tuple[Sequence[int], Sequence[int]], tuple[Sequence[int], Sequence[int]]
+]
+
+
+class RaggedDotDimensionNumbers(NamedTuple):
+    """The axes of a product, the one axis of `lhs` that is cut into groups, and the group axis."""
+
+    dot_dimension_numbers: DotDimensionNumbers
+    lhs_ragged_dimensions: Sequence[int]
+    rhs_group_dimensions: Sequence[int]
+
+
+def check_precision(precision: PrecisionLike) -> None:
+    """Reject what is neither a precision nor a pair of them."""
+    if precision is None:
+        return
+    pair = isinstance(precision, tuple | list) and len(precision) == 2
+    try:
+        for each in precision if pair else [precision]:  # type: ignore[union-attr]
+            Precision(each)
+    except ValueError:
+        raise ValueError(
+            f"precision must be None, a lax.Precision, its name or a pair of them, not "
+            f"{precision!r}. Sunsu has no dot algorithms: cast the operands, and give "
+            "preferred_element_type."
+        ) from None
+
+
+def product_operands(
+    name: str, lhs: Array, rhs: Array, preferred: Any
+) -> tuple[Array, Array, DType]:
+    """Operands of one dtype, and the dtype of their product."""
+    common = lhs.dtype
+    if rhs.dtype != common:
+        common = dtypes.canonicalize_dtype(dtypes.promote_types(lhs.dtype, rhs.dtype))
+    result = common if preferred is None else requested_dtype(name, preferred)
+    kinds = dtypes.KINDS[common], dtypes.KINDS[result]
+    if kinds[0] in "iu" and kinds[1] in "iu" and result.itemsize < common.itemsize:
+        raise TypeError(f"{name}: preferred_element_type {result} is narrower than {common}.")
+    if kinds[0] == "c" != kinds[1]:
+        raise TypeError(f"{name}: preferred_element_type {result} cannot hold complex products.")
+    if kinds[0] != kinds[1]:
+        common = result
+    return converted(lhs, common, lhs.type.weak), converted(rhs, common, rhs.type.weak), result
+
+
+def dot_general(
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    dimension_numbers: DotDimensionNumbers,
+    precision: PrecisionLike = None,
+    preferred_element_type: Any = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """Multiply, and sum over pairs of axes.
+
+    `dimension_numbers` is ((lhs contracting, rhs contracting), (lhs batch, rhs batch)). The result
+    has the batch axes, then the other axes of `lhs`, then the other axes of `rhs`.
+    """
+    check_precision(precision)
+    lhs, rhs, dtype = product_operands(
+        "lax.dot_general", as_array(lhs), as_array(rhs), preferred_element_type
+    )
+    contracting, batch = (
+        (static_ints(left, "A dimension number"), static_ints(right, "A dimension number"))
+        for left, right in dimension_numbers
+    )
+    result = products.dot(lhs, rhs, contracting=contracting, batch=batch, dtype=dtype)
+    return converted(result, dtype, lhs.type.weak and rhs.type.weak)
+
+
+def dot(
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    *,
+    dimension_numbers: DotDimensionNumbers | None = None,
+    precision: PrecisionLike = None,
+    preferred_element_type: Any = None,
+    out_sharding: Any = None,
+) -> Array:
+    """The product of vectors and matrices; with `dimension_numbers`, `dot_general`."""
+    lhs, rhs = as_array(lhs), as_array(rhs)
+    if dimension_numbers is None:
+        if not {lhs.ndim, rhs.ndim} <= {1, 2} or lhs.shape[-1] != rhs.shape[0]:
+            raise ValueError(f"lax.dot cannot multiply {lhs.type} by {rhs.type} as matrices.")
+        dimension_numbers = ((lhs.ndim - 1,), (0,)), ((), ())
+    return dot_general(lhs, rhs, dimension_numbers, precision, preferred_element_type)
+
+
+def batch_matmul(lhs: ArrayLike, rhs: ArrayLike, precision: PrecisionLike = None) -> Array:
+    """The products of two stacks of matrices with the same leading axes."""
+    lhs, rhs = as_array(lhs), as_array(rhs)
+    if lhs.ndim != rhs.ndim or lhs.ndim < 2:
+        raise ValueError(f"lax.batch_matmul needs stacks of one rank, not {lhs.type}, {rhs.type}.")
+    stack = tuple(range(lhs.ndim - 2))
+    return dot_general(lhs, rhs, (((lhs.ndim - 1,), (lhs.ndim - 2,)), (stack, stack)), precision)
+
+
+def ragged_dot(
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    group_sizes: ArrayLike,
+    precision: PrecisionLike = None,
+    preferred_element_type: Any = None,
+    group_offset: Any = None,
+    out_sharding: Any = None,
+) -> Array:
+    """Multiply consecutive groups of the rows of `lhs` (m, k), each by its matrix in (g, k, n)."""
+    numbers = RaggedDotDimensionNumbers((((1,), (1,)), ((), ())), (0,), (0,))
+    return ragged_dot_general(
+        lhs, rhs, group_sizes, numbers, precision, preferred_element_type, group_offset
+    )
+
+
+def _masked_by_group(lhs: Array, axis: int, sizes: Array, leading: Sequence[int]) -> Array:
+    """One copy of `lhs` for each group, on a new first axis, that is zero outside that group."""
+    if sizes.ndim > 1 and sizes.shape[:-1] != tuple(lhs.shape[each] for each in leading):
+        raise TypeError(
+            f"group_sizes {sizes.type} does not match the axes {leading} of {lhs.type}."
+        )
+    ends = cumulative.cumulative(sizes, axis=sizes.ndim - 1, operation="add", reverse=False)
+    places = (*shape.shifted(leading), 0) if sizes.ndim > 1 else (0,)
+    outline = [dict(zip(places, sizes.shape)).get(each, 1) for each in range(lhs.ndim + 1)]
+    starts, ends = (
+        shape.reshape_to(shape.permute(bound, shape.inverse_permutation(places)), outline)
+        for bound in (ends - sizes, ends)
+    )
+    positions = shape.iota_along(sizes.dtype, (1, *lhs.shape), axis + 1)
+    inside = (starts <= positions) & (positions < ends)
+    return elementwise.select(inside, lhs, elementwise.like(lhs, 0))
+
+
+def ragged_dot_general(
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    group_sizes: ArrayLike,
+    ragged_dot_dimension_numbers: RaggedDotDimensionNumbers,
+    precision: PrecisionLike = None,
+    preferred_element_type: Any = None,
+    group_offset: Any = None,
+    out_sharding: Any = None,
+) -> Array:
+    """`dot_general` with one axis of `lhs` cut into groups. It costs a whole product per group.
+
+    If that axis is free, each group meets its own slice of `rhs`. If it is contracted, each group
+    has its own result, on a new first axis. If it is a batch axis, the groups change nothing.
+    """
+    if group_offset is not None:
+        raise NotImplementedError("lax.ragged_dot does not support group_offset.")
+    lhs, sizes = as_array(lhs), require_kind("lax.ragged_dot", as_array(group_sizes), "iu")
+    numbers, (ragged,), group_axes = ragged_dot_dimension_numbers
+    (left, right), (left_batch, right_batch) = (map(tuple, pair) for pair in numbers)
+    free = products.free_axes(lhs.ndim, left, left_batch)
+    if len(group_axes) != (ragged in free):
+        raise TypeError("lax.ragged_dot: rhs has a group axis just when the ragged axis is free.")
+    if ragged in left_batch:
+        return dot_general(lhs, rhs, numbers, precision, preferred_element_type)
+    peers = free if ragged in free else left
+    masked = _masked_by_group(lhs, ragged, sizes, left_batch + peers[: peers.index(ragged)])
+    contracting = shape.shifted(left) + (0,) * len(group_axes), (*right, *group_axes)
+    numbers = contracting, (shape.shifted(left_batch), right_batch)
+    result = dot_general(masked, rhs, numbers, precision, preferred_element_type)
+    return result if group_axes else shape.move_axis(result, len(left_batch), 0)

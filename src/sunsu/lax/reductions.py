@@ -1,0 +1,81 @@
+"""Reductions over axes with the common operations, and their cumulative forms."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sunsu import dtypes
+from sunsu.core import Array, as_array
+from sunsu.lax.operators import named
+from sunsu.numpy.maths import logaddexp
+from sunsu.numpy.operands import (
+    ArrayLike,
+    converted,
+    requested_dtype,
+    require_kind,
+    static_int,
+    static_ints,
+)
+from sunsu.primitives import cumulative, reductions
+
+
+def _reduction(name: str, operation: str, docstring: str) -> Any:
+    def function(operand: ArrayLike, axes: Sequence[int]) -> Array:
+        axes = static_ints(axes, f"The axes of {name}")
+        return reductions.reduce(operand, axes=axes, operation=operation)
+
+    return named(function, name, docstring)
+
+
+reduce_prod = _reduction("reduce_prod", "multiply", "The product over `axes`.")
+reduce_max = _reduction("reduce_max", "maximum", "The maximum over `axes`.")
+reduce_min = _reduction("reduce_min", "minimum", "The minimum over `axes`.")
+reduce_and = _reduction("reduce_and", "bit_and", "The bitwise AND over `axes`.")
+reduce_or = _reduction("reduce_or", "bit_or", "The bitwise OR over `axes`.")
+reduce_xor = _reduction("reduce_xor", "bit_xor", "The bitwise exclusive OR over `axes`.")
+
+
+def reduce_sum(operand: ArrayLike, axes: Sequence[int], *, out_sharding: Any = None) -> Array:
+    """The sum over `axes`, in the operand's own dtype."""
+    axes = static_ints(axes, "The axes of reduce_sum")
+    return reductions.reduce(operand, axes=axes, operation="add")
+
+
+def _position_of(operation: str, operand: ArrayLike, axis: int, index_dtype: Any) -> Array:
+    name = f"lax.arg{operation[:3]}"
+    dtype, axis = requested_dtype(name, index_dtype), static_int(axis, f"The axis of {name}")
+    if dtypes.KINDS[dtype] not in "iu":
+        raise TypeError(f"{name} needs an integer index_dtype, not {dtype}.")
+    return reductions.arg_reduce(operand, axis=axis, operation=operation, dtype=dtype)
+
+
+def argmax(operand: ArrayLike, axis: int, index_dtype: Any) -> Array:
+    """The first position of the maximum along `axis`."""
+    return _position_of("maximum", operand, axis, index_dtype)
+
+
+def argmin(operand: ArrayLike, axis: int, index_dtype: Any) -> Array:
+    """The first position of the minimum along `axis`."""
+    return _position_of("minimum", operand, axis, index_dtype)
+
+
+def _running(name: str, operation: str, docstring: str) -> Any:
+    def function(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
+        x, axis = require_kind(name, as_array(operand), "uifc"), static_int(axis, "An axis")
+        return cumulative.cumulative(x, axis=axis, operation=operation, reverse=bool(reverse))
+
+    return named(function, name, docstring)
+
+
+cumsum = _running("cumsum", "add", "The running sum along `axis`.")
+cumprod = _running("cumprod", "multiply", "The running product along `axis`.")
+cummax = _running("cummax", "maximum", "The running maximum along `axis`.")
+cummin = _running("cummin", "minimum", "The running minimum along `axis`.")
+
+
+def cumlogsumexp(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
+    """`log(cumsum(exp(operand)))`, without overflow."""
+    x, axis = require_kind("cumlogsumexp", as_array(operand), "fc"), static_int(axis, "An axis")
+    if not 0 <= axis < x.ndim:
+        raise ValueError(f"cumlogsumexp cannot run along axis {axis} of {x.type}.")
+    (result,) = cumulative.prefix_scan(lambda a, b: [logaddexp(*a, *b)], [x], axis, bool(reverse))
+    return converted(result, x.dtype, x.type.weak)
