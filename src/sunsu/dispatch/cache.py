@@ -11,6 +11,7 @@ import weakref
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from sunsu.control.bodies import forget_bodies
 from sunsu.core import EAGER, ArrayType, Tracer, current, user_source
 from sunsu.core.source import author_of
 from sunsu.dispatch.options import argument_name
@@ -150,5 +151,6 @@ def clear_caches() -> None:
     """Forget every trace, and free the machine code and idle memory that nothing else uses."""
     for cache in list(_all):
         cache.clear()
+    forget_bodies()
     if runtime := sys.modules.get("sunsu.compiler.runtime.executable"):
         runtime.release_unused()
