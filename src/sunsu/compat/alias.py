@@ -59,9 +59,13 @@ def _explaining(alias: str, module: ModuleType) -> Callable[[str], object]:
     def find(name: str) -> object:
         if f"{alias}.{name}" in ADAPTERS:
             return importlib.import_module(f"{alias}.{name}")
-        if own is None:
-            raise _missing(alias, name)
-        return own(name)
+        try:
+            if own is not None:
+                return own(name)
+        except AttributeError as error:
+            if f"no attribute {name!r}" not in str(error):
+                raise
+        raise _missing(alias, name)
 
     return find
 

@@ -68,6 +68,7 @@ def _run(arguments: list[str], namespace: dict[str, object]) -> None:
                     "Sunsu is `jax` here.", None, namespace, ""
                 )
             else:
+                namespace["__file__"] = "<stdin>"
                 exec(compile(sys.stdin.buffer.read(), "<stdin>", "exec"), namespace)
         case [option, *_] if option.startswith("-"):
             raise UsageError(f"give Python's options to Python: python {option} -m sunsu run ...")

@@ -13,7 +13,8 @@ from sunsu.transforms.functions import Traced
 def _usable(program: Program, donated: Sequence[int]) -> list[int]:
     """The donated inputs for which there is a result of the same size."""
     wanted = collections.Counter(each.nbytes for each in program.output_types)
-    usable, unusable = [], []
+    usable: list[int] = []
+    unusable: list[int] = []
     for position in donated:
         nbytes = program.inputs[position].type.nbytes
         wanted[nbytes] -= 1

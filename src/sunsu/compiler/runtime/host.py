@@ -17,7 +17,8 @@ def _view(address: int | None, type: ArrayType) -> np.ndarray:
     dtype = storage_dtype(type.dtype)
     if not type.nbytes:
         return np.empty(type.shape, dtype)
-    return np.ndarray(type.shape, dtype, (ctypes.c_char * type.nbytes).from_address(address or 0))
+    memory: Any = (ctypes.c_char * type.nbytes).from_address(address or 0)
+    return np.ndarray(type.shape, dtype, memory)
 
 
 def _run(call: Any, pointers: int) -> None:

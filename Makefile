@@ -1,0 +1,39 @@
+# Each target sets up what it needs in .venv, so a fresh clone needs only Python and make.
+
+PYTHON ?= python3
+VENV ?= .venv
+WORKERS ?= 2
+BIN := $(VENV)/bin
+
+.PHONY: test test-all lint format demo clean
+.PRECIOUS: $(VENV)/.has-%
+
+test: lint
+	$(BIN)/pytest -q -n $(WORKERS)
+
+test-all: lint
+	$(BIN)/pytest -q -n $(WORKERS) -m "exhaustive or not exhaustive"
+
+lint: $(VENV)/.has-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV)/.has-test
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+demo: $(VENV)/.has-demo
+	$(BIN)/python examples/digits.py
+
+clean:
+	rm -rf $(VENV) out .mypy_cache .pytest_cache .ruff_cache .import_linter_cache
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+# Installs the project with the extra that the stem names.
+$(VENV)/.has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	touch $@
