@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from sunsu.control.bodies import forget_bodies
-from sunsu.core import EAGER, ArrayType, Tracer, current, user_source
+from sunsu.core import ArrayType, Tracer, user_source
 from sunsu.core.source import author_of
 from sunsu.dispatch.options import argument_name
 from sunsu.dispatch.plan import Plan
@@ -36,17 +36,6 @@ class Signature(NamedTuple):
     static: tuple[Any, ...]
     settings: Settings
     axes: tuple[Any, ...]  # The named axes that are mapped around the call.
-
-
-def named_axes() -> tuple[Any, ...]:
-    """The axes that a function traced now could ask about, innermost first."""
-    axes, trace = [], current.trace
-    while trace is not EAGER:
-        axis = getattr(trace, "axis", None)
-        if axis is not None and axis.name is not None:
-            axes.append(axis)
-        trace = trace.parent
-    return tuple(axes)
 
 
 class Entry:

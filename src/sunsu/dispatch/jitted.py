@@ -7,10 +7,11 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from sunsu.control.bodies import named_axes
 from sunsu.control.call import call
 from sunsu.core import EAGER, current
 from sunsu.dispatch import stages
-from sunsu.dispatch.cache import Entry, Signature, cache_of, named_axes
+from sunsu.dispatch.cache import Entry, Signature, cache_of
 from sunsu.dispatch.fast_path import Call, write_fast_path
 from sunsu.dispatch.options import NOTHING, Options, select, static_keys
 from sunsu.settings import active, check_platform, check_xla_option
