@@ -41,7 +41,7 @@ def types_of(values: Iterable[Any]) -> list[ArrayType]:
     return [value.type for value in values]
 
 
-def _named_axes() -> tuple[Any, ...]:
+def named_axes() -> tuple[Any, ...]:
     """The enclosing mapped axes that a function can ask about by name."""
     axes, trace = [], current.trace
     while trace.parent is not trace:
@@ -67,7 +67,7 @@ def trace_body(
         remembered = _traced.setdefault(function, {})
     except TypeError:  # The callable is unhashable, or allows no weak references.
         remembered = {}
-    key = (tree, tuple(types), active.settings, _named_axes())
+    key = (tree, tuple(types), active.settings, named_axes())
     traced = remembered.get(key)
     if traced is None:
         traced = stage_function(function, tree, types, transformation)
@@ -77,6 +77,11 @@ def trace_body(
                 remembered.clear()
             remembered[key] = traced
     return traced
+
+
+def forget_bodies() -> None:
+    """Empty the records that `trace_body` keeps."""
+    _traced.clear()
 
 
 def cut(items: Sequence[Any], *counts: int) -> list[Any]:

@@ -92,8 +92,6 @@ def switch(
         raise ValueError("Empty branch sequence: switch needs at least one function.")
     if len(branches) == 1:
         return branches[0](*operands)
-    if index.dtype in (dtypes.U32, dtypes.U64, dtypes.I64):
-        index = _clamped(index, len(branches))  # Before narrowing, which would wrap around.
     return _choose("switch", elementwise.cast(index, dtypes.I32), branches, operands)
 
 

@@ -24,7 +24,6 @@ from sunsu.core import (
     Linear,
     Primitive,
     Program,
-    Staged,
     Zero,
     memoised,
     user_source,

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from sunsu import dtypes
 from sunsu.control.bodies import cut, flatten_operand, settle_carry, stage_groups, trace_body
 from sunsu.control.scan import check_unroll, common_length, run_scan, scan
 from sunsu.control.while_loop import run_while, while_loop

@@ -211,7 +211,7 @@ def _invariant_part(
     program: Program, constants: Sequence[Var], wanted: Sequence[Atom]
 ) -> tuple[Program, Flags]:
     """Which of `wanted` follow from `constants` alone, and a program that computes those."""
-    changing: set[Atom] = set(program.inputs).difference(constants)
+    changing = set[Atom](program.inputs).difference(constants)
     equations = []
     for equation in program.equations:
         if changing.isdisjoint(equation.inputs) and not equation.effects:
@@ -302,7 +302,8 @@ def _pull_back(scan: Scan, operands: Inputs, cotangents: Sequence[Any]) -> Input
     carry, dxs = _transposed(scan, linear, nonzero(dys)).apply(
         fixed.constants, initial, fixed.xs + pick(nonzero(dys), dys)
     )
-    found = Inputs(*cut(carry, len(varied.constants)), dxs)
+    dconstants, dcarry = cut(carry, len(varied.constants))
+    found = Inputs(dconstants, dcarry, dxs)
     return Inputs(*(merge(flags, [None] * len(flags), each) for flags, each in zip(linear, found)))
 
 

@@ -84,7 +84,7 @@ def odeint(
         return ravel_pytree(func(unravel(y), time, *args))[0]
 
     closed, captured = closure_convert(on_vectors, flat, t[0], *args)
-    solve = custom_vjp(_integrate, nondiff_argnums=(0, 1))
+    solve: Any = custom_vjp(_integrate, nondiff_argnums=(0, 1))
     solve.defvjp(_forward, _backward)
     ys = solve(closed, _Limits(rtol, atol, mxstep, hmax), flat, t, (*args, *captured))
     return vmap(unravel)(ys)
@@ -99,7 +99,7 @@ def _norm(vector: Any) -> Any:
 
 
 def _first_width(f: Any, limits: _Limits, time: Any, y: Any, slope: Any) -> Any:
-    """The guess of Hairer, Norsett and Wanner, "Solving Ordinary Differential Equations I", II.4."""
+    """The guess in Hairer, Norsett and Wanner, "Solving Ordinary Differential Equations I"."""
     scale = limits.atol + limits.rtol * jnp.abs(y)
     size, speed = _norm(y / scale), _norm(slope / scale)
     trial = jnp.where((size < 1e-5) | (speed < 1e-5), 1e-6, 0.01 * size / speed)
@@ -110,7 +110,7 @@ def _first_width(f: Any, limits: _Limits, time: Any, y: Any, slope: Any) -> Any:
 
 
 def _attempt(f: Any, limits: _Limits, last: _Step, width: Any) -> tuple[_Step, Any]:
-    """Try a step. Returns it if it is accurate enough, or else `last`, and the width to try next."""
+    """Try a step. Returns it if it is accurate, or else `last`, and the width to try next."""
     h, slopes = width.astype(last.y.dtype), [last.slope]
     for node, weights in zip(_NODES, _STAGES):
         y = last.y + h * _weighted(weights, slopes)

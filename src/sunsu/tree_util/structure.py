@@ -21,7 +21,8 @@ _DICT = int(PyTreeKind.DICT)
 
 def _sorting_dicts(spec: PyTreeSpec) -> PyTreeSpec:
     """The same structure, made to rebuild dicts in sorted order rather than as inserted."""
-    nodes, *rest = spec.__getstate__()  # type: ignore[misc]
+    state: Any = spec.__getstate__()
+    nodes, *rest = state
     changed = None
     for position, node in enumerate(nodes):
         if node[_INSERTION_ORDER] and node[_ARITY] > 1:
