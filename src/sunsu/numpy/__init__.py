@@ -1,0 +1,92 @@
+"""The NumPy interface, as `jax.numpy` has it: traceable, immutable and 32-bit by default."""
+
+# ruff: noqa: F401, I001
+# fmt: off
+import importlib as _importlib
+from typing import Any as _Any
+
+from numpy import (
+    array_repr, array_str, can_cast, character, complexfloating, dtype, e, euler_gamma, flexible,
+    floating, generic, get_printoptions, index_exp, inexact, inf, integer, iterable, nan, newaxis,
+    number, object_, pi, printoptions, s_, save, savez, set_printoptions, signedinteger,
+    unsignedinteger,
+)
+from numpy.exceptions import ComplexWarning
+
+from sunsu.core import Array as ndarray
+from sunsu.dtypes import finfo, iinfo, issubdtype, promote_types, result_type
+from sunsu.numpy.arithmetic import (
+    absolute, add, angle, clip, conjugate, divmod, fabs, float_power, floor_divide, fmax, fmin,
+    fmod, gcd, heaviside, imag, lcm, maximum, minimum, multiply, negative, positive, power, real,
+    reciprocal, remainder, sign, square, subtract, true_divide,
+)
+from sunsu.numpy.contraction import einsum, einsum_path
+from sunsu.numpy.creation import (
+    array, asarray, astype, copy, empty, empty_like, full, full_like, ones, ones_like, zeros,
+    zeros_like,
+)
+from sunsu.numpy.joining import (
+    append, array_split, block, column_stack, concat, concatenate, dsplit, dstack, hsplit, hstack,
+    split, stack, unstack, vsplit, vstack,
+)
+from sunsu.numpy.logic import (
+    allclose, array_equal, array_equiv, bitwise_and, bitwise_count, bitwise_or, bitwise_xor, equal,
+    greater, greater_equal, invert, isclose, iscomplex, isfinite, isinf, isnan, isneginf, isposinf,
+    isreal, left_shift, less, less_equal, logical_and, logical_not, logical_or, logical_xor,
+    nan_to_num, not_equal, right_shift, select, where,
+)
+from sunsu.numpy.maths import (
+    arccos, arccosh, arcsin, arcsinh, arctan, arctan2, arctanh, cbrt, ceil, copysign, cos, cosh,
+    deg2rad, exp, exp2, expm1, floor, frexp, hypot, ldexp, log, log10, log1p, log2, logaddexp,
+    logaddexp2, modf, nextafter, rad2deg, rint, round, signbit, sin, sinc, sinh, spacing, sqrt, tan,
+    tanh, trunc,
+)
+from sunsu.numpy.matrices import (
+    diag, diag_indices, diag_indices_from, diagflat, diagonal, eye, fill_diagonal, identity,
+    mask_indices, trace, tri, tril, tril_indices, tril_indices_from, triu, triu_indices,
+    triu_indices_from, vander,
+)
+from sunsu.numpy.products import (
+    cross, dot, inner, kron, matmul, matvec, outer, tensordot, vdot, vecdot, vecmat,
+)
+from sunsu.numpy.ranges import (
+    arange, c_, geomspace, indices, ix_, linspace, logspace, meshgrid, mgrid, ogrid, r_,
+)
+from sunsu.numpy.reductions import (
+    all, any, argmax, argmin, count_nonzero, cumprod, cumsum, cumulative_prod, cumulative_sum, max,
+    mean, min, prod, ptp, std, sum, var,
+)
+from sunsu.numpy.scalar_types import (
+    bfloat16, bool_, cdouble, complex128, complex64, complex_, csingle, double, float16, float32,
+    float64, float_, int16, int32, int64, int8, int_, iscomplexobj, isdtype, isrealobj, isscalar,
+    ndim, shape, single, size, uint, uint16, uint32, uint64, uint8,
+)
+from sunsu.numpy.selection import (
+    argwhere, choose, compress, delete, extract, flatnonzero, insert, nonzero, place, put,
+    put_along_axis, ravel_multi_index, take, take_along_axis, trim_zeros, unravel_index,
+)
+from sunsu.numpy.shapes import (
+    atleast_1d, atleast_2d, atleast_3d, broadcast_arrays, broadcast_shapes, broadcast_to,
+    expand_dims, flip, fliplr, flipud, matrix_transpose, moveaxis, permute_dims, ravel, repeat,
+    reshape, resize, roll, rollaxis, rot90, squeeze, swapaxes, tile, transpose,
+)
+from sunsu.numpy.sorting import (
+    argpartition, argsort, digitize, lexsort, partition, searchsorted, sort, sort_complex,
+)
+# fmt: on
+
+# Second names, from NumPy and from the array API standard.
+abs, conj, divide, mod, pow = absolute, conjugate, true_divide, remainder, power
+acos, asin, atan, atan2 = arccos, arcsin, arctan, arctan2
+acosh, asinh, atanh = arccosh, arcsinh, arctanh
+amax, amin, around, bool, degrees, radians = max, min, round, bool_, rad2deg, deg2rad
+bitwise_invert = bitwise_not = invert
+bitwise_left_shift, bitwise_right_shift = left_shift, right_shift
+
+__array_api_version__ = "2024.12"
+
+
+def __getattr__(name: str) -> _Any:
+    if name in ("fft", "linalg"):  # Loaded on first use, to keep `import sunsu` quick.
+        return _importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,240 @@
+"""Making arrays from Python data, filling new ones, and changing dtypes.
+
+`device` and `out_sharding` are accepted throughout and have no effect on values.
+"""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from sunsu import dtypes
+from sunsu.core import Array, ArrayType, ConcreteArray, Tracer, as_array, constant, type_of
+from sunsu.dtypes import DType
+from sunsu.numpy.operands import ArrayLike, as_shape, converted, operand, requested_dtype
+from sunsu.primitives import elementwise
+from sunsu.primitives import shape as layout
+
+_PYTHON_SCALARS = (bool, int, float, complex)
+
+
+def array(
+    object: Any, dtype: Any = None, copy: bool | None = True, order: str | None = "K",
+    ndmin: int = 0, *, device: Any = None, out_sharding: Any = None,
+) -> Array:  # fmt: skip
+    """An array from scalars, arrays, nested sequences of them, or anything NumPy can read."""
+    if order not in (None, "K"):
+        raise NotImplementedError(f"array supports only order='K', not {order!r}.")
+    dtype = None if dtype is None else requested_dtype("array", dtype)
+    result = _from_object(object, dtype)
+    if result.type.ndim < ndmin:
+        return layout.reshape(result, shape=(1,) * (ndmin - result.ndim) + result.shape)
+    return _distinct(result) if copy and result is object else result
+
+
+def asarray(
+    a: Any, dtype: Any = None, order: str | None = None, *, copy: bool | None = None,
+    device: Any = None, out_sharding: Any = None,
+) -> Array:  # fmt: skip
+    """Like `array`, but an array of the right dtype is returned as it is."""
+    if dtype is None and order is None and not copy and isinstance(a, Array):
+        return a
+    return array(a, dtype, copy, order)
+
+
+def _distinct(x: Array) -> Array:
+    """A copy that outlives the donation of `x`. Buffers never change, so it can share one."""
+    return ConcreteArray(x.type, x.buffer.view()) if isinstance(x, ConcreteArray) else x
+
+
+def _from_object(value: Any, dtype: DType | None) -> Array:
+    if isinstance(value, Array):
+        return value if dtype is None else _change_dtype(value, dtype)
+    if type(value) in _PYTHON_SCALARS:
+        if dtype is None:
+            return as_array(value)
+        if type(value) is not float or dtypes.KINDS[dtype] in "fc":
+            return constant(value, dtype)
+    if getattr(value, "__jax_array__", None) is not None:
+        return _from_object(value.__jax_array__(), dtype)
+    if isinstance(value, list | tuple):
+        return _from_nested(value, dtype)
+    if value is None:
+        raise ValueError("None is not a valid value for an array. Use nan for a missing number.")
+    if isinstance(value, np.ma.MaskedArray):
+        return as_array(value)
+    values = np.asarray(memoryview(value) if isinstance(value, bytes) else value)
+    if dtype is None or values.dtype.kind in "US":
+        return as_array(values)
+    return _from_host(values, dtype)
+
+
+def _from_host(values: Any, dtype: DType) -> Array:
+    with np.errstate(all="ignore"):
+        buffer = np.array(values, dtype, order="C")
+    return ConcreteArray(ArrayType(buffer.shape, dtype), buffer)
+
+
+def _leaves(nested: Any) -> Iterator[Any]:
+    for each in nested:
+        if isinstance(each, list | tuple):
+            yield from _leaves(each)
+        else:
+            yield each
+
+
+def _from_nested(nested: Any, dtype: DType | None) -> Array:
+    classes = set(map(type, _leaves(nested)))
+    if classes.issubset(_PYTHON_SCALARS):
+        return _from_host(
+            nested, dtypes.result_type(*classes or [float]) if dtype is None else dtype
+        )
+    leaves = [_from_object(each, dtype) for each in _leaves(nested)]
+    if dtype is None:
+        dtype = dtypes.promote(*{(each.type.dtype, each.type.weak) for each in leaves})[0]
+    if dtypes.KINDS[dtype] == "k" or any(isinstance(each, Tracer) for each in leaves):
+        return _stack_nested(nested, iter(leaves), dtype)
+    return _from_host(_rebuild(nested, iter(leaves)), dtype)
+
+
+def _rebuild(nested: Any, leaves: Iterator[Any]) -> Any:
+    if isinstance(nested, list | tuple):
+        return [_rebuild(each, leaves) for each in nested]
+    return next(leaves).buffer
+
+
+def _stack_nested(nested: Any, leaves: Iterator[Array], dtype: DType) -> Array:
+    if not isinstance(nested, list | tuple):
+        return converted(next(leaves), dtype)
+    rows = [_stack_nested(each, leaves, dtype) for each in nested]
+    if not rows:
+        return zeros(0, dtype)
+    if len(shapes := {row.shape for row in rows}) > 1:
+        raise TypeError(f"array needs elements of one shape, got shapes {sorted(shapes)}.")
+    rows = [layout.reshape(row, shape=(1, *row.shape)) for row in rows]
+    return layout.concatenate(*rows, axis=0) if len(rows) > 1 else rows[0]
+
+
+def _change_dtype(x: Array, dtype: DType) -> Array:
+    source, target = x.type.kind, dtypes.KINDS[dtype]
+    if "k" in (source, target) and x.dtype != dtype:
+        raise ValueError(
+            f"Cannot convert {x.dtype} to {dtype}. Use random.key_data or random.wrap_key_data."
+        )
+    if source == "0" and target != "0":
+        return zeros(x.shape, dtype)
+    if source == "c" and target == "b":
+        return elementwise.not_equal(x, constant(0, x.dtype))
+    if source == "c" and target != "c":
+        message = f"Casting {x.dtype} to {dtype} discards the imaginary part."
+        warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=4)
+        x = elementwise.real(x)
+    return converted(x, dtype)
+
+
+def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = False, device: Any = None) -> Array:
+    """`x` converted to `dtype`. Floats saturate when they become integers, and NaN becomes 0."""
+    dtype = dtypes.default_float() if dtype is None else requested_dtype("astype", dtype)
+    result = _change_dtype(operand("astype", x), dtype)
+    return _distinct(result) if copy and result is x else result
+
+
+def copy(a: ArrayLike, order: str | None = None) -> Array:
+    """A copy of `a`, which stays valid if `a` is donated or deleted."""
+    return _distinct(operand("copy", a))
+
+
+def _filled(name: str, shape: Any, number: int, dtype: Any, weak: bool = False) -> Array:
+    dtype = dtypes.default_float() if dtype is None else requested_dtype(name, dtype)
+    shape = as_shape(name, shape)
+    if dtypes.KINDS[dtype] == "0":
+        return ConcreteArray(ArrayType(shape, dtype), np.zeros(shape, dtype))
+    return layout.broadcast_to(constant(number, dtype, weak), shape)
+
+
+def zeros(shape: Any, dtype: Any = None, *, device: Any = None, out_sharding: Any = None) -> Array:
+    """An array of zeros."""
+    return _filled("zeros", shape, 0, dtype)
+
+
+def ones(shape: Any, dtype: Any = None, *, device: Any = None, out_sharding: Any = None) -> Array:
+    """An array of ones."""
+    return _filled("ones", shape, 1, dtype)
+
+
+def empty(shape: Any, dtype: Any = None, *, device: Any = None, out_sharding: Any = None) -> Array:
+    """An array of zeros: there are no uninitialised arrays."""
+    return _filled("empty", shape, 0, dtype)
+
+
+def full(
+    shape: Any, fill_value: ArrayLike, dtype: Any = None, *, device: Any = None,
+    out_sharding: Any = None,
+) -> Array:  # fmt: skip
+    """`fill_value` broadcast to `shape`."""
+    dtype = None if dtype is None else requested_dtype("full", dtype)
+    return stretched("full", _fill("full", fill_value, dtype), as_shape("full", shape))
+
+
+def _fill(name: str, value: ArrayLike, dtype: DType | None) -> Array:
+    if dtype is not None and type(value) is int and dtypes.KINDS[dtype] in "iu":
+        return _from_host(np.array(value), dtype)  # Wraps, so that -1 can fill unsigned arrays.
+    value = operand(name, value)
+    return value if dtype is None else _change_dtype(value, dtype)
+
+
+def stretched(name: str, x: Array, shape: tuple[int, ...]) -> Array:
+    """`x` broadcast to `shape`, or a ValueError that names the operation."""
+    if x.type.shape == shape:
+        return x
+    extra = len(shape) - x.type.ndim
+    if extra < 0 or any(old not in (1, new) for old, new in zip(x.type.shape, shape[extra:])):
+        raise ValueError(f"{name}: incompatible shapes for broadcasting {x.shape} to {shape}.")
+    return layout.broadcast(x, shape=shape)
+
+
+def _prototype(name: str, a: Any) -> ArrayType:
+    return type_of(a if hasattr(a, "shape") and hasattr(a, "dtype") else operand(name, a))
+
+
+def _filled_like(name: str, a: Any, number: int, dtype: Any, shape: Any) -> Array:
+    model = _prototype(name, a)
+    shape = model.shape if shape is None else shape
+    if dtype is None:
+        return _filled(name, shape, number, dtypes.canonicalize_dtype(model.dtype), model.weak)
+    return _filled(name, shape, number, dtype)
+
+
+def zeros_like(
+    a: Any, dtype: Any = None, shape: Any = None, *, device: Any = None, out_sharding: Any = None
+) -> Array:
+    """Zeros with the shape and dtype of `a`."""
+    return _filled_like("zeros_like", a, 0, dtype, shape)
+
+
+def ones_like(
+    a: Any, dtype: Any = None, shape: Any = None, *, device: Any = None, out_sharding: Any = None
+) -> Array:
+    """Ones with the shape and dtype of `a`."""
+    return _filled_like("ones_like", a, 1, dtype, shape)
+
+
+def empty_like(
+    prototype: Any, dtype: Any = None, shape: Any = None, *, device: Any = None
+) -> Array:
+    """Zeros with the shape and dtype of `prototype`."""
+    return _filled_like("empty_like", prototype, 0, dtype, shape)
+
+
+def full_like(
+    a: Any, fill_value: ArrayLike, dtype: Any = None, shape: Any = None, *, device: Any = None,
+    out_sharding: Any = None,
+) -> Array:  # fmt: skip
+    """`fill_value` with the shape and dtype of `a`."""
+    model = _prototype("full_like", a)
+    weak = dtype is None and model.weak
+    dtype = model.dtype if dtype is None else requested_dtype("full_like", dtype)
+    value = converted(_fill("full_like", fill_value, dtype), dtype, weak)
+    shape = model.shape if shape is None else as_shape("full_like", shape)
+    return stretched("full_like", value, shape)

@@ -1,0 +1,325 @@
+"""`x[index]`: NumPy's indexing rules, translated to slices and gathers.
+
+An index is first expanded to one entry per axis: a `range`, an int, an integer array, or None
+for a new axis. If nothing in it is an array, it is a slice. Otherwise it becomes a `Selection`,
+which describes a gather, and equally the scatter that `updates` needs.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sunsu import dtypes, errors
+from sunsu.core import Array, ArrayType, ConcreteArray, Shape, Tracer, constant, from_buffer
+from sunsu.numpy.creation import asarray, astype, zeros
+from sunsu.numpy.operands import converted, operand
+from sunsu.primitives import elementwise
+from sunsu.primitives import shape as layout
+from sunsu.primitives.indexing import gather
+
+# JAX's names for what happens out of bounds, and the mode of the primitives for each.
+_MODES = {
+    "promise_in_bounds": "promise", "clip": "clip", "drop": "drop", "fill": "drop",
+    "PROMISE_IN_BOUNDS": "promise", "CLIP": "clip", "FILL_OR_DROP": "drop", "ONE_HOT": "drop",
+}  # fmt: skip
+
+
+def bounds_mode(mode: Any, default: str) -> str:
+    """The primitives' name for a mode given as a string or a `lax.GatherScatterMode`."""
+    if mode is None:
+        return default
+    found = _MODES.get(getattr(mode, "name", mode))
+    if found is None:
+        raise ValueError(f"Unknown mode {mode!r}: use 'promise_in_bounds', 'clip', 'drop', 'fill'.")
+    return found
+
+
+class InBounds:
+    """Marks an index array that needs neither wrapping nor a bounds check."""
+
+    def __init__(self, positions: Array) -> None:
+        self.positions, self.shape = positions, positions.shape
+
+
+class Expanded(NamedTuple):
+    """An index with an entry for every axis."""
+
+    shape: Shape  # Of the operand, with an axis of size 1 for each True or False in the index.
+    entries: list[Any]
+    adjacent: bool  # Whether the ints and arrays stood together, with nothing between them.
+
+
+def _entry(item: Any) -> Any:
+    """An item of an index as an int or an array. A mask becomes a NumPy array."""
+    if isinstance(item, np.integer):
+        return int(item)
+    if isinstance(item, str):
+        raise TypeError(f"Arrays cannot be indexed with a string, got {item!r}.")
+    if isinstance(item, list | tuple | range):
+        item = asarray(item, None if len(item) else int)
+    index = operand("Indexing", item)
+    if index.type.kind == "b":
+        if (known := index.known_value()) is None:
+            raise errors.NonConcreteBooleanIndexError(
+                f"A traced mask {index.type} cannot be an index: the result's shape would depend "
+                "on its values. Use jnp.where(mask, x, y), or the where= argument of a reduction."
+            )
+        return np.asarray(known)
+    if index.type.kind not in "iu":
+        raise TypeError(f"An index must have an integer or boolean dtype, got {index.type}.")
+    return int(index) if not index.type.ndim and isinstance(index, ConcreteArray) else index
+
+
+def _range(item: slice, size: int) -> range:
+    try:
+        return range(*item.indices(size))
+    except TypeError:
+        if not any(isinstance(each, Tracer) for each in (item.start, item.stop, item.step)):
+            raise TypeError(f"A slice needs integer bounds, got {item}.") from None
+        raise IndexError(
+            f"Slice bounds must be static, as they decide the result's shape; got {item}. "
+            "Use lax.dynamic_slice for a window of fixed size at a traced position."
+        ) from None
+
+
+def expand(index: Any, shape: Shape) -> Expanded:
+    """Resolve the ellipsis, slices and masks in an index."""
+    if isinstance(index, list):
+        raise TypeError("A list cannot be an index. Write x[jnp.array(list)] or x[tuple(list)].")
+    items = [
+        item
+        if item is None or item is ... or type(item) in (int, slice, InBounds)
+        else _entry(item)
+        for item in (index if isinstance(index, tuple) else (index,))
+    ]
+    used, ellipses, picks = 0, [], []
+    for position, item in enumerate(items):
+        if item is ...:
+            ellipses.append(position)
+        elif item is not None:
+            used += item.ndim if type(item) is np.ndarray else 1
+            if type(item) is not slice:
+                picks.append(position)
+    if len(ellipses) > 1:
+        raise IndexError("An index can have only one ellipsis ('...').")
+    if used > len(shape):
+        raise IndexError(f"Too many indices: {used}, for an array of shape {shape}.")
+    rest = ellipses[0] if ellipses else len(items)
+    items[rest : rest + 1] = [slice(None)] * (len(shape) - used)
+    adjacent = not picks or picks[-1] - picks[0] < len(picks)
+    return Expanded(*_per_axis(items, shape), adjacent)
+
+
+def _per_axis(items: list[Any], shape: Shape) -> tuple[Shape, list[Any]]:
+    entries: list[Any] = []
+    axis = 0
+    for item in items:
+        if type(item) is np.ndarray:
+            if not item.ndim:
+                item, shape = item[None], (*shape[:axis], 1, *shape[axis:])
+            if item.shape != shape[axis : axis + item.ndim] and item.size:
+                raise IndexError(
+                    f"A boolean index of shape {item.shape} did not match the array's shape "
+                    f"{shape} at axis {axis}."
+                )
+            entries.extend(map(asarray, item.nonzero()))
+            axis += item.ndim
+        else:
+            entries.append(_range(item, shape[axis]) if type(item) is slice else item)
+            axis += item is not None
+    return shape, entries
+
+
+def _sliced(x: Array, entries: Sequence[Any]) -> Array | None:
+    """The result of an index of ranges, new axes and ints in bounds; None for any other."""
+    bounds: list[tuple[int, int, int]] = []
+    shape, backwards, sizes = [], [], x.type.shape
+    for entry in entries:
+        if entry is None:
+            shape.append(1)
+        elif type(entry) is range:
+            shape.append(len(entry))
+            if entry.step < 0 and len(entry) > 1:
+                backwards.append(len(bounds))
+            entry = entry[::-1] if entry.step < 0 else entry
+            bounds.append((entry.start, entry[-1] + 1, entry.step) if entry else (0, 0, 1))
+        elif type(entry) is int and -(size := sizes[len(bounds)]) <= entry < size:
+            bounds.append((entry % size, entry % size + 1, 1))
+        else:
+            return None
+    if any(each != (0, size, 1) for each, size in zip(bounds, sizes)):
+        starts, limits, strides = zip(*bounds)
+        x = layout.slice_(x, starts=starts, limits=limits, strides=strides)
+    return layout.reshape_to(layout.reverse(x, axes=tuple(backwards)) if backwards else x, shape)
+
+
+def wrapped(index: Array, size: int) -> Array:
+    """An index in which negative positions, which count from the end, have had `size` added."""
+    if index.type.kind == "u":
+        return index
+    if index.itemsize < 4:
+        index = converted(index, dtypes.I32)
+    if not isinstance(index, ConcreteArray):
+        return elementwise.select(index < 0, index + size, index)
+    values = index.buffer
+    if not values.size or values.min() >= 0:
+        return index
+    return from_buffer(index.type, values + (values < 0) * np.array(size, values.dtype))
+
+
+class Selection(NamedTuple):
+    """The windows of an operand that an index picks, and how they make up the result."""
+
+    axes: tuple[int, ...]
+    starts: list[Array]  # For each of `axes`. Together they broadcast to `batch`.
+    batch: Shape
+    window: Shape
+    picked: Shape  # `batch`, then the window's axes that survive.
+    order: tuple[int, ...]  # The permutation that takes `picked` to the result's order.
+    shape: Shape  # Of the result, with its new axes.
+    unique: bool  # Whether it is certain that no element is picked twice.
+
+    def arranged(self, windows: Array) -> Array:
+        """The result, from what `gather` gives."""
+        if self.order != tuple(range(len(self.order))):
+            windows = layout.permute(layout.reshape_to(windows, self.picked), self.order)
+        return layout.reshape_to(windows, self.shape)
+
+    def as_windows(self, values: Array) -> Array:
+        """The inverse of `arranged`."""
+        if self.order != tuple(range(len(self.order))):
+            values = layout.reshape_to(values, [self.picked[axis] for axis in self.order])
+            values = layout.permute(values, layout.inverse_permutation(self.order))
+        return layout.reshape_to(values, self.batch + self.window)
+
+
+def _index_shape(entries: Sequence[Any]) -> Shape:
+    shapes = [entry.shape for entry in entries if isinstance(entry, Array | InBounds)]
+    try:
+        return shapes[0] if len(set(shapes)) == 1 else np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ValueError(f"Incompatible shapes for broadcasting in an index: {shapes}.") from None
+
+
+def _position(number: int) -> Array:
+    return constant(number, dtypes.I32 if abs(number) < 2**31 else dtypes.I64)
+
+
+def _start(entry: Any, size: int, wrap: bool, trailing: int) -> Array:
+    """An entry as window starts, followed by `trailing` axes of size 1."""
+    if type(entry) is int:
+        return _position(entry + size if wrap and entry < 0 else entry)
+    if type(entry) is range:
+        start = layout.iota(dtype=_position(size).dtype, size=len(entry)) * entry.step + entry.start
+    elif type(entry) is InBounds:
+        start = entry.positions
+    else:
+        start = wrapped(entry, size) if wrap else entry
+    return layout.reshape_to(start, start.shape + (1,) * trailing) if start.ndim else start
+
+
+def select(index: Expanded, wrap: bool = True) -> Selection:
+    """Plan the gather. A strided range gets a batch axis of its own; other ranges are windows."""
+    common = _index_shape(index.entries)
+    ranges = [entry for entry in index.entries if type(entry) is range]
+    strided = [len(entry) for entry in ranges if entry.step != 1]
+    batch = (*common, *strided)
+    starts: dict[int, Array] = {}
+    window: list[int] = []
+    result: list[int | None] = []  # Axes of `picked`; None for a new axis.
+    next_strided, next_window, first_pick = len(common), len(batch), None
+    for entry in index.entries:
+        axis = len(window)
+        if entry is None:
+            result.append(None)
+        elif type(entry) is not range:
+            first_pick = len(result) if first_pick is None else first_pick
+            starts[axis] = _start(entry, index.shape[axis], wrap, len(strided))
+            window.append(1)
+        elif entry.step != 1:
+            starts[axis] = _start(entry, index.shape[axis], wrap, len(batch) - next_strided - 1)
+            window.append(1)
+            result.append(next_strided)
+            next_strided += 1
+        else:
+            if entry.start:
+                starts[axis] = _position(entry.start)
+            window.append(len(entry))
+            result.append(next_window)
+            next_window += 1
+    place = (first_pick or 0) if index.adjacent else 0
+    result[place:place] = range(len(common))
+    picked = (*batch, *[len(entry) for entry in ranges if entry.step == 1])
+    order = tuple([axis for axis in result if axis is not None])
+    shape = tuple([1 if axis is None else picked[axis] for axis in result])
+    return Selection(
+        tuple(starts), list(starts.values()), batch, tuple(window), picked, order, shape, not common
+    )
+
+
+def default_fill(dtype: Any) -> Any:
+    """What a read out of bounds gives in the mode 'fill'."""
+    kind = dtypes.KINDS[dtype]
+    if kind in "iu":
+        return dtypes.iinfo(dtype).min if kind == "i" else dtypes.iinfo(dtype).max
+    return {"b": True, "k": 2**64 - 1}.get(kind, np.nan)
+
+
+def _filled(
+    x: Array, windows: Array, index: Expanded, selection: Selection, fill_value: Any
+) -> Array:
+    """`windows`, with `fill_value` in those that lie outside `x`."""
+    if fill_value is None:
+        fill: Array = constant(default_fill(x.dtype), x.dtype, x.weak_type)
+    else:
+        fill = converted(astype(fill_value, x.dtype), x.dtype, x.weak_type)
+    if fill.ndim:
+        raise ValueError(f"fill_value must be a scalar, got {fill.type}.")
+    entries = [entry for entry in index.entries if entry is not None]
+    for axis, start in zip(selection.axes, selection.starts):
+        if type(entries[axis]) in (range, InBounds):
+            continue
+        last = min(x.shape[axis] - 1, dtypes.iinfo(start.dtype).max)
+        inside = (start >= 0) & (start <= last) if start.type.kind == "i" else start <= last
+        inside = layout.reshape_to(inside, start.shape + (1,) * x.ndim) if start.ndim else inside
+        windows = elementwise.select(inside, windows, fill)
+    return windows
+
+
+def read(
+    x: Array, index: Any, mode: str = "promise", fill_value: Any = None, wrap: bool = True
+) -> Array:
+    """`x[index]`, with one of the primitives' modes for positions out of bounds."""
+    expanded = expand(index, x.type.shape)
+    x = layout.reshape_to(x, expanded.shape)
+    if wrap and (result := _sliced(x, expanded.entries)) is not None:
+        return result
+    selection = select(expanded, wrap)
+    if 0 in selection.shape:
+        return _no_elements(x.type.with_shape(selection.shape))
+    if not x.size:
+        if mode != "drop":
+            raise IndexError(f"index is out of bounds for axis {x.shape.index(0)} with size 0.")
+        fill = default_fill(x.dtype) if fill_value is None else fill_value
+        return layout.broadcast_to(astype(fill, x.dtype), selection.shape)
+    windows = gather(
+        x, *selection.starts, axes=selection.axes, sizes=selection.window,
+        mode="clip" if mode == "clip" else "promise",
+    )  # fmt: skip
+    if mode == "drop":
+        windows = _filled(x, windows, expanded, selection, fill_value)
+    return selection.arranged(windows)
+
+
+def _no_elements(type: ArrayType) -> Array:
+    return converted(zeros(type.shape, type.dtype), type.dtype, type.weak)
+
+
+def getitem(x: Array, index: Any) -> Array:
+    """`x[index]`. Positions out of bounds are clamped."""
+    shape = x.type.shape
+    if type(index) is int and shape and -shape[0] <= index < shape[0]:
+        start = index % shape[0]
+        return layout.reshape(layout.slice_axis(x, 0, start, start + 1), shape=shape[1:])
+    return read(x, index)

@@ -1,0 +1,161 @@
+"""Joining arrays together and cutting them apart."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sunsu.core import Array
+from sunsu.numpy.creation import astype
+from sunsu.numpy.operands import (
+    ArrayLike,
+    one_axis,
+    operand,
+    promote,
+    refuse_out,
+    replaced,
+    static_int,
+    static_values,
+)
+from sunsu.numpy.shapes import atleast_3d, ravel, with_rank
+from sunsu.primitives import shape as layout
+
+
+def _parts(name: str, arrays: Any, dtype: Any = None) -> list[Array]:
+    parts = [operand(name, each) for each in arrays]
+    if not parts:
+        raise ValueError(f"{name} needs at least one array.")
+    if dtype is not None:
+        return [astype(each, dtype) for each in parts]
+    return parts if len({each.type.dtype for each in parts}) == 1 else promote(name, *parts)
+
+
+def concatenate(arrays: Any, axis: int | None = 0, dtype: Any = None) -> Array:
+    """The arrays joined along an axis that they have, or flattened and then joined."""
+    if isinstance(arrays, Array | np.ndarray) and axis is not None and arrays.ndim > 1:
+        x = operand("concatenate", arrays) if dtype is None else astype(arrays, dtype)
+        axis, shape = one_axis(axis, x.ndim - 1), x.shape[1:]
+        return layout.move_axis(x, 0, axis).reshape(replaced(shape, axis, len(x) * shape[axis]))
+    parts = _parts("concatenate", arrays, dtype)
+    if axis is None:
+        parts, axis = list(map(ravel, parts)), 0
+    if not parts[0].ndim:
+        raise ValueError("Zero-dimensional arrays cannot be concatenated. Use stack.")
+    axis = one_axis(axis, parts[0].ndim)
+    return layout.concatenate(*parts, axis=axis) if len(parts) > 1 else parts[0]
+
+
+def concat(arrays: Sequence[ArrayLike], /, *, axis: int | None = 0) -> Array:
+    """The array API's name for `concatenate`."""
+    return concatenate(arrays, axis)
+
+
+def stack(arrays: Any, axis: int = 0, out: None = None, dtype: Any = None) -> Array:
+    """Arrays of one shape, joined along a new axis."""
+    refuse_out("stack", out)
+    if isinstance(arrays, Array | np.ndarray):
+        x = operand("stack", arrays) if dtype is None else astype(arrays, dtype)
+        return layout.move_axis(x, 0, one_axis(axis, x.ndim))
+    parts = _parts("stack", arrays, dtype)
+    shape = parts[0].shape
+    if len(shapes := {each.type.shape for each in parts}) > 1:
+        raise ValueError(f"stack needs arrays of one shape, got shapes {sorted(shapes)}.")
+    axis = one_axis(axis, len(shape) + 1)
+    parts = [layout.reshape(each, shape=(*shape[:axis], 1, *shape[axis:])) for each in parts]
+    return layout.concatenate(*parts, axis=axis) if len(parts) > 1 else parts[0]
+
+
+def vstack(tup: Any, dtype: Any = None) -> Array:
+    """The arrays joined along the first axis, with vectors as rows."""
+    return concatenate([with_rank(each, 2) for each in _parts("vstack", tup, dtype)])
+
+
+def hstack(tup: Any, dtype: Any = None) -> Array:
+    """The arrays joined along the second axis, or end to end if they are vectors."""
+    parts = [with_rank(each, 1) for each in _parts("hstack", tup, dtype)]
+    return concatenate(parts, 0 if parts[0].ndim == 1 else 1)
+
+
+def dstack(tup: Any, dtype: Any = None) -> Array:
+    """The arrays joined along the third axis."""
+    return concatenate([atleast_3d(each) for each in _parts("dstack", tup, dtype)], 2)
+
+
+def column_stack(tup: Any) -> Array:
+    """The arrays joined along the second axis, with vectors as columns."""
+    parts = _parts("column_stack", tup)
+    return concatenate([x.reshape(x.size, 1) if x.ndim < 2 else x for x in parts], 1)
+
+
+def _block(arrays: Any) -> tuple[Array, int]:
+    if isinstance(arrays, tuple):
+        raise ValueError("block takes nested lists, not tuples.")
+    if not isinstance(arrays, list):
+        return operand("block", arrays), 0
+    if not arrays:
+        raise ValueError("block cannot take an empty list.")
+    parts, depths = zip(*map(_block, arrays))
+    if len(set(depths)) > 1:
+        raise ValueError("block needs its lists nested to the same depth throughout.")
+    depth = depths[0] + 1
+    rank = max(depth, *(each.ndim for each in parts))
+    return concatenate([with_rank(each, rank) for each in parts], -depth), depth
+
+
+def block(arrays: Any) -> Array:
+    """An array assembled from nested lists of blocks."""
+    return _block(arrays)[0]
+
+
+def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Array:
+    """`arr` with `values` joined to its end."""
+    return concatenate([arr, values], axis)
+
+
+def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
+    """The slices of `x` along an axis."""
+    x = operand("unstack", x)
+    return tuple(layout.move_axis(x, one_axis(axis, x.ndim), 0))
+
+
+def _split(name: str, ary: ArrayLike, cuts: Any, axis: int) -> list[Array]:
+    x = operand(name, ary)
+    axis = one_axis(axis, x.ndim)
+    size = x.shape[axis]
+    if isinstance(cuts, tuple | list) or getattr(cuts, "ndim", isinstance(cuts, range)):
+        bounds = [0, *map(int, static_values(cuts, f"The indices of {name}")), size]
+        if any(stop < start for start, stop in itertools.pairwise(bounds)):
+            raise ValueError(f"{name} needs indices that rise from 0 to {size}, got {cuts}.")
+    else:
+        count = static_int(cuts, f"The number of sections of {name}")
+        if count <= 0 or (size % count and name != "array_split"):
+            raise ValueError(f"{name} does not result in an equal division: {size} by {count}.")
+        bounds = [part * (size // count) + min(part, size % count) for part in range(count + 1)]
+    return [layout.slice_axis(x, axis, *each) for each in itertools.pairwise(bounds)]
+
+
+def split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    """`ary` cut at some indices, or into a number of equal parts."""
+    return _split("split", ary, indices_or_sections, axis)
+
+
+def array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    """Like `split`, but the parts may differ in size by one."""
+    return _split("array_split", ary, indices_or_sections, axis)
+
+
+def vsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Array]:
+    """`split` along the first axis."""
+    return _split("vsplit", ary, indices_or_sections, 0)
+
+
+def hsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Array]:
+    """`split` along the second axis, or the only one."""
+    x = operand("hsplit", ary)
+    return _split("hsplit", x, indices_or_sections, 0 if x.ndim == 1 else 1)
+
+
+def dsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Array]:
+    """`split` along the third axis."""
+    return _split("dsplit", ary, indices_or_sections, 2)

@@ -1,0 +1,238 @@
+"""Elementary functions, rounding, and the anatomy of floating-point numbers."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from sunsu import dtypes
+from sunsu.core import Array, Primitive
+from sunsu.numpy.arithmetic import inexact_pair
+from sunsu.numpy.logic import isfinite, isinf
+from sunsu.numpy.operands import (
+    ArrayLike,
+    converted,
+    inexact,
+    like,
+    numeric,
+    operand,
+    refuse_out,
+    require_kind,
+    static_int,
+)
+from sunsu.primitives import elementwise, transcendental
+from sunsu.primitives.elementwise import select
+
+
+def _function(name: str, primitive: Primitive, summary: str) -> Callable[[ArrayLike], Array]:
+    def function(x: ArrayLike, /) -> Array:
+        return primitive(inexact(name, x))
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = summary
+    return function
+
+
+exp = _function("exp", transcendental.exp, "e to the power `x`.")
+exp2 = _function("exp2", transcendental.exp2, "2 to the power `x`.")
+expm1 = _function("expm1", transcendental.expm1, "`exp(x) - 1`, accurate near zero.")
+log = _function("log", transcendental.log, "The natural logarithm.")
+log1p = _function("log1p", transcendental.log1p, "`log(1 + x)`, accurate near zero.")
+sqrt = _function("sqrt", transcendental.sqrt, "The square root.")
+cbrt = _function("cbrt", transcendental.cbrt, "The cube root.")
+sin = _function("sin", transcendental.sin, "The sine.")
+cos = _function("cos", transcendental.cos, "The cosine.")
+tan = _function("tan", transcendental.tan, "The tangent.")
+arcsin = _function("arcsin", transcendental.asin, "The inverse sine.")
+arccos = _function("arccos", transcendental.acos, "The inverse cosine.")
+arctan = _function("arctan", transcendental.atan, "The inverse tangent.")
+sinh = _function("sinh", transcendental.sinh, "The hyperbolic sine.")
+cosh = _function("cosh", transcendental.cosh, "The hyperbolic cosine.")
+tanh = _function("tanh", transcendental.tanh, "The hyperbolic tangent.")
+arcsinh = _function("arcsinh", transcendental.asinh, "The inverse hyperbolic sine.")
+arccosh = _function("arccosh", transcendental.acosh, "The inverse hyperbolic cosine.")
+arctanh = _function("arctanh", transcendental.atanh, "The inverse hyperbolic tangent.")
+
+
+def arctan2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """The angle of the point (`x2`, `x1`), between -pi and pi."""
+    return transcendental.atan2(*inexact_pair("arctan2", x1, x2))
+
+
+def log2(x: ArrayLike, /) -> Array:
+    """The logarithm to base 2."""
+    return log(inexact("log2", x)) / math.log(2)
+
+
+def log10(x: ArrayLike, /) -> Array:
+    """The logarithm to base 10."""
+    return log(inexact("log10", x)) / math.log(10)
+
+
+def _log_of_sum(x: Array, y: Array, log_base: float) -> Array:
+    """Choosing the larger operand by `select` keeps every derivative right where they tie."""
+    larger = x > y
+    high, low = select(larger, x, y), select(larger, y, x)
+    gap = low - high
+    undefined = gap != gap  # A NaN, or two infinities of one sign.
+    gap = select(undefined, like(gap, 0), gap)
+    excess = log1p(exp(gap)) if log_base == 1 else log1p(exp2(gap)) / log_base
+    result = select(undefined, x + y, high + excess)
+    if result.type.kind != "c":
+        return result
+    half_turn = math.pi / log_base
+    phase = (result.imag + half_turn) % (2 * half_turn) - half_turn
+    return elementwise.make_complex(result.real, phase)
+
+
+def logaddexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """`log(exp(x1) + exp(x2))`, without overflow."""
+    return _log_of_sum(*inexact_pair("logaddexp", x1, x2), 1)
+
+
+def logaddexp2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """`log2(2**x1 + 2**x2)`, without overflow."""
+    return _log_of_sum(*inexact_pair("logaddexp2", x1, x2), math.log(2))
+
+
+def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """`sqrt(x1**2 + x2**2)`, without overflow."""
+    x, y = (abs(require_kind("hypot", z, "f", ValueError)) for z in inexact_pair("hypot", x1, x2))
+    high, low = elementwise.maximum(x, y), elementwise.minimum(x, y)
+    ratio = low / select(high == 0, like(high, 1), high)
+    length = select(high == 0, high, high * sqrt(1 + ratio * ratio))
+    return select(isinf(x) | isinf(y), like(x, np.inf), length)
+
+
+def sinc(x: ArrayLike, /) -> Array:
+    """`sin(pi x) / (pi x)`, which is 1 at zero."""
+    angle = inexact("sinc", x) * math.pi
+    at_zero = angle == 0
+    safe = select(at_zero, like(angle, 1), angle)
+    # The Taylor series gives the derivatives at zero, up to the eleventh.
+    squared, series = select(at_zero, angle, like(angle, 0)) ** 2, like(angle, 1)
+    for order in range(10, 0, -2):
+        series = 1 - squared * series / (order * (order + 1))
+    return select(at_zero, series, sin(safe) / safe)
+
+
+def deg2rad(x: ArrayLike, /) -> Array:
+    """Degrees converted to radians."""
+    return inexact("deg2rad", x) * (math.pi / 180)
+
+
+def rad2deg(x: ArrayLike, /) -> Array:
+    """Radians converted to degrees."""
+    return inexact("rad2deg", x) * (180 / math.pi)
+
+
+def floor(x: ArrayLike, /) -> Array:
+    """The largest whole number that is not above `x`."""
+    x = operand("floor", x)
+    return x if x.type.kind in "biu" else elementwise.floor(x)
+
+
+def ceil(x: ArrayLike, /) -> Array:
+    """The smallest whole number that is not below `x`."""
+    x = operand("ceil", x)
+    return x if x.type.kind in "biu" else elementwise.ceil(x)
+
+
+def trunc(x: ArrayLike) -> Array:
+    """`x` rounded towards zero."""
+    x = operand("trunc", x)
+    return x if x.type.kind in "biu" else select(x < 0, ceil(x), floor(x))
+
+
+def rint(x: ArrayLike, /) -> Array:
+    """The nearest whole number, in floating point. Halves go to the even one."""
+    x = operand("rint", x)
+    return converted(x, dtypes.default_float()) if x.type.kind in "biu" else round(x)
+
+
+def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
+    """`a` rounded to a number of decimal places. Halves go to the even digit."""
+    refuse_out("round", out)
+    x = require_kind("round", operand("round", a), "iufc", ValueError)
+    decimals = static_int(decimals, "The decimals of round")
+    if x.type.kind in "iu":
+        if decimals < 0:
+            raise NotImplementedError("round does not support negative decimals for integers.")
+        return x
+    if x.type.kind == "c":
+        return elementwise.make_complex(round(x.real, decimals), round(x.imag, decimals))
+    if not decimals:
+        return elementwise.round_even(x)
+    wide = converted(x, dtypes.F32) if x.dtype == dtypes.F16 else x  # Scaling could overflow.
+    scale = 10.0**decimals
+    return converted(elementwise.round_even(wide * scale) / scale, x.dtype, x.weak_type)
+
+
+def modf(x: ArrayLike, /, out: None = None) -> tuple[Array, Array]:
+    """The fractional and whole parts of `x`."""
+    refuse_out("modf", out)
+    x = inexact("modf", x)
+    whole = trunc(x)
+    return x - whole, whole
+
+
+def _bits(x: Array) -> Array:
+    return elementwise.bitcast(x, dtype=np.dtype(f"int{8 * x.itemsize}"))
+
+
+def signbit(x: ArrayLike, /) -> Array:
+    """Where the sign bit is set, as it is for -0.0."""
+    x = require_kind("signbit", numeric("signbit", x), "iuf", ValueError)
+    return (_bits(x) if x.type.kind == "f" else x) < 0
+
+
+def copysign(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """The magnitude of `x1` with the sign of `x2`."""
+    x, y = inexact_pair("copysign", x1, x2)
+    magnitude = abs(require_kind("copysign", x, "f"))
+    return converted(select(signbit(y), -magnitude, magnitude), x.dtype, x.weak_type & y.weak_type)
+
+
+def nextafter(x: ArrayLike, y: ArrayLike, /) -> Array:
+    """The floating-point number next to `x` in the direction of `y`."""
+    return elementwise.next_after(*inexact_pair("nextafter", x, y))
+
+
+def spacing(x: ArrayLike, /) -> Array:
+    """The distance from `x` to the next number away from zero."""
+    x = require_kind("spacing", inexact("spacing", x), "f", ValueError)
+    gap = nextafter(x, copysign(like(x, np.inf), x)) - x
+    smallest = like(x, dtypes.finfo(x.dtype).smallest_subnormal)
+    return select(gap == 0, select(signbit(x), like(x, -smallest.item()), smallest), gap)
+
+
+def _power_of_two(exponent: Array, model: Array) -> Array:
+    """An exact power of two in the normal range, built from its bits."""
+    limits = dtypes.finfo(model.dtype)
+    biased = converted(exponent + (limits.maxexp - 1), np.dtype(f"int{limits.bits}"))
+    power = elementwise.bitcast(biased << int(limits.nmant), dtype=model.dtype)
+    return converted(power, model.dtype, True)
+
+
+def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """`x1 * 2**x2`, for an integer `x2`."""
+    x = require_kind("ldexp", inexact("ldexp", x1), "f", ValueError)
+    exponent = require_kind("ldexp", numeric("ldexp", x2), "iu", ValueError)
+    exponent, reach = converted(exponent, dtypes.I32), int(dtypes.finfo(x.dtype).maxexp) - 2
+    for _ in range(3):  # Three normal factors span the distance between any two floats.
+        step = exponent.clip(-reach, reach)
+        x, exponent = x * _power_of_two(step, x), exponent - step
+    return x
+
+
+def frexp(x: ArrayLike, /) -> tuple[Array, Array]:
+    """A mantissa, of magnitude in [0.5, 1), and an exponent, with `x == mantissa * 2**exponent`."""
+    x = require_kind("frexp", inexact("frexp", x), "f")
+    limits = dtypes.finfo(x.dtype)
+    digits, subnormal = int(limits.nmant), abs(x) < float(limits.tiny)
+    normal = select(subnormal, x * 2.0**digits, x)
+    biased = converted((_bits(normal) >> digits) & (2 ** int(limits.nexp) - 1), dtypes.I32)
+    exponent = biased - (int(limits.maxexp) - 2)
+    exponent = select(subnormal, exponent - digits, exponent)
+    exponent = select(isfinite(x) & (x != 0), exponent, like(exponent, 0))
+    return converted(ldexp(x, -exponent), x.dtype), exponent

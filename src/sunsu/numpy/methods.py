@@ -1,0 +1,185 @@
+"""What the operators and methods of `Array` call.
+
+Most are the library's own functions. Those written here take their arguments differently.
+"""
+
+import importlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from sunsu import dtypes
+from sunsu.core import EAGER, Array, ConcreteArray, current
+from sunsu.numpy import arithmetic, creation, logic, products, shapes
+from sunsu.numpy.arithmetic import absolute, clip, conjugate, imag, negative, positive, real
+from sunsu.numpy.indexing import getitem
+from sunsu.numpy.logic import invert
+from sunsu.numpy.maths import round
+from sunsu.numpy.matrices import diagonal, trace
+from sunsu.numpy.operands import converted, operand, requested_dtype
+from sunsu.numpy.products import dot
+from sunsu.numpy.reductions import (
+    all,
+    any,
+    argmax,
+    argmin,
+    cumprod,
+    cumsum,
+    max,
+    mean,
+    min,
+    prod,
+    ptp,
+    std,
+    sum,
+    var,
+)
+from sunsu.numpy.selection import choose, nonzero, take
+from sunsu.numpy.selection import compress as _compress
+from sunsu.numpy.shapes import matrix_transpose, ravel, repeat, squeeze, swapaxes
+from sunsu.numpy.sorting import argpartition, argsort, searchsorted, sort
+from sunsu.numpy.updates import Indexer
+from sunsu.primitives import elementwise
+
+__all__ = [
+    "absolute", "all", "any", "argmax", "argmin", "argpartition", "argsort", "choose", "clip",
+    "conjugate", "cumprod", "cumsum", "diagonal", "dot", "getitem", "imag", "invert",
+    "matrix_transpose", "max", "mean", "min", "negative", "nonzero", "positive", "prod", "ptp",
+    "ravel", "real", "repeat", "round", "searchsorted", "sort", "squeeze", "std", "sum", "swapaxes",
+    "take", "trace", "var",
+]  # fmt: skip
+
+at, conj, copy, flatten = Indexer, conjugate, creation.copy, ravel
+
+_OPERANDS = (Array, int, float, complex, np.ndarray, np.generic)
+
+
+def _operator(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def apply(x: Any, y: Any) -> Any:
+        if isinstance(x, _OPERANDS) and isinstance(y, _OPERANDS):
+            return function(x, y)
+        other = y if isinstance(x, Array) else x
+        if getattr(other, "__jax_array__", None) is not None:
+            return function(x, y)
+        if type(other) in (list, tuple, dict, set):  # Or `x == [1]` would quietly be False.
+            raise TypeError(
+                f"unsupported operand type(s) for {function.__name__}: an array and a "
+                f"{type(other).__name__}. Convert it with jnp.array first."
+            )
+        return NotImplemented
+
+    return apply
+
+
+operators = {
+    function.__name__: _operator(function)
+    for function in (
+        arithmetic.add, arithmetic.subtract, arithmetic.multiply, arithmetic.true_divide,
+        arithmetic.floor_divide, arithmetic.remainder, arithmetic.divmod, arithmetic.power,
+        products.matmul, logic.bitwise_and, logic.bitwise_or, logic.bitwise_xor, logic.left_shift,
+        logic.right_shift, logic.less, logic.less_equal, logic.equal, logic.not_equal,
+    )
+}  # fmt: skip
+
+
+def iterate(x: Array) -> Iterator[Array]:
+    """The slices along the first axis."""
+    if current.trace is not EAGER or not isinstance(x, ConcreteArray):
+        return (getitem(x, row) for row in range(len(x)))
+    row_type, buffer = x.type.with_shape(x.shape[1:]), x.buffer
+    return (ConcreteArray(row_type, buffer[row, ...]) for row in range(len(buffer)))
+
+
+def contains(x: Array, value: Any) -> bool:
+    query = operand("The operator `in`", value)
+    if x.ndim != 1 or query.ndim:
+        raise ValueError(f"`in` looks for a scalar in a vector, not {query.type} in {x.type}.")
+    return bool((x == query).any())
+
+
+def round_builtin(x: Array, ndigits: int | None = None) -> Array:
+    return creation.astype(round(x), int) if ndigits is None else round(x, ndigits)
+
+
+def array_namespace(x: Array, *, api_version: str | None = None) -> Any:
+    namespace = importlib.import_module("sunsu.numpy")
+    if api_version not in (None, namespace.__array_api_version__):
+        raise ValueError(f"The array API version is {namespace.__array_api_version__}.")
+    return namespace
+
+
+def astype(x: Array, dtype: Any, copy: bool = False, device: Any = None) -> Array:
+    return creation.astype(x, dtype, copy=copy)
+
+
+def to_device(x: Array, device: Any, *, stream: Any = None) -> Array:
+    if stream is not None:
+        raise NotImplementedError("to_device does not support streams.")
+    return x
+
+
+def reshape(x: Array, *shape: Any, order: str = "C", out_sharding: Any = None) -> Array:
+    return shapes.reshape(x, shape[0] if len(shape) == 1 else shape, order)
+
+
+def transpose(x: Array, *axes: Any) -> Array:
+    if len(axes) == 1 and (axes[0] is None or np.ndim(axes[0])):
+        return shapes.transpose(x, axes[0])
+    return shapes.transpose(x, axes or None)
+
+
+def compress(x: Array, condition: Any, axis: int | None = None, **options: Any) -> Array:
+    return _compress(condition, x, axis, **options)
+
+
+def _words(x: Array) -> Array:
+    """The bits of `x` as unsigned integers. A complex number gives two, along the last axis."""
+    if x.type.kind == "c":
+        parts = shapes.moveaxis(creation.array([x.real, x.imag]), 0, -1)
+        x = parts.reshape(*x.shape[:-1], 2 * x.shape[-1])
+    if x.type.kind == "b":
+        return converted(x, dtypes.U8)
+    return elementwise.bitcast(x, dtype=np.dtype(f"uint{8 * x.itemsize}"))
+
+
+def _regrouped(words: Array, width: int) -> Array:
+    """Unsigned integers cut or joined to `width` bytes each, least significant first."""
+    dtype, old, length = np.dtype(f"uint{8 * width}"), words.itemsize, words.shape[-1]
+    if width < old:
+        shifts = creation.array(np.arange(0, 8 * old, 8 * width), words.dtype)
+        pieces = converted(words[..., None] >> shapes.with_rank(shifts, words.ndim + 1), dtype)
+        return pieces.reshape(*words.shape[:-1], length * old // width)
+    count = width // old
+    joined = converted(words[..., ::count], dtype)
+    for piece in range(1, count):
+        joined |= converted(words[..., piece::count], dtype) << (8 * old * piece)
+    return joined
+
+
+def view(x: Array, dtype: Any = None, type: None = None) -> Array:
+    """The same bytes read as another dtype. The last axis changes size with the item size."""
+    if type is not None:
+        raise NotImplementedError("view does not support type=.")
+    dtype = x.dtype if dtype is None else requested_dtype("view", dtype)
+    if dtype == x.dtype:
+        return x
+    if not x.ndim and dtype.itemsize == x.itemsize:
+        return view(x[None], dtype)[0]
+    if not x.ndim or x.shape[-1] * x.itemsize % dtype.itemsize:
+        raise ValueError(f"The last axis of {x.type} does not hold a whole number of {dtype}.")
+    part = dtypes.real_dtype(dtype)
+    words = _regrouped(_words(x), part.itemsize)
+    if dtype == dtypes.BOOL:
+        return words != 0
+    values = elementwise.bitcast(words, dtype=part)
+    return (
+        values if part == dtype else elementwise.make_complex(values[..., ::2], values[..., 1::2])
+    )
+
+
+def byteswap(x: Array) -> Array:
+    """`x` with the bytes of each real number in reverse order."""
+    width = dtypes.real_dtype(x.dtype).itemsize
+    swapped = view(ravel(x), dtypes.U8).reshape(-1, width)[:, ::-1]
+    return view(ravel(swapped), x.dtype).reshape(x.shape)

@@ -1,0 +1,232 @@
+"""The edge of the API: checking arguments, and promoting operands to one dtype.
+
+Primitives neither promote nor accept negative axes, so every public function starts here.
+"""
+
+import operator
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from sunsu import dtypes
+from sunsu.core import (
+    EAGER,
+    Array,
+    ConcreteArray,
+    Shape,
+    Tracer,
+    as_array,
+    concrete_value,
+    constant,
+)
+from sunsu.dtypes import DType
+from sunsu.errors import TypePromotionError
+from sunsu.primitives import elementwise
+from sunsu.settings import active
+
+ArrayLike: TypeAlias = Any  # An array, a NumPy array or a scalar.
+Axes: TypeAlias = int | Sequence[int] | None
+
+# For each type of Python scalar, the kinds of array whose dtype it adopts.
+_ADOPTS = {int: "iufc", float: "fc", complex: "c"}
+
+
+def operand(name: str, value: ArrayLike) -> Array:
+    """`value` as an array. Lists are refused: each element would be traced on its own."""
+    if isinstance(value, Array):
+        return value
+    if isinstance(value, int | float | complex | np.ndarray | np.generic):
+        return as_array(value)
+    if getattr(value, "__jax_array__", None) is not None:
+        return as_array(value)
+    fix = " Convert it with jnp.array first." if isinstance(value, list | tuple) else ""
+    raise TypeError(f"{name} requires ndarray or scalar arguments, got {type(value)}.{fix}")
+
+
+def converted(x: Array, dtype: DType, weak: bool = False) -> Array:
+    """`x` with this dtype and weakness. Known scalars convert at once, leaving no equation."""
+    if x.type.dtype == dtype and x.type.weak == weak:
+        return x
+    if not x.type.ndim and isinstance(x, ConcreteArray):
+        return EAGER.process(elementwise.convert, (x,), {"dtype": dtype, "weak": weak})
+    return elementwise.convert(x, dtype=dtype, weak=weak)
+
+
+def like(x: Array, number: Any) -> Array:
+    """A weak scalar of the dtype of `x`."""
+    return constant(number, x.type.dtype, x.type.kind != "b")
+
+
+def common_type(name: str, arrays: Iterable[Array]) -> tuple[DType, bool]:
+    """The (dtype, weak) to which these arrays promote."""
+    types = [each.type for each in arrays]
+    try:
+        return dtypes.promote(*[(each.dtype, each.weak) for each in types])
+    except TypePromotionError:
+        if any(each.kind in "k0" for each in types):
+            raise _not_numbers(name, types) from None
+        raise
+
+
+def _not_numbers(name: str, types: Sequence[Any]) -> TypeError:
+    hint = "Keys are not numbers: derive new ones with random.split or random.fold_in."
+    if all(each.kind != "k" for each in types):
+        hint = "float0 is the gradient of an integer, and holds no values."
+    return TypeError(f"{name} does not accept {', '.join(map(str, types))}. {hint}")
+
+
+def promote(name: str, *values: ArrayLike) -> list[Array]:
+    """The values as arrays of their common dtype and weakness."""
+    arrays = [operand(name, value) for value in values]
+    dtype, weak = common_type(name, arrays)
+    return [converted(each, dtype, weak) for each in arrays]
+
+
+def promote_inexact(name: str, *values: ArrayLike) -> list[Array]:
+    """The values as arrays of a common floating-point or complex dtype."""
+    return [inexact(name, each) for each in promote(name, *values)]
+
+
+def inexact(name: str, value: ArrayLike) -> Array:
+    """`value` as a floating-point or complex array."""
+    x = value if isinstance(value, Array) else operand(name, value)
+    if x.type.kind in "fc":
+        return x
+    return converted(x, dtypes.inexact_dtype(numeric(name, x, bools=True).dtype), x.type.weak)
+
+
+def numeric(name: str, value: ArrayLike, bools: bool = False) -> Array:
+    """`value` as an array of numbers. Bools become integers, unless `bools` keeps them."""
+    x = value if isinstance(value, Array) else operand(name, value)
+    if x.type.kind in "k0":
+        raise _not_numbers(name, [x.type])
+    return converted(x, dtypes.I32) if x.type.kind == "b" and not bools else x
+
+
+def truth(name: str, value: ArrayLike) -> Array:
+    """Where `value` is not zero."""
+    x = numeric(name, value, bools=True)
+    return x if x.type.kind == "b" else elementwise.not_equal(x, like(x, 0))
+
+
+def require_kind(name: str, x: Array, kinds: str, error: type[Exception] = TypeError) -> Array:
+    """`x`, if the letter of its dtype's kind is among `kinds`."""
+    if x.type.kind not in kinds:
+        words = {"b": "bool", "i": "integer", "f": "floating-point", "c": "complex"}
+        wanted = " or ".join(words[kind] for kind in kinds if kind in words)
+        raise error(f"{name} does not accept dtype {x.dtype}: it needs {wanted} values.")
+    return x
+
+
+def pair(name: str, x: ArrayLike, y: ArrayLike) -> Sequence[Array]:
+    """The operands of a broadcasting operation, in one dtype. Every operator passes here."""
+    try:
+        if isinstance(x, Array):
+            if isinstance(y, Array):
+                if x.type.dtype is y.type.dtype and x.type.ndim == y.type.ndim:
+                    return x, y
+            elif x.type.kind in _ADOPTS.get(type(y), ""):
+                return x, constant(y, x.type.dtype, True)
+        elif isinstance(y, Array) and y.type.kind in _ADOPTS.get(type(x), ""):
+            return constant(x, y.type.dtype, True), y
+    except OverflowError:
+        pass  # The scalar wraps around when it is converted below.
+    x, y = operand(name, x), operand(name, y)
+    if active.settings.jax_numpy_rank_promotion != "allow":
+        _report_rank_promotion(name, x, y)
+    return (x, y) if x.type.dtype is y.type.dtype else promote(name, x, y)
+
+
+def _report_rank_promotion(name: str, x: Array, y: Array) -> None:
+    if x.ndim and y.ndim and x.ndim != y.ndim:
+        message = (
+            f"{name} would broadcast shapes {x.shape} and {y.shape}, of different ranks, which "
+            "jax_numpy_rank_promotion forbids. Add the missing axes with expand_dims."
+        )
+        if active.settings.jax_numpy_rank_promotion == "raise":
+            raise ValueError(message)
+        warnings.warn(message, stacklevel=4)
+
+
+def requested_dtype(name: str, dtype: Any) -> DType:
+    """The dtype that a `dtype=` argument gives, with a warning if it had to be narrowed."""
+    found = dtypes.canonicalize_dtype(dtype)
+    if found not in dtypes.KINDS:
+        raise TypeError(f"{name} cannot make an array of dtype {found}: only numbers and bools.")
+    if found is dtype or dtype is float or dtype is int or dtype is complex:
+        return found
+    if found.itemsize < np.dtype(dtype).itemsize:
+        message = f"{name} was asked for {np.dtype(dtype)} and gives {found}."
+        warnings.warn(f"{message} Set jax_enable_x64 to have 64-bit types.", stacklevel=3)
+    return found
+
+
+def refuse_out(name: str, out: Any) -> None:
+    """Reject NumPy's `out=` argument."""
+    if out is not None:
+        raise NotImplementedError(f"{name} does not support out=, as arrays are immutable.")
+
+
+def static_int(value: Any, purpose: str) -> int:
+    """An integer that decides a shape, and so must be known while tracing."""
+    return value if type(value) is int else operator.index(concrete_value(value, purpose))
+
+
+def static_ints(value: Any, purpose: str) -> tuple[int, ...]:
+    """One known integer, or a sequence of them, as a tuple."""
+    if type(value) is int:
+        return (value,)
+    if not isinstance(value, tuple | list):
+        value = concrete_value(value, purpose)
+        if not getattr(value, "ndim", isinstance(value, Iterable)):
+            return (operator.index(value),)
+    return tuple([static_int(each, purpose) for each in value])
+
+
+def static_values(value: Any, purpose: str) -> np.ndarray:
+    """Values that decide a shape, as a NumPy array."""
+    if isinstance(value, list | tuple):
+        return np.array([static_values(each, purpose) for each in value] or value)
+    return np.asarray(concrete_value(value, purpose))
+
+
+def as_shape(name: str, shape: Any, inferred: bool = False) -> Shape:
+    """A `shape` argument as a tuple. Sizes may be negative only if they are to be `inferred`."""
+    try:
+        sizes = static_ints(shape, f"The shape given to {name}")
+    except TypeError as error:
+        parts = shape if isinstance(shape, tuple | list) else [shape]
+        if any(isinstance(each, Tracer) for each in parts):
+            raise
+        raise TypeError(f"{name} needs a shape made of integers, got {shape!r}.") from error
+    if sizes and not inferred and min(sizes) < 0:
+        raise TypeError(f"{name} needs sizes that are not negative, got {sizes}.")
+    return sizes
+
+
+def one_axis(axis: Any, ndim: int) -> int:
+    """An axis counted from the front."""
+    if type(axis) is not int:
+        axis = static_int(axis, "An axis argument")
+    if not -ndim <= axis < ndim:
+        raise ValueError(f"axis {axis} is out of bounds for array of dimension {ndim}.")
+    return axis + ndim if axis < 0 else axis
+
+
+def many_axes(axes: Axes, ndim: int) -> tuple[int, ...]:
+    """Distinct axes counted from the front, in the order given. None means all of them."""
+    if axes is None:
+        return tuple(range(ndim))
+    if type(axes) is int:
+        return (one_axis(axes, ndim),)
+    found = tuple([one_axis(each, ndim) for each in static_ints(axes, "An axis argument")])
+    if len(set(found)) < len(found):
+        raise ValueError(f"An axis is repeated in {axes}.")
+    return found
+
+
+def replaced(values: Sequence[Any], position: int, *new: Any) -> tuple[Any, ...]:
+    """`values` with the one at `position` replaced by any number of others."""
+    return (*values[:position], *new, *values[position + 1 :])

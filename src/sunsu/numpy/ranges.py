@@ -1,0 +1,223 @@
+"""Evenly spaced values, and grids of them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sunsu import dtypes
+from sunsu.core import Array, concrete_value
+from sunsu.numpy.arithmetic import power, sign
+from sunsu.numpy.creation import array, asarray, astype
+from sunsu.numpy.joining import concatenate, stack
+from sunsu.numpy.maths import floor, log10
+from sunsu.numpy.operands import (
+    ArrayLike,
+    as_shape,
+    converted,
+    operand,
+    requested_dtype,
+    static_int,
+)
+from sunsu.numpy.shapes import broadcast_arrays, moveaxis, with_rank
+from sunsu.primitives import elementwise
+from sunsu.primitives import shape as layout
+
+
+def _known_number(value: Any) -> Any:
+    if type(value) in (int, float):
+        return value
+    number = np.asarray(concrete_value(value, "arange, whose arguments decide a shape,"))
+    if number.ndim or number.dtype not in dtypes.KINDS:
+        error = ValueError if number.ndim else TypeError
+        raise error(f"arange needs scalar numbers, got {value!r}.")
+    return number.item()
+
+
+def arange(
+    start: Any, stop: Any = None, step: Any = None, dtype: Any = None, *, device: Any = None,
+    out_sharding: Any = None,
+) -> Array:  # fmt: skip
+    """Values from `start` up to, but not including, `stop`, in steps of `step`."""
+    first, last, stride = (x if x is None else _known_number(x) for x in (start, stop, step))
+    if dtype is None:
+        dtype = dtypes.result_type(*[each for each in (start, stop, step) if each is not None])
+    dtype = requested_dtype("arange", dtype)
+    if last is None:
+        first, last = 0, first
+    if first == 0 and stride in (None, 1) and not isinstance(last, complex):
+        return layout.iota(dtype=dtype, size=max(0, math.ceil(last)))
+    if dtypes.KINDS[dtype] in "iu" and all(type(x) is int for x in (first, last, stride or 1)):
+        values = range(first, last, 1 if stride is None else stride)
+        return layout.iota(dtype=dtype, size=len(values)) * values.step + first
+    return asarray(np.arange(first, last, stride, dtype=dtype))
+
+
+def _endpoints(name: str, start: ArrayLike, stop: ArrayLike, dtype: Any) -> tuple[Any, ...]:
+    """The two ends, broadcast together in an inexact dtype, and the dtype of the result."""
+    ends = operand(name, start), operand(name, stop)
+    if dtype is None:
+        dtype = dtypes.inexact_dtype(dtypes.result_type(*ends))
+    dtype = requested_dtype(name, dtype)
+    return *broadcast_arrays(*[astype(x, dtypes.inexact_dtype(dtype)) for x in ends]), dtype
+
+
+def linspace(
+    start: ArrayLike, stop: ArrayLike, num: int = 50, endpoint: bool = True, retstep: bool = False,
+    dtype: Any = None, axis: int = 0, *, device: Any = None,
+) -> Any:  # fmt: skip
+    """`num` evenly spaced values from `start` to `stop`, and with `retstep` their spacing."""
+    num = static_int(num, "The num of linspace")
+    if num < 0:
+        raise ValueError(f"linspace needs a number of samples that is not negative, got {num}.")
+    low, high, dtype = _endpoints("linspace", start, stop, dtype)
+    intervals = num - 1 if endpoint else num
+    if num > 1:
+        counts = layout.iota_along(dtypes.real_dtype(low.dtype), (num, *low.shape), 0)
+        fraction = converted(counts / intervals, low.dtype)
+        values = low * (1 - fraction) + high * fraction
+        if endpoint:
+            last = layout.iota_along(dtypes.I32, (num, *low.shape), 0) == intervals
+            values = elementwise.select(last, high, values)
+    else:
+        values = layout.broadcast_to(low, (num, *low.shape))
+    if dtypes.KINDS[dtype] in "iu":
+        values = floor(values)
+    values = astype(moveaxis(values, 0, axis), dtype)
+    if not retstep:
+        return values
+    return values, (high - low) / intervals if intervals > 0 else astype(np.nan, low.dtype)
+
+
+def logspace(
+    start: ArrayLike, stop: ArrayLike, num: int = 50, endpoint: bool = True, base: ArrayLike = 10.0,
+    dtype: Any = None, axis: int = 0,
+) -> Array:  # fmt: skip
+    """Powers of `base` whose exponents are evenly spaced from `start` to `stop`."""
+    low, high, dtype = _endpoints("logspace", start, stop, dtype)
+    return astype(power(base, linspace(low, high, num, endpoint, axis=axis)), dtype)
+
+
+def geomspace(
+    start: ArrayLike, stop: ArrayLike, num: int = 50, endpoint: bool = True, dtype: Any = None,
+    axis: int = 0,
+) -> Array:  # fmt: skip
+    """Values from `start` to `stop`, each a constant multiple of the one before."""
+    low, high, dtype = _endpoints("geomspace", start, stop, dtype)
+    direction = sign(low)
+    magnitudes = logspace(log10(low / direction), log10(high / direction), num, endpoint)
+    return astype(moveaxis(direction * magnitudes, 0, axis), dtype)
+
+
+def ix_(*args: ArrayLike) -> tuple[Array, ...]:
+    """Index vectors, each along its own axis, which together select a whole block."""
+    vectors = [operand("ix_", each) for each in args]
+    if any(each.ndim != 1 for each in vectors):
+        raise ValueError(f"ix_ needs vectors, got shapes {[each.shape for each in vectors]}.")
+    if any(each.type.kind == "b" for each in vectors):
+        raise NotImplementedError("ix_ does not support masks. Pass their flatnonzero.")
+    return tuple(_along_axes([x if x.size else astype(x, int) for x in vectors]))
+
+
+def _along_axes(vectors: Sequence[Array]) -> list[Array]:
+    axes = range(len(vectors))
+    return [layout.expand_dims(x, [k for k in axes if k != axis]) for axis, x in enumerate(vectors)]
+
+
+def meshgrid(
+    *xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: str = "xy"
+) -> list[Array]:
+    """Coordinate arrays from coordinate vectors. 'xy' indexing swaps the first two axes."""
+    vectors = [operand("meshgrid", each) for each in xi]
+    if not copy or indexing not in ("xy", "ij") or any(each.ndim != 1 for each in vectors):
+        raise ValueError("meshgrid needs vectors, copy=True, and indexing 'xy' or 'ij'.")
+    order = list(range(len(vectors)))
+    if indexing == "xy":
+        order[:2] = order[1::-1]
+    grids = _along_axes([vectors[axis] for axis in order])
+    grids = [grids[axis] for axis in order]
+    return grids if sparse else broadcast_arrays(*grids)
+
+
+def indices(dimensions: Sequence[int], dtype: Any = None, sparse: bool = False) -> Any:
+    """For each axis of a shape, the position along it of every element."""
+    vectors = [arange(size, dtype=dtype) for size in as_shape("indices", dimensions)]
+    grids = meshgrid(*vectors, sparse=sparse, indexing="ij")
+    if sparse:
+        return tuple(grids)
+    return stack(grids) if grids else array([], int if dtype is None else dtype)
+
+
+def _from_slice(item: slice) -> Array:
+    """The values that a slice stands for. An imaginary step is a number of points."""
+    start, stop, step = (
+        concrete_value(x, "A grid's slice") for x in (item.start, item.stop, item.step)
+    )
+    start, step = 0 if start is None else start, 1 if step is None else step
+    if np.iscomplexobj(step):
+        return linspace(start, stop, int(abs(step)))
+    return arange(start, stop, step)
+
+
+class Grid:
+    """Indexed with slices, gives their `meshgrid`: `mgrid` is dense, and `ogrid` is sparse."""
+
+    def __init__(self, sparse: bool) -> None:
+        self.sparse = sparse
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, slice):
+            return _from_slice(key)
+        vectors = list(map(_from_slice, key))
+        if not vectors:
+            return [] if self.sparse else arange(0)
+        dtype = dtypes.result_type(*vectors)
+        grids = meshgrid(*[astype(x, dtype) for x in vectors], sparse=self.sparse, indexing="ij")
+        return grids if self.sparse else stack(grids)
+
+
+class Joiner:
+    """Indexed with arrays and slices, joins them: `r_` along the first axis, `c_` as columns.
+
+    A leading string 'axis,rank,position' sets the axis, the least rank, and where the axes of a
+    smaller operand go. 'r' and 'c' make a vector result a row or a column.
+    """
+
+    def __init__(self, *defaults: int) -> None:
+        self.defaults = defaults
+
+    def _options(self, directive: str) -> tuple[int, ...]:
+        if directive in ("", "r", "c"):
+            return self.defaults
+        try:
+            given = tuple(map(int, directive.split(",")))
+        except ValueError:
+            given = ()
+        if not 0 < len(given) <= 3:
+            raise ValueError(f"Cannot read {directive!r}: write 'r', 'c' or up to three integers.")
+        return given + self.defaults[len(given) :]
+
+    def __getitem__(self, key: Any) -> Array:
+        items = list(key) if isinstance(key, tuple) else [key]
+        directive = items.pop(0) if items and isinstance(items[0], str) else ""
+        axis, rank, position = self._options(directive)
+        parts = []
+        for item in items:
+            if isinstance(item, str):
+                raise ValueError("A string directive must come first in the index.")
+            x = with_rank(_from_slice(item) if isinstance(item, slice) else asarray(item), 1)
+            added = max(rank - x.ndim, 0)
+            before = position % (added + 1)
+            parts.append(x.reshape((1,) * before + x.shape + (1,) * (added - before)))
+        result = concatenate(parts, axis)
+        if directive in ("r", "c") and result.ndim == 1:
+            return result[None] if directive == "r" else result[:, None]
+        return result
+
+    def __len__(self) -> int:
+        return 0
+
+
+mgrid, ogrid = Grid(sparse=False), Grid(sparse=True)
+r_, c_ = Joiner(0, 1, -1), Joiner(-1, 2, 0)

@@ -1,0 +1,317 @@
+"""Reductions and running totals along axes."""
+
+import builtins
+import math
+from typing import Any
+
+import numpy as np
+
+from sunsu import dtypes
+from sunsu.core import Array, constant
+from sunsu.dtypes import DType
+from sunsu.numpy import arithmetic
+from sunsu.numpy.creation import astype, stretched
+from sunsu.numpy.operands import (
+    ArrayLike,
+    Axes,
+    converted,
+    like,
+    many_axes,
+    numeric,
+    one_axis,
+    operand,
+    refuse_out,
+    replaced,
+    requested_dtype,
+    truth,
+)
+from sunsu.primitives import elementwise, reductions, transcendental
+from sunsu.primitives import shape as layout
+from sunsu.primitives.cumulative import cumulative
+
+_HALVES = (dtypes.F16, dtypes.BF16)
+_ON_BOOLS = {"add": "bit_or", "maximum": "bit_or", "multiply": "bit_and", "minimum": "bit_and"}
+
+
+def identity_of(operation: str, dtype: DType) -> Array:
+    """The value that leaves any other unchanged under the operation."""
+    return constant(reductions.identity(operation, dtype), dtype)
+
+
+def keep_axes(result: Array, x: Array, axes: tuple[int, ...]) -> Array:
+    """`result` with an axis of size 1 wherever `x` was reduced."""
+    shape = tuple([1 if axis in axes else size for axis, size in enumerate(x.type.shape)])
+    return layout.reshape_to(result, shape)
+
+
+def _mask(name: str, where: ArrayLike, x: Array) -> Array:
+    mask = operand(name, where)
+    if mask.type.kind != "b":
+        raise ValueError(f"{name} needs a boolean array for where=, got {mask.type}.")
+    return stretched(name, mask, x.shape)
+
+
+def reduce_with(
+    name: str, operation: str, x: Array, axis: Axes, keepdims: bool, initial: ArrayLike = None,
+    where: ArrayLike = None,
+) -> Array:  # fmt: skip
+    """The reduction behind all others. The result has the dtype of `x`, and is never weak."""
+    axes, dtype = tuple(sorted(many_axes(axis, x.type.ndim))), x.type.dtype
+    empty = not x.type.size and builtins.any(x.shape[each] == 0 for each in axes)
+    if initial is None and operation in ("maximum", "minimum") and (empty or where is not None):
+        cause = "a zero-size array" if empty else "a where= mask"
+        raise ValueError(f"{name} has no identity, so it needs initial= to reduce {cause}.")
+    if x.type.kind == "b":
+        operation = _ON_BOOLS.get(operation, operation)
+    if where is not None:
+        x = elementwise.select(_mask(name, where, x), x, identity_of(operation, dtype))
+    result = converted(x, dtype)
+    if empty:
+        shape = tuple(size for each, size in enumerate(x.shape) if each not in axes)
+        result = layout.broadcast_to(identity_of(operation, dtype), shape)
+    elif axes:
+        result = reductions.reduce(result, axes=axes, operation=operation)
+    if initial is not None:
+        initial = astype(operand(name, initial), dtype)
+        if initial.ndim:
+            raise ValueError(f"{name} needs a scalar for initial=, got {initial.type}.")
+        result = getattr(elementwise, operation)(result, initial)
+    return keep_axes(result, x, axes) if keepdims else result
+
+
+def _total_dtype(x: Array, promote_integers: bool) -> DType:
+    """Bools and narrow integers are totalled as integers of the default width."""
+    dtype, kind = x.type.dtype, x.type.kind
+    if kind == "b":
+        return dtypes.default_int() if promote_integers else dtypes.I32
+    if kind in "iu" and promote_integers and dtype.itemsize < dtypes.default_int().itemsize:
+        return dtypes.canonicalize_dtype(dtypes.U64 if kind == "u" else dtypes.I64)
+    return dtype
+
+
+def _total(
+    name: str, operation: str, a: ArrayLike, dtype: Any, promote_integers: bool, *options: Any
+) -> Array:
+    x = numeric(name, a, bools=True)
+    if dtype is not None:
+        return reduce_with(name, operation, astype(x, requested_dtype(name, dtype)), *options)
+    if x.type.dtype in _HALVES:
+        return converted(reduce_with(name, operation, converted(x, dtypes.F32), *options), x.dtype)
+    return reduce_with(name, operation, converted(x, _total_dtype(x, promote_integers)), *options)
+
+
+def sum(
+    a: ArrayLike, axis: Axes = None, dtype: Any = None, out: None = None, keepdims: bool = False,
+    initial: ArrayLike = None, where: ArrayLike = None, promote_integers: bool = True,
+) -> Array:  # fmt: skip
+    """The sum over some axes, or all of them."""
+    refuse_out("sum", out)
+    return _total("sum", "add", a, dtype, promote_integers, axis, keepdims, initial, where)
+
+
+def prod(
+    a: ArrayLike, axis: Axes = None, dtype: Any = None, out: None = None, keepdims: bool = False,
+    initial: ArrayLike = None, where: ArrayLike = None, promote_integers: bool = True,
+) -> Array:  # fmt: skip
+    """The product over some axes, or all of them."""
+    refuse_out("prod", out)
+    return _total("prod", "multiply", a, dtype, promote_integers, axis, keepdims, initial, where)
+
+
+def max(
+    a: ArrayLike, axis: Axes = None, out: None = None, keepdims: bool = False,
+    initial: ArrayLike = None, where: ArrayLike = None,
+) -> Array:  # fmt: skip
+    """The largest element, or NaN if there is one."""
+    refuse_out("max", out)
+    return reduce_with("max", "maximum", operand("max", a), axis, keepdims, initial, where)
+
+
+def min(
+    a: ArrayLike, axis: Axes = None, out: None = None, keepdims: bool = False,
+    initial: ArrayLike = None, where: ArrayLike = None,
+) -> Array:  # fmt: skip
+    """The smallest element, or NaN if there is one."""
+    refuse_out("min", out)
+    return reduce_with("min", "minimum", operand("min", a), axis, keepdims, initial, where)
+
+
+def ptp(a: ArrayLike, axis: Axes = None, out: None = None, keepdims: bool = False) -> Array:
+    """The range from the smallest element to the largest."""
+    return max(a, axis, out, keepdims) - min(a, axis, out, keepdims)
+
+
+def all(
+    a: ArrayLike, axis: Axes = None, out: None = None, keepdims: bool = False, *,
+    where: ArrayLike = None,
+) -> Array:  # fmt: skip
+    """Whether every element is nonzero."""
+    refuse_out("all", out)
+    return reduce_with("all", "bit_and", truth("all", a), axis, keepdims, None, where)
+
+
+def any(
+    a: ArrayLike, axis: Axes = None, out: None = None, keepdims: bool = False, *,
+    where: ArrayLike = None,
+) -> Array:  # fmt: skip
+    """Whether some element is nonzero."""
+    refuse_out("any", out)
+    return reduce_with("any", "bit_or", truth("any", a), axis, keepdims, None, where)
+
+
+def count_nonzero(a: ArrayLike, axis: Axes = None, keepdims: bool = False) -> Array:
+    """The number of nonzero elements."""
+    return sum(truth("count_nonzero", a), axis, keepdims=keepdims)
+
+
+def _count(name: str, x: Array, axis: Axes, keepdims: bool, where: ArrayLike) -> Any:
+    if where is None:
+        return float(math.prod([x.type.shape[each] for each in many_axes(axis, x.type.ndim)]))
+    return sum(_mask(name, where, x), axis, dtypes.real_dtype(x.dtype), keepdims=keepdims)
+
+
+def mean(
+    a: ArrayLike, axis: Axes = None, dtype: Any = None, out: None = None, keepdims: bool = False,
+    *, where: ArrayLike = None,
+) -> Array:  # fmt: skip
+    """The arithmetic mean."""
+    refuse_out("mean", out)
+    x = numeric("mean", a, bools=True)
+    if dtype is None:
+        dtype = dtypes.inexact_dtype(x.type.dtype)
+        x = converted(x, dtypes.F32 if dtype in _HALVES else dtype)
+    else:
+        dtype = requested_dtype("mean", dtype)
+        x = astype(x, dtype)
+    total = reduce_with("mean", "add", x, axis, keepdims, None, where)
+    return converted(total / _count("mean", x, axis, keepdims, where), dtype)
+
+
+def var(
+    a: ArrayLike, axis: Axes = None, dtype: Any = None, out: None = None, ddof: Any = 0,
+    keepdims: bool = False, *, where: ArrayLike = None, mean: ArrayLike = None,
+    correction: Any = None,
+) -> Array:  # fmt: skip
+    """The variance: squared deviations from the mean, over their number less `ddof`."""
+    refuse_out("var", out)
+    if correction is not None and not (isinstance(ddof, int) and ddof == 0):
+        raise ValueError("Give either ddof or correction, not both.")
+    x = numeric("var", a, bools=True)
+    if dtype is not None:
+        dtype = requested_dtype("var", dtype)
+        if x.type.kind == "c" and dtypes.KINDS[dtype] != "c":
+            raise ValueError(f"var cannot treat {x.type} as {dtype}: take the real part first.")
+    working = dtypes.inexact_dtype(x.dtype if dtype is None else dtype)
+    x = converted(x, dtypes.F32 if working in _HALVES else working)
+    centre = _mean(x, axis, keepdims=True, where=where) if mean is None else astype(mean, x.dtype)
+    deviation = x - centre
+    if x.type.kind == "c":
+        squares = arithmetic.square(deviation.real) + arithmetic.square(deviation.imag)
+    else:
+        squares = arithmetic.square(deviation)
+    total = reduce_with("var", "add", squares, axis, keepdims, None, where)
+    freedom = _count("var", x, axis, keepdims, where) - (ddof if correction is None else correction)
+    if isinstance(freedom, float):
+        result = total / (freedom if freedom > 0 else np.nan)
+    else:
+        result = elementwise.select(freedom > 0, total / freedom, like(total, np.nan))
+    return converted(result, dtypes.real_dtype(working) if dtype is None else dtype)
+
+
+_mean = mean  # An argument of `var` hides the function.
+
+
+def std(
+    a: ArrayLike, axis: Axes = None, dtype: Any = None, out: None = None, ddof: Any = 0,
+    keepdims: bool = False, *, where: ArrayLike = None, mean: ArrayLike = None,
+    correction: Any = None,
+) -> Array:  # fmt: skip
+    """The standard deviation: the square root of `var`."""
+    if dtype is not None and not dtypes.issubdtype(dtype, np.inexact):
+        raise ValueError(f"std needs a floating-point or complex dtype, got {np.dtype(dtype)}.")
+    options = {"where": where, "mean": mean, "correction": correction}
+    return transcendental.sqrt(var(a, axis, dtype, out, ddof, keepdims, **options))
+
+
+def flat_or_axis(x: Array, axis: int | None) -> tuple[Array, int]:
+    """An array and an axis to work along. With no axis, the array is flattened."""
+    if axis is None:
+        return layout.reshape_to(x, (x.type.size,)), 0
+    return x, one_axis(axis, x.type.ndim)
+
+
+def _position(name: str, operation: str, a: ArrayLike, axis: int | None, keepdims: Any) -> Array:
+    whole = operand(name, a)
+    x, along = flat_or_axis(whole, axis)
+    if not x.shape[along]:
+        raise ValueError(f"{name} of an empty sequence: axis {along} of {x.type} has no elements.")
+    result = reductions.arg_reduce(x, axis=along, operation=operation, dtype=dtypes.default_int())
+    return keep_axes(result, whole, many_axes(axis, whole.ndim)) if keepdims else result
+
+
+def argmax(
+    a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None
+) -> Array:
+    """The index of the first largest element, or of the first NaN."""
+    refuse_out("argmax", out)
+    return _position("argmax", "maximum", a, axis, keepdims)
+
+
+def argmin(
+    a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None
+) -> Array:
+    """The index of the first smallest element, or of the first NaN."""
+    refuse_out("argmin", out)
+    return _position("argmin", "minimum", a, axis, keepdims)
+
+
+def _running(name: str, operation: str, a: ArrayLike, axis: int | None, dtype: Any) -> Array:
+    x = numeric(name, a, bools=True)
+    x, axis = flat_or_axis(x if x.ndim else x.ravel(), axis)
+    if dtype is not None:
+        x = astype(x, requested_dtype(name, dtype))
+    working = dtypes.default_int() if x.type.kind == "b" else x.dtype
+    result = cumulative(converted(x, working), axis=axis, operation=operation, reverse=False)
+    return result if dtype is None else converted(result, x.dtype)
+
+
+def cumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
+    """The running sum along an axis, or of the flattened array."""
+    refuse_out("cumsum", out)
+    return _running("cumsum", "add", a, axis, dtype)
+
+
+def cumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
+    """The running product along an axis, or of the flattened array."""
+    refuse_out("cumprod", out)
+    return _running("cumprod", "multiply", a, axis, dtype)
+
+
+def _standard_running(
+    name: str, operation: str, a: ArrayLike, axis: int | None, dtype: Any, include_initial: bool
+) -> Array:
+    x = numeric(name, a, bools=True)
+    if x.ndim == 0 or (axis is None and x.ndim > 1):
+        raise ValueError(f"{name} needs a vector, or an array and an axis; got {x.type}.")
+    axis = one_axis(axis or 0, x.ndim)
+    if dtype is None:
+        dtype = _total_dtype(x, True) if operation == "add" else None
+    result = _running(name, operation, x, axis, dtype)
+    if not include_initial:
+        return result
+    config = replaced([(0, 0, 0)] * x.ndim, axis, (1, 0, 0))
+    return layout.pad(result, identity_of(operation, result.dtype), config=config)
+
+
+def cumulative_sum(
+    x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> Array:
+    """The array API's `cumsum`, which can start with a zero."""
+    return _standard_running("cumulative_sum", "add", x, axis, dtype, include_initial)
+
+
+def cumulative_prod(
+    x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> Array:
+    """The array API's `cumprod`, which can start with a one."""
+    return _standard_running("cumulative_prod", "multiply", x, axis, dtype, include_initial)

@@ -1,0 +1,113 @@
+"""The scalar types such as `float32`, and questions about dtypes and shapes."""
+
+from typing import Any
+
+import numpy as np
+
+from sunsu import dtypes
+from sunsu.core import Array
+from sunsu.numpy.creation import asarray
+from sunsu.numpy.operands import ArrayLike, many_axes
+
+
+class ScalarType(type):
+    """A class that stands for a dtype, and that makes an array of that dtype when called."""
+
+    dtype: np.dtype
+
+    def __call__(cls, value: Any) -> Array:
+        return asarray(value, cls.dtype)
+
+    def __eq__(cls, other: object) -> Any:
+        return cls is other or cls.dtype.type == other
+
+    def __ne__(cls, other: object) -> Any:
+        return not cls == other
+
+    def __hash__(cls) -> int:
+        return hash(cls.dtype.type)
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, cls.dtype.type)
+
+
+def _scalar_type(dtype: np.dtype) -> Any:
+    namespace = {
+        "dtype": dtype,
+        "__numpy_dtype__": dtype,
+        "__module__": "sunsu.numpy",
+        "__doc__": f"The {dtype} scalar type. Calling it makes an array.",
+    }
+    return ScalarType(dtype.name, (), namespace)
+
+
+bool_ = _scalar_type(dtypes.BOOL)
+uint8, uint16, uint32, uint64 = map(_scalar_type, (dtypes.U8, dtypes.U16, dtypes.U32, dtypes.U64))
+int8, int16, int32, int64 = map(_scalar_type, (dtypes.I8, dtypes.I16, dtypes.I32, dtypes.I64))
+bfloat16, float16 = map(_scalar_type, (dtypes.BF16, dtypes.F16))
+float32, float64 = map(_scalar_type, (dtypes.F32, dtypes.F64))
+complex64, complex128 = map(_scalar_type, (dtypes.C64, dtypes.C128))
+single, double, csingle, cdouble = float32, float64, complex64, complex128
+int_, uint, float_, complex_ = int64, uint64, float64, complex128
+
+_KIND_NAMES = {
+    "bool": "b",
+    "signed integer": "i",
+    "unsigned integer": "u",
+    "integral": "iu",
+    "real floating": "f",
+    "complex floating": "c",
+    "numeric": "iufc",
+}
+
+
+def isdtype(dtype: Any, kind: Any) -> bool:
+    """Whether `dtype` is the given dtype, of the named kind, or any of a tuple of those."""
+    dtype = np.dtype(dtype)
+    if isinstance(kind, tuple):
+        return any(isdtype(dtype, each) for each in kind)
+    if not isinstance(kind, str):
+        return bool(dtype == np.dtype(kind))
+    if kind not in _KIND_NAMES:
+        raise ValueError(f"isdtype knows the kinds {list(_KIND_NAMES)}, not {kind!r}.")
+    return dtypes.KINDS.get(dtype, "?") in _KIND_NAMES[kind]
+
+
+def _described(a: Any) -> Any:
+    if getattr(a, "__jax_array__", None) is not None:
+        return a.__jax_array__()
+    return a
+
+
+def shape(a: ArrayLike) -> tuple[int, ...]:
+    """The shape of an array or a scalar."""
+    return a.type.shape if isinstance(a, Array) else np.shape(_described(a))
+
+
+def ndim(a: ArrayLike) -> int:
+    """The number of axes of an array or a scalar."""
+    return len(shape(a))
+
+
+def size(a: ArrayLike, axis: Any = None) -> int:
+    """The number of elements, in all or along some axes."""
+    sizes = shape(a)
+    return int(np.prod([sizes[each] for each in many_axes(axis, len(sizes))]))
+
+
+def isscalar(element: Any) -> bool:
+    """Whether `element` is a scalar or an array with no axes."""
+    element = _described(element)
+    return element.ndim == 0 if isinstance(element, Array | np.ndarray) else np.isscalar(element)
+
+
+def iscomplexobj(x: Any) -> bool:
+    """Whether `x` has a complex dtype."""
+    if x is None:
+        return False
+    return dtypes.KINDS.get(x.dtype if hasattr(x, "dtype") else asarray(x).dtype) == "c"
+
+
+def isrealobj(x: Any) -> bool:
+    """Whether `x` has a dtype that is not complex."""
+    return not iscomplexobj(x)

@@ -1,0 +1,266 @@
+"""Rearranging one array: reshaping, permuting, broadcasting, flipping and repeating it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sunsu import dtypes
+from sunsu.core import Array, Shape, Tracer, as_array
+from sunsu.numpy.creation import stretched, zeros
+from sunsu.numpy.operands import (
+    ArrayLike,
+    Axes,
+    as_shape,
+    converted,
+    many_axes,
+    one_axis,
+    operand,
+    replaced,
+    static_int,
+    static_ints,
+    static_values,
+)
+from sunsu.numpy.reductions import flat_or_axis
+from sunsu.primitives import indexing
+from sunsu.primitives import shape as layout
+
+
+def reshape(
+    a: ArrayLike, shape: Any, order: str = "C", *, copy: bool | None = None,
+    out_sharding: Any = None,
+) -> Array:  # fmt: skip
+    """The same elements in another shape. One size may be -1, to be worked out."""
+    x, sizes = operand("reshape", a), as_shape("reshape", shape, inferred=True)
+    if -1 in sizes:
+        known = -math.prod(sizes)
+        if sizes.count(-1) > 1 or known <= 0 or x.type.size % known:
+            raise TypeError(f"cannot reshape array of shape {x.shape} (size {x.size}) to {sizes}.")
+        sizes = replaced(sizes, sizes.index(-1), x.type.size // known)
+    if order == "C":
+        return layout.reshape_to(x, sizes)
+    if order == "F":
+        return transpose(layout.reshape_to(transpose(x), sizes[::-1]))
+    error = NotImplementedError if order in ("A", "K") else ValueError
+    raise error(f"Arrays have no memory order to follow: order must be 'C' or 'F', not {order!r}.")
+
+
+def ravel(a: ArrayLike, order: str = "C", *, out_sharding: Any = None) -> Array:
+    """The elements as a vector."""
+    x = operand("ravel", a)
+    return reshape(x, x.type.size, order)
+
+
+def resize(a: ArrayLike, new_shape: Any) -> Array:
+    """The elements in another shape, repeated or cut off as needed."""
+    x, shape = ravel(a), as_shape("resize", new_shape, inferred=True)
+    if min(shape, default=0) < 0:
+        raise ValueError(f"resize needs sizes that are not negative, got {shape}.")
+    size = math.prod(shape)
+    if not x.size:
+        return zeros(shape, x.dtype)
+    return tile(x, -(-size // x.size))[:size].reshape(shape)
+
+
+def squeeze(a: ArrayLike, axis: Axes = None) -> Array:
+    """`a` without some axes of size 1, or without all of them."""
+    x = operand("squeeze", a)
+    if axis is None:
+        return layout.reshape_to(x, [size for size in x.shape if size != 1])
+    axes = many_axes(axis, x.ndim)
+    if any(x.shape[each] != 1 for each in axes):
+        raise ValueError(f"squeeze cannot remove axis {axis} of {x.type}: its size is not 1.")
+    return layout.squeeze(x, axes)
+
+
+def expand_dims(a: ArrayLike, axis: int | Sequence[int]) -> Array:
+    """`a` with axes of size 1 at these positions of the result."""
+    x, axes = operand("expand_dims", a), static_ints(axis, "The axis of expand_dims")
+    return layout.expand_dims(x, many_axes(axes, x.ndim + len(axes)))
+
+
+def with_rank(x: Array, rank: int) -> Array:
+    """`x` with leading axes of size 1, until it has at least `rank` axes."""
+    return layout.reshape_to(x, (1,) * (rank - x.ndim) + x.shape)
+
+
+def _one_or_all(results: list[Array]) -> Any:
+    return results[0] if len(results) == 1 else results
+
+
+def atleast_1d(*arys: ArrayLike) -> Any:
+    """Each argument with at least one axis."""
+    return _one_or_all([with_rank(operand("atleast_1d", each), 1) for each in arys])
+
+
+def atleast_2d(*arys: ArrayLike) -> Any:
+    """Each argument with at least two axes."""
+    return _one_or_all([with_rank(operand("atleast_2d", each), 2) for each in arys])
+
+
+def atleast_3d(*arys: ArrayLike) -> Any:
+    """Each argument with at least three axes. The third is added last."""
+    planes = [with_rank(operand("atleast_3d", each), 2) for each in arys]
+    return _one_or_all([x[..., None] if x.ndim == 2 else x for x in planes])
+
+
+def transpose(a: ArrayLike, axes: Sequence[int] | None = None) -> Array:
+    """`a` with its axes permuted, or reversed."""
+    x = operand("transpose", a)
+    if axes is None:
+        return layout.permute(x, range(x.type.ndim - 1, -1, -1))
+    return layout.permute(x, [one_axis(each, x.type.ndim) for each in axes])
+
+
+def permute_dims(a: ArrayLike, /, axes: Sequence[int]) -> Array:
+    """`a` with its axes permuted."""
+    return transpose(a, axes)
+
+
+def matrix_transpose(x: ArrayLike, /) -> Array:
+    """`x` with its last two axes swapped."""
+    x = operand("matrix_transpose", x)
+    if x.ndim < 2:
+        raise ValueError(f"matrix_transpose needs at least two axes, got {x.type}.")
+    return swapaxes(x, -1, -2)
+
+
+def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Array:
+    """`a` with two axes swapped."""
+    x = operand("swapaxes", a)
+    order, first, second = list(range(x.ndim)), one_axis(axis1, x.ndim), one_axis(axis2, x.ndim)
+    order[first], order[second] = second, first
+    return layout.permute(x, order)
+
+
+def moveaxis(a: ArrayLike, source: Axes, destination: Axes) -> Array:
+    """`a` with some axes moved, and the others in their order."""
+    x = operand("moveaxis", a)
+    sources, destinations = many_axes(source, x.ndim), many_axes(destination, x.ndim)
+    if len(sources) != len(destinations):
+        raise ValueError(f"moveaxis needs one destination per source: got {source}, {destination}.")
+    order = [axis for axis in range(x.ndim) if axis not in sources]
+    for position, axis in sorted(zip(destinations, sources)):
+        order.insert(position, axis)
+    return layout.permute(x, order)
+
+
+def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Array:
+    """`a` with an axis moved to just before `start`."""
+    x = operand("rollaxis", a)
+    axis = one_axis(axis, x.ndim)
+    start = start if start == x.ndim else one_axis(start, x.ndim)
+    return moveaxis(x, axis, start - 1 if start > axis else start)
+
+
+def broadcast_shapes(*shapes: Any) -> Shape:
+    """The shape to which these shapes broadcast."""
+    found = [as_shape("broadcast_shapes", each) for each in shapes]
+    if len(set(found)) == 1:
+        return found[0]
+    try:
+        return np.broadcast_shapes(*found)
+    except ValueError:
+        raise ValueError(f"Incompatible shapes for broadcasting: {found}.") from None
+
+
+def broadcast_to(array: ArrayLike, shape: Any, *, out_sharding: Any = None) -> Array:
+    """`array` repeated along new axes, and along those of size 1, to fill `shape`."""
+    x = operand("broadcast_to", array)
+    return stretched("broadcast_to", x, as_shape("broadcast_to", shape))
+
+
+def broadcast_arrays(*args: ArrayLike) -> list[Array]:
+    """The arguments, broadcast to one shape."""
+    arrays = [operand("broadcast_arrays", each) for each in args]
+    shape = broadcast_shapes(*[each.shape for each in arrays])
+    return [layout.broadcast_to(each, shape) for each in arrays]
+
+
+def flip(m: ArrayLike, axis: Axes = None) -> Array:
+    """`m` reversed along some axes, or all of them."""
+    x = operand("flip", m)
+    axes = tuple(sorted(each for each in many_axes(axis, x.ndim) if x.shape[each] > 1))
+    return layout.reverse(x, axes=axes) if axes else x
+
+
+def fliplr(m: ArrayLike) -> Array:
+    """`m` reversed along its second axis."""
+    return flip(m, 1)
+
+
+def flipud(m: ArrayLike) -> Array:
+    """`m` reversed along its first axis."""
+    return flip(m, 0)
+
+
+def rot90(m: ArrayLike, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Array:
+    """`m` turned by `k` right angles, from the first of `axes` towards the second."""
+    x = operand("rot90", m)
+    first, second = many_axes(axes, x.ndim)
+    turns = static_int(k, "The k of rot90") % 4
+    flipped = flip(x, [(), second, (first, second), first][turns])
+    return swapaxes(flipped, first, second) if turns % 2 else flipped
+
+
+def _roll_axis(x: Array, shift: Any, axis: int) -> Array:
+    size = x.shape[axis]
+    if isinstance(shift, Tracer) and size:
+        starts = replaced([as_array(0)] * x.ndim, axis, size - converted(shift, dtypes.I32) % size)
+        return indexing.dynamic_slice(layout.concatenate(x, x, axis=axis), starts, x.shape)
+    cut = -int(shift) % size if size else 0
+    if not cut:
+        return x
+    parts = layout.slice_axis(x, axis, cut, size), layout.slice_axis(x, axis, 0, cut)
+    return layout.concatenate(*parts, axis=axis)
+
+
+def roll(a: ArrayLike, shift: Any, axis: Axes = None) -> Array:
+    """`a` shifted along axes, with the elements that leave one end entering the other."""
+    x = operand("roll", a)
+    if axis is None:
+        return roll(ravel(x), shift, 0).reshape(x.shape)
+    shifts = list(shift) if isinstance(shift, tuple | list) or np.ndim(shift) else [shift]
+    axes = static_ints(axis, "The axis of roll")
+    (count,) = broadcast_shapes(len(shifts), len(axes))
+    for step in range(count):
+        x = _roll_axis(x, shifts[step % len(shifts)], one_axis(axes[step % len(axes)], x.ndim))
+    return x
+
+
+def tile(A: ArrayLike, reps: Any) -> Array:
+    """Copies of `A` laid side by side, `reps` times along each axis."""
+    counts = as_shape("tile", reps)
+    x = with_rank(operand("tile", A), len(counts))
+    pairs = list(zip((1,) * (x.ndim - len(counts)) + counts, x.shape))
+    if all(count == 1 for count in counts):
+        return x
+    spaced = layout.expand_dims(x, range(0, 2 * x.ndim, 2))
+    copies = layout.broadcast_to(spaced, [size for each in pairs for size in each])
+    return layout.reshape_to(copies, [count * size for count, size in pairs])
+
+
+def repeat(
+    a: ArrayLike, repeats: ArrayLike, axis: int | None = None, *,
+    total_repeat_length: int | None = None, out_sharding: Any = None,
+) -> Array:  # fmt: skip
+    """Each element repeated. Traced `repeats` need `total_repeat_length`, the result's size."""
+    x, axis = flat_or_axis(operand("repeat", a), axis)
+    size = x.shape[axis]
+    if total_repeat_length is not None:
+        length = static_int(total_repeat_length, "total_repeat_length")
+        if not size:
+            return zeros(replaced(x.shape, axis, length), x.dtype)
+        counts = broadcast_to(ravel(repeats), size)
+        marks = zeros(length, int).at[counts.cumsum()[:-1]].add(1)
+        return indexing.take(x, marks.cumsum(), axis)
+    known = static_values(repeats, "repeat without total_repeat_length")
+    if known.dtype.kind not in "biu" or (known < 0).any():
+        raise TypeError(f"repeat needs integer counts that are not negative, got {repeats}.")
+    if known.size != 1:
+        return x[(slice(None),) * axis + (np.repeat(np.arange(size), known),)]
+    count = int(known.item())
+    spaced = layout.expand_dims(x, [axis + 1])
+    copies = layout.broadcast_to(spaced, replaced(x.shape, axis, size, count))
+    return layout.reshape_to(copies, replaced(x.shape, axis, size * count))

@@ -1,0 +1,139 @@
+"""Sorting, partitioning, and searching in sorted arrays. NaN sorts last, and -0.0 equals 0.0."""
+
+from typing import Any
+
+from sunsu import dtypes
+from sunsu.core import Array
+from sunsu.numpy.creation import zeros
+from sunsu.numpy.joining import concatenate
+from sunsu.numpy.logic import isnan, where
+from sunsu.numpy.operands import (
+    ArrayLike,
+    converted,
+    numeric,
+    one_axis,
+    operand,
+    promote,
+    requested_dtype,
+    require_kind,
+)
+from sunsu.numpy.reductions import flat_or_axis
+from sunsu.numpy.shapes import flip, moveaxis
+from sunsu.primitives import indexing, sorting
+from sunsu.primitives import shape as layout
+
+
+def _sortable(name: str, a: ArrayLike, axis: int | None, kind: Any, order: Any) -> Any:
+    if kind is not None or order is not None:
+        raise TypeError(f"{name} does not support kind= or order=. It is always stable.")
+    return flat_or_axis(numeric(name, a, bools=True), axis)
+
+
+def sort(
+    a: ArrayLike, axis: int | None = -1, *, kind: None = None, order: None = None,
+    stable: bool = True, descending: bool = False,
+) -> Array:  # fmt: skip
+    """`a` sorted along an axis, or flattened and sorted."""
+    x, along = _sortable("sort", a, axis, kind, order)
+    (result,) = sorting.sort(x, axis=along, key_count=1)
+    return flip(result, along) if descending else result
+
+
+def argsort(
+    a: ArrayLike, axis: int | None = -1, *, kind: None = None, order: None = None,
+    stable: bool = True, descending: bool = False, dtype: Any = None,
+) -> Array:  # fmt: skip
+    """The indices that would sort `a`. Equal elements keep their order, even descending."""
+    x, along = _sortable("argsort", a, axis, kind, order)
+    dtype = requested_dtype("argsort", int if dtype is None else dtype)
+    if dtypes.KINDS[dtype] not in "iu" or x.shape[along] - 1 > dtypes.iinfo(dtype).max:
+        raise ValueError(f"argsort cannot number {x.shape[along]} elements in {dtype}.")
+    if not descending:
+        return sorting.argsort(x, along, dtype)
+    return flip((x.shape[along] - 1) - sorting.argsort(flip(x, along), along, dtype), along)
+
+
+def sort_complex(a: ArrayLike) -> Array:
+    """`a` sorted along its last axis by real and then imaginary part, as complex numbers."""
+    x = sort(a)
+    return converted(x, dtypes.complex_dtype(x.dtype))
+
+
+def lexsort(keys: Any, axis: int = -1) -> Array:
+    """The indices that sort by several keys, of which the last matters most."""
+    columns = [operand("lexsort", each) for each in keys][::-1]
+    if not columns:
+        raise TypeError("lexsort needs at least one key.")
+    if len({each.shape for each in columns}) > 1:
+        raise ValueError(f"lexsort needs keys of one shape, got {[x.shape for x in columns]}.")
+    shape = columns[0].shape
+    if not shape:
+        return zeros((), int)
+    axis = one_axis(axis, len(shape))
+    positions = layout.broadcast_to(layout.iota_along(dtypes.default_int(), shape, axis), shape)
+    return sorting.sort(*columns, positions, axis=axis, key_count=len(columns))[-1]
+
+
+def _rows(name: str, a: ArrayLike, kth: int, axis: int) -> tuple[Array, int]:
+    x = moveaxis(require_kind(name, operand(name, a), "biuf", NotImplementedError), axis, -1)
+    return x, one_axis(kth, x.shape[-1]) + 1
+
+
+def partition(a: ArrayLike, kth: int, axis: int = -1) -> Array:
+    """The elements up to the kth in ascending order, then the others in descending order."""
+    x, count = _rows("partition", a, kth, axis)
+    x = sort(x)
+    return moveaxis(concatenate([x[..., :count], flip(x[..., count:], -1)], -1), -1, axis)
+
+
+def argpartition(a: ArrayLike, kth: int, axis: int = -1) -> Array:
+    """The indices of the elements up to the kth in ascending order, then the other indices."""
+    x, count = _rows("argpartition", a, kth, axis)
+    order = argsort(x, dtype=dtypes.I32)
+    return moveaxis(concatenate([order[..., :count], sort(order[..., count:])], -1), -1, axis)
+
+
+def _precedes(x: Array, y: Array) -> Array:
+    """Strictly before, in the order of `sort`."""
+    return (x < y) | (isnan(y) & ~isnan(x)) if x.type.kind in "fc" else x < y
+
+
+def searchsorted(
+    a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike = None, *,
+    method: str = "scan",
+) -> Array:  # fmt: skip
+    """Where to insert `v` in the sorted vector `a`. Every `method` is a binary search here."""
+    if side not in ("left", "right"):
+        raise ValueError(f"searchsorted needs side 'left' or 'right', got {side!r}.")
+    if method not in ("scan", "scan_unrolled", "sort", "compare_all"):
+        raise ValueError(f"searchsorted has no method {method!r}.")
+    table, values = promote("searchsorted", a, v)
+    if table.ndim != 1:
+        raise ValueError(f"searchsorted needs a sorted vector, got {table.type}.")
+    if sorter is not None:
+        table = table[operand("searchsorted", sorter)]
+
+    def goes_after(position: Array) -> Array:
+        entry = indexing.take(table, position)
+        return _precedes(entry, values) if side == "left" else ~_precedes(values, entry)
+
+    # The answer lies between `low` and `low + span`. Spans are static, so the steps fuse.
+    low, span = zeros(values.shape, dtypes.I32), table.size
+    while span:
+        step = (span + 1) // 2
+        low = where(goes_after(low + (step - 1)), low + step, low)
+        span -= step
+    return low
+
+
+def digitize(
+    x: ArrayLike, bins: ArrayLike, right: bool = False, *, method: str | None = None
+) -> Array:
+    """The bin in which each value falls, for edges that rise or that fall."""
+    edges, options = operand("digitize", bins), {"method": method or "scan"}
+    side = "left" if right else "right"
+    rising = searchsorted(edges, x, side, **options)
+    if not edges.size:
+        return rising
+    falling = edges.size - searchsorted(edges[::-1], x, side, **options)
+    return where(edges[-1] >= edges[0], rising, falling)

@@ -1,0 +1,151 @@
+"""`x.at[index]`: reading with a choice of bounds mode, and updates that return a new array."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from sunsu import dtypes
+from sunsu.control.while_loop import while_loop
+from sunsu.core import Array
+from sunsu.numpy import arithmetic
+from sunsu.numpy.creation import asarray, astype, ones_like, stretched, zeros
+from sunsu.numpy.indexing import bounds_mode, expand, read, select
+from sunsu.numpy.operands import ArrayLike, common_type, converted, operand, pair
+from sunsu.primitives import elementwise
+from sunsu.primitives import shape as layout
+from sunsu.primitives.indexing import scatter
+from sunsu.transforms.vmap import vmap
+
+_ON_BOOLS = {"add": "maximum", "multiply": "minimum"}
+
+
+def _same_dtype(x: Array, values: ArrayLike) -> tuple[Array, Array]:
+    """The operand and its updates, in the dtype in which they combine."""
+    if isinstance(values, list | tuple):
+        values = asarray(values)
+    if type(values) in (int, float) and x.type.kind == "f":
+        return x, pair("An update", x, values)[1]
+    values = operand("An update", values)
+    if values.type.dtype is x.type.dtype:
+        return x, values
+    dtype = common_type("An update", [x, values])[0]
+    if dtypes.result_type(x.dtype, values) != dtypes.result_type(x.dtype):
+        message = f"Updating {x.type} with {values.type} loses precision: cast one of them."
+        warnings.warn(message, FutureWarning, stacklevel=5)
+    return converted(x, dtype), converted(values, dtype)
+
+
+def write(
+    x: Array, index: Any, values: ArrayLike, combine: str, mode: str = "drop", unique: bool = False,
+    wrap: bool = True,
+) -> Array:  # fmt: skip
+    """`x` with `values` combined into the elements at `index`."""
+    expanded = expand(index, x.type.shape)
+    selection = select(expanded, wrap)
+    target, values = _same_dtype(x, values)
+    extra = values.type.ndim - len(selection.shape)
+    if extra > 0 and set(values.shape[:extra]) == {1}:
+        values = layout.reshape(values, shape=values.shape[extra:])
+    if values.type.ndim:
+        values = selection.as_windows(stretched("An update", values, selection.shape))
+    if 0 in selection.shape or not x.type.size:
+        return x
+    values = layout.broadcast_to(values, selection.batch + selection.window)
+    if x.type.kind == "b":
+        combine = _ON_BOOLS.get(combine, combine)
+    result = scatter(
+        layout.reshape_to(target, expanded.shape), values, *selection.starts, axes=selection.axes,
+        combine=combine, mode=mode, unique=bool(unique or selection.unique),
+    )  # fmt: skip
+    return converted(layout.reshape_to(result, x.type.shape), x.type.dtype, x.type.weak)
+
+
+def _update(summary: str, apply: Callable[..., Array]) -> Callable[..., Array]:
+    def method(
+        self: "Reference", values: ArrayLike, *, indices_are_sorted: bool = False,
+        unique_indices: bool = False, mode: Any = None, out_sharding: Any = None,
+        wrap_negative_indices: bool = True,
+    ) -> Array:  # fmt: skip
+        options = bounds_mode(mode, "drop"), unique_indices, wrap_negative_indices
+        return apply(self.array, self.index, values, *options)
+
+    method.__doc__ = summary
+    return method
+
+
+def _combining(combine: str) -> Callable[..., Array]:
+    return lambda x, index, values, *options: write(x, index, values, combine, *options)
+
+
+def _subtract(x: Array, index: Any, values: ArrayLike, *options: Any) -> Array:
+    values = pair("subtract", x, values)[1]
+    return write(x, index, elementwise.negate(values), "add", *options)
+
+
+def _through_product(operation: Callable[..., Array]) -> Callable[..., Array]:
+    """Dividing by, or raising to, several values in turn is doing so once with their product."""
+
+    def apply(x: Array, index: Any, values: ArrayLike, *options: Any) -> Array:
+        return operation(x, write(ones_like(x), index, values, "multiply", *options))
+
+    return apply
+
+
+class Reference:
+    """The elements of an array at an index. Each method leaves the array itself unchanged.
+
+    `mode` says what happens out of bounds. By default reads are clamped and updates are dropped;
+    'clip' clamps both, and 'fill' or 'drop' makes reads give `fill_value`.
+    """
+
+    __slots__ = ("array", "index")
+
+    def __init__(self, array: Array, index: Any) -> None:
+        self.array, self.index = array, index
+
+    def __repr__(self) -> str:
+        return f"{self.array!r}.at[{self.index!r}]"
+
+    def get(
+        self, *, indices_are_sorted: bool = False, unique_indices: bool = False, mode: Any = None,
+        fill_value: ArrayLike = None, out_sharding: Any = None, wrap_negative_indices: bool = True,
+    ) -> Array:  # fmt: skip
+        """The elements themselves."""
+        mode = bounds_mode(mode, "promise")
+        return read(self.array, self.index, mode, fill_value, wrap_negative_indices)
+
+    set = _update("Replace the elements. Of repeated indices, the last wins.", _combining("set"))
+    add = _update("Add to the elements, once for each time they appear.", _combining("add"))
+    subtract = _update("Subtract from the elements.", _subtract)
+    multiply = mul = _update("Multiply the elements.", _combining("multiply"))
+    divide = _update("Divide the elements.", _through_product(arithmetic.true_divide))
+    power = _update("Raise the elements to a power.", _through_product(arithmetic.power))
+    min = _update("Lower the elements to at most `values`.", _combining("minimum"))
+    max = _update("Raise the elements to at least `values`.", _combining("maximum"))
+
+    def apply(
+        self, func: Callable[[Array], Array], *, indices_are_sorted: bool = False,
+        unique_indices: bool = False, mode: Any = None, wrap_negative_indices: bool = True,
+    ) -> Array:  # fmt: skip
+        """Apply a scalar function to the elements, once for each time they appear."""
+        x, options = self.array, (bounds_mode(mode, "drop"), False, wrap_negative_indices)
+        counts = write(zeros(x.shape, int), self.index, 1, "add", *options)
+
+        def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            values, left = state
+            changed = astype(vmap(func)(values.ravel()), x.dtype).reshape(x.shape)
+            return elementwise.select(left > 0, changed, values), left - 1
+
+        return while_loop(lambda state: (state[1] > 0).any(), step, (x, counts))[0]
+
+
+class Indexer:
+    """The value of `x.at`, which is indexed to give a `Reference`."""
+
+    __slots__ = ("array",)
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+
+    def __getitem__(self, index: Any) -> Reference:
+        return Reference(self.array, index)
