@@ -51,6 +51,7 @@ def _plus(x: Array, number: float) -> Array:
 
 
 def _zeta_values(s: np.ndarray, q: np.ndarray) -> np.ndarray:
+    s = np.where(s == np.inf, np.nan, s)
     values = np.where((q == np.inf) & (s > 1), 0, from_scipy("zeta")(s, q))
     # At a pole an odd power has opposite limits on the two sides.
     pole = (q <= 0) & (q == np.floor(q)) & (s != 1)
@@ -95,7 +96,7 @@ def _converged_sum(state: Sum, step: Callable[[int, Sum], Sum]) -> Sum:
 
 def _igamma_grad_a_values(a: np.ndarray, x: np.ndarray) -> np.ndarray:
     a, x = np.broadcast_arrays(a, x)
-    result = np.where((x == 0) | ((a > 0) & (x > 0)), 0, np.nan)
+    result = np.where((a > 0) & (x >= 0), 0, np.nan)
     inside = (a > 0) & (x > 0) & (x < np.inf) & (a < np.inf)
     huge, upper = a >= incomplete_gamma.HUGE_SHAPE, (x > 1) & (x > a)
     result[inside & huge] = _huge_shape_slope(a[inside & huge], x[inside & huge])

@@ -75,6 +75,8 @@ def float_maximum(a: Value, b: Value) -> Value:
         return floats.at_least(a, b)
     if b.number == 0 and math.copysign(1, b.number) > 0:
         return select(a <= b, b, a)
+    if max(a.lanes, b.lanes) == 1:  # LLVM would move the longer bit logic to integer registers.
+        return -float_minimum(-a, -b)
     # x86 gives its second operand for a tie or a NaN, so take both orders and merge the bits.
     first, second = bits(select(a > b, a, b)), bits(select(b > a, b, a))
     return ((first | second) ^ ((first ^ second) & floats.sign_bit(a))).bitcast(a.dtype)

@@ -113,7 +113,7 @@ def _zeta(s: Value, q: Value, tolerance: float) -> Value:
         return select(_is_whole(s), value, math.nan)
 
     result = select(floats.is_nan(q), q, patch(positive(q), q <= 0, negative))
-    return select(s > 1, result, select(s.eq(1), math.inf, like(q, math.nan)))
+    return select((s > 1) & (s < math.inf), result, select(s.eq(1), math.inf, like(q, math.nan)))
 
 
 def _polygamma(n: Value, x: Value, tolerance: float) -> Value:
@@ -194,8 +194,8 @@ def _igamma_grad_a(a: Value, x: Value, tolerance: float) -> Value:
         return gaussian * (excess * series - 1 - (1 / 12) / a)
 
     slope = patch(select(upper, -slope, slope), a >= incomplete_gamma.HUGE_SHAPE, temme)
-    slope = select(x.eq(math.inf) | a.eq(math.inf), 0, slope)
-    return select(x.eq(0), 0, select((a > 0) & (x > 0), slope, math.nan))
+    slope = select(x.eq(0) | x.eq(math.inf) | a.eq(math.inf), 0, slope)
+    return select((a > 0) & (x >= 0), slope, math.nan)
 
 
 def _betainc(a: Value, b: Value, x: Value, tolerance: float) -> Value:
