@@ -142,3 +142,9 @@ def test_bad_registrations():
         tree_util.register_static(Mode)
     with pytest.raises(ValueError, match=r"Missing: \['b'\]"):
         tree_util.register_dataclass(dataclasses.make_dataclass("Both", "ab"), ["a"], [])
+
+
+@pytest.mark.parametrize("leaves", [[], [1], [1, 2, 3]])
+def test_unflatten_counts_its_leaves(leaves):
+    with pytest.raises(ValueError, match="leaves"):
+        tree.unflatten(tree.structure({"b": 0, "a": 0}), leaves)

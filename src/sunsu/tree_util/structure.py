@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import optree
-from optree import PyTreeKind, PyTreeSpec
+from optree import PyTreeSpec
 
 from sunsu.tree_util.registry import NAMESPACE, registration_of, registry
 
@@ -14,37 +14,27 @@ IsLeaf = Callable[[Any], bool] | None
 # optree opens deques and JAX does not. This test is a C function, so it costs no Python frame.
 _is_deque = deque.__instancecheck__
 
-# A pickled PyTreeSpec lists its nodes in post-order. These are positions in a node's record.
-_KIND, _ARITY, _DATA, _INSERTION_ORDER = 0, 1, 2, 7
-_DICT = int(PyTreeKind.DICT)
 
-
-def _sorting_dicts(spec: PyTreeSpec) -> PyTreeSpec:
-    """The same structure, made to rebuild dicts in sorted order rather than as inserted."""
-    state: Any = spec.__getstate__()
-    nodes, *rest = state
-    changed = None
-    for position, node in enumerate(nodes):
-        if node[_INSERTION_ORDER] and node[_ARITY] > 1:
-            keys = node[_DATA] if node[_KIND] == _DICT else node[_DATA][1]
-            if keys != list(node[_INSERTION_ORDER]):
-                changed = changed or list(nodes)
-                changed[position] = (*node[:_INSERTION_ORDER], dict.fromkeys(keys))
-    if changed is None:
-        return spec
-    rebuilt = PyTreeSpec.__new__(PyTreeSpec)
-    rebuilt.__setstate__((tuple(changed), *rest))  # type: ignore[attr-defined]
-    return rebuilt
+def _in_key_order(node: Any) -> Any:
+    """optree rebuilds a dict in the order of insertion, and JAX in the order of its keys."""
+    kind = type(node)
+    if kind is dict or kind is defaultdict:
+        try:
+            keys = sorted(node)
+        except TypeError:
+            keys = optree.utils.total_order_sorted(node)
+        for key in keys:
+            node[key] = node.pop(key)
+    return node
 
 
 class PyTreeDef:
     """A pytree without its leaves. Equal structures compare and hash equal."""
 
-    __slots__ = ("__weakref__", "_rebuild", "spec")
+    __slots__ = ("__weakref__", "spec")
 
     def __init__(self, spec: PyTreeSpec) -> None:
         self.spec = spec
-        self._rebuild: Callable[[Any], Any] | None = None
 
     @property
     def num_leaves(self) -> int:
@@ -56,9 +46,7 @@ class PyTreeDef:
 
     def unflatten(self, leaves: Iterable[Any], /) -> Any:
         """The tree of this structure with these leaves."""
-        if self._rebuild is None:
-            self._rebuild = _sorting_dicts(self.spec).unflatten
-        return self._rebuild(leaves)
+        return self.spec.traverse(leaves, _in_key_order)
 
     def flatten_up_to(self, tree: Any, /) -> list[Any]:
         """The subtrees of `tree` that stand where this structure has leaves."""
