@@ -1,0 +1,169 @@
+"""Loads and stores of a vector of elements, by the cheapest means that their pattern allows."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sunsu.compiler import maths
+from sunsu.compiler.codegen.builder import Function, Pair, Value
+from sunsu.compiler.expr import Buffer
+from sunsu.compiler.maths.formats import Element
+from sunsu.dtypes import BOOL, I32, I64, DType
+
+_WIDEST_SPAN = 4  # Vectors. Elements further apart than this are gathered, not shuffled.
+_FEW_LANES = 8  # Up to this many, single loads and stores beat a gather or a scatter.
+
+
+class Position(NamedTuple):
+    """An index, in parts: `base + offset + lanes[l] + sum(vector[l] * stride)` for lane l."""
+
+    base: Value | None = None
+    offset: int = 0
+    lanes: tuple[int, ...] | None = None
+    vectors: tuple[tuple[Value, int], ...] = ()
+
+    @property
+    def is_uniform(self) -> bool:
+        return self.lanes is None and not self.vectors
+
+    def value(self, function: Function, dtype: DType) -> Value:
+        constant = function.vector([self.offset + each for each in self.lanes or (0,)], dtype)
+        terms = [] if self.base is None else [self.base.cast(dtype)]
+        terms += [scaled(vector.cast(dtype), stride) for vector, stride in self.vectors]
+        if not terms or constant.number != 0:
+            terms.append(constant)
+        return sum(terms[1:], terms[0])
+
+
+def scaled(value: Value, stride: int) -> Value:
+    return value if stride == 1 else value * stride
+
+
+class _Elements:
+    """Some elements of a buffer, as the raw parts that memory holds: one each, or two."""
+
+    def __init__(self, pointer: Value, buffer: Buffer, position: Position) -> None:
+        self.function, self.buffer, self.position = pointer.function, buffer, position
+        self.raw, self.parts = maths.memory_dtype(buffer.dtype)
+        lowest = min(position.lanes or (0,))
+        if position.base is not None:
+            pointer = pointer.offset(position.base, buffer.dtype)
+        self.pointer = pointer.offset(position.offset + lowest, buffer.dtype)
+        self.lanes = [lane - lowest for lane in position.lanes or (0,)]
+        self.span = (max(self.lanes) + 1) * self.parts
+        self.is_consecutive = self.parts == 1 and self.lanes == list(range(len(self.lanes)))
+        self.is_near = not position.vectors and max(self.lanes) < _WIDEST_SPAN * len(self.lanes)
+        self.is_few = not position.vectors and len(self.lanes) <= _FEW_LANES
+
+    def offsets(self, part: int) -> list[int]:
+        return [lane * self.parts + part for lane in self.lanes]
+
+    def pointers(self, part: int) -> Value:
+        dtype = I32 if self.buffer.nbytes < 2**31 else I64
+        lanes = None if self.position.lanes is None else tuple(self.lanes)
+        steps = Position(None, 0, lanes, self.position.vectors).value(self.function, dtype)
+        return self.pointer.offset(part, self.raw).offset(steps, self.buffer.dtype)
+
+    def spread(self, mask: Value | None, length: int) -> Value:
+        """A mask over the whole span, that is set where an enabled lane lies."""
+        lane_at = {place: lane for lane, place in enumerate(self.lanes)}
+        owners = [lane_at.get(offset // self.parts) for offset in range(length)]
+        if mask is None:
+            return self.function.vector([owner is not None for owner in owners], BOOL)
+        count = len(self.lanes)
+        picks = [count if owner is None else owner for owner in owners]
+        return mask.splat(count).shuffle(picks, self.function.constant(False, BOOL, count))
+
+    def padded_span(self) -> int:
+        register = self.function.target.vector_bytes // self.raw.itemsize
+        return -(-self.span // register) * register if self.span > register else self.span
+
+    def read(self, mask: Value | None) -> list[Value]:
+        function, parts = self.function, range(self.parts)
+        if self.position.is_uniform:
+            return [
+                function.load(self.pointer.offset(p, self.raw), self.raw, 1, mask) for p in parts
+            ]
+        if self.is_near and self.is_consecutive:
+            return [function.load(self.pointer, self.raw, self.span, mask)]
+        if self.is_near and (mask is None or len(set(self.lanes)) == len(self.lanes)):
+            length = self.padded_span() if self.buffer.size > 64 else self.span
+            needs_mask = mask is not None or length > self.span
+            whole = function.load(
+                self.pointer, self.raw, length, self.spread(mask, length) if needs_mask else None
+            )
+            return [whole.shuffle(self.offsets(part)) for part in parts]
+        if self.is_few and mask is None:
+            return [self._read_singly(self.offsets(part)) for part in parts]
+        return [function.load(self.pointers(part), self.raw, 1, mask) for part in parts]
+
+    def _read_singly(self, offsets: Sequence[int]) -> Value:
+        vector = Value(self.function, "poison", self.raw, len(offsets))
+        for lane, offset in enumerate(offsets):
+            vector = vector.with_lane(
+                lane, self.function.load(self.pointer.offset(offset, self.raw), self.raw)
+            )
+        return vector
+
+    def write(self, values: Sequence[Value], mask: Value | None) -> None:
+        function, count = self.function, len(self.lanes)
+        if self.position.is_uniform:
+            for part, value in enumerate(values):
+                function.store(self.pointer.offset(part, self.raw), value, mask)
+        elif self.is_near and self.is_consecutive:
+            function.store(self.pointer, values[0].splat(count), mask)
+        elif self.is_near and self.span == count * self.parts:
+            spread = None if mask is None else self.spread(mask, self.span)
+            function.store(self.pointer, self._arranged(values, self.span), spread)
+        elif self.is_few and mask is None:
+            for part, value in enumerate(values):
+                for lane, offset in enumerate(self.offsets(part)):
+                    function.store(self.pointer.offset(offset, self.raw), value.lane(lane))
+        elif self.is_near and function.target.has_cheap_masks:
+            length = self.padded_span()
+            function.store(self.pointer, self._arranged(values, length), self.spread(mask, length))
+        else:
+            for part, value in enumerate(values):
+                function.store(self.pointers(part), value, mask)
+
+    def _arranged(self, values: Sequence[Value], length: int) -> Value:
+        """The parts of all lanes, in the order that they have in memory."""
+        count, picks = len(self.lanes), [-1] * length
+        for part in range(self.parts):
+            for lane, offset in enumerate(self.offsets(part)):
+                picks[offset] = part * count + lane
+        first, *second = (value.splat(count) for value in values)
+        return first.shuffle(picks, *second)
+
+
+def read(pointer: Value, buffer: Buffer, position: Position, mask: Value | None) -> Element:
+    """The elements at `position`, or zeros where `mask` is false."""
+    if position.is_uniform and mask is not None and mask.lanes > 1:
+        parts = _Elements(pointer, buffer, position).read(mask.any())
+        parts = [pointer.function.select(mask, part, 0) for part in parts]
+    else:
+        parts = _Elements(pointer, buffer, position).read(mask)
+    return maths.decode(Pair(*parts) if len(parts) == 2 else parts[0], buffer.dtype)
+
+
+def write(
+    pointer: Value, buffer: Buffer, position: Position, value: Element, mask: Value | None
+) -> None:
+    raw = maths.encode(value, buffer.dtype)
+    _Elements(pointer, buffer, position).write(raw if isinstance(raw, Pair) else [raw], mask)
+
+
+def read_transposed(pointer: Value, buffer: Buffer, position: Position, rows: int) -> list[Element]:
+    """The vectors at `position` and at the next `rows - 1` offsets, for lanes that lie far apart.
+
+    Each lane's run of elements is loaded whole. Taking even and odd lanes log2(rows) times over
+    then transposes them.
+    """
+    elements = _Elements(pointer, buffer, position)
+    starts = (elements.pointer.offset(lane, elements.raw) for lane in elements.lanes)
+    vectors = [pointer.function.load(start, elements.raw, rows) for start in starts]
+    while len(vectors) > rows:
+        vectors = [a.shuffle(range(2 * a.lanes), b) for a, b in zip(vectors[::2], vectors[1::2])]
+    for _ in range(rows.bit_length() - 1):
+        pairs = list(zip(vectors[::2], vectors[1::2]))
+        vectors = [a.shuffle(range(odd, 2 * a.lanes, 2), b) for odd in (0, 1) for a, b in pairs]
+    return [maths.decode(vector, buffer.dtype) for vector in vectors]

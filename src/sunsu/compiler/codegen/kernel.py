@@ -1,0 +1,240 @@
+"""Code for one kernel: the loops of its schedule around its stores."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from sunsu.compiler import maths
+from sunsu.compiler.codegen import access
+from sunsu.compiler.codegen.access import Position
+from sunsu.compiler.codegen.builder import Function, Pair, Value, Variable
+from sunsu.compiler.codegen.expressions import Evaluator, Point
+from sunsu.compiler.expr import Axis, Buffer, Op
+from sunsu.compiler.ir import Kernel, Store
+from sunsu.dtypes import BOOL, F32, F64, I32, I64
+from sunsu.primitives.reductions import identity
+
+_SHORT_BODY = 12  # Instructions. A longer body is not written twice just to save it a mask.
+
+Body = Callable[[list[Point]], None]
+
+
+class Rows(NamedTuple):
+    """A task's part of the split axis. Its length is a multiple of `grain`."""
+
+    begin: Value
+    end: Value
+    grain: int
+
+
+def _parts(element: Any) -> Sequence[Value]:
+    return element if isinstance(element, Pair) else (element,)
+
+
+def _map_parts(function: Callable[[Any], Value], parts: Sequence[Any]) -> Any:
+    values = [function(part) for part in parts]
+    return Pair(*values) if len(values) == 2 else values[0]
+
+
+class _KernelWriter(Evaluator):
+    def __init__(
+        self,
+        function: Function,
+        kernel: Kernel,
+        address: Callable[[Buffer], Value],
+        rows: Rows | None,
+        inline: bool,
+    ) -> None:
+        super().__init__(function, address, inline)
+        assert kernel.schedule is not None
+        self.kernel, self.schedule, self.rows = kernel, kernel.schedule, rows
+        self.roots = [expr for store in kernel.stores for expr in store.expressions]
+        self.sums = [store for store in kernel.stores if store.combine and kernel.reduce_axes]
+        self.names = {store: load for load, store in kernel.forwarded.items()}
+        self.totals: dict[tuple[Store, int], list[Variable]] = {}
+
+    def write(self) -> None:
+        schedule, start = self.schedule, Point()
+        if not schedule.loops and schedule.vector:
+            grid = list(itertools.product(*(range(axis.extent) for axis in schedule.vector)))
+            for axis, lanes in zip(schedule.vector, zip(*grid)):
+                start = start.at(axis, Position(lanes=lanes))
+        points = self._unroll(
+            [start], [a for a in schedule.unrolled if a not in self.kernel.reduce_axes]
+        )
+        self._nest(
+            [a for a in schedule.loops if a not in self.kernel.reduce_axes], points, self._reduce
+        )
+
+    def _unroll(self, points: list[Point], axes: Sequence[Axis]) -> list[Point]:
+        for axis in axes:
+            points = [p.at(axis, Position(offset=k), k) for p in points for k in range(axis.extent)]
+        return points
+
+    # Loops
+
+    def _nest(self, axes: Sequence[Axis], points: list[Point], body: Body) -> None:
+        if not axes:
+            return body(points)
+        axis = axes[0]
+        self.hoist(self.roots, points)
+        rows = Rows(self.function.index(0), self.function.index(axis.extent), axis.extent)
+        if self.rows is not None and axis is self.schedule.split:
+            rows = self.rows
+
+        def inner(moved: list[Point]) -> None:
+            with self.scope():
+                self._nest(axes[1:], moved, body)
+
+        if axis in self.schedule.vector:
+            self._vector_loop(axis, rows, points, inner)
+        elif self.schedule.tile and axis is self.schedule.tile[0]:
+            self._tile_loop(axis, rows, points, inner)
+        else:
+            with self.function.loop(rows.begin, rows.end, entered=True) as counter:
+                inner([point.at(axis, Position(counter)) for point in points])
+
+    def _vector_loop(self, axis: Axis, rows: Rows, points: list[Point], body: Body) -> None:
+        function, width = self.function, self.schedule.width
+        lanes, whole = tuple(range(width)), rows.end.number is not None
+
+        def step(position: Position, mask: Value | None) -> None:
+            body(
+                [
+                    point._replace(mask=mask).at(axis, position._replace(lanes=lanes))
+                    for point in points
+                ]
+            )
+
+        ragged = rows.grain % width
+        if whole and (axis.extent <= width or ragged and self._has_short_body()):
+            if axis.extent - ragged == width:
+                step(Position(), None)
+            elif axis.extent > width:
+                with function.loop(0, axis.extent - ragged, width) as counter:
+                    step(Position(counter), None)
+            if ragged:
+                mask = function.vector([lane < ragged for lane in lanes], BOOL)
+                step(Position(offset=axis.extent - ragged), mask)
+            return
+        dtype = I32 if axis.extent < 2**31 else I64
+        with function.loop(rows.begin, rows.end, width, entered=True) as counter:
+            left = (rows.end - counter).cast(dtype) if ragged else None
+            step(Position(counter), None if left is None else function.vector(lanes, dtype) < left)
+
+    def _has_short_body(self) -> bool:
+        limit = _SHORT_BODY if self.function.target.has_cheap_masks else 4 * _SHORT_BODY
+        return self.kernel.cost <= limit
+
+    def _tile_loop(self, axis: Axis, rows: Rows, points: list[Point], body: Body) -> None:
+        """Several rows at once. Those past the end repeat the last, which only wastes work."""
+        assert self.schedule.tile is not None
+        height = self.schedule.tile[1]
+        ragged = rows.grain % height
+        self.tile = None if ragged or self.sums else self.schedule.tile
+        with self.function.loop(rows.begin, rows.end, height, entered=True) as counter:
+            places = [Position(counter, row) for row in range(height)]
+            if ragged:
+                last = rows.end - 1
+                places[1:] = [
+                    Position(self.function.intrinsic("smin", counter + row, last))
+                    for row in range(1, height)
+                ]
+            body(
+                [point.at(axis, place, row) for point in points for row, place in enumerate(places)]
+            )
+
+    # Stores
+
+    def _reduce(self, points: list[Point]) -> None:
+        """All that happens at one position of the axes that are not reduced."""
+        reduce_axes = self.kernel.reduce_axes
+        for store, number in itertools.product(self.sums, range(len(points))):
+            dtype = store.value.dtype
+            start = maths.constant(self.function, identity(str(store.combine), dtype), dtype)
+            self.totals[store, number] = [
+                Variable(each.splat(self.schedule.width)) for each in _parts(start)
+            ]
+        self._nest(
+            [axis for axis in self.schedule.loops if axis in reduce_axes], points, self._body
+        )
+        for store, (number, point) in itertools.product(self.sums, enumerate(points)):
+            total = _map_parts(Variable.get, self.totals[store, number])
+            if not reduce_axes.isdisjoint(self.schedule.vector):
+                total = self._across_lanes(store, total)
+            self._store(store._replace(combine=None), total, point)
+
+    def _body(self, points: list[Point]) -> None:
+        summed = [axis for axis in self.schedule.unrolled if axis in self.kernel.reduce_axes]
+        for number, start in enumerate(points):
+            for point in self._unroll([start], summed):
+                # Every load precedes every store, as a buffer may be updated in place.
+                pending = []
+                for store in self.kernel.stores:
+                    if (store, number) in self.totals:
+                        self._accumulate(store, self.totals[store, number], point)
+                        continue
+                    pending.append((store, self.value(store.value, point)))
+                    if store in self.names:
+                        self.known[point.key(self.names[store])] = pending[-1][1]
+                for store, value in pending:
+                    if store.kept:
+                        self._store(store, value, point)
+
+    def _accumulate(self, store: Store, variables: list[Variable], point: Point) -> None:
+        term, dtype, total = store.value, store.value.dtype, _map_parts(Variable.get, variables)
+        product = isinstance(term, Op) and term.name == "multiply" and dtype in (F32, F64)
+        if product and store.combine == "add":
+            factors = [self.value(factor, point) for factor in term.operands]
+            updated = self.function.multiply_add(factors[0], factors[1], total)
+        else:
+            updated = self.apply(str(store.combine), dtype, total, self.value(term, point))
+        if point.mask is not None and not self.kernel.reduce_axes.isdisjoint(self.schedule.vector):
+            updated = self.apply("select", dtype, point.mask, updated, total)
+        for variable, part in zip(variables, _parts(updated)):
+            variable.set(part)
+
+    def _across_lanes(self, store: Store, total: Any) -> Any:
+        """Combine the lanes by halving, in an order that depends on their number alone."""
+
+        def lanes(picks: range) -> Any:
+            return _map_parts(lambda part: part.shuffle(picks), _parts(total))
+
+        count, odd_ones = _parts(total)[0].lanes, []
+        while count > 1:
+            if count % 2:
+                odd_ones.append(lanes(range(count - 1, count)))
+            count //= 2
+            halves = lanes(range(count)), lanes(range(count, 2 * count))
+            total = self.apply(str(store.combine), store.value.dtype, *halves)
+        for each in odd_ones:
+            total = self.apply(str(store.combine), store.value.dtype, total, each)
+        return total
+
+    def _store(self, store: Store, value: Any, point: Point) -> None:
+        position, pointer = self.position(store.index, point), self.address(store.buffer)
+        mask = self.mask(store.mask, position, point)
+
+        def write(mask: Value | None) -> None:
+            result = value
+            if store.combine:
+                old = access.read(pointer, store.buffer, position, mask)
+                result = self.apply(store.combine, store.buffer.dtype, old, value)
+            access.write(pointer, store.buffer, position, result, mask)
+
+        if mask is not None and mask.lanes == 1:
+            with self.function.when(mask):
+                write(None)
+        else:
+            write(mask)
+
+
+def write_kernel(
+    function: Function,
+    kernel: Kernel,
+    address: Callable[[Buffer], Value],
+    rows: Rows | None = None,
+    inline: bool = True,
+) -> None:
+    """Emit `kernel` into `function`. Without `inline`, long operations become calls."""
+    _KernelWriter(function, kernel, address, rows, inline).write()

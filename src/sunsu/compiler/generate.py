@@ -1,0 +1,66 @@
+"""The compiler's pipeline, from a `Program` to LLVM text."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sunsu.compiler import routines
+from sunsu.compiler.codegen.builder import Module
+from sunsu.compiler.codegen.statements import STACK_ARENA_BYTES, ProcedureWriter
+from sunsu.compiler.expr import expression_table
+from sunsu.compiler.ir import HostFunction, Procedure, Tasks, flattened
+from sunsu.compiler.lowering import lower
+from sunsu.compiler.passes.coalesce import coalesce
+from sunsu.compiler.passes.group import group_kernels
+from sunsu.compiler.passes.memory import plan_memory
+from sunsu.compiler.passes.merge import drop_dead_stores, merge_kernels
+from sunsu.compiler.passes.outline import outline
+from sunsu.compiler.passes.schedule import schedule_kernels
+from sunsu.compiler.simplify import simplify
+from sunsu.compiler.target import Target
+from sunsu.core import Program
+
+__all__ = ["Generated", "generate", "routines"]  # Importing the routines registers them.
+
+_LARGEST_BUFFER = 1 << 60
+
+
+class Generated(NamedTuple):
+    """A module that defines `i32 entry(ptr buffers, ptr arena, ptr context)`.
+
+    `buffers` holds the addresses of the inputs and then of the outputs. A nonzero result means
+    that a host call raised, or that the user interrupted.
+    """
+
+    text: str
+    arena_bytes: int  # Scratch memory that the caller supplies, aligned to 64 bytes.
+    host_calls: list[HostFunction]
+    externals: list[str]
+    aliases: dict[int, int]  # Outputs that must be given the memory of a donated input.
+    parallel: bool
+    report: Procedure  # The final IR, for `printer` and `explain`.
+
+
+def generate(program: Program, target: Target, donated: Sequence[int] = ()) -> Generated:
+    simple = simplify(program)
+    with expression_table():
+        procedure = lower(simple, target)
+        merge_kernels(procedure.body)
+        drop_dead_stores(procedure.body, set())
+        aliases = coalesce(procedure, donated)
+        schedule_kernels(procedure.body, target)
+        group_kernels(procedure.body, target)
+        outline(procedure.body)
+        plan = plan_memory(procedure.body)
+        if plan.arena_bytes > _LARGEST_BUFFER:
+            raise MemoryError(f"This program needs {plan.arena_bytes} bytes for its intermediates.")
+        writer = ProcedureWriter(Module(target), procedure, plan)
+        writer.write()
+    return Generated(
+        text=str(writer.module),
+        arena_bytes=plan.arena_bytes if plan.arena_bytes > STACK_ARENA_BYTES else 0,
+        host_calls=writer.host_functions,
+        externals=writer.module.externals,
+        aliases=aliases,
+        parallel=any(isinstance(each, Tasks) for each in flattened(procedure.body)),
+        report=procedure,
+    )

@@ -1,0 +1,130 @@
+"""Lowering of scan, while and cond to native loops and branches."""
+
+from collections.abc import Sequence
+
+from sunsu import dtypes
+from sunsu.compiler import expr as ex
+from sunsu.compiler.expr import Buffer
+from sunsu.compiler.ir import Branch, Copy, Declare, Loop, While
+from sunsu.compiler.lowering.program import Scope, lower_call, nothing
+from sunsu.compiler.lowering.state import (
+    Lazy,
+    Lowering,
+    flat_index,
+    lowers,
+    positions,
+    stored,
+)
+from sunsu.core import Atom, Equation, Literal, Program
+
+
+class _Body:
+    """A loop's program. What depends on its constants alone is lowered at once, before the loop."""
+
+    def __init__(self, lowering: Lowering, program: Program, constants: Sequence[Lazy]) -> None:
+        self.scope = scope = Scope(lowering, program)
+        self.changing = program.inputs[len(constants) :]
+        invariant: dict[Atom, None] = dict.fromkeys(program.inputs[: len(constants)])
+        scope.values.update(zip(invariant, map(lowering.share, constants)))
+        hoisted, self.equations = [], []
+        for equation in program.equations:
+            fixed = all(atom in invariant or isinstance(atom, Literal) for atom in equation.inputs)
+            # A nested loop or a callback might never have run.
+            if fixed and not equation.primitive.holds_programs and not equation.effects:
+                hoisted.append(equation)
+                invariant.update(dict.fromkeys(equation.outputs))
+            else:
+                self.equations.append(equation)
+        scope.run(hoisted, stores_results=False)
+        for var in invariant:
+            inside = var in scope.results or not scope.finished.issuperset(scope.users[var])
+            if inside and var.type.nbytes:
+                scope.values[var] = lowering.share(scope.values[var])
+
+    def run(self, operands: Sequence[Lazy]) -> list[Lazy]:
+        self.scope.values.update(zip(self.changing, operands, strict=True))
+        self.scope.run(self.equations)
+        return self.scope.outputs()
+
+
+class _Carry:
+    """The buffers that hold a loop's state between iterations."""
+
+    def __init__(self, lowering: Lowering, initial: Sequence[Lazy]) -> None:
+        self.lowering = lowering
+        self.buffers = [lowering.allocate(value) for value in initial]
+        self.values = [stored(b, value.shape) for b, value in zip(self.buffers, initial)]
+        assign(lowering, self.buffers, initial)
+
+    def update(self, values: Sequence[Lazy]) -> None:
+        assign(self.lowering, self.buffers, values)
+
+
+def assign(lowering: Lowering, buffers: Sequence[Buffer], values: Sequence[Lazy]) -> None:
+    """Set all the buffers at once, although the values may read them."""
+    copies, overwritten = [], set(buffers)
+    for buffer, value in zip(buffers, values, strict=True):
+        source = lowering.dense(value) if buffer.nbytes else buffer
+        if source is not buffer:
+            copies.append(Copy(buffer, lowering.copy(value) if source in overwritten else source))
+    lowering.block.extend(copies)
+
+
+@lowers("scan")
+def _scan(lowering: Lowering, equation: Equation, *operands: Lazy) -> list[Lazy]:
+    params, length = equation.params, equation.params["length"]
+    constants, rest = operands[: params["constant_count"]], operands[params["constant_count"] :]
+    initial, sequences = rest[: params["carry_count"]], rest[params["carry_count"] :]
+    stacked_types = [var.type for var in equation.outputs[len(initial) :]]
+    if not length:
+        return [*initial, *map(nothing, stacked_types)]
+    sequences = tuple(map(lowering.settle, sequences))
+    body, carry = _Body(lowering, params["body"], constants), _Carry(lowering, initial)
+    stacks = [lowering.allocate(each) for each in stacked_types]
+    lowering.block.extend(map(Declare, stacks))
+
+    counter = Buffer(dtypes.I64, 1)
+    counter.bounds = 0, length - 1
+    count = ex.load(counter, ex.index(()))
+    step = ex.index([(count, -1)], length - 1) if params["reverse"] else ex.index([(count, 1)])
+    with lowering.nested() as block:
+        slices = [Lazy(x.shape[1:], x.at([step, *positions(x.shape[1:])])) for x in sequences]
+        results = body.run([*carry.values, *slices])
+        for stack, value in zip(stacks, results[len(initial) :]):
+            place = ex.index([(step, value.size), (flat_index(value.shape), 1)])
+            lowering.write(stack, place, value)
+        carry.update(results[: len(initial)])
+    lowering.append(Loop(block, counter, length))
+    return [*carry.values, *(stored(b, each.shape) for b, each in zip(stacks, stacked_types))]
+
+
+@lowers("while")
+def _while(lowering: Lowering, equation: Equation, *operands: Lazy) -> list[Lazy]:
+    params = equation.params
+    constants = [lowering.share(each) for each in operands[: params["constant_count"]]]
+    condition = _Body(lowering, params["condition"], constants)
+    body = _Body(lowering, params["body"], constants)
+    carry = _Carry(lowering, operands[len(constants) :])
+    with lowering.nested() as test:
+        proceed = lowering.copy(condition.run(carry.values)[0])
+    with lowering.nested() as block:
+        carry.update(body.run(carry.values))
+    lowering.append(While(block, test, proceed))
+    return carry.values
+
+
+@lowers("cond")
+def _cond(lowering: Lowering, equation: Equation, which: Lazy, *operands: Lazy) -> list[Lazy]:
+    branches = equation.params["branches"]
+    number = ex.converted(ex.clamped(which.expr, len(branches) - 1), dtypes.I32)
+    shared = [lowering.share(each) for each in operands]
+    if isinstance(number, ex.Const):
+        return lower_call(lowering, branches[number.value], shared)
+    selector = lowering.dense(Lazy((), number))
+    results, options = [lowering.allocate(var.type) for var in equation.outputs], []
+    for branch in branches:
+        with lowering.nested() as block:
+            assign(lowering, results, lower_call(lowering, branch, shared))
+        options.append(block)
+    lowering.append(Branch(selector, options))
+    return [stored(buffer, var.shape) for buffer, var in zip(results, equation.outputs)]

@@ -1,0 +1,172 @@
+"""Lowering of `dot`, and so of convolution, which is a dot with overlapping windows.
+
+A product is an ordinary reducing kernel. A large one is scheduled as Goto and van de Geijn
+describe ("Anatomy of high-performance matrix multiplication", 2008): a tile of the result stays in
+registers, while one operand is broadcast an element at a time and the other is read in vectors
+from a packed panel. The first may have any strides, so transposes and windows are never copied.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sunsu import dtypes
+from sunsu.compiler import expr as ex
+from sunsu.compiler.expr import Axis, Buffer, Expr, Load
+from sunsu.compiler.ir import Kernel, Schedule, Store
+from sunsu.compiler.lowering.layout import permuted
+from sunsu.compiler.lowering.reductions import accumulator_dtype, reduced
+from sunsu.compiler.lowering.state import (
+    SCALARS,
+    Lazy,
+    Lowering,
+    flat_index,
+    lowers,
+    positions,
+    result_type,
+    stored,
+)
+from sunsu.compiler.passes.schedule import fuse_axes, transposing_tile, with_split
+from sunsu.compiler.target import Target
+from sunsu.core import Equation
+from sunsu.primitives.shape import inverse_permutation
+
+_SMALLEST_TILED = 1024  # Multiplications.
+_PANEL_FROM = 128 << 10  # Bytes of the vector operand at which packing it starts to pay.
+
+
+def _dimensions(
+    rank: int, batch: Sequence[int], summed: Sequence[int], free: int, first: int
+) -> list[int]:
+    """Where each axis of an operand lies among the result's axes and then the contracted ones."""
+    places = {axis: number for number, axis in enumerate(batch)}
+    places |= {axis: first + number for number, axis in enumerate(summed)}
+    others = [axis for axis in range(rank) if axis not in places]
+    places |= {axis: free + number for number, axis in enumerate(others)}
+    return [places[axis] for axis in range(rank)]
+
+
+@lowers("dot")
+def _dot(lowering: Lowering, equation: Equation, lhs: Lazy, rhs: Lazy) -> Lazy:
+    result, rank = result_type(equation), result_type(equation).ndim
+    summed, batch = equation.params["contracting"], equation.params["batch"]
+    if not lhs.size:
+        return Lazy(result.shape, ex.const(0, result.dtype))
+    # If the result is only going to be transposed, compute it in that layout.
+    user = lowering.scope.sole_user(equation.outputs[0])
+    transposed = user is not None and user.primitive.name == "transpose"
+    order = user.params["permutation"] if transposed else tuple(range(rank))
+    space = (*(result.shape[axis] for axis in order), *(lhs.shape[axis] for axis in summed[0]))
+    axes = positions(space)
+    axes[:rank] = [axes[axis] for axis in inverse_permutation(order)]
+    frees = len(batch[0]), len(lhs.shape) - len(summed[0])
+    coordinates = [
+        [
+            axes[place]
+            for place in _dimensions(len(x.shape), batch[side], summed[side], frees[side], rank)
+        ]
+        for side, x in enumerate((lhs, rhs))
+    ]
+
+    dtype = accumulator_dtype(result.dtype)
+    tiled = dtypes.KINDS[dtype] in "uif" and _is_worth_tiling(space, rank, coordinates)
+    factors = []
+    for operand, where in zip((lhs, rhs), coordinates):
+        operand = Lazy(operand.shape, ex.converted(operand.expr, dtype))
+        if tiled:
+            operand = lowering.in_memory(operand)
+        elif operand.size < math.prod(space):
+            operand = lowering.settle(operand)
+        factors.append(operand.at(where))
+    times, plus = ("bit_and", "bit_or") if dtype == dtypes.BOOL else ("multiply", "add")
+    terms = Lazy(space, ex.op(times, dtype, *factors))
+    if tiled:
+        total = _tiled_product(lowering, terms, rank)
+    else:
+        total = reduced(lowering, terms, range(rank, len(space)), plus)
+    total = Lazy(total.shape, ex.converted(total.expr, result.dtype))
+    return permuted(total, inverse_permutation(order))
+
+
+def _is_worth_tiling(space: Sequence[int], rank: int, coordinates: list[list[Expr]]) -> bool:
+    kept = [axis for axis in positions(space)[:rank] if isinstance(axis, Axis)]
+    if not kept or math.prod(space) < _SMALLEST_TILED or math.prod(space[rank:]) <= SCALARS:
+        return False
+    broadcast = [axes for axes in coordinates if kept[-1] not in axes]
+    vectors = [axes for axes in coordinates if kept[-1] in axes]
+    wide = bool(broadcast) and kept[-1].extent > SCALARS
+    return wide and any(axis not in vectors[0] for axis in kept)
+
+
+def _tile_shape(rows: int, columns: int, lanes: int, target: Target) -> tuple[int, int]:
+    """The rows and vectors of the register tile that wastes the fewest cycles."""
+
+    def cycles(shape: tuple[int, int]) -> float:
+        height, vectors = shape
+        # Eight sums in flight hide the latency, and a vector from the L2 cache takes two slots.
+        step = max(height * vectors, 8, height + 3 * vectors) + 0.5 * vectors + 0.2 * height + 0.5
+        ragged = 1.1 if rows % height else 1
+        return -(-rows // height) * -(-columns // (vectors * lanes)) * step * ragged
+
+    room = target.vector_registers
+    shapes = [(h, v) for v in (1, 2, 3, 4) for h in range(1, 17) if h * v + v + 1 <= room - 1]
+    return min(
+        (shape for shape in shapes if shape[0] <= rows and shape[0] * shape[1] <= 24), key=cycles
+    )
+
+
+def _tiled_product(lowering: Lowering, terms: Lazy, rank: int) -> Lazy:
+    shape, target = terms.shape[:rank], lowering.target
+    buffer = lowering.allocate(Lazy(shape, terms.expr))
+    store = Store(buffer, flat_index(shape, positions(terms.shape)[:rank]), terms.expr, "add")
+    kernel = fuse_axes(lowering.kernel(terms.shape, store, range(rank, len(terms.shape))))
+    (store,) = kernel.stores
+    *outer, column = (axis for axis in kernel.axes if axis not in kernel.reduce_axes)
+    scalars, vectors = sorted(store.value.operands, key=lambda factor: column in factor.axes)
+    own_rows = [axis for axis in outer if axis not in vectors.axes]
+    if column in scalars.axes or not own_rows or not isinstance(vectors, Load):
+        lowering.append(kernel)  # Broadcasting made this something other than a matrix product.
+        return stored(buffer, shape)
+
+    lanes = target.vector_bytes // max(buffer.dtype.itemsize, 4)
+    row = max(own_rows[-2:], key=lambda axis: (min(axis.extent, 6), -axis.number))
+    height, count = _tile_shape(row.extent, column.extent, lanes, target)
+    width = min(count * lanes, 1 << (column.extent - 1).bit_length())
+    reuse = math.prod(axis.extent for axis in own_rows)
+    footprint = math.prod(a.extent for a in vectors.axes if a not in outer) * buffer.dtype.itemsize
+    sprawls = footprint >= _PANEL_FROM and reuse >= 8 * height and column.extent > width
+    if ex.stride_of(vectors.index, column) != 1 or sprawls:
+        vectors = _packed(lowering, kernel, vectors, column, width)
+    store = store._replace(value=ex.op("multiply", buffer.dtype, scalars, vectors))
+
+    summed = [axis for axis in kernel.axes if axis in kernel.reduce_axes]
+    loops = (*(axis for axis in outer if axis is not row), column, row, *summed)
+    cycles = kernel.size // (2 * min(lanes, column.extent))
+    schedule = Schedule(loops, (), (column,), width, (row, height), cycles=cycles)
+    kernel = replace(kernel, stores=(store,))
+    lowering.append(with_split(kernel, schedule, reuse=32 if footprint >= _PANEL_FROM else 1))
+    return stored(buffer, shape)
+
+
+def _packed(lowering: Lowering, product: Kernel, operand: Load, column: Axis, width: int) -> Expr:
+    """Copy `operand` into panels of `width` columns, each contiguous in the order it is read."""
+    others = [axis for axis in product.axes if axis in operand.axes and axis is not column]
+    kept = [axis for axis in others if axis not in product.reduce_axes]
+    summed = [axis for axis in others if axis in product.reduce_axes]
+    panel, panels = ex.panel(column, width), -(-column.extent // width)
+    extents = [*(axis.extent for axis in kept), panels, *(axis.extent for axis in summed), width]
+    lane = ex.index([(column, 1), (panel, -width)])
+    place = flat_index(extents, [*kept, panel, *summed, lane])
+    if panels == 1:
+        place = flat_index(extents, [*kept, ex.index(()), *summed, column])
+    buffer = Buffer(operand.dtype, math.prod(extents))
+
+    kernel = Kernel((*kept, *summed, column), (Store(buffer, place, operand),), product.sources)
+    lanes = math.gcd(width, lowering.target.vector_bytes // max(operand.dtype.itemsize, 4))
+    tile = transposing_tile(kernel, column, lanes)
+    contiguous = ex.stride_of(operand.index, column) == 1
+    loops = (*kept, *summed, column) if contiguous else (*kept, column, *summed)
+    cycles = kernel.size // (4 if contiguous or tile else 1)
+    schedule = Schedule(loops, (), (column,), width if contiguous else lanes, tile, cycles=cycles)
+    lowering.append(with_split(replace(kernel, axes=loops), schedule))
+    return ex.load(buffer, place)

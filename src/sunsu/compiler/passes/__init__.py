@@ -1,0 +1,1 @@
+"""Passes over the loop IR. `generate` lists them in order."""
