@@ -125,7 +125,11 @@ def _eigenvector_tangent(values: Array, vectors: Array, a_dot: Array) -> Array:
 
 
 def _eig_jvp(
-    primals: Sequence[Array], tangents: Sequence[Array], left: bool, right: bool, differentiable: bool
+    primals: Sequence[Array],
+    tangents: Sequence[Array],
+    left: bool,
+    right: bool,
+    differentiable: bool,
 ) -> tuple[list[Any], list[Any]]:
     if (left or right) and not differentiable:
         raise NotImplementedError(

@@ -113,7 +113,8 @@ def _tridiagonal_jvp(
     x, change = tridiagonal_solve(*primals, perturb=perturb), None
     if not isinstance(tangents[0], Zero):
         below, middle, above = (
-            ew.multiply(band, _shift_rows(x, by)) for band, by in zip(_bands(tangents[0]), (1, 0, -1))
+            ew.multiply(band, _shift_rows(x, by))
+            for band, by in zip(_bands(tangents[0]), (1, 0, -1))
         )
         change = ew.add(ew.add(below, middle), above)
     return x, tridiagonal_solve(primals[0], residual_tangent(tangents[1], change), perturb=perturb)

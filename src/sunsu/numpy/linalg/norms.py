@@ -1,0 +1,103 @@
+"""Norms of vectors and matrices, and the rank and condition number."""
+
+from typing import Any
+
+import sunsu.numpy as jnp
+from sunsu import dtypes
+from sunsu.core import Array
+from sunsu.numpy.linalg.factors import matrix, svd, svdvals
+from sunsu.numpy.linalg.solving import inv
+from sunsu.numpy.operands import ArrayLike, Axes, inexact, many_axes
+
+
+def _euclidean(x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
+    return jnp.sqrt(jnp.sum(jnp.real(x * jnp.conj(x)), axes, keepdims=keepdims))
+
+
+def vector_norm(
+    x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, ord: Any = 2
+) -> Array:
+    """The `ord`-norm of all the elements along `axis`."""
+    x = inexact("vector_norm", x)
+    axes = many_axes(axis, x.ndim)
+    if isinstance(ord, str):
+        raise ValueError(f"The order of a vector norm is a number, such as jnp.inf, not {ord!r}.")
+    if ord is None or ord == 2:
+        return _euclidean(x, axes, keepdims)
+    size = jnp.abs(x)
+    if ord == jnp.inf:
+        return jnp.max(size, axes, keepdims=keepdims, initial=0)
+    if ord == -jnp.inf:
+        return jnp.min(size, axes, keepdims=keepdims)
+    if ord == 0:
+        return jnp.sum(x != 0, axes, dtype=size.dtype, keepdims=keepdims)
+    if ord == 1:
+        return jnp.sum(size, axes, keepdims=keepdims)
+    return jnp.sum(size ** float(ord), axes, keepdims=keepdims) ** (1 / float(ord))
+
+
+def _matrix_norm(x: Array, ord: Any) -> Array:
+    if ord in (None, "f", "fro"):
+        return _euclidean(x, (-2, -1), keepdims=False)
+    if ord == "nuc":
+        return svdvals(x).sum(-1)
+    if ord in (2, -2):
+        sizes = svdvals(x)
+    elif ord in (1, -1, jnp.inf, -jnp.inf):
+        sizes = jnp.abs(x).sum(-2 if abs(ord) == 1 else -1)
+    else:
+        raise ValueError(f"A matrix norm has order 'fro', 'nuc', ±1, ±2 or ±inf, not {ord!r}.")
+    return sizes.max(-1, initial=0) if ord > 0 else sizes.min(-1)
+
+
+def norm(x: ArrayLike, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Array:
+    """A vector norm along one axis, or a matrix norm along two. By default, of all elements."""
+    x = inexact("norm", x)
+    axes = many_axes(axis, x.ndim)
+    if axis is None and ord is None:
+        return _euclidean(x, axes, keepdims)
+    if len(axes) == 1:
+        return vector_norm(x, axis=axes, keepdims=keepdims, ord=ord)
+    if len(axes) != 2:
+        raise ValueError(f"norm works along one axis or two, not {axes} of shape {x.shape}.")
+    result = _matrix_norm(jnp.moveaxis(x, axes, (-2, -1)), ord)
+    return jnp.expand_dims(result, axes) if keepdims else result
+
+
+def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Any = "fro") -> Array:
+    """The norm of each matrix in a stack."""
+    return norm(x, ord, (-2, -1), keepdims)
+
+
+def matrix_rank(
+    M: ArrayLike,
+    rtol: ArrayLike | None = None,
+    *,
+    hermitian: bool = False,
+    tol: ArrayLike | None = None,
+) -> Array:
+    """How many singular values exceed `tol`, or `rtol` times the largest."""
+    if rtol is not None and tol is not None:
+        raise ValueError("matrix_rank takes rtol or tol, but not both.")
+    a = inexact("matrix_rank", M)
+    if a.ndim < 2:
+        return jnp.any(a != 0).astype(dtypes.I32)
+    values = svd(a, compute_uv=False, hermitian=hermitian)
+    if tol is None:
+        rtol = max(a.shape[-2:]) * float(dtypes.finfo(a.dtype).eps) if rtol is None else rtol
+        tol = values.max(-1, initial=0) * rtol
+    return jnp.sum(values > jnp.expand_dims(tol, -1), axis=-1)
+
+
+def cond(x: ArrayLike, p: Any = None) -> Array:
+    """The condition number in the matrix norm `p`; infinite for a singular matrix."""
+    spectral = p in (None, 2, -2)
+    a = matrix("cond", x, square=not spectral)
+    if 0 in a.shape[-2:]:
+        raise ValueError(f"cond needs matrices that are not empty, and got {a.shape}.")
+    if spectral:
+        values = svdvals(a)
+        ratio = values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
+    else:
+        ratio = _matrix_norm(a, p) * _matrix_norm(inv(a), p)
+    return jnp.where(jnp.isnan(ratio) & ~jnp.isnan(a).any((-2, -1)), jnp.inf, ratio)

@@ -1,0 +1,95 @@
+"""Interpolation on a grid, as in `jax.scipy.interpolate`."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import sunsu.numpy as jnp
+from sunsu.core import Array
+from sunsu.numpy.operands import ArrayLike, inexact, operand
+from sunsu.tree_util import register_pytree_node_class
+
+__all__ = ["RegularGridInterpolator"]
+
+
+def _check_method(method: str) -> str:
+    if method not in ("linear", "nearest"):
+        raise ValueError(f"The method is 'linear' or 'nearest', not {method!r}.")
+    return method
+
+
+@register_pytree_node_class
+class RegularGridInterpolator:
+    """A function through `values`, which stand on the grid of one ascending vector per axis.
+
+    Outside the grid it gives `fill_value`, or extrapolates if that is None.
+    """
+
+    def __init__(
+        self,
+        points: Sequence[ArrayLike],
+        values: ArrayLike,
+        method: str = "linear",
+        bounds_error: bool = False,
+        fill_value: ArrayLike | None = math.nan,
+    ) -> None:
+        name = "RegularGridInterpolator"
+        if bounds_error:
+            raise NotImplementedError(f"{name} does not support bounds_error. Use fill_value.")
+        self.method, self.bounds_error = _check_method(method), bounds_error
+        self.grid = tuple(operand(name, each) for each in points)
+        self.values = inexact(name, values)
+        shapes = [each.shape for each in self.grid]
+        if shapes != [(size,) for size in self.values.shape[: len(shapes)]]:
+            raise ValueError(
+                f"A grid of {shapes} does not fit values of shape {self.values.shape}."
+            )
+        self.fill_value = None if fill_value is None else operand(name, fill_value)
+        if (
+            self.fill_value is not None
+            and self.fill_value.type.kind == "c" != self.values.type.kind
+        ):
+            raise ValueError(f"A complex fill_value cannot stand for {self.values.dtype} values.")
+
+    def tree_flatten(self) -> tuple[Any, Any]:
+        """The arrays of this interpolator, and its method."""
+        return (self.grid, self.values, self.fill_value), self.method
+
+    @classmethod
+    def tree_unflatten(cls, method: str, children: Any) -> "RegularGridInterpolator":
+        """An interpolator made of the results of `tree_flatten`."""
+        self = cls.__new__(cls)
+        self.grid, self.values, self.fill_value = children
+        self.method, self.bounds_error = method, False
+        return self
+
+    def _coordinates(self, xi: Any) -> list[Array]:
+        if isinstance(xi, tuple) and len(xi) > 1:
+            points = jnp.stack(jnp.broadcast_arrays(*xi), axis=-1)
+        else:
+            points = operand("RegularGridInterpolator", xi[0] if isinstance(xi, tuple) else xi)
+            points = points.reshape(-1, len(self.grid)) if points.ndim == 1 else points
+        if points.shape[-1:] != (len(self.grid),):
+            raise ValueError(f"Points of shape {points.shape} need {len(self.grid)} coordinates.")
+        return list(jnp.unstack(points, axis=-1))
+
+    def __call__(self, xi: Any, method: str | None = None) -> Array:
+        """The values at points whose coordinates lie along the last axis, or in a tuple."""
+        nearest = _check_method(method or self.method) == "nearest"
+        spread = (..., *[None] * (self.values.ndim - len(self.grid)))
+        along_axes: list[list[tuple[Array, Any]]] = []
+        outside: Any = False
+        for x, knots in zip(self._coordinates(xi), self.grid):
+            cell = jnp.clip(jnp.searchsorted(knots, x) - 1, 0, len(knots) - 2)
+            share = (x - knots[cell]) / (knots[cell + 1] - knots[cell])
+            outside = outside | (x < knots[0]) | (x > knots[-1])
+            ends = [(cell, 1 - share[spread]), (cell + 1, share[spread])]
+            along_axes.append([(jnp.where(share <= 0.5, cell, cell + 1), 1)] if nearest else ends)
+        total: Any = 0
+        for corner in itertools.product(*along_axes):
+            indices, weights = zip(*corner)
+            total = total + math.prod(weights) * self.values[indices]
+        return (
+            total if self.fill_value is None else jnp.where(outside[spread], self.fill_value, total)
+        )

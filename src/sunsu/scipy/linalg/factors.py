@@ -1,0 +1,221 @@
+"""Matrix factorisations, with SciPy's arguments."""
+
+from typing import Any
+
+import sunsu.numpy as jnp
+from sunsu import dtypes, lax
+from sunsu.core import Array
+from sunsu.numpy.linalg.factors import matrix
+from sunsu.numpy.operands import ArrayLike, promote_inexact
+from sunsu.primitives.linalg import elimination, matrices, orthogonal, spectral, triangular
+from sunsu.primitives.linalg.matrices import adjoint, hermitian_part
+
+
+def cholesky(
+    a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> Array:
+    """The upper or `lower` Cholesky factor, reading only that triangle of `a`."""
+    a = matrix("cholesky", a)
+    return triangular.cholesky(a) if lower else adjoint(triangular.cholesky(adjoint(a)))
+
+
+def cho_factor(
+    a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> tuple[Array, bool]:
+    """The Cholesky factor and `lower`, as `cho_solve` takes them."""
+    return cholesky(a, lower), lower
+
+
+def det(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+    """The determinant."""
+    return jnp.linalg.det(a)
+
+
+def lu_factor(
+    a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True
+) -> tuple[Array, Array]:
+    """L and U packed in one matrix, and the row exchanges, as `lu_solve` takes them."""
+    factors, pivots, _ = elimination.lu(matrix("lu_factor", a, square=False))
+    return factors, pivots
+
+
+def lu(
+    a: ArrayLike, permute_l: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> tuple[Array, ...]:
+    """The factors of `a = P @ L @ U`, or with `permute_l` just `P @ L` and U."""
+    factors, _, order = elimination.lu(matrix("lu", a, square=False))
+    rank = min(factors.shape[-2:])
+    lower = jnp.tril(factors[..., :rank], -1) + matrices.identity_like(factors[..., :rank])
+    upper = jnp.triu(factors[..., :rank, :])
+    rows = lax.broadcasted_iota(order.dtype, (*order.shape, 1), order.ndim - 1)
+    p = (rows == order[..., None, :]).astype(dtypes.real_dtype(factors.dtype))
+    return (p.astype(lower.dtype) @ lower, upper) if permute_l else (p, lower, upper)
+
+
+def qr(
+    a: ArrayLike,
+    overwrite_a: bool = False,
+    lwork: Any = None,
+    mode: str = "full",
+    pivoting: bool = False,
+    check_finite: bool = True,
+) -> tuple[Array, ...]:
+    """Q (unless `mode` is "r"), R, and with `pivoting` the order of the columns."""
+    if mode not in ("full", "r", "economic"):
+        raise ValueError(f"qr has the modes 'full', 'r' and 'economic', not {mode!r}.")
+    a = matrix("qr", a, square=False)
+    results = orthogonal.qr(a, full_matrices=mode != "economic", pivoting=bool(pivoting))
+    return tuple(results[1:] if mode == "r" else results)
+
+
+def qr_multiply(
+    a: ArrayLike,
+    c: ArrayLike,
+    mode: str = "right",
+    pivoting: bool = False,
+    conjugate: bool = False,
+    overwrite_a: bool = False,
+    overwrite_c: bool = False,
+) -> tuple[Array, ...]:
+    """An economic `qr`, with `c @ Q` in place of Q; or `Q @ c` if `mode` is "left"."""
+    if mode not in ("left", "right"):
+        raise ValueError(f"qr_multiply has the modes 'left' and 'right', not {mode!r}.")
+    a, c = promote_inexact("qr_multiply", a, c)
+    q, *rest = qr(a, mode="economic", pivoting=pivoting)
+    q = q.conj() if conjugate else q
+    first, second = (q, c) if mode == "left" else (c, q)
+    if not c.ndim or first.shape[-1] != second.shape[max(second.ndim - 2, 0)]:
+        raise ValueError(f"qr_multiply cannot multiply shapes {first.shape} and {second.shape}.")
+    return first @ second, *rest
+
+
+def svd(
+    a: ArrayLike,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    lapack_driver: str = "gesdd",
+) -> Any:
+    """U, the singular values and the adjoint of V; without `compute_uv`, only the values."""
+    if lapack_driver not in ("gesdd", "gesvd"):
+        raise ValueError(f"svd has the drivers 'gesdd' and 'gesvd', not {lapack_driver!r}.")
+    return lax.linalg.svd(a, full_matrices=full_matrices, compute_uv=compute_uv)
+
+
+def eigh(
+    a: ArrayLike,
+    b: ArrayLike | None = None,
+    lower: bool = True,
+    eigvals_only: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    turbo: bool = True,
+    eigvals: None = None,
+    type: int = 1,
+    check_finite: bool = True,
+) -> Any:
+    """The ascending eigenvalues and, unless `eigvals_only`, the eigenvectors of a Hermitian `a`."""
+    if b is not None or eigvals is not None or type != 1:
+        raise NotImplementedError("eigh does not support the arguments b, eigvals and type.")
+    vectors, values = lax.linalg.eigh(a, lower=lower)
+    return values if eigvals_only else (values, vectors)
+
+
+def eigh_tridiagonal(
+    d: ArrayLike,
+    e: ArrayLike,
+    *,
+    eigvals_only: bool = False,
+    select: str = "a",
+    select_range: tuple[int, int] | None = None,
+    tol: float | None = None,
+    key: Any = None,
+) -> Any:
+    """`eigh` of the matrix with diagonal `d` and off-diagonal `e`, always to full precision.
+
+    With `select="i"`, only those numbered in the inclusive `select_range`.
+    """
+    d, e = promote_inexact("eigh_tridiagonal", jnp.asarray(d), jnp.asarray(e))
+    if d.ndim != 1 or e.shape != (max(len(d) - 1, 0),):
+        raise ValueError(f"eigh_tridiagonal needs shapes (n,), (n - 1,), not {d.shape}, {e.shape}.")
+    if select == "v":
+        raise NotImplementedError("eigh_tridiagonal does not support select='v'.")
+    if select != "a" and (select != "i" or not select_range or select_range[0] > select_range[1]):
+        raise ValueError("eigh_tridiagonal needs select='a', or 'i' with a select_range.")
+    dense = jnp.diag(d) + jnp.diag(e, -1) + jnp.diag(e.conj(), 1) if len(e) else jnp.diag(d)
+    vectors, values = spectral.eigh(dense, lower=True)
+    if select == "i" and select_range:
+        chosen = slice(select_range[0], select_range[1] + 1)
+        vectors, values = vectors[:, chosen], values[chosen]
+    return values if eigvals_only else (values, vectors)
+
+
+def schur(a: ArrayLike, output: str = "real") -> tuple[Array, Array]:
+    """T and Z with `a = Z @ T @ Z.conj().T`. A "real" T may have 2 x 2 blocks on its diagonal."""
+    if output not in ("real", "complex"):
+        raise ValueError(f"schur gives output 'real' or 'complex', not {output!r}.")
+    a = matrix("schur", a)
+    form, basis = spectral.schur(a.astype(dtypes.complex_dtype(a.dtype)) if output != "real" else a)
+    return form, basis
+
+
+def rsf2csf(T: ArrayLike, Z: ArrayLike, check_finite: bool = True) -> tuple[Array, Array]:
+    """Turn a real Schur form into a complex one, by one rotation of each 2 x 2 block."""
+    form, basis = (matrix("rsf2csf", each) for each in promote_inexact("rsf2csf", T, Z))
+    if form.shape != basis.shape or form.ndim != 2:
+        raise ValueError(
+            f"rsf2csf needs two matrices of one size, not {form.shape}, {basis.shape}."
+        )
+    dtype = dtypes.complex_dtype(form.dtype)
+    form, basis = form.astype(dtype), basis.astype(dtype)
+    if len(form) < 2:
+        return form, basis
+    diagonal, below, above = (jnp.diagonal(form, offset) for offset in (0, -1, 1))
+    size = jnp.abs(diagonal)
+    paired = jnp.abs(below) > dtypes.finfo(dtype).eps * (size[:-1] + size[1:])
+    half = (diagonal[:-1] - diagonal[1:]) / 2
+    root = jnp.sqrt(half * half + below * above)
+    shift = half + jnp.where(root.imag < 0, -root, root)  # An eigenvalue, less the lower corner.
+    length = jnp.where(paired, jnp.hypot(jnp.abs(shift), jnp.abs(below)), 1).astype(dtype)
+    cosine, sine = jnp.where(paired, shift / length, 1), jnp.where(paired, below / length, 0)
+    # The blocks do not overlap, so all their rotations make one tridiagonal matrix.
+    middle = jnp.append(cosine.conj(), 1) * jnp.append(1, cosine)
+    rotation = jnp.diag(middle) + jnp.diag(sine, 1) - jnp.diag(sine, -1)
+    return jnp.triu(rotation @ form @ adjoint(rotation)), basis @ adjoint(rotation)
+
+
+def hessenberg(
+    a: ArrayLike, *, calc_q: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> Any:
+    """The upper Hessenberg form H, and with `calc_q` the Q of `a = Q @ H @ Q.conj().T`."""
+    packed, scales = orthogonal.hessenberg(matrix("hessenberg", a))
+    form = jnp.triu(packed, -1)
+    if not calc_q:
+        return form
+    inner = orthogonal.householder_product(packed[..., 1:, :-1], scales)
+    return form, matrices.identity_like(form).at[..., 1:, 1:].set(inner)
+
+
+def polar(
+    a: ArrayLike,
+    side: str = "right",
+    *,
+    method: str = "qdwh",
+    eps: float | None = None,
+    max_iterations: int | None = None,
+) -> tuple[Array, Array]:
+    """A unitary U and a positive P with `a = U @ P`, or `a = P @ U` if `side` is "left"."""
+    a = matrix("polar", a, square=False)
+    if side not in ("right", "left") or method not in ("qdwh", "svd"):
+        raise ValueError("polar needs side='right' or 'left', and method='qdwh' or 'svd'.")
+    if method == "svd":
+        u, _, vh = jnp.linalg.svd(a, full_matrices=False)
+        unitary = u @ vh
+    else:
+        wide = a.shape[-2] < a.shape[-1]
+        unitary, *_ = lax.linalg.qdwh(a.mT if wide else a, eps=eps, max_iterations=max_iterations)
+        unitary = unitary.mT if wide else unitary
+    return unitary, hermitian_part(
+        adjoint(unitary) @ a if side == "right" else a @ adjoint(unitary)
+    )

@@ -1,0 +1,98 @@
+"""The Faddeeva function `w(z) = exp(-z**2) erfc(-iz)`, and those that are slices of it.
+
+All rest on one rational approximation in the upper half plane: Weideman, "Computation of the
+complex error function" (1994). With 40 terms its relative error is about 1e-15.
+"""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+import sunsu.numpy as jnp
+from sunsu import dtypes, lax
+from sunsu.control.custom_jvp import custom_jvp
+from sunsu.core import Array
+from sunsu.numpy.operands import ArrayLike, converted, inexact
+from sunsu.scipy.special.tools import apply_widened, is_double, polynomial, with_slopes
+
+_ROOT_PI = math.sqrt(math.pi)
+
+
+@functools.cache
+def _expansion(terms: int) -> tuple[float, list[float]]:
+    """Weideman's scale, and his Fourier coefficients from the highest down."""
+    scale = math.sqrt(terms / math.sqrt(2))
+    angles = np.arange(1 - 2 * terms, 2 * terms) * math.pi / (2 * terms)
+    t = scale * np.tan(angles / 2)
+    samples = np.exp(-t * t) * (scale * scale + t * t) / (4 * terms)
+    return scale, (np.cos(np.outer(np.arange(terms, 0, -1), angles)) @ samples).tolist()
+
+
+def _scaled_complement(x: Array) -> Array:
+    """`exp(x**2) erfc(x)`, where the real part of `x` is not negative."""
+    scale, coefficients = _expansion(40 if is_double(x) else 20)
+    inverse = 1 / (scale + x)
+    series = polynomial(coefficients, 2 * scale * inverse - 1)
+    return jnp.where(jnp.isinf(x), 0, (2 * series * inverse + 1 / _ROOT_PI) * inverse)
+
+
+@with_slopes(lambda result, x: 2 * x * result - 2 / _ROOT_PI)
+def _erfcx(x: Array) -> Array:
+    left = x.real < 0
+    mirrored = _scaled_complement(jnp.where(left, -x, x))
+    return jnp.where(left, 2 * jnp.exp(x * x) - mirrored, mirrored)
+
+
+def erfcx(x: ArrayLike) -> Array:
+    """`exp(x**2) * erfc(x)`, without overflow for large `x`."""
+    return apply_widened("erfcx", _erfcx, x)
+
+
+def wofz(z: ArrayLike) -> Array:
+    """The Faddeeva function, `exp(-z**2) * erfc(-1j * z)`."""
+    z = inexact("wofz", z)
+    z = converted(z, dtypes.complex_dtype(z.dtype))
+    return _erfcx(lax.complex(z.imag, -z.real))
+
+
+@with_slopes(lambda result, x: 1 - 2 * x * result)
+def _dawson(x: Array) -> Array:
+    return _ROOT_PI / 2 * _scaled_complement(lax.complex(jnp.zeros_like(x), -x)).imag
+
+
+def dawsn(x: ArrayLike) -> Array:
+    """Dawson's integral: `exp(-x**2)` times the integral of `exp(t**2)` from 0 to `x`."""
+    return apply_widened("dawsn", _dawson, x)
+
+
+def _fresnel_phase(x: Array) -> Array:
+    return math.pi / 2 * jnp.fmod(x * x, 4)
+
+
+@custom_jvp
+def _fresnel(x: Array) -> tuple[Array, Array]:
+    # Near zero the closed form cancels, so the Taylor series takes over.
+    angle = math.pi / 2 * x * x
+    taylor = [(-1) ** (k // 2) / (math.factorial(k) * (2 * k + 1)) for k in range(23, -1, -1)]
+    near = x * angle * polynomial(taylor[::2], angle**2), x * polynomial(taylor[1::2], angle**2)
+    scaled, phase = _ROOT_PI / 2 * jnp.abs(x), _fresnel_phase(x)
+    rest = lax.complex(jnp.cos(phase), jnp.sin(phase))
+    rest *= _scaled_complement(lax.complex(scaled, -scaled))
+    far = jnp.sign(x) * (0.5 + 0.5j) * (1 - jnp.where(jnp.isinf(angle), 0, rest))
+    small = jnp.abs(x) < 1
+    return jnp.where(small, near[0], far.imag), jnp.where(small, near[1], far.real)
+
+
+@_fresnel.defjvp
+def _fresnel_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
+    phase = _fresnel_phase(*primals)
+    return _fresnel(*primals), (jnp.sin(phase) * tangents[0], jnp.cos(phase) * tangents[0])
+
+
+def fresnel(x: ArrayLike) -> tuple[Array, Array]:
+    """The integrals from 0 to `x` of the sine, and of the cosine, of `pi * t**2 / 2`."""
+    if inexact("fresnel", x).type.kind == "c":
+        raise NotImplementedError("fresnel does not support complex input.")
+    return apply_widened("fresnel", _fresnel, x)

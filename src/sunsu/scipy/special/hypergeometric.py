@@ -1,0 +1,158 @@
+"""Kummer's and Gauss's hypergeometric functions of real arguments."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import sunsu.numpy as jnp
+from sunsu import dtypes, lax
+from sunsu.core import Array
+from sunsu.dispatch.jitted import jit
+from sunsu.numpy.operands import ArrayLike
+from sunsu.scipy.special.gammas import gammasgn
+from sunsu.scipy.special.tools import apply_widened, differentiable_loop, is_double, is_pole
+
+_MOST_TERMS = 4000
+_ASYMPTOTIC_FROM = 1000
+_RESCALE = 2.0**40
+_SERIES_UP_TO = 0.75
+
+
+class _Sum(NamedTuple):
+    """A partial sum. Its real value is `total * _RESCALE**rescalings`."""
+
+    k: Array
+    total: Array
+    term: Array
+    bound: Array  # What the term would be without zero factors, whose derivatives are not zero.
+    rescalings: Array
+    active: Array
+
+
+def _series(upper: Sequence[Array], lower: Sequence[Array], x: Array) -> tuple[Array, Array]:
+    """The hypergeometric series, as a sum and the logarithm of a factor taken out of it."""
+    epsilon = float(dtypes.finfo(x.dtype).eps) / 16
+    # Terms can grow again until every denominator has passed zero.
+    least = 4 + sum(jnp.maximum(-each, 0) for each in lower)
+
+    def add_term(state: _Sum) -> _Sum:
+        ratio = x / (state.k + 1)
+        for each in lower:
+            ratio /= jnp.where(each + state.k == 0, 1, each + state.k)
+        growth = jnp.abs(ratio)
+        for each in upper:
+            ratio *= each + state.k
+            growth *= jnp.maximum(jnp.abs(each + state.k), 1)
+        term = jnp.where(state.active, state.term * ratio, 0)
+        total, bound = state.total + term, state.bound * growth
+        huge = jnp.abs(total) > _RESCALE
+        total, term, bound = (
+            jnp.where(huge, each / _RESCALE, each) for each in (total, term, bound)
+        )
+        active = state.active & ((bound > epsilon * jnp.abs(total)) | (state.k < least))
+        return _Sum(state.k + 1, total, term, bound, state.rescalings + huge, active)
+
+    one = jnp.ones_like(x)
+    start = _Sum(jnp.zeros((), x.dtype), one, one, one, jnp.zeros_like(x), one > 0)
+    end = lax.while_loop(
+        lambda state: state.active.any() & (state.k < _MOST_TERMS), add_term, start
+    )
+    settled = ~end.active | (end.term == 0)
+    return jnp.where(settled, end.total, jnp.nan), end.rescalings * jnp.log(_RESCALE)
+
+
+def _meets_pole(upper: Sequence[Array], lower: Array) -> Array:
+    """Whether the series divides by zero before any of its numerators has ended it."""
+    meets = is_pole(lower)
+    for each in upper:
+        meets &= ~(is_pole(each) & (each >= lower))
+    return meets
+
+
+def _kummer(a: Array, b: Array, x: Array) -> Array:
+    # Kummer's transformation makes x positive, so that the terms do not alternate.
+    flipped = (x < 0) & ~is_pole(a)
+    c, y, shift = jnp.where(flipped, b - a, a), jnp.where(flipped, -x, x), jnp.where(flipped, x, 0)
+    far = (y > _ASYMPTOTIC_FROM) & ~is_pole(c)
+    total, scale = _series([c], [b], jnp.where(far, 0, y))
+    near = total * jnp.exp((scale + shift) / 2) * jnp.exp((scale + shift) / 2)
+    c, d, y = jnp.where(far, c, 1), jnp.where(far, b, 1), jnp.where(far, y, _ASYMPTOTIC_FROM)
+    total, scale = _series([d - c, 1 - c], [], 1 / y)
+    scale += lax.lgamma(d) - lax.lgamma(c) + (c - d) * jnp.log(y) + jnp.where(far, y + shift, 0)
+    result = jnp.where(far, gammasgn(d) * gammasgn(c) * total * jnp.exp(scale), near)
+    return jnp.where(_meets_pole([a], b), jnp.inf, result)
+
+
+def _continue_towards_one(
+    a: Array, b: Array, c: Array, gap: Array, value: Array, slope: Array
+) -> Array:
+    """Follow the hypergeometric equation from `_SERIES_UP_TO` to `1 - gap`.
+
+    Each Taylor step goes at most half of the way to the singularity at 1, so it gains a bit a term.
+    Unlike the connection formulas, this has no exceptions where `c - a - b` is an integer.
+    """
+    terms = 96 if is_double(gap) else 56
+
+    def step(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        left, value, slope = state
+        remaining = jnp.where(gap >= left / 2, gap, left / 2)
+        fraction, x = 1 - remaining / left, 1 - left
+
+        def add_term(k: Array, sums: tuple[Array, ...]) -> tuple[Array, ...]:
+            older, newer, power, value, slope = sums
+            drift = (k + 1) * ((1 - 2 * x) * k + c - (a + b + 1) * x)
+            newest = ((k + a) * (k + b) * left * older - drift * newer) / (x * (k + 1) * (k + 2))
+            value, slope = value + newer * power * fraction, slope + (k + 1) * newer * power
+            return newer, newest, power * fraction, value, slope
+
+        start = value, slope * left, jnp.ones_like(x), value, jnp.zeros_like(x)
+        *_, moved, turned = lax.fori_loop(0, terms, add_term, start)
+        going = left > gap
+        return remaining, jnp.where(going, moved, value), jnp.where(going, turned / left, slope)
+
+    start = jnp.full_like(gap, 1 - _SERIES_UP_TO), value, slope
+    return lax.while_loop(lambda state: (state[0] > gap).any(), step, start)[1]
+
+
+def _gauss_series(a: Array, b: Array, c: Array, x: Array) -> Array:
+    total, scale = _series([a, b], [c], x)
+    return total * jnp.exp(scale)
+
+
+def _gauss_at_one(a: Array, b: Array, c: Array) -> Array:
+    above, below = (c, c - a - b), (c - a, c - b)
+    logarithm = sum(map(lax.lgamma, above)) - sum(map(lax.lgamma, below))
+    signs = [gammasgn(each) for each in (c, *below)]
+    result = signs[0] * signs[1] * signs[2] * jnp.exp(logarithm)
+    return jnp.where(is_pole(below[0]) | is_pole(below[1]), 0, result)
+
+
+def _gauss(a: Array, b: Array, c: Array, x: Array) -> Array:
+    finite = is_pole(a) | is_pole(b)
+    # Pfaff's transformation takes negative x into (0, 1).
+    flipped = (x < 0) & ~finite
+    stretch = 1 - jnp.where(flipped, x, 0)
+    first, second = jnp.where(a < b, a, b), jnp.where(a < b, b, a)
+    second, z = jnp.where(flipped, c - second, second), jnp.where(flipped, -x / stretch, x)
+    beyond = (z > _SERIES_UP_TO) & ~finite
+    start = jnp.where(beyond, _SERIES_UP_TO, z)
+    value = _gauss_series(first, second, c, start)
+    slope = first * second / c * _gauss_series(first + 1, second + 1, c + 1, start * beyond)
+    gap = jnp.where(beyond & (x < 1), jnp.where(flipped, 1 / stretch, 1 - x), 1 - _SERIES_UP_TO)
+    result = _continue_towards_one(first, second, c, gap, value, slope) * stretch**-first
+    at_one = (x == 1) & (c - a - b > 0) & ~finite
+    result = jnp.where(at_one, _gauss_at_one(a, b, c), result)
+    return jnp.where(_meets_pole([a, b], c) | ((x >= 1) & ~finite & ~at_one), jnp.inf, result)
+
+
+_hyp1f1 = jit(differentiable_loop(_kummer, 3))
+_hyp2f1 = jit(differentiable_loop(_gauss, 4))
+
+
+def hyp1f1(a: ArrayLike, b: ArrayLike, x: ArrayLike) -> Array:
+    """Kummer's confluent hypergeometric function."""
+    return apply_widened("hyp1f1", _hyp1f1, a, b, x)
+
+
+def hyp2f1(a: ArrayLike, b: ArrayLike, c: ArrayLike, x: ArrayLike) -> Array:
+    """Gauss's hypergeometric function. Beyond `x = 1`, where it is not real, it is infinite."""
+    return apply_widened("hyp2f1", _hyp2f1, a, b, c, x)

@@ -1,0 +1,46 @@
+"""The right-skewed Gumbel distribution, of maxima."""
+
+import sunsu.numpy as jnp
+from sunsu.core import Array
+from sunsu.numpy.operands import ArrayLike, promote_inexact
+from sunsu.scipy.stats.common import log_one_minus_exp, standardise
+
+__all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"]
+
+
+def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The logarithm of the probability density."""
+    z, scale = standardise("gumbel_r.logpdf", x, loc, scale)
+    return jnp.where(scale > 0, -z - jnp.exp(-z) - jnp.log(scale), jnp.nan)
+
+
+def pdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The probability density."""
+    return jnp.exp(logpdf(x, loc, scale))
+
+
+def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The probability of a value of at most `x`."""
+    return jnp.exp(logcdf(x, loc, scale))
+
+
+def logcdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The logarithm of `cdf`."""
+    z, scale = standardise("gumbel_r.logcdf", x, loc, scale)
+    return jnp.where(scale > 0, -jnp.exp(-z), jnp.nan)
+
+
+def sf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The probability of a value above `x`."""
+    return -jnp.expm1(logcdf(x, loc, scale))
+
+
+def logsf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The logarithm of `sf`."""
+    return log_one_minus_exp(logcdf(x, loc, scale))
+
+
+def ppf(p: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The quantile function: the inverse of `cdf`."""
+    p, loc, scale = promote_inexact("gumbel_r.ppf", p, loc, scale)
+    return loc - scale * jnp.log(-jnp.log(p))
