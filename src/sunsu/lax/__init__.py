@@ -62,7 +62,7 @@ from sunsu.lax.slicing import (
 )
 from sunsu.lax.special import (
     bessel_i0e, bessel_i1e, betainc, digamma, erf, erf_inv, erfc, igamma, igamma_grad_a, igammac,
-    lgamma, polygamma, zeta,
+    lgamma, polygamma, random_gamma_grad, zeta,
 )
 # fmt: on
 

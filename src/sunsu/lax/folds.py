@@ -98,7 +98,7 @@ def _fold(combine: Combine, arrays: Arrays, starts: Arrays, axes: Shape) -> list
     kept = [axis for axis in range(arrays[0].ndim) if axis not in axes]
     outline = [arrays[0].shape[axis] for axis in kept]
     count, width = math.prod(arrays[0].shape[axis] for axis in axes), math.prod(outline)
-    rows = [
+    rows: Arrays = [
         shape.reshape_to(shape.permute(x, [*sorted(axes), *kept]), (count, width)) for x in arrays
     ]
 
@@ -111,7 +111,7 @@ def _fold(combine: Combine, arrays: Arrays, starts: Arrays, axes: Shape) -> list
         if count % 2:
             leftovers.insert(0, part(count - 1, count))
         rows, count = on_rows(part(0, count - 1, 2), part(1, count, 2)), count // 2
-    first = [shape.broadcast_to(start, (1, width)) for start in starts]
+    first: Arrays = [shape.broadcast_to(start, (1, width)) for start in starts]
     pieces = [*(part(row, row + 1) for row in range(count)), *leftovers]
     return [shape.reshape_to(x, outline) for x in functools.reduce(on_rows, pieces, first)]
 

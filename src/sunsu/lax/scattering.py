@@ -153,7 +153,7 @@ def gather(
         )
     result = indexing.gather(x, *plan.indices, axes=plan.axes, sizes=sizes, mode=mode)
     if mode == "drop" and plan.indices:
-        fill = constant(default_fill(x.dtype), x.dtype, x.type.weak)
+        fill: Array = constant(default_fill(x.dtype), x.dtype, x.type.weak)
         fill = fill if fill_value is None else full_like(x, fill_value, shape=())
         result = elementwise.select(_fitting(x, plan, sizes), result, fill)
     result = shape.broadcast_to(result, plan.batch + sizes)
@@ -212,7 +212,7 @@ def _scattering(name: str, combine: str, docstring: str) -> Any:
     ) -> Array:
         updates = elementwise.negate(updates) if name == "scatter_sub" else as_array(updates)
         arrays = as_array(operand), as_array(scatter_indices), updates
-        params = {"combine": combine, "unique": bool(unique_indices)}
+        params: dict[str, Any] = {"combine": combine, "unique": bool(unique_indices)}
         return _scatter(f"lax.{name}", *arrays, dimension_numbers, mode, **params)
 
     return named(function, name, f"{docstring} By default, windows that do not fit are dropped.")

@@ -3,7 +3,7 @@
 from sunsu.core import Array
 from sunsu.lax.operators import same_rank, unary
 from sunsu.numpy.operands import ArrayLike
-from sunsu.primitives import special, transcendental
+from sunsu.primitives import elementwise, special, transcendental
 
 erf = unary("erf", transcendental.erf, "The error function.")
 erfc = unary("erfc", transcendental.erfc, "`1 - erf(x)`, accurate for large `x`.")
@@ -37,6 +37,14 @@ def igammac(a: ArrayLike, x: ArrayLike) -> Array:
 def igamma_grad_a(a: ArrayLike, x: ArrayLike) -> Array:
     """The derivative of `igamma` with respect to `a`."""
     return special.igamma_grad_a(*same_rank("igamma_grad_a", a, x))
+
+
+def random_gamma_grad(a: ArrayLike, x: ArrayLike) -> Array:
+    """How a gamma sample `x` moves with its shape parameter `a`, at a fixed quantile."""
+    a, x = same_rank("random_gamma_grad", a, x)
+    log_density = (a - 1) * transcendental.log(x) - x - lgamma(a)
+    slope = -special.igamma_grad_a(a, x) * transcendental.exp(-log_density)
+    return elementwise.select(x == 0, elementwise.like(slope, 0), slope)
 
 
 def betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike) -> Array:
