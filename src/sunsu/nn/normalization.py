@@ -62,6 +62,8 @@ def logsumexp(
     peak = peak.reshape(total.shape)
     if return_sign:
         return jnp.log(abs(total)) + peak, jnp.sign(total)
+    if b is not None and total.type.kind != "c":
+        return jnp.where(total < 0, math.nan, jnp.log(abs(total)) + peak)
     return jnp.log(total) + peak.astype(total.dtype)
 
 

@@ -1,5 +1,6 @@
 """The protocol of an optimizer, and the ways to combine and apply one."""
 
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -131,17 +132,17 @@ def chain(*args: Any) -> GradientTransformationExtraArgs:
 
 
 def named_chain(*args: tuple[str, Any]) -> GradientTransformationExtraArgs:
-    """`chain` for (name, transformation) pairs. The state is a dict by name."""
+    """`chain` for (name, transformation) pairs. The state maps each name to its own."""
     names, chained = [name for name, _ in args], chain(*(each for _, each in args))
     if len(set(names)) != len(names):
         raise ValueError(f"The names in a named_chain must differ, but they are {names}.")
 
     def update(updates: Updates, state: OptState, params: Params = None, **extra: Any) -> Any:
         updates, states = chained.update(updates, [state[name] for name in names], params, **extra)
-        return updates, dict(zip(names, states))
+        return updates, OrderedDict(zip(names, states))
 
     return GradientTransformationExtraArgs(
-        lambda params: dict(zip(names, chained.init(params))), update
+        lambda params: OrderedDict(zip(names, chained.init(params))), update
     )
 
 

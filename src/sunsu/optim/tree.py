@@ -114,7 +114,7 @@ def size(tree: Any) -> int:
 
 def sum(tree: Any, associative_reduction: bool = False) -> Any:
     """The sum of all elements. The leaves' sums are added in order, or else pairwise."""
-    sums = [jnp.sum(leaf) for leaf in tree_leaves(tree)]
+    sums: list[Any] = [jnp.sum(leaf) for leaf in tree_leaves(tree)]
     while associative_reduction and len(sums) > 2:
         sums = [builtins.sum(sums[i : i + 2]) for i in range(0, len(sums), 2)]
     return functools.reduce(operator.add, sums) if sums else 0
@@ -272,7 +272,7 @@ def get(tree: Any, key: Any, default: Any = None, filtering: Filter = None) -> A
 
 def set(tree: Any, filtering: Filter = None, /, **kwargs: Any) -> Any:
     """A copy of `tree` in which every value that a keyword names is replaced."""
-    replacements = {}
+    replacements: dict[Path, Any] = {}
     for key, value in kwargs.items():
         found = get_all_with_path(tree, key, filtering)
         if not found:

@@ -136,7 +136,7 @@ def _blocks(key: Array, shape: Shape, purpose: str) -> Array:
     """The first blocks of each key, laid out in `shape`."""
     size = math.prod(shape)
     if size <= 2**32:
-        high = constant(0, U32)
+        high: Array = constant(0, U32)
         low = reshape_to(iota(dtype=U32, size=size), shape) if shape else high
     else:
         counter = reshape_to(iota(dtype=U64, size=size), shape)

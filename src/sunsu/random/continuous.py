@@ -83,7 +83,7 @@ def gumbel(key: Array, shape: Shape = (), dtype: Any = None, mode: str | None = 
     limits = dtypes.finfo(dtype)
     if mode in (None, "low"):
         return -jnp.log(-jnp.log(uniform_between(key, shape, dtype, limits.tiny, 1)))
-    if mode == "high":
+    if mode == "high" or (mode == "highest" and dtype == dtypes.BF16):  # As JAX falls back.
         coarse, fine = rows(unit_uniform(key, (2, *shape), dtype))
         refined = coarse + fine * float(limits.eps) + float(limits.tiny)
         return -jnp.log(-jnp.log1p(-jnp.where(coarse >= 0.5, coarse, refined)))
@@ -97,7 +97,7 @@ def lognormal(key: Array, sigma: Any = 1.0, shape: Shape | None = None, dtype: A
     """Numbers whose logarithm is normal, with mean 0 and standard deviation `sigma`."""
     dtype = result_dtype("lognormal", dtype, "fc")
     shape = result_shape("lognormal", shape, jnp.shape(sigma))
-    return jnp.exp(standard_normal(key, shape, dtype) * sigma)
+    return jnp.exp(standard_normal(key, shape, dtype) * jnp.astype(sigma, dtype))
 
 
 @keyed("b", prefixes=True)
@@ -128,8 +128,10 @@ def triangular(
     key: Array, left: Any, mode: Any, right: Any, shape: Shape | None = None, dtype: Any = None
 ) -> Array:
     """Numbers whose density rises linearly from `left` to `mode`, then falls to `right`."""
-    shape = result_shape("triangular", shape, left.shape, mode.shape, right.shape)
-    level = unit_uniform(key, shape, result_dtype("triangular", dtype))
+    shape, dtype, left, mode, right = float_parameters(
+        "triangular", shape, dtype, left, mode, right
+    )
+    level = unit_uniform(key, shape, dtype)
     rising = left + jnp.sqrt(level * (right - left) * (mode - left))
     falling = right - jnp.sqrt((1 - level) * (right - left) * (right - mode))
     return jnp.where(level < (mode - left) / (right - left), rising, falling)

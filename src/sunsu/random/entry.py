@@ -10,6 +10,8 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+import numpy as np
+
 from sunsu import dtypes
 from sunsu.core import (
     EAGER,
@@ -20,6 +22,7 @@ from sunsu.core import (
     StagingTrace,
     Tracer,
     as_array,
+    concrete_value,
     current,
     user_source,
 )
@@ -133,6 +136,13 @@ def _operand(name: str, parameter: str, value: Any) -> Array:
         ) from None
 
 
+def _option(name: str, parameter: str, value: Any) -> Any:
+    """A static argument, which must be hashable and known."""
+    if isinstance(value, Array | np.ndarray):
+        return concrete_value(value, f"The argument `{parameter}` of {name}").item()
+    return value
+
+
 def keyed(
     *arrays: str, prefixes: bool = False, **converters: Callable[[Any], Any]
 ) -> Callable[[Sampler], Sampler]:
@@ -158,7 +168,8 @@ def keyed(
             if len(args) > len(parameters) or not given.keys().isdisjoint(keywords):
                 raise TypeError(f"{name} takes the arguments key, {', '.join(parameters)}, once.")
             keywords.pop("out_sharding", None)  # Placement never changes the values.
-            options, operands = {}, {}
+            options: dict[str, Any] = {}
+            operands: dict[str, Array] = {}
             for parameter, value in (default_shape | given | keywords).items():
                 if value is None:
                     options[parameter] = value
@@ -170,7 +181,7 @@ def keyed(
                 elif parameter in _SHAPE_NAMES:
                     options[parameter] = static_shape(name, value)
                 else:
-                    options[parameter] = value.item() if isinstance(value, Array) else value
+                    options[parameter] = _option(name, parameter, value)
             draw = _draw(sampler, tuple(options.items()), tuple(operands), prefixes)
             return draw, list(operands.values())
 
