@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sunsu.compiler import compile_program
-from sunsu.core import ConcreteArray, Literal, Program, Tracer, escaped
+from sunsu.core import ConcreteArray, Literal, Program, Tracer, escaped, user_source
 from sunsu.transforms.functions import Traced
 
 
@@ -22,7 +22,7 @@ def _usable(program: Program, donated: Sequence[int]) -> list[int]:
     if unusable:
         types = ", ".join(str(program.inputs[position].type) for position in unusable)
         message = f"Some donated buffers were not usable, as no result has their size: {types}."
-        warnings.warn(message, stacklevel=6)
+        warnings.warn_explicit(message, UserWarning, *user_source())
     return usable
 
 

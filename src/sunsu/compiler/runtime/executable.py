@@ -12,7 +12,6 @@ from sunsu.compiler.runtime.trampoline import Field
 from sunsu.core import ArrayType, ConcreteArray, Program, Tracer, escaped
 from sunsu.dtypes import U8
 
-_STACK_ARENA_BYTES = 64 << 10
 _BRIEF_ELEMENTS = 2048
 _LARGEST_BYTES = 1 << 56  # Beyond any address space, and safe from overflow in 64-bit offsets.
 
@@ -41,8 +40,6 @@ def _runner(code: Code, host_calls: Sequence[Any], brief: bool) -> Callable[...,
     pool = the_pool() if image.parallel else None
     fields = pool.slots if pool else {}
     fields[Field.RELEASES_GIL] = image.parallel or not brief
-    if image.arena_bytes <= _STACK_ARENA_BYTES:
-        fields[Field.STACK_ARENA_BYTES] = image.arena_bytes
     server = Server(host_calls, pool)
     if not image.externals:
         return trampoline.builtin(code.library, server, fields, ())
@@ -60,7 +57,7 @@ class Executable:
 
     Attributes:
         run: `(*inputs, *allocated)`, on bare buffers, which it does not check.
-        allocations: for each output, then for the arena unless it fits on the stack, a function
+        allocations: for each output, then for the arena if one is needed, a function
             and the arguments with which it makes the buffer.
         aliases: for an output that must be the memory of a donated input, that input's position.
     """
@@ -71,8 +68,9 @@ class Executable:
         self._code, host_calls = code_for(program, donated)
         self.run = _runner(self._code, host_calls, _is_brief(program))
         self.aliases, self.arena_bytes = self._code.image.aliases, self._code.image.arena_bytes
-        on_stack = self.arena_bytes <= _STACK_ARENA_BYTES
-        scratch = [] if on_stack else [ArrayType((self.arena_bytes,), U8)]
+        # Only a pooled buffer is aligned as an arena must be.
+        arena = ArrayType((max(self.arena_bytes, memory.POOLED_BYTES),), U8)
+        scratch = [arena] if self.arena_bytes else []
         self.allocations = [memory.allocation(t) for t in self.output_types + scratch]
 
     writable_buffer = staticmethod(memory.writable_buffer)

@@ -38,7 +38,6 @@ class Field(enum.IntEnum):
     """A program's descriptor is the first state of its context, these fields, then externals."""
 
     ENTRY = len(Slot)
-    STACK_ARENA_BYTES = enum.auto()  # If it is zero, the last argument is the arena, if any.
     RELEASES_GIL = enum.auto()
 
 
@@ -63,9 +62,7 @@ def _emit_call(module: Module) -> None:
     with f.loop(0, count) as i:
         last.set(_data(f, f.load(arrays.offset(i, POINTER), POINTER)))
         f.store(buffers.offset(i, POINTER), last.get())
-    stack_bytes = read(f, descriptor, Field.STACK_ARENA_BYTES, I64)
-    stack = f.value(f"alloca i8, {stack_bytes}, align 64", POINTER)
-    arena = f.select(stack_bytes.ne(0), stack, last.get())
+    arena = last.get()  # A program that needs no arena never looks at it.
 
     releases = read(f, descriptor, Field.RELEASES_GIL, I64).ne(0)
     thread_state = Variable(null(f))
