@@ -32,7 +32,7 @@ def check_system(name: str, a: ArrayType, b: ArrayType) -> ArrayType:
 def batch_natively(primitive: Primitive) -> Rule:
     """The batch rule of a primitive that takes stacks: the new axis is one more of the stack."""
 
-    def rule(size: int, batched: Sequence[bool], *operands: Array, **params: Any) -> Any:
+    def rule(size: int, /, batched: Sequence[bool], *operands: Array, **params: Any) -> Any:
         operands = tuple(
             each if flag else shape.broadcast_to(each, (size, *each.shape))
             for flag, each in zip(batched, operands)
@@ -46,7 +46,7 @@ def batch_natively(primitive: Primitive) -> Rule:
 def batch_solve(primitive: Primitive) -> Rule:
     """The batch rule of a solve. Right-hand sides that share a matrix become its columns."""
 
-    def rule(size: int, batched: Sequence[bool], *operands: Array, **params: Any) -> Any:
+    def rule(size: int, /, batched: Sequence[bool], *operands: Array, **params: Any) -> Any:
         *system, b = operands
         if any(batched[:-1]):
             return batch_natively(primitive)(size, batched, *operands, **params)

@@ -107,6 +107,8 @@ def _eig_type(a: ArrayType, left: bool, right: bool, differentiable: bool) -> li
 
 def _eigenvector_tangent(values: Array, vectors: Array, a_dot: Array) -> Array:
     """LAPACK's eigenvectors keep a norm of one, and their largest component stays real."""
+    if not a_dot.size:
+        return a_dot
     projected = solve(vectors, product(a_dot, vectors))
     free = product(vectors, ew.multiply(_inverse_gaps(values), projected))
     down = vectors.ndim - 2
