@@ -14,7 +14,7 @@ INPUTS = {"x": np.array([0.3, -1.2, 2.0], np.float32), "m": np.arange(6.0).resha
 CASES = [
     "jax.vmap(jnp.dot, (0, None))(m, x)",
     "jax.vmap(jnp.multiply, [-1, 0], -1)(m, x)",
-    "jax.vmap(lambda p: {'s': p['a'] * p['b'], 'c': 1.0}, ({'a': 1, 'b': None},))({'a': m, 'b': 2})",
+    "jax.vmap(lambda p: [p['a'] * p['b'], 1.0], ({'a': 1, 'b': None},))({'a': m, 'b': 2})",
     "jax.vmap(lambda a, b: (a, b), (0, None), (1, None))(m, x)",
     "jax.vmap(lambda a, scale: a * scale, None)(m, scale=x)",
     "jax.vmap(lambda: x, axis_size=2)()",

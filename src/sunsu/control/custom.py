@@ -239,7 +239,7 @@ class CustomFunction:
         nondiff_argnums: Sequence[int] = (),
         nondiff_argnames: Sequence[str] = (),
     ) -> None:
-        functools.update_wrapper(self, fun, updated=())
+        functools.update_wrapper(self, fun, updated=())  # type: ignore[arg-type]
         self.fun = fun
         numbers = list(nondiff_argnums)
         if nondiff_argnames:

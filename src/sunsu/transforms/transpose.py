@@ -76,7 +76,7 @@ class _BackwardPass:
                 "tangents, and so must a function given to linear_transpose."
             )
         if primitive.multiple_results:
-            cotangent = list(map(self.take, equation.outputs))
+            cotangent: Any = list(map(self.take, equation.outputs))
         else:
             cotangent = self.totals.pop(equation.outputs[0])
         replay.source = equation.source
