@@ -234,6 +234,11 @@ def choice(position: Expr, options: Sequence[Expr]) -> Expr:
     return node
 
 
+def source_dtype(name: str, operands: Sequence[Any]) -> DType:
+    """The dtype that an operation works on."""
+    return operands[1 if name == "select" else 0].dtype
+
+
 def op(name: str, dtype: DType, /, *operands: Expr, **params: Any) -> Expr:
     key = (name, dtype, operands, *params.items())
     node = _table.known.get(key)
@@ -242,8 +247,7 @@ def op(name: str, dtype: DType, /, *operands: Expr, **params: Any) -> Expr:
         if node is not None:
             return node
         node = Op()
-        own = name in ("within", "panel")
-        node._register(key, dtype, operands, 1 if own else maths.cost(name, operands[-1].dtype))
+        node._register(key, dtype, operands, maths.cost(name, source_dtype(name, operands)))
         node.name, node.params = name, params
         if name in ("maximum", "minimum") and dtype in _RANGES:
             pick = max if name == "maximum" else min

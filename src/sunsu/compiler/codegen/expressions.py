@@ -8,7 +8,7 @@ from sunsu.compiler import maths
 from sunsu.compiler.codegen import access
 from sunsu.compiler.codegen.access import Position
 from sunsu.compiler.codegen.builder import Function, Value
-from sunsu.compiler.expr import Axis, Buffer, Choice, Const, Expr, Index, Load, Op, stride_of
+from sunsu.compiler.expr import Axis, Buffer, Choice, Const, Expr, Index, Load, Op, source_dtype, stride_of
 from sunsu.dtypes import BOOL, I64, KINDS, U8, U16, U32, U64, DType
 
 _UNSIGNED = {dtype.itemsize: dtype for dtype in (U8, U16, U32, U64)}
@@ -139,7 +139,7 @@ class Evaluator:
         if expr.name == "within":
             unsigned = operands[0].bitcast(_UNSIGNED[operands[0].dtype.itemsize])
             return unsigned < expr.params["extent"]
-        source = expr.operands[-1 if expr.name == "select" else 0].dtype
+        source = source_dtype(expr.name, expr.operands)
         return maths.apply(
             self.function, expr.name, operands, source, expr.dtype, expr.params, self.inline
         )

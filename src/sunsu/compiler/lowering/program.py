@@ -30,7 +30,7 @@ def can_lower(primitive: Primitive, types: Sequence[ArrayType], params: dict) ->
     if primitive.name in RULES:
         condition = CONDITIONS.get(primitive.name)
         return condition is None or condition(*types, **params)
-    return bool(types) and maths.supports(primitive.name, types[-1].dtype)
+    return bool(types) and maths.supports(primitive.name, ex.source_dtype(primitive.name, types))
 
 
 def nothing(type: ArrayType) -> Lazy:
