@@ -32,7 +32,7 @@ _FEW = 64  # Elements below which updating an array in place saves nothing.
 
 def _identity(value: Array) -> Any:
     if isinstance(value, JitTracer):
-        return value.var
+        return value.variable
     assert isinstance(value, ConcreteArray)
     return value.type, value.buffer.tobytes()
 
@@ -74,13 +74,13 @@ class _Simplifier(StagingTrace):
                     return self._add_sparse(total, term)
         results = super().process(primitive, args, params)
         if not primitive.multiple_results:
-            self.producers[results.var] = self.equations[-1], args
+            self.producers[results.variable] = self.equations[-1], args
         return results
 
     def _producer(self, value: Array) -> tuple[str, Sequence[Array], dict[str, Any]]:
-        if not isinstance(value, JitTracer) or value.var not in self.producers:
+        if not isinstance(value, JitTracer) or value.variable not in self.producers:
             return "", (), {}
-        equation, args = self.producers[value.var]
+        equation, args = self.producers[value.variable]
         return equation.primitive.name, args, equation.params
 
     def _is_zero(self, value: Array) -> bool:

@@ -22,14 +22,14 @@ class Staged(NamedTuple):
 class JitTracer(Tracer):
     """A value of the program that is being recorded."""
 
-    __slots__ = ("var",)
+    __slots__ = ("variable",)
     owner: "StagingTrace"
 
     def __init__(self, owner: "StagingTrace", var: Var) -> None:
-        self.owner, self.var, self.type = owner, var, var.type
+        self.owner, self.variable, self.type = owner, var, var.type
 
     def provenance(self) -> str:
-        return self.owner.describe(self.var)
+        return self.owner.describe(self.variable)
 
 
 class StagingTrace(Trace):
@@ -49,7 +49,7 @@ class StagingTrace(Trace):
     def atom(self, value: Array) -> Atom:
         """How the program refers to `value`. Anything from outside becomes an input."""
         if isinstance(value, JitTracer) and value.owner is self:
-            return value.var
+            return value.variable
         if isinstance(value, ConcreteArray):
             if not value.buffer.ndim and value.type.kind != "k":
                 return Literal(value)
