@@ -27,7 +27,31 @@ def counted_sum(m, x):
     return m.lax.fori_loop(0, 4, lambda i, total: total * 2 + x[i] * i, 0.0)
 
 
+def skewed_loop(m, w):
+    """A custom_vjp that is deliberately wrong shows that its rule, not its body, was used."""
+    product = m.root.custom_vjp(lambda a, b: a * b)
+    product.defvjp(lambda a, b: (a * b, (a, b)), lambda ab, g: (3 * g * ab[1], 5 * g * ab[0]))
+
+    @m.root.checkpoint
+    def step(c, x):
+        return m.lax.cond(x > 0, lambda: product(w, c), lambda: m.np.sin(c * w)), c
+
+    return m.lax.scan(step, 1.0, X)[1].sum()
+
+
+def recurrence(m, w):
+    return m.lax.fori_loop(1, 5, lambda i, v: v.at[i].set(m.np.sin(v[i - 1]) * w), w * X).sum()
+
+
 CASES = {
+    "custom rule in a loop": lambda m: m.root.vmap(m.root.grad(lambda w: skewed_loop(m, w)))(X),
+    "updates in a loop": lambda m: m.root.grad(lambda w: recurrence(m, w))(X[0]),
+    "tangent arrives late": lambda m: m.root.grad(
+        lambda w: m.lax.scan(lambda c, x: ((*c[1:], w * x), None), (0.0, 0.0, 1.0), X)[0][0]
+    )(X[0]),
+    "complex carry": lambda m: m.root.grad(
+        lambda w: abs(m.lax.scan(lambda c, x: (c * w * 1j + x, None), 0j, X)[0])
+    )(X[0]),
     "weak carry is promoted": lambda m: m.lax.scan(lambda c, x: (c + x, c), 0, X),
     "weak carry stays weak": lambda m: m.lax.scan(lambda c, _: (c + 1, c), 0, length=3),
     "reverse": lambda m: m.lax.scan(lambda c, x: (c * x, {"c": c}), 1.0, X, reverse=True, unroll=2),
