@@ -4,8 +4,8 @@ import itertools
 
 import numpy as np
 import pytest
-
 from maths.kernels import RUNNABLE, assert_same, compile_kernel, compiled
+
 from sunsu import dtypes
 from sunsu.compiler import maths
 from sunsu.core import ArrayType

@@ -5,9 +5,10 @@ import re
 import jax
 import numpy as np
 import pytest
-
 from maths import accuracy
 from maths.kernels import RUNNABLE, TARGETS, assert_same, compiled, kernel_text
+
+from sunsu.compiler import maths
 from sunsu.compiler.runtime import machine
 from sunsu.dtypes import BF16, F16, F32, F64
 from sunsu.primitives import transcendental
@@ -39,6 +40,8 @@ def test_results_depend_on_neither_lanes_nor_neighbours(name, dtype):
     arrays = random.choice(pool, (ARITY[name], 2000)).astype(dtype)
     alone = compiled(name, *arrays, lanes=1)
     assert_same(compiled(name, *arrays, lanes=19, inline=False), alone, *arrays)
+    if maths.cost(name, dtype) > 70:  # These loop over whole registers.
+        assert_same(compiled(name, *arrays, lanes=32), alone, *arrays)
 
 
 @pytest.mark.parametrize("cpu", TARGETS)
@@ -69,8 +72,9 @@ def test_exact_values_come_out_exactly(dtype):
     whole = np.arange(1, 120).astype(dtype)
     np.testing.assert_array_equal(compiled("cbrt", whole**3), whole)
     np.testing.assert_array_equal(compiled("exp2", whole), 2.0**whole)
-    for name, x, y in [("exp", 0, 1), ("cos", 0, 1), ("cosh", 0, 1), ("erfc", 0, 1), ("tanh", 30, 1),
-                       ("logistic", 0, 0.5), ("rsqrt", 4, 0.5), ("erf", 7, 1)]:  # fmt: skip
+    cases = [(name, 0, 1) for name in ("exp", "cos", "cosh", "erfc")]
+    cases += [("tanh", 30, 1), ("logistic", 0, 0.5), ("rsqrt", 4, 0.5), ("erf", 7, 1)]
+    for name, x, y in cases:
         assert compiled(name, np.array([x], dtype)) == y, name
 
 

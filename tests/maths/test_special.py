@@ -4,8 +4,8 @@ import jax
 import mpmath
 import numpy as np
 import pytest
-
 from maths.kernels import compiled
+
 from sunsu.core import Zero, as_array
 from sunsu.dtypes import F32, F64
 from sunsu.primitives import special

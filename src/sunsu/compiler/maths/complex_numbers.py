@@ -44,10 +44,8 @@ def divide(a: Pair, b: Pair) -> Pair:
 def magnitude(z: Pair) -> Value:
     """`hypot`, with the parts scaled by a power of two if their squares would be out of range."""
     a, b = absolute(z.first), absolute(z.second)
-    large, limit, factor = (
-        floats.at_least(a, b),
-        *floats.pick(a, (2.0**40, 2.0**80), (2.0**400, 2.0**600)),
-    )
+    large = floats.at_least(a, b)
+    limit, factor = floats.pick(a, (2.0**40, 2.0**80), (2.0**400, 2.0**600))
     scale = select(large > limit, 1 / factor, select(large < 1 / limit, factor, like(a, 1)))
     x, y = a * scale, b * scale
     size = floats.sqrt(multiply_add(x, x, y * y)) / scale

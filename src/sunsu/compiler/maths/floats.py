@@ -175,6 +175,29 @@ def outlined(key: Any, compute: Callable[..., Value], *operands: Value) -> Value
     return function.call(name, first.dtype, first.lanes, *operands)
 
 
+def register_by_register(compute: Callable[..., Value], *operands: Value) -> Value:
+    """`compute(*operands)` as a loop over single registers, so that long code is not repeated.
+
+    The operands and the result have one type.
+    """
+    function, dtype, lanes = operands[0].function, operands[0].dtype, operands[0].lanes
+    width = function.target.vector_bytes // dtype.itemsize
+    if lanes <= width or lanes % width:
+        return compute(*operands)
+    arrays = [function.scratch(lanes * dtype.itemsize) for _ in operands]
+    for array, operand in zip(arrays, operands):
+        function.store(array, operand)
+    with function.loop(0, lanes, width) as at:
+        parts = [
+            function.load(array.offset(at, dtype), dtype, width)
+            if operand.number is None
+            else function.constant(operand.number, dtype, width)
+            for array, operand in zip(arrays, operands)
+        ]
+        function.store(arrays[0].offset(at, dtype), compute(*parts))
+    return function.load(arrays[0], dtype, lanes)
+
+
 def has_avx512(x: Value) -> bool:
     return "avx512vl" in x.function.target.features
 

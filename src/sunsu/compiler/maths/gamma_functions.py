@@ -10,7 +10,15 @@ from collections.abc import Callable
 
 from sunsu.compiler.codegen.builder import Value, Variable
 from sunsu.compiler.maths import coefficients, floats, trigonometry
-from sunsu.compiler.maths.floats import absolute, fitted, like, multiply_add, polynomial, select
+from sunsu.compiler.maths.floats import (
+    absolute,
+    fitted,
+    like,
+    multiply_add,
+    outlined,
+    polynomial,
+    select,
+)
 from sunsu.compiler.maths.logarithms import log
 from sunsu.dtypes import F32, F64
 
@@ -73,20 +81,19 @@ def stirling_error(x: Value, short: bool = False) -> Value:
     return inverse * polynomial(inverse * inverse, fitted(coefficients.STIRLING, x, short))
 
 
+def _negative_lgamma(x: Value) -> Value:
+    # Never short, because the two terms cancel near the zeros.
+    size, sine = absolute(x), absolute(_sin_cos_pi(x)[0])
+    return select(sine > 0, -log(size * sine * (1 / math.pi)) - positive_lgamma(size), math.inf)
+
+
 def lgamma(x: Value) -> Value:
-    wide = x.cast(F64)
-    size = absolute(wide)
-    result = positive_lgamma(size, short=x.dtype == F32)
+    def compute(wide: Value) -> Value:
+        result = positive_lgamma(absolute(wide), short=x.dtype == F32)
+        negative = wide < -(2.0**-60)  # Nearer to zero the function is even.
+        return floats.patch(result, negative, lambda: outlined("lgamma", _negative_lgamma, wide))
 
-    def reflect(x: Value) -> Value:
-        # In full precision, because the two terms cancel near the zeros.
-        size, sine = absolute(x), absolute(_sin_cos_pi(x)[0])
-        reflected = -log(size * sine * (1 / math.pi)) - positive_lgamma(size)
-        return select(sine > 0, reflected, math.inf)
-
-    negative = wide < -(2.0**-60)  # Nearer to zero the function is even.
-    result = floats.patch(result, negative, lambda: floats.outlined("lgamma", reflect, wide))
-    return result.cast(x.dtype)
+    return floats.register_by_register(compute, x.cast(F64)).cast(x.dtype)
 
 
 def positive_digamma(x: Value, short: bool = False) -> Value:
@@ -109,14 +116,16 @@ def positive_digamma(x: Value, short: bool = False) -> Value:
     return floats.patch(far, near, by_polynomial, rare=False)
 
 
+def _negative_digamma(x: Value) -> Value:
+    sine, cosine = _sin_cos_pi(x)
+    return select(sine.eq(0), math.nan, positive_digamma(1 - x) - math.pi * cosine / sine)
+
+
 def digamma(x: Value) -> Value:
     """The poles, zero among them, give NaN."""
-    wide = x.cast(F64)
 
-    def reflect(x: Value) -> Value:
-        sine, cosine = _sin_cos_pi(x)
-        return select(sine.eq(0), math.nan, positive_digamma(1 - x) - math.pi * cosine / sine)
+    def compute(wide: Value) -> Value:
+        result = positive_digamma(wide, short=x.dtype == F32)
+        return floats.patch(result, wide <= 0, lambda: outlined("digamma", _negative_digamma, wide))
 
-    result = positive_digamma(wide, short=x.dtype == F32)
-    result = floats.patch(result, wide <= 0, lambda: floats.outlined("digamma", reflect, wide))
-    return result.cast(x.dtype)
+    return floats.register_by_register(compute, x.cast(F64)).cast(x.dtype)

@@ -34,9 +34,8 @@ def _in_double_precision(compute: Callable[..., Value]) -> Callable[..., Value]:
         wide = [
             x.cast(F64) if x.number is None else function.constant(x.number, F64) for x in operands
         ]
-        return compute(*function.unify(*wide), floats.pick(first, 2.0**-30, 2.0**-55)).cast(
-            first.dtype
-        )
+        series = functools.partial(compute, tolerance=floats.pick(first, 2.0**-30, 2.0**-55))
+        return floats.register_by_register(series, *function.unify(*wide)).cast(first.dtype)
 
     return emit
 

@@ -21,7 +21,7 @@ from sunsu.compiler.maths.floats import (
     polynomial,
     select,
 )
-from sunsu.dtypes import F64, I64, U8, U64, DType
+from sunsu.dtypes import F32, F64, I64, U8, U64, DType
 
 _HALF_PI = math.pi / 2
 _TABLE_BITS = 190 + 8 * 121  # Enough of 2/pi for the largest float64.
@@ -85,19 +85,42 @@ def _reduce_many(function: Function) -> None:
             function.store(quadrants.offset(at, I64), quadrant)
 
 
+def _reduce_singles(x: Value) -> tuple[Value, Value]:
+    """`r` and `n` for a float32, whose product with 24 digits of 2/pi is exact in float64."""
+    function, digits = x.function, (2 << (1280 + 192)) // _scaled_pi()
+    pieces = [math.ldexp(digits >> (192 - at) & 0xFFFFFF, -at) for at in range(24, 193, 24)]
+    table, wide = function.module.table(function, pieces, F64), x.cast(F64)
+    fraction, turns = Variable(floats.like(wide, 0)), Variable(floats.like(wide, 0))
+    with function.loop(0, len(pieces)) as at:
+        product = wide * function.load(table.offset(at, F64), F64)
+        total = fraction.get() + multiply_add(
+            floats.round_with("roundeven", product * 0.25), -4, product
+        )
+        whole = floats.round_with("roundeven", total)
+        fraction.set(total - whole)
+        turns.set(turns.get() + whole)
+    return (fraction.get() * _HALF_PI).cast(F32), floats.nearest_multiple(turns.get().cast(F32), 1)[
+        1
+    ]
+
+
+def _reduce_doubles(x: Value) -> tuple[Value, Value]:
+    function = x.function
+    values, words = function.scratch(8 * x.lanes), function.scratch(8 * x.lanes)
+    function.store(values, x)
+    callee = function.module.shared("reduce by pi/2", _reduce_many)
+    function.call(callee, None, 1, values, words, function.index(x.lanes))
+    return function.load(values, F64, x.lanes), function.load(words, I64, x.lanes)
+
+
 def _mend_huge(x: Value, r: Value, quadrant: Value) -> tuple[Value, Value, Value]:
     """Reduce again the lanes that are too large for three products. Also gives their mask."""
     function, huge = x.function, absolute(x) > pick(x, 2.0**16, 2.0**30)
     reduced, quadrants = Variable(r), Variable(quadrant)
     with function.when(huge.any(), rare=True):
-        values, words = function.scratch(8 * x.lanes), function.scratch(8 * x.lanes)
-        function.store(values, x.cast(F64))
-        callee = function.module.shared("reduce by pi/2", _reduce_many)
-        function.call(callee, None, 1, values, words, function.index(x.lanes))
-        reduced.set(select(huge, function.load(values, F64, x.lanes).cast(x.dtype), r))
-        quadrants.set(
-            select(huge, function.load(words, I64, x.lanes).cast(quadrant.dtype), quadrant)
-        )
+        exact_r, exact_quadrant = pick(x, _reduce_singles, _reduce_doubles)(x)
+        reduced.set(select(huge, exact_r, r))
+        quadrants.set(select(huge, exact_quadrant, quadrant))
     return reduced.get(), quadrants.get(), huge
 
 

@@ -1,0 +1,3 @@
+"""Hand-scheduled code for the primitives that are no plain nest of loops."""
+
+from sunsu.compiler.routines import cumulative, sort, top_k  # noqa: F401
