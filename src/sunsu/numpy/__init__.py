@@ -16,35 +16,52 @@ from numpy.exceptions import ComplexWarning
 from sunsu.core import Array as ndarray
 from sunsu.dtypes import finfo, iinfo, issubdtype, promote_types, result_type
 from sunsu.numpy.arithmetic import (
-    absolute, add, angle, clip, conjugate, divmod, fabs, float_power, floor_divide, fmax, fmin,
-    fmod, gcd, heaviside, imag, lcm, maximum, minimum, multiply, negative, positive, power, real,
-    reciprocal, remainder, sign, square, subtract, true_divide,
+    absolute, angle, clip, conjugate, divmod, fabs, float_power, floor_divide, fmax, fmin, fmod,
+    gcd, heaviside, imag, lcm, positive, power, real, reciprocal, remainder, sign, square,
+    true_divide,
 )
 from sunsu.numpy.contraction import einsum, einsum_path
 from sunsu.numpy.creation import (
     array, asarray, astype, copy, empty, empty_like, full, full_like, ones, ones_like, zeros,
     zeros_like,
 )
+from sunsu.numpy.differences import diff, ediff1d, gradient, interp, trapezoid, unwrap
+from sunsu.numpy.histograms import (
+    bincount, histogram, histogram2d, histogram_bin_edges, histogramdd,
+)
+from sunsu.numpy.interchange import (
+    from_dlpack, frombuffer, fromfile, fromiter, fromstring, load, packbits, unpackbits,
+)
+from sunsu.numpy.interchange import array_namespace_info as __array_namespace_info__
 from sunsu.numpy.joining import (
     append, array_split, block, column_stack, concat, concatenate, dsplit, dstack, hsplit, hstack,
     split, stack, unstack, vsplit, vstack,
 )
 from sunsu.numpy.logic import (
-    allclose, array_equal, array_equiv, bitwise_and, bitwise_count, bitwise_or, bitwise_xor, equal,
-    greater, greater_equal, invert, isclose, iscomplex, isfinite, isinf, isnan, isneginf, isposinf,
-    isreal, left_shift, less, less_equal, logical_and, logical_not, logical_or, logical_xor,
-    nan_to_num, not_equal, right_shift, select, where,
+    allclose, array_equal, array_equiv, bitwise_count, equal, greater, greater_equal, invert,
+    isclose, iscomplex, isfinite, isinf, isnan, isneginf, isposinf, isreal, left_shift, less,
+    less_equal, logical_not, nan_to_num, not_equal, right_shift, select, where,
+)
+from sunsu.numpy.mapping import (
+    apply_along_axis, apply_over_axes, fromfunction, piecewise, vectorize,
 )
 from sunsu.numpy.maths import (
     arccos, arccosh, arcsin, arcsinh, arctan, arctan2, arctanh, cbrt, ceil, copysign, cos, cosh,
-    deg2rad, exp, exp2, expm1, floor, frexp, hypot, ldexp, log, log10, log1p, log2, logaddexp,
-    logaddexp2, modf, nextafter, rad2deg, rint, round, signbit, sin, sinc, sinh, spacing, sqrt, tan,
-    tanh, trunc,
+    deg2rad, exp, exp2, expm1, floor, frexp, hypot, ldexp, log, log10, log1p, log2, modf, nextafter,
+    rad2deg, rint, round, signbit, sin, sinc, sinh, spacing, sqrt, tan, tanh, trunc,
 )
 from sunsu.numpy.matrices import (
     diag, diag_indices, diag_indices_from, diagflat, diagonal, eye, fill_diagonal, identity,
     mask_indices, trace, tri, tril, tril_indices, tril_indices_from, triu, triu_indices,
     triu_indices_from, vander,
+)
+from sunsu.numpy.missing import (
+    nanargmax, nanargmin, nancumprod, nancumsum, nanmax, nanmean, nanmedian, nanmin, nanpercentile,
+    nanprod, nanquantile, nanstd, nansum, nanvar,
+)
+from sunsu.numpy.padding import pad
+from sunsu.numpy.polynomials import (
+    poly, polyadd, polyder, polydiv, polyfit, polyint, polymul, polysub, polyval, roots,
 )
 from sunsu.numpy.products import (
     cross, dot, inner, kron, matmul, matvec, outer, tensordot, vdot, vecdot, vecmat,
@@ -65,13 +82,25 @@ from sunsu.numpy.selection import (
     argwhere, choose, compress, delete, extract, flatnonzero, insert, nonzero, place, put,
     put_along_axis, ravel_multi_index, take, take_along_axis, trim_zeros, unravel_index,
 )
+from sunsu.numpy.sets import (
+    intersect1d, isin, setdiff1d, setxor1d, union1d, unique, unique_all, unique_counts,
+    unique_inverse, unique_values,
+)
 from sunsu.numpy.shapes import (
     atleast_1d, atleast_2d, atleast_3d, broadcast_arrays, broadcast_shapes, broadcast_to,
     expand_dims, flip, fliplr, flipud, matrix_transpose, moveaxis, permute_dims, ravel, repeat,
     reshape, resize, roll, rollaxis, rot90, squeeze, swapaxes, tile, transpose,
 )
+from sunsu.numpy.signals import (
+    bartlett, blackman, convolve, correlate, hamming, hanning, i0, kaiser,
+)
 from sunsu.numpy.sorting import (
     argpartition, argsort, digitize, lexsort, partition, searchsorted, sort, sort_complex,
+)
+from sunsu.numpy.statistics import average, corrcoef, cov, median, percentile, quantile
+from sunsu.numpy.ufuncs import (
+    add, bitwise_and, bitwise_or, bitwise_xor, frompyfunc, logaddexp, logaddexp2, logical_and,
+    logical_or, logical_xor, maximum, minimum, multiply, negative, subtract, ufunc,
 )
 # fmt: on
 

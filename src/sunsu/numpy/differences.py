@@ -1,0 +1,151 @@
+"""Calculus on samples: differences, slopes, integrals and interpolation."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from sunsu import dtypes
+from sunsu.core import Array
+from sunsu.numpy.joining import concatenate
+from sunsu.numpy.logic import where
+from sunsu.numpy.operands import (
+    ArrayLike,
+    Axes,
+    inexact,
+    many_axes,
+    one_axis,
+    operand,
+    promote_inexact,
+    replaced,
+    require_kind,
+    static_int,
+)
+from sunsu.numpy.shapes import moveaxis, ravel, with_rank
+from sunsu.numpy.sorting import searchsorted
+from sunsu.primitives import indexing, sorting
+from sunsu.primitives import shape as layout
+
+
+def _part(x: Array, axis: int, start: int | None, stop: int | None) -> Array:
+    return x[(slice(None),) * axis + (slice(start, stop),)]
+
+
+def diff(
+    a: ArrayLike, n: int = 1, axis: int = -1, prepend: ArrayLike = None, append: ArrayLike = None
+) -> Array:
+    """The differences between neighbours along an axis, taken `n` times."""
+    x, n = operand("diff", a), static_int(n, "The n of diff")
+    if n < 0:
+        raise ValueError(f"diff needs an order that is not negative, got {n}.")
+    if not n:
+        return x
+    axis = one_axis(axis, x.ndim)
+    parts = [operand("diff", each) for each in (prepend, x, append) if each is not None]
+    edge = replaced(x.shape, axis, 1)
+    x = concatenate([y if y.ndim else layout.broadcast_to(y, edge) for y in parts], axis)
+    for _ in range(n):
+        later, earlier = _part(x, axis, 1, None), _part(x, axis, None, -1)
+        x = later != earlier if x.type.kind == "b" else later - earlier
+    return x
+
+
+def ediff1d(ary: ArrayLike, to_end: ArrayLike = None, to_begin: ArrayLike = None) -> Array:
+    """The differences between neighbours in the flattened array, between optional extra values."""
+    x = ravel(ary)
+    parts = [each for each in (to_begin, x[1:] - x[:-1], to_end) if each is not None]
+    return concatenate(parts, None, x.dtype)
+
+
+def _slope(x: Array, spacing: Array, axis: int) -> Array:
+    if x.shape[axis] < 2:
+        raise ValueError(f"gradient needs two or more samples along axis {axis} of {x.type}.")
+    if spacing.shape not in ((), (x.shape[axis],)):
+        raise ValueError(f"gradient needs a scalar or {x.shape[axis]} coordinates: {spacing.type}.")
+    if not spacing.ndim:
+        slopes = diff(x, axis=axis) / spacing
+        inner = (_part(x, axis, 2, None) - _part(x, axis, None, -2)) * 0.5 / spacing
+    else:
+        steps = moveaxis(with_rank(diff(spacing), x.ndim), -1, axis)
+        slopes = diff(x, axis=axis) / steps
+        before, after = _part(steps, axis, None, -1), _part(steps, axis, 1, None)
+        inner = after * _part(slopes, axis, None, -1) + before * _part(slopes, axis, 1, None)
+        inner = inner / (before + after)
+    return concatenate([_part(slopes, axis, None, 1), inner, _part(slopes, axis, -1, None)], axis)
+
+
+def gradient(
+    f: ArrayLike, *varargs: ArrayLike, axis: Axes = None, edge_order: int | None = None
+) -> Any:
+    """Slopes of samples by central differences, given each axis's spacing or coordinates."""
+    if edge_order is not None:
+        raise NotImplementedError("gradient does not support edge_order; its edges are of order 1.")
+    x, *spacings = promote_inexact("gradient", f, *(varargs or [1]))
+    axes = many_axes(axis, x.ndim)
+    if len(spacings) not in (1, len(axes)):
+        raise TypeError(f"gradient got {len(spacings)} spacings for {len(axes)} axes.")
+    slopes = [_slope(x, spacing, each) for each, spacing in zip(axes, spacings * len(axes))]
+    return slopes[0] if len(slopes) == 1 else slopes
+
+
+def trapezoid(y: ArrayLike, x: ArrayLike = None, dx: ArrayLike = 1.0, axis: int = -1) -> Array:
+    """The integral of samples at the points `x`, or `dx` apart, by the trapezoid rule."""
+    heights = moveaxis(inexact("trapezoid", y), axis, -1)
+    steps = operand("trapezoid", dx) if x is None else inexact("trapezoid", x)
+    if x is not None:
+        steps = diff(steps if steps.ndim == 1 else moveaxis(steps, axis, -1))
+    return 0.5 * (with_rank(steps, heights.ndim) * (heights[..., 1:] + heights[..., :-1])).sum(-1)
+
+
+def unwrap(
+    p: ArrayLike, discont: ArrayLike = None, axis: int = -1, period: ArrayLike = 2 * math.pi
+) -> Array:
+    """`p` with whole periods added, so that no jump exceeds `discont` or half a period."""
+    x = require_kind("unwrap", operand("unwrap", p), "biuf", ValueError)
+    whole = x.type.kind in "iu" and operand("unwrap", period).type.kind in "iu"
+    x, half = (x, period // 2) if whole else (inexact("unwrap", x), period / 2)
+    axis = one_axis(axis, x.ndim)
+    jumps = diff(x, axis=axis)
+    reduced = (jumps + half) % period - half
+    ambiguous = (reduced == -half) & (jumps > 0)
+    reduced = where(ambiguous & (period % 2 == 0) if whole else ambiguous, half, reduced)
+    corrections = where(abs(jumps) < (half if discont is None else discont), 0, reduced - jumps)
+    return concatenate(
+        [_part(x, axis, 0, 1), _part(x, axis, 1, None) + corrections.cumsum(axis)], axis
+    )
+
+
+def _periodic(points: Array, values: Array, period: ArrayLike) -> tuple[Array, Array]:
+    """The samples moved into one period, with a neighbour from the next period at each end."""
+    points, values = sorting.sort(points % period, values, axis=0, key_count=1)
+    points = concatenate([points[-1:] - period, points, points[:1] + period])
+    return points, concatenate([values[-1:], values, values[:1]])
+
+
+def interp(
+    x: ArrayLike, xp: ArrayLike, fp: ArrayLike, left: Any = None, right: Any = None,
+    period: ArrayLike = None,
+) -> Array:  # fmt: skip
+    """Linear interpolation of the samples `fp` at the rising points `xp`.
+
+    `left` and `right` are the values beyond the ends, or 'extrapolate'.
+    """
+    (x, points), values = promote_inexact("interp", x, xp), inexact("interp", fp)
+    require_kind("interp", x, "f", ValueError)
+    if points.shape != values.shape or points.ndim != 1 or not points.size:
+        raise ValueError(f"interp needs two vectors of one length: {points.type}, {values.type}.")
+    if any(isinstance(each, str) and each != "extrapolate" for each in (left, right)):
+        raise ValueError("The only string that interp takes for left or right is 'extrapolate'.")
+    if period is not None:
+        if np.ndim(period):
+            raise ValueError(f"interp needs a scalar period, got shape {np.shape(period)}.")
+        x, (points, values) = x % abs(period), _periodic(points, values, abs(period))
+        left = right = "extrapolate"
+    upper = searchsorted(points, x, "right").clip(1, points.size - 1)
+    x0, x1, f0, f1 = (indexing.take(y, i) for y in (points, values) for i in (upper - 1, upper))
+    flat = abs(x1 - x0) <= float(np.spacing(dtypes.finfo(x.dtype).eps))
+    result = where(flat, f0, f0 + (x - x0) / where(flat, 1, x1 - x0) * (f1 - f0))
+    for value, end, beyond in ((left, 0, x < points[0]), (right, -1, x > points[-1])):
+        if not isinstance(value, str):
+            result = where(beyond, values[end] if value is None else value, result)
+    return result

@@ -1,0 +1,117 @@
+"""Counting values in bins."""
+
+from typing import Any
+
+import numpy as np
+
+from sunsu.core import Array
+from sunsu.numpy.creation import asarray, astype, ones_like, zeros
+from sunsu.numpy.differences import diff
+from sunsu.numpy.joining import stack
+from sunsu.numpy.logic import where
+from sunsu.numpy.operands import (
+    ArrayLike,
+    inexact,
+    numeric,
+    operand,
+    promote_inexact,
+    require_kind,
+    static_int,
+    static_values,
+)
+from sunsu.numpy.ranges import linspace, meshgrid
+from sunsu.numpy.shapes import ravel
+from sunsu.numpy.sorting import searchsorted
+
+
+def bincount(
+    x: ArrayLike, weights: ArrayLike = None, minlength: int = 0, *, length: int | None = None,
+    out_sharding: Any = None,
+) -> Array:  # fmt: skip
+    """How often each integer occurs. Negative ones count as 0, and `length` fixes the size."""
+    x = require_kind("bincount", numeric("bincount", x), "iu")
+    weights = asarray(1, int) if weights is None else operand("bincount", weights)
+    if x.ndim != 1 or weights.shape not in ((), x.shape):
+        raise ValueError(f"bincount needs vectors of one length: {x.type} and {weights.type}.")
+    if length is None:
+        known = static_values(x, "bincount without length=")
+        length = max(static_int(minlength, "minlength"), int(known.max()) + 1 if x.size else 0)
+    return zeros(length, weights.dtype).at[x.clip(0)].add(weights, wrap_negative_indices=False)
+
+
+def histogram_bin_edges(
+    a: ArrayLike, bins: Any = 10, range: Any = None, weights: ArrayLike = None
+) -> Array:
+    """The edges of equal bins that span the data or `range`; or `bins`, if it is a vector."""
+    if isinstance(bins, str):
+        raise NotImplementedError(f"bins must be a number or a vector of edges, not {bins!r}.")
+    x = inexact("histogram_bin_edges", a)
+    if np.ndim(operand("histogram_bin_edges", bins)) == 1:
+        return astype(bins, x.dtype)
+    ends = asarray([x.min(), x.max()] if range is None else range, x.dtype)
+    if ends.shape != (2,):
+        raise ValueError(f"range must be a pair of numbers, got {range}.")
+    margin = where(ends[0] == ends[1], 0.5, 0)
+    count = static_int(bins, "The number of bins")
+    return linspace(ends[0] - margin, ends[1] + margin, count + 1, dtype=x.dtype)
+
+
+def _counts(columns: list[Array], edges: list[Array], weights: Array, density: Any) -> Array:
+    """Bins are closed on the left, and the last on the right too."""
+    index = tuple(
+        where(x == each[-1], each.size - 1, searchsorted(each, x, "right")) - 1
+        for x, each in zip(columns, edges)
+    )
+    empty = zeros([each.size - 1 for each in edges], weights.dtype)
+    counts = empty.at[index].add(weights, wrap_negative_indices=False)
+    if density:
+        counts = counts / counts.sum()
+        for widths in meshgrid(*map(diff, edges), sparse=True, indexing="ij"):
+            counts = counts / widths
+    return counts
+
+
+def histogram(
+    a: ArrayLike, bins: Any = 10, range: Any = None, weights: ArrayLike = None,
+    density: bool | None = None,
+) -> tuple[Array, Array]:  # fmt: skip
+    """The total weight in each bin, and the bins' edges."""
+    if weights is None:
+        weights = ones_like(inexact("histogram", a))
+    x, weights = promote_inexact("histogram", a, weights)
+    if x.shape != weights.shape:
+        raise ValueError(f"histogram needs a weight for each value: {x.type}, {weights.type}.")
+    edges = histogram_bin_edges(x, bins, range)
+    return _counts([ravel(x)], [edges], ravel(weights), density), edges
+
+
+def histogramdd(
+    sample: ArrayLike, bins: Any = 10, range: Any = None, weights: ArrayLike = None,
+    density: bool | None = None,
+) -> tuple[Array, list[Array]]:  # fmt: skip
+    """The histogram of points in rows, and the edges along each of their coordinates."""
+    points = inexact("histogramdd", sample)
+    if weights is not None:
+        points, weights = promote_inexact("histogramdd", points, weights)
+    if points.ndim != 2 or (weights is not None and weights.shape != points.shape[:1]):
+        raise ValueError(f"histogramdd needs points in rows, with a weight each: {points.type}.")
+    columns = list(points.T)
+    if not isinstance(bins, tuple | list) and not np.ndim(bins):
+        bins = [bins] * len(columns)
+    ranges = [None] * len(columns) if range is None else range
+    if not len(bins) == len(ranges) == len(columns):
+        raise ValueError(f"histogramdd needs bins and a range for each of {len(columns)} axes.")
+    edges = list(map(histogram_bin_edges, columns, bins, ranges))
+    weights = asarray(1, points.dtype if density else int) if weights is None else weights
+    return _counts(columns, edges, weights, density), edges
+
+
+def histogram2d(
+    x: ArrayLike, y: ArrayLike, bins: Any = 10, range: Any = None, weights: ArrayLike = None,
+    density: bool | None = None,
+) -> tuple[Array, Array, Array]:  # fmt: skip
+    """The histogram of points in a plane, and the edges along x and y."""
+    if (isinstance(bins, tuple | list) or np.ndim(bins)) and len(bins) > 2:
+        bins = [asarray(bins)] * 2
+    counts, (across, up) = histogramdd(stack([x, y], 1), bins, range, weights, density)
+    return counts, across, up

@@ -1,0 +1,119 @@
+"""Arrays from files, buffers and other libraries; bits packed in bytes; the array API's facts."""
+
+import importlib
+from typing import Any, NoReturn
+
+import numpy as np
+
+from sunsu import dtypes
+from sunsu.core import Array
+from sunsu.numpy.creation import array, asarray
+from sunsu.numpy.operands import ArrayLike, converted, like, operand, require_kind, truth
+from sunsu.numpy.reductions import flat_or_axis
+from sunsu.numpy.scalar_types import isdtype
+from sunsu.numpy.shapes import moveaxis, with_rank
+from sunsu.primitives import shape as layout
+
+
+def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:
+    """An array from any object that supports DLPack. Another library's memory is copied."""
+    if not hasattr(x, "__dlpack__"):
+        raise TypeError(f"from_dlpack needs an object with a __dlpack__ method, got {type(x)}.")
+    if isinstance(x, Array):
+        return array(x, copy=copy)
+    if copy is False:
+        raise ValueError("from_dlpack must copy, as the memory's owner could still change it.")
+    return asarray(np.from_dlpack(x))
+
+
+def frombuffer(buffer: Any, dtype: Any = float, count: int = -1, offset: int = 0) -> Array:
+    """A vector from raw bytes."""
+    return asarray(np.frombuffer(buffer, dtype, count, offset))
+
+
+def fromstring(string: str, dtype: Any = float, count: int = -1, *, sep: str) -> Array:
+    """A vector from numbers in text."""
+    return asarray(np.fromstring(string, dtype, count, sep=sep))
+
+
+def fromfile(*args: Any, **kwargs: Any) -> NoReturn:
+    """Not available, as in JAX: under a transformation the file would be read only once."""
+    raise NotImplementedError("fromfile is not pure. Write jnp.asarray(np.fromfile(...)).")
+
+
+def fromiter(*args: Any, **kwargs: Any) -> NoReturn:
+    """Not available, as in JAX: under a transformation the iterator would be read only once."""
+    raise NotImplementedError("fromiter is not pure. Write jnp.asarray(np.fromiter(...)).")
+
+
+def load(file: Any, *args: Any, **kwargs: Any) -> Any:
+    """NumPy's `load`, giving an `Array` where the file holds one array of numbers."""
+    found = np.load(file, *args, **kwargs)
+    if not isinstance(found, np.ndarray):
+        return found
+    if found.dtype == "V2":  # The format has no name for bfloat16.
+        found = found.view(dtypes.BF16)
+    return asarray(found) if found.dtype.newbyteorder("=") in dtypes.KINDS else found
+
+
+def _bit_places(bitorder: str, rank: int) -> Array:
+    if bitorder not in ("big", "little"):
+        raise ValueError(f"bitorder must be 'big' or 'little', got {bitorder!r}.")
+    places = with_rank(layout.iota(dtype=dtypes.U8, size=8), rank)
+    return 7 - places if bitorder == "big" else places
+
+
+def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Array:
+    """Truth values packed eight to a byte along an axis."""
+    x, axis = flat_or_axis(require_kind("packbits", operand("packbits", a), "biu"), axis)
+    bits = converted(moveaxis(truth("packbits", x), axis, -1), dtypes.U8)
+    config = ((0, 0, 0),) * (x.ndim - 1) + ((0, -bits.shape[-1] % 8, 0),)
+    bits = layout.pad(bits, like(bits, 0), config=config)
+    groups = bits.reshape(*bits.shape[:-1], bits.shape[-1] // 8, 8)
+    return moveaxis((groups << _bit_places(bitorder, x.ndim + 1)).sum(-1, dtypes.U8), -1, axis)
+
+
+def unpackbits(
+    a: ArrayLike, axis: int | None = None, count: int | None = None, bitorder: str = "big"
+) -> Array:
+    """The bits of bytes along an axis, cut or padded to `count` of them."""
+    x, axis = flat_or_axis(operand("unpackbits", a), axis)
+    if x.dtype != dtypes.U8:
+        raise TypeError(f"unpackbits needs an array of uint8, got {x.type}.")
+    x = moveaxis(x, axis, -1)
+    bits = (x[..., None] >> _bit_places(bitorder, x.ndim + 1)) & 1
+    bits = bits.reshape(*x.shape[:-1], 8 * x.shape[-1])[..., :count]
+    if count is not None and count > bits.shape[-1]:
+        config = ((0, 0, 0),) * (x.ndim - 1) + ((0, count - bits.shape[-1], 0),)
+        bits = layout.pad(bits, like(bits, 0), config=config)
+    return moveaxis(bits, -1, axis)
+
+
+class array_namespace_info:  # noqa: N801
+    """Answers the array API standard's questions about this namespace."""
+
+    def capabilities(self) -> dict[str, Any]:
+        """Which optional features hold under every transformation."""
+        return {"boolean indexing": False, "data-dependent shapes": False, "max dimensions": 64}
+
+    def default_device(self) -> None:
+        """None: new arrays are not committed to a device."""
+
+    def devices(self) -> list[Any]:
+        """The values that `device=` accepts."""
+        return [None, *importlib.import_module("sunsu").devices()]
+
+    def default_dtypes(self, *, device: Any = None) -> dict[str, Any]:
+        """The dtypes that arrays get when none is asked for."""
+        python_types = {"real floating": float, "complex floating": complex, "integral": int}
+        found = python_types | {"indexing": int}
+        return {kind: dtypes.canonicalize_dtype(each) for kind, each in found.items()}
+
+    def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, Any]:
+        """The standard's dtypes that are available, by name."""
+        standard = [
+            each for each, letter in dtypes.KINDS.items()
+            if letter in "biu" or (letter in "fc" and each.itemsize > 2)
+        ]  # fmt: skip
+        available = [each for each in standard if dtypes.canonicalize_dtype(each) == each]
+        return {each.name: each for each in available if kind is None or isdtype(each, kind)}

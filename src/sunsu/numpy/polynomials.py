@@ -1,0 +1,163 @@
+"""Polynomials as vectors of coefficients, highest power first."""
+
+import importlib
+import math
+from typing import Any
+
+import numpy as np
+
+from sunsu import dtypes
+from sunsu.control.scan import scan
+from sunsu.core import Array
+from sunsu.numpy.creation import asarray, full, ones, zeros
+from sunsu.numpy.joining import concatenate, stack
+from sunsu.numpy.logic import where
+from sunsu.numpy.maths import sqrt
+from sunsu.numpy.matrices import eye, vander
+from sunsu.numpy.operands import (
+    ArrayLike,
+    inexact,
+    promote,
+    promote_inexact,
+    static_int,
+    static_values,
+)
+from sunsu.numpy.products import outer
+from sunsu.numpy.ranges import arange
+from sunsu.numpy.selection import trim_zeros
+from sunsu.numpy.shapes import broadcast_shapes, roll, with_rank
+from sunsu.numpy.signals import convolve
+
+
+def _linalg() -> Any:
+    return importlib.import_module("sunsu.numpy.linalg")  # It imports this package.
+
+
+def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
+    """The polynomial's value at `x`, by Horner's rule. Over `unroll` terms run in a loop."""
+    p, x = promote_inexact("polyval", p, x)
+    value = zeros(broadcast_shapes(p.shape[1:], x.shape), x.dtype)
+    if len(p) > unroll:
+        return scan(lambda value, coefficient: (value * x + coefficient, None), value, p)[0]
+    for coefficient in p:
+        value = value * x + coefficient
+    return value
+
+
+def polyadd(a1: ArrayLike, a2: ArrayLike) -> Array:
+    """The sum of two polynomials."""
+    short, long = sorted(promote("polyadd", a1, a2), key=len)
+    return long.at[len(long) - len(short) :].add(short)
+
+
+def polysub(a1: ArrayLike, a2: ArrayLike) -> Array:
+    """The difference of two polynomials."""
+    first, second = promote("polysub", a1, a2)
+    return polyadd(first, -second)
+
+
+def polymul(a1: ArrayLike, a2: ArrayLike, *, trim_leading_zeros: bool = False) -> Array:
+    """The product of two polynomials."""
+    factors = promote_inexact("polymul", a1, a2)
+    if trim_leading_zeros:
+        factors = [trim_zeros(each, "f") for each in factors]
+    first, second = (each if each.size else zeros(1, each.dtype) for each in factors)
+    return convolve(first, second)
+
+
+def polydiv(u: ArrayLike, v: ArrayLike, *, trim_leading_zeros: bool = False) -> tuple[Array, Array]:
+    """The quotient and remainder of two polynomials, by long division."""
+    rest, divisor = promote_inexact("polydiv", u, v)
+    terms = []
+    for start in range(len(rest) - len(divisor) + 1):
+        terms.append(rest[start] / divisor[0])
+        rest = rest.at[start : start + len(divisor)].subtract(terms[-1] * divisor)
+    if trim_leading_zeros:
+        significant = static_values(abs(rest) > math.sqrt(dtypes.finfo(rest.dtype).eps), "polydiv")
+        rest = rest[significant.argmax() if significant.any() else len(rest) :]
+    return stack(terms) if terms else zeros(1, rest.dtype), rest
+
+
+def _order(name: str, m: int) -> int:
+    m = static_int(m, f"The order of {name}")
+    if m < 0:
+        raise ValueError(f"{name} needs an order that is not negative, got {m}.")
+    return m
+
+
+def polyder(p: ArrayLike, m: int = 1) -> Array:
+    """The mth derivative of a polynomial."""
+    p = inexact("polyder", p)
+    for _ in range(_order("polyder", m)):
+        p = p[:-1] * arange(len(p) - 1, 0, -1, dtype=p.dtype)
+    return p
+
+
+def polyint(p: ArrayLike, m: int = 1, k: ArrayLike = None) -> Array:
+    """The mth antiderivative of a polynomial, with `k` as the constants of integration."""
+    m = _order("polyint", m)
+    p, constants = promote_inexact("polyint", p, 0 if k is None else k)
+    if constants.shape not in ((), (1,), (m,)):
+        raise ValueError(f"polyint needs one constant or {m} of them, got {constants.type}.")
+    for constant in full(m, constants):
+        p = concatenate([p / arange(len(p), 0, -1, dtype=p.dtype), constant[None]])
+    return p
+
+
+def poly(seq_of_zeros: ArrayLike) -> Array:
+    """The monic polynomial with these roots, or the characteristic polynomial of a matrix."""
+    found = with_rank(inexact("poly", seq_of_zeros), 1)
+    if found.ndim == 2 and found.shape[0] == found.shape[1] > 0:
+        found = _linalg().eigvals(found)
+    if found.ndim != 1:
+        raise ValueError(f"poly needs a vector or a square matrix, got {found.type}.")
+    result, zero = ones(1, found.dtype), zeros(1, found.dtype)
+    for root in found:
+        result = concatenate([result, zero]) - root * concatenate([zero, result])
+    return result if found.size else result[0]
+
+
+def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Array:
+    """The complex roots. Under jit, pass `strip_zeros=False`: a leading zero then gives a NaN."""
+    p = with_rank(inexact("roots", p), 1)
+    if p.ndim != 1:
+        raise ValueError(f"roots needs a vector of coefficients, got {p.type}.")
+    if strip_zeros:
+        p = trim_zeros(p, "f")
+    if p.size < 2:
+        return zeros(0, dtypes.complex_dtype(p.dtype))
+    leading = where((p == 0).all(), p.size, (p != 0).argmax())
+    p = where(leading == p.size, 1, roll(p, -leading))  # Leading zeros turn into roots at zero.
+    found = _linalg().eigvals(eye(p.size - 1, k=-1, dtype=p.dtype).at[0].set(-p[1:] / p[0]))
+    if strip_zeros:
+        return found
+    genuine = arange(found.size) < found.size - leading
+    return where(genuine, found[(found == 0).argsort()], complex(np.nan, np.nan))
+
+
+def polyfit(
+    x: ArrayLike, y: ArrayLike, deg: int, rcond: float | None = None, full: bool = False,
+    w: ArrayLike = None, cov: bool | str = False,
+) -> Any:  # fmt: skip
+    """The polynomial of a given degree that fits the points with the least squared error."""
+    terms, (x, y) = _order("polyfit", deg) + 1, promote_inexact("polyfit", x, y)
+    weights = ones(x.shape, x.dtype) if w is None else inexact("polyfit", w)
+    if x.ndim != 1 or not x.size or y.ndim > 2 or not y.shape[:1] == weights.shape == x.shape:
+        raise TypeError(f"polyfit needs a y and a weight for each x: got {x.type} and {y.type}.")
+    rcond = len(x) * float(dtypes.finfo(x.dtype).eps) if rcond is None else rcond
+    design = vander(x, terms) * weights[:, None]
+    scale = sqrt((design * design).sum(0))  # Columns of equal norm are better conditioned.
+    design = design / scale[None]
+    solution, residuals, rank, singular = _linalg().lstsq(design, (y.T * weights).T, rcond)
+    coefficients = (solution.T / scale).T
+    if full:
+        return coefficients, residuals, rank, singular, asarray(rcond)
+    if not cov:
+        return coefficients
+    covariance = _linalg().inv(design.T @ design) / outer(scale, scale)
+    if cov == "unscaled":
+        return coefficients, covariance if y.ndim == 1 else covariance[..., None]
+    if len(x) <= terms:
+        raise ValueError(f"polyfit needs more than {terms} points to scale the covariance.")
+    covariance = covariance[..., None] * (residuals / (len(x) - terms))
+    return coefficients, covariance[..., 0] if y.ndim == 1 else covariance

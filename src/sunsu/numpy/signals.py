@@ -1,0 +1,93 @@
+"""Convolution of vectors, and window functions."""
+
+import math
+from typing import Any
+
+from sunsu.core import Array
+from sunsu.numpy.maths import cos, exp, sqrt
+from sunsu.numpy.operands import (
+    ArrayLike,
+    inexact,
+    promote_inexact,
+    requested_dtype,
+    require_kind,
+    static_int,
+)
+from sunsu.numpy.ranges import arange
+from sunsu.primitives import convolution, special
+
+
+def _slide(name: str, a: ArrayLike, v: ArrayLike, mode: str, dtype: Any) -> Array:
+    x, kernel = promote_inexact(name, a, v)
+    if x.ndim != 1 or kernel.ndim != 1 or not x.size or not kernel.size:
+        raise ValueError(f"{name} needs two vectors with elements, got {x.type} and {kernel.type}.")
+    if name == "correlate":
+        kernel = kernel.conj()[::-1]
+    swapped = kernel.size > x.size
+    if swapped:
+        x, kernel = kernel, x
+    reach = kernel.size - 1
+    before = reach // 2 if swapped and name == "correlate" else reach - reach // 2
+    paddings = {"full": (reach, reach), "same": (before, reach - before), "valid": (0, 0)}
+    if mode not in paddings:
+        raise ValueError(f"{name} has the modes {list(paddings)}, not {mode!r}.")
+    return convolution.convolve(
+        x[None, :, None], kernel[::-1, None, None], strides=(1,), padding=(paddings[mode],),
+        input_dilations=(1,), kernel_dilations=(1,), groups=1,
+        dtype=x.dtype if dtype is None else requested_dtype(name, dtype),
+    ).ravel()  # fmt: skip
+
+
+def convolve(
+    a: ArrayLike, v: ArrayLike, mode: str = "full", *, precision: Any = None,
+    preferred_element_type: Any = None,
+) -> Array:  # fmt: skip
+    """The convolution of two vectors."""
+    return _slide("convolve", a, v, mode, preferred_element_type)
+
+
+def correlate(
+    a: ArrayLike, v: ArrayLike, mode: str = "valid", *, precision: Any = None,
+    preferred_element_type: Any = None,
+) -> Array:  # fmt: skip
+    """The cross-correlation of two vectors."""
+    return _slide("correlate", a, v, mode, preferred_element_type)
+
+
+def i0(x: ArrayLike) -> Array:
+    """The modified Bessel function of the first kind and order zero."""
+    x = abs(require_kind("i0", inexact("i0", x), "f", ValueError))
+    return exp(x) * special.bessel_i0e(x)
+
+
+def _positions(name: str, count: int) -> Array:
+    """Points from -1 to 1 across a window. A single point is in the middle."""
+    count = static_int(count, f"The length of {name}")
+    return (2 * arange(count, dtype=float) - (count - 1)) / max(count - 1, 1)
+
+
+def bartlett(M: int) -> Array:
+    """The triangular window of `M` points."""
+    return 1 - abs(_positions("bartlett", M))
+
+
+def hanning(M: int) -> Array:
+    """The Hann window of `M` points."""
+    return 0.5 + 0.5 * cos(math.pi * _positions("hanning", M))
+
+
+def hamming(M: int) -> Array:
+    """The Hamming window of `M` points."""
+    return 0.54 + 0.46 * cos(math.pi * _positions("hamming", M))
+
+
+def blackman(M: int) -> Array:
+    """The Blackman window of `M` points."""
+    angles = math.pi * _positions("blackman", M)
+    return 0.42 + 0.5 * cos(angles) + 0.08 * cos(2 * angles)
+
+
+def kaiser(M: int, beta: ArrayLike) -> Array:
+    """The Kaiser window of `M` points. A larger `beta` makes it narrower."""
+    positions = _positions("kaiser", M)
+    return i0(beta * sqrt((1 - positions) * (1 + positions))) / i0(beta)
