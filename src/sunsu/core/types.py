@@ -1,6 +1,7 @@
 """What is known about an array without its values, and the placeholders that carry only that."""
 
 import math
+import os
 import threading
 import weakref
 from typing import Any, TypeAlias
@@ -13,6 +14,12 @@ NO_AXES: frozenset[Any] = frozenset()
 
 _interned: "weakref.WeakValueDictionary[tuple[Any, ...], ArrayType]" = weakref.WeakValueDictionary()
 _interning = threading.RLock()
+if hasattr(os, "register_at_fork"):  # A child must not inherit the lock from another thread.
+    os.register_at_fork(
+        before=_interning.acquire,
+        after_in_parent=_interning.release,
+        after_in_child=_interning.release,
+    )
 
 
 class ArrayType:
