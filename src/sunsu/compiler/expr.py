@@ -21,6 +21,7 @@ from sunsu.dtypes import BOOL, I64, KINDS, DType
 from sunsu.primitives import elementwise
 
 Terms: TypeAlias = tuple[tuple["Expr", int], ...]
+SMALL = 64  # An array of up to this many elements can stay in vector registers.
 _NOTHING: frozenset[Any] = frozenset()
 _RANGES = {d: (int(np.iinfo(d).min), int(np.iinfo(d).max)) for d, k in KINDS.items() if k in "iu"}
 
@@ -56,6 +57,16 @@ class Buffer:
         self.home = self
         self.bounds: tuple[int, int] | None = None  # Of the values, for a loop counter.
         self.data = b""
+
+    @property
+    def capacity(self) -> int:
+        """The elements that it has room for: a whole vector, if it is to be held in one."""
+        padded = self.home.role == "temporary" and 0 < self.size <= SMALL
+        return power_of_two_above(self.size) if padded else self.size
+
+
+def power_of_two_above(number: int) -> int:
+    return 1 << (number - 1).bit_length()
 
 
 class Expr:

@@ -11,6 +11,7 @@ from sunsu.compiler.ir import HostFunction, Procedure, Tasks, flattened
 from sunsu.compiler.lowering import lower
 from sunsu.compiler.passes.coalesce import coalesce
 from sunsu.compiler.passes.group import group_kernels
+from sunsu.compiler.passes.hoist import hoist_invariants
 from sunsu.compiler.passes.memory import plan_memory
 from sunsu.compiler.passes.merge import drop_dead_stores, merge_kernels
 from sunsu.compiler.passes.outline import outline
@@ -44,6 +45,7 @@ def generate(program: Program, target: Target, donated: Sequence[int] = ()) -> G
     simple = simplify(program)
     with expression_table():
         procedure = lower(simple, target)
+        hoist_invariants(procedure.body)
         merge_kernels(procedure.body)
         drop_dead_stores(procedure.body, set())
         aliases = coalesce(procedure, donated)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sunsu.compiler.lowering import can_lower
+from sunsu.compiler.precompute import precomputed_scan
 from sunsu.core import (
     Array,
     Atom,
@@ -68,6 +69,8 @@ class _Simplifier(StagingTrace):
                 return params["program"](*args)
         elif primitive.holds_programs:
             params = {name: _simplified_param(each) for name, each in params.items()}
+            if primitive.name == "scan" and (split := precomputed_scan(primitive, args, params)):
+                return split
         elif primitive is elementwise.add and args[0].type.size > _FEW:
             for total, term in (args, args[::-1]):
                 if total.shape == term.shape and self._is_sparse(term):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sunsu.compiler import maths
 from sunsu.compiler.codegen.builder import Function, Pair, Value
-from sunsu.compiler.expr import Buffer
+from sunsu.compiler.expr import SMALL, Buffer
 from sunsu.compiler.maths.formats import Element
 from sunsu.dtypes import BOOL, I32, I64, DType
 
@@ -53,6 +53,9 @@ class _Elements:
         self.is_consecutive = self.parts == 1 and self.lanes == list(range(len(self.lanes)))
         self.is_near = not position.vectors and max(self.lanes) < _WIDEST_SPAN * len(self.lanes)
         self.is_few = not position.vectors and len(self.lanes) <= _FEW_LANES
+        self.is_solid = self.is_near and len(set(self.lanes)) * self.parts == self.span
+        at_start = position.base is None and not position.offset + lowest
+        self.is_whole = self.is_solid and at_start and self.span == buffer.size * self.parts
 
     def offsets(self, part: int) -> list[int]:
         return [lane * self.parts + part for lane in self.lanes]
@@ -85,8 +88,11 @@ class _Elements:
             ]
         if self.is_near and self.is_consecutive:
             return [function.load(self.pointer, self.raw, self.span, mask)]
+        if self.is_whole and mask is None:
+            whole = function.load(self.pointer, self.raw, self.buffer.capacity * self.parts)
+            return [whole.shuffle(self.offsets(part)) for part in parts]
         if self.is_near and (mask is None or len(set(self.lanes)) == len(self.lanes)):
-            length = self.padded_span() if self.buffer.size > 64 else self.span
+            length = self.padded_span() if self.buffer.size > SMALL else self.span
             needs_mask = mask is not None or length > self.span
             whole = function.load(
                 self.pointer, self.raw, length, self.spread(mask, length) if needs_mask else None
@@ -111,7 +117,9 @@ class _Elements:
                 function.store(self.pointer.offset(part, self.raw), value, mask)
         elif self.is_near and self.is_consecutive:
             function.store(self.pointer, values[0].splat(count), mask)
-        elif self.is_near and self.span == count * self.parts:
+        elif self.is_whole and mask is None:
+            function.store(self.pointer, self._arranged(values, self.buffer.capacity * self.parts))
+        elif self.is_solid:
             spread = None if mask is None else self.spread(mask, self.span)
             function.store(self.pointer, self._arranged(values, self.span), spread)
         elif self.is_few and mask is None:
@@ -129,7 +137,7 @@ class _Elements:
         """The parts of all lanes, in the order that they have in memory."""
         count, picks = len(self.lanes), [-1] * length
         for part in range(self.parts):
-            for lane, offset in enumerate(self.offsets(part)):
+            for lane, offset in reversed(list(enumerate(self.offsets(part)))):
                 picks[offset] = part * count + lane
         first, *second = (value.splat(count) for value in values)
         return first.shuffle(picks, *second)

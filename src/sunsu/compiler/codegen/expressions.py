@@ -8,7 +8,18 @@ from sunsu.compiler import maths
 from sunsu.compiler.codegen import access
 from sunsu.compiler.codegen.access import Position
 from sunsu.compiler.codegen.builder import Function, Value
-from sunsu.compiler.expr import Axis, Buffer, Choice, Const, Expr, Index, Load, Op, source_dtype, stride_of
+from sunsu.compiler.expr import (
+    Axis,
+    Buffer,
+    Choice,
+    Const,
+    Expr,
+    Index,
+    Load,
+    Op,
+    source_dtype,
+    stride_of,
+)
 from sunsu.dtypes import BOOL, I64, KINDS, U8, U16, U32, U64, DType
 
 _UNSIGNED = {dtype.itemsize: dtype for dtype in (U8, U16, U32, U64)}
@@ -133,8 +144,12 @@ class Evaluator:
     def _operation(self, expr: Op, point: Point) -> Any:
         if expr.name == "panel":
             start = self.position(expr.operands[0], point)
-            first_lane = start._replace(lanes=None).value(self.function, I64)
-            return first_lane / expr.params["width"]
+            width, base = expr.params["width"], start.base
+            if base is None:
+                return self.function.constant(start.offset // width, I64)
+            if (base, "panel") not in self.known:  # The vectors of one step share a panel.
+                self.known[base, "panel"] = (base.bitcast(U64) / width).bitcast(I64)
+            return self.known[base, "panel"]
         operands = [self.value(each, point) for each in expr.operands]
         if expr.name == "within":
             unsigned = operands[0].bitcast(_UNSIGNED[operands[0].dtype.itemsize])

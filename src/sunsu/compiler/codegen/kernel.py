@@ -52,11 +52,16 @@ class _KernelWriter(Evaluator):
         self.sums = [store for store in kernel.stores if store.combine and kernel.reduce_axes]
         self.names = {store: load for load, store in kernel.forwarded.items()}
         self.totals: dict[tuple[Store, int], list[Variable]] = {}
+        # LLVM takes apart any vector whose length is no power of two. A loop that steps by 48
+        # therefore uses three vectors of 16.
+        self.lanes = self.live_lanes = self.schedule.width & -self.schedule.width
 
     def write(self) -> None:
         schedule, start = self.schedule, Point()
         if not schedule.loops and schedule.vector:
             grid = list(itertools.product(*(range(axis.extent) for axis in schedule.vector)))
+            self.live_lanes = len(grid)
+            grid += grid[-1:] * (self.lanes - len(grid))  # Spare lanes repeat the last position.
             for axis, lanes in zip(schedule.vector, zip(*grid)):
                 start = start.at(axis, Position(lanes=lanes))
         points = self._unroll(
@@ -96,35 +101,39 @@ class _KernelWriter(Evaluator):
 
     def _vector_loop(self, axis: Axis, rows: Rows, points: list[Point], body: Body) -> None:
         function, width = self.function, self.schedule.width
-        lanes, whole = tuple(range(width)), rows.end.number is not None
+        lanes, starts = tuple(range(self.lanes)), range(0, width, self.lanes)
+        dtype = I32 if axis.extent < 2**31 else I64
 
-        def step(position: Position, mask: Value | None) -> None:
-            body(
-                [
-                    point._replace(mask=mask).at(axis, position._replace(lanes=lanes))
-                    for point in points
-                ]
-            )
+        def step(position: Position, left: int | Value | None = None) -> None:
+            """One iteration, in which only `left` positions remain if that is given."""
+            moved = []
+            for start in starts:
+                mask = None
+                if isinstance(left, Value):
+                    mask = function.vector([start + lane for lane in lanes], dtype) < left
+                elif left is not None and left < start + self.lanes:
+                    mask = function.vector([start + lane < left for lane in lanes], BOOL)
+                here = Position(position.base, position.offset + start, lanes)
+                copy = start if len(starts) > 1 else None
+                moved += [point._replace(mask=mask).at(axis, here, copy) for point in points]
+            body(moved)
 
-        ragged = rows.grain % width
-        if whole and (axis.extent <= width or ragged and self._has_short_body()):
+        ragged, is_static = rows.grain % width, rows.end.number is not None
+        if is_static and (axis.extent <= width or ragged and self._has_short_body()):
             if axis.extent - ragged == width:
-                step(Position(), None)
+                step(Position())
             elif axis.extent > width:
                 with function.loop(0, axis.extent - ragged, width) as counter:
-                    step(Position(counter), None)
+                    step(Position(counter))
             if ragged:
-                mask = function.vector([lane < ragged for lane in lanes], BOOL)
-                step(Position(offset=axis.extent - ragged), mask)
+                step(Position(offset=axis.extent - ragged), ragged)
             return
-        dtype = I32 if axis.extent < 2**31 else I64
         with function.loop(rows.begin, rows.end, width, entered=True) as counter:
-            left = (rows.end - counter).cast(dtype) if ragged else None
-            step(Position(counter), None if left is None else function.vector(lanes, dtype) < left)
+            step(Position(counter), (rows.end - counter).cast(dtype) if ragged else None)
 
     def _has_short_body(self) -> bool:
         limit = _SHORT_BODY if self.function.target.has_cheap_masks else 4 * _SHORT_BODY
-        return self.kernel.cost <= limit
+        return self.kernel.cost <= limit and not self.schedule.tile
 
     def _tile_loop(self, axis: Axis, rows: Rows, points: list[Point], body: Body) -> None:
         """Several rows at once. Those past the end repeat the last, which only wastes work."""
@@ -150,11 +159,8 @@ class _KernelWriter(Evaluator):
         """All that happens at one position of the axes that are not reduced."""
         reduce_axes = self.kernel.reduce_axes
         for store, number in itertools.product(self.sums, range(len(points))):
-            dtype = store.value.dtype
-            start = maths.constant(self.function, identity(str(store.combine), dtype), dtype)
-            self.totals[store, number] = [
-                Variable(each.splat(self.schedule.width)) for each in _parts(start)
-            ]
+            start = _parts(self._identity(store))
+            self.totals[store, number] = [Variable(each.splat(self.lanes)) for each in start]
         self._nest(
             [axis for axis in self.schedule.loops if axis in reduce_axes], points, self._body
         )
@@ -200,16 +206,20 @@ class _KernelWriter(Evaluator):
         def lanes(picks: range) -> Any:
             return _map_parts(lambda part: part.shuffle(picks), _parts(total))
 
-        count, odd_ones = _parts(total)[0].lanes, []
+        operation, dtype, count = str(store.combine), store.value.dtype, self.lanes
+        if self.live_lanes < count:
+            live = self.function.vector([lane < self.live_lanes for lane in range(count)], BOOL)
+            total = self.apply("select", dtype, live, total, self._identity(store))
         while count > 1:
-            if count % 2:
-                odd_ones.append(lanes(range(count - 1, count)))
             count //= 2
-            halves = lanes(range(count)), lanes(range(count, 2 * count))
-            total = self.apply(str(store.combine), store.value.dtype, *halves)
-        for each in odd_ones:
-            total = self.apply(str(store.combine), store.value.dtype, total, each)
+            total = self.apply(
+                operation, dtype, lanes(range(count)), lanes(range(count, 2 * count))
+            )
         return total
+
+    def _identity(self, store: Store) -> Any:
+        dtype = store.value.dtype
+        return maths.constant(self.function, identity(str(store.combine), dtype), dtype)
 
     def _store(self, store: Store, value: Any, point: Point) -> None:
         position, pointer = self.position(store.index, point), self.address(store.buffer)

@@ -144,7 +144,7 @@ class _Frame:
         if home not in self.stack_slots:
             if home.role == "constant":
                 return writer.module.table(function, np.frombuffer(home.data, U8).tolist(), U8)
-            self.stack_slots[home] = function.scratch(home.nbytes)
+            self.stack_slots[home] = function.scratch(home.capacity * home.dtype.itemsize)
         return self.stack_slots[home]
 
     def block(self, block: Block) -> None:

@@ -4,13 +4,12 @@ import math
 from collections.abc import Sequence
 
 from sunsu.compiler import expr as ex
-from sunsu.compiler.expr import Buffer, Const, Expr, Load
+from sunsu.compiler.expr import SMALL, Buffer, Const, Expr, Load
 from sunsu.compiler.ir import Copy, Store
 from sunsu.compiler.lowering.layout import permuted, placed, reshaped
 from sunsu.compiler.lowering.state import (
     CHEAP,
     SCALARS,
-    SMALL,
     Lazy,
     Lowering,
     flat_index,

@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 
 from sunsu import dtypes
 from sunsu.compiler import expr as ex
-from sunsu.compiler.expr import Axis, Buffer, Expr
+from sunsu.compiler.expr import SMALL, Axis, Buffer, Expr
 from sunsu.compiler.lowering.arithmetic import repeated
 from sunsu.compiler.lowering.state import (
     CHEAP,
     SCALARS,
-    SMALL,
     Lazy,
     Lowering,
     flat_index,

@@ -131,7 +131,7 @@ def _tiled_product(lowering: Lowering, terms: Lazy, rank: int) -> Lazy:
     lanes = target.vector_bytes // max(buffer.dtype.itemsize, 4)
     row = max(own_rows[-2:], key=lambda axis: (min(axis.extent, 6), -axis.number))
     height, count = _tile_shape(row.extent, column.extent, lanes, target)
-    width = min(count * lanes, 1 << (column.extent - 1).bit_length())
+    width = min(count * lanes, ex.power_of_two_above(column.extent))
     reuse = math.prod(axis.extent for axis in own_rows)
     footprint = math.prod(a.extent for a in vectors.axes if a not in outer) * buffer.dtype.itemsize
     sprawls = footprint >= _PANEL_FROM and reuse >= 8 * height and column.extent > width

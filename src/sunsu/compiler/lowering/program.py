@@ -6,13 +6,12 @@ from collections.abc import Collection, Sequence
 from sunsu import dtypes
 from sunsu.compiler import expr as ex
 from sunsu.compiler import maths
-from sunsu.compiler.expr import Buffer
+from sunsu.compiler.expr import SMALL, Buffer
 from sunsu.compiler.ir import Copy, HostCall, HostFunction, Procedure
 from sunsu.compiler.lowering.arithmetic import lower_elementwise
 from sunsu.compiler.lowering.state import (
     CONDITIONS,
     RULES,
-    SMALL,
     Lazy,
     Lowering,
     is_free,

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from sunsu.compiler import expr as ex
-from sunsu.compiler.expr import Axis, Buffer, Choice, Const, Expr, Index, Load
+from sunsu.compiler.expr import SMALL, Axis, Buffer, Choice, Const, Expr, Index, Load
 from sunsu.compiler.ir import Block, Kernel, Statement, Store, View
 from sunsu.compiler.target import Target
 from sunsu.core import ArrayType, Equation, Shape
@@ -20,7 +20,6 @@ from sunsu.core.source import UNKNOWN
 from sunsu.dtypes import DType
 
 SCALARS = 4  # An array of up to this many elements is kept as separate scalars.
-SMALL = 64  # An array of up to this many elements can stay in vector registers.
 CHEAP = 6  # Instructions that cost less to repeat than a trip through memory.
 HEAVY = 16  # Instructions beyond which even two lanes of a vector beat two scalars.
 

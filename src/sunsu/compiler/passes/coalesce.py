@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from sunsu.compiler import expr as ex
-from sunsu.compiler.expr import Buffer
+from sunsu.compiler.expr import SMALL, Buffer
 from sunsu.compiler.ir import (
     Block,
     Branch,
@@ -22,7 +22,7 @@ from sunsu.compiler.ir import (
     While,
     flattened,
 )
-from sunsu.compiler.lowering.state import SMALL, flat_index, positions
+from sunsu.compiler.lowering.state import flat_index, positions
 
 _SWAP_FROM = 2048  # Bytes. A smaller carry is quicker to copy than to reach through a pointer.
 

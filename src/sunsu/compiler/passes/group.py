@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from sunsu.compiler import expr as ex
-from sunsu.compiler.expr import Buffer, Expr
+from sunsu.compiler.expr import SMALL, Buffer, Expr
 from sunsu.compiler.ir import Block, Kernel, Routine, Statement, Store, Tasks, flattened
 from sunsu.compiler.passes.memory import Allocator
 from sunsu.compiler.passes.schedule import scheduled
@@ -130,7 +130,11 @@ class _Group:
         for member in self.members:
             statement = member.statement
             for buffer in (each.home for each in statement.writes):
-                private = buffer.role == "temporary" and uses[buffer] == mentions[buffer]
+                private = (
+                    buffer.role == "temporary"
+                    and buffer.size > SMALL
+                    and uses[buffer] == mentions[buffer]
+                )
                 fresh = remaining[buffer] == uses[buffer] and buffer not in member.reads
                 nbytes = buffer.nbytes // self.parts * tasks.step
                 fits = stack.peak + nbytes <= _STACK_BYTES or stack.has_room(nbytes)

@@ -101,5 +101,5 @@ def plan_memory(block: Block) -> MemoryPlan:
         if ends:
             arena.release(buffer)
         else:
-            offsets[buffer] = arena.take(buffer, max(buffer.nbytes, 1))
+            offsets[buffer] = arena.take(buffer, max(buffer.capacity * buffer.dtype.itemsize, 1))
     return MemoryPlan(offsets, arena.peak)

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from sunsu.compiler import expr as ex
-from sunsu.compiler.expr import Axis, Choice, Expr, Load
+from sunsu.compiler.expr import Axis, Choice, Expr, Load, power_of_two_above
 from sunsu.compiler.ir import Block, Kernel, Repetition, Schedule
 from sunsu.compiler.target import Target
 from sunsu.dtypes import KINDS
@@ -63,7 +63,7 @@ def fuse_axes(kernel: Kernel) -> Kernel:
 
 def _lanes(kernel: Kernel, target: Target) -> int:
     """Lanes to a register, for the widest type that the kernel computes with."""
-    computed = (node.dtype for node in kernel.nodes if isinstance(node, Load | ex.Op))
+    computed = (node.dtype for node in kernel.nodes if isinstance(node, Load | ex.Op) and node.axes)
     dtypes = {*computed, *(store.value.dtype for store in kernel.stores)}
     widest = max(dtype.itemsize // (2 if KINDS[dtype] in "ck" else 1) for dtype in dtypes)
     return target.vector_bytes // max(widest, 4)
@@ -106,16 +106,19 @@ def _inline_schedule(kernel: Kernel, lanes: int) -> Schedule | None:
         return None
     if kept and (not summed or _extent(kept) > 2 and _extent(summed) * kernel.cost <= 64):
         fills = len(kept) == 1 or _extent(kept) <= lanes
-        return Schedule(unrolled=summed, vector=kept, width=_extent(kept)) if fills else None
+        return (
+            Schedule(unrolled=summed, vector=kept, width=power_of_two_above(_extent(kept)))
+            if fills
+            else None
+        )
     if _extent(kept) <= 2 and len(summed) == 1:
-        return Schedule(unrolled=kept, vector=summed, width=_extent(summed))
+        return Schedule(unrolled=kept, vector=summed, width=power_of_two_above(_extent(summed)))
     return None
 
 
 def _width(kernel: Kernel, axis: Axis, lanes: int, copies: int, target: Target, hot: bool) -> int:
     if axis.extent <= lanes:
-        padded = 1 << (axis.extent - 1).bit_length()
-        return padded if target.has_cheap_masks else axis.extent
+        return power_of_two_above(axis.extent)
     vectors = 1
     if kernel.cost >= _LONG_CHAIN and (hot or kernel.size * kernel.cost >= 1 << 18):
         vectors = 4 if kernel.cost <= 8 * _LONG_CHAIN and target.vector_registers > 16 else 2
