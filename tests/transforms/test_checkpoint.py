@@ -8,6 +8,7 @@ import sunsu.numpy as jnp
 from sunsu import checkpoint, grad, jit, lax, vmap
 from sunsu import checkpoint_policies as policies
 from sunsu.ad_checkpoint import checkpoint_name, print_saved_residuals
+from sunsu.compiler import compile_program
 from sunsu.experimental import io_callback
 
 W = np.linspace(-1, 1, 15, dtype=np.float32).reshape(5, 3)
@@ -69,6 +70,28 @@ def test_a_scan_keeps_only_its_carry():
 
     assert residual_shapes(rollout(checkpoint), W, X) == [W.shape, (100, 3)]
     assert (100, 5) in residual_shapes(rollout(lambda f: f), W, X)
+
+
+def unrolled(step, x):
+    for _ in range(6):
+        x = step(x)
+    return x
+
+
+def scanned(step, x):
+    return lax.scan(lambda x, _: (step(x), None), x, length=20)[0]
+
+
+@pytest.mark.parametrize("repeat", [unrolled, scanned])
+def test_compiled_code_needs_less_memory(repeat):
+    def scratch_bytes(wrap):
+        def loss(w, x):
+            return repeat(wrap(lambda x: jnp.sin(jnp.sin(jnp.sin(x @ w) @ w) @ w)), x).sum()
+
+        closed = sunsu.make_jaxpr(grad(loss))(jnp.ones((16, 16)), jnp.ones((2048, 16)))
+        return compile_program(closed.jaxpr.program).arena_bytes
+
+    assert scratch_bytes(checkpoint) < 0.6 * scratch_bytes(lambda f: f)
 
 
 def test_static_arguments_stay_python_values():

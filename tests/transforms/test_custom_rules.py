@@ -1,6 +1,7 @@
 """Custom derivatives. Each rule here is wrong on purpose, which shows that it is the one used."""
 
 import functools
+import pickle
 
 import numpy as np
 import pytest
@@ -208,6 +209,10 @@ def test_a_malformed_backward_rule_is_named(backward, error):
     function.defvjp(lambda x: (x, None), backward)
     with pytest.raises(error, match="backward rule"):
         grad(function)(1.0)
+
+
+def test_a_decorated_function_pickles_by_name():
+    assert pickle.loads(pickle.dumps(sunsu.nn.relu)) is sunsu.nn.relu
 
 
 @pytest.mark.parametrize("decorator", [sunsu.custom_jvp, sunsu.custom_vjp])

@@ -7,6 +7,7 @@ the function into a program. The rule is not traced even then, since it may call
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -249,6 +250,13 @@ class CustomFunction:
             numbers += map(parameters.index, nondiff_argnames)
         self.nondiff_argnums = tuple(sorted(set(numbers)))
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        # The decorated function has lost its name to this object, so pickle could not find it.
+        name = getattr(self, "__qualname__", "")
+        if getattr(sys.modules.get(self.__module__), name, None) is self:
+            return name
+        return super().__reduce_ex__(protocol)
+
     @functools.cached_property
     def _signature(self) -> inspect.Signature | None:
         try:
@@ -336,6 +344,8 @@ class Invocation:
             return self.outputs(self.fun(*self.all_arguments(leaves)))
 
         custom = Custom(primitive, self.name, function, rule, (*sources, *self.static))
-        results = custom.apply(self.args)
+        # The rule keeps this object until the backward pass, which must not keep the arguments.
+        args, self.args = self.args, []
+        results = custom.apply(args)
         assert self.out_tree is not None
         return self.out_tree.unflatten(results)
