@@ -155,4 +155,4 @@ def test_the_code_of_functions_that_have_gone_is_freed():
                 print(megabytes())
     """
     early, late = map(float, output_of(HELPERS + code).split())
-    assert late - early < 10
+    assert late - early < 5

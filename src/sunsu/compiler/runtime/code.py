@@ -46,6 +46,7 @@ _recent: collections.deque[Code] = collections.deque(maxlen=_KEPT_UNUSED)
 def forget_unused() -> None:
     """Drop the code that no executable uses."""
     _recent.clear()
+    machine.free_abandoned()
 
 
 def _link(key: str, image: Image) -> Code:

@@ -27,6 +27,7 @@ if hasattr(os, "register_at_fork"):
         before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
     )
 
+_LIBRARIES_PER_LINKER = 128
 _library_numbers = itertools.count()
 _abandoned: list[Any] = []
 
@@ -108,10 +109,41 @@ def address_of(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
-@functools.cache
-def _linker() -> Any:
-    machine = _target_machine(host_target(), 2)
-    return keep_forever(llvm.create_lljit_compiler(machine, use_jit_link=_USES_JITLINK))
+class _Linker:
+    """An LLJIT keeps 9 KB of every library that it ever linked, until it is closed itself. So one
+    serves only so many libraries, and goes with the last of them."""
+
+    current: "_Linker | None" = None
+
+    def __init__(self) -> None:
+        machine = _target_machine(host_target(), 2)
+        self.jit = keep_forever(llvm.create_lljit_compiler(machine, use_jit_link=_USES_JITLINK))
+        self.linked = self.freed = 0
+
+    @classmethod
+    def with_room(cls) -> "_Linker":
+        if cls.current is None or cls.current.linked == _LIBRARIES_PER_LINKER:
+            cls.current = cls()
+        return cls.current
+
+    def link(self, builder: Any) -> Any:
+        tracker = builder.link(self.jit, f"sunsu{next(_library_numbers)}")
+        self.linked += 1
+        return tracker
+
+    def free(self, tracker: Any) -> None:
+        tracker.close()
+        self.freed += 1
+        if self.freed == _LIBRARIES_PER_LINKER:
+            self.jit.close()
+
+
+def free_abandoned() -> None:
+    """Unload the code of every `Library` that has gone."""
+    with lock:
+        while _abandoned:
+            linker, tracker = _abandoned.pop()
+            linker.free(tracker)
 
 
 class Library:
@@ -124,9 +156,9 @@ class Library:
         for name, address in imports.items():
             builder.import_symbol(name, address)
         with lock:
-            while _abandoned:
-                _abandoned.pop().close()
-            self._tracker = builder.link(_linker(), f"sunsu{next(_library_numbers)}")
+            free_abandoned()
+            self._linker = _Linker.with_room()
+            self._tracker = self._linker.link(builder)
 
     def __getitem__(self, name: str) -> int:
         return int(self._tracker[name])
@@ -134,4 +166,4 @@ class Library:
     def __del__(self, abandon: Any = _abandoned.append) -> None:
         # The garbage collector must not wait for the lock, so the next link frees the code.
         if hasattr(self, "_tracker"):
-            abandon(self._tracker)
+            abandon((self._linker, self._tracker))
