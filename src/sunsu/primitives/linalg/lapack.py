@@ -15,24 +15,23 @@ import numpy as np
 
 from sunsu import dtypes
 from sunsu.core import ArrayType, Rule
+from sunsu.primitives.linalg.threads import one_blas_thread
 
 _PREFIXES = {dtypes.F32: "s", dtypes.F64: "d", dtypes.C64: "c", dtypes.C128: "z"}
 _COMPLEX_NAMES = {"orgqr": "ungqr", "syevd": "heevd", "sytrd": "hetrd"}
 _NEVER_THREADED = 256  # OpenBLAS starts no threads for operands of so few elements.
-_BLOCK = 64  # Workspace per column, which lets LAPACK use its blocked algorithms.
+BLOCK = 64  # Workspace per column, which lets LAPACK use its blocked algorithms.
+
+
+def routine_name(name: str, dtype: np.dtype) -> str:
+    """The full name of a routine, such as "zheevd" for the "syevd" of complex128."""
+    return _PREFIXES[dtype] + (_COMPLEX_NAMES.get(name, name) if dtype.kind == "c" else name)
 
 
 @functools.cache
 def _routine(name: str, dtype: np.dtype) -> Any:
     module = importlib.import_module(f"scipy.linalg.{'blas' if name == 'trsm' else 'lapack'}")
-    name = _COMPLEX_NAMES.get(name, name) if dtype.kind == "c" else name
-    return getattr(module, _PREFIXES[dtype] + name)
-
-
-@functools.cache
-def _libraries() -> Any:
-    _routine("trsm", dtypes.F32)  # Only libraries that are already loaded can be controlled.
-    return importlib.import_module("threadpoolctl").ThreadpoolController().select(user_api="blas")
+    return getattr(module, routine_name(name, dtype))
 
 
 def stacked(function: Callable[..., Any], infer: Rule) -> Rule:
@@ -48,7 +47,7 @@ def stacked(function: Callable[..., Any], infer: Rule) -> Rule:
                 _fill_trivially(result, len(batch))
         else:
             small = operands[-1].size <= _NEVER_THREADED * math.prod(batch)
-            with contextlib.nullcontext() if small else _libraries().limit(limits=1):
+            with contextlib.nullcontext() if small else one_blas_thread:
                 for index in np.ndindex(batch):
                     values = function(*(each[index] for each in operands), **params)
                     for result, value in zip(results, values):
@@ -105,7 +104,7 @@ def lu_solve(
 
 
 def reflectors(a: np.ndarray, pivoting: bool) -> list[Any]:
-    room = (_BLOCK + 2) * (a.shape[1] + 1)
+    room = (BLOCK + 2) * (a.shape[1] + 1)
     if not pivoting:
         return list(_routine("geqrf", a.dtype)(a, lwork=room)[:2])
     packed, order, scales, *_ = _routine("geqp3", a.dtype)(a, lwork=room)
@@ -113,7 +112,7 @@ def reflectors(a: np.ndarray, pivoting: bool) -> list[Any]:
 
 
 def householder_product(a: np.ndarray, scales: np.ndarray) -> list[Any]:
-    return [_routine("orgqr", a.dtype)(a, scales, lwork=_BLOCK * a.shape[1])[0]]
+    return [_routine("orgqr", a.dtype)(a, scales, lwork=BLOCK * a.shape[1])[0]]
 
 
 def eigh(a: np.ndarray, lower: bool) -> list[Any]:
@@ -135,7 +134,7 @@ def svd(a: np.ndarray, full_matrices: bool, compute_uv: bool) -> list[Any]:
 
 def eig(a: np.ndarray, left: bool, right: bool, differentiable: bool) -> list[Any]:
     if np.isfinite(a).all():
-        options = {"compute_vl": left, "compute_vr": right, "lwork": _BLOCK * len(a)}
+        options = {"compute_vl": left, "compute_vr": right, "lwork": BLOCK * len(a)}
         *parts, on_left, on_right, info = _routine("geev", a.dtype)(a, **options)
         vectors = [on_left] * left + [on_right] * right
         if not info and a.dtype.kind == "c":
@@ -157,7 +156,7 @@ def _unpair(vectors: np.ndarray, imaginary: np.ndarray) -> np.ndarray:
 def schur(a: np.ndarray) -> list[Any]:
     if np.isfinite(a).all():
         routine = _routine("gees", a.dtype)
-        form, *_, vectors, _, info = routine(lambda *_: 0, a, lwork=_BLOCK * len(a))
+        form, *_, vectors, _, info = routine(lambda *_: 0, a, lwork=BLOCK * len(a))
         if not info:
             return [form, vectors]
     return _failure(a)
@@ -166,13 +165,13 @@ def schur(a: np.ndarray) -> list[Any]:
 def hessenberg(a: np.ndarray) -> list[Any]:
     if len(a) == 1:
         return [a, 0]
-    return list(_routine("gehrd", a.dtype)(a, lwork=_BLOCK * (len(a) + _BLOCK + 1))[:2])
+    return list(_routine("gehrd", a.dtype)(a, lwork=BLOCK * (len(a) + BLOCK + 1))[:2])
 
 
 def tridiagonal(a: np.ndarray, lower: bool) -> list[Any]:
     if len(a) == 1:
         return [a, a.real[0], 0, 0]
-    return list(_routine("sytrd", a.dtype)(a, lower=lower, lwork=_BLOCK * len(a))[:4])
+    return list(_routine("sytrd", a.dtype)(a, lower=lower, lwork=BLOCK * len(a))[:4])
 
 
 def tridiagonal_solve(bands: np.ndarray, b: np.ndarray, perturb: bool) -> list[Any]:
