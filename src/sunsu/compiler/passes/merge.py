@@ -8,7 +8,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from sunsu.compiler.expr import Buffer, Expr
-from sunsu.compiler.ir import Block, Kernel, Statement
+from sunsu.compiler.ir import Block, Kernel, Routine, Statement
 
 _MOST_INSTRUCTIONS = 400
 _MOST_STREAMS = 16  # More arrays than this at once overwhelm the registers and the prefetcher.
@@ -88,6 +88,8 @@ def drop_dead_stores(block: Block, needed: set[Buffer]) -> None:
                 statement, stores=tuple(s for s in stores if s.kept or not s.combine)
             )
         needed.update(statement.reads)
+        if isinstance(statement, Routine):  # It may work in place, on a copy nothing else reads.
+            needed.update(statement.writes)
         for inner in reversed(statement.blocks):
             drop_dead_stores(inner, needed)
         survivors.append(statement)
