@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+import threadpoolctl
 from oracle import sample
 
 import sunsu
@@ -185,6 +186,16 @@ def test_halves_accumulate_in_single_precision(transform, dtype):
         )
 
     assert list(map(float, transform(totals)(np.ones(4096, dtype)))) == [4096] * 4
+
+
+def test_an_eager_product_does_not_depend_on_the_threads_of_blas():
+    random = np.random.default_rng(0)
+    lhs, rhs = random.normal(size=(333, 1001)), random.normal(size=(1001, 257))
+    results = []
+    for threads in (1, 2):
+        with threadpoolctl.threadpool_limits(threads):
+            results.append(lax.dot(lhs, rhs))
+    np.testing.assert_array_equal(*results)
 
 
 def test_keys_move_like_any_other_element():

@@ -20,9 +20,9 @@ CONTROL_FLOW = {
 SMOOTH_INPUTS = "x y v s cube unit big ties long none z nhwc hwio".split()  # noqa: SIM905
 WITHOUT_DERIVATIVES = re.compile("gamma_grad|zeta")
 
-# JAX refuses these derivatives, or in the case of dropped extremes gives NaN.
+# JAX refuses these derivatives, or in the case of clipped extremes gives NaN.
 BEYOND_JAX = re.compile(
-    r"pow\(x, 3\)|composite|ragged_dot_general|scatter_m(in|ax).*mode=None|reduce\(x, s,"
+    r"clamp\(-s|composite|ragged_dot_general|scatter_m(in|ax).*clip|reduce\(x, s,"
     r"|reduce_window.*(lax.mul|lambda)"
 )
 

@@ -101,7 +101,7 @@ def _convolve_values(x: np.ndarray, kernel: np.ndarray, **params: Any) -> np.nda
     for start in range(0, len(x), step):
         patches = view[:, start : start + step].reshape(groups, -1, depth)
         part = result[start : start + step]
-        part[...] = (patches @ weights).swapaxes(0, 1).reshape(part.shape)
+        part[...] = products.multiply_matrices(patches, weights).swapaxes(0, 1).reshape(part.shape)
     return result
 
 

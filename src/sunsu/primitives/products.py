@@ -1,6 +1,7 @@
 """`dot`: the general product of two arrays. Its axes are batch, then left free, then right free."""
 
 import functools
+import importlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -14,6 +15,8 @@ from sunsu.primitives import elementwise, shape
 
 AxisPairs: TypeAlias = tuple[Shape, Shape]  # Axes of the left operand, and their partners.
 
+_NEVER_THREADED = 8192  # OpenBLAS starts no threads for so few multiplications.
+
 
 def free_axes(rank: int, contracting: Shape, batch: Shape) -> Shape:
     """The axes of one operand that have no partner in the other."""
@@ -24,6 +27,19 @@ def working_dtype(operands: DType, result: DType) -> DType:
     """The dtype in which products are summed: the wider of the two, and never a half."""
     wider = result if result.itemsize >= operands.itemsize else operands
     return dtypes.F32 if wider in (dtypes.F16, dtypes.BF16) else wider
+
+
+@functools.cache
+def _blas() -> Any:
+    return importlib.import_module("threadpoolctl").ThreadpoolController().select(user_api="blas")
+
+
+def multiply_matrices(lhs: np.ndarray, rhs: np.ndarray) -> np.ndarray:
+    """`lhs @ rhs` on one thread, as BLAS rounds differently for each number of threads."""
+    if lhs.shape[-2] * lhs.shape[-1] * rhs.shape[-1] <= _NEVER_THREADED:
+        return lhs @ rhs
+    with _blas().limit(limits=1):
+        return lhs @ rhs
 
 
 def bilinear_jvp(product: Callable[..., Array], primals: Any, tangents: Any, **params: Any) -> Any:
@@ -100,7 +116,7 @@ def _dot_values(
     working = working_dtype(lhs.dtype, dtype)
     lhs = lhs.astype(working, copy=False).transpose(left.order).reshape(left.shape)
     rhs = rhs.astype(working, copy=False).transpose(right.order).reshape(right.shape)
-    product = lhs * rhs if left.shape[-1] == 1 else lhs @ rhs
+    product = lhs * rhs if left.shape[-1] == 1 else multiply_matrices(lhs, rhs)
     return product.reshape(result_shape).astype(dtype, copy=False)
 
 
