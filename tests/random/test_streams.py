@@ -169,6 +169,25 @@ def test_normal_bits_do_not_depend_on_how_they_are_run(shape):
     assert_same(mapped[0], eager, EXACT)
 
 
+@pytest.mark.exhaustive
+def test_poisson_keeps_to_the_stream_when_small_and_large_rates_mix():
+    def counts(library):
+        keys = library.random.split(library.random.key(0), 2000)
+        return np.asarray(library.vmap(lambda key: library.random.poisson(key, ROW))(keys))
+
+    # JAX's logarithm is not always correctly rounded, which now and then flips a rejection.
+    assert (counts(sunsu) != counts(jax)).any(axis=1).mean() < 0.005
+
+
+def test_a_shorter_draw_is_a_prefix_of_a_longer_one():
+    key = sunsu.random.key(0)
+    longest = np.asarray(sunsu.random.uniform(key, (256,)))
+    for shape in [(17,), (3, 9), (2, 5, 7)]:
+        drawn = sunsu.random.uniform(key, shape)
+        assert drawn.shape == shape
+        assert np.array_equal(np.ravel(drawn), longest[: drawn.size])
+
+
 SEEDS = [0, 42, -1, 2**32 + 5, 2**63 - 1, True, np.int8(-1), np.uint32(2**32 - 1), np.int64(-2)]
 
 

@@ -7,11 +7,12 @@ from typing import Any
 from numpy.lib.array_utils import normalize_axis_index
 
 import sunsu.numpy as jnp
-from sunsu import dtypes, lax
+from sunsu import dtypes
 from sunsu.core import Array, as_array, concrete_value
 from sunsu.nn.activations import as_inexact
 from sunsu.primitives import shape
 from sunsu.primitives.elementwise import stop_gradient
+from sunsu.primitives.transcendental import rsqrt
 
 
 def _below_peak(x: Any, axis: Any, where: Any) -> Array:
@@ -98,7 +99,7 @@ def standardize(
     elif variance is None:
         mean_square = jnp.mean(jnp.square(x), axis, keepdims=True, where=where)
         variance = jnp.maximum(mean_square - jnp.square(mean), 0)
-    return (x - mean) * lax.rsqrt(as_inexact(variance) + epsilon)
+    return (x - mean) * rsqrt(as_inexact(variance) + epsilon)
 
 
 def one_hot(x: Any, num_classes: int, *, dtype: Any = None, axis: int = -1) -> Array:

@@ -10,11 +10,14 @@ from collections.abc import Callable
 from typing import Any
 
 import sunsu.numpy as jnp
-from sunsu import dtypes, lax
+from sunsu import dtypes
+from sunsu.control.scan import scan
+from sunsu.control.while_loop import while_loop
 from sunsu.core import Array, Shape
-from sunsu.primitives.elementwise import stop_gradient
+from sunsu.primitives.cumulative import cumulative
+from sunsu.primitives.elementwise import cast, stop_gradient
 from sunsu.primitives.random import random_split
-from sunsu.primitives.transcendental import lgamma
+from sunsu.primitives.transcendental import log
 from sunsu.random.basic import subkeys, unit_uniform
 from sunsu.random.checks import result_dtype, result_shape
 from sunsu.random.entry import keyed
@@ -48,7 +51,7 @@ def _transformed_rejection(
         return key, jnp.where(accepted, proposal, counts), finished | accepted
 
     start = (key, jnp.zeros_like(like), jnp.zeros(like.shape, bool))
-    counts: Array = lax.while_loop(lambda state: ~state[2].all(), attempt, start)[1]
+    counts: Array = while_loop(lambda state: ~state[2].all(), attempt, start)[1]
     return counts
 
 
@@ -62,13 +65,36 @@ def _small_poisson(key: Array, rate: Array) -> Array:
         return key, jnp.where(log_product > -rate, counts + 1, counts), log_product + log_factor
 
     start = (key, jnp.full_like(rate, -1), jnp.zeros_like(rate))
-    counts: Array = lax.while_loop(lambda state: (state[2] > -rate).any(), multiply, start)[1]
+    counts: Array = while_loop(lambda state: (state[2] > -rate).any(), multiply, start)[1]
     return counts
+
+
+def _rounded_log(x: Array) -> Array:
+    """The logarithm of a float32, rounded once from double precision."""
+    return cast(log(cast(x, dtypes.F64)), x.dtype)
+
+
+_LANCZOS = (
+    676.5203681218851, -1259.1392167224028, 771.3234287776531, -176.6150291621406,
+    12.507343278686905, -0.13857109526572012, 9.984369578019572e-6, 1.5056327351493116e-7,
+)  # fmt: skip
+
+
+def _log_factorial(count: Array) -> Array:
+    """Lanczos's formula with g = 7, rounded step by step as JAX rounds it.
+
+    At the stand-in rate of 1e5 one ulp of this is 0.125, and decides whether the loop goes on.
+    A more accurate value would put one array in twelve on another stream.
+    """
+    series = sum((weight / (count + i) for i, weight in enumerate(_LANCZOS, 1)), start=1.0)
+    log_base = math.log(7.5) + _rounded_log(count * (1 / 7.5) + 1)
+    power = (count + 0.5 - (count + 7.5) / log_base) * log_base
+    return power + math.log(2 * math.pi) / 2 + jnp.log(series)
 
 
 def _large_poisson(key: Array, rate: Array) -> Array:
     """PTRS: Hörmann, Insurance: Mathematics and Economics 12, 1993. `a` and `b` are his."""
-    log_rate = jnp.log(rate)
+    log_rate = _rounded_log(rate)
     b = 0.931 + 2.53 * jnp.sqrt(rate)
     a = -0.059 + 0.02483 * b
     envelope, squeeze = 1.1239 + 1.1328 / (b - 3.4), 0.9277 - 3.6224 / (b - 2)
@@ -78,7 +104,7 @@ def _large_poisson(key: Array, rate: Array) -> Array:
         count = jnp.floor((2 * a / edge + b) * centred + rate + 0.43)
         outside = (count < 0) | ((edge < 0.013) & (level > edge))
         log_height = jnp.log(level * envelope / (a / (edge * edge) + b))
-        below = log_height <= -rate + count * log_rate - lgamma(count + 1)
+        below = log_height <= -rate + count * log_rate - _log_factorial(count)
         return count, ((edge >= 0.07) & (level <= squeeze)) | (~outside & below)
 
     return _transformed_rejection(key, rate, propose)
@@ -110,7 +136,7 @@ def _small_binomial(key: Array, trials: Array, chance: Array) -> Array:
         return key, jnp.where(used <= trials, counts + 1, counts), used + gap
 
     start = (key, jnp.full_like(trials, -1), jnp.zeros_like(trials))
-    counts: Array = lax.while_loop(lambda state: (state[2] <= trials).any(), wait, start)[1]
+    counts: Array = while_loop(lambda state: (state[2] <= trials).any(), wait, start)[1]
     return counts
 
 
@@ -121,11 +147,12 @@ _STIRLING_ERRORS = [
 
 
 def _stirling_error(k: Array) -> Array:
-    """log(k!) less Stirling's approximation of it."""
-    square = (k + 1) * (k + 1)
-    series = (1 / 12 - (1 / 360 - 1 / 1260 / square) / square) / (k + 1)
-    table = jnp.asarray(_STIRLING_ERRORS, k.dtype)
-    return jnp.where(k <= 9, table[jnp.clip(k, 0, 9).astype(dtypes.I32)], series)
+    """log(k!) less Stirling's approximation of it.
+
+    JAX's stream holds this at its value for 9 from there on. That is up to 0.008 too much, in
+    four terms that mostly cancel, and changes about one draw in a thousand.
+    """
+    return jnp.asarray(_STIRLING_ERRORS, k.dtype)[jnp.clip(k, 0, 9).astype(dtypes.I32)]
 
 
 def _large_binomial(key: Array, trials: Array, chance: Array) -> Array:
@@ -192,7 +219,7 @@ def multinomial(
     common = dtypes.inexact_dtype(dtypes.result_type(n, p))
     shape = result_shape("multinomial", p.shape if shape is None else shape, p.shape)
     chances = jnp.moveaxis(jnp.broadcast_to(p.astype(common), shape), -1, 0)
-    remaining = lax.cumsum(chances, axis=0, reverse=True)
+    remaining = cumulative(chances, axis=0, operation="add", reverse=True)
     conditional = jnp.clip(chances / jnp.where(remaining == 0, 1, remaining), 0, 1)
 
     def take(trials: Array, outcome: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -201,5 +228,5 @@ def multinomial(
 
     outcomes = (random_split(key, shape=shape[-1:]), conditional)
     trials = jnp.broadcast_to(n.astype(common), shape[:-1])
-    counts = lax.scan(take, trials, outcomes, unroll=unroll)[1]
+    counts = scan(take, trials, outcomes, unroll=unroll)[1]
     return jnp.moveaxis(counts, 0, -1).astype(result_dtype("multinomial", dtype, "fiu"))

@@ -16,7 +16,6 @@ from sunsu import dtypes
 from sunsu.core import (
     EAGER,
     Array,
-    ArrayType,
     ConcreteArray,
     Shape,
     StagingTrace,
@@ -71,6 +70,23 @@ def static_shape(name: str, shape: Any) -> Shape:
     return result
 
 
+def _cut(longer: Callable[..., ConcreteArray], shape: Shape) -> Callable[..., Array]:
+    """The draw of `shape` that is the start of what `longer` draws."""
+    size, types = math.prod(shape), {}
+
+    def draw(*args: Any) -> Array:
+        drawn = longer(*args)
+        if drawn.type not in types:  # Legacy keys have a last axis of their own.
+            types[drawn.type] = drawn.type.with_shape(shape + drawn.shape[1:])
+        result_type = types[drawn.type]
+        values = drawn.buffer[:size].copy()
+        return ConcreteArray(
+            result_type, values if len(shape) == 1 else values.reshape(result_type.shape)
+        )
+
+    return draw
+
+
 class _Draw:
     """A sampler with its static arguments fixed: a function of a key and of array operands."""
 
@@ -96,26 +112,23 @@ class _Draw:
 
         draw.__name__ = draw.__qualname__ = name
         self.function, self.compiled = draw, jit(draw)
-        self.longer: _Draw | None = None
+        self.from_longer: Callable[..., Array] | None = None
+        shape_name = "num" if name == "split" else "shape"
+        shape = static.get(shape_name)
         # The more precise modes take a second number for each element from beyond the end.
-        if has_prefixes and static.get("mode") in (None, "low"):
-            shape_name = "num" if name == "split" else "shape"
-            self.shape = static.get(shape_name)
-            self.size = math.prod(self.shape or ())
-            size_class = next((size for size in _SIZE_CLASSES if size >= self.size), None)
-            if self.shape is not None and size_class and self.shape != (size_class,):
+        if has_prefixes and shape is not None and static.get("mode") in (None, "low"):
+            size_class = next((size for size in _SIZE_CLASSES if size >= math.prod(shape)), None)
+            if size_class and shape != (size_class,):
                 longer = tuple((static | {shape_name: (size_class,)}).items())
-                self.longer = _draw(sampler, longer, operand_names, False)
+                self.from_longer = _cut(
+                    _draw(sampler, longer, operand_names, False).compiled, shape
+                )
 
     def __call__(self, key: Any, *operands: Array) -> Array:
         trace = current.trace
         if trace is EAGER:
-            if self.longer is not None and not (operands and any(x.type.ndim for x in operands)):
-                drawn = self.longer.compiled(key, *operands)
-                values = drawn.buffer
-                shape = self.shape + values.shape[1:]  # type: ignore[operator]
-                result_type = ArrayType(shape, drawn.type.dtype, drawn.type.weak)
-                return ConcreteArray(result_type, values[: self.size].reshape(shape).copy())
+            if self.from_longer and not (operands and any(x.type.ndim for x in operands)):
+                return self.from_longer(key, *operands)
         elif isinstance(trace, StagingTrace):
             # Not through the cache of traces, whose equations carry the first caller's line.
             return self.function(key, *operands)

@@ -5,8 +5,9 @@ import math
 from typing import Any, NamedTuple
 
 import sunsu.numpy as jnp
-from sunsu import dtypes, lax
+from sunsu import dtypes
 from sunsu.control.custom_jvp import custom_jvp
+from sunsu.control.while_loop import while_loop
 from sunsu.core import Array, Shape, constant
 from sunsu.dtypes import U32
 from sunsu.primitives import elementwise, special, transcendental
@@ -64,7 +65,7 @@ def _accepted_cube(keys: Array, shifted: Array) -> Array:
         )
 
     start = _Search(keys, _child(keys, 1), jnp.ones_like(shifted), jnp.zeros(keys.shape, bool))
-    cube: Array = lax.while_loop(lambda search: ~search.accepted.all(), attempt, start).cube
+    cube: Array = while_loop(lambda search: ~search.accepted.all(), attempt, start).cube
     return cube
 
 
