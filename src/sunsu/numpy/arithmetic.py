@@ -72,7 +72,7 @@ def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
         quotient = elementwise.divide(x, y)
         signs_differ = elementwise.sign(x) != elementwise.sign(y)
         return select(signs_differ & (rest != 0), quotient - 1, quotient)
-    quotient = (x - rest) / y
+    quotient = select(y == 0, x, x - rest) / y
     return elementwise.round_away(select(_rounds_past_zero(rest, y), quotient - 1, quotient))
 
 
@@ -116,6 +116,7 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 def _general_power(x: Array, y: Array) -> Array:
     if x.type.kind in "fc" and y.type.kind in "iu":
+        x = select(y == 0, like(x, 1), x)  # Or the derivative of 0**0 would be 0 * inf.
         y = converted(y, x.dtype, y.weak_type)
     x, y = _numeric_pair("power", x, y)
     if x.type.kind in "fc":

@@ -3,7 +3,6 @@
 `device` and `out_sharding` are accepted throughout and have no effect on values.
 """
 
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 from sunsu import dtypes
 from sunsu.core import Array, ArrayType, ConcreteArray, Tracer, as_array, constant, type_of
 from sunsu.dtypes import DType
-from sunsu.numpy.operands import ArrayLike, as_shape, converted, operand, requested_dtype
+from sunsu.numpy.operands import ArrayLike, as_shape, converted, operand, requested_dtype, warn
 from sunsu.primitives import elementwise
 from sunsu.primitives import shape as layout
 
@@ -93,7 +92,8 @@ def _from_nested(nested: Any, dtype: DType | None) -> Array:
     leaves = [_from_object(each, dtype) for each in _leaves(nested)]
     if dtype is None:
         dtype = dtypes.promote(*{(each.type.dtype, each.type.weak) for each in leaves})[0]
-    if dtypes.KINDS[dtype] == "k" or any(isinstance(each, Tracer) for each in leaves):
+    ragged = len({each.type.shape for each in leaves}) > 1
+    if ragged or dtypes.KINDS[dtype] == "k" or any(isinstance(each, Tracer) for each in leaves):
         return _stack_nested(nested, iter(leaves), dtype)
     return _from_host(_rebuild(nested, iter(leaves)), dtype)
 
@@ -128,7 +128,7 @@ def _change_dtype(x: Array, dtype: DType) -> Array:
         return elementwise.not_equal(x, constant(0, x.dtype))
     if source == "c" and target != "c":
         message = f"Casting {x.dtype} to {dtype} discards the imaginary part."
-        warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=4)
+        warn(message, np.exceptions.ComplexWarning)
         x = elementwise.real(x)
     return converted(x, dtype)
 

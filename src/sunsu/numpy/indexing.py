@@ -303,10 +303,11 @@ def read(
             raise IndexError(f"index is out of bounds for axis {x.shape.index(0)} with size 0.")
         fill = default_fill(x.dtype) if fill_value is None else fill_value
         return layout.broadcast_to(astype(fill, x.dtype), selection.shape)
+    # As in JAX, the derivative of a single window follows it when it is clamped.
+    clamping = "clip" if mode == "clip" or not selection.batch else "promise"
     windows = gather(
-        x, *selection.starts, axes=selection.axes, sizes=selection.window,
-        mode="clip" if mode == "clip" else "promise",
-    )  # fmt: skip
+        x, *selection.starts, axes=selection.axes, sizes=selection.window, mode=clamping
+    )
     if mode == "drop":
         windows = _filled(x, windows, expanded, selection, fill_value)
     return selection.arranged(windows)

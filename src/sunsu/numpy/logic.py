@@ -211,7 +211,7 @@ def where(
     if x is None and y is None:
         return operand("where", condition).nonzero(size=size, fill_value=fill_value)
     if x is None or y is None:
-        raise ValueError("where needs both x and y, or neither of them.")
+        raise TypeError("where needs both x and y, or neither of them.")
     if size is not None or fill_value is not None:
         raise ValueError("where takes size and fill_value only when it has no x and y.")
     return elementwise.select(truth("where", condition), *pair("where", x, y))

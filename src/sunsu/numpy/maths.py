@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from sunsu import dtypes
-from sunsu.core import Array, Primitive
+from sunsu.core import Array, Primitive, constant
 from sunsu.numpy.arithmetic import inexact_pair
 from sunsu.numpy.logic import isfinite, isinf
 from sunsu.numpy.operands import (
@@ -106,7 +106,8 @@ def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 def sinc(x: ArrayLike, /) -> Array:
     """`sin(pi x) / (pi x)`, which is 1 at zero."""
-    angle = inexact("sinc", x) * math.pi
+    x = inexact("sinc", x)
+    angle = x * constant(math.pi, x.dtype)
     at_zero = angle == 0
     safe = select(at_zero, like(angle, 1), angle)
     # The Taylor series gives the derivatives at zero, up to the eleventh.
@@ -118,12 +119,14 @@ def sinc(x: ArrayLike, /) -> Array:
 
 def deg2rad(x: ArrayLike, /) -> Array:
     """Degrees converted to radians."""
-    return inexact("deg2rad", x) * (math.pi / 180)
+    x = inexact("deg2rad", x)
+    return x * constant(math.pi / 180, x.dtype)
 
 
 def rad2deg(x: ArrayLike, /) -> Array:
     """Radians converted to degrees."""
-    return inexact("rad2deg", x) * (180 / math.pi)
+    x = inexact("rad2deg", x)
+    return x * constant(180 / math.pi, x.dtype)
 
 
 def floor(x: ArrayLike, /) -> Array:
@@ -210,8 +213,7 @@ def _power_of_two(exponent: Array, model: Array) -> Array:
     """An exact power of two in the normal range, built from its bits."""
     limits = dtypes.finfo(model.dtype)
     biased = converted(exponent + (limits.maxexp - 1), np.dtype(f"int{limits.bits}"))
-    power = elementwise.bitcast(biased << int(limits.nmant), dtype=model.dtype)
-    return converted(power, model.dtype, True)
+    return elementwise.bitcast(biased << int(limits.nmant), dtype=model.dtype)
 
 
 def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
@@ -235,4 +237,4 @@ def frexp(x: ArrayLike, /) -> tuple[Array, Array]:
     exponent = biased - (int(limits.maxexp) - 2)
     exponent = select(subnormal, exponent - digits, exponent)
     exponent = select(isfinite(x) & (x != 0), exponent, like(exponent, 0))
-    return converted(ldexp(x, -exponent), x.dtype), exponent
+    return ldexp(x, -exponent), exponent

@@ -20,6 +20,7 @@ from sunsu.core import (
     as_array,
     concrete_value,
     constant,
+    user_source,
 )
 from sunsu.dtypes import DType
 from sunsu.errors import TypePromotionError
@@ -31,6 +32,12 @@ Axes: TypeAlias = int | Sequence[int] | None
 
 # For each type of Python scalar, the kinds of array whose dtype it adopts.
 _ADOPTS = {int: "iufc", float: "fc", complex: "c"}
+_already_warned: dict[Any, Any] = {}
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the user's line, however many of these functions lie in between."""
+    warnings.warn_explicit(message, category, *user_source(), registry=_already_warned)
 
 
 def operand(name: str, value: ArrayLike) -> Array:
@@ -147,7 +154,7 @@ def _report_rank_promotion(name: str, x: Array, y: Array) -> None:
         )
         if active.settings.jax_numpy_rank_promotion == "raise":
             raise ValueError(message)
-        warnings.warn(message, stacklevel=4)
+        warn(message)
 
 
 def requested_dtype(name: str, dtype: Any) -> DType:
@@ -159,7 +166,7 @@ def requested_dtype(name: str, dtype: Any) -> DType:
         return found
     if found.itemsize < np.dtype(dtype).itemsize:
         message = f"{name} was asked for {np.dtype(dtype)} and gives {found}."
-        warnings.warn(f"{message} Set jax_enable_x64 to have 64-bit types.", stacklevel=3)
+        warn(f"{message} Set jax_enable_x64 to have 64-bit types.")
     return found
 
 

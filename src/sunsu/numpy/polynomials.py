@@ -35,7 +35,7 @@ def _linalg() -> Any:
 
 def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
     """The polynomial's value at `x`, by Horner's rule. Over `unroll` terms run in a loop."""
-    p, x = promote_inexact("polyval", p, x)
+    p, x = promote("polyval", p, x)
     value = zeros(broadcast_shapes(p.shape[1:], x.shape), x.dtype)
     if len(p) > unroll:
         return scan(lambda value, coefficient: (value * x + coefficient, None), value, p)[0]

@@ -185,7 +185,7 @@ def setdiff1d(
     x = ravel(ar1) if assume_unique else ravel(ar1).sort()
     mask = _distinct(x, assume_unique) & isin(x, ar2, invert=True)
     positions = true_positions(mask, result_size("setdiff1d", size, mask))
-    return _padded(x, positions, _padded(x, positions[:1], 0) if fill_value is None else fill_value)
+    return _padded(x, positions, 0 if fill_value is None else fill_value)
 
 
 def setxor1d(

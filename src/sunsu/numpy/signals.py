@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from sunsu.core import Array
+from sunsu.numpy.logic import where
 from sunsu.numpy.maths import cos, exp, sqrt
 from sunsu.numpy.operands import (
     ArrayLike,
@@ -57,7 +58,8 @@ def correlate(
 def i0(x: ArrayLike) -> Array:
     """The modified Bessel function of the first kind and order zero."""
     x = abs(require_kind("i0", inexact("i0", x), "f", ValueError))
-    return exp(x) * special.bessel_i0e(x)
+    series = 1 + x**2 / 4 + x**4 / 64  # It has the derivatives at zero, where `abs` has a kink.
+    return where(x == 0, series, exp(x) * special.bessel_i0e(x))
 
 
 def _positions(name: str, count: int) -> Array:

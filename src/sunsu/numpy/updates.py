@@ -1,6 +1,5 @@
 """`x.at[index]`: reading with a choice of bounds mode, and updates that return a new array."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +9,7 @@ from sunsu.core import Array
 from sunsu.numpy import arithmetic
 from sunsu.numpy.creation import asarray, astype, ones_like, stretched, zeros
 from sunsu.numpy.indexing import bounds_mode, expand, read, select
-from sunsu.numpy.operands import ArrayLike, common_type, converted, operand, pair
+from sunsu.numpy.operands import ArrayLike, common_type, converted, operand, pair, warn
 from sunsu.primitives import elementwise
 from sunsu.primitives import shape as layout
 from sunsu.primitives.indexing import scatter
@@ -31,7 +30,7 @@ def _same_dtype(x: Array, values: ArrayLike) -> tuple[Array, Array]:
     dtype = common_type("An update", [x, values])[0]
     if dtypes.result_type(x.dtype, values) != dtypes.result_type(x.dtype):
         message = f"Updating {x.type} with {values.type} loses precision: cast one of them."
-        warnings.warn(message, FutureWarning, stacklevel=5)
+        warn(message, FutureWarning)
     return converted(x, dtype), converted(values, dtype)
 
 

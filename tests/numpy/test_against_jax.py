@@ -1,0 +1,103 @@
+"""Every function of `sunsu.numpy` against `jax.numpy`, on the expressions in `cases/`.
+
+In those files `{a|b}` stands for each alternative in turn. A line that ends in `# eager` cannot be
+compiled, and one that ends in `# x64` runs with 64-bit types.
+"""
+
+import inspect
+import itertools
+import re
+from pathlib import Path
+
+import jax.numpy
+import numpy as np
+import pytest
+from oracle import check, check_error, sample
+
+import sunsu.numpy
+
+_generator = np.random.default_rng(0)
+_NAN, _INF = np.nan, np.inf
+INPUTS = {
+    "x": np.array([0.75, -1.5, 2.25, 0.125, -0.5, 1.0], np.float32),
+    "i": np.array([2, -1, 0, 7, -8, 2], np.int32),
+    "u": np.array([0, 1, 2, 5, 200, 7], np.uint8),
+    "b": np.array([True, False, True, True, False, False]),
+    "h": np.array([0.5, -1.25, 3.0, 2.5, -0.75, 1.0], np.float16),
+    "z": np.array([1 + 2j, -0.5j, 1 - 1j, -2 + 0.5j, 3, 0.25 + 1j], np.complex64),
+    "m": _generator.normal(size=(3, 4)).astype(np.float32),
+    "t": _generator.normal(size=(2, 3, 4)).astype(np.float32),
+    "e": np.zeros(0, np.float32),
+    "special": np.array([0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 7.0, _INF, -_INF, _NAN], np.float32),
+    "holes": np.array([[1, _NAN, -3, 0.5], [_NAN] * 4, [2, 4, -1, 2]], np.float32),
+}
+# No NumPy array is weakly typed, so `w` is spelled out where it is used.
+WEAK = "jnp.full(6, 1.5)"
+
+# What this table leaves out, and why.
+OTHER_DTYPES = re.compile(r"float[468]_.*|u?int[124]")
+NUMPYS_OWN = {"get_printoptions", "printoptions", "set_printoptions", "save", "savez"}
+TESTED_ELSEWHERE = {"load"}
+
+
+def expand(line):
+    pieces = re.split(r"\{(.*?)\}", line)
+    options = [each.split("|") if odd % 2 else [each] for odd, each in enumerate(pieces)]
+    return ["".join(choice) for choice in itertools.product(*options)]
+
+
+def read(path):
+    lines = [line for line in path.read_text().splitlines() if not line.startswith("#")]
+    return [case for line in lines for case in expand(line)]
+
+
+TABLES = {path.stem: read(path) for path in sorted(Path(__file__).parent.glob("cases/*.txt"))}
+ERRORS = TABLES.pop("errors")
+CASES = list(itertools.chain(*TABLES.values()))
+
+
+@pytest.mark.parametrize("case", sample(CASES, 80))
+def test_result_matches_jax(case):
+    options = {"compiled": not case.endswith("# eager"), "x64": case.endswith("# x64")}
+    check(re.sub(r"\bw\b(?!=)", WEAK, case), **options, **INPUTS)
+
+
+@pytest.mark.parametrize("case", sample(ERRORS, 40))
+def test_error_matches_jax(case):
+    check_error(case, **INPUTS)
+
+
+def public_names():
+    names = (name for name in dir(jax.numpy) if not name.startswith("_"))
+    return [name for name in names if not OTHER_DTYPES.fullmatch(name)]
+
+
+def test_no_name_is_missing():
+    assert [name for name in public_names() if not hasattr(sunsu.numpy, name)] == []
+
+
+def public_functions():
+    found = {name: getattr(jax.numpy, name) for name in public_names()}
+    return [name for name, each in found.items() if callable(each) and not inspect.isclass(each)]
+
+
+def test_every_function_has_a_case():
+    used = set(re.findall(r"jnp\.(\w+)", " ".join(CASES + ERRORS)))
+    assert set(public_functions()) - used - NUMPYS_OWN - TESTED_ELSEWHERE == set()
+
+
+def test_every_function_has_a_docstring():
+    assert [name for name in public_functions() if not getattr(sunsu.numpy, name).__doc__] == []
+
+
+def keywords(function):
+    named = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+    return [
+        name for name, each in inspect.signature(function).parameters.items() if each.kind in named
+    ]
+
+
+def test_keywords_are_jaxs_in_its_order():
+    names = set(public_functions()) - NUMPYS_OWN
+    theirs = {name: keywords(getattr(jax.numpy, name)) for name in names}
+    assert {name: keywords(getattr(sunsu.numpy, name)) for name in names} == theirs
