@@ -48,7 +48,7 @@ def awkward(dtype):
     limits = dtypes.finfo(dtype)
     sizes = [0, 0.1, 0.5, 0.5 - float(limits.eps) / 4, 1, 1.5, 2.5, 127.5, 128, 255.9, 256, 65519.9]
     sizes += [1 + 2**-11 + 2**-40, 3e-6, 2**23 + 1, 2**31, 2**32, 2**52 + 1, 2**63, 2**64, 1e30]
-    sizes = np.array([*sizes, np.inf, np.nan, *random.lognormal(0, 3, 12)]).astype(dtype)
+    sizes = np.array([*sizes, np.inf, np.nan, *random.lognormal(0, 3, 12)], F64).astype(dtype)
     return np.concatenate([sizes, -sizes])
 
 
@@ -138,6 +138,16 @@ def test_float_remainder_is_exact_at_any_ratio(dtype, cpu):
 def test_complex_magnitude_neither_overflows_nor_underflows():
     z = np.array([3e37 + 4e37j, 3e-30 - 4e-30j, complex(np.inf, np.nan), complex(np.nan, 1)], C64)
     np.testing.assert_allclose(compiled("absolute", z, result=F32), abs(z), 3e-7)
+
+
+@pytest.mark.parametrize("dtype", [C64, C128])
+def test_complex_exponential(dtype):
+    parts = [0, 1, -2.5, 89, 1e-3, 1e6, -np.inf, np.inf, np.nan]
+    z = np.array([complex(a, b) for a in parts for b in parts[:5]], dtype)
+    actual, expected = (
+        each.view(z.real.dtype) for each in (compiled("exp", z, inline=False), np.exp(z))
+    )
+    np.testing.assert_allclose(actual, expected, 8 * np.finfo(dtype).eps)
 
 
 def run_cipher(implementation, purpose, key, high, low, **options):

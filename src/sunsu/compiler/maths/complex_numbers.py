@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from sunsu.compiler.codegen.builder import Pair, Value
-from sunsu.compiler.maths import floats
+from sunsu.compiler.maths import exponentials, floats, trigonometry
 from sunsu.compiler.maths.arithmetic import repeated_product
 from sunsu.compiler.maths.floats import absolute, like, multiply_add, select
 
@@ -65,6 +65,20 @@ def integer_power(z: Pair, exponent: int) -> Pair:
     return result if exponent > 0 else divide(one, result)
 
 
+def exp(z: Pair) -> Pair:
+    # The size is applied as two factors, since it may overflow where a part does not.
+    large = z.first > 64
+    size = exponentials.exp(select(large, z.first * 0.5, z.first))
+    again = select(large, size, 1)
+    real, imaginary = (
+        size * turn(z.second) * again for turn in (trigonometry.cos, trigonometry.sin)
+    )
+    vanishes = z.first.eq(-math.inf)
+    return Pair(
+        select(vanishes, 0, real), select(vanishes, 0, select(z.second.eq(0), z.second, imaginary))
+    )
+
+
 OPERATIONS: dict[str, Any] = {
     "add": add,
     "subtract": lambda a, b: Pair(a.first - b.first, a.second - b.second),
@@ -74,6 +88,7 @@ OPERATIONS: dict[str, Any] = {
     "negate": lambda z: Pair(-z.first, -z.second),
     "absolute": magnitude,
     "sign": sign,
+    "exp": exp,
     "integer_power": integer_power,
     "maximum": lambda a, b: choose(less(b, a), a, b),
     "minimum": lambda a, b: choose(less(a, b), a, b),

@@ -22,17 +22,17 @@ from sunsu.compiler.maths.floats import (
 from sunsu.compiler.maths.logarithms import log
 from sunsu.dtypes import F32, F64
 
+_PI_LOW = 1.2246467991473532e-16  # What `math.pi` lacks.
 _DIGAMMA_ROOT = (1.4616321449683622, 9.549995429965697e-17)
 
 
-def _sin_cos_pi(x: Value) -> tuple[Value, Value]:
-    """`sin(pi x)` and `cos(pi x)`, both negated for some `x`."""
+def _reduce_turns(x: Value) -> tuple[Value, Value, Value]:
+    """`pi x` modulo pi, as quarter turns and the large and small parts of the rest."""
     fraction = x - floats.round_with("roundeven", x)
     n, quadrant = floats.nearest_multiple(fraction, 2)
-    r = multiply_add(n, -0.5, fraction) * math.pi
-    return trigonometry.sine_in_quadrant(r, quadrant), trigonometry.sine_in_quadrant(
-        r, quadrant + 1
-    )
+    rest = multiply_add(n, -0.5, fraction)
+    r, lost = floats.exact_product(rest, math.pi)
+    return quadrant, r, select(absolute(r) < 2.0**-500, 0, multiply_add(rest, _PI_LOW, lost))
 
 
 def _start_of_series(short: bool) -> float:
@@ -83,7 +83,8 @@ def stirling_error(x: Value, short: bool = False) -> Value:
 
 def _negative_lgamma(x: Value) -> Value:
     # Never short, because the two terms cancel near the zeros.
-    size, sine = absolute(x), absolute(_sin_cos_pi(x)[0])
+    quadrant, r, _ = _reduce_turns(x)
+    size, sine = absolute(x), absolute(trigonometry.sine_in_quadrant(r, quadrant))
     return select(sine > 0, -log(size * sine * (1 / math.pi)) - positive_lgamma(size), math.inf)
 
 
@@ -117,8 +118,10 @@ def positive_digamma(x: Value, short: bool = False) -> Value:
 
 
 def _negative_digamma(x: Value) -> Value:
-    sine, cosine = _sin_cos_pi(x)
-    return select(sine.eq(0), math.nan, positive_digamma(1 - x) - math.pi * cosine / sine)
+    quadrant, r, lost = _reduce_turns(x)
+    even, tangent = (quadrant & 1).eq(0), trigonometry.reduced_tan(r, lost)
+    value = positive_digamma(1 - x) + select(even, -math.pi / tangent, tangent * math.pi)
+    return select(even & r.eq(0), math.nan, value)
 
 
 def digamma(x: Value) -> Value:

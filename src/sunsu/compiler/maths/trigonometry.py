@@ -164,10 +164,15 @@ def tan(x: Value) -> Value:
     # The slope reaches 2, so what the roundings took from r is put back.
     lost = multiply_add(n, -third, exact_multiply_add(n, -second, rough - r))
     r, quadrant, huge = _mend_huge(size, r, quadrant)
-    square = r * r
-    lost = select(huge | (square < 2.0**-8), 0, multiply_add(lost, square, lost))
-    value = r + multiply_add(r * square, polynomial(square, fitted(coefficients.TAN, r)), lost)
+    value = reduced_tan(r, select(huge | (absolute(r) < 1 / 16), 0, lost))
     return floats.flip_sign(select((quadrant & 1).eq(0), value, -1 / value), floats.bits(x))
+
+
+def reduced_tan(r: Value, lost: Value) -> Value:
+    """`tan(r + lost)`, where `lost` is below the last place of `r`."""
+    square = r * r
+    series = polynomial(square, fitted(coefficients.TAN, r))
+    return r + multiply_add(r * square, series, multiply_add(lost, square, lost))
 
 
 def _arc(x: Value) -> tuple[Value, Value]:

@@ -87,9 +87,8 @@ class _Piece(NamedTuple):
 def _quicksort(function: Function, dtype: DType) -> None:
     source, destination, spare, count = _parameters(function)
     limits, zero = np.iinfo(dtype), function.index(0)
-    whole = _Piece(
-        source, zero, count, *(function.constant(n, dtype) for n in (limits.min, limits.max)), zero
-    )
+    lowest, highest = (function.constant(each, dtype) for each in (limits.min, limits.max))
+    whole = _Piece(source, zero, count, lowest, highest, zero)
     stack, height = function.scratch(8 * len(whole) * (_PATIENCE + 68)), Variable(zero)
 
     def push(piece: _Piece) -> None:
