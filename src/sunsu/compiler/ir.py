@@ -78,6 +78,7 @@ class Schedule(NamedTuple):
     vector: tuple[Axis, ...] = ()  # A loop that steps by `width`, or axes that fill the lanes.
     width: int = 1
     tile: tuple[Axis, int] | None = None  # A loop that does several iterations side by side.
+    overlaps: bool = False  # A ragged last step starts early and redoes some work, with no mask.
     split: Axis | None = None  # The loop whose range can be divided among tasks.
     least_rows: int = 1  # Fewer iterations of that loop than this make a wasteful task.
     cycles: int = 0  # A rough estimate for the whole kernel.

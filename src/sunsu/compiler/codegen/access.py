@@ -1,11 +1,15 @@
-"""Loads and stores of a vector of elements, by the cheapest means that their pattern allows."""
+"""Loads and stores of a vector of elements, by the cheapest means that their pattern allows.
+
+Every vector here has a power of two lanes. LLVM 22 accepts other lengths, but compiles some loads
+and stores of them wrongly.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from sunsu.compiler import maths
 from sunsu.compiler.codegen.builder import Function, Pair, Value
-from sunsu.compiler.expr import SMALL, Buffer
+from sunsu.compiler.expr import Buffer, power_of_two_above
 from sunsu.compiler.maths.formats import Element
 from sunsu.dtypes import BOOL, I32, I64, DType
 
@@ -38,6 +42,13 @@ def scaled(value: Value, stride: int) -> Value:
     return value if stride == 1 else value * stride
 
 
+def _joined(vectors: list[Value], count: int) -> list[Value]:
+    """Concatenate neighbours until `count` vectors are left."""
+    while len(vectors) > count:
+        vectors = [a.shuffle(range(2 * a.lanes), b) for a, b in zip(vectors[::2], vectors[1::2])]
+    return vectors
+
+
 class _Elements:
     """Some elements of a buffer, as the raw parts that memory holds: one each, or two."""
 
@@ -50,12 +61,17 @@ class _Elements:
         self.pointer = pointer.offset(position.offset + lowest, buffer.dtype)
         self.lanes = [lane - lowest for lane in position.lanes or (0,)]
         self.span = (max(self.lanes) + 1) * self.parts
+        self.masked_span = power_of_two_above(self.span)
         self.is_consecutive = self.parts == 1 and self.lanes == list(range(len(self.lanes)))
         self.is_near = not position.vectors and max(self.lanes) < _WIDEST_SPAN * len(self.lanes)
         self.is_few = not position.vectors and len(self.lanes) <= _FEW_LANES
         self.is_solid = self.is_near and len(set(self.lanes)) * self.parts == self.span
         at_start = position.base is None and not position.offset + lowest
-        self.is_whole = self.is_solid and at_start and self.span == buffer.size * self.parts
+        fills = (
+            self.span == buffer.size * self.parts
+            and self.masked_span == buffer.capacity * self.parts
+        )
+        self.is_whole = self.is_solid and at_start and fills
 
     def offsets(self, part: int) -> list[int]:
         return [lane * self.parts + part for lane in self.lanes]
@@ -71,14 +87,11 @@ class _Elements:
         lane_at = {place: lane for lane, place in enumerate(self.lanes)}
         owners = [lane_at.get(offset // self.parts) for offset in range(length)]
         if mask is None:
-            return self.function.vector([owner is not None for owner in owners], BOOL)
+            unused = self.function.vector([owner is None for owner in owners], I32)
+            return unused < self.function.opaque(1, I32)
         count = len(self.lanes)
         picks = [count if owner is None else owner for owner in owners]
         return mask.splat(count).shuffle(picks, self.function.constant(False, BOOL, count))
-
-    def padded_span(self) -> int:
-        register = self.function.target.vector_bytes // self.raw.itemsize
-        return -(-self.span // register) * register if self.span > register else self.span
 
     def read(self, mask: Value | None) -> list[Value]:
         function, parts = self.function, range(self.parts)
@@ -89,18 +102,35 @@ class _Elements:
         if self.is_near and self.is_consecutive:
             return [function.load(self.pointer, self.raw, self.span, mask)]
         if self.is_whole and mask is None:
-            whole = function.load(self.pointer, self.raw, self.buffer.capacity * self.parts)
+            whole = function.load(self.pointer, self.raw, self.masked_span)
             return [whole.shuffle(self.offsets(part)) for part in parts]
-        if self.is_near and (mask is None or len(set(self.lanes)) == len(self.lanes)):
-            length = self.padded_span() if self.buffer.size > SMALL else self.span
-            needs_mask = mask is not None or length > self.span
-            whole = function.load(
-                self.pointer, self.raw, length, self.spread(mask, length) if needs_mask else None
-            )
+        if self.is_near and mask is None:
+            return self._read_span()
+        if self.is_near and len(set(self.lanes)) == len(self.lanes):
+            spread = self.spread(mask, self.masked_span)
+            whole = function.load(self.pointer, self.raw, self.masked_span, spread)
             return [whole.shuffle(self.offsets(part)) for part in parts]
         if self.is_few and mask is None:
             return [self._read_singly(self.offsets(part)) for part in parts]
         return [function.load(self.pointers(part), self.raw, 1, mask) for part in parts]
+
+    def _read_span(self) -> list[Value]:
+        """Load whole registers, of which the last overlaps the others so as to end in time."""
+        register = self.function.target.vector_bytes // self.raw.itemsize
+        length = min(register, 1 << (self.span.bit_length() - 1))
+        starts = [min(start, self.span - length) for start in range(0, self.span, length)]
+        pieces = [
+            self.function.load(self.pointer.offset(s, self.raw), self.raw, length) for s in starts
+        ]
+        while len(pieces) < power_of_two_above(len(starts)):
+            pieces.append(Value(self.function, "poison", self.raw, length))
+        whole, last = _joined(pieces, 1)[0], (len(starts) - 1) * length
+        return [
+            whole.shuffle(
+                [at if at < last else at - starts[-1] + last for at in self.offsets(part)]
+            )
+            for part in range(self.parts)
+        ]
 
     def _read_singly(self, offsets: Sequence[int]) -> Value:
         vector = Value(self.function, "poison", self.raw, len(offsets))
@@ -118,20 +148,27 @@ class _Elements:
         elif self.is_near and self.is_consecutive:
             function.store(self.pointer, values[0].splat(count), mask)
         elif self.is_whole and mask is None:
-            function.store(self.pointer, self._arranged(values, self.buffer.capacity * self.parts))
-        elif self.is_solid:
-            spread = None if mask is None else self.spread(mask, self.span)
-            function.store(self.pointer, self._arranged(values, self.span), spread)
+            function.store(self.pointer, self._arranged(values, self.masked_span))
+        elif self.is_solid and mask is None:
+            self._write_span(self._arranged(values, self.masked_span))
         elif self.is_few and mask is None:
             for part, value in enumerate(values):
                 for lane, offset in enumerate(self.offsets(part)):
                     function.store(self.pointer.offset(offset, self.raw), value.lane(lane))
-        elif self.is_near and function.target.has_cheap_masks:
-            length = self.padded_span()
+        elif self.is_solid or self.is_near and function.target.has_cheap_masks:
+            length = self.masked_span
             function.store(self.pointer, self._arranged(values, length), self.spread(mask, length))
         else:
             for part, value in enumerate(values):
                 function.store(self.pointers(part), value, mask)
+
+    def _write_span(self, whole: Value) -> None:
+        start = 0
+        while start < self.span:
+            length = 1 << ((self.span - start).bit_length() - 1)
+            piece = whole.shuffle(range(start, start + length))
+            self.function.store(self.pointer.offset(start, self.raw), piece)
+            start += length
 
     def _arranged(self, values: Sequence[Value], length: int) -> Value:
         """The parts of all lanes, in the order that they have in memory."""
@@ -168,9 +205,7 @@ def read_transposed(pointer: Value, buffer: Buffer, position: Position, rows: in
     """
     elements = _Elements(pointer, buffer, position)
     starts = (elements.pointer.offset(lane, elements.raw) for lane in elements.lanes)
-    vectors = [pointer.function.load(start, elements.raw, rows) for start in starts]
-    while len(vectors) > rows:
-        vectors = [a.shuffle(range(2 * a.lanes), b) for a, b in zip(vectors[::2], vectors[1::2])]
+    vectors = _joined([pointer.function.load(each, elements.raw, rows) for each in starts], rows)
     for _ in range(rows.bit_length() - 1):
         pairs = list(zip(vectors[::2], vectors[1::2]))
         vectors = [a.shuffle(range(odd, 2 * a.lanes, 2), b) for odd in (0, 1) for a, b in pairs]

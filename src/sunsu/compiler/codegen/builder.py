@@ -249,6 +249,18 @@ class Function:
         text = text if lanes == 1 else f"splat ({_NAMES[dtype]} {text})"
         return Value(self, text, dtype, lanes, number)
 
+    def opaque(self, number: int, dtype: DType) -> Value:
+        """A constant that LLVM cannot see, for making masks.
+
+        LLVM 22 rewrites a load or store whose mask it knows, and in doing so can touch the lanes
+        that are turned off.
+        """
+        name = f"%k{_NAMES[dtype]}.{_literal(number, dtype)}"
+        source = self.module.table(self, [number], dtype)
+        if (line := f"{name} = load volatile {_NAMES[dtype]}, {source}") not in self.slots:
+            self.slots.append(line)
+        return Value(self, name, dtype)
+
     def vector(self, numbers: Sequence[Any], dtype: DType) -> Value:
         """A constant with a different number in each lane."""
         if len(numbers) == 1:

@@ -153,7 +153,9 @@ class Evaluator:
         operands = [self.value(each, point) for each in expr.operands]
         if expr.name == "within":
             unsigned = operands[0].bitcast(_UNSIGNED[operands[0].dtype.itemsize])
-            return unsigned < expr.params["extent"]
+            extent = expr.params["extent"]
+            hidden = unsigned.lanes > 1
+            return unsigned < (self.function.opaque(extent, unsigned.dtype) if hidden else extent)
         source = source_dtype(expr.name, expr.operands)
         return maths.apply(
             self.function, expr.name, operands, source, expr.dtype, expr.params, self.inline

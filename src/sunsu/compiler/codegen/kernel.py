@@ -112,13 +112,16 @@ class _KernelWriter(Evaluator):
                 if isinstance(left, Value):
                     mask = function.vector([start + lane for lane in lanes], dtype) < left
                 elif left is not None and left < start + self.lanes:
-                    mask = function.vector([start + lane < left for lane in lanes], BOOL)
+                    mask = function.vector(lanes, I32) < function.opaque(left - start, I32)
                 here = Position(position.base, position.offset + start, lanes)
                 copy = start if len(starts) > 1 else None
                 moved += [point._replace(mask=mask).at(axis, here, copy) for point in points]
             body(moved)
 
         ragged, is_static = rows.grain % width, rows.end.number is not None
+        if self.schedule.overlaps:
+            with function.loop(rows.begin, rows.end, width, entered=True) as counter:
+                return step(Position(self._held_back(counter, axis, width)))
         if is_static and (axis.extent <= width or ragged and self._has_short_body()):
             if axis.extent - ragged == width:
                 step(Position())
@@ -131,6 +134,10 @@ class _KernelWriter(Evaluator):
         with function.loop(rows.begin, rows.end, width, entered=True) as counter:
             step(Position(counter), (rows.end - counter).cast(dtype) if ragged else None)
 
+    def _held_back(self, counter: Value, axis: Axis, step: int) -> Value:
+        ragged = axis.extent % step
+        return self.function.intrinsic("smin", counter, axis.extent - step) if ragged else counter
+
     def _has_short_body(self) -> bool:
         limit = _SHORT_BODY if self.function.target.has_cheap_masks else 4 * _SHORT_BODY
         return self.kernel.cost <= limit and not self.schedule.tile
@@ -139,10 +146,11 @@ class _KernelWriter(Evaluator):
         """Several rows at once. Those past the end repeat the last, which only wastes work."""
         assert self.schedule.tile is not None
         height = self.schedule.tile[1]
-        ragged = rows.grain % height
-        self.tile = None if ragged or self.sums else self.schedule.tile
+        ragged = rows.grain % height and not self.schedule.overlaps
+        self.tile = self.schedule.tile if self.schedule.overlaps else None
         with self.function.loop(rows.begin, rows.end, height, entered=True) as counter:
-            places = [Position(counter, row) for row in range(height)]
+            first = self._held_back(counter, axis, height) if self.schedule.overlaps else counter
+            places = [Position(first, row) for row in range(height)]
             if ragged:
                 last = rows.end - 1
                 places[1:] = [

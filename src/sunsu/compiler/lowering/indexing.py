@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from sunsu.compiler import expr as ex
 from sunsu.compiler.expr import SMALL, Buffer, Const, Expr, Load
 from sunsu.compiler.ir import Copy, Store
-from sunsu.compiler.lowering.layout import permuted, placed, reshaped
+from sunsu.compiler.lowering.layout import placed, reshaped
 from sunsu.compiler.lowering.state import (
     CHEAP,
     SCALARS,
@@ -22,6 +22,8 @@ from sunsu.compiler.lowering.state import (
 )
 from sunsu.core import Equation, Shape
 from sunsu.primitives.reductions import identity
+
+_WIDE_ROW = 64
 
 
 class _Windows:
@@ -118,8 +120,9 @@ def _scatter(
         # An update of most of the array, as in a stencil, is one pass that writes a new one.
         most = combine == "set" and operand.size > SMALL and 2 * updates.size > operand.size
         if most and windows.fit is ex.all_of([]) and all(isinstance(s, Const) for s in fixed):
-            return placed(updates, [start.affine[1] for start in fixed], operand)
-    elif updates.expr.cost > CHEAP:  # Ordered stores run on one thread, and often one lane.
+            return placed(updates, [start.affine[1] for start in fixed], *operand)
+    elif updates.expr.cost > CHEAP and updates.shape[-1] % _WIDE_ROW:
+        # Colliding stores run on one thread and often one lane, unless their rows are wide.
         updates = lowering.settle(updates)
 
     inputs = [updates, *starts]
@@ -150,7 +153,7 @@ def _overlap_add(lowering: Lowering, equation: Equation, x: Lazy) -> Lazy:
     if not x.size:
         return zeros
     counts, sizes = x.shape[:rank], x.shape[rank:]
-    x = permuted(x, [axis + shift for axis in range(rank) for shift in (0, rank)])
+    x = x.permuted([axis + shift for axis in range(rank) for shift in (0, rank)])
     geometry = list(zip(counts, sizes, params["strides"], params["dilations"]))
     tiles = all(size == stride and (gap == 1 or size == 1) for _, size, stride, gap in geometry)
     if tiles and x.size == zeros.size:

@@ -14,19 +14,14 @@ from sunsu.compiler.lowering.state import (
     Lazy,
     Lowering,
     flat_index,
+    is_free,
     lowers,
     positions,
     result_type,
     stored,
 )
 from sunsu.core import Equation, Shape
-from sunsu.primitives.shape import inverse_permutation, kept_by_padding
-
-
-def permuted(x: Lazy, permutation: Sequence[int]) -> Lazy:
-    shape = tuple(x.shape[axis] for axis in permutation)
-    new = positions(shape)
-    return Lazy(shape, x.at([new[axis] for axis in inverse_permutation(permutation)]))
+from sunsu.primitives.shape import kept_by_padding
 
 
 def sliced(x: Lazy, ranges: Sequence[range]) -> Lazy:
@@ -63,16 +58,15 @@ def reshaped(lowering: Lowering, x: Lazy, shape: Shape) -> Lazy:
     return Lazy(shape, ex.substitute(x.expr, replacements))
 
 
-def placed(x: Lazy, starts: Sequence[int], background: Lazy) -> Lazy:
-    """`background`, with `x` laid over it from `starts` on."""
-    shifted = zip(positions(background.shape), starts)
-    coordinates = [ex.index([(axis, 1)], -start) for axis, start in shifted]
+def placed(x: Lazy, starts: Sequence[int], shape: Shape, background: Expr | None = None) -> Lazy:
+    """An array that holds `x` from `starts` on, and elsewhere `background` or else anything."""
+    coordinates = [ex.index([(axis, 1)], -start) for axis, start in zip(positions(shape), starts)]
     inside = ex.all_of(map(ex.within, coordinates, x.shape))
     element = x.at(coordinates, inside)
     masked = isinstance(element, ex.Load) and element.mask is inside
-    if masked and background.expr is ex.const(0, x.dtype):
-        return Lazy(background.shape, element)
-    return Lazy(background.shape, ex.op("select", x.dtype, inside, element, background.expr))
+    if background is None or (masked and background is ex.const(0, x.dtype)):
+        return Lazy(shape, element)
+    return Lazy(shape, ex.op("select", x.dtype, inside, element, background))
 
 
 def _plane(x: Lazy, axis: int, position: int, shape: Shape) -> Expr:
@@ -94,7 +88,7 @@ def _reshape(lowering: Lowering, equation: Equation, x: Lazy) -> Lazy:
 
 @lowers("transpose")
 def _transpose(lowering: Lowering, equation: Equation, x: Lazy) -> Lazy:
-    return permuted(x, equation.params["permutation"])
+    return x.permuted(equation.params["permutation"])
 
 
 @lowers("slice")
@@ -154,7 +148,7 @@ def _pad(lowering: Lowering, equation: Equation, x: Lazy, value: Lazy) -> Lazy:
     if result.size > SMALL and all(each.step == 1 or len(each) == 1 for each in places):
         if x.expr.cost > CHEAP and 2 * x.size < result.size:
             x = lowering.settle(x)
-        return placed(x, [each.start for each in places], background)
+        return placed(x, [each.start for each in places], *background)
     buffer = lowering.copy(background)
     lowering.write(buffer, flat_index(result.shape, _along(positions(x.shape), places)), x)
     return stored(buffer, result.shape)
@@ -167,6 +161,14 @@ def _concatenate(lowering: Lowering, equation: Equation, *parts: Lazy) -> Lazy:
     if shape[axis] <= SCALARS and (result.size <= SMALL or axis == len(shape) - 1):
         options = [_plane(x, axis, i, shape) for x in parts for i in range(x.shape[axis])]
         return Lazy(shape, ex.choice(ex.index([(positions(shape)[axis], 1)]), options))
+    filled = [part for part in parts if part.size]
+    if len(filled) == 1:
+        return filled[0]
+    if len(filled) == 2 and result.size > SMALL and all(is_free(part.expr) for part in filled):
+        # Two views, as after a roll, are cheap to choose between wherever they are needed.
+        first, second = filled
+        starts = [first.shape[axis] * (each == axis) for each in range(len(shape))]
+        return placed(second, starts, shape, placed(first, [0] * len(shape), shape).expr)
     buffer, start = lowering.allocate(result), 0
     for part in parts:
         if part.size:

@@ -14,7 +14,6 @@ from sunsu import dtypes
 from sunsu.compiler import expr as ex
 from sunsu.compiler.expr import Axis, Buffer, Expr, Load
 from sunsu.compiler.ir import Kernel, Schedule, Store
-from sunsu.compiler.lowering.layout import permuted
 from sunsu.compiler.lowering.reductions import accumulator_dtype, reduced
 from sunsu.compiler.lowering.state import (
     SCALARS,
@@ -26,7 +25,7 @@ from sunsu.compiler.lowering.state import (
     result_type,
     stored,
 )
-from sunsu.compiler.passes.schedule import fuse_axes, transposing_tile, with_split
+from sunsu.compiler.passes.schedule import fuse_axes, transposing, with_split
 from sunsu.compiler.target import Target
 from sunsu.core import Equation
 from sunsu.primitives.shape import inverse_permutation
@@ -46,16 +45,26 @@ def _dimensions(
     return [places[axis] for axis in range(rank)]
 
 
+def _layout(lowering: Lowering, equation: Equation, lhs: Lazy) -> list[int]:
+    """The order in which to store the result's axes. The last of them becomes the vector."""
+    rank, summed = result_type(equation).ndim, equation.params["contracting"]
+    user = lowering.scope.sole_user(equation.outputs[0])
+    if user is None or user.primitive.name != "transpose":
+        return list(range(rank))
+    # Spare the transpose that follows, unless the vectors would come from overlapping windows.
+    order = list(user.params["permutation"])
+    from_lhs = order[-1] < len(lhs.shape) - len(summed[0])
+    windows = isinstance(lhs.expr, Load) and lhs.size > lhs.expr.buffer.size
+    return list(range(rank)) if from_lhs and windows else order
+
+
 @lowers("dot")
 def _dot(lowering: Lowering, equation: Equation, lhs: Lazy, rhs: Lazy) -> Lazy:
     result, rank = result_type(equation), result_type(equation).ndim
     summed, batch = equation.params["contracting"], equation.params["batch"]
     if not lhs.size:
         return Lazy(result.shape, ex.const(0, result.dtype))
-    # If the result is only going to be transposed, compute it in that layout.
-    user = lowering.scope.sole_user(equation.outputs[0])
-    transposed = user is not None and user.primitive.name == "transpose"
-    order = user.params["permutation"] if transposed else tuple(range(rank))
+    order = _layout(lowering, equation, lhs)
     space = (*(result.shape[axis] for axis in order), *(lhs.shape[axis] for axis in summed[0]))
     axes = positions(space)
     axes[:rank] = [axes[axis] for axis in inverse_permutation(order)]
@@ -85,7 +94,7 @@ def _dot(lowering: Lowering, equation: Equation, lhs: Lazy, rhs: Lazy) -> Lazy:
     else:
         total = reduced(lowering, terms, range(rank, len(space)), plus)
     total = Lazy(total.shape, ex.converted(total.expr, result.dtype))
-    return permuted(total, inverse_permutation(order))
+    return total.permuted(inverse_permutation(order))
 
 
 def _is_worth_tiling(space: Sequence[int], rank: int, coordinates: list[list[Expr]]) -> bool:
@@ -148,6 +157,13 @@ def _tiled_product(lowering: Lowering, terms: Lazy, rank: int) -> Lazy:
     return stored(buffer, shape)
 
 
+def _rearranged(lowering: Lowering, operand: Load, axes: Sequence[Axis]) -> Expr:
+    """Copy `operand` so that it lies in row-major order over `axes`."""
+    shape = tuple(axis.extent for axis in axes)
+    value = Lazy(shape, ex.substitute(operand, dict(zip(axes, positions(shape)))))
+    return stored(lowering.dense(value), shape).at(axes)
+
+
 def _packed(lowering: Lowering, product: Kernel, operand: Load, column: Axis, width: int) -> Expr:
     """Copy `operand` into panels of `width` columns, each contiguous in the order it is read."""
     others = [axis for axis in product.axes if axis in operand.axes and axis is not column]
@@ -162,11 +178,12 @@ def _packed(lowering: Lowering, product: Kernel, operand: Load, column: Axis, wi
     buffer = Buffer(operand.dtype, math.prod(extents))
 
     kernel = Kernel((*kept, *summed, column), (Store(buffer, place, operand),), product.sources)
-    lanes = math.gcd(width, lowering.target.vector_bytes // max(operand.dtype.itemsize, 4))
-    tile = transposing_tile(kernel, column, lanes)
-    contiguous = ex.stride_of(operand.index, column) == 1
-    loops = (*kept, *summed, column) if contiguous else (*kept, column, *summed)
-    cycles = kernel.size // (4 if contiguous or tile else 1)
-    schedule = Schedule(loops, (), (column,), width if contiguous else lanes, tile, cycles=cycles)
-    lowering.append(with_split(replace(kernel, axes=loops), schedule))
+    schedule = Schedule(kernel.axes, (), (column,), width, cycles=kernel.size // 4)
+    if ex.stride_of(operand.index, column) != 1:
+        lanes = math.gcd(width, lowering.target.vector_bytes // max(operand.dtype.itemsize, 4))
+        if column.extent % lanes:  # A step across the edge of a panel is not contiguous.
+            return _rearranged(lowering, operand, kernel.axes)
+        gathering = schedule._replace(width=lanes, cycles=kernel.size)
+        schedule = transposing(kernel, column, lanes) or gathering
+    lowering.append(with_split(kernel, schedule))
     return ex.load(buffer, place)

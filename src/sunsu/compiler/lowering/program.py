@@ -79,7 +79,9 @@ class Scope:
                 continue
             for var, value in zip(equation.outputs, self._apply(equation), strict=True):
                 if stores_results and var in self.results and value.size > SMALL:
-                    value = value if is_free(value.expr) else lowering.in_memory(value)
+                    value = (
+                        value if is_free(value.expr) else stored(lowering.dense(value), value.shape)
+                    )
                 elif value.expr.size > LARGEST_FORMULA:
                     value = lowering.settle(value)
                 elif self.demand[var] > 1.001:

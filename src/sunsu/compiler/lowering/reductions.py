@@ -22,6 +22,7 @@ from sunsu.compiler.lowering.state import (
 from sunsu.core import Equation
 from sunsu.dtypes import DType
 from sunsu.primitives.reductions import identity
+from sunsu.primitives.shape import inverse_permutation
 
 
 def accumulator_dtype(dtype: DType) -> DType:
@@ -59,5 +60,9 @@ def reduced(lowering: Lowering, x: Lazy, axes: Sequence[int], operation: str) ->
 @lowers("reduce")
 def _reduce(lowering: Lowering, equation: Equation, x: Lazy) -> Lazy:
     wide = Lazy(x.shape, ex.converted(x.expr, accumulator_dtype(x.dtype)))
-    result = reduced(lowering, wide, equation.params["axes"], equation.params["operation"])
+    # Walk the operand in the order of its memory.
+    order, axes = wide.memory_order(), equation.params["axes"]
+    moved = [number for number, axis in enumerate(order) if axis in axes]
+    result = reduced(lowering, wide.permuted(order), moved, equation.params["operation"])
+    result = result.permuted(inverse_permutation([axis for axis in order if axis not in axes]))
     return Lazy(result.shape, ex.converted(result.expr, x.dtype))

@@ -18,6 +18,7 @@ from sunsu.compiler.target import Target
 from sunsu.core import ArrayType, Equation, Shape
 from sunsu.core.source import UNKNOWN
 from sunsu.dtypes import DType
+from sunsu.primitives.shape import inverse_permutation
 
 SCALARS = 4  # An array of up to this many elements is kept as separate scalars.
 CHEAP = 6  # Instructions that cost less to repeat than a trip through memory.
@@ -43,6 +44,28 @@ class Lazy(NamedTuple):
         pairs = zip(positions(self.shape), coordinates, strict=True)
         moved = {old: new for old, new in pairs if isinstance(old, Axis) and old is not new}
         return ex.substitute(self.expr, moved, mask) if moved else self.expr
+
+    def permuted(self, permutation: Sequence[int]) -> "Lazy":
+        shape = tuple(self.shape[axis] for axis in permutation)
+        new = positions(shape)
+        return Lazy(shape, self.at([new[axis] for axis in inverse_permutation(permutation)]))
+
+    def memory_order(self) -> list[int]:
+        """The order of the axes in the largest array that this reads, outermost first."""
+        order, axes = list(range(len(self.shape))), positions(self.shape)
+        if len(self.expr.axes) < 2 or self.size <= SMALL:
+            return order
+        loads = [
+            n for n in ex.walk([self.expr]) if isinstance(n, Load) and n.axes == self.expr.axes
+        ]
+        if not loads:
+            return order
+        place = max(loads, key=lambda load: load.buffer.size).index
+        strides = {n: ex.stride_of(place, a) for n, a in enumerate(axes) if isinstance(a, Axis)}
+        if not all(strides.values()):
+            return order
+        ranked = iter(sorted(strides, key=lambda number: -abs(strides[number] or 0)))
+        return [next(ranked) if number in strides else number for number in order]
 
 
 def positions(shape: Sequence[int]) -> list[Expr]:
@@ -172,7 +195,9 @@ class Lowering:
                 offset = Lazy(value.shape, expr.index).at([ex.index(())] * len(axes))
                 strides = row_major(value.shape) if packed else tuple(s or 0 for s in found)
                 return View(expr.buffer, offset, value.shape, strides)
-        return View(self.dense(value), ex.index(()), value.shape, row_major(value.shape))
+        if contiguous or value in self._copies or not value.size:
+            return View(self.dense(value), ex.index(()), value.shape, row_major(value.shape))
+        return self.view(self._in_its_own_order(value))
 
     def in_memory(self, value: Lazy) -> Lazy:
         """`value` as a plain load with constant strides."""
@@ -191,7 +216,13 @@ class Lowering:
         if 1 < core.size <= SCALARS and scalars:
             parts = [self.settle(Lazy((), each)).expr for each in elements(core)]
             return Lazy(value.shape, ex.choice(flat_index(core.shape), parts))
-        return Lazy(value.shape, stored(self.dense(core), core.shape).expr)
+        return Lazy(value.shape, self._in_its_own_order(core).expr)
+
+    def _in_its_own_order(self, value: Lazy) -> Lazy:
+        """Store `value` in the layout that its operands have, so that nothing is transposed."""
+        order = value.memory_order()
+        arranged = value.permuted(order)
+        return stored(self.dense(arranged), arranged.shape).permuted(inverse_permutation(order))
 
     def share(self, value: Lazy) -> Lazy:
         """Prepare `value` for being read more than once."""

@@ -47,6 +47,8 @@ class _Member:
         self.grain = schedule.tile[1] if tiled and schedule.tile else self.grain
         if axis in statement.reduce_axes:
             self.reductions = [store for store in statement.stores if store.combine]
+        if schedule.overlaps and axis.extent % self.grain:
+            return  # Its last step reaches back into the rows of another task.
         for access in (*statement.loads, *(store for store in statement.stores if store.kept)):
             home = access.buffer.home
             self.by_rows[home] = self.by_rows.get(home, True) and self._stays(home, access.index)
@@ -98,7 +100,7 @@ class _Group:
         cycles = sum(member.cycles for member in self.members)
         count = min(cycles // _TASK_CYCLES, _MOST_TASKS)
         count = max(count, self._working_set() // _TASK_BYTES, 1)
-        step, grain = self.parts >> (count.bit_length() - 1), 1
+        step, grain = -(-self.parts >> (count.bit_length() - 1)), 1
         for member in self.members:
             rows_per_part = member.rows // self.parts
             step = max(step, min(-(-member.least // rows_per_part), -(-self.parts // 2)))

@@ -18,7 +18,8 @@ _SHORT = 4  # An axis this short is unrolled rather than looped over.
 _LONG_CHAIN = 24  # Instructions beyond which several vectors at once are needed to hide latency.
 _LONG_SUM = 1 << 15  # Terms beyond which a reduction is done in blocks, for accuracy.
 _GATHER = 2.0  # Instructions for each lane of a gather or a scatter.
-TRANSPOSE_ROWS = 8
+_TRANSPOSE_ROWS = 8
+_LINE_PAIR = 128  # Bytes. Threads that write within one such span slow each other down.
 
 
 def _extent(axes: Iterable[Axis]) -> int:
@@ -77,11 +78,12 @@ def _places(kernel: Kernel) -> list[Expr]:
 def _cost_per_position(kernel: Kernel, axis: Axis, lanes: int) -> float:
     """Instructions for each position of the kernel, if `axis` is its vector."""
     lanes_used = min(lanes, axis.extent)
-    total: float = kernel.cost
+    total: float = kernel.cost * (axis.extent if axis in _choice_axes(kernel) else 1)
+    stored = {store.index for store in kernel.stores}
     for place in _places(kernel):
         stride = ex.stride_of(place, axis)
         if stride is None or abs(stride) > _SHORT:
-            extra = _GATHER * lanes_used
+            extra = _GATHER * lanes_used * (1.5 if place in stored else 1)
         else:
             extra = 0 if stride in (0, 1) else 2 * abs(stride)
         # An access that skips the reduce axes is made only once for all of their positions.
@@ -105,12 +107,9 @@ def _inline_schedule(kernel: Kernel, lanes: int) -> Schedule | None:
     if kernel.ordered or any(load.mask for load in kernel.loads):
         return None
     if kept and (not summed or _extent(kept) > 2 and _extent(summed) * kernel.cost <= 64):
-        fills = len(kept) == 1 or _extent(kept) <= lanes
-        return (
-            Schedule(unrolled=summed, vector=kept, width=power_of_two_above(_extent(kept)))
-            if fills
-            else None
-        )
+        if len(kept) > 1 and _extent(kept) > lanes:
+            return None
+        return Schedule(unrolled=summed, vector=kept, width=power_of_two_above(_extent(kept)))
     if _extent(kept) <= 2 and len(summed) == 1:
         return Schedule(unrolled=kept, vector=summed, width=power_of_two_above(_extent(summed)))
     return None
@@ -132,15 +131,22 @@ def _width(kernel: Kernel, axis: Axis, lanes: int, copies: int, target: Target, 
     return vectors * lanes
 
 
-def transposing_tile(kernel: Kernel, vector: Axis, lanes: int) -> tuple[Axis, int] | None:
-    """A second axis to take several rows of at once, so that shuffles can replace a gather."""
-    if lanes < TRANSPOSE_ROWS or vector.extent % lanes or kernel.cost > _LONG_CHAIN:
+def transposing(kernel: Kernel, vector: Axis, lanes: int) -> Schedule | None:
+    """Take several rows of a second axis at once, if shuffles can then replace a gather."""
+    in_place = not {each.home for each in kernel.reads}.isdisjoint(b.home for b in kernel.writes)
+    if in_place or kernel.reduce_axes or any(store.combine for store in kernel.stores):
+        return None
+    lanes = min(lanes, 1 << (vector.extent.bit_length() - 1))
+    rows = min(lanes, _TRANSPOSE_ROWS)
+    if kernel.ordered or kernel.cost > _LONG_CHAIN or rows < _SHORT:
         return None
     for load in kernel.loads:
-        far = abs(ex.stride_of(load.index, vector) or 0) > _SHORT
-        for axis in kernel.axes if far and not kernel.reduce_axes and not kernel.ordered else ():
-            if ex.stride_of(load.index, axis) == 1 and not axis.extent % TRANSPOSE_ROWS:
-                return axis, TRANSPOSE_ROWS
+        far = abs(ex.stride_of(load.index, vector) or 0) >= rows and load.mask is None
+        for axis in kernel.axes if far else ():
+            if ex.stride_of(load.index, axis) == 1 and axis.extent >= rows:
+                loops = (*(a for a in kernel.axes if a not in (vector, axis)), axis, vector)
+                cycles = kernel.size * (kernel.cost + 8) // lanes
+                return Schedule(loops, (), (vector,), lanes, (axis, rows), True, cycles=cycles)
     return None
 
 
@@ -167,10 +173,13 @@ def _looped_schedule(kernel: Kernel, target: Target, hot: bool) -> Schedule:
     cycles = int(kernel.size * (costs[vector] if vector else kernel.cost)) // 2 + moved // 512
     if vector is None:
         return Schedule(tuple(loops), tuple(unrolled), cycles=cycles)
-    tile = None if unrolled else transposing_tile(kernel, vector, lanes)
+    if not unrolled and (tiled := transposing(kernel, vector, lanes)):
+        return tiled
     copies = _extent(axis for axis in unrolled if axis not in kernel.reduce_axes)
-    width = lanes if tile else _width(kernel, vector, lanes, copies, target, hot)
-    return Schedule(tuple(loops), tuple(unrolled), (vector,), width, tile, cycles=cycles)
+    width = _width(kernel, vector, lanes, copies, target, hot)
+    if kernel.ordered:
+        width = min(width, _LINE_PAIR // kernel.stores[0].buffer.dtype.itemsize)
+    return Schedule(tuple(loops), tuple(unrolled), (vector,), width, cycles=cycles)
 
 
 def with_split(kernel: Kernel, schedule: Schedule, reuse: int = 1) -> Kernel:
@@ -183,8 +192,11 @@ def with_split(kernel: Kernel, schedule: Schedule, reuse: int = 1) -> Kernel:
         return axis.extent // (schedule.width if axis in schedule.vector else 1)
 
     loops = [axis for axis in kernel.axes if axis in schedule.loops and axis not in kernel.ordered]
-    if kernel.ordered:  # Dividing an inner loop would have tasks share cache lines.
-        loops = [axis for axis in loops if axis is kernel.axes[0]]
+    columns = 0
+    if kernel.ordered:  # Tasks can share out the columns only if no two share a cache line.
+        columns = _LINE_PAIR // kernel.stores[0].buffer.dtype.itemsize
+        wide = [axis for axis in schedule.vector if not axis.extent % columns]
+        loops = [axis for axis in loops if axis is kernel.axes[0] or axis in wide]
     terms = _extent(kernel.reduce_axes)
     summed = [axis for axis in loops if axis in kernel.reduce_axes]
     if summed and (terms > _LONG_SUM or terms > 16 * kernel.size // terms and schedule.tile):
@@ -192,10 +204,11 @@ def with_split(kernel: Kernel, schedule: Schedule, reuse: int = 1) -> Kernel:
     long = (axis for axis in loops if pieces(axis) >= 8)
     split = next(long, max(loops, key=pieces, default=None))
     least = 1
-    if (
-        split is not None and split in kernel.reduce_axes
-    ):  # Each task adds a partial result, which must be worth it.
+    if split is not None and split in kernel.reduce_axes:
+        # Each task adds a partial result, which must be worth it.
         least = -(-(256 if schedule.tile else 16) * split.extent // terms)
+    elif split in schedule.vector:
+        least = max(least, columns)
     elif split is not None and split not in schedule.vector:
         inner = (a for a in kernel.axes if a.number < split.number and a not in schedule.vector)
         least = -(-reuse // _extent(a for a in inner if a not in kernel.reduce_axes))

@@ -11,7 +11,6 @@ from sunsu import dtypes
 from sunsu.compiler.codegen.builder import Function, Value, Variable
 from sunsu.compiler.expr import Buffer
 from sunsu.compiler.ir import Routine, RoutineCall
-from sunsu.compiler.lowering.layout import permuted
 from sunsu.compiler.lowering.state import Lazy, Lowering, lowers, result_type, stored
 from sunsu.compiler.routines import small_matrices
 from sunsu.compiler.routines.lapack_calls import Fortran, for_each_matrix
@@ -26,7 +25,7 @@ _PANEL = 256  # Right-hand sides in one task of a large triangular solve.
 
 def _transposed(a: Lazy) -> Lazy:
     rank = len(a.shape)
-    return permuted(a, (*range(rank - 2), rank - 1, rank - 2))
+    return a.permuted((*range(rank - 2), rank - 1, rank - 2))
 
 
 def _by_columns(buffer: Buffer, shape: Shape) -> Lazy:

@@ -13,7 +13,6 @@ from sunsu.compiler import expr as ex
 from sunsu.compiler.codegen.builder import Function, Value, Variable
 from sunsu.compiler.expr import Buffer, Expr
 from sunsu.compiler.ir import Routine, RoutineCall
-from sunsu.compiler.lowering.layout import permuted
 from sunsu.compiler.lowering.state import Lazy, Lowering, lowers, positions, stored
 from sunsu.compiler.maths.floats import UNSIGNED, select
 from sunsu.compiler.routines.sort_words import leaf_size, sort_words
@@ -222,12 +221,12 @@ def _sort(lowering: Lowering, equation: Equation, *operands: Lazy) -> list[Lazy]
         return list(operands)
     permutation = [*(each for each in range(len(shape)) if each != axis), axis]
     if len(operands) == 1 and KINDS[operands[0].dtype] != "c":
-        results = [_sorted_alone(lowering, permuted(operands[0], permutation))]
+        results = [_sorted_alone(lowering, operands[0].permuted(permutation))]
     else:
-        rows = [permuted(lowering.settle(x), permutation) for x in operands]
+        rows = [lowering.settle(x).permuted(permutation) for x in operands]
         keys = rows[: equation.params["key_count"]]
         order = stable_order(
             lowering, rows[0].shape, [f for x in keys for f in _key_fields(x.expr)]
         )
         results = [taken(x, order) for x in rows]
-    return [permuted(x, inverse_permutation(permutation)) for x in results]
+    return [x.permuted(inverse_permutation(permutation)) for x in results]
