@@ -1,7 +1,7 @@
 """The import hook that makes `import jax.x.y` give `sunsu.x.y`.
 
 Each submodule is Sunsu's own module under a second name, so classes and registries exist once.
-Only `jax` itself is a module of its own, since it reports JAX's version.
+`adapters` lists the exceptions. `jax` itself is a module of its own, to report JAX's version.
 """
 
 import importlib
@@ -14,17 +14,28 @@ from types import ModuleType
 
 import sunsu
 from sunsu.compat import version
+from sunsu.compat.adapters import ADAPTERS, ATTRIBUTES, EMPTY
 
-# The modules of JAX that have no namesake in Sunsu, or whose namesake is something else.
-ADAPTERS = {"jax.version": "sunsu.compat.version"}
+_PARENTS = {name[:end] for name in ADAPTERS for end, letter in enumerate(name) if letter == "."}
 
 _STARTUP = os.path.join(os.path.dirname(__file__), "startup")
 _WHY = "This program runs on Sunsu, which stands in for JAX and Optax."
 
 
 def _counterpart(name: str) -> str:
+    """The name of the module that stands for `name`, or EMPTY."""
     root, dot, rest = name.partition(".")
-    return ADAPTERS.get(name) or ("sunsu" if root == "jax" else "sunsu.optim") + dot + rest
+    if root == "optax":
+        private = "._" in name or rest == "transforms"
+        return "sunsu.compat.adapters.optax_internals" if private else f"sunsu.optim{dot}{rest}"
+    if name in ADAPTERS:
+        return ADAPTERS[name]
+    namesake = f"sunsu{dot}{rest}"
+    return EMPTY if name in _PARENTS and not _exists(namesake) else namesake
+
+
+def _is_adapted(name: str) -> bool:
+    return name in ADAPTERS or name in _PARENTS
 
 
 def _exists(name: str) -> bool:
@@ -41,8 +52,10 @@ def _missing(module: str, name: str) -> AttributeError:
 
 
 def _jax_attribute(name: str) -> object:
-    if name[:2] != "__" and f"jax.{name}" in ADAPTERS:
+    if _is_adapted(f"jax.{name}"):
         return importlib.import_module(f"jax.{name}")
+    if name in ATTRIBUTES:
+        return getattr(importlib.import_module(ATTRIBUTES[name]), name)
     if name[:2] == "__" or not (name in sunsu.__all__ or _exists(f"sunsu.{name}")):
         raise _missing("jax", name)
     value = getattr(sunsu, name)
@@ -57,7 +70,7 @@ def _explaining(alias: str, module: ModuleType) -> Callable[[str], object]:
     own = vars(module).get("__getattr__")
 
     def find(name: str) -> object:
-        if f"{alias}.{name}" in ADAPTERS:
+        if _is_adapted(f"{alias}.{name}"):
             return importlib.import_module(f"{alias}.{name}")
         try:
             if own is not None:
@@ -91,7 +104,8 @@ class _Alias:
         root = name.partition(".")[0]
         if not (root == "jax" or (root == "optax" and self.stands_in_for_optax(name))):
             return None
-        if not _exists(_counterpart(name)):
+        counterpart = _counterpart(name)
+        if counterpart != EMPTY and not _exists(counterpart):
             raise ModuleNotFoundError(f"No module named {name!r} in Sunsu. {_WHY}", name=name)
         return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
 
@@ -112,7 +126,11 @@ class _Alias:
                 __version_info__=version.__version_info__,
             )
             return
-        module = sys.modules[name] = importlib.import_module(_counterpart(name))
+        counterpart = _counterpart(name)
+        module = placeholder if counterpart == EMPTY else importlib.import_module(counterpart)
+        sys.modules[name] = module
+        if name in _PARENTS:
+            vars(module).setdefault("__path__", [])
         if name not in self.explained:
             self.explained.add(name)
             vars(module)["__getattr__"] = _explaining(name, module)
