@@ -31,8 +31,7 @@ INPUTS = {
     "special": np.array([0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 7.0, _INF, -_INF, _NAN], np.float32),
     "holes": np.array([[1, _NAN, -3, 0.5], [_NAN] * 4, [2, 4, -1, 2]], np.float32),
 }
-# No NumPy array is weakly typed, so `w` is spelled out where it is used.
-WEAK = "jnp.full(6, 1.5)"
+NO_DERIVATIVE = "nextafter|spacing"
 
 # What this table leaves out, and why.
 OTHER_DTYPES = re.compile(r"float[468]_.*|u?int[124]")
@@ -44,6 +43,11 @@ def expand(line):
     pieces = re.split(r"\{(.*?)\}", line)
     options = [each.split("|") if odd % 2 else [each] for odd, each in enumerate(pieces)]
     return ["".join(choice) for choice in itertools.product(*options)]
+
+
+def spelled_out(case):
+    """No NumPy array is weakly typed, so the input `w` is written into the case."""
+    return re.sub(r"\bw\b(?!=)", "jnp.full(6, 1.5)", case)
 
 
 def read(path):
@@ -59,7 +63,57 @@ CASES = list(itertools.chain(*TABLES.values()))
 @pytest.mark.parametrize("case", sample(CASES, 80))
 def test_result_matches_jax(case):
     options = {"compiled": not case.endswith("# eager"), "x64": case.endswith("# x64")}
-    check(re.sub(r"\bw\b(?!=)", WEAK, case), **options, **INPUTS)
+    check(spelled_out(case), **options, **INPUTS)
+
+
+def mentioned(case, names):
+    return {
+        name: INPUTS[name] for name in names if re.search(rf"(?<![\w.']){name}\b(?![=,]?')", case)
+    }
+
+
+def inexact_results(case, library, arrays):
+    """The case's floating-point and complex results, with some inputs replaced."""
+    scope = {name: library.numpy.asarray(value) for name, value in mentioned(case, INPUTS).items()}
+    scope |= {"jax": library, "jnp": library.numpy, "np": np} | arrays
+    leaves = library.tree.leaves(eval(spelled_out(case), scope))
+    found = [each for each in leaves if isinstance(each, library.Array)]
+    return [each for each in found if library.numpy.issubdtype(each.dtype, np.inexact)]
+
+
+TRACEABLE = [case for case in CASES if "#" not in case]
+
+
+@pytest.mark.parametrize("case", sample([x for x in TRACEABLE if mentioned(x, INPUTS)], 150))
+def test_vmap_matches_a_loop(case):
+    def function(arrays):
+        scope = {"jax": sunsu, "jnp": sunsu.numpy, "np": np} | arrays
+        leaves = sunsu.tree.leaves(eval(spelled_out(case), scope))
+        return [each for each in leaves if isinstance(each, sunsu.Array)]
+
+    inputs = mentioned(case, INPUTS)
+    batch = {name: sunsu.numpy.stack([value, np.flip(value)]) for name, value in inputs.items()}
+    mapped = sunsu.vmap(function)(batch)
+    for row in range(2):
+        looped = function({name: value[row] for name, value in batch.items()})
+        for got, want in zip(mapped, looped, strict=True):
+            assert got.dtype == want.dtype
+            got, want = (np.asarray(each).astype(complex) for each in (got[row], want))
+            np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("case", sample([x for x in TRACEABLE if mentioned(x, "xmtz")], 15))
+def test_derivatives_match_jax(case):
+    def derivatives(library, **arrays):
+        def function(arrays):
+            return inexact_results(case, library, arrays)
+
+        directions = {name: library.numpy.asarray(np.cos(INPUTS[name])) for name in arrays}
+        results, tangents = library.jvp(function, (arrays,), (directions,))
+        return tangents, library.vjp(function, arrays)[1](results)
+
+    if not re.search(NO_DERIVATIVE, case):
+        check(derivatives, compiled=False, tolerance=2e-3, weak=False, **mentioned(case, "xmtz"))
 
 
 @pytest.mark.parametrize("case", sample(ERRORS, 40))

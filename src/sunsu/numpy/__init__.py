@@ -14,7 +14,7 @@ from numpy import (
 from numpy.exceptions import ComplexWarning
 
 from sunsu.core import Array as ndarray
-from sunsu.dtypes import finfo, iinfo, issubdtype, promote_types, result_type
+from sunsu.dtypes import finfo, iinfo
 from sunsu.numpy.arithmetic import (
     absolute, angle, clip, conjugate, divmod, fabs, float_power, floor_divide, fmax, fmin, fmod,
     gcd, heaviside, imag, lcm, positive, power, real, reciprocal, remainder, sign, square,
@@ -76,7 +76,8 @@ from sunsu.numpy.reductions import (
 from sunsu.numpy.scalar_types import (
     bfloat16, bool_, cdouble, complex128, complex64, complex_, csingle, double, float16, float32,
     float64, float_, int16, int32, int64, int8, int_, iscomplexobj, isdtype, isrealobj, isscalar,
-    ndim, shape, single, size, uint, uint16, uint32, uint64, uint8,
+    issubdtype, ndim, promote_types, result_type, shape, single, size, uint, uint16, uint32, uint64,
+    uint8,
 )
 from sunsu.numpy.selection import (
     argwhere, choose, compress, delete, extract, flatnonzero, insert, nonzero, place, put,

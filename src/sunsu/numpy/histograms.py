@@ -19,7 +19,7 @@ from sunsu.numpy.operands import (
     static_int,
     static_values,
 )
-from sunsu.numpy.ranges import linspace, meshgrid
+from sunsu.numpy.ranges import arange, meshgrid
 from sunsu.numpy.shapes import ravel
 from sunsu.numpy.sorting import searchsorted
 
@@ -46,14 +46,18 @@ def histogram_bin_edges(
     if isinstance(bins, str):
         raise NotImplementedError(f"bins must be a number or a vector of edges, not {bins!r}.")
     x = inexact("histogram_bin_edges", a)
-    if np.ndim(operand("histogram_bin_edges", bins)) == 1:
+    if operand("histogram_bin_edges", bins).ndim == 1:
         return astype(bins, x.dtype)
     ends = asarray([x.min(), x.max()] if range is None else range, x.dtype)
     if ends.shape != (2,):
         raise ValueError(f"range must be a pair of numbers, got {range}.")
     margin = where(ends[0] == ends[1], 0.5, 0)
     count = static_int(bins, "The number of bins")
-    return linspace(ends[0] - margin, ends[1] + margin, count + 1, dtype=x.dtype)
+    if count < 1:
+        raise ValueError(f"A histogram needs at least one bin, got {count}.")
+    low, high, steps = ends[0] - margin, ends[1] + margin, arange(count + 1)
+    # Dividing last makes whole edges exact, which `linspace` does not, and data often lies on them.
+    return where(steps == count, high, low + (high - low) * astype(steps, x.dtype) / count)
 
 
 def _counts(columns: list[Array], edges: list[Array], weights: Array, density: Any) -> Array:

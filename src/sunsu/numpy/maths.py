@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from sunsu import dtypes
-from sunsu.core import Array, Primitive, constant
+from sunsu.core import Array, Primitive
 from sunsu.numpy.arithmetic import inexact_pair
 from sunsu.numpy.logic import isfinite, isinf
 from sunsu.numpy.operands import (
@@ -107,7 +107,7 @@ def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 def sinc(x: ArrayLike, /) -> Array:
     """`sin(pi x) / (pi x)`, which is 1 at zero."""
     x = inexact("sinc", x)
-    angle = x * constant(math.pi, x.dtype)
+    angle = converted(x, x.dtype) * math.pi
     at_zero = angle == 0
     safe = select(at_zero, like(angle, 1), angle)
     # The Taylor series gives the derivatives at zero, up to the eleventh.
@@ -120,13 +120,13 @@ def sinc(x: ArrayLike, /) -> Array:
 def deg2rad(x: ArrayLike, /) -> Array:
     """Degrees converted to radians."""
     x = inexact("deg2rad", x)
-    return x * constant(math.pi / 180, x.dtype)
+    return converted(x, x.dtype) * (math.pi / 180)
 
 
 def rad2deg(x: ArrayLike, /) -> Array:
     """Radians converted to degrees."""
     x = inexact("rad2deg", x)
-    return x * constant(180 / math.pi, x.dtype)
+    return converted(x, x.dtype) * (180 / math.pi)
 
 
 def floor(x: ArrayLike, /) -> Array:
@@ -205,8 +205,8 @@ def spacing(x: ArrayLike, /) -> Array:
     """The distance from `x` to the next number away from zero."""
     x = require_kind("spacing", inexact("spacing", x), "f", ValueError)
     gap = nextafter(x, copysign(like(x, np.inf), x)) - x
-    smallest = like(x, dtypes.finfo(x.dtype).smallest_subnormal)
-    return select(gap == 0, select(signbit(x), like(x, -smallest.item()), smallest), gap)
+    smallest = float(dtypes.finfo(x.dtype).smallest_subnormal)  # Compiled, the gap is flushed to 0.
+    return select(gap == 0, select(signbit(x), like(x, -smallest), like(x, smallest)), gap)
 
 
 def _power_of_two(exponent: Array, model: Array) -> Array:

@@ -132,7 +132,8 @@ def pair(name: str, x: ArrayLike, y: ArrayLike) -> Sequence[Array]:
     try:
         if isinstance(x, Array):
             if isinstance(y, Array):
-                if x.type.dtype is y.type.dtype and x.type.ndim == y.type.ndim:
+                a, b = x.type, y.type
+                if a is b or (a.dtype is b.dtype and a.weak is b.weak and a.ndim == b.ndim):
                     return x, y
             elif x.type.kind in _ADOPTS.get(type(y), ""):
                 return x, constant(y, x.type.dtype, True)
@@ -143,7 +144,14 @@ def pair(name: str, x: ArrayLike, y: ArrayLike) -> Sequence[Array]:
     x, y = operand(name, x), operand(name, y)
     if active.settings.jax_numpy_rank_promotion != "allow":
         _report_rank_promotion(name, x, y)
-    return (x, y) if x.type.dtype is y.type.dtype else promote(name, x, y)
+    if x.type.dtype is not y.type.dtype:
+        return promote(name, x, y)
+    return (x, y) if x.type.weak is y.type.weak else (_strengthened(x), _strengthened(y))
+
+
+def _strengthened(x: Array) -> Array:
+    """A weak operand beside a strong one. Converting it makes its gradient weak, as JAX's is."""
+    return converted(x, x.type.dtype) if x.type.kind in "fc" and isinstance(x, Tracer) else x
 
 
 def _report_rank_promotion(name: str, x: Array, y: Array) -> None:

@@ -26,7 +26,7 @@ from sunsu.primitives import shape as layout
 
 
 def _known_number(value: Any) -> Any:
-    if type(value) in (int, float):
+    if value is None or type(value) in (int, float):
         return value
     number = np.asarray(concrete_value(value, "arange, whose arguments decide a shape,"))
     if number.ndim or number.dtype not in dtypes.KINDS:
@@ -40,7 +40,7 @@ def arange(
     out_sharding: Any = None,
 ) -> Array:  # fmt: skip
     """Values from `start` up to, but not including, `stop`, in steps of `step`."""
-    first, last, stride = (x if x is None else _known_number(x) for x in (start, stop, step))
+    first, last, stride = map(_known_number, (start, stop, step))
     if dtype is None:
         dtype = dtypes.result_type(*[each for each in (start, stop, step) if each is not None])
     dtype = requested_dtype("arange", dtype)

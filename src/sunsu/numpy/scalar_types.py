@@ -31,7 +31,7 @@ class ScalarType(type):
         return isinstance(instance, cls.dtype.type)
 
 
-def _scalar_type(dtype: np.dtype) -> Any:
+def _scalar_type(dtype: dtypes.DType) -> Any:
     namespace = {
         "dtype": dtype,
         "__numpy_dtype__": dtype,
@@ -71,6 +71,21 @@ def isdtype(dtype: Any, kind: Any) -> bool:
     if kind not in _KIND_NAMES:
         raise ValueError(f"isdtype knows the kinds {list(_KIND_NAMES)}, not {kind!r}.")
     return dtypes.KINDS.get(dtype, "?") in _KIND_NAMES[kind]
+
+
+def issubdtype(arg1: Any, arg2: Any) -> bool:
+    """Whether the first dtype is the second, or belongs to it as a family such as `floating`."""
+    return dtypes.issubdtype(arg1, arg2)
+
+
+def promote_types(a: Any, b: Any) -> np.dtype:
+    """The dtype to which a binary operation casts these two."""
+    return dtypes.promote_types(a, b)
+
+
+def result_type(*args: Any) -> np.dtype:
+    """The dtype that an operation on these arrays, scalars or dtypes would give."""
+    return dtypes.result_type(*args)
 
 
 def _described(a: Any) -> Any:

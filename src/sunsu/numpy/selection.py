@@ -155,7 +155,7 @@ def result_size(name: str, size: int | None, mask: Array) -> int:
 def true_positions(mask: Array, size: int) -> Array:
     """The first `size` positions at which a vector is true, padded with its length."""
     if not isinstance(mask, Tracer):
-        found = np.flatnonzero(mask)[:size]
+        found = np.flatnonzero(np.asarray(mask))[:size]
         return asarray(np.pad(found, (0, size - found.size), constant_values=mask.size))
     slots = where(mask, mask.cumsum() - 1, size)
     return full(size, mask.size, int).at[slots].set(arange(mask.size), wrap_negative_indices=False)

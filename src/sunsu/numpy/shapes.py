@@ -200,7 +200,7 @@ def rot90(m: ArrayLike, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Array:
     x = operand("rot90", m)
     first, second = many_axes(axes, x.ndim)
     turns = static_int(k, "The k of rot90") % 4
-    flipped = flip(x, [(), second, (first, second), first][turns])
+    flipped = flip(x, [[], [second], [first, second], [first]][turns])
     return swapaxes(flipped, first, second) if turns % 2 else flipped
 
 

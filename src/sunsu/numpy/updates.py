@@ -42,9 +42,6 @@ def write(
     expanded = expand(index, x.type.shape)
     selection = select(expanded, wrap)
     target, values = _same_dtype(x, values)
-    extra = values.type.ndim - len(selection.shape)
-    if extra > 0 and set(values.shape[:extra]) == {1}:
-        values = layout.reshape(values, shape=values.shape[extra:])
     if values.type.ndim:
         values = selection.as_windows(stretched("An update", values, selection.shape))
     if 0 in selection.shape or not x.type.size:
