@@ -17,9 +17,15 @@ _EXPORTS = {
     "control.custom_vjp": "custom_vjp",
     "core": "Array",
     "dispatch": "clear_caches jit",
-    "dispatch.arrays": "block_until_ready copy_to_host_async device_get device_put typeof",
+    "dispatch.arrays": "block_until_ready copy_to_host_async device_get device_put reshard typeof",
     "dispatch.cache": "RecompilationWarning",
     "dtypes": "float0",
+    "placement.devices": """
+        Device default_backend device_count devices host_count host_id host_ids local_device_count
+        local_devices process_count process_index process_indices
+    """,
+    "placement.mesh": "make_mesh set_mesh",
+    "placement.shardings": "NamedSharding P",
     "settings": """
         check_tracer_leaks checking_leaks config debug_infs debug_key_reuse debug_nans
         default_device default_matmul_precision default_prng_impl disable_jit enable_checks

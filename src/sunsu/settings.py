@@ -54,6 +54,7 @@ OPTIONS: dict[str, Option] = {
     "jax_default_prng_impl": Option("threefry2x32", ("threefry2x32", "philox4x32")),
     "jax_threefry_partitionable": Option(True, (True,)),
     "jax_num_cpu_devices": Option(-1),
+    "sunsu_mesh": Option(None),  # What `set_mesh` sets.
 }
 # Sunsu has only the default behaviour of these, and any other would change results.
 OPTIONS |= {

@@ -1,9 +1,10 @@
 """Arrays that hold values, and the conversion of outside data into them."""
 
+import collections
 import functools
 import operator
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,17 @@ from sunsu import dtypes
 from sunsu.core.array import Array
 from sunsu.core.types import ArrayType
 from sunsu.dtypes import DType
+from sunsu.placement.devices import Device, home_device, job
+from sunsu.placement.shardings import Index, NamedSharding, Sharding, SingleDeviceSharding
+
+
+class Shard(NamedTuple):
+    """The block of an array that one device holds. `data` is None on another process's device."""
+
+    device: Device
+    index: Index  # type: ignore[assignment]
+    replica_id: int
+    data: Any
 
 
 class ConcreteArray(Array):
@@ -18,7 +30,10 @@ class ConcreteArray(Array):
 
     `buffer` is always C-contiguous, aligned and in native byte order, so compiled code can take
     its address without a check. Nothing writes to it, and it may be shared with other arrays.
+    The devices of one process share memory, so a sharded array is one buffer with a `placement`.
     """
+
+    placement: Sharding | None = None
 
     def __init__(self, type: ArrayType, buffer: np.ndarray) -> None:
         self.type = type
@@ -97,6 +112,66 @@ class ConcreteArray(Array):
         vars(self).pop("buffer", None)
         self.__class__ = DeletedArray
 
+    @property
+    def sharding(self) -> Sharding:
+        return self.placement or SingleDeviceSharding(home_device())
+
+    @property
+    def committed(self) -> bool:
+        return self.placement is not None
+
+    @property
+    def is_fully_addressable(self) -> bool:
+        return self.sharding.is_fully_addressable
+
+    @property
+    def is_fully_replicated(self) -> bool:
+        return self.sharding.is_fully_replicated
+
+    @property
+    def device(self) -> Device | Sharding:
+        """The array's device, or its sharding if it has several."""
+        devices = self.sharding.device_list
+        return devices[0] if len(devices) == 1 else self.sharding
+
+    def devices(self) -> set[Device]:
+        """The devices that hold a part of the array."""
+        return self.sharding.device_set
+
+    @property
+    def local(self) -> "ConcreteArray":
+        """The part that this process holds."""
+        return self
+
+    @property
+    def global_shards(self) -> list[Shard]:
+        sharding, shards = self.sharding, []
+        seen: collections.Counter[Any] = collections.Counter()
+        for device, index in sharding.devices_indices_map(self.shape).items():
+            block = sharding.block_of(device, self.ndim)
+            data = self._data_on(device) if device.process_index == job.process_index else None
+            shards.append(Shard(device, index, seen[block], data))
+            seen[block] += 1
+        return shards
+
+    @property
+    def addressable_shards(self) -> list[Shard]:
+        return [shard for shard in self.global_shards if shard.data is not None]
+
+    def addressable_data(self, index: int) -> "ConcreteArray":
+        """The block on one of this process's devices."""
+        data: ConcreteArray = self.addressable_shards[index].data
+        return data
+
+    def _data_on(self, device: Device) -> "ConcreteArray":
+        shape = self.sharding.shard_shape(self.shape)
+        blocks = self.sharding.local_block_of(device, self.ndim)
+        index = (slice(block * size, (block + 1) * size) for block, size in zip(blocks, shape))
+        data = from_buffer(self.type.with_shape(shape), self.local.buffer[(*index, ...)])
+        return with_placement(
+            data.type, data.buffer, self.placement and SingleDeviceSharding(device)
+        )
+
     def __dlpack__(self, **options: Any) -> Any:
         return self._numbers().__dlpack__(**options)
 
@@ -149,6 +224,62 @@ class DeletedArray(ConcreteArray):
         return f"Array(<deleted>, {self.type})"
 
 
+NO_PARTITIONER = (
+    "Sunsu has no automatic partitioner: across processes, code outside shard_map takes "
+    "replicated arrays only. Compute on this one inside shard_map, read this process's part from "
+    "addressable_shards, or collect it with multihost_utils.process_allgather."
+)
+
+
+class DistributedArray(ConcreteArray):
+    """An array of which other processes hold some blocks."""
+
+    def __init__(self, type: ArrayType, local: ConcreteArray, placement: Sharding) -> None:
+        self.type, self._local, self.placement = type, local, placement
+
+    @property
+    def local(self) -> ConcreteArray:
+        return self._local
+
+    @property
+    def buffer(self) -> np.ndarray:  # type: ignore[override]
+        raise RuntimeError(f"{self!r} spans non-addressable devices. {NO_PARTITIONER}")
+
+    def delete(self) -> None:
+        del self._local
+        super().delete()
+
+    def __repr__(self) -> str:
+        return f"Array({self.type}, sharding={self.placement})"
+
+    __str__ = __repr__
+
+
+def with_placement(type: ArrayType, local: np.ndarray, placement: Sharding | None) -> ConcreteArray:
+    """An array of `type`, from the buffer of the blocks that this process holds."""
+    if placement is not None and local.shape != type.shape:
+        return DistributedArray(type, ConcreteArray(type.with_shape(local.shape), local), placement)
+    array = ConcreteArray(type, local)
+    array.placement = placement
+    return array
+
+
+def placed(array: ConcreteArray, sharding: Sharding | None) -> ConcreteArray:
+    """A new array with the same values. It shares the buffer unless it keeps only some blocks."""
+    if isinstance(sharding, NamedSharding) and not hasattr(sharding.mesh, "devices"):
+        sharding = None
+    if sharding is None or sharding == array.placement:
+        return with_placement(array.type, array.local.buffer, array.placement)
+    job.places_arrays = True
+    values, sizes = array.buffer, sharding.shard_shape(array.shape)
+    if not sharding.is_fully_addressable:
+        for axis, (size, blocks) in enumerate(zip(sizes, sharding.local_blocks(array.ndim))):
+            if size * len(blocks) < array.shape[axis]:
+                rows = np.add.outer(np.multiply(blocks, size), np.arange(size))
+                values = np.ascontiguousarray(values.take(rows.ravel(), axis))
+    return with_placement(array.type, values, sharding)
+
+
 def from_buffer(type: ArrayType, values: Any) -> ConcreteArray:
     """Wrap NumPy values that nobody else will write to, copying only to fix their layout."""
     return ConcreteArray(type, np.require(values, dtypes.storage_dtype(type.dtype), "CAE"))
@@ -156,7 +287,9 @@ def from_buffer(type: ArrayType, values: Any) -> ConcreteArray:
 
 def constant(value: Any, dtype: DType, weak: bool = False) -> ConcreteArray:
     """A scalar of exactly this dtype."""
-    return ConcreteArray(*_scalar_parts(value, dtype, weak) if value else _parts(value, dtype, weak))
+    return ConcreteArray(
+        *_scalar_parts(value, dtype, weak) if value else _parts(value, dtype, weak)
+    )
 
 
 def _parts(value: Any, dtype: DType, weak: bool) -> tuple[ArrayType, np.ndarray]:

@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 
 from sunsu import dtypes
 from sunsu.dtypes import DType
+from sunsu.placement.mesh import NO_MESH
+from sunsu.placement.shardings import NamedSharding, PartitionSpec
 
 Shape: TypeAlias = tuple[int, ...]
 NO_AXES: frozenset[Any] = frozenset()
@@ -37,6 +39,7 @@ class ArrayType:
     kind: str  # One of the letters in `dtypes.KINDS`.
     ndim: int
     size: int
+    sharding = NamedSharding(NO_MESH, PartitionSpec())  # Arrays are placed, and types are not.
 
     def __new__(
         cls, shape: Shape, dtype: DType, weak: bool = False, varying: frozenset[Any] = NO_AXES
@@ -77,6 +80,10 @@ class ArrayType:
     @property
     def weak_type(self) -> bool:
         return self.weak
+
+    @property
+    def vma(self) -> frozenset[Any]:
+        return self.varying
 
     @property
     def nbytes(self) -> int:

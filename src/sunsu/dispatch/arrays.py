@@ -1,26 +1,75 @@
-"""Moving pytrees of arrays between NumPy and the one place where Sunsu computes."""
+"""Moving pytrees of arrays between NumPy and devices."""
 
+import functools
 from typing import Any
 
-from sunsu.core import ArrayType, ConcreteArray, as_array, type_of
-from sunsu.tree_util import tree_leaves, tree_map
+from sunsu.core import EAGER, ArrayType, ConcreteArray, as_array, current, type_of
+from sunsu.core.concrete import placed
+from sunsu.placement.mesh import get_abstract_mesh
+from sunsu.placement.shardings import as_sharding
+from sunsu.primitives.placing import constrain
+from sunsu.tree_util import broadcast_prefix, tree_flatten, tree_leaves, tree_map
+
+
+def _put(x: Any, places: Any, caller: str) -> Any:
+    def put(leaf: Any, place: Any) -> Any:
+        array = as_array(leaf)
+        sharding = None if place is None else as_sharding(place, caller)
+        if isinstance(array, ConcreteArray) and current.trace is EAGER:
+            # A new array on the same buffer survives the donation of the old one, and the reverse.
+            return placed(array, sharding)
+        if sharding is None or get_abstract_mesh().manual_axes:
+            return array
+        return constrain(array, sharding=sharding)
+
+    leaves, tree = tree_flatten(x)
+    if places is None:
+        return tree.unflatten([put(leaf, None) for leaf in leaves])
+    return tree.unflatten(map(put, leaves, broadcast_prefix(places, x, lambda p: p is None)))
 
 
 def device_put(
     x: Any, device: Any = None, *, src: Any = None, donate: Any = False, may_alias: Any = None
 ) -> Any:
-    """Turn every leaf into an array. NumPy data is copied, so later changes to it are not seen."""
-    if isinstance(device, str | int):
-        raise ValueError(f"device_put needs a device or a sharding, not {device!r}.")
+    """Turn every leaf into an array on `device`: a device, a sharding, or a prefix tree of them.
 
-    def put(leaf: Any) -> Any:
-        array = as_array(leaf)
-        # A new array on the same buffer survives the donation of the old one, and the reverse.
-        return (
-            ConcreteArray(array.type, array.buffer) if isinstance(array, ConcreteArray) else array
-        )
+    NumPy data is copied, so later changes to it are not seen.
+    """
+    return _put(x, device, "device_put")
 
-    return tree_map(put, x)
+
+def with_sharding_constraint(x: Any, shardings: Any) -> Any:
+    """The same values with these shardings, which a result of `jit` keeps."""
+    return _put(x, shardings, "with_sharding_constraint")
+
+
+def reshard(xs: Any, out_shardings: Any) -> Any:
+    """The same values with other shardings."""
+    return _put(xs, out_shardings, "reshard")
+
+
+def auto_axes(f: Any = None, /, *, axes: Any = None, out_sharding: Any = None) -> Any:
+    """`f`, with its results put on `out_sharding`. Explicit axes act as Auto ones already."""
+    if f is None:
+        return functools.partial(auto_axes, axes=axes, out_sharding=out_sharding)
+
+    @functools.wraps(f)
+    def placing(*args: Any, out_sharding: Any = out_sharding, **kwargs: Any) -> Any:
+        return reshard(f(*args, **kwargs), out_sharding)
+
+    return placing
+
+
+def explicit_axes(f: Any = None, /, *, axes: Any = None, in_sharding: Any = None) -> Any:
+    """`f`, with its arguments put on `in_sharding`."""
+    if f is None:
+        return functools.partial(explicit_axes, axes=axes, in_sharding=in_sharding)
+
+    @functools.wraps(f)
+    def placing(*args: Any, in_sharding: Any = in_sharding, **kwargs: Any) -> Any:
+        return f(*reshard(args, in_sharding), **kwargs)
+
+    return placing
 
 
 def device_get(x: Any) -> Any:

@@ -15,6 +15,7 @@ from sunsu.control.implicit import custom_linear_solve, custom_root
 from sunsu.control.loops import fori_loop, map
 from sunsu.control.scan import scan
 from sunsu.control.while_loop import while_loop
+from sunsu.dispatch.arrays import with_sharding_constraint
 from sunsu.lax.conversions import (
     bitcast_convert_type, broadcasted_iota, convert_element_type, dtype, empty, full, full_like,
     iota, reduce_precision, shape_as_value,
