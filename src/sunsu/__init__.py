@@ -20,6 +20,7 @@ _EXPORTS = {
     "dispatch.arrays": "block_until_ready copy_to_host_async device_get device_put reshard typeof",
     "dispatch.cache": "RecompilationWarning",
     "dtypes": "float0",
+    "numpy.indexing": "ds",
     "placement.devices": """
         Device default_backend device_count devices host_count host_id host_ids local_device_count
         local_devices process_count process_index process_indices
