@@ -223,6 +223,11 @@ def _batch(axis: BatchAxis, batched: Flags, *args: Array, **params: Any) -> Any:
     diverges = batch_program(loop.condition, axis, fixed + flags, None)[1][0]
     if diverges:
         reject_io_effects([loop.condition, loop.body], "while_loop")
+        if "check" in loop.condition.effects | loop.body.effects:
+            raise ValueError(
+                "A while_loop whose condition vmap maps over cannot hold a check, which would see "
+                "examples that have finished. Apply vmap outside checkify: vmap(checkify(f))."
+            )
         flags = (True,) * len(carry)
     condition, _ = batch_program(loop.condition, axis, fixed + flags, None)
     body, _ = batch_program(loop.body, axis, fixed + flags, flags)

@@ -1,0 +1,139 @@
+"""Assertions that work in compiled code, by returning their failures as values.
+
+For example:
+
+    def log(x):
+        checkify.check(x > 0, "{x} is not positive", x=x)
+        return jnp.log(x)
+
+    error, result = jit(checkify.checkify(log))(-1.0)
+    error.throw()
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias, TypeVar
+
+from sunsu.control import checks
+from sunsu.control.bodies import flatten_operand
+from sunsu.control.checks import (
+    CheckFailure,
+    CheckTrace,
+    DivisionByZeroError,
+    FailedCheckError,
+    JaxRuntimeError,
+    NaNError,
+    OOBError,
+    Outcome,
+    Site,
+)
+from sunsu.core import as_array, user_source
+from sunsu.primitives.elementwise import bit_not
+from sunsu.transforms.functions import check_callable, wraps
+from sunsu.tree_util import register_pytree_node
+
+__all__ = [
+    "Error", "ErrorCategory", "JaxRuntimeError", "all_checks", "automatic_checks", "check",
+    "check_error", "checkify", "debug_check", "div_checks", "float_checks", "index_checks",
+    "init_error", "nan_checks", "user_checks",
+]  # fmt: skip
+
+ErrorCategory: TypeAlias = type[CheckFailure]
+Out = TypeVar("Out")
+
+user_checks: checks.Kinds = frozenset({FailedCheckError})
+nan_checks: checks.Kinds = frozenset({NaNError})
+div_checks: checks.Kinds = frozenset({DivisionByZeroError})
+index_checks: checks.Kinds = frozenset({OOBError})
+float_checks = nan_checks | div_checks
+automatic_checks = float_checks | index_checks
+all_checks = automatic_checks | user_checks
+
+
+class Error:
+    """The first check that failed, if any did. It is a pytree, so it can leave `jit` and `vmap`."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+    def get_exception(self) -> CheckFailure | None:
+        """The failure as an exception, or None."""
+        return self.outcome.report() if self.outcome.sites else None
+
+    def get(self) -> str | None:
+        """The message of the failure, or None."""
+        failure = self.get_exception()
+        return None if failure is None else str(failure)
+
+    def throw(self) -> None:
+        """Raise `JaxRuntimeError` if a check failed."""
+        check_error(self)
+
+    def __str__(self) -> str:
+        return f"Error({self.get()})"
+
+    def __repr__(self) -> str:
+        return f"Error({len(self.outcome.sites)} checks, code={self.outcome.code!r})"
+
+
+register_pytree_node(
+    Error,
+    lambda error: (error.outcome.arrays(), error.outcome.sites),
+    lambda sites, arrays: Error(Outcome(sites, arrays[0], arrays[1:])),
+)
+
+init_error = Error(Outcome.clean())
+
+
+def checkify(
+    f: Callable[..., Out], errors: Iterable[ErrorCategory] = user_checks
+) -> Callable[..., tuple[Error, Out]]:
+    """A function that returns an `Error` beside the result of `f`, in place of raising.
+
+    `errors` is a union of `user_checks`, `nan_checks` and `div_checks`. A failure does not stop
+    the computation, and only the first is kept.
+    """
+    check_callable(f, "checkify")
+    kinds = frozenset(errors)
+    if not kinds <= all_checks:
+        raise TypeError(f"errors must be a union of sets such as user_checks, not {errors!r}.")
+    if OOBError in kinds:
+        raise NotImplementedError(
+            "checkify has no index_checks, which automatic_checks and all_checks include. Pass "
+            "errors=user_checks | float_checks, and test indices with checkify.check."
+        )
+
+    def checked(*args: Any, **kwargs: Any) -> tuple[Error, Out]:
+        with CheckTrace(kinds) as trace:
+            result = f(*args, **kwargs)
+        return Error(trace.outcome), result
+
+    return wraps(f, checked)
+
+
+def check(pred: Any, msg: str, *fmt_args: Any, debug: bool = False, **fmt_kwargs: Any) -> None:
+    """Fail unless the scalar `pred` holds, with the message `msg.format(*fmt_args, **fmt_kwargs)`.
+
+    Outside `checkify` a failure raises at once, and the check cannot be compiled.
+    """
+    holds = as_array(pred)
+    if holds.ndim or holds.type.kind != "b":
+        raise TypeError(
+            f"{user_source()}: check takes a scalar pred as argument, a bool, but got "
+            f"{holds.type}. Reduce an array with jnp.all."
+        )
+    values, tree = flatten_operand((fmt_args, fmt_kwargs), "the format arguments of check")
+    site = Site(FailedCheckError, f"{msg} (`check` failed)", tree)
+    checks.check(*Outcome.of(site, bit_not(holds), values).arrays(), sites=(site,), debug=debug)
+
+
+def debug_check(pred: Any, msg: str, *fmt_args: Any, **fmt_kwargs: Any) -> None:
+    """A `check` that does nothing outside `checkify`."""
+    check(pred, msg, *fmt_args, debug=True, **fmt_kwargs)
+
+
+def check_error(error: Error) -> None:
+    """Fail if `error` holds a failure. This undoes `checkify`, and can be checkified again."""
+    if not isinstance(error, Error):
+        raise TypeError(f"check_error takes an Error, which checkify returns, not {error!r:.80}.")
+    if error.outcome.sites:
+        checks.check(*error.outcome.arrays(), sites=error.outcome.sites, debug=False)
