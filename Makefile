@@ -5,7 +5,7 @@ VENV ?= .venv
 WORKERS ?= 2
 BIN := $(VENV)/bin
 
-.PHONY: test test-all lint format demo clean
+.PHONY: test test-all lint format demo conformance clean
 .PRECIOUS: $(VENV)/.has-%
 
 test: lint
@@ -26,6 +26,10 @@ format: $(VENV)/.has-test
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python examples/digits.py
+
+# For example: make conformance OPTIONS="optax nnx --sample 200"
+conformance: $(VENV)/.has-conformance
+	$(BIN)/python -m conformance $(OPTIONS)
 
 clean:
 	rm -rf $(VENV) out .mypy_cache .pytest_cache .ruff_cache .import_linter_cache

@@ -1,0 +1,78 @@
+"""The suites, and how to fetch one. They are unpacked into `out/`, which git ignores."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+WORK = ROOT / "out" / "conformance"
+
+
+def devices(count: int) -> dict[str, str]:
+    """The environment that gives either system this many CPU devices."""
+    return {"XLA_FLAGS": f"--xla_force_host_platform_device_count={count}"}
+
+
+@dataclass(frozen=True)
+class Suite:
+    """A library's tests. They run against the installed library, never the fetched copy.
+
+    Attributes:
+        paths: what pytest is given, inside the folder of tests.
+        in_wheel: whether the tests lie beside the modules, not in the sdist's `tests` folder.
+        target: the share that should pass, of the tests that pass under JAX.
+    """
+
+    name: str
+    title: str
+    package: str
+    version: str
+    paths: tuple[str, ...] = ("tests",)
+    in_wheel: bool = False
+    target: float | None = None
+    environment: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def folder(self) -> Path:
+        return WORK / f"{self.package}-{self.version}"
+
+
+SUITES = {
+    suite.name: suite
+    for suite in (
+        Suite("optax", "Optax", "optax", "0.2.9", in_wheel=True, target=0.97),
+        Suite("nnx", "Flax NNX", "flax", "0.12.8", ("tests/nnx",), False, 0.9, devices(4)),
+        Suite("linen", "Flax linen", "flax", "0.12.8", ("tests/linen", "tests/core")),
+        Suite("chex", "Chex", "chex", "0.1.92", in_wheel=True),
+        Suite("blackjax", "BlackJAX", "blackjax", "1.7.1", target=0.9),
+    )
+}
+
+
+def fetch(suite: Suite) -> None:
+    """Download the release with pip and keep its tests, unless that has been done."""
+    if suite.folder.exists():
+        return
+    WORK.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=WORK) as scratch:
+        download, unpacked, kept = (Path(scratch, name) for name in ("download", "all", "kept"))
+        kind = "--only-binary" if suite.in_wheel else "--no-binary"
+        pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--dest", download]
+        subprocess.run([*pip, kind, suite.package, f"{suite.package}=={suite.version}"], check=True)
+        [archive] = download.iterdir()
+        if suite.in_wheel:
+            shutil.unpack_archive(archive, unpacked, "zip")
+            for test in unpacked.rglob("*_test.py"):
+                place = kept / "tests" / test.relative_to(unpacked)
+                place.parent.mkdir(parents=True, exist_ok=True)
+                test.rename(place)
+        else:
+            shutil.unpack_archive(archive, unpacked, filter="data")
+            [release] = unpacked.iterdir()
+            [tests] = release.glob("test*/")
+            shutil.copytree(tests, kept / "tests")
+        (kept / "pytest.ini").write_text("[pytest]\naddopts = --import-mode=importlib\n")
+        kept.rename(suite.folder)
