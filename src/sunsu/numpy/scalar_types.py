@@ -50,6 +50,11 @@ complex64, complex128 = map(_scalar_type, (dtypes.C64, dtypes.C128))
 single, double, csingle, cdouble = float32, float64, complex64, complex128
 int_, uint, float_, complex_ = int64, uint64, float64, complex128
 
+# Libraries name these on import. No array can hold them: making one is a TypeError.
+float8_e4m3fn, float8_e4m3fnuz, float8_e5m2, float8_e5m2fnuz = (
+    _scalar_type(np.dtype(f"float8_{bits}")) for bits in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")
+)
+
 _KIND_NAMES = {
     "bool": "b",
     "signed integer": "i",
