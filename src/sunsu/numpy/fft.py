@@ -44,7 +44,7 @@ def _transform(kind: str, a: ArrayLike, s: Integers, axes: Integers, norm: Norm)
     lengths = None if s is None else static_ints(s, f"The length given to {kind}")
     chosen = many_axes(range(-len(lengths), 0) if axes is None and lengths else axes, x.ndim)
     if not chosen:
-        return x
+        return converted(x, dtypes.complex_dtype(x.dtype))
     if lengths is None:
         lengths = tuple(x.shape[axis] for axis in chosen)
         lengths = (*lengths[:-1], 2 * (lengths[-1] - 1)) if kind == "irfft" else lengths

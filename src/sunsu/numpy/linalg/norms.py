@@ -76,16 +76,19 @@ def matrix_rank(
     hermitian: bool = False,
     tol: ArrayLike | None = None,
 ) -> Array:
-    """How many singular values exceed `tol`, or `rtol` times the largest."""
+    """How many singular values exceed a threshold: by default, rounding of the largest.
+
+    As in JAX, `rtol` is despite its name the threshold itself, just as `tol` is.
+    """
     if rtol is not None and tol is not None:
         raise ValueError("matrix_rank takes rtol or tol, but not both.")
     a = inexact("matrix_rank", M)
     if a.ndim < 2:
         return jnp.any(a != 0).astype(dtypes.I32)
     values = svd(a, compute_uv=False, hermitian=hermitian)
+    tol = rtol if tol is None else tol
     if tol is None:
-        rtol = max(a.shape[-2:]) * float(dtypes.finfo(a.dtype).eps) if rtol is None else rtol
-        tol = values.max(-1, initial=0) * rtol
+        tol = values.max(-1, initial=0) * (max(a.shape[-2:]) * float(dtypes.finfo(a.dtype).eps))
     return jnp.sum(values > jnp.expand_dims(tol, -1), axis=-1)
 
 

@@ -25,7 +25,8 @@ def check_system(name: str, a: ArrayType, b: ArrayType) -> ArrayType:
     """The type of x in `a @ x = b`."""
     check_matrix(name, a)
     if a.shape[:-1] != b.shape[:-1] or a.dtype != b.dtype:
-        raise TypeError(f"{name} cannot solve with a matrix {a} and a right-hand side {b}.")
+        error = ValueError if a.dtype == b.dtype else TypeError
+        raise error(f"{name} cannot solve with a matrix {a} and a right-hand side {b}.")
     return ArrayType(b.shape, b.dtype, a.weak and b.weak)
 
 

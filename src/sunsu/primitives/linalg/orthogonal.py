@@ -8,7 +8,7 @@ from sunsu.core import Array, ArrayType, Primitive, Rule, Zero
 from sunsu.primitives import elementwise as ew
 from sunsu.primitives import shape
 from sunsu.primitives.linalg import lapack, matrices
-from sunsu.primitives.linalg.elimination import take_rows
+from sunsu.primitives.linalg.elimination import solve, take_rows
 from sunsu.primitives.linalg.matrices import adjoint, block, product, transposed, triangle
 from sunsu.primitives.linalg.triangular import solve_right
 
@@ -80,6 +80,24 @@ def _thin_qr_tangents(q: Array, r: Array, a_dot: Array) -> tuple[Array, Array]:
     return ew.subtract(scaled, product(q, upper)), product(upper, r)
 
 
+def _completion_tangent(thin: Array, thin_dot: Array) -> Array:
+    """The derivative of the columns with which the reflectors complete `thin` to a square.
+
+    With W = thin - I, they are I + W @ Z, where Z is the adjoint of the bottom of W divided on the
+    right by its top (Sun and Bischof, "A basis-kernel representation of orthogonal matrices").
+    """
+    rows, columns = thin.shape[-2:]
+    w = ew.subtract(thin, matrices.identity_like(thin))
+    top, top_dot, bottom, bottom_dot = (
+        adjoint(block(each, part, (0, columns)))
+        for part in ((0, columns), (columns, rows))
+        for each in (w, thin_dot)
+    )
+    z = solve(top, bottom)
+    z_dot = solve(top, ew.subtract(bottom_dot, product(top_dot, z)))
+    return ew.add(product(thin_dot, z), product(w, z_dot))
+
+
 def _qr_jvp(
     primals: Sequence[Array], tangents: Sequence[Array], full_matrices: bool, pivoting: bool
 ) -> tuple[list[Any], list[Any]]:
@@ -93,9 +111,8 @@ def _qr_jvp(
         rest = (rows, columns)
         change = ew.subtract(block(a_dot, every, rest), product(q_dot, block(r, every, rest)))
         r_dot = shape.concatenate(r_dot, product(adjoint(q), change), axis=q.ndim - 1)
-    elif q.shape != thin.shape:  # The extra columns turn just enough to stay orthogonal.
-        turn = product(thin, product(adjoint(q_dot), block(q, every, (columns, rows))))
-        q_dot = shape.concatenate(q_dot, ew.negate(turn), axis=q.ndim - 1)
+    elif q.shape != thin.shape:
+        q_dot = shape.concatenate(q_dot, _completion_tangent(thin, q_dot), axis=q.ndim - 1)
         r_dot = matrices.extended(r_dot, rows, columns)
     return results, [q_dot, r_dot, *(Zero(each.type.tangent()) for each in order)]
 

@@ -151,13 +151,12 @@ def eigh_tridiagonal(
     return values if eigvals_only else (values, vectors)
 
 
-def schur(a: ArrayLike, output: str = "real") -> tuple[Array, Array]:
+def schur(a: ArrayLike, output: str = "real") -> list[Array]:
     """T and Z with `a = Z @ T @ Z.conj().T`. A "real" T may have 2 x 2 blocks on its diagonal."""
     if output not in ("real", "complex"):
         raise ValueError(f"schur gives output 'real' or 'complex', not {output!r}.")
     a = matrix("schur", a)
-    form, basis = spectral.schur(a.astype(dtypes.complex_dtype(a.dtype)) if output != "real" else a)
-    return form, basis
+    return spectral.schur(a if output == "real" else a.astype(dtypes.complex_dtype(a.dtype)))
 
 
 def rsf2csf(T: ArrayLike, Z: ArrayLike, check_finite: bool = True) -> tuple[Array, Array]:

@@ -45,7 +45,7 @@ def block_diag(*arrs: ArrayLike) -> Array:
     for each in blocks:
         rows.append(jnp.pad(each, ((0, 0), (left, width - left - each.shape[1]))))
         left += each.shape[1]
-    return jnp.concatenate(rows)
+    return jnp.concatenate(rows).astype(rows[0].dtype)
 
 
 def toeplitz(c: ArrayLike, r: ArrayLike | None = None) -> Array:
@@ -155,14 +155,14 @@ def _pascal_kind(name: str, kind: str | None) -> str:
 def pascal(n: int, kind: str | None = None) -> Array:
     """The binomial coefficients, as a "symmetric" (the default), "lower" or "upper" matrix."""
     if _pascal_kind("pascal", kind) == "symmetric":
-        return _tabulate("pascal", n, lambda i, j: math.comb(i + j, i))
-    lower = _tabulate("pascal", n, math.comb)
+        return _tabulate("pascal", n, lambda i, j: math.comb(i + j, i), dtypes.F32)
+    lower = _tabulate("pascal", n, math.comb, dtypes.F32)
     return lower if kind == "lower" else lower.T
 
 
 def invpascal(n: int, kind: str | None = None) -> Array:
     """The inverse of `pascal(n, kind)`, from its closed form."""
-    lower = _tabulate("invpascal", n, lambda i, j: (-1) ** (i + j) * math.comb(i, j))
+    lower = _tabulate("invpascal", n, lambda i, j: (-1) ** (i + j) * math.comb(i, j), dtypes.F32)
     if _pascal_kind("invpascal", kind) == "symmetric":
         return lower.T @ lower
     return lower if kind == "lower" else lower.T

@@ -38,12 +38,12 @@ def logit(x: ArrayLike) -> Array:
 
 @with_slopes(lambda _, x, y: jnp.log(y), lambda _, x, y: x / y)
 def _xlogy(x: Array, y: Array) -> Array:
-    return jnp.where(x == 0, 0, x * jnp.log(y))
+    return jnp.where((x == 0) & ~jnp.isnan(y), 0, x * jnp.log(y))
 
 
 @with_slopes(lambda _, x, y: jnp.log1p(y), lambda _, x, y: x / (1 + y))
 def _xlog1py(x: Array, y: Array) -> Array:
-    return jnp.where(x == 0, 0, x * jnp.log1p(y))
+    return jnp.where((x == 0) & ~jnp.isnan(y), 0, x * jnp.log1p(y))
 
 
 def xlogy(x: ArrayLike, y: ArrayLike) -> Array:

@@ -28,7 +28,7 @@ def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
 def logcdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `cdf`."""
     z, _ = standardise("expon.logcdf", x, loc, scale)
-    return log_one_minus_exp(-jnp.where(z < 0, 0, z))
+    return jnp.where(z < 0, -jnp.inf, log_one_minus_exp(-jnp.where(z < 0, 1, z)))
 
 
 def sf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:

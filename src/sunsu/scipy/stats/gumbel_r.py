@@ -43,4 +43,4 @@ def logsf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
 def ppf(p: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The quantile function: the inverse of `cdf`."""
     p, loc, scale = promote_inexact("gumbel_r.ppf", p, loc, scale)
-    return loc - scale * jnp.log(-jnp.log(p))
+    return jnp.where((p > 0) & (p < 1), loc - scale * jnp.log(-jnp.log(p)), jnp.nan)

@@ -29,7 +29,7 @@ def cdf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) ->
 def logcdf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `cdf`."""
     z, _, b = standardise("pareto.logcdf", x, loc, scale, b)
-    return log_one_minus_exp(-b * jnp.log(jnp.where(z < 1, 1, z)))
+    return jnp.where(z < 1, -jnp.inf, log_one_minus_exp(-b * jnp.log(jnp.where(z < 1, 2, z))))
 
 
 def sf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:

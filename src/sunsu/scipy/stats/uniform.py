@@ -22,7 +22,7 @@ def pdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
 def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value of at most `x`."""
     z, _ = standardise("uniform.cdf", x, loc, scale)
-    return jnp.where(z < 0, 0, jnp.where(z > 1, 1, z))
+    return jnp.where(z < 0, 0, jnp.where(z > 1, 1, z)).astype(z.dtype)
 
 
 def ppf(q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
