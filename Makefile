@@ -5,7 +5,7 @@ VENV ?= .venv
 WORKERS ?= 2
 BIN := $(VENV)/bin
 
-.PHONY: test test-all lint format demo conformance clean
+.PHONY: test test-all lint format demo bench conformance clean
 .PRECIOUS: $(VENV)/.has-%
 
 test: lint
@@ -31,8 +31,12 @@ demo: $(VENV)/.has-demo
 conformance: $(VENV)/.has-conformance
 	$(BIN)/python -m conformance $(OPTIONS)
 
+# It keeps its own environments in .venv-bench. BENCH=--help lists its options.
+bench:
+	$(PYTHON) benchmarks/run.py $(BENCH)
+
 clean:
-	rm -rf $(VENV) out .mypy_cache .pytest_cache .ruff_cache .import_linter_cache
+	rm -rf $(VENV) .venv-bench out .mypy_cache .pytest_cache .ruff_cache .import_linter_cache
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
