@@ -2,13 +2,19 @@
 
 from sunsu.control.closures import closure_convert, custom_gradient
 from sunsu.control.custom import SymbolicZero, zero_from_primal
-from sunsu.control.custom_jvp import custom_jvp
-from sunsu.control.custom_jvp import custom_jvp_call as custom_jvp_call_p
-from sunsu.control.custom_vjp import CustomVJPPrimal, custom_vjp, custom_vjp_primal_tree_values
-from sunsu.control.custom_vjp import custom_vjp_call as custom_vjp_call_p
+from sunsu.control.custom_jvp import custom_jvp, custom_jvp_call
+from sunsu.control.custom_vjp import (
+    CustomVJPPrimal,
+    custom_vjp,
+    custom_vjp_call,
+    custom_vjp_primal_tree_values,
+)
+from sunsu.transforms.jaxpr import view_of
 
 __all__ = [
     "CustomVJPPrimal", "SymbolicZero", "closure_convert", "custom_gradient", "custom_jvp",
     "custom_jvp_call_p", "custom_vjp", "custom_vjp_call_p", "custom_vjp_primal_tree_values",
     "zero_from_primal",
 ]  # fmt: skip
+
+custom_jvp_call_p, custom_vjp_call_p = view_of(custom_jvp_call), view_of(custom_vjp_call)

@@ -29,6 +29,10 @@ class Literal(Placeholder):
         self.type = value.type
         self.value = value
 
+    @property
+    def val(self) -> ConcreteArray:
+        return self.value
+
 
 Atom: TypeAlias = Var | Literal
 

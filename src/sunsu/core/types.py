@@ -73,6 +73,8 @@ class ArrayType:
         """The type of this value's derivatives: itself if inexact, otherwise float0."""
         return self if self.kind in "fc" else self.with_dtype(dtypes.float0)
 
+    to_tangent_aval = tangent
+
     def matches(self, other: "ArrayType") -> bool:
         """Whether the two agree in all but weakness and variance."""
         return self.shape == other.shape and self.dtype == other.dtype

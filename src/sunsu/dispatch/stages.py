@@ -6,8 +6,9 @@ from typing import Any, Protocol
 
 from sunsu.core import EAGER, ArrayType, current, type_of
 from sunsu.settings import check_xla_option
-from sunsu.transforms.abstract import ClosedJaxpr, Jaxpr, ShapeDtypeStruct
+from sunsu.transforms.abstract import ShapeDtypeStruct
 from sunsu.transforms.functions import argument_names, flatten_arguments
+from sunsu.transforms.jaxpr import ClosedJaxpr, Jaxpr
 from sunsu.tree_util import tree_flatten
 
 

@@ -69,6 +69,8 @@ from sunsu.lax.special import (
 
 
 def __getattr__(name: str) -> Any:
+    if name.endswith("_p"):
+        return getattr(importlib.import_module("sunsu.lax.primitives"), name)
     if name != "linalg":
         raise AttributeError(f"module 'sunsu.lax' has no attribute {name!r}")
     return importlib.import_module("sunsu.lax.linalg")  # Few programs use it.

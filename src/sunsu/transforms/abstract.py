@@ -4,21 +4,17 @@ import contextlib
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from sunsu import dtypes
 from sunsu.core import (
     EAGER,
-    Array,
     ArrayType,
-    Atom,
     Primitive,
-    Program,
     Trace,
     Tracer,
-    Var,
     type_of,
     use_trace,
     user_source,
@@ -32,6 +28,7 @@ from sunsu.transforms.functions import (
     stage_function,
     wraps,
 )
+from sunsu.transforms.jaxpr import ClosedJaxpr, Jaxpr
 from sunsu.tree_util import tree_flatten
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -135,52 +132,6 @@ def _result_shapes(traced: Traced) -> Any:
 def eval_shape(fun: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """The result of `fun`, with a `ShapeDtypeStruct` for each array. Nothing is computed."""
     return _result_shapes(stage_on_types(fun, args, kwargs, "eval_shape"))
-
-
-class JaxprEqn(NamedTuple):
-    """An equation, under the names that JAX gives to its parts."""
-
-    invars: list[Atom]
-    outvars: list[Var]
-    primitive: Primitive
-    params: dict[str, Any]
-    effects: frozenset[Any]
-
-
-class Jaxpr:
-    """A program, under the names that JAX gives to its parts."""
-
-    def __init__(self, program: Program, constant_count: int = 0) -> None:
-        self.program = program
-        self.constvars = list(program.inputs[:constant_count])
-        self.invars = list(program.inputs[constant_count:])
-        self.outvars = list(program.outputs)
-        self.effects = program.effects
-        self.eqns = [
-            JaxprEqn(list(e.inputs), list(e.outputs), e.primitive, e.params, e.effects)
-            for e in program.equations
-        ]
-
-    def __repr__(self) -> str:
-        return repr(self.program)
-
-
-class ClosedJaxpr:
-    """What `make_jaxpr` gives: a program, and the arrays that are its leading inputs."""
-
-    def __init__(self, jaxpr: Jaxpr, consts: Sequence[Array]) -> None:
-        self.jaxpr, self.consts, self.literals = jaxpr, list(consts), list(consts)
-        self.eqns, self.effects = jaxpr.eqns, jaxpr.effects
-        self.in_avals = [var.type for var in jaxpr.invars]
-        self.out_avals = [atom.type for atom in jaxpr.outvars]
-
-    def __repr__(self) -> str:
-        return repr(self.jaxpr)
-
-
-def eval_jaxpr(jaxpr: Jaxpr, consts: Sequence[Any], *args: Any) -> list[Array]:
-    """Apply a program that `make_jaxpr` gave to flat arguments."""
-    return jaxpr.program(*consts, *args)
 
 
 def make_jaxpr(

@@ -4,19 +4,35 @@ from collections.abc import Sequence
 from typing import Any
 
 from sunsu import dtypes
-from sunsu.core import EAGER, ArrayType, Literal, Trace, Tracer, Var, current, type_of, use_trace
-from sunsu.transforms.abstract import (
+from sunsu.compat.adapters.primitive import Primitive, find_top_trace, mapped_aval, unmapped_aval
+from sunsu.core import (
+    EAGER,
+    ArrayType,
+    Atom,
+    Literal,
+    Trace,
+    Tracer,
+    Var,
+    current,
+    type_of,
+    use_trace,
+)
+from sunsu.transforms.abstract import ensure_compile_time_eval
+from sunsu.transforms.jaxpr import (
     ClosedJaxpr,
     Jaxpr,
     JaxprEqn,
-    ensure_compile_time_eval,
     eval_jaxpr,
+    jaxpr_as_fun,
+    jaxprs_in_params,
+    subjaxprs,
 )
 
 __all__ = [
-    "AbstractValue", "ClosedJaxpr", "Effect", "Jaxpr", "JaxprEqn", "Literal", "ShapedArray",
-    "Trace", "Tracer", "Var", "ensure_compile_time_eval", "eval_context", "eval_jaxpr", "get_aval",
-    "get_opaque_trace_state", "trace_state_clean",
+    "AbstractValue", "Atom", "ClosedJaxpr", "Effect", "Jaxpr", "JaxprEqn", "Literal", "Primitive",
+    "ShapedArray", "Trace", "Tracer", "Var", "ensure_compile_time_eval", "eval_context",
+    "eval_jaxpr", "find_top_trace", "get_aval", "get_opaque_trace_state", "jaxpr_as_fun",
+    "jaxprs_in_params", "mapped_aval", "subjaxprs", "trace_state_clean", "unmapped_aval",
 ]  # fmt: skip
 
 AbstractValue = ArrayType

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from sunsu.compat.adapters.wrapped import WrappedFun
 from sunsu.core import Array, ArrayType
-from sunsu.transforms.abstract import Jaxpr
+from sunsu.transforms.jaxpr import Jaxpr
 from sunsu.transforms.split import SplitTrace
 
 
