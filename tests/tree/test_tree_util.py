@@ -148,3 +148,13 @@ def test_bad_registrations():
 def test_unflatten_counts_its_leaves(leaves):
     with pytest.raises(ValueError, match="leaves"):
         tree.unflatten(tree.structure({"b": 0, "a": 0}), leaves)
+
+
+def test_a_registered_subclass_of_deque_is_a_container():
+    class Queue(collections.deque):
+        pass
+
+    tree_util.register_pytree_node(Queue, lambda node: (node, None), lambda _, items: Queue(items))
+    plain = collections.deque([3])
+    assert tree.leaves([Queue([1, 2]), plain]) == [1, 2, plain]
+    assert tree.leaves([Queue([1, 2]), plain], is_leaf=callable) == [1, 2, plain]

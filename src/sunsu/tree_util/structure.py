@@ -189,9 +189,12 @@ def too_deep(tree: Any) -> RecursionError:
 
 def tree_flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], PyTreeDef]:
     """The leaves of `tree` from left to right, and its structure. Dicts go in key order."""
-    stop = _is_deque if is_leaf is None else lambda node: bool(is_leaf(node)) or _is_deque(node)
+    stop = _is_deque if is_leaf is None else lambda node: bool(is_leaf(node)) or type(node) is deque
     try:
         leaves, spec = optree.tree_flatten(tree, stop, namespace=NAMESPACE)
+        if is_leaf is None and any(map(_is_deque, leaves)):
+            # The quick test also stops at subclasses, which may be registered as containers.
+            return tree_flatten(tree, lambda node: False)
     except RecursionError:
         raise too_deep(tree) from None
     return leaves, PyTreeDef(spec)
