@@ -39,7 +39,6 @@ class ArrayType:
     kind: str  # One of the letters in `dtypes.KINDS`.
     ndim: int
     size: int
-    sharding = NamedSharding(NO_MESH, PartitionSpec())  # Arrays are placed, and types are not.
 
     def __new__(
         cls, shape: Shape, dtype: DType, weak: bool = False, varying: frozenset[Any] = NO_AXES
@@ -78,6 +77,11 @@ class ArrayType:
     def matches(self, other: "ArrayType") -> bool:
         """Whether the two agree in all but weakness and variance."""
         return self.shape == other.shape and self.dtype == other.dtype
+
+    @property
+    def sharding(self) -> NamedSharding:
+        """No axis is divided: arrays are placed, and types are not."""
+        return NamedSharding(NO_MESH, PartitionSpec(*[None] * self.ndim))
 
     @property
     def weak_type(self) -> bool:
