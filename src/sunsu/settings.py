@@ -124,6 +124,34 @@ _XLA_RESULT_OPTIONS = {
 }
 
 
+@dataclass(frozen=True)
+class GuardModes:
+    """What each guard does about a bug. No trace depends on this, so it is in no snapshot."""
+
+    keys: str = "warn"
+    captures: str = "warn"
+    effects: str = "warn"
+
+    @classmethod
+    def parse(cls, name: str, text: Any) -> "GuardModes":
+        """Read a setting such as "error" or "error,keys=off", from left to right."""
+        modes = vars(cls())
+        for part in str(text).lower().split(","):
+            guard, _, mode = (word.strip() for word in part.rpartition("="))
+            can_retrace = mode == "retrace" and guard in ("", "captures")
+            if guard not in ("", *modes) or not (can_retrace or mode in ("warn", "error", "off")):
+                raise ValueError(
+                    f"{name} cannot be {text!r}. Give warn, error, off or retrace, or a list such "
+                    "as 'keys=error,captures=retrace,effects=off'. Only captures can retrace."
+                )
+            for each in [guard] if guard else modes:
+                modes[each] = "warn" if can_retrace and each != "captures" else mode
+        return cls(**modes)
+
+
+INERT["sunsu_guards"] = os.environ.get("SUNSU_GUARDS") or "warn"
+
+
 class Settings:
     """An immutable snapshot with one attribute per option."""
 
@@ -147,10 +175,15 @@ class _Active(threading.local):
     """The class holds the process-wide values; a thread with overrides shadows them."""
 
     settings = Settings.of({name: option.initial(name) for name, option in OPTIONS.items()})
+    guards = GuardModes.parse("SUNSU_GUARDS", INERT["sunsu_guards"])
     overrides: dict[str, Any] = {}
 
     def set_overrides(self, overrides: dict[str, Any]) -> None:
         self.overrides = overrides
+        if "sunsu_guards" in overrides:
+            self.guards = GuardModes.parse("sunsu_guards", overrides["sunsu_guards"])
+        else:
+            vars(self).pop("guards", None)
         if changes := {name: value for name, value in overrides.items() if name in OPTIONS}:
             self.settings = _Active.settings.changed(changes)
         else:
@@ -163,6 +196,8 @@ active = _Active()
 def _checked(name: str, value: Any) -> dict[str, Any]:
     if name in ("jax_platforms", "jax_platform_name"):
         check_platform(name, value)
+    if name == "sunsu_guards":
+        GuardModes.parse(name, value)
     if name in INERT:
         return {name: value}
     if name not in OPTIONS:
@@ -189,6 +224,7 @@ class Config:
         change = _checked(name, value)
         if name in INERT:
             INERT.update(change)
+            _Active.guards = GuardModes.parse("sunsu_guards", INERT["sunsu_guards"])
         else:
             _Active.settings = _Active.settings.changed(change)
             active.set_overrides(active.overrides)
