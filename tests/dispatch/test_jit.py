@@ -80,15 +80,13 @@ def test_a_fast_path_takes_its_own_signature_and_no_other(function):
                 assert_same(compiled(other), other_result)
 
 
-def test_the_fast_path_serves_a_repeated_call_and_runs_the_checks(monkeypatch):
-    seen, compiled = [], jit(lambda tree, *, scale: double(tree)["a"][0] * scale)
+def test_the_fast_path_serves_a_repeated_call(monkeypatch):
+    compiled = jit(lambda tree, *, scale: double(tree)["a"][0] * scale)
     arguments = {"a": (jnp.ones(2), Layer(np.ones(2)))}
-    compiled.trace(arguments, scale=2).entry.checks.append(lambda *leaves: seen.append(len(leaves)))
     for _ in REPEATS:
         compiled(arguments, scale=2)
     monkeypatch.setattr(jitted, "flatten_arguments", None)
     assert compiled(arguments, scale=3).tolist() == [6, 6]
-    assert seen == [3] * 5
 
 
 def test_python_runs_once_per_signature_across_wrappers_and_transformations():

@@ -20,6 +20,7 @@ from sunsu.core import (
     memoised,
     prune,
 )
+from sunsu.guards.record import record_of
 from sunsu.primitives.elementwise import instantiate
 from sunsu.transforms.batch import BatchAxis, batch_program
 from sunsu.transforms.closing import stage_closed
@@ -214,9 +215,13 @@ def checkpoint(
         leaves, tree = flatten_arguments(fun, args, kwargs, "checkpoint")
         types = [leaf.type for leaf in leaves]
         program, captured, out_tree = stage_function(fun, tree, types, "checkpoint", static)
+        if record := record_of(program):
+            record.before_call(leaves)
         results = remat_call(
             *captured, *leaves, program=program, repeats=False, prevent_cse=separate, policy=policy
         )
+        if record:
+            record.after_call(leaves, results)
         return out_tree.unflatten(results)
 
     return wraps(fun, checkpointed)

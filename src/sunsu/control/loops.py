@@ -7,6 +7,7 @@ from sunsu.control.bodies import cut, flatten_operand, settle_carry, stage_group
 from sunsu.control.scan import check_unroll, common_length, run_scan, scan
 from sunsu.control.while_loop import run_while, while_loop
 from sunsu.core import Array, ArrayType, ConcreteArray, Program, as_array, memoised, user_source
+from sunsu.guards.record import before_loop
 from sunsu.primitives import elementwise, shape
 from sunsu.settings import active
 from sunsu.transforms.batch import BatchAxis, batch_program
@@ -53,10 +54,12 @@ def fori_loop(
     if static:
         step = _counting(body.program, len(body.captured), ())
         length = max(int(known[1]) - int(known[0]), 0)  # type: ignore[call-overload]
+        before_loop(body.program, carry, length=length, counters=1)
         (_, *carry), _ = run_scan(step, body.captured, [lower, *carry], [], length)
     else:
         step = _counting(body.program, len(body.captured), (upper.type,))
         below = _below_limit(step, len(body.captured))
+        before_loop(body.program, carry, counters=1)
         _, *carry = run_while(below, step, [*body.captured, upper], [lower, *carry])
     return tree.unflatten(carry)
 
@@ -113,6 +116,7 @@ def map(f: Callable[[Any], Any], xs: Any, *, batch_size: int | None = None) -> A
     if batch_size is not None and batch_size < 0:
         raise ValueError(f"The batch_size of map cannot be negative, got {batch_size}.")
     body = trace_body(f, [tree], [x.type.with_shape(x.shape[1:]) for x in arrays], "map")
+    before_loop(body.program, [], arrays, length)
     if batch_size is None or not length:
         return body.out_tree.unflatten(run_scan(body.program, body.captured, [], arrays, length)[1])
     size = min(batch_size or length, length)

@@ -13,6 +13,7 @@ from sunsu.control.bodies import (
 )
 from sunsu.control.scan_rules import Scan, element, stack
 from sunsu.core import Array, ArrayType, Program, as_array, concrete_value, memoised, user_source
+from sunsu.guards.record import before_loop
 from sunsu.primitives.elementwise import zeros
 from sunsu.settings import active
 from sunsu.transforms.flags import Flags, invert, merge, partition, pick
@@ -61,6 +62,7 @@ def scan(
         return body, parts[0]
 
     body, carry = settle_carry(trace, carry, carry_tree, "scan")
+    before_loop(body.program, carry, arrays, length)
     carry, ys = run_scan(body.program, body.captured, carry, arrays, length, bool(reverse))
     return carry_tree.unflatten(carry), body.out_tree.children()[1].unflatten(ys)
 

@@ -1,7 +1,7 @@
 """The key guard's part in making, indexing and drawing from keys."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -110,10 +110,10 @@ def draw(name: str, function: Callable[..., Any], key: Any, operands: Sequence[A
     return result
 
 
-def new_key(key: Any) -> Any:
+def new_key(key: Array) -> Array:
     """Mark a key that was just made, which a trace would otherwise take for one from outside."""
     if state.scope is not None:
-        key.lineage = Lineage.new(state.scope.mark)
+        cast(Any, key).lineage = Lineage.new(state.scope.mark)
     return key
 
 

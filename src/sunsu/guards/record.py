@@ -39,11 +39,11 @@ class Record:
         self.keys, self.captures, self.findings = keys, captures, findings
         self.witnesses = weakref.WeakSet(stepping.observers())
 
-    def is_outdated(self) -> bool:
+    def is_outdated(self, always_retrace: bool = False) -> bool:
         """Check the captures of a cached trace. True asks for a new trace."""
         if self.captures is None:
             return False
-        if self.captures.is_outdated():
+        if self.captures.changes() if always_retrace else self.captures.is_outdated():
             return True
         for watch in stepping.observers():
             if watch not in self.witnesses:
@@ -77,10 +77,10 @@ def record_of(program: Program) -> Record | None:
 
 
 class Session:
-    """The guards' view of one function while it is staged on the tracers `arguments`."""
+    """The guards' view of one function while it is staged."""
 
-    def __init__(self, transformation: str, name: str, arguments: Sequence[Array]) -> None:
-        self.transformation, self.name, self.arguments = transformation, name, arguments
+    def __init__(self, transformation: str, name: str) -> None:
+        self.transformation, self.name, self.count = transformation, name, 0
         self.scope: Scope | None = None
         self.watch: Watch | None = None
         self.results: Any = ()
@@ -90,13 +90,14 @@ class Session:
         function: Callable[..., Any],
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
+        leaves: Sequence[Array],
         static: Mapping[Any, Any],
     ) -> Any:
-        """Call `function`. `static` has those of the arguments that are not traced."""
+        """Call `function`. `leaves` are the tracers in its arguments, and `static` the rest."""
         modes, outer = active.guards, state.scope
         if state.sampling:
             return function(*args, **kwargs)
-        self.scope = Scope(self.arguments, sys._getframe())
+        self.scope, self.count = Scope(leaves, sys._getframe()), len(leaves)
         if self.transformation in _REPEATING and not modes.captures == modes.effects == "off":
             watch = _new_watch(self.name, function, args, kwargs, static)
             self.watch = watch if stepping.start(watch) else None
@@ -123,7 +124,7 @@ class Session:
         scope, watch = self.scope, self.watch
         if scope is None:
             return
-        keys = summary.summarise(scope, len(self.arguments), program, self.results)
+        keys = summary.summarise(scope, self.count, program, self.results)
         findings, captures = list(scope.findings.values()), None
         if watch is not None:
             findings += watch.effects.findings()

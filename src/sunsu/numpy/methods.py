@@ -11,9 +11,9 @@ import numpy as np
 
 from sunsu import dtypes
 from sunsu.core import EAGER, Array, ConcreteArray, current
-from sunsu.numpy import arithmetic, creation, logic, products, shapes
+from sunsu.guards import keys as key_guard
+from sunsu.numpy import arithmetic, creation, indexing, logic, products, shapes
 from sunsu.numpy.arithmetic import absolute, clip, conjugate, imag, negative, positive, real
-from sunsu.numpy.indexing import getitem
 from sunsu.numpy.logic import invert
 from sunsu.numpy.maths import round
 from sunsu.numpy.matrices import diagonal, trace
@@ -83,12 +83,19 @@ operators = {
 }  # fmt: skip
 
 
+def getitem(x: Array, index: Any) -> Array:
+    """`x[index]`. Parts of an array of keys stay known to the guard against reuse."""
+    result = indexing.getitem(x, index)
+    return key_guard.indexed(x, index, result) if x.type.kind in "ku" else result
+
+
 def iterate(x: Array) -> Iterator[Array]:
     """The slices along the first axis."""
     if current.trace is not EAGER or not isinstance(x, ConcreteArray):
         return (getitem(x, row) for row in range(len(x)))
     row_type, buffer = x.type.with_shape(x.shape[1:]), x.buffer
-    return (ConcreteArray(row_type, buffer[row, ...]) for row in range(len(buffer)))
+    rows = (ConcreteArray(row_type, buffer[row, ...]) for row in range(len(buffer)))
+    return key_guard.iterated(x, rows) if x.type.kind in "ku" else rows
 
 
 def contains(x: Array, value: Any) -> bool:

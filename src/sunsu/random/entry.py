@@ -26,6 +26,7 @@ from sunsu.core import (
     user_source,
 )
 from sunsu.dispatch import jit
+from sunsu.guards import keys as key_guard
 from sunsu.primitives.random import random_unwrap, random_wrap
 from sunsu.settings import active
 
@@ -111,7 +112,7 @@ class _Draw:
             return random_unwrap(result) if gives_keys and typed is not key else result
 
         draw.__name__ = draw.__qualname__ = name
-        self.function, self.compiled = draw, jit(draw)
+        self.name, self.function, self.compiled = name, draw, jit(draw)
         self.from_longer: Callable[..., Array] | None = None
         shape_name = "num" if name == "split" else "shape"
         shape = static.get(shape_name)
@@ -125,6 +126,10 @@ class _Draw:
                 )
 
     def __call__(self, key: Any, *operands: Array) -> Array:
+        result: Array = key_guard.draw(self.name, self.run, key, operands)
+        return result
+
+    def run(self, key: Any, *operands: Array) -> Array:
         trace = current.trace
         if trace is EAGER:
             if self.from_longer and not (operands and any(x.type.ndim for x in operands)):

@@ -7,6 +7,7 @@ import numpy as np
 from sunsu import dtypes
 from sunsu.core import Array, ArrayType, ConcreteArray, Shape, as_array, constant
 from sunsu.dtypes import U32, KeyDType
+from sunsu.guards.keys import new_key
 from sunsu.primitives import random as primitives
 from sunsu.primitives.elementwise import cast, like, shift_right_logical
 from sunsu.random.entry import keyed, typed_keys
@@ -60,7 +61,7 @@ def _new_key(name: str, seed: Any, dtype: KeyDType) -> Array:
 
 def key(seed: Any, *, impl: Any = None, dtype: Any = None) -> Array:
     """A typed key made from an integer. `impl` or `dtype` picks the generator."""
-    return _new_key("key", seed, _chosen_dtype("key", impl, dtype))
+    return new_key(_new_key("key", seed, _chosen_dtype("key", impl, dtype)))
 
 
 def PRNGKey(seed: Any, *, impl: Any = None) -> Array:  # noqa: N802

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sunsu.core import Array, ArrayType, Program, Tracer, as_array, escaped, stage, user_source
+from sunsu.guards.record import Session
 from sunsu.tree_util import PyTreeDef, leaf_names, tree_flatten, tree_unflatten
 
 
@@ -134,17 +135,21 @@ def stage_function(
         static: values that are not traced, by position or keyword. They replace what `tree` has
             in those places, which should be None.
     """
-    out_trees = []
+    name = f"{transformation}({function_name(function)})"
+    session, out_trees = Session(transformation, name), []
 
     def flat(*leaves: Array) -> list[Array]:
         args, kwargs = tree_unflatten(tree, leaves)
         if static:
             args = [static.get(position, arg) for position, arg in enumerate(args)]
             kwargs |= {name: value for name, value in static.items() if isinstance(name, str)}
-        results, out_tree = flatten_result(function, function(*args, **kwargs))
+        results, out_tree = flatten_result(
+            function, session.run(function, args, kwargs, leaves, static or {})
+        )
+        session.note_results(results)
         out_trees.append(out_tree)
         return results
 
-    name = f"{transformation}({function_name(function)})"
     program, captured = stage(flat, types, name, lambda: argument_names(function, tree))
+    session.finish(program)
     return Traced(program, captured, out_trees[0])

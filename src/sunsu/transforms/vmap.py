@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 from sunsu.core import Array, user_source
+from sunsu.guards.record import run_mapped
 from sunsu.primitives.shape import move_axis, with_batch_axis
 from sunsu.transforms.batch import BatchAxis, BatchTrace, BatchTracer
 from sunsu.transforms.functions import (
@@ -162,7 +163,7 @@ def vmap(
             leaves[position] = BatchTracer(trace, array, position)
         args, kwargs = tree.unflatten(leaves)
         with trace:
-            result = fun(*args, **kwargs)
+            result = run_mapped(trace.name, fun, args, kwargs)
         return _gather_results(trace, result, out_axes)
 
     return wraps(fun, mapped)
