@@ -35,6 +35,7 @@ _EXPORTS = {
         transfer_guard transfer_guard_device_to_device transfer_guard_device_to_host
         transfer_guard_host_to_device
     """,
+    "storage": "load save",
     "transforms.abstract": """
         ShapeDtypeStruct ensure_compile_time_eval eval_shape make_jaxpr named_call named_scope
     """,

@@ -43,3 +43,7 @@ class TypePromotionError(ValueError):
 
 class JaxRuntimeError(RuntimeError):
     """Compiled code stopped, usually because a callback raised."""
+
+
+class CheckpointError(ValueError):
+    """A checkpoint is damaged, too new, or does not match the tree that it should fill."""

@@ -1,0 +1,158 @@
+"""A pytree's structure as plain data: a list of its nodes, each parent before its children.
+
+Nothing here recurses over the tree, so a file cannot exhaust the stack.
+"""
+
+import enum
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from sunsu.tree_util import DictKey, FlattenedIndexKey, GetAttrKey, SequenceKey
+from sunsu.tree_util.registry import registration_of
+
+Record: TypeAlias = dict[str, Any]  # One node. Its "kind" says what else it holds.
+
+_CONTAINERS = ("dict", "list", "tuple", "none")
+
+
+class Place(NamedTuple):
+    """Where a node is, as the keys and positions that lead to it."""
+
+    path: tuple[Any, ...]
+
+    @property
+    def identity(self) -> str:
+        return json.dumps(_encoded(self.path))
+
+    @property
+    def name(self) -> str:
+        """Such as `layers.0.weight`, which is how other tools name tensors."""
+        return ".".join(map(str, self.path)).encode(errors="backslashreplace").decode()
+
+    def __str__(self) -> str:
+        return "tree" + "".join(f"[{key!r}]" for key in self.path)
+
+
+def unused(name: str, taken: Any) -> str:
+    """`name`, with a number after it if it is taken."""
+    candidate, number = name, 1
+    while candidate in taken:
+        number += 1
+        candidate = f"{name}#{number}"
+    return candidate
+
+
+def _is_plain(key: Any) -> bool:
+    if type(key) is tuple:
+        return all(map(_is_plain, key))
+    return key is None or type(key) in (str, int, float, bool, bytes)
+
+
+def _text(key: Any) -> str:
+    """Text for a key that is the same in every process."""
+    if isinstance(key, enum.Enum):
+        return f"{type(key).__name__}.{key.name}"
+    if isinstance(key, frozenset):
+        return "{" + ", ".join(sorted(map(_text, key))) + "}"
+    if isinstance(key, tuple):
+        return "(" + ", ".join(map(_text, key)) + ")"
+    return re.sub(" at 0x[0-9a-fA-F]+", "", repr(key))
+
+
+def _label(entry: Any) -> Any:
+    match entry:
+        case DictKey(key) | GetAttrKey(key) | SequenceKey(key) | FlattenedIndexKey(key):
+            entry = key
+    return entry.item() if isinstance(entry, np.generic) else entry
+
+
+def _plain_keys(entries: Sequence[Any]) -> list[Any]:
+    """Distinct keys that need no class of the user's. Any other key becomes its text."""
+    keys = list(map(_label, entries))
+    reserved, taken = set(filter(_is_plain, keys)), set()
+    for position, key in enumerate(keys):
+        if not _is_plain(key) or key in taken or key != key:
+            keys[position] = unused(_text(key), reserved)
+            reserved.add(keys[position])
+        taken.add(keys[position])
+    return keys
+
+
+def _encoded(key: Any) -> Any:
+    if isinstance(key, tuple):
+        return list(map(_encoded, key))
+    return {"bytes": key.hex()} if isinstance(key, bytes) else key
+
+
+def _decoded(key: Any) -> Any:
+    if isinstance(key, list):
+        return tuple(map(_decoded, key))
+    return bytes.fromhex(key["bytes"]) if isinstance(key, dict) else key
+
+
+def nodes(tree: Any) -> Iterator[tuple[Place, Record | None, Any]]:
+    """Every node of a finite tree, with its place and, unless it is a leaf, its record."""
+    pending = [(Place(()), tree)]
+    while pending:
+        place, node = pending.pop()
+        rules = registration_of(type(node))
+        if rules is None:
+            yield place, None, node
+            continue
+        pairs = list(rules.to_keyed_iter(node)[0])
+        keys = _plain_keys([entry for entry, _ in pairs])
+        numbered = all(isinstance(entry, SequenceKey | FlattenedIndexKey) for entry, _ in pairs)
+        if node is None:
+            yield place, {"kind": "none"}, node
+        elif numbered and keys == list(range(len(keys))) and not isinstance(node, dict):
+            kind = "tuple" if isinstance(node, tuple) else "list"
+            yield place, {"kind": kind, "length": len(keys)}, node
+        else:
+            yield place, {"kind": "dict", "keys": list(map(_encoded, keys))}, node
+        children = [(Place((*place.path, key)), child) for key, (_, child) in zip(keys, pairs)]
+        pending.extend(reversed(children))
+
+
+def is_leaf(record: Record) -> bool:
+    return record["kind"] not in _CONTAINERS
+
+
+def keys_of(record: Record) -> Sequence[Any]:
+    """The keys or positions of a node's children."""
+    if record["kind"] == "dict":
+        return list(map(_decoded, record["keys"]))
+    return range(record["length"] if record["kind"] in ("list", "tuple") else 0)
+
+
+def places(records: Sequence[Record]) -> list[Place]:
+    """The place of each node. Raises ValueError unless the records make exactly one tree."""
+    found, pending = [], [Place(())]
+    for record in records:
+        keys = keys_of(record)
+        if not pending or len(keys) > len(records):
+            raise ValueError("the nodes do not form a tree")
+        found.append(pending.pop())
+        pending.extend(Place((*found[-1].path, key)) for key in reversed(keys))
+    if pending:
+        raise ValueError("some nodes are missing")
+    return found
+
+
+def assembled(records: Sequence[Record], leaves: Sequence[Any]) -> Any:
+    """The tree of dicts, lists, tuples and None that has these leaves."""
+    finished: list[Any] = []
+    remaining = list(leaves)
+    for record in reversed(records):
+        keys, kind = keys_of(record), record["kind"]
+        children = [finished.pop() for _ in keys]
+        if is_leaf(record):
+            finished.append(remaining.pop())
+        elif kind == "dict":
+            finished.append(dict(zip(keys, children)))
+        else:
+            finished.append({"list": children, "tuple": tuple(children), "none": None}[kind])
+    return finished.pop()
