@@ -71,7 +71,9 @@ def assert_same(got, want, tolerance=None, weak=True, where="result"):
 def _assert_same_array(got, want, tolerance, weak, where):
     assert hasattr(got, "weak_type"), f"{where} is {got!r}, not an array"
     weak = weak and want.dtype != bool  # JAX has weak bools, which promote like any other.
-    described = [(x.shape, str(x.dtype), weak and x.weak_type) for x in (got, want)]
+    described = [
+        (x.shape, str(x.dtype), weak and getattr(x, "weak_type", False)) for x in (got, want)
+    ]
     assert described[0] == described[1], f"{where} is {described[0]}, JAX gives {described[1]}"
     if jax.dtypes.issubdtype(want.dtype, jax.dtypes.prng_key):
         got, want = got.buffer.reshape(*got.shape, 1).view(np.uint32), jax.random.key_data(want)

@@ -31,7 +31,8 @@ INPUTS = {
     "special": np.array([0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 7.0, _INF, -_INF, _NAN], np.float32),
     "holes": np.array([[1, _NAN, -3, 0.5], [_NAN] * 4, [2, 4, -1, 2]], np.float32),
 }
-NO_DERIVATIVE = "nextafter|spacing"
+# JAX has no derivative for these, or in the last case an infinite one that is plainly wrong.
+NO_DERIVATIVE = r"nextafter|\]\.(mul|divide|power|apply)|\]\.max\(.*mode='clip'"
 
 # What this table leaves out, and why.
 OTHER_DTYPES = re.compile(r"float[468]_.*|u?int[124]")
@@ -82,6 +83,9 @@ def inexact_results(case, library, arrays):
 
 
 TRACEABLE = [case for case in CASES if "#" not in case]
+DIFFERENTIABLE = [
+    case for case in TRACEABLE if mentioned(case, "xmtz") and not re.search(NO_DERIVATIVE, case)
+]
 
 
 @pytest.mark.parametrize("case", sample([x for x in TRACEABLE if mentioned(x, INPUTS)], 150))
@@ -102,7 +106,7 @@ def test_vmap_matches_a_loop(case):
             np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize("case", sample([x for x in TRACEABLE if mentioned(x, "xmtz")], 15))
+@pytest.mark.parametrize("case", sample(DIFFERENTIABLE, 15))
 def test_derivatives_match_jax(case):
     def derivatives(library, **arrays):
         def function(arrays):
@@ -112,13 +116,19 @@ def test_derivatives_match_jax(case):
         results, tangents = library.jvp(function, (arrays,), (directions,))
         return tangents, library.vjp(function, arrays)[1](results)
 
-    if not re.search(NO_DERIVATIVE, case):
-        check(derivatives, compiled=False, tolerance=2e-3, weak=False, **mentioned(case, "xmtz"))
+    check(derivatives, compiled=False, tolerance=2e-3, weak=False, **mentioned(case, "xmtz"))
 
 
 @pytest.mark.parametrize("case", sample(ERRORS, 40))
 def test_error_matches_jax(case):
     check_error(case, **INPUTS)
+
+
+def test_histogram_edges_are_exact_where_jaxs_round():
+    values = np.arange(-8, 8)
+    for function in (sunsu.numpy.histogram, sunsu.jit(sunsu.numpy.histogram, static_argnums=1)):
+        for got, want in zip(function(values, 15), np.histogram(values, 15)):
+            np.testing.assert_array_equal(got, want)
 
 
 def public_names():

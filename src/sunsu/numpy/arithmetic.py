@@ -233,7 +233,7 @@ def heaviside(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """The step function: 0 below zero, 1 above it and `x2` at it."""
     x, y = inexact_pair("heaviside", x1, x2)
     step = select(x < 0, like(x, 0), select(x > 0, like(x, 1), y))
-    return select(x != x, x, step)
+    return converted(select(x != x, x, step), x.dtype)
 
 
 def gcd(x1: ArrayLike, x2: ArrayLike) -> Array:

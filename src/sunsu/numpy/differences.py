@@ -12,6 +12,7 @@ from sunsu.numpy.logic import where
 from sunsu.numpy.operands import (
     ArrayLike,
     Axes,
+    converted,
     inexact,
     many_axes,
     one_axis,
@@ -54,7 +55,7 @@ def ediff1d(ary: ArrayLike, to_end: ArrayLike = None, to_begin: ArrayLike = None
     """The differences between neighbours in the flattened array, between optional extra values."""
     x = ravel(ary)
     parts = [each for each in (to_begin, x[1:] - x[:-1], to_end) if each is not None]
-    return concatenate(parts, None, x.dtype)
+    return converted(concatenate(parts, None, x.dtype), x.dtype, x.weak_type)
 
 
 def _slope(x: Array, spacing: Array, axis: int) -> Array:

@@ -13,7 +13,7 @@ import numpy as np
 from sunsu import dtypes, errors
 from sunsu.core import Array, ArrayType, ConcreteArray, Shape, Tracer, constant, from_buffer
 from sunsu.numpy.creation import asarray, astype, zeros
-from sunsu.numpy.operands import converted, operand
+from sunsu.numpy.operands import converted, operand, static_int
 from sunsu.primitives import elementwise
 from sunsu.primitives import shape as layout
 from sunsu.primitives.indexing import gather
@@ -35,11 +35,32 @@ def bounds_mode(mode: Any, default: str) -> str:
     return found
 
 
+class Slice:
+    """A slice whose size is static, and whose start may be traced."""
+
+    def __init__(self, start: Any, size: int) -> None:
+        self.start, self.size = start, size
+
+
+def ds(start: Any, size: int | None = None, stride: int | None = None) -> Any:
+    """A dynamic slice: the index of `size` elements from `start`. Alone, `start` is the size."""
+    if stride not in (None, 1):
+        raise NotImplementedError(f"A dynamic slice must have stride 1, got {stride}.")
+    if start is None or size is None:
+        return slice(start)
+    if np.ndim(start):
+        raise TypeError(f"A dynamic slice needs a scalar start, got shape {np.shape(start)}.")
+    return Slice(_entry(start), static_int(size, "The size of a dynamic slice"))
+
+
 class InBounds:
     """Marks an index array that needs neither wrapping nor a bounds check."""
 
     def __init__(self, positions: Array) -> None:
         self.positions, self.shape = positions, positions.shape
+
+
+_PLAIN = (int, slice, Slice, InBounds)
 
 
 class Expanded(NamedTuple):
@@ -88,9 +109,7 @@ def expand(index: Any, shape: Shape) -> Expanded:
     if isinstance(index, list):
         raise TypeError("A list cannot be an index. Write x[jnp.array(list)] or x[tuple(list)].")
     items = [
-        item
-        if item is None or item is ... or type(item) in (int, slice, InBounds)
-        else _entry(item)
+        item if item is None or item is ... or type(item) in _PLAIN else _entry(item)
         for item in (index if isinstance(index, tuple) else (index,))
     ]
     used, ellipses, picks = 0, [], []
@@ -99,7 +118,7 @@ def expand(index: Any, shape: Shape) -> Expanded:
             ellipses.append(position)
         elif item is not None:
             used += item.ndim if type(item) is np.ndarray else 1
-            if type(item) is not slice:
+            if type(item) not in (slice, Slice):
                 picks.append(position)
     if len(ellipses) > 1:
         raise IndexError("An index can have only one ellipsis ('...').")
@@ -222,30 +241,31 @@ def _start(entry: Any, size: int, wrap: bool, trailing: int) -> Array:
 def select(index: Expanded, wrap: bool = True) -> Selection:
     """Plan the gather. A strided range gets a batch axis of its own; other ranges are windows."""
     common = _index_shape(index.entries)
-    ranges = [entry for entry in index.entries if type(entry) is range]
+    spans = [range(entry.size) if type(entry) is Slice else entry for entry in index.entries]
+    ranges = [span for span in spans if type(span) is range]
     strided = [len(entry) for entry in ranges if entry.step != 1]
     batch = (*common, *strided)
     starts: dict[int, Array] = {}
     window: list[int] = []
     result: list[int | None] = []  # Axes of `picked`; None for a new axis.
     next_strided, next_window, first_pick = len(common), len(batch), None
-    for entry in index.entries:
+    for entry, span in zip(index.entries, spans):
         axis = len(window)
         if entry is None:
             result.append(None)
-        elif type(entry) is not range:
+        elif type(span) is not range:
             first_pick = len(result) if first_pick is None else first_pick
             starts[axis] = _start(entry, index.shape[axis], wrap, len(strided))
             window.append(1)
-        elif entry.step != 1:
+        elif span.step != 1:
             starts[axis] = _start(entry, index.shape[axis], wrap, len(batch) - next_strided - 1)
             window.append(1)
             result.append(next_strided)
             next_strided += 1
         else:
-            if entry.start:
-                starts[axis] = _position(entry.start)
-            window.append(len(entry))
+            if span is not entry or span.start:
+                starts[axis] = _start(entry.start, index.shape[axis], wrap, 0)
+            window.append(len(span))
             result.append(next_window)
             next_window += 1
     place = (first_pick or 0) if index.adjacent else 0
@@ -280,7 +300,7 @@ def _filled(
     for axis, start in zip(selection.axes, selection.starts):
         if type(entries[axis]) in (range, InBounds):
             continue
-        last = min(x.shape[axis] - 1, dtypes.iinfo(start.dtype).max)
+        last = min(x.shape[axis] - selection.window[axis], dtypes.iinfo(start.dtype).max)
         inside = (start >= 0) & (start <= last) if start.type.kind == "i" else start <= last
         inside = layout.reshape_to(inside, start.shape + (1,) * x.ndim) if start.ndim else inside
         windows = elementwise.select(inside, windows, fill)

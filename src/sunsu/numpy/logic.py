@@ -7,6 +7,7 @@ import numpy as np
 
 from sunsu import dtypes
 from sunsu.core import Array, constant
+from sunsu.numpy.creation import asarray
 from sunsu.numpy.operands import (
     ArrayLike,
     converted,
@@ -189,7 +190,7 @@ def allclose(
 
 def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
     """Whether two arrays have the same shape and elements."""
-    x, y = operand("array_equal", a1), operand("array_equal", a2)
+    x, y = asarray(a1), asarray(a2)
     if x.shape != y.shape:
         return constant(False, dtypes.BOOL)
     return ((x == y) | (isnan(x) & isnan(y)) if equal_nan else x == y).all()
@@ -197,7 +198,7 @@ def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
 
 def array_equiv(a1: ArrayLike, a2: ArrayLike) -> Array:
     """Whether two arrays broadcast together and then have the same elements."""
-    x, y = operand("array_equiv", a1), operand("array_equiv", a2)
+    x, y = asarray(a1), asarray(a2)
     if any(m != n and 1 not in (m, n) for m, n in zip(x.shape[::-1], y.shape[::-1])):
         return constant(False, dtypes.BOOL)
     return (x == y).all()

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from sunsu import dtypes
-from sunsu.core import Array, Primitive
+from sunsu.core import Array, Primitive, constant
 from sunsu.numpy.arithmetic import inexact_pair
 from sunsu.numpy.logic import isfinite, isinf
 from sunsu.numpy.operands import (
@@ -61,12 +61,14 @@ def arctan2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 def log2(x: ArrayLike, /) -> Array:
     """The logarithm to base 2."""
-    return log(inexact("log2", x)) / math.log(2)
+    x = inexact("log2", x)
+    return log(x) / constant(math.log(2), x.dtype)
 
 
 def log10(x: ArrayLike, /) -> Array:
     """The logarithm to base 10."""
-    return log(inexact("log10", x)) / math.log(10)
+    x = inexact("log10", x)
+    return log(x) / constant(math.log(10), x.dtype)
 
 
 def _log_of_sum(x: Array, y: Array, log_base: float) -> Array:

@@ -180,4 +180,4 @@ def cross(
     if len(u) == len(v) == 2:
         return normal
     u2, v2 = (each[2] if len(each) == 3 else 0 for each in (u, v))
-    return stack([u[1] * v2 - u2 * v[1], u2 * v[0] - u[0] * v2, normal], axisc)
+    return stack([u[1] * v2 - u2 * v[1], u2 * v[0] - u[0] * v2, normal], axisc, dtype=normal.dtype)

@@ -10,7 +10,7 @@ from sunsu import dtypes
 from sunsu.core import Array, constant
 from sunsu.dtypes import DType
 from sunsu.numpy import arithmetic
-from sunsu.numpy.creation import astype, stretched
+from sunsu.numpy.creation import astype, full_like, stretched
 from sunsu.numpy.operands import (
     ArrayLike,
     Axes,
@@ -212,7 +212,7 @@ def var(
     total = reduce_with("var", "add", squares, axis, keepdims, None, where)
     freedom = _count("var", x, axis, keepdims, where) - (ddof if correction is None else correction)
     if isinstance(freedom, float):
-        result = total / (freedom if freedom > 0 else np.nan)
+        result = total / freedom if freedom > 0 else full_like(total, np.nan)
     else:
         result = elementwise.select(freedom > 0, total / freedom, like(total, np.nan))
     return converted(result, dtypes.real_dtype(working) if dtype is None else dtype)

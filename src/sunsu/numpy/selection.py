@@ -9,7 +9,7 @@ import numpy as np
 from sunsu import dtypes
 from sunsu.core import Array, Tracer
 from sunsu.numpy import indexing
-from sunsu.numpy.creation import asarray, astype, full, ones, zeros
+from sunsu.numpy.creation import asarray, astype, full, ones, zeros, zeros_like
 from sunsu.numpy.joining import stack
 from sunsu.numpy.logic import where
 from sunsu.numpy.matrices import refuse_in_place
@@ -281,7 +281,7 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
     count = places.size
     places = places.at[places.argsort()].add(arange(count))
     others = true_positions(ones(size + count, bool).at[places].set(False), size)
-    result = zeros(replaced(x.shape, axis, size + count), x.dtype)
+    result = zeros_like(x, shape=replaced(x.shape, axis, size + count))
     return result.at[_at_axis(axis, places)].set(values).at[_at_axis(axis, others)].set(x)
 
 

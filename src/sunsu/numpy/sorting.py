@@ -4,7 +4,7 @@ from typing import Any
 
 from sunsu import dtypes
 from sunsu.core import Array
-from sunsu.numpy.creation import zeros
+from sunsu.numpy.creation import full, zeros
 from sunsu.numpy.joining import concatenate
 from sunsu.numpy.logic import isnan, where
 from sunsu.numpy.operands import (
@@ -113,17 +113,14 @@ def searchsorted(
     if sorter is not None:
         table = table[operand("searchsorted", sorter)]
 
-    def goes_after(position: Array) -> Array:
-        entry = indexing.take(table, position)
-        return _precedes(entry, values) if side == "left" else ~_precedes(values, entry)
-
-    # The answer lies between `low` and `low + span`. Spans are static, so the steps fuse.
-    low, span = zeros(values.shape, dtypes.I32), table.size
-    while span:
-        step = (span + 1) // 2
-        low = where(goes_after(low + (step - 1)), low + step, low)
-        span -= step
-    return low
+    # The steps are unrolled, as there are few of them and together they fuse into one kernel.
+    low, high = zeros(values.shape, dtypes.I32), full(values.shape, table.size, dtypes.I32)
+    for _ in range(table.size.bit_length()):
+        middle = low + ((high - low) >> 1)
+        entry = indexing.take(table, middle)
+        after = _precedes(entry, values) if side == "left" else ~_precedes(values, entry)
+        low, high = where(after, middle, low), where(after, high, middle)
+    return high
 
 
 def digitize(

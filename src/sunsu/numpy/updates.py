@@ -8,7 +8,7 @@ from sunsu.control.while_loop import while_loop
 from sunsu.core import Array
 from sunsu.numpy import arithmetic
 from sunsu.numpy.creation import asarray, astype, ones_like, stretched, zeros
-from sunsu.numpy.indexing import bounds_mode, expand, read, select
+from sunsu.numpy.indexing import bounds_mode, check_bounds, expand, read, select
 from sunsu.numpy.operands import ArrayLike, common_type, converted, operand, pair, warn
 from sunsu.primitives import elementwise
 from sunsu.primitives import shape as layout
@@ -62,6 +62,7 @@ def _update(summary: str, apply: Callable[..., Array]) -> Callable[..., Array]:
         unique_indices: bool = False, mode: Any = None, out_sharding: Any = None,
         wrap_negative_indices: bool = True,
     ) -> Array:  # fmt: skip
+        check_bounds(self.array, self.index, mode, wrap_negative_indices)
         options = bounds_mode(mode, "drop"), unique_indices, wrap_negative_indices
         return apply(self.array, self.index, values, *options)
 
@@ -107,6 +108,7 @@ class Reference:
         fill_value: ArrayLike = None, out_sharding: Any = None, wrap_negative_indices: bool = True,
     ) -> Array:  # fmt: skip
         """The elements themselves."""
+        check_bounds(self.array, self.index, mode, wrap_negative_indices)
         mode = bounds_mode(mode, "promise")
         return read(self.array, self.index, mode, fill_value, wrap_negative_indices)
 
@@ -124,6 +126,7 @@ class Reference:
         unique_indices: bool = False, mode: Any = None, wrap_negative_indices: bool = True,
     ) -> Array:  # fmt: skip
         """Apply a scalar function to the elements, once for each time they appear."""
+        check_bounds(self.array, self.index, mode, wrap_negative_indices)
         x, options = self.array, (bounds_mode(mode, "drop"), False, wrap_negative_indices)
         counts = write(zeros(x.shape, int), self.index, 1, "add", *options)
 
