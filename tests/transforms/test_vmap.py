@@ -75,7 +75,7 @@ def test_make_jaxpr_can_be_walked_and_evaluated():
     table = jnp.arange(3.0)
     staging = sunsu.make_jaxpr(lambda x, f: f(x) * table, static_argnums=1, return_shape=True)
     closed, shape = staging(table, jnp.sin)
-    assert [equation.primitive.name for equation in closed.eqns] == ["sin", "multiply"]
+    assert [equation.primitive.name for equation in closed.eqns] == ["sin", "mul"]
     assert (len(closed.jaxpr.invars), shape.shape) == (1, (3,))
     [result] = eval_jaxpr(closed.jaxpr, closed.consts, table)
     np.testing.assert_array_equal(result, jnp.sin(table) * table)
