@@ -129,7 +129,7 @@ class _Alias:
         counterpart = _counterpart(name)
         module = placeholder if counterpart == EMPTY else importlib.import_module(counterpart)
         sys.modules[name] = module
-        if name in _PARENTS:
+        if name in _PARENTS or name.startswith("optax"):
             vars(module).setdefault("__path__", [])
         if name not in self.explained:
             self.explained.add(name)

@@ -1,13 +1,16 @@
 """Optax's private modules, when `sunsu.optim` stands in: pickled optimizer states name them."""
 
-from typing import Any
+from sunsu.optim import base, hyperparameters, scaling, wrappers
 
-from sunsu import optim
+_STATES = {
+    name: value
+    for module in (base, hyperparameters, scaling, wrappers)
+    for name, value in vars(module).items()
+    if isinstance(value, type) and issubclass(value, tuple)
+}
 
-__path__: list[str] = []
 
-
-def __getattr__(name: str) -> Any:
-    if not name.endswith("State"):
+def __getattr__(name: str) -> type:
+    if name not in _STATES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(optim, name)
+    return _STATES[name]

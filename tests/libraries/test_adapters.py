@@ -1,0 +1,123 @@
+"""JAX's private names behave as libraries expect, and what JAX pickled loads under the launcher."""
+
+import importlib
+import pickle
+import textwrap
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from processes import python
+
+import sunsu
+from sunsu.compat.adapters import ADAPTERS, EMPTY, core, mutable, partial_eval, wrapped
+from sunsu.core import ConcreteArray
+
+
+def launch(code, **environment):
+    done = python("-m", "sunsu", "run", "-c", textwrap.dedent(code), **environment)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def test_every_adapter_is_reached_by_attribute_and_by_import():
+    launch("""
+        import functools, importlib, sys, jax, sunsu.core
+        from sunsu.compat.adapters import ADAPTERS
+        for name in ADAPTERS:
+            found = functools.reduce(getattr, name.split(".")[1:], jax)
+            assert found is importlib.import_module(name), name
+        assert jax.core is not sunsu.core and "jaxlib" not in sys.modules
+    """)
+    for module in set(ADAPTERS.values()) - {EMPTY}:
+        assert importlib.import_module(module).__doc__
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda: mutable.new_ref(1.0),
+        lambda: type("Mine", (mutable.MutableHiType,), {})(),
+        lambda: mutable.HiPrimitive("mine").bind(),
+    ],
+)
+def test_a_placeholder_raises_when_it_is_used(use):
+    with pytest.raises(NotImplementedError, match="not available in Sunsu"):
+        use()
+
+
+@pytest.mark.parametrize("transformation", [sunsu.jit, sunsu.grad, sunsu.checkpoint])
+def test_trace_states_are_equal_only_within_a_trace(transformation):
+    outside = core.get_opaque_trace_state()
+
+    def function(x):
+        first = core.get_opaque_trace_state()
+        y = sunsu.jit(sunsu.numpy.sin)(x)
+        assert first == core.get_opaque_trace_state() != outside
+        assert not core.trace_state_clean()
+        return y
+
+    def other(x):
+        with core.eval_context():
+            assert core.get_opaque_trace_state() == outside
+        return x
+
+    transformation(function)(0.0)
+    transformation(other)(0.0)
+    assert core.get_opaque_trace_state() == outside and core.trace_state_clean()
+
+
+def test_partial_evaluation_computes_what_needs_no_unknown():
+    def function(known, unknown):
+        return {"early": known + 1, "late": known * unknown}
+
+    flat, out_tree = wrapped.flatten_fun_nokwargs(
+        wrapped.wrap_init(function), sunsu.tree.structure((0, 0))
+    )
+    shaped, values = core.ShapedArray((2,), "float32"), sunsu.numpy.array([2.0, 3.0])
+    arguments = [partial_eval.PartialVal.known(values), partial_eval.PartialVal.unknown(shaped)]
+    jaxpr, results, residuals = partial_eval.trace_to_jaxpr_nounits(flat, arguments)
+    early, late = results
+    assert out_tree() == sunsu.tree.structure({"early": 0, "late": 0})
+    assert isinstance(early.const, ConcreteArray) and early.const.tolist() == [3, 4]
+    assert late.aval is shaped and isinstance(shaped, core.ShapedArray)
+    assert core.eval_jaxpr(jaxpr, residuals, values)[0].tolist() == [4, 9]
+
+
+def test_arrays_and_keys_that_jax_pickled_load(tmp_path):
+    keys = [jax.random.key(3, impl="philox4x32"), jax.random.split(jax.random.key(1), 3)]
+    arrays = [jnp.arange(6).reshape(2, 3).T, jnp.asarray(1.5), jnp.ones(2, jnp.bfloat16)]
+    for protocol in (2, pickle.HIGHEST_PROTOCOL):
+        (tmp_path / str(protocol)).write_bytes(pickle.dumps(arrays + keys, protocol))
+    printed = launch(f"""
+        import pathlib, pickle, jax, sunsu.core
+        for file in pathlib.Path({str(tmp_path)!r}).iterdir():
+            values = pickle.loads(file.read_bytes())
+            assert all(type(each) is sunsu.core.ConcreteArray for each in values)
+            print(values, jax.random.bits(values[-1][2]))
+    """)
+    assert printed == "\n".join([f"{arrays + keys} {jax.random.bits(keys[-1][2])}"] * 2)
+
+
+@pytest.mark.parametrize("choice", ["auto", "builtin"])
+def test_training_resumes_from_a_state_that_jax_pickled(tmp_path, choice):
+    make = (
+        "optax.MultiSteps(optax.chain(optax.clip(1.0), optax.trace(0.5), "
+        "optax.inject_hyperparams(optax.adamw)(optax.linear_schedule(0.1, 0.0, 10))), 2)"
+    )
+    optimizer, params = eval(make, {"optax": optax}), jnp.array([0.5, -2.0])
+    update = jax.jit(optimizer.update)
+    _, state = update(params, optimizer.init(params), params)
+    (tmp_path / "state").write_bytes(pickle.dumps((params, state)))
+    printed = launch(
+        f"""
+        import pickle, optax
+        params, state = pickle.load(open({str(tmp_path / "state")!r}, "rb"))
+        print(*{make}.update(params / 4, state, params)[0])
+        """,
+        SUNSU_OPTAX=choice,
+    )
+    expected = update(params / 4, state, params)[0]
+    np.testing.assert_allclose(list(map(float, printed.split())), expected, rtol=1e-5)
