@@ -15,7 +15,7 @@ from sunsu import lax, settings
 from sunsu.compiler.routines.small_matrices import LARGEST
 
 SIZES = [1, 2, 3, 4, 7, 12, 17, 33, LARGEST, LARGEST + 5]
-BATCHES = [(), (2,), (5,), (3, 7)]
+BATCHES = [(), (2,), (5,), (5, 7)]
 DTYPES = ["float32", "float64", "complex64"]
 SHAPES = [
     (*batch, size, dtype)
@@ -95,6 +95,21 @@ def test_one_failure_spoils_only_its_own_matrix(size):
     assert_compiles_alike(function, "float64", stack)
     factors = np.asarray(sunsu.jit(jnp.linalg.cholesky)(stack))
     assert np.isnan(factors[:, 0, 0]).tolist() == [False, True, False, True, False]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_an_eager_stack_in_lockstep_matches_its_matrices(dtype):
+    stack = normal(40, 4, 4, complex="complex" in dtype).astype(dtype)
+    stack[:30] = stack[:30] @ stack[:30].conj().mT + np.eye(4)
+    stack[-1, :, 0] = 0
+
+    def function(a):
+        back = sunsu.vjp(lambda b: jnp.linalg.solve(a + 9 * jnp.eye(4), b), a)[1](a)
+        return jnp.linalg.cholesky(a), lax.linalg.lu(a), lax.linalg.lu(a[..., :3]), back
+
+    singly = [sunsu.tree.leaves(function(each)) for each in stack]
+    for got, want in zip(sunsu.tree.leaves(function(stack)), zip(*singly), strict=True):
+        np.testing.assert_allclose(got, np.stack(want), rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("poison", [np.nan, np.inf])

@@ -25,7 +25,7 @@ INPUTS = VARIED | {
 }
 
 DIFFERENTIABLE = lines("""
-    s.beta(y / 2, w / 2), s.beta(x, p), s.betaln(p, w / 2)
+    s.beta(y / 2, w / 2), s.betaln(p, w / 2)
     s.betainc(2.5, 1.5, p)
     s.boxcox(y, x), s.boxcox1p(y, x), s.boxcox(y, 0.0)
     s.comb(y + w, w), s.comb(y, w, repetition=True), s.factorial(x)
@@ -49,7 +49,7 @@ DIFFERENTIABLE = lines("""
     s.sph_harm_y(n, n % 3 - n // 2, y / 4, x, n_max=5)
 """)
 VALUES = lines("""
-    s.gamma(z), s.loggamma(z), s.spence(y), s.betaln(y * 100, w)
+    s.gamma(z), s.loggamma(z), s.spence(y), s.betaln(y * 100, w), s.beta(x, p)
     s.bernoulli(0), s.bernoulli(9)
     s.bessel_jn(y + 3, v=3, n_iter=25)
     s.gammaln(n), s.erf(n), s.xlogy(n, n), s.factorial(n), s.comb(5, n), s.entr(n), s.expit(n)

@@ -133,7 +133,7 @@ def test_gumbel_derivatives_match_differences(name):
     module = getattr(stats, name)
     with settings.override("jax_enable_x64", True):
         for function in module.__all__:
-            check_grads(getattr(module, function), (VARIED["q"], 0.25, 1.5), order=1)
+            check_grads(getattr(module, function), (VARIED["q"], 0.25, 1.5), order=1, eps=1e-6)
 
 
 @pytest.mark.parametrize("case", ERRORS)

@@ -5,7 +5,7 @@ from types import ModuleType
 
 __all__ = [
     "cluster", "fft", "integrate", "interpolate", "linalg", "ndimage", "optimize", "signal",
-    "sparse", "special", "stats",
+    "sparse", "spatial", "special", "stats",
 ]  # fmt: skip
 
 

@@ -71,7 +71,7 @@ def _truncated_inverse(hermitian: bool, a: Array, rtol: Array) -> Array:
     return adjoint(vh) @ (adjoint(u) / values[..., None].astype(a.dtype))
 
 
-_pseudo_inverse = custom_jvp(_truncated_inverse, nondiff_argnums=(0,))
+_pseudo_inverse: Any = custom_jvp(_truncated_inverse, nondiff_argnums=(0,))
 
 
 @_pseudo_inverse.defjvp

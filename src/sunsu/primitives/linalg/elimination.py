@@ -9,7 +9,7 @@ from sunsu.core import Array, ArrayType, Primitive, Zero
 from sunsu.dtypes import I32
 from sunsu.primitives import elementwise as ew
 from sunsu.primitives import indexing, shape
-from sunsu.primitives.linalg import lapack, matrices, unrolled
+from sunsu.primitives.linalg import lapack, lockstep, matrices, unrolled
 from sunsu.primitives.linalg.matrices import block, extended, product, triangle
 from sunsu.primitives.linalg.triangular import residual_tangent, solve_left, solve_right
 
@@ -71,7 +71,7 @@ def _lu_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[list[A
 lu = Primitive(
     "lu",
     _lu_type,
-    evaluate=lapack.stacked(lapack.lu, _lu_type),
+    evaluate=lapack.stacked(lapack.lu, _lu_type, lockstep.lu),
     expand=unrolled.lu,
     jvp=_lu_jvp,
     multiple_results=True,
@@ -116,7 +116,7 @@ def _solve_transpose(cotangent: Array, *operands: Any, transposed: bool) -> list
 lu_solve = Primitive(
     "lu_solve",
     _solve_type,
-    evaluate=lapack.stacked(lapack.lu_solve, _solve_type),
+    evaluate=lapack.stacked(lapack.lu_solve, _solve_type, lockstep.lu_solve),
     expand=_solve_expand,
     jvp=_solve_jvp,
     transpose=_solve_transpose,

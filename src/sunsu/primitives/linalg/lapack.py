@@ -8,13 +8,13 @@ import contextlib
 import functools
 import importlib
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from sunsu import dtypes
 from sunsu.core import ArrayType, Rule
+from sunsu.primitives.linalg import lockstep
 from sunsu.primitives.linalg.threads import one_blas_thread
 
 _PREFIXES = {dtypes.F32: "s", dtypes.F64: "d", dtypes.C64: "c", dtypes.C128: "z"}
@@ -34,19 +34,27 @@ def _routine(name: str, dtype: np.dtype) -> Any:
     return getattr(module, routine_name(name, dtype))
 
 
-def stacked(function: Callable[..., Any], infer: Rule) -> Rule:
-    """Apply `function` across the batch axes, on one thread so that its bits never vary."""
+def stacked(function: Rule, infer: Rule, in_lockstep: Rule | None = None) -> Rule:
+    """Apply `function` across the batch axes, on one thread so that its bits never vary.
+
+    For many small matrices, `in_lockstep` takes its place.
+    """
 
     def evaluate(*operands: np.ndarray, **params: Any) -> Any:
         types = infer(*(ArrayType(each.shape, each.dtype) for each in operands), **params)
         listed = types if isinstance(types, list) else [types]
         results = [np.empty(each.shape, each.dtype) for each in listed]
         batch = operands[0].shape[:-2]
+        count = math.prod(batch)
         if not all(each.size for each in operands):
             for result in results:
                 _fill_trivially(result, len(batch))
+        elif in_lockstep is not None and lockstep.pays(count, *operands[0].shape[-2:]):
+            flat = (each.reshape(count, *each.shape[len(batch) :]) for each in operands)
+            for result, value in zip(results, in_lockstep(*flat, **params)):
+                result[...] = value.reshape(result.shape)
         else:
-            small = operands[-1].size <= _NEVER_THREADED * math.prod(batch)
+            small = max(each.size for each in operands) <= _NEVER_THREADED * count
             with contextlib.nullcontext() if small else one_blas_thread:
                 for index in np.ndindex(batch):
                     values = function(*(each[index] for each in operands), **params)

@@ -6,7 +6,7 @@ from typing import Any
 from sunsu.core import Array, ArrayType, Primitive, Zero
 from sunsu.primitives import elementwise as ew
 from sunsu.primitives import shape
-from sunsu.primitives.linalg import lapack, matrices, unrolled
+from sunsu.primitives.linalg import lapack, lockstep, matrices, unrolled
 from sunsu.primitives.linalg.matrices import block, product, triangle
 
 
@@ -55,7 +55,7 @@ def _solve_transpose(
 triangular_solve = Primitive(
     "triangular_solve",
     _solve_type,
-    evaluate=lapack.stacked(lapack.triangular_solve, _solve_type),
+    evaluate=lapack.stacked(lapack.triangular_solve, _solve_type, lockstep.triangular_solve),
     expand=unrolled.triangular_solve,
     jvp=_solve_jvp,
     transpose=_solve_transpose,
@@ -81,7 +81,7 @@ def _cholesky_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[
 cholesky = Primitive(
     "cholesky",
     _cholesky_type,
-    evaluate=lapack.stacked(lapack.cholesky, _cholesky_type),
+    evaluate=lapack.stacked(lapack.cholesky, _cholesky_type, lockstep.cholesky),
     expand=unrolled.cholesky,
     jvp=_cholesky_jvp,
 )

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from sunsu.core import Array, constant
+from sunsu.core import Array, ArrayType, constant
 from sunsu.dtypes import I32
 from sunsu.primitives import elementwise as ew
 from sunsu.primitives import shape, transcendental
@@ -20,7 +20,7 @@ LARGEST = 3
 Entries: TypeAlias = list[list[Array]]  # Each is a stack of 1 x 1 matrices.
 
 
-def is_tiny(a: Array) -> bool:
+def is_tiny(a: Array | ArrayType) -> bool:
     return a.size > 0 and a.shape[-1] == a.shape[-2] <= LARGEST
 
 

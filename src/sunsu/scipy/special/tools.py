@@ -53,7 +53,7 @@ def with_slopes(*slopes: Function | None) -> Callable[[Function], Function]:
     """Give an elementwise function its derivatives: one `slope(result, *operands)` an operand."""
 
     def decorate(function: Function) -> Function:
-        wrapped = custom_jvp(function)
+        wrapped: Any = custom_jvp(function)
 
         def rule(primals: Sequence[Array], tangents: Sequence[Any]) -> tuple[Array, Array]:
             result = wrapped(*primals)
