@@ -20,10 +20,11 @@ import random_programs
 
 import sunsu
 from sunsu.compiler import compile_program
-from sunsu.compiler.runtime.machine import host_target
+from sunsu.compiler.generate import generate
+from sunsu.compiler.runtime.machine import can_run, host_target
+from sunsu.compiler.target import named_target
+from sunsu.compiler.verifier import verify
 from sunsu.core import stage
-
-BATCH = 250  # Programs for each worker process.
 
 
 def guarded(shape, dtype, at_end, alignment=1):
@@ -44,6 +45,8 @@ def run_compiled(seed, inputs):
     staged = stage(lambda *xs: random_programs.run(seed, xs)[0], [x.type for x in inputs])
     arrays, at_end = [*staged.captured, *inputs], seed % 4 != 0
     donated = range(len(arrays)) if seed % 5 == 0 else ()
+    if seed % 3 == 0:
+        verify(generate(staged.program, host_target(), donated).report)
     executable = compile_program(staged.program, tuple(donated))
     buffers = [guarded(x.shape, x.buffer.dtype, at_end) for x in arrays]
     for buffer, array in zip(buffers, arrays):
@@ -89,9 +92,19 @@ def work(seeds):
             print(f"FAILED {seed}: {traceback.format_exc(limit=-3)!r}", flush=True)
 
 
+def runnable_cpus():
+    """One CPU for each vector width that this machine has."""
+    older = ["haswell", "x86-64-v2"]
+    return ["native", *(cpu for cpu in older if can_run(named_target(cpu, host_target())))]
+
+
 def configurations():
-    cpus = ["native"] + ["haswell"] * ({"avx2", "fma"} <= host_target().features)
-    return [{"SUNSU_THREADS": n, "SUNSU_CPU": cpu} for n in "125" for cpu in cpus]
+    cpus = runnable_cpus()
+    return [
+        {"SUNSU_THREADS": "125"[(n + turn) % 3], "SUNSU_CPU": cpu}
+        for turn in range(3)
+        for n, cpu in enumerate(cpus)
+    ]
 
 
 def run_worker(seeds, configuration):
@@ -119,6 +132,8 @@ def main():
     parser.add_argument("--count", type=int, default=10**9, help="how many programs to run")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="when to stop")
     parser.add_argument("--seeds", type=int, nargs="+", help="run just these, in this process")
+    parser.add_argument("--batch", type=int, default=250, help="programs for each worker")
+    parser.add_argument("--everywhere", action="store_true", help="run each on every CPU")
     options = parser.parse_args()
     if options.seeds:
         return work(options.seeds)
@@ -128,10 +143,11 @@ def main():
     )
     ran = failed = 0
     for configuration in itertools.cycle(configurations()):
-        batch = seeds[ran : ran + BATCH]
+        batch = seeds[ran : ran + options.batch]
         if not batch or time.time() > deadline:
             break
-        failures = run_worker(batch, configuration)
+        cpus = [{"SUNSU_CPU": cpu} for cpu in runnable_cpus()] if options.everywhere else [{}]
+        failures = [each for cpu in cpus for each in run_worker(batch, configuration | cpu)]
         ran, failed = ran + len(batch), failed + len(failures)
         print(*failures, f"{ran - failed} passed, {failed} failed", sep="\n", flush=True)
     sys.exit(bool(failed))

@@ -385,10 +385,10 @@ class Builder:
             self._keep(lax.switch(which, branches, *(each.array for each in operands)))
 
     def op_vmap(self, x):
-        if x.shape and x.array.size and self._operands(x) and x.shape[0] <= 33:
-            if max(each.array.size for each in self.pool) <= 2000:
-                function = self._function([Value(x.array[0])])
-                self._keep(sunsu.vmap(function, out_axes=-1)(small(x).array))
+        modest = max(each.array.size for each in self.pool) <= 2000
+        if x.shape and x.array.size and self._operands(x) and x.shape[0] <= 33 and modest:
+            function = self._function([Value(x.array[0])])
+            self._keep(sunsu.vmap(function, out_axes=-1)(small(x).array))
 
     def op_gradient(self, x):
         if self.depth or not self._operands(x):

@@ -387,7 +387,7 @@ def walk(roots: Iterable[Expr]) -> list[Expr]:
 
 
 def substitute(root: Expr, replacements: Mapping[Any, Expr], mask: Expr | None = None) -> Expr:
-    """Replace axes, all at once. With `mask`, the loads that move only read where it holds."""
+    """Replace axes, all at once. With `mask`, a load that could leave its buffer obeys it."""
     done: dict[Expr, Expr] = dict(replacements)
 
     def visit(node: Expr) -> Expr:
@@ -397,7 +397,9 @@ def substitute(root: Expr, replacements: Mapping[Any, Expr], mask: Expr | None =
         if result is None:
             operands = [visit(operand) for operand in node.operands]
             if mask is not None and isinstance(node, Load):
-                operands = [operands[0], all_of([mask, *operands[1:]])]
+                low, high = operands[0].bounds
+                if low < 0 or high >= node.buffer.size:
+                    operands = [operands[0], all_of([mask, *operands[1:]])]
             result = done[node] = node.rebuilt(operands)
         return result
 

@@ -1,6 +1,8 @@
 """The compiler's pipeline, from a `Program` to LLVM text."""
 
-from collections.abc import Sequence
+import contextlib
+import gc
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from sunsu.compiler import routines
@@ -41,10 +43,21 @@ class Generated(NamedTuple):
     report: Procedure  # The final IR, for `printer` and `explain`.
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Everything made here lives to the end, so collecting would rescan it, ever more slowly."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def generate(program: Program, target: Target, donated: Sequence[int] = ()) -> Generated:
-    simple = simplify(program)
-    with expression_table():
-        procedure = lower(simple, target)
+    with _collector_paused(), expression_table():
+        procedure = lower(simplify(program), target)
         hoist_invariants(procedure.body)
         merge_kernels(procedure.body)
         drop_dead_stores(procedure.body, set())

@@ -467,6 +467,9 @@ class Module:
     def __str__(self) -> str:
         width = 8 * self.target.vector_bytes
         attributes = f'"min-legal-vector-width"="{width}" "prefer-vector-width"="{width}"'
+        if self.target.is_x86 and width > 128:
+            # LLVM's models of AMD's cores add a scheduling pass that is slow and gains us nothing.
+            attributes += f' "tune-cpu"="x86-64-v{4 if width == 512 else 3}"'
         footer = [
             f"attributes #0 = {{ nounwind {attributes} }}",
             '!0 = !{!"branch_weights", i32 1, i32 2000}',

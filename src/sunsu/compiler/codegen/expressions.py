@@ -46,7 +46,10 @@ class Point(NamedTuple):
 
 
 class Evaluator:
-    """Emits each expression once, and remembers its value for as long as that stays in scope."""
+    """Emits each expression once, and remembers its value for as long as that stays in scope.
+
+    Without `inline`, long operations such as `sin` become calls to shared functions.
+    """
 
     def __init__(
         self, function: Function, address: Callable[[Buffer], Value], inline: bool

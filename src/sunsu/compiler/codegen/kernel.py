@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from sunsu.compiler import maths
 from sunsu.compiler.codegen import access
 from sunsu.compiler.codegen.access import Position
-from sunsu.compiler.codegen.builder import Function, Pair, Value, Variable
+from sunsu.compiler.codegen.builder import Pair, Value, Variable
 from sunsu.compiler.codegen.expressions import Evaluator, Point
-from sunsu.compiler.expr import Axis, Buffer, Op
+from sunsu.compiler.expr import Axis, Op
 from sunsu.compiler.ir import Kernel, Store
 from sunsu.dtypes import BOOL, F32, F64, I32, I64
 from sunsu.primitives.reductions import identity
@@ -37,17 +37,13 @@ def _map_parts(function: Callable[[Any], Value], parts: Sequence[Any]) -> Any:
 
 
 class _KernelWriter(Evaluator):
-    def __init__(
-        self,
-        function: Function,
-        kernel: Kernel,
-        address: Callable[[Buffer], Value],
-        rows: Rows | None,
-        inline: bool,
-    ) -> None:
-        super().__init__(function, address, inline)
+    def __init__(self, outer: Evaluator, kernel: Kernel, rows: Rows | None) -> None:
+        super().__init__(outer.function, outer.address, outer.inline)
+        self.known = outer.known
         assert kernel.schedule is not None
-        self.kernel, self.schedule, self.rows = kernel, kernel.schedule, rows
+        self.kernel, self.schedule = kernel, kernel.schedule
+        self.ranges = {} if rows is None else {self.schedule.split: rows}
+        self.resumed: Value | None = None  # Whether the sums go on from what is in memory.
         self.roots = [expr for store in kernel.stores for expr in store.expressions]
         self.sums = [store for store in kernel.stores if store.combine and kernel.reduce_axes]
         self.names = {store: load for load, store in kernel.forwarded.items()}
@@ -64,12 +60,18 @@ class _KernelWriter(Evaluator):
             grid += grid[-1:] * (self.lanes - len(grid))  # Spare lanes repeat the last position.
             for axis, lanes in zip(schedule.vector, zip(*grid)):
                 start = start.at(axis, Position(lanes=lanes))
-        points = self._unroll(
-            [start], [a for a in schedule.unrolled if a not in self.kernel.reduce_axes]
+        kept_loops, kept_copies = (
+            [axis for axis in axes if axis not in self.kernel.reduce_axes]
+            for axes in (schedule.loops, schedule.unrolled)
         )
-        self._nest(
-            [a for a in schedule.loops if a not in self.kernel.reduce_axes], points, self._reduce
-        )
+        points = self._unroll([start], kept_copies)
+        if schedule.stretch is None:
+            return self._nest(kept_loops, points, self._reduce)
+        axis, length = schedule.stretch
+        with self.function.loop(0, axis.extent, length) as begin:
+            end = self.function.intrinsic("smin", begin + length, axis.extent)
+            self.ranges[axis], self.resumed = Rows(begin, end, 1), begin > 0
+            self._nest(kept_loops, points, self._reduce)
 
     def _unroll(self, points: list[Point], axes: Sequence[Axis]) -> list[Point]:
         for axis in axes:
@@ -83,9 +85,8 @@ class _KernelWriter(Evaluator):
             return body(points)
         axis = axes[0]
         self.hoist(self.roots, points)
-        rows = Rows(self.function.index(0), self.function.index(axis.extent), axis.extent)
-        if self.rows is not None and axis is self.schedule.split:
-            rows = self.rows
+        whole = Rows(self.function.index(0), self.function.index(axis.extent), axis.extent)
+        rows = self.ranges.get(axis, whole)
 
         def inner(moved: list[Point]) -> None:
             with self.scope():
@@ -157,17 +158,22 @@ class _KernelWriter(Evaluator):
                     Position(self.function.intrinsic("smin", counter + row, last))
                     for row in range(1, height)
                 ]
-            body(
-                [point.at(axis, place, row) for point in points for row, place in enumerate(places)]
-            )
+            # Row by row, so that few broadcast elements are live at once.
+            body([each.at(axis, place, row) for row, place in enumerate(places) for each in points])
 
     # Stores
 
     def _reduce(self, points: list[Point]) -> None:
         """All that happens at one position of the axes that are not reduced."""
         reduce_axes = self.kernel.reduce_axes
-        for store, number in itertools.product(self.sums, range(len(points))):
+        for store, (number, point) in itertools.product(self.sums, enumerate(points)):
             start = _parts(self._identity(store))
+            if self.resumed is not None:
+                mask = self.resumed if point.mask is None else self.resumed & point.mask
+                position = self.position(store.index, point)
+                start = _parts(
+                    access.read(self.address(store.buffer), store.buffer, position, mask)
+                )
             self.totals[store, number] = [Variable(each.splat(self.lanes)) for each in start]
         self._nest(
             [axis for axis in self.schedule.loops if axis in reduce_axes], points, self._body
@@ -247,12 +253,6 @@ class _KernelWriter(Evaluator):
             write(mask)
 
 
-def write_kernel(
-    function: Function,
-    kernel: Kernel,
-    address: Callable[[Buffer], Value],
-    rows: Rows | None = None,
-    inline: bool = True,
-) -> None:
-    """Emit `kernel` into `function`. Without `inline`, long operations become calls."""
-    _KernelWriter(function, kernel, address, rows, inline).write()
+def write_kernel(evaluator: Evaluator, kernel: Kernel, rows: Rows | None = None) -> None:
+    """Emit `kernel`, or one task's rows of it, into the evaluator's function."""
+    _KernelWriter(evaluator, kernel, rows).write()

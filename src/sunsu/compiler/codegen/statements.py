@@ -9,7 +9,7 @@ import numpy as np
 from sunsu.compiler.codegen.builder import POINTER, Function, Module, Value, Variable
 from sunsu.compiler.codegen.expressions import Evaluator, Point
 from sunsu.compiler.codegen.kernel import Rows, write_kernel
-from sunsu.compiler.expr import Buffer
+from sunsu.compiler.expr import Buffer, Const
 from sunsu.compiler.ir import (
     Block,
     Branch,
@@ -28,12 +28,24 @@ from sunsu.compiler.ir import (
 from sunsu.compiler.passes.memory import MemoryPlan
 from sunsu.compiler.passes.outline import weight
 from sunsu.compiler.runtime.context import emit_host_call, emit_parallel, emit_poll
-from sunsu.dtypes import I32, I64, U8
+from sunsu.dtypes import F32, F64, I32, I64, U8
 
 STACK_ARENA_BYTES = 64 << 10  # An arena this small goes on the stack, and costs no allocation.
 _TIGHT_LOOP = 1000  # Instructions. In a longer body, long operations are calls to shared code.
+_FEW_FUNCTIONS = 8
 
 Address = Callable[[Buffer], Value]
+
+
+def _may_inline(module: Module, kernel: Kernel) -> bool:
+    """Whether to spell out a kernel's long operations. A huge program calls shared code."""
+    return kernel.cost <= _TIGHT_LOOP // 4 or len(module.definitions) < _FEW_FUNCTIONS
+
+
+def _coefficients(kernel: Kernel) -> list[Const]:
+    """The float constants whose values LLVM could not exploit: all but 0 and powers of two."""
+    floats = (n for n in kernel.nodes if isinstance(n, Const) and n.dtype in (F32, F64))
+    return [node for node in floats if 0.5 < abs(math.frexp(node.value)[0]) < 1]
 
 
 def _call_member(
@@ -61,7 +73,13 @@ def _call_member(
         buffers = {buffer.home: buffer for buffer in (*member.reads, *member.writes)}
         parameters = {home: pass_on(address(buffer)) for home, buffer in buffers.items()}
         rows = rows and Rows(pass_on(rows.begin), pass_on(rows.end), rows.grain)
-        write_kernel(callee, member, lambda buffer: parameters[buffer.home], rows)
+        evaluator = Evaluator(
+            callee, lambda buffer: parameters[buffer.home], _may_inline(caller.module, member)
+        )
+        for factor in _coefficients(member):  # So that kernels which differ only in them are twins.
+            arguments.append(caller.constant(factor.value, factor.dtype))
+            evaluator.known[factor] = callee.parameter(factor.dtype)
+        write_kernel(evaluator, member, rows)
     caller.call(callee.finish(), None, 1, *arguments)
 
 
@@ -151,7 +169,7 @@ class _Frame:
         for statement in block:
             match statement:
                 case Kernel(schedule=schedule) if schedule and not schedule.loops:
-                    write_kernel(self.function, statement, self.address, inline=self.inline)
+                    write_kernel(Evaluator(self.function, self.address, self.inline), statement)
                 case Kernel() | Routine():
                     _call_member(self.function, statement, self.address, self.context, None)
                 case Tasks():

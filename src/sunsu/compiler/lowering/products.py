@@ -6,6 +6,7 @@ registers, while one operand is broadcast an element at a time and the other is 
 from a packed panel. The first may have any strides, so transposes and windows are never copied.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -31,6 +32,7 @@ from sunsu.core import Equation
 from sunsu.primitives.shape import inverse_permutation
 
 _SMALLEST_TILED = 1024  # Multiplications.
+_STRETCH_BYTES = 2048
 _PANEL_FROM = 128 << 10  # Bytes of the vector operand at which packing it starts to pay.
 
 
@@ -117,11 +119,13 @@ def _tile_shape(rows: int, columns: int, lanes: int, target: Target) -> tuple[in
         ragged = 1.1 if rows % height else 1
         return -(-rows // height) * -(-columns // (vectors * lanes)) * step * ragged
 
-    room = target.vector_registers
-    shapes = [(h, v) for v in (1, 2, 3, 4) for h in range(1, 17) if h * v + v + 1 <= room - 1]
-    return min(
-        (shape for shape in shapes if shape[0] <= rows and shape[0] * shape[1] <= 24), key=cycles
-    )
+    def fits(height: int, vectors: int) -> bool:
+        masks = vectors if columns % (vectors * lanes) else 0
+        registers = (height + 1) * vectors + masks + 1
+        return height <= rows and registers <= min(target.vector_registers - 1, 29)
+
+    shapes = itertools.product(range(1, 17), range(1, 5))
+    return min((shape for shape in shapes if fits(*shape)), key=cycles)
 
 
 def _tiled_product(lowering: Lowering, terms: Lazy, rank: int) -> Lazy:
@@ -153,8 +157,19 @@ def _tiled_product(lowering: Lowering, terms: Lazy, rank: int) -> Lazy:
     cycles = kernel.size // (2 * min(lanes, column.extent))
     schedule = Schedule(loops, (), (column,), width, (row, height), cycles=cycles)
     kernel = replace(kernel, stores=(store,))
-    lowering.append(with_split(kernel, schedule, reuse=32 if footprint >= _PANEL_FROM else 1))
+    # The larger the vector operand, the more rows a task needs to repay reading it.
+    kernel = with_split(kernel, schedule, reuse=min(max(footprint >> 14, 1), 128))
+    lowering.append(_in_stretches(kernel, summed[0], buffer.dtype.itemsize))
     return stored(buffer, shape)
+
+
+def _in_stretches(kernel: Kernel, summed: Axis, itemsize: int) -> Kernel:
+    """Do a long sum in stretches, so that a task's rows and one panel fit in the L2 cache."""
+    assert kernel.schedule is not None
+    count = summed.extent * itemsize // _STRETCH_BYTES
+    if count > 1 and summed is not kernel.schedule.split:
+        kernel.schedule = kernel.schedule._replace(stretch=(summed, -(-summed.extent // count)))
+    return kernel
 
 
 def _rearranged(lowering: Lowering, operand: Load, axes: Sequence[Axis]) -> Expr:

@@ -5,7 +5,7 @@ scatters and donated arguments are updated in place. Two buffers can share memor
 written while the other is live (Chaitin, "Register allocation via coloring", 1981).
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from sunsu.compiler import expr as ex
@@ -72,7 +72,8 @@ class _Interference:
         for buffer in writes:
             others = live | writes
             if isinstance(statement, Copy):
-                self.live_after[statement] = set(live)
+                if buffer.role == "temporary":  # Perhaps a loop's carry.
+                    self.live_after[statement] = set(live)
                 others.discard(statement.source)
             else:
                 others.update(each for each in reads if not _may_overwrite(statement, buffer, each))
@@ -113,11 +114,24 @@ def _copies_innermost_first(block: Block, depth: int = 0) -> Iterable[tuple[int,
             yield from _copies_innermost_first(inner, depth + isinstance(statement, Repetition))
 
 
+def _write_results_directly(procedure: Procedure, copies: list[Copy], donating: bool) -> None:
+    """Join each result that is copied nowhere else to its output. That needs no analysis."""
+    involved = Counter(buffer for copy in copies for buffer in (copy.destination, copy.source))
+    computed = {b for each in procedure.body if isinstance(each, Kernel) for b in each.writes}
+    for copy in copies:
+        source, output = copy.source, copy.destination
+        alone = output.role == "output" and source in computed and involved[source] == 1
+        if alone and not (donating and source.size > SMALL):
+            source.home = output
+
+
 def coalesce(procedure: Procedure, donated: Sequence[int]) -> dict[int, int]:
     """Share memory and remove all `Copy`s. Returns the donated input that each output reuses."""
     ranked = sorted(_copies_innermost_first(procedure.body), key=lambda pair: pair[0])
-    copies = [copy for _, copy in ranked if copy.source.size > SMALL]
     gifts = [number for number in donated if procedure.inputs[number].size > SMALL]
+    _write_results_directly(procedure, [copy for _, copy in ranked], bool(gifts))
+    # Small buffers are better off in registers, where LLVM removes the copies.
+    copies = [c for _, c in ranked if c.source.size > SMALL and c.source.home is c.source]
     candidates = {buffer for copy in copies for buffer in (copy.destination, copy.source)}
     candidates = {buffer for buffer in candidates if buffer.role in ("temporary", "output")}
     candidates.update(procedure.inputs[number] for number in gifts)

@@ -21,6 +21,7 @@ _MOST_TASKS = 64  # Unless the cache needs more.
 _TASK_BYTES = 192 << 10
 _STACK_BYTES = 768 << 10
 _MOST_DEFERRED = 24
+_MOST_MEMBERS = 48
 
 
 class _Member:
@@ -49,7 +50,7 @@ class _Member:
             self.reductions = [store for store in statement.stores if store.combine]
         if schedule.overlaps and axis.extent % self.grain:
             return  # Its last step reaches back into the rows of another task.
-        for access in (*statement.loads, *(store for store in statement.stores if store.kept)):
+        for access in statement.memory_accesses:
             home = access.buffer.home
             self.by_rows[home] = self.by_rows.get(home, True) and self._stays(home, access.index)
 
@@ -90,6 +91,8 @@ class _Group:
         def aligned(buffer: Buffer) -> bool:
             return self.by_rows.get(buffer, False) and member.by_rows.get(buffer, False)
 
+        if len(self.members) >= _MOST_MEMBERS:
+            return False
         hazards = (member.reads & self.writes) | (member.writes & (self.reads | self.writes))
         if not all(map(aligned, hazards)) or not any(map(aligned, member.by_rows)):
             return False

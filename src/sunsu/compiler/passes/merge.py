@@ -12,6 +12,7 @@ from sunsu.compiler.ir import Block, Kernel, Routine, Statement
 
 _MOST_INSTRUCTIONS = 400
 _MOST_STREAMS = 16  # More arrays than this at once overwhelm the registers and the prefetcher.
+_MOST_STORES = 12
 _TINY = 4  # Kernels of this many positions become a few inline instructions anyway.
 
 
@@ -21,6 +22,8 @@ def _merged(first: Statement, second: Kernel) -> Kernel | None:
     if any(each.schedule or each.ordered for each in (first, second)):
         return None
     if any(s.combine and not k.reduce_axes or s.mask for k in (first, second) for s in k.stores):
+        return None
+    if len(first.stores) >= _MOST_STORES:
         return None
     reduce_axes = first.reduce_axes or second.reduce_axes
     if second.reduce_axes not in (reduce_axes, frozenset()):

@@ -70,17 +70,12 @@ def _lanes(kernel: Kernel, target: Target) -> int:
     return target.vector_bytes // max(widest, 4)
 
 
-def _places(kernel: Kernel) -> list[Expr]:
-    stores = (store for store in kernel.stores if store.kept)
-    return [load.index for load in kernel.loads] + [store.index for store in stores]
-
-
 def _cost_per_position(kernel: Kernel, axis: Axis, lanes: int) -> float:
     """Instructions for each position of the kernel, if `axis` is its vector."""
     lanes_used = min(lanes, axis.extent)
     total: float = kernel.cost * (axis.extent if axis in _choice_axes(kernel) else 1)
     stored = {store.index for store in kernel.stores}
-    for place in _places(kernel):
+    for place in (access.index for access in kernel.memory_accesses):
         stride = ex.stride_of(place, axis)
         if stride is None or abs(stride) > _SHORT:
             extra = _GATHER * lanes_used * (1.5 if place in stored else 1)
@@ -155,6 +150,8 @@ def _looped_schedule(kernel: Kernel, target: Target, hot: bool) -> Schedule:
     candidates = [axis for axis in kernel.axes[::-1] if axis not in kernel.ordered]
     costs = {axis: _cost_per_position(kernel, axis, lanes) for axis in candidates}
     vector = min(costs, key=costs.__getitem__, default=None)
+    if vector is not None and not chosen and (tiled := transposing(kernel, vector, lanes)):
+        return tiled
     if vector is not None and costs[vector] >= kernel.cost:
         vector = None
     after = kernel.axes[kernel.axes.index(vector) + 1 :] if vector else kernel.axes[1:]
@@ -169,12 +166,10 @@ def _looped_schedule(kernel: Kernel, target: Target, hot: bool) -> Schedule:
     loops = sorted(
         (a for a in kernel.axes if a not in unrolled), key=kernel.reduce_axes.__contains__
     )
-    moved = sum(_extent(place.axes) for place in _places(kernel)) * 64 // lanes
+    moved = sum(_extent(each.index.axes) for each in kernel.memory_accesses) * 64 // lanes
     cycles = int(kernel.size * (costs[vector] if vector else kernel.cost)) // 2 + moved // 512
     if vector is None:
         return Schedule(tuple(loops), tuple(unrolled), cycles=cycles)
-    if not unrolled and (tiled := transposing(kernel, vector, lanes)):
-        return tiled
     copies = _extent(axis for axis in unrolled if axis not in kernel.reduce_axes)
     width = _width(kernel, vector, lanes, copies, target, hot)
     if kernel.ordered:

@@ -197,7 +197,8 @@ def stable_order(lowering: Lowering, shape: Sequence[int], key: list[Field]) -> 
         )
         word = operate("bit_xor", _bitcast(word, signed), -_sign_bit(signed))
         word = _sorted_rows(lowering, Lazy(shape, word)).expr
-        moves = Lazy(shape, operate("bit_and", ex.converted(word, I32), (1 << position_bits) - 1))
+        place = operate("bit_and", ex.converted(word, I32), (1 << position_bits) - 1)
+        moves = Lazy(shape, ex.clamped(place, shape[-1] - 1))
         order = moves if order is None else lowering.settle(taken(order, moves))
     assert order is not None
     return order
