@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from sunsu import compiler, dtypes
+from sunsu.control.variance import with_varying_outputs
 from sunsu.core import (
     Array,
     ArrayType,
@@ -14,11 +15,11 @@ from sunsu.core import (
     Primitive,
     Program,
     Var,
-    current,
     memoised,
     user_source,
 )
 from sunsu.primitives.elementwise import cast
+from sunsu.primitives.varying import named_axes, varying_over
 from sunsu.settings import active
 from sunsu.transforms.closing import stage_closed
 from sunsu.transforms.flags import Flags
@@ -39,17 +40,6 @@ def flatten_operand(value: Any, name: str) -> tuple[list[Array], PyTreeDef]:
 
 def types_of(values: Iterable[Any]) -> list[ArrayType]:
     return [value.type for value in values]
-
-
-def named_axes() -> tuple[Any, ...]:
-    """The enclosing mapped axes that a function can ask about by name."""
-    axes, trace = [], current.trace
-    while trace.parent is not trace:
-        axis = getattr(trace, "axis", None)
-        if axis is not None and axis.name is not None:
-            axes.append(axis)
-        trace = trace.parent
-    return tuple(axes)
 
 
 def trace_body(
@@ -157,6 +147,7 @@ def settle_carry(
 
     `trace(types)` gives the body, whose leading outputs are the new carry, and their structure.
     A weak initial value, such as the `0` of a sum, takes on the dtype that the body gives it.
+    A value that the body makes vary from device to device varies from the start.
     """
     requirement = f"{transformation} body function carry input and carry output"
     body, out_tree = trace(types_of(carry))
@@ -167,7 +158,12 @@ def settle_carry(
         body, out_tree = trace(types_of(carry))
         check_structure(out_tree, tree, requirement)
     check_types(body.program.output_types, types_of(carry), tree, "carry", requirement)
-    return body, carry
+    results = body.program.output_types
+    if not all(result.varying <= initial.type.varying for initial, result in zip(carry, results)):
+        carry = [varying_over(initial, result.varying) for initial, result in zip(carry, results)]
+        return settle_carry(trace, carry, tree, transformation)
+    program = with_varying_outputs(body.program, [initial.type.varying for initial in carry])
+    return body if program is body.program else body._replace(program=program), carry
 
 
 def _promoted(initial: Array, result: ArrayType) -> Array:

@@ -21,6 +21,7 @@ from sunsu.control.bodies import (
     trace_body,
     types_of,
 )
+from sunsu.control.variance import agreeing_branches
 from sunsu.core import (
     Array,
     ArrayType,
@@ -73,8 +74,13 @@ def cond(
     """`true_fun(*operands)` if the scalar `pred` holds, otherwise `false_fun(*operands)`.
 
     Both are traced, and must return the same structure, shapes and dtypes. Only one runs, unless
-    `vmap` maps over `pred`.
+    `vmap` maps over `pred`. The older form `cond(pred, x, true_fun, y, false_fun)`, in which each
+    function has its own operand, works too.
     """
+    if len(operands) == 2 and not callable(true_fun) and callable(false_fun):
+        first, second = false_fun, operands[1]
+        check_callable(second, "cond")
+        return cond(pred, lambda x, _: first(x), lambda _, y: second(y), true_fun, operands[0])
     if pred is None:
         raise TypeError("cond predicate is None: it must be a boolean or a number.")
     predicate = _selector(pred, "The predicate of cond", "buifc", "a boolean or a number")
@@ -135,6 +141,7 @@ def _choose(name: str, index: Array, functions: Sequence[Any], operands: tuple[A
         check_structure(other.out_tree, out_tree, requirement)
         check_types(other.program.output_types, out_types, out_tree, "output", requirement)
     branches, captured = share_captures(traced)
+    branches = agreeing_branches(branches, index.type.varying)
     return out_tree.unflatten(cond_primitive(index, *captured, *args, branches=branches))
 
 

@@ -30,6 +30,7 @@ from sunsu.core import (
     user_source,
 )
 from sunsu.primitives import elementwise, reductions, shape
+from sunsu.primitives.varying import varying_over
 from sunsu.settings import active
 from sunsu.transforms.batch import BatchAxis, batch_program, stack_all
 from sunsu.transforms.flags import (
@@ -80,6 +81,10 @@ def while_loop(
             f"{user_source()}: cond_fun must return a boolean scalar, but it returned "
             f"{condition.out_tree.unflatten(map(str, results))}."
         )
+    if not all(results[0].varying <= each.type.varying for each in carry):
+        # Devices may stop at different steps, so all of the carry may come to differ.
+        carry = [varying_over(each, results[0].varying) for each in carry]
+        return while_loop(cond_fun, body_fun, tree.unflatten(carry))
     (test, step), constants = share_captures([condition, body])
     return tree.unflatten(run_while(test, step, constants, carry))
 

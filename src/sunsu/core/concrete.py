@@ -13,7 +13,7 @@ from sunsu.core.array import Array
 from sunsu.core.types import ArrayType
 from sunsu.dtypes import DType
 from sunsu.placement.devices import Device, home_device, job
-from sunsu.placement.shardings import Index, NamedSharding, Sharding, SingleDeviceSharding
+from sunsu.placement.shardings import Index, Sharding, SingleDeviceSharding, holds_devices
 
 
 class Shard(NamedTuple):
@@ -266,9 +266,7 @@ def with_placement(type: ArrayType, local: np.ndarray, placement: Sharding | Non
 
 def placed(array: ConcreteArray, sharding: Sharding | None) -> ConcreteArray:
     """A new array with the same values. It shares the buffer unless it keeps only some blocks."""
-    if isinstance(sharding, NamedSharding) and not hasattr(sharding.mesh, "devices"):
-        sharding = None
-    if sharding is None or sharding == array.placement:
+    if sharding is None or not holds_devices(sharding) or sharding == array.placement:
         return with_placement(array.type, array.local.buffer, array.placement)
     job.places_arrays = True
     values, sizes = array.buffer, sharding.shard_shape(array.shape)
@@ -282,7 +280,9 @@ def placed(array: ConcreteArray, sharding: Sharding | None) -> ConcreteArray:
 
 def from_buffer(type: ArrayType, values: Any) -> ConcreteArray:
     """Wrap NumPy values that nobody else will write to, copying only to fix their layout."""
-    return ConcreteArray(type, np.require(values, dtypes.storage_dtype(type.dtype), "CAE"))
+    return ConcreteArray(
+        type, np.require(values, dtypes.storage_dtype(type.dtype), ["C", "A", "E"])
+    )
 
 
 def constant(value: Any, dtype: DType, weak: bool = False) -> ConcreteArray:

@@ -42,6 +42,10 @@ class Primitive:
         prune: for a primitive that holds programs, how to drop unused results. See
             `core.prune`.
         effects: `() -> frozenset`. An equation with effects is never dropped or reordered.
+        places: `() -> shardings`, one for each result, if the primitive decides where they are.
+            Its `execute` rule then gets operands that other processes hold parts of, too.
+        collective: whether it communicates over the named axes in its parameter `axes`. Its
+            `infer` rule decides how its results vary, and its `batch` rule gets a `BatchAxis`.
         holds_programs: whether parameters hold programs or functions. Such a primitive is not
             memoised, and its `infer` rule decides how its results vary across devices.
             Its `batch` rule gets a `BatchAxis` in place of `size`.
@@ -60,7 +64,9 @@ class Primitive:
     split: Rule | None = None
     prune: Rule | None = None
     effects: Rule | None = None
+    places: Rule | None = None
     multiple_results: bool = False
+    collective: bool = False
     holds_programs: bool = False
     inlined: bool = False
     deferred: bool = False
@@ -89,9 +95,10 @@ class Primitive:
         found = self._inferred.get(key)
         if found is None:
             found = self.infer(*types, **params)
-            if varying := NO_AXES.union(*(each.varying for each in types)):
+            varying = NO_AXES.union(*(each.varying for each in types))
+            if varying and not self.collective:
                 listed = found if self.multiple_results else [found]
-                listed = [each.with_varying(varying) for each in listed]
+                listed = [each.with_varying(varying | each.varying) for each in listed]
                 found = listed if self.multiple_results else listed[0]
             if len(self._inferred) >= _REMEMBERED_SIGNATURES:
                 self._inferred.clear()

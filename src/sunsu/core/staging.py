@@ -51,7 +51,7 @@ class StagingTrace(Trace):
         if isinstance(value, JitTracer) and value.owner is self:
             return value.variable
         if isinstance(value, ConcreteArray):
-            if not value.buffer.ndim and value.type.kind != "k":
+            if not value.local.buffer.ndim and value.type.kind != "k":
                 return Literal(value)
         elif isinstance(value, Tracer) and value.owner.ended:
             raise escaped(value)

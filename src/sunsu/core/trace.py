@@ -14,9 +14,11 @@ import numpy as np
 
 from sunsu import errors
 from sunsu.core.array import Array
-from sunsu.core.concrete import ConcreteArray, from_buffer
+from sunsu.core.concrete import ConcreteArray, from_buffer, with_placement
 from sunsu.core.source import user_source
 from sunsu.core.types import ArrayType
+from sunsu.placement.devices import job
+from sunsu.placement.shardings import follow
 
 if TYPE_CHECKING:
     from sunsu.core.primitive import Primitive
@@ -161,6 +163,8 @@ class EagerTrace(Trace):
         self.parent, self.ended = self, False
 
     def process(self, primitive: "Primitive", args: Sequence[Any], params: dict[str, Any]) -> Any:
+        if job.places_arrays and (primitive.places or any(map(_placement, args))):
+            return self._process_placed(primitive, args, params)
         try:
             buffers = [arg.buffer for arg in args]
         except AttributeError:
@@ -174,6 +178,25 @@ class EagerTrace(Trace):
         if primitive.multiple_results:
             return [_wrap(*pair) for pair in zip(types, values, strict=True)]
         return _wrap(types, values)
+
+    def _process_placed(self, primitive: "Primitive", args: Sequence[Any], params: Any) -> Any:
+        """A result is where the primitive puts it, or else follows the operands."""
+        for arg in args:
+            if isinstance(arg, Tracer):
+                raise escaped(arg)
+        if primitive.places is not None:
+            return primitive.rule("execute")(*args, **params)
+        known = [(arg.shape, arg.placement) for arg in args if arg.placement]
+        found = self.process(primitive, [ConcreteArray(x.type, x.buffer) for x in args], params)
+        results = [
+            with_placement(x.type, x.buffer, follow(x.shape, known))
+            for x in (found if primitive.multiple_results else [found])
+        ]
+        return results if primitive.multiple_results else results[0]
+
+
+def _placement(array: Array) -> Any:
+    return getattr(array, "placement", None)
 
 
 def _wrap(result_type: ArrayType, values: Any) -> ConcreteArray:

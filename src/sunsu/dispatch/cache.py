@@ -8,14 +8,16 @@ import contextlib
 import sys
 import warnings
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sunsu.control.bodies import forget_bodies
 from sunsu.core import ArrayType, Tracer, user_source
 from sunsu.core.source import author_of
 from sunsu.dispatch.options import argument_name
+from sunsu.dispatch.placed import PlacedPlan
 from sunsu.dispatch.plan import Plan
+from sunsu.placement.devices import job
 from sunsu.settings import Settings
 from sunsu.transforms.functions import Traced, argument_names, function_name, stage_function
 from sunsu.tree_util import PyTreeDef
@@ -52,10 +54,15 @@ class Entry:
         self.traced = traced
         self.checks: list[Callable[..., None]] = []
         self.tracers = [each for each in traced.captured if isinstance(each, Tracer)]
-        self._plans: dict[tuple[int, ...], Plan] = {}
+        self._plans: dict[Any, Plan] = {}
 
-    def plan(self, donated_leaves: tuple[int, ...]) -> Plan:
-        """How to run the trace eagerly. The first request compiles it."""
+    def plan(self, donated_leaves: tuple[int, ...], leaves: Sequence[Any]) -> Plan:
+        """How to run the trace eagerly on arguments like these. The first request compiles it."""
+        if job.places_arrays:
+            key = donated_leaves, tuple(getattr(leaf, "placement", None) for leaf in leaves)
+            if key not in self._plans:
+                self._plans[key] = PlacedPlan(self.traced, *key)
+            return self._plans[key]
         if donated_leaves not in self._plans:
             self._plans[donated_leaves] = Plan(self.traced, donated_leaves)
         return self._plans[donated_leaves]

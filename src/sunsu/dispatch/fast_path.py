@@ -30,9 +30,12 @@ from typing import Any
 import numpy as np
 
 from sunsu.core import EAGER, Array, ArrayType, ConcreteArray, current
+from sunsu.core.concrete import with_placement
 from sunsu.dispatch.cache import Entry, Signature
 from sunsu.dispatch.options import static_key
+from sunsu.dispatch.placed import PlacedPlan
 from sunsu.dispatch.plan import Plan
+from sunsu.placement.devices import job
 from sunsu.settings import active
 from sunsu.tree_util import PyTreeDef
 from sunsu.tree_util.registry import registration_of, registry
@@ -62,6 +65,7 @@ def _hash_is_constant(value: Any) -> bool:
 class _Writer:
     def __init__(self, signature: Signature, plan: Plan) -> None:
         self.types, self.plan = signature.types, plan
+        self.placed = plan if isinstance(plan, PlacedPlan) else None
         self.namespace: dict[str, Any] = {"Mismatch": Mismatch}
         self.names: dict[int, str] = {}
         self.lines: list[str] = []
@@ -70,6 +74,7 @@ class _Writer:
         self.buffers = [self.constant(array.buffer) for array in plan.constants]
         self.buffer_variables = ["_"]
         self.arrays: dict[int, str] = {}  # The inputs that came as arrays of ours, by position.
+        self.parts: dict[int, str] = {}  # What this process holds of those.
         self.donors = set(plan.executable.aliases.values()) if plan.executable else set()
 
     def constant(self, value: Any) -> str:
@@ -146,7 +151,13 @@ class _Writer:
     def array(self, name: str) -> None:
         position = len(self.buffers)
         self.refuse(f"{name}.type is not {self.constant(self.next_type(name))}")
-        self.arrays[position] = name
+        self.arrays[position] = self.parts[position] = name
+        if self.placed:
+            placement = self.placed.given[len(self.leaves) - 1]
+            expected = self.constant(placement)
+            self.refuse(f"{name}.placement is not {expected} and {name}.placement != {expected}")
+            if placement and not placement.is_fully_addressable:
+                name = self.parts[position] = f"{name}.local"
         # Reading the buffer fails for a tracer or a deleted array. A donor's must not be kept, or
         # it would count as shared.
         suffix = ".size" if position in self.donors else ""
@@ -182,7 +193,7 @@ class _Writer:
             if donor is None:
                 outputs.append(self.assign(self.call(allocate, *map(self.constant, args))))
                 continue
-            array = self.arrays.get(donor)
+            array = self.parts.get(donor)
             if array is None:
                 given = self.constant(executable.input_types[donor])
                 array = self.call(ConcreteArray, given, self.buffers[donor])
@@ -201,7 +212,11 @@ class _Writer:
                 buffer = self.constant(source.buffer)
             else:
                 buffer = next(remaining) if source is None else self.buffers[source]
-            results.append(self.call(ConcreteArray, self.constant(type), buffer))
+            if self.placed and (placement := self.placed.placed.placements[len(results)]):
+                whole = self.constant(self.placed.placed.types[len(results)])
+                results.append(self.call(with_placement, whole, buffer, self.constant(placement)))
+            else:
+                results.append(self.call(ConcreteArray, self.constant(type), buffer))
         return results
 
     def container(self, kind: type, data: Any, children: Sequence[str]) -> str:
@@ -240,6 +255,8 @@ def write_fast_path(
     trace, settings = f"{writer.constant(current)}.trace", f"{writer.constant(active)}.settings"
     writer.refuse(f"{trace} is not {writer.constant(EAGER)}")
     writer.refuse(f"{settings} is not {writer.constant(signature.settings)}")
+    if not writer.placed:
+        writer.refuse(f"{writer.constant(job)}.places_arrays")
     try:
         writer.arguments(args, kwargs, dict(signature.static))
         matching, writer.lines = writer.lines, []

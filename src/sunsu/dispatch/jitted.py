@@ -7,13 +7,15 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from sunsu.control.bodies import named_axes
 from sunsu.control.call import call
 from sunsu.core import EAGER, current
 from sunsu.dispatch import stages
 from sunsu.dispatch.cache import Entry, Signature, cache_of
 from sunsu.dispatch.fast_path import Call, write_fast_path
 from sunsu.dispatch.options import NOTHING, Options, select, static_keys
+from sunsu.dispatch.placed import constrained
+from sunsu.dispatch.plan import Plan
+from sunsu.primitives.varying import named_axes
 from sunsu.settings import active, check_platform, check_xla_option
 from sunsu.transforms.functions import check_callable, flatten_arguments, function_name
 from sunsu.tree_util import PyTreeDef
@@ -27,10 +29,13 @@ class Dispatcher:
     """Serves the calls that no fast path takes, and writes fast paths for those that recur."""
 
     def __init__(self, function: Call, options: Options, owner: "PjitFunction") -> None:
-        self.function, self.options, self.name = function, options, function_name(function)
+        self.given, self.options, self.name = function, options, function_name(function)
+        if options.in_shardings is not None or options.out_shardings is not None:
+            function = constrained(function, options)
+        self.function = function
         self.owner = weakref.ref(owner)
         self.cache = cache_of(function)
-        self.calls: weakref.WeakKeyDictionary[Entry, int] = weakref.WeakKeyDictionary()
+        self.calls: weakref.WeakKeyDictionary[Plan, int] = weakref.WeakKeyDictionary()
         self.links: list[Callable[[Call], Call]] = []
 
     def split(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, Any, Any]:
@@ -70,8 +75,8 @@ class Dispatcher:
         if current.trace is not EAGER:
             results = call(*traced.captured, *leaves, program=traced.program, name=self.name)
             return traced.out_tree.unflatten(results)
-        plan = entry.plan(self.donated_leaves(tree))
-        calls = self.calls[entry] = self.calls.get(entry, 0) + 1
+        plan = entry.plan(self.donated_leaves(tree), leaves)
+        calls = self.calls[plan] = self.calls.get(plan, 0) + 1
         has_room = len(self.links) < _FAST_PATHS
         if (calls == _CALLS_BEFORE_FAST_PATH and has_room) or not calls % _CALLS_BEFORE_REPLACING:
             self.add_fast_path(write_fast_path(entry, plan, signature, args, kwargs))
@@ -124,7 +129,7 @@ class PjitFunction:
 
     @property
     def _fun(self) -> Call:
-        return self._dispatcher.function
+        return self._dispatcher.given
 
     def _cache_size(self) -> int:
         return len(self._dispatcher.cache.entries)
@@ -171,6 +176,7 @@ def jit(
     values. Later calls run only the machine code.
 
     Args:
+        in_shardings, out_shardings: where arguments and results are put, as prefix trees.
         static_argnums, static_argnames: hashable arguments that stay Python values, so that they
             can decide shapes and branches. Each new value compiles again.
         donate_argnums, donate_argnames: arguments whose memory may hold the results. Using one

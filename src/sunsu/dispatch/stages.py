@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any, Protocol
 
 from sunsu.core import EAGER, ArrayType, current, type_of
@@ -35,6 +36,7 @@ class Traced:
         leaves, tree = tree_flatten((tuple(args), kwargs))
         self.function, self.fun_name = dispatcher.function, dispatcher.name
         self.signature, self.entry = dispatcher.find(tree, map(type_of, leaves), static)
+        self.places = [SimpleNamespace(placement=getattr(x, "placement", None)) for x in leaves]
         self.donated_leaves = dispatcher.donated_leaves(tree)
         self.in_tree = tree_flatten(_without_static(args, kwargs, static))[1]
         self.out_tree = self.entry.traced.out_tree
@@ -87,7 +89,7 @@ class Compiled(_Stage):
 
     def __init__(self, traced: Traced) -> None:
         super().__init__(traced)
-        self._plan = traced.entry.plan(traced.donated_leaves)
+        traced.entry.plan(traced.donated_leaves, traced.places)
 
     def as_text(self) -> str:
         """The LLVM assembly of the program."""
@@ -118,4 +120,4 @@ class Compiled(_Stage):
                 )
         for check in traced.entry.checks:
             check(*leaves)
-        return self.out_tree.unflatten(self._plan(leaves))
+        return self.out_tree.unflatten(traced.entry.plan(traced.donated_leaves, leaves)(leaves))

@@ -38,12 +38,12 @@ _device = functools.cache(Device)
 class _Job:
     """The processes that run this program together. `distributed.initialize` fills it in."""
 
-    process_index = 0
-    device_counts: tuple[int, ...] = ()  # One for each process, or none in a job of its own.
-
-    # False until a mesh exists or an array is put on a device. Until then, no call has to look
-    # at where its operands are.
-    places_arrays = False
+    def __init__(self) -> None:
+        self.process_index = 0
+        self.device_counts: tuple[int, ...] = ()  # One for each process, once they have met.
+        # False until a mesh exists or an array is put on a device. Until then, no call has to
+        # look at where its operands are.
+        self.places_arrays = False
 
 
 job = _Job()

@@ -120,6 +120,11 @@ class Sharding:
         return True
 
     @property
+    def replicated(self) -> "Sharding":
+        """The sharding that gives each of the same devices a whole array."""
+        return self
+
+    @property
     def device_set(self) -> set[Device]:
         return set(self.device_list)
 
@@ -250,9 +255,13 @@ class NamedSharding(Sharding):
     def block_of(self, device: Device, ndim: int) -> Shape:
         return tuple(self.mesh.position(device, axes) for axes in self.spec.division(ndim))
 
-    @property
+    @functools.cached_property
     def is_fully_replicated(self) -> bool:
         return all(self.mesh.shape[name] == 1 for name in self.axes)
+
+    @functools.cached_property
+    def replicated(self) -> Sharding:
+        return sharding_of(self.mesh, ()) if self.axes else self
 
     @property
     def replicated_axes(self) -> frozenset[Hashable]:
@@ -268,11 +277,25 @@ class NamedSharding(Sharding):
         return f"NamedSharding(mesh={self.mesh}, spec={self.spec}, memory_kind=device)"
 
 
+@functools.lru_cache(maxsize=1024)
 def sharding_of(mesh: Any, division: Division) -> NamedSharding:
     """The sharding that cuts each array axis along these mesh axes."""
     while division and not division[-1]:
         division = division[:-1]
     return NamedSharding(mesh, PartitionSpec(*division))
+
+
+def holds_devices(sharding: Sharding | None) -> bool:
+    """Whether this is a sharding that an array can have."""
+    return sharding is not None and not isinstance(getattr(sharding, "mesh", None), AbstractMesh)
+
+
+def follow(shape: Shape, operands: Sequence[tuple[Shape, Sharding]]) -> Sharding | None:
+    """Where a result goes: like a divided operand of its shape, or else whole on their devices."""
+    for operand_shape, sharding in operands:
+        if operand_shape == shape and not sharding.is_fully_replicated:
+            return sharding
+    return operands[0][1].replicated if operands else None
 
 
 def as_sharding(place: Any, caller: str) -> Sharding:

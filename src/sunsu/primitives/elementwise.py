@@ -14,6 +14,7 @@ from sunsu.core import Array, ArrayType, Linear, Primitive, Rule, Shape, Zero, c
 from sunsu.dtypes import DType
 from sunsu.primitives import reductions
 from sunsu.primitives import shape as shapes
+from sunsu.primitives.varying import vary
 
 ANY, NUMBERS, INEXACT, REAL, INTEGERS, BITS = "buifck", "uifc", "fc", "f", "ui", "bui"
 _KIND_NAMES = {"b": "bool", "i": "integer", "f": "floating", "c": "complex"}
@@ -100,7 +101,8 @@ def like(x: Any, number: Any) -> Array:
 
 def zeros(type: ArrayType) -> Array:
     scalar = constant((b"",) if type.kind == "0" else 0, type.dtype, type.weak)
-    return shapes.broadcast_to(scalar, type.shape)
+    array = shapes.broadcast_to(scalar, type.shape)
+    return vary(array, axes=type.varying) if type.varying else array
 
 
 def instantiate(tangent: Any) -> Array:

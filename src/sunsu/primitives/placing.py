@@ -29,4 +29,5 @@ constrain: Primitive = Primitive(
     jvp=_jvp,
     transpose=lambda cotangent, x, sharding: [cotangent],
     batch=lambda size, batched, x, sharding: x,
+    places=lambda sharding: [sharding],
 )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sunsu.core import Array, Primitive, Program, Trace, Tracer, current, memoised, use_trace
+from sunsu.primitives.collectives import axes_used
 from sunsu.primitives.shape import with_batch_axis
 from sunsu.transforms.closing import stage_closed
 from sunsu.transforms.flags import Flags, either
@@ -71,15 +72,18 @@ class BatchTrace(Trace):
         arrays, batched = self.unpack(args)
         parent = current.trace = self.parent
         try:
-            if True not in batched:
+            name = self.axis.name
+            if True not in batched and (name is None or name not in axes_used(primitive, params)):
                 return parent.process(primitive, args, params)
             if primitive.batch is None:
                 return self._without_rule(primitive, args, params)
-            axis = self.axis if primitive.holds_programs else self.axis.size
-            results = primitive.batch(axis, batched, *arrays, **params)
+            knows_axes = primitive.holds_programs or primitive.collective
+            results = primitive.batch(
+                self.axis if knows_axes else self.axis.size, batched, *arrays, **params
+            )
         finally:
             current.trace = self
-        origin = args[batched.index(True)].origin
+        origin = args[batched.index(True)].origin if True in batched else None
         if primitive.multiple_results:
             pairs = zip(*results, strict=True)
             return [BatchTracer(self, each, origin) if flag else each for each, flag in pairs]

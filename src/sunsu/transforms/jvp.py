@@ -5,6 +5,7 @@ from typing import Any
 
 from sunsu.core import Array, Primitive, Program, Trace, Tracer, Zero, current, memoised, use_trace
 from sunsu.primitives.elementwise import instantiate
+from sunsu.primitives.varying import varying_over
 from sunsu.transforms.closing import stage_closed
 from sunsu.transforms.flags import Flags, nonzero, pick, with_zeros
 
@@ -40,6 +41,8 @@ class JVPTrace(Trace):
         """The value that stands for this pair."""
         if isinstance(tangent, Zero) or primal.type.kind not in "fc":
             return primal
+        if primal.type.varying:
+            tangent = varying_over(tangent, primal.type.varying)
         return JVPTracer(self, primal, tangent)
 
     def unpack(self, values: Sequence[Any]) -> tuple[list[Array], list[Any]]:

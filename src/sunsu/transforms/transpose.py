@@ -5,6 +5,7 @@ from typing import Any
 
 from sunsu.core import Array, Atom, Equation, Linear, Literal, Program, Zero, memoised
 from sunsu.core.source import replay
+from sunsu.primitives.collectives import conform
 from sunsu.primitives.elementwise import add_tangents, instantiate
 from sunsu.transforms.closing import stage_closed
 from sunsu.transforms.flags import Flags, merge, nonzero, partition, pick, with_zeros
@@ -47,6 +48,8 @@ class _BackwardPass:
         if cotangent is None or isinstance(cotangent, Zero):
             return
         if not isinstance(atom, Literal) and atom not in self.values:
+            if cotangent.type.varying != atom.type.varying:
+                cotangent = conform(cotangent, atom.type)
             earlier = self.totals.get(atom)
             self.totals[atom] = cotangent if earlier is None else add_tangents(earlier, cotangent)
 

@@ -25,7 +25,7 @@ _DEFAULT_MEGABYTES = 512
 _PACKAGE = os.path.dirname(settings.__file__)
 
 # The packages whose source decides what code a program becomes.
-SOURCE_PACKAGES = ("compiler", "control", "core", "primitives")
+SOURCE_PACKAGES = ("compiler", "control", "core", "placement", "primitives")
 
 
 def folder() -> str | None:

@@ -8,6 +8,9 @@ import numpy as np
 from sunsu.compiler.runtime.disk import SOURCE_PACKAGES
 from sunsu.core import ArrayType, Atom, Equation, Literal, Primitive, Program
 from sunsu.dtypes import ExtendedDType
+from sunsu.placement.devices import job
+from sunsu.placement.mesh import Mesh
+from sunsu.placement.shardings import Sharding
 
 _PLAIN = (int, float, complex, str, bytes, type(None), np.dtype, ExtendedDType, enum.Enum)
 _OWN_MODULES = tuple(f"sunsu.{name}." for name in SOURCE_PACKAGES)
@@ -55,6 +58,11 @@ class _Describer:
             return self.names.get(value) or self.program(value)
         if isinstance(value, ArrayType):
             return self.type(value)
+        if isinstance(value, Mesh):
+            devices = [(each.id, each.process_index) for each in value.device_list]
+            return self.param((value.shape_tuple, devices, job.process_index))
+        if isinstance(value, Sharding):
+            return "sharding"  # It changes nothing that is computed.
         if isinstance(value, np.generic):
             return f"{value.dtype}:{value.tobytes().hex()}"
         raise _Opaque
