@@ -65,6 +65,10 @@ from sunsu.lax.special import (
     bessel_i0e, bessel_i1e, betainc, digamma, erf, erf_inv, erfc, igamma, igamma_grad_a, igammac,
     lgamma, polygamma, random_gamma_grad, zeta,
 )
+from sunsu.parallel.collectives import (
+    all_gather, all_to_all, axis_index, axis_size, pbroadcast, pcast, pmax, pmean, pmin, ppermute,
+    pshuffle, psum, psum_scatter, pswapaxes,
+)
 # fmt: on
 
 

@@ -41,6 +41,7 @@ class _Job:
     def __init__(self) -> None:
         self.process_index = 0
         self.device_counts: tuple[int, ...] = ()  # One for each process, once they have met.
+        self.neighbours = 1  # How many processes share this one's cores, itself included.
         # False until a mesh exists or an array is put on a device. Until then, no call has to
         # look at where its operands are.
         self.places_arrays = False

@@ -16,8 +16,10 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 
 def address(name: str) -> int:
-    """The address of a routine named like "lapack:dpotrf" or "blas:sgemm"."""
-    library, routine = name.split(":")
+    """The address of a routine named like "lapack:dpotrf", "blas:sgemm" or "devices:launch"."""
+    library, _, routine = name.partition(":")
+    if library == "devices":
+        return int(importlib.import_module("sunsu.compiler.runtime.devices").address(routine))
     capsule = importlib.import_module(f"scipy.linalg.cython_{library}").__pyx_capi__[routine]
     return int(_capsule_pointer(capsule, _capsule_name(capsule)))
 
