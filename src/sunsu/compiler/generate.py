@@ -2,7 +2,7 @@
 
 import contextlib
 import gc
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from sunsu.compiler import routines
@@ -55,7 +55,13 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def generate(program: Program, target: Target, donated: Sequence[int] = ()) -> Generated:
+def generate(
+    program: Program,
+    target: Target,
+    donated: Sequence[int] = (),
+    edit: Callable[[Procedure], None] = lambda procedure: None,
+) -> Generated:
+    """Run every pass. `edit` may add statements once the kernels are settled, as `profile` does."""
     with _collector_paused(), expression_table():
         procedure = lower(simplify(program), target)
         hoist_invariants(procedure.body)
@@ -64,6 +70,7 @@ def generate(program: Program, target: Target, donated: Sequence[int] = ()) -> G
         aliases = coalesce(procedure, donated)
         schedule_kernels(procedure.body, target)
         group_kernels(procedure.body, target)
+        edit(procedure)
         outline(procedure.body)
         plan = plan_memory(procedure.body)
         if plan.arena_bytes > _LARGEST_BUFFER:

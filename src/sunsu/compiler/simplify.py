@@ -6,6 +6,7 @@ It is one more trace: the program runs under it once, so the time taken is linea
 from collections.abc import Sequence
 from typing import Any
 
+from sunsu.compiler.complex_products import complex_dot, fourier_transform
 from sunsu.compiler.lowering import can_lower
 from sunsu.compiler.precompute import precomputed_scan
 from sunsu.core import (
@@ -16,6 +17,7 @@ from sunsu.core import (
     Literal,
     Primitive,
     Program,
+    Rule,
     StagingTrace,
     constant,
     memoised,
@@ -27,6 +29,9 @@ from sunsu.primitives import elementwise, indexing
 
 # An array constant that a rule made, as opposed to one of the user's, which is an input.
 table = Primitive("table", infer=lambda type, data: type)
+
+# Forms that suit this back end better than the primitive itself. Each may decline.
+_REWRITES: dict[str, Rule] = {"dot": complex_dot, "fft": fourier_transform}
 
 _FEW = 64  # Elements below which updating an array in place saves nothing.
 
@@ -60,6 +65,10 @@ class _Simplifier(StagingTrace):
         return self.known[key]
 
     def _rewrite(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        if primitive.name in _REWRITES:
+            rewritten = _REWRITES[primitive.name](*args, **params)
+            if rewritten is not NotImplemented:
+                return rewritten
         if not can_lower(primitive, [arg.type for arg in args], params):
             if primitive.expand is not None:
                 expanded = primitive.expand(*args, **params)

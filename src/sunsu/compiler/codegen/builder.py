@@ -458,7 +458,15 @@ class Module:
     def table(self, function: Function, numbers: Sequence[Any], dtype: DType) -> Value:
         """A pointer to constant data."""
         items = ", ".join(f"{_NAMES[dtype]} {_literal(number, dtype)}" for number in numbers)
-        text = f"private constant [{len(numbers)} x {_NAMES[dtype]}] [{items}], align 64"
+        return self._constant(function, f"[{len(numbers)} x {_NAMES[dtype]}] [{items}]")
+
+    def data(self, function: Function, raw: bytes) -> Value:
+        """A pointer to constant bytes."""
+        escaped = "\\" + raw.hex("\\")
+        return self._constant(function, f'[{len(raw)} x i8] c"{escaped}"')
+
+    def _constant(self, function: Function, initialiser: str) -> Value:
+        text = f"private constant {initialiser}, align 64"
         if text not in self._names:
             self._names[text] = f"@t{len(self._names)}"
             self.definitions.append(f"{self._names[text]} = {text}")

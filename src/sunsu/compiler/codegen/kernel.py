@@ -9,6 +9,7 @@ from sunsu.compiler.codegen import access
 from sunsu.compiler.codegen.access import Position
 from sunsu.compiler.codegen.builder import Pair, Value, Variable
 from sunsu.compiler.codegen.expressions import Evaluator, Point
+from sunsu.compiler.codegen.polling import return_if_stopped
 from sunsu.compiler.expr import Axis, Op
 from sunsu.compiler.ir import Kernel, Store
 from sunsu.dtypes import BOOL, F32, F64, I32, I64
@@ -27,6 +28,13 @@ class Rows(NamedTuple):
     grain: int
 
 
+class Poll(NamedTuple):
+    """The loop that looks for Ctrl-C at each step."""
+
+    axis: Axis
+    context: Value
+
+
 def _parts(element: Any) -> Sequence[Value]:
     return element if isinstance(element, Pair) else (element,)
 
@@ -37,9 +45,11 @@ def _map_parts(function: Callable[[Any], Value], parts: Sequence[Any]) -> Any:
 
 
 class _KernelWriter(Evaluator):
-    def __init__(self, outer: Evaluator, kernel: Kernel, rows: Rows | None) -> None:
+    def __init__(
+        self, outer: Evaluator, kernel: Kernel, rows: Rows | None, poll: Poll | None
+    ) -> None:
         super().__init__(outer.function, outer.address, outer.inline)
-        self.known = outer.known
+        self.known, self.poll = outer.known, poll
         assert kernel.schedule is not None
         self.kernel, self.schedule = kernel, kernel.schedule
         self.ranges = {} if rows is None else {self.schedule.split: rows}
@@ -89,6 +99,8 @@ class _KernelWriter(Evaluator):
         rows = self.ranges.get(axis, whole)
 
         def inner(moved: list[Point]) -> None:
+            if self.poll is not None and axis is self.poll.axis:
+                return_if_stopped(self.function, self.poll.context)
             with self.scope():
                 self._nest(axes[1:], moved, body)
 
@@ -253,6 +265,8 @@ class _KernelWriter(Evaluator):
             write(mask)
 
 
-def write_kernel(evaluator: Evaluator, kernel: Kernel, rows: Rows | None = None) -> None:
+def write_kernel(
+    evaluator: Evaluator, kernel: Kernel, rows: Rows | None = None, poll: Poll | None = None
+) -> None:
     """Emit `kernel`, or one task's rows of it, into the evaluator's function."""
-    _KernelWriter(evaluator, kernel, rows).write()
+    _KernelWriter(evaluator, kernel, rows, poll).write()

@@ -4,11 +4,10 @@ import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-import numpy as np
-
 from sunsu.compiler.codegen.builder import POINTER, Function, Module, Value, Variable
 from sunsu.compiler.codegen.expressions import Evaluator, Point
-from sunsu.compiler.codegen.kernel import Rows, write_kernel
+from sunsu.compiler.codegen.kernel import Poll, Rows, write_kernel
+from sunsu.compiler.codegen.polling import is_long, polled_axis, return_if_stopped
 from sunsu.compiler.expr import Buffer, Const
 from sunsu.compiler.ir import (
     Block,
@@ -49,7 +48,12 @@ def _coefficients(kernel: Kernel) -> list[Const]:
 
 
 def _call_member(
-    caller: Function, member: Kernel | Routine, address: Address, context: Value, rows: Rows | None
+    caller: Function,
+    member: Kernel | Routine,
+    address: Address,
+    context: Value,
+    rows: Rows | None,
+    calls: int = 1,
 ) -> None:
     """Put a kernel or a routine in a function of its own, which its twins share, and call that."""
     callee, arguments = Function(caller.module), []
@@ -79,7 +83,10 @@ def _call_member(
         for factor in _coefficients(member):  # So that kernels which differ only in them are twins.
             arguments.append(caller.constant(factor.value, factor.dtype))
             evaluator.known[factor] = callee.parameter(factor.dtype)
-        write_kernel(evaluator, member, rows)
+        axis = polled_axis(member, calls)
+        write_kernel(
+            evaluator, member, rows, None if axis is None else Poll(axis, pass_on(context))
+        )
     caller.call(callee.finish(), None, 1, *arguments)
 
 
@@ -117,7 +124,9 @@ def _write_task(module: Module, tasks: Tasks, shared: Sequence[Buffer]) -> str:
             assert member.schedule is not None and member.schedule.split is not None
             per_part = member.schedule.split.extent // tasks.parts
         rows = Rows(first * per_part, last * per_part, per_part * math.gcd(tasks.step, tasks.parts))
-        _call_member(function, member, address, received(len(shared)), rows)
+        _call_member(function, member, address, received(len(shared)), rows, tasks.count)
+        if is_long(member, tasks.count):
+            return_if_stopped(function, received(len(shared)))
     return function.finish()
 
 
@@ -161,7 +170,7 @@ class _Frame:
             return self.arena.offset(writer.plan.offsets[home], U8)
         if home not in self.stack_slots:
             if home.role == "constant":
-                return writer.module.table(function, np.frombuffer(home.data, U8).tolist(), U8)
+                return writer.module.data(function, home.data)
             self.stack_slots[home] = function.scratch(home.capacity * home.dtype.itemsize)
         return self.stack_slots[home]
 
@@ -172,6 +181,8 @@ class _Frame:
                     write_kernel(Evaluator(self.function, self.address, self.inline), statement)
                 case Kernel() | Routine():
                     _call_member(self.function, statement, self.address, self.context, None)
+                    if is_long(statement):
+                        self._stop_on(emit_poll(self.function, self.context))
                 case Tasks():
                     self._tasks(statement)
                 case HostCall():

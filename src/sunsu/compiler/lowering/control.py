@@ -1,5 +1,6 @@
 """Lowering of scan, while and cond to native loops and branches."""
 
+import math
 from collections.abc import Sequence
 
 from sunsu import dtypes
@@ -10,12 +11,13 @@ from sunsu.compiler.lowering.program import Scope, lower_call, nothing
 from sunsu.compiler.lowering.state import (
     Lazy,
     Lowering,
-    flat_index,
+    lanes_last,
     lowers,
+    ordered_index,
     positions,
     stored,
 )
-from sunsu.core import Atom, Equation, Literal, Program
+from sunsu.core import Atom, Equation, Literal, Program, Shape
 
 
 class _Body:
@@ -47,17 +49,43 @@ class _Body:
         return self.scope.outputs()
 
 
+def _needs_rows(program: Program, shape: Shape) -> bool:
+    """Whether an array of this shape may be used in a way that wants it in row-major order."""
+    for equation in program.equations:
+        name, inputs = equation.primitive.name, equation.inputs
+        if name in ("scatter", "gather", "cond") and any(x.shape == shape for x in inputs):
+            return True
+        if any(_needs_rows(inner, shape) for inner in equation.programs()):
+            return True
+    return False
+
+
+def _state_order(body: Program, shape: Shape) -> Sequence[int]:
+    order = lanes_last(shape)
+    return sorted(order) if order != sorted(order) and _needs_rows(body, shape) else order
+
+
 class _Carry:
     """The buffers that hold a loop's state between iterations."""
 
-    def __init__(self, lowering: Lowering, initial: Sequence[Lazy]) -> None:
+    def __init__(self, lowering: Lowering, initial: Sequence[Lazy], body: Program) -> None:
         self.lowering = lowering
+        self.orders = [_state_order(body, value.shape) for value in initial]
         self.buffers = [lowering.allocate(value) for value in initial]
-        self.values = [stored(b, value.shape) for b, value in zip(self.buffers, initial)]
-        assign(lowering, self.buffers, initial)
+        self.values = list(map(stored, self.buffers, (x.shape for x in initial), self.orders))
+        self.update(initial)
 
     def update(self, values: Sequence[Lazy]) -> None:
-        assign(self.lowering, self.buffers, values)
+        assign(self.lowering, self.buffers, list(map(Lazy.permuted, values, self.orders)))
+
+
+def _sequence(lowering: Lowering, x: Lazy) -> Lazy:
+    """A scan's input, with the elements of each step together if they fill vectors."""
+    x = lowering.settle(x)
+    order = [0, *(axis + 1 for axis in lanes_last(x.shape[1:]))]
+    if math.prod(x.shape[1:]) < 16 or x.memory_order()[-1] == order[-1] or len(x.expr.axes) < 2:
+        return x
+    return stored(lowering.dense(x.permuted(order)), x.shape, order)
 
 
 def assign(lowering: Lowering, buffers: Sequence[Buffer], values: Sequence[Lazy]) -> None:
@@ -78,8 +106,9 @@ def _scan(lowering: Lowering, equation: Equation, *operands: Lazy) -> list[Lazy]
     stacked_types = [var.type for var in equation.outputs[len(initial) :]]
     if not length:
         return [*initial, *map(nothing, stacked_types)]
-    sequences = tuple(map(lowering.settle, sequences))
-    body, carry = _Body(lowering, params["body"], constants), _Carry(lowering, initial)
+    sequences = tuple(_sequence(lowering, x) for x in sequences)
+    body = _Body(lowering, params["body"], constants)
+    carry = _Carry(lowering, initial, params["body"])
     stacks = [lowering.allocate(each) for each in stacked_types]
     lowering.block.extend(map(Declare, stacks))
 
@@ -90,12 +119,16 @@ def _scan(lowering: Lowering, equation: Equation, *operands: Lazy) -> list[Lazy]
     with lowering.nested() as block:
         slices = [Lazy(x.shape[1:], x.at([step, *positions(x.shape[1:])])) for x in sequences]
         results = body.run([*carry.values, *slices])
+        stacked = []
         for stack, value in zip(stacks, results[len(initial) :]):
-            place = ex.index([(step, value.size), (flat_index(value.shape), 1)])
-            lowering.write(stack, place, value)
+            shape, inner = (length, *value.shape), value.memory_order()
+            order = [0, *(axis + 1 for axis in inner)]
+            place = ordered_index(shape, order, [step, *positions(value.shape)])
+            lowering.write(stack, place, value, inner)
+            stacked.append(stored(stack, shape, order))
         carry.update(results[: len(initial)])
     lowering.append(Loop(block, counter, length))
-    return [*carry.values, *(stored(b, each.shape) for b, each in zip(stacks, stacked_types))]
+    return [*carry.values, *stacked]
 
 
 @lowers("while")
@@ -104,7 +137,7 @@ def _while(lowering: Lowering, equation: Equation, *operands: Lazy) -> list[Lazy
     constants = [lowering.share(each) for each in operands[: params["constant_count"]]]
     condition = _Body(lowering, params["condition"], constants)
     body = _Body(lowering, params["body"], constants)
-    carry = _Carry(lowering, operands[len(constants) :])
+    carry = _Carry(lowering, operands[len(constants) :], params["body"])
     with lowering.nested() as test:
         proceed = lowering.copy(condition.run(carry.values)[0])
     with lowering.nested() as block:

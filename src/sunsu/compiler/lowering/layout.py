@@ -15,7 +15,9 @@ from sunsu.compiler.lowering.state import (
     Lowering,
     flat_index,
     is_free,
+    lanes_last,
     lowers,
+    ordered_index,
     positions,
     result_type,
     stored,
@@ -170,10 +172,10 @@ def _concatenate(lowering: Lowering, equation: Equation, *parts: Lazy) -> Lazy:
         starts = [first.shape[axis] * (each == axis) for each in range(len(shape))]
         return placed(second, starts, shape, placed(first, [0] * len(shape), shape).expr)
     buffer, start = lowering.allocate(result), 0
-    for part in parts:
-        if part.size:
-            coordinates = positions(part.shape)
-            coordinates[axis] = ex.index([(coordinates[axis], 1)], start)
-            lowering.write(buffer, flat_index(shape, coordinates), part)
+    order = lanes_last(shape) if lowering.is_nested else list(range(len(shape)))
+    for part in filled:
+        coordinates = positions(part.shape)
+        coordinates[axis] = ex.index([(coordinates[axis], 1)], start)
+        lowering.write(buffer, ordered_index(shape, order, coordinates), part, order)
         start += part.shape[axis]
-    return stored(buffer, shape)
+    return stored(buffer, shape, order)

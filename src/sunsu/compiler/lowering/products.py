@@ -15,12 +15,13 @@ from sunsu import dtypes
 from sunsu.compiler import expr as ex
 from sunsu.compiler.expr import Axis, Buffer, Expr, Load
 from sunsu.compiler.ir import Kernel, Schedule, Store
-from sunsu.compiler.lowering.reductions import accumulator_dtype, reduced
+from sunsu.compiler.lowering.reductions import reduced
 from sunsu.compiler.lowering.state import (
     SCALARS,
     Lazy,
     Lowering,
     flat_index,
+    lanes_last,
     lowers,
     positions,
     result_type,
@@ -29,6 +30,7 @@ from sunsu.compiler.lowering.state import (
 from sunsu.compiler.passes.schedule import fuse_axes, transposing, with_split
 from sunsu.compiler.target import Target
 from sunsu.core import Equation
+from sunsu.primitives.products import working_dtype
 from sunsu.primitives.shape import inverse_permutation
 
 _SMALLEST_TILED = 1024  # Multiplications.
@@ -51,6 +53,10 @@ def _layout(lowering: Lowering, equation: Equation, lhs: Lazy) -> list[int]:
     """The order in which to store the result's axes. The last of them becomes the vector."""
     rank, summed = result_type(equation).ndim, equation.params["contracting"]
     user = lowering.scope.sole_user(equation.outputs[0])
+    if len(lhs.shape) > 1 and lhs.memory_order()[-1] == 0 and 0 not in summed[0]:
+        shape = result_type(equation).shape
+        if shape[0] == lhs.shape[0] and (order := lanes_last(shape)) != sorted(order):
+            return order  # The operand's first axis is already the lanes.
     if user is None or user.primitive.name != "transpose":
         return list(range(rank))
     # Spare the transpose that follows, unless the vectors would come from overlapping windows.
@@ -79,7 +85,7 @@ def _dot(lowering: Lowering, equation: Equation, lhs: Lazy, rhs: Lazy) -> Lazy:
         for side, x in enumerate((lhs, rhs))
     ]
 
-    dtype = accumulator_dtype(result.dtype)
+    dtype = working_dtype(lhs.dtype, result.dtype)
     tiled = dtypes.KINDS[dtype] in "uif" and _is_worth_tiling(space, rank, coordinates)
     factors = []
     for operand, where in zip((lhs, rhs), coordinates):

@@ -79,9 +79,7 @@ class Scope:
                 continue
             for var, value in zip(equation.outputs, self._apply(equation), strict=True):
                 if stores_results and var in self.results and value.size > SMALL:
-                    value = (
-                        value if is_free(value.expr) else stored(lowering.dense(value), value.shape)
-                    )
+                    value = self._result(value)
                 elif value.expr.size > LARGEST_FORMULA:
                     value = lowering.settle(value)
                 elif self.demand[var] > 1.001:
@@ -89,6 +87,12 @@ class Scope:
                 self.values[var] = value
                 self.unread.append(var)
         lowering.scope = outer
+
+    def _result(self, value: Lazy) -> Lazy:
+        """Store a result as soon as it can be, while its operands are in the cache."""
+        if self.lowering.is_nested or is_free(value.expr):
+            return self.lowering.settle(value)
+        return stored(self.lowering.dense(value), value.shape)
 
     def _apply(self, equation: Equation) -> Sequence[Lazy]:
         operands = [self.read(atom) for atom in equation.inputs]

@@ -5,7 +5,6 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from sunsu import dtypes
 from sunsu.compiler import expr as ex
 from sunsu.compiler.expr import Expr, Op
 from sunsu.compiler.ir import Store
@@ -20,13 +19,9 @@ from sunsu.compiler.lowering.state import (
     stored,
 )
 from sunsu.core import Equation
-from sunsu.dtypes import DType
+from sunsu.primitives.products import working_dtype
 from sunsu.primitives.reductions import identity
 from sunsu.primitives.shape import inverse_permutation
-
-
-def accumulator_dtype(dtype: DType) -> DType:
-    return dtypes.F32 if dtype in (dtypes.F16, dtypes.BF16) else dtype
 
 
 def _combined(operation: str, total: Expr, term: Expr) -> Expr:
@@ -59,7 +54,7 @@ def reduced(lowering: Lowering, x: Lazy, axes: Sequence[int], operation: str) ->
 
 @lowers("reduce")
 def _reduce(lowering: Lowering, equation: Equation, x: Lazy) -> Lazy:
-    wide = Lazy(x.shape, ex.converted(x.expr, accumulator_dtype(x.dtype)))
+    wide = Lazy(x.shape, ex.converted(x.expr, working_dtype(x.dtype, x.dtype)))
     # Walk the operand in the order of its memory.
     order, axes = wide.memory_order(), equation.params["axes"]
     moved = [number for number, axis in enumerate(order) if axis in axes]

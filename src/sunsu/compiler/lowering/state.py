@@ -21,6 +21,7 @@ from sunsu.dtypes import DType
 from sunsu.primitives.shape import inverse_permutation
 
 SCALARS = 4  # An array of up to this many elements is kept as separate scalars.
+NARROW = 12  # A last axis this short wastes much of a vector.
 CHEAP = 6  # Instructions that cost less to repeat than a trip through memory.
 HEAVY = 16  # Instructions beyond which even two lanes of a vector beat two scalars.
 
@@ -46,6 +47,8 @@ class Lazy(NamedTuple):
         return ex.substitute(self.expr, moved, mask) if moved else self.expr
 
     def permuted(self, permutation: Sequence[int]) -> "Lazy":
+        if all(axis == place for place, axis in enumerate(permutation)):
+            return self
         shape = tuple(self.shape[axis] for axis in permutation)
         new = positions(shape)
         return Lazy(shape, self.at([new[axis] for axis in inverse_permutation(permutation)]))
@@ -85,9 +88,22 @@ def flat_index(shape: Sequence[int], coordinates: Sequence[Expr] | None = None) 
     return ex.index(zip(positions(shape) if coordinates is None else coordinates, row_major(shape)))
 
 
-def stored(buffer: Buffer, shape: Shape) -> Lazy:
-    """The array that fills `buffer` in row-major order."""
-    return Lazy(shape, ex.load(buffer, flat_index(shape)))
+def ordered_index(shape: Shape, order: Sequence[int], coordinates: Sequence[Expr]) -> Expr:
+    """Like `flat_index`, with the axes laid out in `order`, outermost first."""
+    return flat_index([shape[axis] for axis in order], [coordinates[axis] for axis in order])
+
+
+def stored(buffer: Buffer, shape: Shape, order: Sequence[int] | None = None) -> Lazy:
+    """The array that fills `buffer`, in row-major order unless another is given."""
+    order = range(len(shape)) if order is None else order
+    return Lazy(shape, ex.load(buffer, ordered_index(shape, order, positions(shape))))
+
+
+def lanes_last(shape: Shape) -> list[int]:
+    """The layout of a loop's state. Many small things, as `vmap` makes, become the lanes."""
+    many_small = len(shape) > 1 and shape[-1] <= NARROW and math.prod(shape[1:]) <= NARROW**2
+    axes = list(range(len(shape)))
+    return [*axes[1:], 0] if many_small and shape[0] >= max(16, 2 * shape[-1]) else axes
 
 
 def elements(value: Lazy) -> list[Expr]:
@@ -118,6 +134,7 @@ class Lowering:
         self.block: Block = []
         self.source = UNKNOWN  # Of the equation that is being lowered.
         self.scope: Any = None  # The `program.Scope` that holds that equation.
+        self.is_nested = False  # Whether the block belongs to a loop or a branch.
         self._copies: dict[Lazy, Buffer] = {}
 
     def append(self, statement: Statement) -> None:
@@ -126,10 +143,10 @@ class Lowering:
     @contextlib.contextmanager
     def nested(self) -> Iterator[Block]:
         """Collect statements in a new block. What is stored there is forgotten afterwards."""
-        outer = self.block, self._copies
-        self.block, self._copies = [], {}
+        outer = self.block, self._copies, self.is_nested
+        self.block, self._copies, self.is_nested = [], {}, True
         yield self.block
-        self.block, self._copies = outer
+        self.block, self._copies, self.is_nested = outer
 
     def forget_copies(self) -> None:
         """Make later statements compute values again, rather than keep old buffers alive."""
@@ -163,8 +180,12 @@ class Lowering:
         sources = (self.source,)
         return Kernel(axes, (store,), sources, frozenset(pick(reduced)), frozenset(pick(ordered)))
 
-    def write(self, buffer: Buffer, index: Expr, value: Lazy) -> None:
-        """Store every element of `value`, each at an `index` of its own."""
+    def write(
+        self, buffer: Buffer, index: Expr, value: Lazy, order: Sequence[int] | None = None
+    ) -> None:
+        """Store each element of `value` at an `index` of its own, taking the axes in `order`."""
+        if order is not None:
+            index, value = Lazy(value.shape, index).permuted(order).expr, value.permuted(order)
         if value.size and buffer.nbytes:
             self.append(self.kernel(value.shape, Store(buffer, index, value.expr)))
 
@@ -221,8 +242,7 @@ class Lowering:
     def _in_its_own_order(self, value: Lazy) -> Lazy:
         """Store `value` in the layout that its operands have, so that nothing is transposed."""
         order = value.memory_order()
-        arranged = value.permuted(order)
-        return stored(self.dense(arranged), arranged.shape).permuted(inverse_permutation(order))
+        return stored(self.dense(value.permuted(order)), value.shape, order)
 
     def share(self, value: Lazy) -> Lazy:
         """Prepare `value` for being read more than once."""

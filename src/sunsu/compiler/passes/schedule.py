@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from sunsu.compiler import expr as ex
-from sunsu.compiler.expr import Axis, Choice, Expr, Load, power_of_two_above
+from sunsu.compiler.expr import Axis, Choice, Load, power_of_two_above
 from sunsu.compiler.ir import Block, Kernel, Repetition, Schedule
 from sunsu.compiler.target import Target
 from sunsu.dtypes import KINDS
@@ -121,7 +121,8 @@ def _width(kernel: Kernel, axis: Axis, lanes: int, copies: int, target: Target, 
     elif hot and kernel.cost <= 8:
         vectors = 2
     vectors = max(1, vectors // copies)
-    while vectors > 1 and -axis.extent % (vectors * lanes) > axis.extent // 8:
+    needed = -(-axis.extent // lanes)
+    while -needed % vectors > needed // 8:
         vectors //= 2
     return vectors * lanes
 

@@ -172,7 +172,9 @@ def _sorted_alone(lowering: Lowering, x: Lazy) -> Lazy:
 def taken(x: Lazy, order: Lazy) -> Lazy:
     """The elements of `x` that `order` names on the last axis."""
     *rows, _ = positions(order.shape)
-    return Lazy(order.shape, x.at([*rows, ex.index([(order.expr, 1)])]))
+    return Lazy(
+        order.shape, x.at([*rows, ex.index([(ex.clamped(order.expr, x.shape[-1] - 1), 1)])])
+    )
 
 
 def stable_order(lowering: Lowering, shape: Sequence[int], key: list[Field]) -> Lazy:
@@ -197,8 +199,7 @@ def stable_order(lowering: Lowering, shape: Sequence[int], key: list[Field]) -> 
         )
         word = operate("bit_xor", _bitcast(word, signed), -_sign_bit(signed))
         word = _sorted_rows(lowering, Lazy(shape, word)).expr
-        place = operate("bit_and", ex.converted(word, I32), (1 << position_bits) - 1)
-        moves = Lazy(shape, ex.clamped(place, shape[-1] - 1))
+        moves = Lazy(shape, operate("bit_and", ex.converted(word, I32), (1 << position_bits) - 1))
         order = moves if order is None else lowering.settle(taken(order, moves))
     assert order is not None
     return order

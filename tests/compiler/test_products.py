@@ -1,0 +1,54 @@
+"""Compiled products and Fourier transforms against NumPy, at sizes that take each code path."""
+
+import numpy as np
+import pytest
+
+import sunsu
+import sunsu.numpy as jnp
+
+
+def numbers(shape, dtype):
+    generator = np.random.default_rng(0)
+    values = generator.standard_normal(shape) + 1j * generator.standard_normal(shape)
+    return (values if np.dtype(dtype).kind == "c" else values.real).astype(dtype)
+
+
+def assert_close(got, want, dtype):
+    tolerance = 30 * np.finfo(dtype).eps * np.abs(want).max()
+    np.testing.assert_allclose(got, want, rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
+@pytest.mark.parametrize(
+    "subscripts, left, right",
+    [
+        ("mk,kn->mn", (37, 1300), (1300, 83)),  # A sum in stretches, and ragged tiles.
+        ("mk,kn->mn", (300, 260), (260, 270)),  # Packed panels.
+        ("mk,nk->mn", (70, 96), (48, 96)),  # Panels packed by transposing in registers.
+        ("mk,nk->mn", (70, 45), (53, 45)),
+        ("km,kn->mn", (9000, 11), (9000, 13)),  # Tasks that share out the sum.
+        ("bqhd,bkhd->bhqk", (2, 19, 3, 10), (2, 21, 3, 10)),
+        ("bmk,bkn->bmn", (50, 5, 6), (50, 6, 7)),
+        ("mk,k->m", (33, 700), (700,)),
+    ],
+)
+def test_products(subscripts, left, right, dtype):
+    operands = numbers(left, dtype), numbers(right, dtype)
+    with sunsu.enable_x64(True):
+        got = sunsu.jit(jnp.einsum, static_argnums=0)(subscripts, *operands)
+    wide = (each.astype(np.result_type(each, np.float64)) for each in operands)
+    assert_close(got, np.einsum(subscripts, *wide), dtype)
+
+
+@pytest.mark.parametrize("precision", ["complex64", "complex128"])
+@pytest.mark.parametrize("kind", ["fftn", "ifftn", "rfftn", "irfftn"])
+@pytest.mark.parametrize(
+    "lengths", [(1,), (2,), (31,), (50,), (127,), (131,), (2048,), (12, 75), (3, 34, 6)], ids=str
+)
+def test_fourier_transforms(lengths, kind, precision):
+    dtype = np.finfo(precision).dtype if kind == "rfftn" else precision
+    x, axes = numbers((3, *lengths), dtype), tuple(range(1, len(lengths) + 1))
+    with sunsu.enable_x64(True):
+        got = sunsu.jit(lambda x: getattr(jnp.fft, kind)(x, lengths, axes))(x)
+    wide = x.astype(np.result_type(x, np.float64))
+    assert_close(got, getattr(np.fft, kind)(wide, lengths, axes), precision)
