@@ -121,3 +121,37 @@ def test_training_resumes_from_a_state_that_jax_pickled(tmp_path, choice):
     )
     expected = update(params / 4, state, params)[0]
     np.testing.assert_allclose(list(map(float, printed.split())), expected, rtol=1e-5)
+
+
+class Stamped:
+    """A container that notes the trace in which it was built."""
+
+    def __init__(self, value):
+        self.value, self.state = value, core.get_opaque_trace_state()
+
+
+sunsu.tree_util.register_pytree_node(
+    Stamped, lambda node: ([node.value], None), lambda _, children: Stamped(*children)
+)
+
+
+@pytest.mark.parametrize(
+    "apply",
+    [
+        lambda f, x: sunsu.grad(f, has_aux=True)(x),
+        lambda f, x: sunsu.jvp(f, [x], [x], has_aux=True),
+        lambda f, x: sunsu.vjp(f, x, has_aux=True),
+        lambda f, x: sunsu.jacfwd(f, has_aux=True)(x),
+        lambda f, x: sunsu.jit(f)(x),
+        lambda f, x: sunsu.checkpoint(f)(x),
+        lambda f, x: sunsu.vmap(f)(x[None]),
+        lambda f, x: sunsu.lax.cond(True, f, f, x),
+        lambda f, x: sunsu.lax.scan(lambda carry, _: f(carry), x, length=1),
+    ],
+)
+def test_results_are_rebuilt_in_the_callers_trace(apply):
+    def caller(x):
+        assert apply(lambda x: (x, Stamped(x)), x)[-1].state == core.get_opaque_trace_state()
+
+    caller(sunsu.numpy.ones(()))
+    sunsu.eval_shape(caller, sunsu.numpy.ones(()))

@@ -26,11 +26,10 @@ class Differentiated:
 
     Attributes:
         primals: the leaves of those arguments, and `in_tree` the structure of their tuple.
-        out_tree: the structure of the result, and `aux` the extra one. A call sets both.
+        out_tree: the structure of the result, which a call sets.
     """
 
     out_tree: PyTreeDef
-    aux: Any
 
     def __init__(
         self,
@@ -97,12 +96,17 @@ class Differentiated:
                     f"tuple (result, aux), but the function returned {result!r:.80}."
                 )
             result, aux = result
-            extras, aux_tree = tree_flatten(aux)
-            self.aux = aux_tree.unflatten(
+            extras, self.aux_tree = tree_flatten(aux)
+            self.aux_leaves = [
                 x.primal if isinstance(x, JVPTracer) and x.owner is trace else x for x in extras
-            )
+            ]
         outputs, self.out_tree = flatten_result(self.function, result)
         return outputs
+
+    @property
+    def aux(self) -> Any:
+        """The extra result. It is built after the call, as a node may note the current trace."""
+        return self.aux_tree.unflatten(self.aux_leaves)
 
     def with_aux(self, *results: Any) -> tuple[Any, ...]:
         """`results`, followed by the extra result if there is one."""
