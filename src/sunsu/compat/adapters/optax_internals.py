@@ -1,10 +1,10 @@
 """Optax's private modules, when `sunsu.optim` stands in: pickled optimizer states name them."""
 
-from sunsu.optim import base, hyperparameters, scaling, wrappers
+from sunsu.optim import base, clipping, hyperparameters, scaling, wrappers
 
 _STATES = {
     name: value
-    for module in (base, hyperparameters, scaling, wrappers)
+    for module in (base, clipping, hyperparameters, scaling, wrappers)
     for name, value in vars(module).items()
     if isinstance(value, type) and issubclass(value, tuple)
 }
