@@ -65,3 +65,9 @@ def pytest_runtest_protocol(item):
     found = _outcomes.pop(item.nodeid, {"outcome": "passed"})
     _log(item.nodeid, **found, seconds=round(time.process_time() - start, 2))
     return result
+
+
+def pytest_warning_recorded(warning_message, nodeid):
+    # Suites reuse keys and count traces freely, so these are for reading, and fail no test.
+    if warning_message.category.__module__.startswith("sunsu."):
+        _log(f"warning in {nodeid}", "warned", str(warning_message.message)[:800])

@@ -61,7 +61,7 @@ def run(suite: Suite, system: str, tests: list[str], timeout: int) -> Records:
             _pytest(suite, job, sorted({test.partition("::")[0] for test in tests}))
         finally:
             found = read(batch)
-            _append(log, [found[test] for test in tests if test in found])
+            _append(log, list(found.values()))
         left = [test for test in tests if test not in found]
         if len(left) == len(tests):
             _append(log, [_never_ran(test, found) for test in left])
