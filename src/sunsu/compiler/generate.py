@@ -9,7 +9,7 @@ from sunsu.compiler import routines
 from sunsu.compiler.codegen.builder import Module
 from sunsu.compiler.codegen.statements import STACK_ARENA_BYTES, ProcedureWriter
 from sunsu.compiler.expr import expression_table
-from sunsu.compiler.ir import HostFunction, Procedure, Tasks, flattened
+from sunsu.compiler.ir import HostFunction, Procedure, Routine, Tasks, flattened
 from sunsu.compiler.lowering import lower
 from sunsu.compiler.passes.coalesce import coalesce
 from sunsu.compiler.passes.group import group_kernels
@@ -41,6 +41,13 @@ class Generated(NamedTuple):
     aliases: dict[int, int]  # Outputs that must be given the memory of a donated input.
     parallel: bool
     report: Procedure  # The final IR, for `printer` and `explain`.
+
+    @property
+    def has_long_routine(self) -> bool:
+        """Whether one row of a routine, in which nothing looks for Ctrl-C, takes 0.1 s or so."""
+        statements = flattened(self.report.body)
+        members = (m for s in statements for m in (s.members if isinstance(s, Tasks) else [s]))
+        return any(isinstance(m, Routine) and m.cycles // m.rows > 2e8 for m in members)
 
 
 @contextlib.contextmanager

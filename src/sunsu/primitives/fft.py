@@ -11,6 +11,7 @@ import numpy as np
 
 from sunsu import dtypes
 from sunsu.core import Array, ArrayType, Linear, Primitive, Shape, from_buffer
+from sunsu.core.background import interruptible
 from sunsu.primitives import elementwise, shape
 
 KINDS = ("fft", "ifft", "rfft", "irfft")
@@ -65,7 +66,7 @@ def _fft_transpose(cotangent: Array, x: Linear, *, kind: str, lengths: Shape) ->
 fft: Primitive = shape.linear(
     "fft",
     infer=_fft_type,
-    evaluate=_fft_values,
+    evaluate=interruptible(_fft_values, elements=1 << 22),
     transpose=_fft_transpose,
     batch=lambda size, batched, x, **params: fft(x, **params),
 )

@@ -1,7 +1,6 @@
 """`dot`: the general product of two arrays. Its axes are batch, then left free, then right free."""
 
 import functools
-import importlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -10,12 +9,15 @@ import numpy as np
 
 from sunsu import dtypes
 from sunsu.core import Array, ArrayType, Linear, Primitive, Shape, Zero
+from sunsu.core.background import in_background
 from sunsu.dtypes import DType
 from sunsu.primitives import elementwise, shape
+from sunsu.primitives.linalg.threads import one_numpy_blas_thread
 
 AxisPairs: TypeAlias = tuple[Shape, Shape]  # Axes of the left operand, and their partners.
 
 _NEVER_THREADED = 8192  # OpenBLAS starts no threads for so few multiplications.
+_LONG = 1 << 31  # Multiplications that take BLAS long enough to keep Ctrl-C waiting.
 
 
 def free_axes(rank: int, contracting: Shape, batch: Shape) -> Shape:
@@ -29,17 +31,18 @@ def working_dtype(operands: DType, result: DType) -> DType:
     return dtypes.F32 if wider in (dtypes.F16, dtypes.BF16) else wider
 
 
-@functools.cache
-def _blas() -> Any:
-    return importlib.import_module("threadpoolctl").ThreadpoolController().select(user_api="blas")
+def _on_one_thread(lhs: np.ndarray, rhs: np.ndarray) -> np.ndarray:
+    with one_numpy_blas_thread:
+        return lhs @ rhs
 
 
 def multiply_matrices(lhs: np.ndarray, rhs: np.ndarray) -> np.ndarray:
     """`lhs @ rhs` on one thread, as BLAS rounds differently for each number of threads."""
     if lhs.shape[-2] * lhs.shape[-1] * rhs.shape[-1] <= _NEVER_THREADED:
         return lhs @ rhs
-    with _blas().limit(limits=1):
-        return lhs @ rhs
+    if lhs.size * rhs.shape[-1] > _LONG // (1 if lhs.dtype.kind in "fc" else 32):
+        return in_background(_on_one_thread, lhs, rhs)
+    return _on_one_thread(lhs, rhs)
 
 
 def bilinear_jvp(product: Callable[..., Array], primals: Any, tangents: Any, **params: Any) -> Any:

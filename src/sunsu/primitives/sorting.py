@@ -11,6 +11,7 @@ import numpy as np
 
 from sunsu import dtypes
 from sunsu.core import Array, ArrayType, Primitive, Zero
+from sunsu.core.background import interruptible
 from sunsu.dtypes import DType
 from sunsu.primitives import indexing, shape
 
@@ -117,7 +118,7 @@ def _sort_batch(
 sort = Primitive(
     "sort",
     infer=_sort_types,
-    evaluate=_sort_values,
+    evaluate=interruptible(_sort_values, elements=1 << 21),
     jvp=_sort_jvp,
     batch=_sort_batch,
     multiple_results=True,

@@ -14,7 +14,6 @@ from sunsu import settings
 from sunsu.compiler.runtime import disk, machine, structure
 from sunsu.compiler.target import Target
 from sunsu.core import Program
-from sunsu.errors import JaxRuntimeError
 
 _KEPT_UNUSED = 128
 
@@ -27,6 +26,7 @@ class Image(NamedTuple):
     externals: tuple[str, ...]
     aliases: dict[int, int]
     parallel: bool
+    has_long_routine: bool
 
 
 class Code:
@@ -62,15 +62,21 @@ def _find(key: str) -> Code | None:
     return None if stored is None else _link(key, Image(*stored))
 
 
-def _compile(key: str, generated: Any, target: Target) -> Code:
+def image_of(generated: Any, target: Target) -> Image:
+    """Compile what the generator wrote."""
     aliases = {int(output): int(input) for output, input in generated.aliases.items()}
-    image = Image(
+    return Image(
         machine.object_code(generated.text, target),
         int(generated.arena_bytes),
         tuple(generated.externals),
         aliases,
         bool(generated.parallel),
+        generated.has_long_routine,
     )
+
+
+def _compile(key: str, generated: Any, target: Target) -> Code:
+    image = image_of(generated, target)
     disk.store(key, tuple(image))
     return _link(key, image)
 
@@ -78,12 +84,7 @@ def _compile(key: str, generated: Any, target: Target) -> Code:
 def code_for(program: Program, donated: tuple[int, ...]) -> tuple[Code, Sequence[Any]]:
     """Linked code for a program, and the host calls that it makes."""
     settings.check_environment()
-    target = machine.chosen_target()
-    if not machine.can_run(target):
-        raise JaxRuntimeError(
-            f"This {machine.host_target().cpu} processor cannot run code for {target.cpu} "
-            f"({target.triple}), which SUNSU_CPU asks for. Unset it, or name an older CPU."
-        )
+    target = machine.runnable_target()
     key = None
     if (description := structure.describe(program)) is not None:
         key = disk.key(description, target, donated, vars(settings.active.settings))

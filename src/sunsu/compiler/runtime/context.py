@@ -21,6 +21,7 @@ class Slot(enum.IntEnum):
     SERVER = 5  # The Python callable that answers requests.
     FLOAT_MODE = 6  # The caller's floating-point mode.
     POOL = 7  # Points at the state of the thread pool.
+    CALLER = 8  # The thread that called the program, and the only one that may call Python.
 
 
 class Request(enum.IntEnum):
@@ -48,7 +49,7 @@ def emit_parallel(
 ) -> None:
     """Call `void task(closure, i64 i)` for each i below `count`, on any threads, and wait.
 
-    A task may use 1 MB of stack and may nest this call, but must not poll or call the host.
+    A task may use 1 MB of stack and may nest this call, and poll, but must not call the host.
     """
     args = context, Value(f, task, POINTER), closure, f.index(count)
     f.call(read(f, context, Slot.PARALLEL), None, 1, *args)

@@ -1,15 +1,20 @@
 """`Executable`: a program's machine code, ready to be called on arrays."""
 
+import functools
 import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from sunsu.compiler.runtime import memory, trampoline
 from sunsu.compiler.runtime.code import Code, code_for, forget_unused
+from sunsu.compiler.runtime.context import Slot
 from sunsu.compiler.runtime.host import Server
 from sunsu.compiler.runtime.pool import the_pool
 from sunsu.compiler.runtime.trampoline import Field
 from sunsu.core import ArrayType, ConcreteArray, Program, Tracer, escaped
+from sunsu.core.background import in_background
 from sunsu.dtypes import U8
 
 _BRIEF_ELEMENTS = 2048
@@ -35,12 +40,35 @@ def _check_sizes(program: Program) -> None:
             _check_sizes(inner)
 
 
-def _runner(code: Code, host_calls: Sequence[Any], brief: bool) -> Callable[..., Any]:
+def runner(code: Code, host_calls: Sequence[Any], brief: bool) -> Callable[..., Any]:
+    """A function that runs the code on bare buffers. If `brief`, it keeps the GIL."""
     image = code.image
     pool = the_pool() if image.parallel else None
     fields = pool.slots if pool else {}
     fields[Field.RELEASES_GIL] = image.parallel or not brief
     server = Server(host_calls, pool)
+    if image.has_long_routine and not host_calls:  # Callbacks must stay on the caller's thread.
+        return functools.partial(_run_in_background, code, server, fields)
+    return _builtin(code, server, fields)
+
+
+def _run_in_background(code: Code, server: Server, fields: dict[int, int], *buffers: Any) -> None:
+    """Let Ctrl-C abandon a routine. The program then stops as soon as that routine ends."""
+    abandoned = np.zeros(1, np.uint64)
+
+    def serve(request: int, pointers: int) -> None:
+        if abandoned[0]:
+            raise KeyboardInterrupt
+        server(request, pointers)
+
+    try:
+        in_background(_builtin(code, serve, fields | {Slot.DUE: abandoned.ctypes.data}), *buffers)
+    finally:
+        abandoned[0] = 1
+
+
+def _builtin(code: Code, server: Callable[..., None], fields: dict[int, int]) -> Callable[..., Any]:
+    image = code.image
     if not image.externals:
         return trampoline.builtin(code.library, server, fields, ())
     externals = importlib.import_module("sunsu.compiler.runtime.externals")
@@ -66,7 +94,7 @@ class Executable:
         _check_sizes(program)
         self.input_types, self.output_types = program.input_types, program.output_types
         self._code, host_calls = code_for(program, donated)
-        self.run = _runner(self._code, host_calls, _is_brief(program))
+        self.run = runner(self._code, host_calls, _is_brief(program))
         self.aliases, self.arena_bytes = self._code.image.aliases, self._code.image.arena_bytes
         # Only a pooled buffer is aligned as an arena must be.
         arena = ArrayType((max(self.arena_bytes, memory.POOLED_BYTES),), U8)

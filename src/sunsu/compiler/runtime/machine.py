@@ -63,6 +63,17 @@ def can_run(target: Target) -> bool:
     return target.triple == host.triple and (not host.is_x86 or target.features <= host.features)
 
 
+def runnable_target() -> Target:
+    """The chosen target, or an error if this processor cannot run code for it."""
+    target = chosen_target()
+    if not can_run(target):
+        raise JaxRuntimeError(
+            f"This {host_target().cpu} processor cannot run code for {target.cpu} "
+            f"({target.triple}), which SUNSU_CPU asks for. Unset it, or name an older CPU."
+        )
+    return target
+
+
 @functools.cache
 def _target_machine(target: Target, level: int) -> Any:
     llvm.initialize_native_target()

@@ -157,13 +157,14 @@ def _deal(f: Function, pool: Value, count: Value, seated: Value) -> None:
             f.call_external("PyThread_release_lock", None, 1, read(f, seat, Seat.LOCK))
 
 
-def _wait(f: Function, pool: Value) -> None:
+def _wait(f: Function, pool: Value, context: Value) -> None:
     waited = Variable(f.index(0))
     with f.repeat(lambda: _load(f, _word(pool, Shared.REMAINING)).ne(0)):
         _pause(f)
         waited.set(waited.get() + 1)
         with f.when(waited.get() > read(f, pool, Shared.SPINS, I64)):
             f.call_external("yield_core", I32, 1)
+            emit_poll(f, context)
 
 
 def _emit_parallel(module: Module) -> None:
@@ -184,16 +185,11 @@ def _emit_parallel(module: Module) -> None:
         write(f, pool, Shared.CONTEXT, context)
         _deal(f, pool, count, seated)
         f.call(module.shared("work", _emit_work), None, 1, pool, f.index(0))
-        _wait(f, pool)
-        write(f, pool, Shared.CONTEXT, null(f))
+        _wait(f, pool, context)
         _update(f, "xchg", _word(pool, Shared.BUSY), 0)
-    with f.when(~shares.get()):
-        # A task that nests this call may be on a worker, which must not call Python.
-        outermost = read(f, pool, Shared.CONTEXT).ne(context)
-        with f.loop(0, count) as number:
-            _run_task(f, context, task, closure, number)
-            with f.when(outermost):
-                emit_poll(f, context)
+    with f.when(~shares.get()), f.loop(0, count) as number:
+        _run_task(f, context, task, closure, number)
+        emit_poll(f, context)
     f.finish(name="parallel")
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from sunsu.compiler.codegen.builder import POINTER, Function, Module, Value, Variable
 from sunsu.compiler.runtime import disk, machine, signals
 from sunsu.compiler.runtime.context import (
+    Request,
     Slot,
     float_mode,
     flushing_subnormals,
@@ -66,9 +67,9 @@ def _emit_call(module: Module) -> None:
 
     releases = read(f, descriptor, Field.RELEASES_GIL, I64).ne(0)
     thread_state = Variable(null(f))
-    write(f, context, Slot.DUE, _signal_word(f, signals.NEVER))
     with f.when(releases):
         thread = f.call_external("PyThread_get_thread_ident", I32, 1)  # A long: 32 bits or more.
+        write(f, context, Slot.CALLER, thread)
         main_thread = f.load(_signal_word(f, signals.MAIN_THREAD), I32)
         with f.when(thread.eq(main_thread)):
             write(f, context, Slot.DUE, _signal_word(f, signals.DUE))
@@ -89,7 +90,12 @@ def _emit_host(module: Module) -> None:
     f = Function(module)
     context, request, pointers = f.parameter(POINTER), f.parameter(I32), f.parameter(POINTER)
     module.declarations["call"] = "declare ptr @PyObject_CallFunction(ptr, ptr, ...)"
-    with f.when(read(f, context, Slot.FAILED, I64).eq(0)):
+    # A worker that polls only learns whether the caller has stopped.
+    thread = f.call_external("PyThread_get_thread_ident", I32, 1)
+    may_call = request.ne(int(Request.CHECK_SIGNALS)) | thread.eq(
+        read(f, context, Slot.CALLER, I32)
+    )
+    with f.when(may_call & read(f, context, Slot.FAILED, I64).eq(0)):
         mode = float_mode(f)
         set_float_mode(f, read(f, context, Slot.FLOAT_MODE, I64))
         gil = f.call_external("PyGILState_Ensure", I32, 1)
@@ -164,6 +170,7 @@ def builtin(
     descriptor = np.array([0] * (len(Slot) + len(Field)) + list(externals), np.uint64)
     descriptor[Slot.HOST], descriptor[Slot.SERVER] = host, id(server)
     descriptor[Slot.EXTERNALS] = descriptor.ctypes.data + 8 * (len(Slot) + len(Field))
+    descriptor[Slot.DUE] = signals.state[signals.NEVER :].ctypes.data
     descriptor[Field.ENTRY] = library["entry"]
     for slot, value in fields.items():
         descriptor[slot] = value

@@ -14,6 +14,7 @@ import numpy as np
 
 from sunsu import dtypes
 from sunsu.core import ArrayType, Rule
+from sunsu.core.background import interruptible
 from sunsu.primitives.linalg import lockstep
 from sunsu.primitives.linalg.threads import one_blas_thread
 
@@ -62,7 +63,7 @@ def stacked(function: Rule, infer: Rule, in_lockstep: Rule | None = None) -> Rul
                         result[index] = value
         return results if isinstance(types, list) else results[0]
 
-    return evaluate
+    return interruptible(evaluate, elements=1 << 21)
 
 
 def _fill_trivially(result: np.ndarray, batch_rank: int) -> None:

@@ -4,12 +4,14 @@ import functools
 import importlib
 import os
 import threading
-from typing import Any
+from typing import Any, ClassVar
 
 
 @functools.cache
-def _libraries() -> list[Any]:
-    importlib.import_module("scipy.linalg.cython_blas")
+def _libraries(with_scipy: bool) -> list[Any]:
+    """NumPy and SciPy each bring a BLAS. SciPy is slow to import, and a product does not need it."""
+    if with_scipy:
+        importlib.import_module("scipy.linalg.cython_blas")
     controller = importlib.import_module("threadpoolctl").ThreadpoolController()
     return list(controller.select(user_api="blas").lib_controllers)
 
@@ -17,29 +19,36 @@ def _libraries() -> list[Any]:
 class _OneBlasThread:
     """Holds BLAS to one thread while anyone is inside, since more threads give other bits."""
 
-    def __init__(self) -> None:
-        self.forget_other_threads()
-        self.before: list[tuple[Any, int]] = []
+    # Shared by all instances, as the libraries' thread counts are.
+    lock = threading.RLock()
+    users = 0
+    before: ClassVar[dict[str, tuple[Any, int]]] = {}
 
-    def forget_other_threads(self) -> None:
-        self.lock, self.users = threading.RLock(), 0
+    def __init__(self, with_scipy: bool) -> None:
+        self.with_scipy = with_scipy
+
+    @classmethod
+    def forget_other_threads(cls) -> None:
+        cls.lock, cls.users = threading.RLock(), 0
 
     def __enter__(self) -> None:
+        libraries = _libraries(self.with_scipy)
         with self.lock:
-            if not self.users:
-                self.before = [(each, each.get_num_threads()) for each in _libraries()]
-                for library, _ in self.before:
+            for library in libraries:
+                if library.filepath not in self.before:
+                    self.before[library.filepath] = library, library.get_num_threads()
                     library.set_num_threads(1)
-            self.users += 1
+            _OneBlasThread.users += 1
 
     def __exit__(self, *exception: object) -> None:
         with self.lock:
-            self.users -= 1
-            if not self.users:
-                for library, threads in self.before:
-                    library.set_num_threads(threads)
+            _OneBlasThread.users -= 1
+            while self.before and not self.users:
+                _, (library, threads) = self.before.popitem()
+                library.set_num_threads(threads)
 
 
-one_blas_thread = _OneBlasThread()
+one_blas_thread = _OneBlasThread(with_scipy=True)
+one_numpy_blas_thread = _OneBlasThread(with_scipy=False)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=one_blas_thread.forget_other_threads)
+    os.register_at_fork(after_in_child=_OneBlasThread.forget_other_threads)
