@@ -15,10 +15,12 @@ _EXPORTS = {
     "control.closures": "closure_convert custom_gradient",
     "control.custom_jvp": "custom_jvp",
     "control.custom_vjp": "custom_vjp",
+    "control.progress": "progress",
     "core": "Array",
     "dispatch": "clear_caches jit",
     "dispatch.arrays": "block_until_ready copy_to_host_async device_get device_put reshard typeof",
     "dispatch.cache": "RecompilationWarning",
+    "dispatch.explanation": "explain",
     "dtypes": "float0",
     "numpy.indexing": "ds",
     "placement.devices": """
@@ -28,6 +30,7 @@ _EXPORTS = {
     "placement.mesh": "make_mesh set_mesh",
     "placement.shardings": "NamedSharding P",
     "settings": """
+        check_bounds
         check_tracer_leaks checking_leaks config debug_infs debug_key_reuse debug_nans
         default_device default_matmul_precision default_prng_impl disable_jit enable_checks
         enable_custom_prng enable_x64 explain_cache_misses legacy_prng_key log_compiles

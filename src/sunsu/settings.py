@@ -54,6 +54,7 @@ OPTIONS: dict[str, Option] = {
     "jax_default_prng_impl": Option("threefry2x32", ("threefry2x32", "philox4x32")),
     "jax_threefry_partitionable": Option(True, (True,)),
     "jax_num_cpu_devices": Option(-1),
+    "sunsu_check_bounds": Option(False),
     "sunsu_mesh": Option(None),  # What `set_mesh` sets.
 }
 # Sunsu has only the default behaviour of these, and any other would change results.
@@ -270,6 +271,7 @@ class Switch:
         return config.read(self.name)
 
 
+check_bounds = Switch("sunsu_check_bounds")
 check_tracer_leaks = checking_leaks = Switch("jax_check_tracer_leaks")
 debug_infs = Switch("jax_debug_infs")
 debug_key_reuse = Switch("jax_debug_key_reuse")

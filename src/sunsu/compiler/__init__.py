@@ -20,5 +20,8 @@ def compile_program(program: Program, donated: Sequence[int] = ()) -> "Executabl
     executable: Executable | None = program.derived.get(key)
     if executable is None:
         runtime = importlib.import_module("sunsu.compiler.runtime.executable")
-        executable = program.derived[key] = runtime.Executable(program, tuple(donated))
+        checked = program
+        if active.settings.jax_debug_nans or active.settings.jax_debug_infs:
+            checked = importlib.import_module("sunsu.compiler.invalid_values").with_checks(program)
+        executable = program.derived[key] = runtime.Executable(checked, tuple(donated))
     return executable

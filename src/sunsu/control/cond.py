@@ -21,6 +21,7 @@ from sunsu.control.bodies import (
     trace_body,
     types_of,
 )
+from sunsu.control.idle_checks import run_checking_if
 from sunsu.control.variance import agreeing_branches
 from sunsu.core import (
     Array,
@@ -294,7 +295,7 @@ def _run_all(branches: Branches, index: Array, *args: Array) -> list[Array]:
     index, results = _clamped(index, len(branches)), list[Array]()
     for number, branch in enumerate(branches):
         taken = elementwise.equal(index, constant(number, dtypes.I32))
-        found = branch(*(_detached_unless(taken, arg) for arg in args))
+        found = run_checking_if(taken, branch, *(_detached_unless(taken, arg) for arg in args))
         if results:
             found = [
                 elementwise.select(taken, elementwise.cast(new, old.dtype, old.type.weak), old)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sunsu.control.bodies import cut, flatten_operand, settle_carry, stage_groups, trace_body
+from sunsu.control.progress import Progress
 from sunsu.control.scan import check_unroll, common_length, run_scan, scan
 from sunsu.control.while_loop import run_while, while_loop
 from sunsu.core import Array, ArrayType, ConcreteArray, Program, as_array, memoised, user_source
@@ -37,6 +38,10 @@ def fori_loop(
     static = all(isinstance(bound, ConcreteArray) for bound in known)
     if not static and (unroll is True or unroll not in (None, False, 1)):
         raise ValueError("Can only use `unroll` in fori_loop if the loop bounds are not traced.")
+    if isinstance(body_fun, Progress):
+        return fori_loop(
+            lower, upper, body_fun.fori_step, (init_val, body_fun.start(lower, upper))
+        )[0]
     lower, upper = _matching_bounds(lower, upper)
     if active.settings.jax_disable_jit:
         return while_loop(

@@ -11,6 +11,7 @@ from sunsu.control.bodies import (
     trace_body,
     unchanged_carry,
 )
+from sunsu.control.progress import Progress
 from sunsu.control.scan_rules import Scan, element, stack
 from sunsu.core import Array, ArrayType, Program, as_array, concrete_value, memoised, user_source
 from sunsu.guards.record import before_loop
@@ -47,6 +48,9 @@ def scan(
     check_unroll(unroll)
     arrays, xs_tree = flatten_operand(xs, "xs")
     length = common_length(arrays, xs_tree, length, "scan")
+    if isinstance(f, Progress):
+        state, ys = scan(f.scan_step, (init, f.start(0, length)), xs, length, reverse)
+        return state[0], ys
     if active.settings.jax_disable_jit and length:
         return _in_python(f, init, arrays, xs_tree, length, reverse)
     carry, carry_tree = flatten_operand(init, "init")

@@ -17,6 +17,7 @@ from sunsu.control.bodies import (
     types_of,
     unchanged_carry,
 )
+from sunsu.control.idle_checks import has_checks, run_checking_if
 from sunsu.core import (
     Array,
     ArrayType,
@@ -234,6 +235,8 @@ def _batch(axis: BatchAxis, batched: Flags, *args: Array, **params: Any) -> Any:
                 "examples that have finished. Apply vmap outside checkify: vmap(checkify(f))."
             )
         flags = (True,) * len(carry)
+        if has_checks(loop.body):
+            loop = loop._replace(body=_checking_while_running(loop.body, loop.condition))
     condition, _ = batch_program(loop.condition, axis, fixed + flags, None)
     body, _ = batch_program(loop.body, axis, fixed + flags, flags)
     carry = stack_all(axis.size, [had == has for had, has in zip(start, flags)], carry)
@@ -242,6 +245,14 @@ def _batch(axis: BatchAxis, batched: Flags, *args: Array, **params: Any) -> Any:
     masked = _masked(body, condition, len(constants))
     *carry, _ = masked.apply(constants, [*carry, *condition(*constants, *carry)])
     return carry, flags
+
+
+@memoised
+def _checking_while_running(body: Program, condition: Program) -> Program:
+    def step(args: Any) -> Any:
+        return run_checking_if(condition(*args)[0], body, *args)
+
+    return stage_groups(step, body.input_types)
 
 
 @memoised

@@ -15,10 +15,12 @@ import numpy as np
 from sunsu import errors
 from sunsu.core.array import Array
 from sunsu.core.concrete import ConcreteArray, from_buffer, with_placement
+from sunsu.core.invalid_values import checked
 from sunsu.core.source import user_source
 from sunsu.core.types import ArrayType
 from sunsu.placement.devices import job
 from sunsu.placement.shardings import follow
+from sunsu.settings import active
 
 if TYPE_CHECKING:
     from sunsu.core.primitive import Primitive
@@ -163,6 +165,12 @@ class EagerTrace(Trace):
         self.parent, self.ended = self, False
 
     def process(self, primitive: "Primitive", args: Sequence[Any], params: dict[str, Any]) -> Any:
+        settings = active.settings
+        if settings.jax_debug_nans or settings.jax_debug_infs:
+            return checked(self._apply, primitive, args, params)
+        return self._apply(primitive, args, params)
+
+    def _apply(self, primitive: "Primitive", args: Sequence[Any], params: dict[str, Any]) -> Any:
         if job.places_arrays and (primitive.places or any(map(_placement, args))):
             return self._process_placed(primitive, args, params)
         try:
@@ -187,7 +195,7 @@ class EagerTrace(Trace):
         if primitive.places is not None:
             return primitive.rule("execute")(*args, **params)
         known = [(arg.shape, arg.placement) for arg in args if arg.placement]
-        found = self.process(primitive, [ConcreteArray(x.type, x.buffer) for x in args], params)
+        found = self._apply(primitive, [ConcreteArray(x.type, x.buffer) for x in args], params)
         results = [
             with_placement(x.type, x.buffer, follow(x.shape, known))
             for x in (found if primitive.multiple_results else [found])

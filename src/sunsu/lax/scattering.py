@@ -20,6 +20,8 @@ from sunsu.lax.conversions import full_like
 from sunsu.lax.operators import named
 from sunsu.numpy.operands import ArrayLike, many_axes, static_ints
 from sunsu.primitives import elementwise, indexing, reductions, shape
+from sunsu.primitives.checks import check_index, expects_in_bounds
+from sunsu.settings import active
 from sunsu.transforms.vmap import vmap
 
 
@@ -130,6 +132,12 @@ def _fitting(x: Array, plan: _Translation, sizes: Shape) -> Array:
     return shape.reshape_to(fits, fits.shape + (1,) * x.ndim)
 
 
+def _check_bounds(x: Array, plan: _Translation, window: Sequence[int], mode: Any) -> None:
+    if active.settings.sunsu_check_bounds and expects_in_bounds(mode):
+        for index, axis in zip(plan.indices, plan.axes):
+            check_index(index, axis, x.shape[axis], window[axis], wraps=False)
+
+
 def gather(
     operand: ArrayLike,
     start_indices: ArrayLike,
@@ -144,13 +152,14 @@ def gather(
     """Slices of `slice_sizes`, one at each index vector. By default the indices are clipped."""
     x, sizes = as_array(operand), static_ints(slice_sizes, "The slice_sizes of gather")
     plan = _translate("lax.gather", x, as_array(start_indices), dimension_numbers)
-    mode = "promise" if mode is None else primitive_mode(mode)
     omitted = [axis for axis in range(x.ndim) if axis not in plan.kept]
     if len(sizes) != x.ndim or any(sizes[axis] != min(1, x.shape[axis]) for axis in omitted):
         raise TypeError(
             f"lax.gather needs a slice size for each axis of {x.type}, which is 1 on the collapsed "
             f"and batching axes {omitted}, not {sizes}."
         )
+    _check_bounds(x, plan, sizes, mode)
+    mode = "promise" if mode is None else primitive_mode(mode)
     result = indexing.gather(x, *plan.indices, axes=plan.axes, sizes=sizes, mode=mode)
     if mode == "drop" and plan.indices:
         fill: Array = constant(default_fill(x.dtype), x.dtype, x.type.weak)
@@ -184,10 +193,13 @@ def _scatter(
             f"{name} needs updates of {x.dtype} whose batch shape is that of the indices, "
             f"{plan.batch}; got {updates.dtype} and {batch}."
         )
-    sizes, mode = dict(zip(plan.kept, kept)), primitive_mode(mode)
+    sizes = dict(zip(plan.kept, kept))
+    window = [sizes.get(axis, 1) for axis in range(x.ndim)]
+    _check_bounds(x, plan, window, mode)
+    mode = primitive_mode(mode)
     if not (x.size and updates.size):
         return x
-    updates = shape.reshape_to(updates, (*batch, *(sizes.get(axis, 1) for axis in range(x.ndim))))
+    updates = shape.reshape_to(updates, (*batch, *window))
     if indexing.batch_shape(plan.indices) == batch:
         return indexing.scatter(x, updates, *plan.indices, axes=plan.axes, mode=mode, **params)
     # The index vectors are empty. An extra axis, always indexed at 0, carries the batch shape.

@@ -9,6 +9,8 @@ from sunsu import dtypes
 from sunsu.core import Array, as_array, constant
 from sunsu.numpy.operands import ArrayLike, converted, one_axis, replaced, static_int, static_ints
 from sunsu.primitives import elementwise, indexing, shape
+from sunsu.primitives.checks import check_index
+from sunsu.settings import active
 
 
 def slice(
@@ -74,7 +76,9 @@ def _start(name: str, index: ArrayLike, extent: int, wraps: bool) -> Array:
     )
 
 
-def _starts(name: str, x: Array, indices: Any, allow_negative: Any) -> list[Array]:
+def _starts(
+    name: str, x: Array, indices: Any, allow_negative: Any, sizes: Sequence[int]
+) -> list[Array]:
     if not isinstance(indices, tuple | list) and np.ndim(indices) != 1:
         raise ValueError(f"{name} needs a sequence or a vector of start indices.")
     flags = allow_negative if isinstance(allow_negative, Sequence) else [allow_negative] * x.ndim
@@ -82,7 +86,12 @@ def _starts(name: str, x: Array, indices: Any, allow_negative: Any) -> list[Arra
         raise ValueError(
             f"{name} needs a start index for each axis of {x.type}, not {len(indices)}."
         )
-    return [_start(name, *each) for each in zip(indices, x.shape, flags)]
+    starts = [_start(name, *each) for each in zip(indices, x.shape, flags)]
+    _check_window(name, x, sizes)
+    if active.settings.sunsu_check_bounds:
+        for axis, index in enumerate(indices):
+            check_index(index, axis, x.shape[axis], sizes[axis], flags[axis])
+    return starts
 
 
 def _check_window(name: str, x: Array, sizes: Sequence[int]) -> None:
@@ -99,8 +108,7 @@ def dynamic_slice(
 ) -> Array:
     """A part of fixed size at a traced position, which is moved if the part would not fit."""
     x, sizes = as_array(operand), static_ints(slice_sizes, "The size of a dynamic slice")
-    starts = _starts("lax.dynamic_slice", x, start_indices, allow_negative_indices)
-    _check_window("lax.dynamic_slice", x, sizes)
+    starts = _starts("lax.dynamic_slice", x, start_indices, allow_negative_indices, sizes)
     return indexing.dynamic_slice(x, starts, sizes)
 
 
@@ -113,8 +121,7 @@ def dynamic_update_slice(
 ) -> Array:
     """`operand` with `update` at a traced position, which is moved if it would not fit."""
     x, update, name = as_array(operand), as_array(update), "lax.dynamic_update_slice"
-    starts = _starts(name, x, start_indices, allow_negative_indices)
-    _check_window(name, x, update.shape)
+    starts = _starts(name, x, start_indices, allow_negative_indices, update.shape)
     if x.dtype != update.dtype:
         raise TypeError(f"{name} needs the same dtypes, got {x.dtype} and {update.dtype}.")
     x = converted(x, x.dtype, x.type.weak and update.type.weak)

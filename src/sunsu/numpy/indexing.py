@@ -16,7 +16,9 @@ from sunsu.numpy.creation import asarray, astype, zeros
 from sunsu.numpy.operands import converted, operand, static_int
 from sunsu.primitives import elementwise
 from sunsu.primitives import shape as layout
+from sunsu.primitives.checks import check_index, expects_in_bounds
 from sunsu.primitives.indexing import gather
+from sunsu.settings import active
 
 # JAX's names for what happens out of bounds, and the mode of the primitives for each.
 _MODES = {
@@ -148,6 +150,15 @@ def _per_axis(items: list[Any], shape: Shape) -> tuple[Shape, list[Any]]:
             entries.append(_range(item, shape[axis]) if type(item) is slice else item)
             axis += item is not None
     return shape, entries
+
+
+def check_bounds(x: Array, index: Any, mode: Any = None, wrap: bool = True) -> None:
+    """Under `sunsu_check_bounds`, refuse positions out of range, unless `mode` allows for them."""
+    if active.settings.sunsu_check_bounds and expects_in_bounds(mode):
+        shape, entries, _ = expand(index, x.type.shape)
+        for axis, entry in enumerate(entry for entry in entries if entry is not None):
+            if type(entry) not in (range, InBounds):
+                check_index(entry, axis, shape[axis], wraps=wrap)
 
 
 def _sliced(x: Array, entries: Sequence[Any]) -> Array | None:
@@ -343,4 +354,5 @@ def getitem(x: Array, index: Any) -> Array:
     if type(index) is int and shape and -shape[0] <= index < shape[0]:
         start = index % shape[0]
         return layout.reshape(layout.slice_axis(x, 0, start, start + 1), shape=shape[1:])
+    check_bounds(x, index)
     return read(x, index)

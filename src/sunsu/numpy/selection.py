@@ -51,6 +51,7 @@ def take(
         raise error(f"take supports the modes 'fill', 'clip' and 'wrap', not {mode!r}.")
     if index.size and not x.shape[axis]:
         raise IndexError(f"take cannot read from axis {axis} of {x.type}, which is empty.")
+    indexing.check_bounds(x, _at_axis(axis, index), mode)
     if mode in (None, "fill"):
         return indexing.read(x, _at_axis(axis, index), "drop", fill_value)
     if mode == "wrap":
@@ -79,6 +80,7 @@ def take_along_axis(
     x, axis = flat_or_axis(operand("take_along_axis", arr), axis)
     wrap = wrap_negative_indices is not False
     index = _along_axis("take_along_axis", x, operand("take_along_axis", indices), axis)
+    indexing.check_bounds(x, index, mode, wrap)
     if mode == "one_hot":
         mode, fill_value = "fill", 0
     return indexing.read(x, index, indexing.bounds_mode(mode, "drop"), fill_value, wrap)
@@ -93,6 +95,7 @@ def put_along_axis(
     whole = operand("put_along_axis", arr)
     x, axis = flat_or_axis(whole, axis)
     index = _along_axis("put_along_axis", x, operand("put_along_axis", indices), axis)
+    indexing.check_bounds(x, index, mode)
     return write(x, index, values, "set", indexing.bounds_mode(mode, "drop")).reshape(whole.shape)
 
 

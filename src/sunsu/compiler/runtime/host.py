@@ -53,6 +53,8 @@ class Server:
             try:
                 _run(call, pointers)
             except Exception as error:
+                if call.primitive.name == "call_if":  # A check, which words its own error.
+                    raise
                 raise JaxRuntimeError(
                     f"{call.primitive.name} failed inside a compiled function with "
                     f"{type(error).__name__}: {error}"

@@ -1,0 +1,25 @@
+"""`explain`: what a function compiles to, and where its time goes."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+from sunsu.core import EAGER, current
+from sunsu.dispatch.jitted import PjitFunction, jit
+from sunsu.transforms.functions import flatten_arguments
+
+
+def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+    """Run a function compiled, and print its kernels with their source lines and measured times.
+
+    A jitted function keeps its static arguments, and donates nothing. One that prints or has other
+    side effects runs once; any other runs for about 0.2 s, and the fastest run is shown.
+    """
+    if current.trace is not EAGER:
+        raise TypeError("explain runs the function, so call it outside jit, grad and vmap.")
+    jitted = function if isinstance(function, PjitFunction) else jit(function)
+    traced = jitted.trace(*args, **kwargs).entry.traced
+    dispatcher = jitted._dispatcher
+    leaves, _ = flatten_arguments(function, *dispatcher.split(args, kwargs)[:2], "explain")
+    profile = importlib.import_module("sunsu.compiler.profile").profile
+    print(profile(dispatcher.name, traced.program, [*traced.captured, *leaves]))
