@@ -18,6 +18,7 @@ from sunsu.core import (
     memoised,
     user_source,
 )
+from sunsu.guards.record import record_of
 from sunsu.primitives.elementwise import cast
 from sunsu.primitives.varying import named_axes, varying_over
 from sunsu.settings import active
@@ -59,7 +60,7 @@ def trace_body(
         remembered = {}
     key = (tree, tuple(types), active.settings, named_axes())
     traced = remembered.get(key)
-    if traced is None:
+    if traced is None or _is_outdated(traced, transformation):
         traced = stage_function(function, tree, types, transformation)
         # A captured tracer is good for one trace only.
         if all(isinstance(value, ConcreteArray) for value in traced.captured):
@@ -67,6 +68,14 @@ def trace_body(
                 remembered.clear()
             remembered[key] = traced
     return traced
+
+
+def _is_outdated(traced: Traced, transformation: str) -> bool:
+    record = record_of(traced.program)
+    if record is None:
+        return False
+    # JAX traces the function of a `map` anew on every call, so there it never goes stale.
+    return record.is_outdated(always_retrace=transformation == "map")
 
 
 def forget_bodies() -> None:

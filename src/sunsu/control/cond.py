@@ -39,6 +39,7 @@ from sunsu.core import (
     prune,
     user_source,
 )
+from sunsu.guards.record import before_branches
 from sunsu.primitives import elementwise
 from sunsu.primitives.elementwise import instantiate, like
 from sunsu.settings import active
@@ -86,7 +87,7 @@ def cond(
         raise TypeError("cond predicate is None: it must be a boolean or a number.")
     predicate = _selector(pred, "The predicate of cond", "buifc", "a boolean or a number")
     index = elementwise.cast(elementwise.cast(predicate, dtypes.BOOL), dtypes.I32)
-    return _choose("cond", index, [false_fun, true_fun], _operands(operands, operand))
+    return _choose("cond", predicate, index, [false_fun, true_fun], _operands(operands, operand))
 
 
 def switch(
@@ -99,7 +100,7 @@ def switch(
         raise ValueError("Empty branch sequence: switch needs at least one function.")
     if len(branches) == 1:
         return branches[0](*operands)
-    return _choose("switch", elementwise.cast(index, dtypes.I32), branches, operands)
+    return _choose("switch", index, elementwise.cast(index, dtypes.I32), branches, operands)
 
 
 def _operands(operands: tuple[Any, ...], operand: Any) -> tuple[Any, ...]:
@@ -128,7 +129,9 @@ def _chosen(index: Any, options: Sequence[Any]) -> Any:
     return options[max(0, min(int(index), len(options) - 1))]
 
 
-def _choose(name: str, index: Array, functions: Sequence[Any], operands: tuple[Any, ...]) -> Any:
+def _choose(
+    name: str, selector: Array, index: Array, functions: Sequence[Any], operands: tuple[Any, ...]
+) -> Any:
     for function in functions:
         check_callable(function, name)
     if active.settings.jax_disable_jit and (known := index.known_value()) is not None:
@@ -141,6 +144,7 @@ def _choose(name: str, index: Array, functions: Sequence[Any], operands: tuple[A
         requirement = f"the outputs of the {name} branches {pair}"
         check_structure(other.out_tree, out_tree, requirement)
         check_types(other.program.output_types, out_types, out_tree, "output", requirement)
+    before_branches([each.program for each in traced], selector, name == "cond", args)
     branches, captured = share_captures(traced)
     branches = agreeing_branches(branches, index.type.varying)
     return out_tree.unflatten(cond_primitive(index, *captured, *args, branches=branches))

@@ -30,6 +30,7 @@ from sunsu.core import (
     prune,
     user_source,
 )
+from sunsu.guards.record import before_loop
 from sunsu.primitives import elementwise, reductions, shape
 from sunsu.primitives.varying import varying_over
 from sunsu.settings import active
@@ -86,6 +87,7 @@ def while_loop(
         # Devices may stop at different steps, so all of the carry may come to differ.
         carry = [varying_over(each, results[0].varying) for each in carry]
         return while_loop(cond_fun, body_fun, tree.unflatten(carry))
+    before_loop(body.program, carry, condition=condition.program)
     (test, step), constants = share_captures([condition, body])
     return tree.unflatten(run_while(test, step, constants, carry))
 

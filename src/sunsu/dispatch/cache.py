@@ -8,7 +8,7 @@ import contextlib
 import sys
 import warnings
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sunsu.control.bodies import forget_bodies
@@ -17,6 +17,7 @@ from sunsu.core.source import author_of
 from sunsu.dispatch.options import argument_name
 from sunsu.dispatch.placed import PlacedPlan
 from sunsu.dispatch.plan import Plan
+from sunsu.guards.record import record_of
 from sunsu.placement.devices import job
 from sunsu.settings import Settings
 from sunsu.transforms.functions import Traced, argument_names, function_name, stage_function
@@ -44,15 +45,12 @@ class Entry:
     """One trace of a function.
 
     Attributes:
-        checks: the place for anything that must happen on every call. Each is called with the
-            leaves of the arguments, before anything runs or is donated, on the fast path too.
-            There a NumPy value or Python number comes as it was given. Fill this list when the
-            entry is made, since a fast path is written for the checks that it finds.
+        record: what the guards check on every call, before anything runs or is donated, or None.
     """
 
     def __init__(self, traced: Traced) -> None:
         self.traced = traced
-        self.checks: list[Callable[..., None]] = []
+        self.record = record_of(traced.program)
         self.tracers = [each for each in traced.captured if isinstance(each, Tracer)]
         self._plans: dict[Any, Plan] = {}
 
@@ -78,7 +76,9 @@ class TraceCache:
         """The trace for a signature, made now if there is none that can still be used."""
         found = self.entries.get(signature)
         if found is not None and not (found.tracers and any(t.owner.ended for t in found.tracers)):
-            return found
+            if found.record is None or not found.record.is_outdated():
+                return found
+            self.forget_fast_paths()
         if len(self.entries) >= TRACES_BEFORE_WARNING and not self.has_warned and found is None:
             self.has_warned = True
             _warn_of_recompilation(function, list(self.entries)[-1], signature)
@@ -90,6 +90,9 @@ class TraceCache:
 
     def clear(self) -> None:
         self.entries.clear()
+        self.forget_fast_paths()
+
+    def forget_fast_paths(self) -> None:
         for dependant in list(self.dependants):
             dependant.forget_fast_paths()
 

@@ -35,6 +35,7 @@ from sunsu.dispatch.cache import Entry, Signature
 from sunsu.dispatch.options import static_key
 from sunsu.dispatch.placed import PlacedPlan
 from sunsu.dispatch.plan import Plan
+from sunsu.guards.record import Record
 from sunsu.placement.devices import job
 from sunsu.settings import active
 from sunsu.tree_util import PyTreeDef
@@ -182,6 +183,24 @@ class _Writer:
             raise Mismatch
         self.buffers.append(self.assign(converted))
 
+    # Calling the guards
+
+    def guard(self, record: Record) -> None:
+        if record.captures is not None:
+            self.lines.append(f"if {self.call(record.captures.fast_check())}:")
+            self.lines.append(f"    {' = '.join(self.buffer_variables)} = None")
+            self.lines.append("    return otherwise(*args, **kwargs)")
+        for step, positions in record.fast_steps(len(self.leaves)):
+            self.lines.append(self.call(step, *(self.leaves[at] for at in positions)))
+
+    def label(self, record: Record, results: list[str]) -> list[str]:
+        if record.keys is None or not record.keys.results:
+            return results
+        results = [self.assign(result) for result in results]
+        lists = (f"[{', '.join(names)}]" for names in (self.leaves, results))
+        self.lines.append(self.call(record.after_call, *lists))
+        return results
+
     # Running the code, and building the result
 
     def run(self) -> list[str]:
@@ -260,8 +279,12 @@ def write_fast_path(
     try:
         writer.arguments(args, kwargs, dict(signature.static))
         matching, writer.lines = writer.lines, []
-        writer.lines += [writer.call(check, *writer.leaves) for check in entry.checks]
-        result = writer.rebuild(entry.traced.out_tree, iter(writer.results(writer.run())))
+        if entry.record is not None:
+            writer.guard(entry.record)
+        results = writer.results(writer.run())
+        if entry.record is not None:
+            results = writer.label(entry.record, results)
+        result = writer.rebuild(entry.traced.out_tree, iter(results))
     except (Mismatch, RecursionError):
         return None
     # The buffers read before a mismatch are dropped, or a donor among them would count as shared.

@@ -69,18 +69,25 @@ class Dispatcher:
         traced_args, traced_kwargs, static = self.split(args, kwargs)
         leaves, tree = flatten_arguments(self.function, traced_args, traced_kwargs, "jit")
         signature, entry = self.find(tree, [leaf.type for leaf in leaves], static)
-        for check in entry.checks:
-            check(*leaves)
-        traced = entry.traced
+        traced, record = entry.traced, entry.record
+        if record is not None:
+            record.before_call(leaves)
         if current.trace is not EAGER:
             results = call(*traced.captured, *leaves, program=traced.program, name=self.name)
-            return traced.out_tree.unflatten(results)
-        plan = entry.plan(self.donated_leaves(tree), leaves)
+        else:
+            results = self.plan(entry, signature, leaves, args, kwargs)(leaves)
+        if record is not None:
+            record.after_call(leaves, results)
+        return traced.out_tree.unflatten(results)
+
+    def plan(self, entry: Entry, signature: Signature, leaves: Any, args: Any, kwargs: Any) -> Plan:
+        """How to run an eager call. One that recurs gets a fast path."""
+        plan = entry.plan(self.donated_leaves(signature.tree), leaves)
         calls = self.calls[plan] = self.calls.get(plan, 0) + 1
         has_room = len(self.links) < _FAST_PATHS
         if (calls == _CALLS_BEFORE_FAST_PATH and has_room) or not calls % _CALLS_BEFORE_REPLACING:
             self.add_fast_path(write_fast_path(entry, plan, signature, args, kwargs))
-        return traced.out_tree.unflatten(plan(leaves))
+        return plan
 
     def add_fast_path(self, link: Callable[[Call], Call] | None) -> None:
         if link is not None:

@@ -118,6 +118,12 @@ class Compiled(_Stage):
                     f"{traced.fun_name} was compiled with {expected} for the argument {name}, "
                     f"and called with {leaf.type}."
                 )
-        for check in traced.entry.checks:
-            check(*leaves)
-        return self.out_tree.unflatten(traced.entry.plan(traced.donated_leaves, leaves)(leaves))
+        record = traced.entry.record
+        if record is not None:
+            if record.captures is not None:
+                record.captures.examine(may_retrace=False)
+            record.before_call(leaves)
+        results = traced.entry.plan(traced.donated_leaves, leaves)(leaves)
+        if record is not None:
+            record.after_call(leaves, results)
+        return self.out_tree.unflatten(results)
