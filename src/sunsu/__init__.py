@@ -22,6 +22,7 @@ _EXPORTS = {
     "dispatch.cache": "RecompilationWarning",
     "dispatch.explanation": "explain",
     "dtypes": "float0",
+    "guards": "KeyReuseWarning PurityWarning SideEffectWarning StaleCaptureWarning",
     "numpy.indexing": "ds",
     "placement.devices": """
         Device default_backend device_count devices host_count host_id host_ids local_device_count

@@ -114,8 +114,10 @@ class _Reader:
         """Extend the expression on top. After copies, this begins an assignment such as `+=`."""
         name, value = instruction.opname, instruction.argval
         if name in ("LOAD_ATTR", "LOAD_METHOD"):
+            self.note_owner(instruction.offset, 1)
             done = self.combine("attribute", 1, value)
         elif name == "BINARY_SUBSCR" or (name == "BINARY_OP" and instruction.argrepr == "[]"):
+            self.note_owner(instruction.offset, 2)
             done = self.combine("item", 2)
         elif name == "BINARY_SLICE":
             done = self.combine("slice", 2) and self.combine("item", 2)
@@ -128,6 +130,10 @@ class _Reader:
             self.flush()
             self.emit("store", target)
         return done
+
+    def note_owner(self, offset: int, depth: int) -> None:
+        if len(self.stack) >= depth and self.stack[-depth][0] != "local":
+            self.actions[~offset] = [Action("alias", self.stack[-depth])]
 
     def call(self, count: int) -> bool:
         """Recognise the calls that only look something up."""
@@ -196,7 +202,10 @@ _read: "weakref.WeakKeyDictionary[CodeType, dict[int, list[Action]]]" = weakref.
 
 
 def actions_of(code: CodeType) -> dict[int, list[Action]]:
-    """The actions of `code`, by the offset of the instruction before which they can be observed."""
+    """The actions of `code`, by the offset of the instruction before which they can be observed.
+
+    Under `~offset` is the object whose property or `__getitem__` that instruction may run.
+    """
     if (found := _read.get(code)) is not None:
         return found
     reader, extended = _Reader(code), False

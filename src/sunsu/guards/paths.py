@@ -55,15 +55,20 @@ def is_users(value: Any) -> bool:
     """Whether the user wrote this function, module or class, or the class of this object."""
     if type(value) is types.FunctionType:
         return author_of(value.__code__.co_filename) == "user"
-    if not is_a(value, types.ModuleType):
+    is_module = is_a(value, types.ModuleType)
+    if not is_module:
         kind = value if is_a(value, type) else type(value)
         name = type.__dict__["__module__"].__get__(kind)
+        if type(name) is not str:  # Cython's functions have a descriptor here.
+            return False
         value = sys.modules.get(name)
         if value is None or name == "__main__":
             return True
+        if name == "builtins":  # Also where a class lands if `exec` gave it no module.
+            return any(type(each) is types.FunctionType for each in _namespace(kind).values())
     fields = own_fields(value)
     if fields.get("__file__") is None:
-        return fields.get("__name__") == "__main__" or fields.get("__spec__") is None
+        return is_module and (fields.get("__name__") == "__main__" or not fields.get("__spec__"))
     return author_of(fields["__file__"]) == "user"
 
 

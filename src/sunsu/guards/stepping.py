@@ -83,18 +83,27 @@ class _Tracing(_Run):
         self.function = None
 
     def on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
-        if author_of(frame.f_code.co_filename) != "user" or not self.enter(frame):
-            return None
-        frame.f_trace_lines = False
-        return self.stepper(frame, None)
+        code = frame.f_code
+        if author_of(code.co_filename) == "user":
+            return self.stepper(frame, None) if self.enter(frame) else None
+        if code.co_name == "set_trace":
+            self.make_way(frame)
+        return None
+
+    def make_way(self, frame: FrameType | None) -> None:
+        """A debugger is about to take over the running frames, and expects no opcode events."""
+        self.miss()
+        while frame is not None:
+            frame.f_trace_opcodes = False
+            frame = frame.f_back
 
     def share_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         theirs = self.displaced(frame, event, argument)
         if sys.gettrace() is self.displaced:  # Coverage puts itself back whenever it is called.
             sys.settrace(self.function)
-        if author_of(frame.f_code.co_filename) != "user" or not self.enter(frame):
-            return theirs
-        return self.stepper(frame, theirs)
+        if author_of(frame.f_code.co_filename) != "user":
+            return self.on_call(frame, event, argument) or theirs
+        return self.stepper(frame, theirs) if self.enter(frame) else theirs
 
     def stepper(self, frame: FrameType, theirs: Any) -> Any:
         actions = actions_of(frame.f_code)
@@ -106,8 +115,6 @@ class _Tracing(_Run):
                 if (found := actions.get(frame.f_lasti)) and not self.step(frame, found):
                     frame.f_trace_opcodes = False
                 return
-            if event == "return":  # A debugger that takes the frame over expects no opcodes.
-                frame.f_trace_opcodes = False
             if theirs is not None:
                 mine = frame.f_trace
                 theirs = theirs(frame, event, argument) or theirs

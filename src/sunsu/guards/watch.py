@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sunsu.core import Array, Source, Tracer
-from sunsu.guards.bytecode import Action, Expression
+from sunsu.core.source import author_of
+from sunsu.guards.bytecode import Action, Expression, actions_of
 from sunsu.guards.captures import Read
 from sunsu.guards.effects import ADDING_METHODS, MUTABLE, MUTATING_METHODS, Effects
 from sunsu.guards.outside import MOST_ENTRIES, Outside
@@ -77,7 +78,10 @@ class Watch:
 
     def enter(self, frame: types.FrameType) -> None:
         """What is passed to a function of the user's is read there, where it can be seen."""
-        code, variables = frame.f_code, frame.f_locals
+        code, variables, caller = frame.f_code, frame.f_locals, frame.f_back
+        is_reached = caller is not None and author_of(caller.f_code.co_filename) == "user"
+        if caller and is_reached and (owner := actions_of(caller.f_code).get(~caller.f_lasti)):
+            self.step(caller, owner)
         for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
             if (path := self.outside.path_of(variables.get(name))) is not None:
                 self.loose[path] = max(self.loose[path] - 1, 0)
@@ -164,7 +168,7 @@ class Watch:
 
     def select(self, owner: Found, kind: str, key: Any) -> Found:
         """Take one step, and record it if it starts outside."""
-        if owner.path is None and (is_a(owner.value, Array) or owner.value is OPAQUE):
+        if owner.value is OPAQUE:
             return _UNKNOWN
         value = OPAQUE if key is OPAQUE else follow(owner.value, kind, key)
         if owner.path is None:
@@ -263,6 +267,8 @@ class Watch:
                 self.effects.update_argument(path, owner.value, self.source, True)
         elif not self.is_exempt():
             self.effects.store(path, owner.value, self.source, is_memo)
+            if is_a(held := follow(owner.value, kind, key), MUTABLE):  # `+=` works in place.
+                self.effects.expose(path, held, self.source, True)
 
     # The result
 
@@ -293,7 +299,9 @@ class Watch:
             path, value = pending.popleft()
             count += 1
             if is_a(value, _EXPANDED) and not is_plain(value):
-                yield self.outside.child(path, "length", None), follow(value, "length", None)
+                # A dict that is only handed on is more often looked up than walked through.
+                if path in self.whole or not is_a(value, dict):
+                    yield self.outside.child(path, "length", None), follow(value, "length", None)
                 for key, part in entries(value, MOST_ENTRIES):
                     pending.append((self.outside.child(path, "item", key), part))
             else:
