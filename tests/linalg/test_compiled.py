@@ -126,6 +126,29 @@ def test_values_that_are_not_finite_end_in_nan(size, poison):
         assert all(np.isnan(np.asarray(each)).any() for each in results)
 
 
+@pytest.mark.parametrize("size", sample([2, 5, LARGEST + 1], 2))
+def test_solves_inside_a_batched_and_differentiated_loop(size):
+    def likelihood(a, observations):
+        def step(covariance, y):
+            factor = jnp.linalg.cholesky(covariance + a)
+            surprise = y @ jnp.linalg.solve(covariance + a, y) + jnp.log(factor.diagonal()).sum()
+            return factor @ factor.T / 2, surprise
+
+        return lax.scan(step, a, observations)[1].sum()
+
+    def reference(a, observations):
+        # The covariance is a fixed point of the step, so every step sees 2 a.
+        quadratic = (observations * np.linalg.solve(2 * a, observations.mT).mT).sum((1, 2))
+        return quadratic + 1.5 * np.linalg.slogdet(2 * a).logabsdet
+
+    a, observations = positive_definite(6, size, size), normal(6, 3, size)
+    with settings.override("jax_enable_x64", True):
+        values, slopes = sunsu.jit(sunsu.vmap(sunsu.value_and_grad(likelihood)))(a, observations)
+    np.testing.assert_allclose(values, reference(a, observations), rtol=1e-12)
+    stretched = reference(a * (1 + 1e-6), observations) - reference(a * (1 - 1e-6), observations)
+    np.testing.assert_allclose((np.asarray(slopes) * a).sum((1, 2)), stretched / 2e-6, atol=1e-5)
+
+
 def test_small_systems_do_not_load_scipy():
     script = (
         "import sys, sunsu, sunsu.numpy as jnp\n"

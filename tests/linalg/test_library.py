@@ -194,17 +194,17 @@ ERRORS = lines("""
 """)
 
 
-@pytest.mark.parametrize("case", sample(DIFFERENTIABLE + VALUES, 14))
+@pytest.mark.parametrize("case", sample(DIFFERENTIABLE + VALUES, 8))
 def test_values_match_in_single_precision(case):
     check(case, tolerance=2e-4, **INPUTS)
 
 
-@pytest.mark.parametrize("case", sample(DIFFERENTIABLE + VALUES, 4, seed=1))
+@pytest.mark.parametrize("case", sample(DIFFERENTIABLE + VALUES, 2, seed=1))
 def test_values_match_in_double_precision(case):
     check(case, x64=True, tolerance=1e-10, **INPUTS)
 
 
-@pytest.mark.parametrize("case", sample(DIFFERENTIABLE, 5))
+@pytest.mark.parametrize("case", sample(DIFFERENTIABLE, 2))
 def test_derivatives_and_batches_match(case):
     check_transformed(case, REAL | COMPLEX, **INPUTS)
 

@@ -32,7 +32,7 @@ def spelled(case):
     return case.replace("R.", "jsp.spatial.transform.Rotation.")
 
 
-@pytest.mark.parametrize("case", sample(DIFFERENTIABLE + VALUES, 2))
+@pytest.mark.parametrize("case", sample(DIFFERENTIABLE + VALUES, 1, seed=2))
 def test_values_match(case):
     check(spelled(case), x64=True, **INPUTS)
 

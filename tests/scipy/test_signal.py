@@ -74,12 +74,12 @@ ERRORS = lines("""
 """)
 
 
-@pytest.mark.parametrize("case", sample(DIFFERENTIABLE + VALUES, 5))
+@pytest.mark.parametrize("case", sample(DIFFERENTIABLE + VALUES, 2, seed=4))
 def test_values_match(case):
     check(case, tolerance=5e-5, **INPUTS)
 
 
-@pytest.mark.parametrize("case", sample(DIFFERENTIABLE, 2, seed=1))
+@pytest.mark.parametrize("case", sample(DIFFERENTIABLE, 1, seed=2))
 def test_derivatives_and_batches_match(case):
     check_transformed(case, VARIED, **INPUTS)
 

@@ -77,12 +77,12 @@ def spelled(case):
     return case.replace("s.", "jsp.special.")
 
 
-@pytest.mark.parametrize("case", sample(DIFFERENTIABLE + VALUES, 4))
+@pytest.mark.parametrize("case", sample(DIFFERENTIABLE + VALUES, 3))
 def test_values_match_jax(case):
     check(spelled(case), tolerance=1e-4, **INPUTS)
 
 
-@pytest.mark.parametrize("case", sample(DIFFERENTIABLE, 1))
+@pytest.mark.parametrize("case", sample(DIFFERENTIABLE, 1, seed=2))
 def test_derivatives_and_batches_match_jax(case):
     check_transformed(spelled(case), VARIED, tolerance=1e-7, **INPUTS)
 

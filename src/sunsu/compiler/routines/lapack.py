@@ -20,7 +20,7 @@ from sunsu.dtypes import I32, I64
 from sunsu.primitives.linalg.lapack import BLOCK
 from sunsu.primitives.linalg.unrolled import is_tiny
 
-_PANEL = 256  # Right-hand sides in one task of a large triangular solve.
+_PANEL = 256  # The most right-hand sides in one task of a large triangular solve.
 
 
 def _transposed(a: Lazy) -> Lazy:
@@ -68,19 +68,20 @@ def _triangular_solve(lowering: Lowering, equation: Equation, a: Lazy, b: Lazy) 
     if min(view.strides[-2:]) != 1 or max(view.strides[-2:]) < size:
         view = lowering.view(a, contiguous=True)
     by_rows, panels = view.strides[-1] == 1, -(-columns // _PANEL)
+    even = -(-columns // panels)
     triangle, diagonal = "L" if lower != by_rows else "U", "U" if unit else "N"
 
     def emit(f: Function, call: RoutineCall) -> None:
         fortran = Fortran(f, call.context, a.dtype)
         with f.loop(call.begin, call.end) as task:
-            number, first = task / panels, task % panels * _PANEL
+            number, first = task / panels, task % panels * even
             start = batch_offset(f, a.shape[:-2], view.strides, number)
             matrix = call.pointers[0].offset(start, a.dtype), max(view.strides[-2:])
             side = call.pointers[1].offset(number * (size * columns) + first, a.dtype)
             if columns == 1:
                 fortran.blas("trsv", triangle, "NT"[by_rows], diagonal, size, *matrix, side, 1)
             else:  # Read by columns, x is transposed, and so is the equation: x' a' = b'.
-                width = f.intrinsic("smin", columns - first, _PANEL).cast(I32)
+                width = f.intrinsic("smin", columns - first, even).cast(I32)
                 options = "R", triangle, "TN"[by_rows], diagonal
                 fortran.blas("trsm", *options, width, size, 1.0, *matrix, side, columns)
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 @functools.cache
 def _libraries(with_scipy: bool) -> list[Any]:
-    """NumPy and SciPy each bring a BLAS. SciPy is slow to import, and a product does not need it."""
+    """NumPy and SciPy each bring a BLAS. A product can do without SciPy's slow import."""
     if with_scipy:
         importlib.import_module("scipy.linalg.cython_blas")
     controller = importlib.import_module("threadpoolctl").ThreadpoolController()

@@ -143,7 +143,7 @@ class Rotation(NamedTuple):
         return 2 * jnp.arctan2(sine, jnp.abs(self.quat[..., 3]))
 
     def mean(self, weights: ArrayLike | None = None) -> "Rotation":
-        """The rotation whose matrix is closest, in weighted least squares, to those of the stack."""
+        """The rotation whose matrix is closest, in weighted least squares, to the stack's."""
         weights = jnp.ones(len(self)) if weights is None else jnp.asarray(weights)
         if weights.shape != (len(self),):
             raise ValueError(f"mean needs {len(self)} weights, not shape {weights.shape}.")
@@ -214,7 +214,7 @@ class Rotation(NamedTuple):
 
 
 class Slerp(NamedTuple):
-    """Interpolation between rotations, at a steady rate about a fixed axis. Make one with `init`."""
+    """Interpolation between rotations, at a steady rate about one axis. `init` makes one."""
 
     times: Array
     timedelta: Array
