@@ -155,3 +155,23 @@ def test_results_are_rebuilt_in_the_callers_trace(apply):
 
     caller(sunsu.numpy.ones(()))
     sunsu.eval_shape(caller, sunsu.numpy.ones(()))
+
+
+@pytest.mark.parametrize(
+    "apply",
+    [
+        lambda f, x: sunsu.grad(f)(x),
+        lambda f, x: sunsu.jvp(f, [x], [x]),
+        lambda f, x: sunsu.jit(f)(x),
+        lambda f, x: sunsu.checkpoint(f)(x),
+        lambda f, x: sunsu.vmap(f)(x),
+        lambda f, x: sunsu.lax.cond(True, f, f, x),
+        lambda f, x: sunsu.lax.map(f, x),
+    ],
+)
+def test_arguments_are_rebuilt_in_the_functions_trace(apply):
+    def function(node):
+        assert node.state == core.get_opaque_trace_state()
+        return node.value.sum()
+
+    apply(function, Stamped(sunsu.numpy.ones(2)))

@@ -161,8 +161,8 @@ def vmap(
         trace.name, trace.input_names = f"vmap({function_name(fun)})", names
         for position, array in stacked.items():
             leaves[position] = BatchTracer(trace, array, position)
-        args, kwargs = tree.unflatten(leaves)
         with trace:
+            args, kwargs = tree.unflatten(leaves)
             result = run_mapped(trace.name, fun, args, kwargs)
         return _gather_results(trace, result, out_axes)
 
