@@ -6,12 +6,20 @@ from typing import Any, TypeAlias
 
 from sunsu.core.array import Array
 from sunsu.core.concrete import as_array
-from sunsu.core.trace import current
+from sunsu.core.source import user_source
+from sunsu.core.trace import Tracer, current
 from sunsu.core.types import NO_AXES
 
 Rule: TypeAlias = Callable[..., Any]
 
 _REMEMBERED_SIGNATURES = 2048
+
+
+def _locate(error: Exception, operands: Sequence[Any]) -> None:
+    """Add to a type error the user's line, and where its traced operands came from."""
+    traced = (each for each in operands[:4] if isinstance(each, Tracer))
+    origins = [f"One operand is {each.type}. {each.provenance()}" for each in traced]
+    error.args = ("\n".join([f"{user_source()}: {error}", *origins]),)
 
 
 @dataclass(eq=False, repr=False)
@@ -94,7 +102,11 @@ class Primitive:
         key = (*types, *params.items())
         found = self._inferred.get(key)
         if found is None:
-            found = self.infer(*types, **params)
+            try:
+                found = self.infer(*types, **params)
+            except (TypeError, ValueError) as error:
+                _locate(error, args)
+                raise
             varying = NO_AXES.union(*(each.varying for each in types))
             if varying and not self.collective:
                 listed = found if self.multiple_results else [found]

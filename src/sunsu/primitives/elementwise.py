@@ -28,7 +28,10 @@ def broadcast_shape(name: str, types: Sequence[ArrayType]) -> Shape:
         listed = ", ".join(str(each.shape) for each in types)
         same_rank = len(set(map(len, found))) == 1
         error = TypeError if same_rank else ValueError  # The classes that JAX raises.
-        raise error(f"{name} got incompatible shapes for broadcasting: {listed}.") from None
+        raise error(
+            f"{name} got incompatible shapes for broadcasting: {listed}. Counted from the right, "
+            "sizes must be equal or 1; insert an axis with x[:, None], or reshape."
+        ) from None
 
 
 def common_type(name: str, kinds: str, types: Sequence[ArrayType]) -> ArrayType:
