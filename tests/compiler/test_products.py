@@ -52,3 +52,13 @@ def test_fourier_transforms(lengths, kind, precision):
         got = sunsu.jit(lambda x: getattr(jnp.fft, kind)(x, lengths, axes))(x)
     wide = x.astype(np.result_type(x, np.float64))
     assert_close(got, getattr(np.fft, kind)(wide, lengths, axes), precision)
+
+
+def test_an_eager_product_has_the_same_bits_on_any_number_of_threads(monkeypatch):
+    left, right = numbers((2, 601, 300), "float32"), numbers((2, 300, 310), "float32")
+    results = []
+    for threads in "13":
+        monkeypatch.setenv("SUNSU_THREADS", threads)
+        results.append(jnp.matmul(left, right))
+    np.testing.assert_array_equal(*results)
+    assert_close(results[0], left.astype(np.float64) @ right, "float32")

@@ -1,16 +1,19 @@
-"""Ctrl-C during native code that cannot look for it, such as one long sort or matrix product.
+"""Long NumPy calls, such as one sort or matrix product, on other threads.
 
-Python serves signals on its main thread, between bytecodes. So the work goes to another thread,
-and the main thread only waits. When that wait is interrupted, the work is left to end unobserved.
+Python serves Ctrl-C on its main thread, between bytecodes. So the work goes to another thread, and
+the main thread only waits. When that wait is interrupted, the work is left to end unobserved.
 """
 
 import atexit
 import contextvars
+import importlib
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
+
+from sunsu.settings import thread_count
 
 _running: set[threading.Event] = set()
 
@@ -41,6 +44,13 @@ def in_background(function: Callable[..., Any], *args: Any, **keywords: Any) -> 
     if errors:
         raise errors.pop()
     return results.pop()
+
+
+def on_all_threads(function: Callable[[Any], None], items: Sequence[Any]) -> None:
+    """Call `function`, which must release the GIL, on each item, and wait for them all."""
+    futures = importlib.import_module("concurrent.futures")
+    with futures.ThreadPoolExecutor(min(thread_count(), len(items))) as pool:
+        list(pool.map(function, items))
 
 
 def interruptible(rule: Callable[..., Any], elements: int) -> Callable[..., Any]:

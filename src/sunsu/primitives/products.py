@@ -9,7 +9,7 @@ import numpy as np
 
 from sunsu import dtypes
 from sunsu.core import Array, ArrayType, Linear, Primitive, Shape, Zero
-from sunsu.core.background import in_background
+from sunsu.core.background import in_background, on_all_threads
 from sunsu.dtypes import DType
 from sunsu.primitives import elementwise, shape
 from sunsu.primitives.linalg.threads import one_numpy_blas_thread
@@ -17,6 +17,8 @@ from sunsu.primitives.linalg.threads import one_numpy_blas_thread
 AxisPairs: TypeAlias = tuple[Shape, Shape]  # Axes of the left operand, and their partners.
 
 _NEVER_THREADED = 8192  # OpenBLAS starts no threads for so few multiplications.
+_WORTH_THREADS = 1 << 26  # Multiplications that repay starting threads.
+_BLOCK_ROWS = 256
 _LONG = 1 << 31  # Multiplications that take BLAS long enough to keep Ctrl-C waiting.
 
 
@@ -31,18 +33,30 @@ def working_dtype(operands: DType, result: DType) -> DType:
     return dtypes.F32 if wider in (dtypes.F16, dtypes.BF16) else wider
 
 
-def _on_one_thread(lhs: np.ndarray, rhs: np.ndarray) -> np.ndarray:
+def _in_blocks(lhs: np.ndarray, rhs: np.ndarray) -> np.ndarray:
+    """A product in fixed blocks of rows, each of which BLAS does on one thread."""
     with one_numpy_blas_thread:
-        return lhs @ rhs
+        if lhs.size * rhs.shape[-1] < _WORTH_THREADS or lhs.shape[-2] <= _BLOCK_ROWS:
+            return lhs @ rhs
+        stack = np.broadcast_shapes(lhs.shape[:-2], rhs.shape[:-2])
+        result = np.empty((*stack, lhs.shape[-2], rhs.shape[-1]), np.result_type(lhs, rhs))
+
+        def block(start: int) -> None:
+            rows = ..., slice(start, start + _BLOCK_ROWS), slice(None)
+            with np.errstate(all="ignore"):
+                np.matmul(lhs[rows], rhs, out=result[rows])
+
+        on_all_threads(block, range(0, lhs.shape[-2], _BLOCK_ROWS))
+        return result
 
 
 def multiply_matrices(lhs: np.ndarray, rhs: np.ndarray) -> np.ndarray:
-    """`lhs @ rhs` on one thread, as BLAS rounds differently for each number of threads."""
+    """`lhs @ rhs`, without BLAS's own threads, as it rounds differently for each number of them."""
     if lhs.shape[-2] * lhs.shape[-1] * rhs.shape[-1] <= _NEVER_THREADED:
         return lhs @ rhs
     if lhs.size * rhs.shape[-1] > _LONG // (1 if lhs.dtype.kind in "fc" else 32):
-        return in_background(_on_one_thread, lhs, rhs)
-    return _on_one_thread(lhs, rhs)
+        return in_background(_in_blocks, lhs, rhs)
+    return _in_blocks(lhs, rhs)
 
 
 def bilinear_jvp(product: Callable[..., Array], primals: Any, tangents: Any, **params: Any) -> Any:
