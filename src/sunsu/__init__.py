@@ -24,6 +24,12 @@ _EXPORTS = {
     "dtypes": "float0",
     "guards": "KeyReuseWarning PurityWarning SideEffectWarning StaleCaptureWarning",
     "numpy.indexing": "ds",
+    "parallel.arrays": """
+        device_put_replicated device_put_sharded make_array_from_callback
+        make_array_from_process_local_data make_array_from_single_device_arrays
+    """,
+    "parallel.pmap": "pmap",
+    "parallel.shard_map": "shard_map",
     "placement.devices": """
         Device default_backend device_count devices host_count host_id host_ids local_device_count
         local_devices process_count process_index process_indices

@@ -11,13 +11,7 @@ from sunsu.compiler.codegen.statements import STACK_ARENA_BYTES, ProcedureWriter
 from sunsu.compiler.expr import expression_table
 from sunsu.compiler.ir import HostFunction, Procedure, Routine, Tasks, flattened
 from sunsu.compiler.lowering import lower
-from sunsu.compiler.passes.coalesce import coalesce
-from sunsu.compiler.passes.group import group_kernels
-from sunsu.compiler.passes.hoist import hoist_invariants
-from sunsu.compiler.passes.memory import plan_memory
-from sunsu.compiler.passes.merge import drop_dead_stores, merge_kernels
-from sunsu.compiler.passes.outline import outline
-from sunsu.compiler.passes.schedule import schedule_kernels
+from sunsu.compiler.passes.pipeline import run_passes
 from sunsu.compiler.simplify import simplify
 from sunsu.compiler.target import Target
 from sunsu.core import Program
@@ -71,15 +65,7 @@ def generate(
     """Run every pass. `edit` may add statements once the kernels are settled, as `profile` does."""
     with _collector_paused(), expression_table():
         procedure = lower(simplify(program), target)
-        hoist_invariants(procedure.body)
-        merge_kernels(procedure.body)
-        drop_dead_stores(procedure.body, set())
-        aliases = coalesce(procedure, donated)
-        schedule_kernels(procedure.body, target)
-        group_kernels(procedure.body, target)
-        edit(procedure)
-        outline(procedure.body)
-        plan = plan_memory(procedure.body)
+        plan, aliases = run_passes(procedure, target, donated, edit)
         if plan.arena_bytes > _LARGEST_BUFFER:
             raise MemoryError(f"This program needs {plan.arena_bytes} bytes for its intermediates.")
         writer = ProcedureWriter(Module(target), procedure, plan)

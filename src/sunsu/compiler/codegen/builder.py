@@ -437,6 +437,7 @@ class Module:
         self.declarations: dict[str, str] = {}
         self.definitions: list[str] = []
         self.externals: list[str] = []  # Addresses that the context supplies, in slot order.
+        self.host_functions: list[Any] = []  # What the code asks of Python, by number.
         self._names: dict[Any, str] = {}
 
     def define(self, result: str, text: str, name: str | None = None) -> str:

@@ -90,7 +90,7 @@ def _call_member(
     caller.call(callee.finish(), None, 1, *arguments)
 
 
-def _pointer_table(function: Function, pointers: Sequence[Value]) -> Value:
+def pointer_table(function: Function, pointers: Sequence[Value]) -> Value:
     table = function.reserve(f"[{len(pointers)} x ptr]")
     for number, pointer in enumerate(pointers):
         function.store(table.offset(number, POINTER), pointer)
@@ -137,13 +137,13 @@ class ProcedureWriter:
         self.module, self.procedure, self.plan = module, procedure, plan
         external = (*procedure.inputs, *procedure.outputs)
         self.slots = {buffer: number for number, buffer in enumerate(external)}
-        self.host_functions: list[HostFunction] = []
+        self.host_functions: list[HostFunction] = module.host_functions
 
-    def write(self) -> None:
+    def write(self, name: str | None = "entry") -> str:
         frame = _Frame(self, inline=False)
         if 0 < self.plan.arena_bytes <= STACK_ARENA_BYTES:
             frame.arena = frame.function.reserve(f"[{self.plan.arena_bytes} x i8]", 64)
-        frame.finish(self.procedure.body, "entry")
+        return frame.finish(self.procedure.body, name)
 
 
 class _Frame:
@@ -207,7 +207,7 @@ class _Frame:
 
     def _tasks(self, tasks: Tasks) -> None:
         shared = list(dict.fromkeys(buffer.home for buffer in (*tasks.reads, *tasks.writes)))
-        closure = _pointer_table(self.function, [*map(self.address, shared), self.context])
+        closure = pointer_table(self.function, [*map(self.address, shared), self.context])
         task = _write_task(self.writer.module, tasks, shared)
         emit_parallel(self.function, self.context, task, closure, tasks.count)
         self._stop_on(emit_poll(self.function, self.context))
@@ -215,7 +215,7 @@ class _Frame:
     def _host_call(self, call: HostCall) -> None:
         functions = self.writer.host_functions
         functions.append(call.function)
-        table = _pointer_table(self.function, [*map(self.address, (*call.inputs, *call.outputs))])
+        table = pointer_table(self.function, [*map(self.address, (*call.inputs, *call.outputs))])
         self._stop_on(emit_host_call(self.function, self.context, len(functions) - 1, table))
 
     def _branch(self, branch: Branch) -> None:

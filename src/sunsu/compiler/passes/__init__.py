@@ -1,1 +1,1 @@
-"""Passes over the loop IR. `generate` lists them in order."""
+"""Passes over the loop IR. `pipeline` lists them in order."""

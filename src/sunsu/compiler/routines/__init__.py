@@ -1,3 +1,3 @@
 """Hand-scheduled code for the primitives that are no plain nest of loops."""
 
-from sunsu.compiler.routines import checks, cumulative, lapack, sort, top_k  # noqa: F401
+from sunsu.compiler.routines import checks, collectives, cumulative, lapack, sort, top_k  # noqa: F401

@@ -29,6 +29,9 @@ class Request(enum.IntEnum):
 
     CHECK_SIGNALS = -1
     START_WORKERS = -2
+    START_TEAM = -3
+    CONNECT = -4
+    COLLECTIVE_FAULT = -5
 
 
 def read(f: Function, record: Value, slot: int, dtype: DType = POINTER) -> Value:

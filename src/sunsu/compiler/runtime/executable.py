@@ -74,6 +74,8 @@ def _builtin(code: Code, server: Callable[..., None], fields: dict[int, int]) ->
     externals = importlib.import_module("sunsu.compiler.runtime.externals")
     addresses = [externals.address(name) for name in image.externals]
     run = trampoline.builtin(code.library, server, fields, addresses)
+    if all(name.startswith("devices:") for name in image.externals):
+        return run
     limited: Callable[..., Any] = externals.on_one_blas_thread(run)
     return limited
 

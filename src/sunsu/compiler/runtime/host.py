@@ -1,6 +1,7 @@
 """Calls from compiled code back into Python, for callbacks and primitives with no lowering."""
 
 import ctypes
+import importlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -48,6 +49,8 @@ class Server:
             signals.wind_timer()
         elif request == Request.START_WORKERS:
             self.pool.start_workers()
+        elif request < 0:
+            importlib.import_module("sunsu.compiler.runtime.devices").serve(request, pointers)
         else:
             call = self.calls[request]
             try:

@@ -35,9 +35,9 @@ from sunsu.compiler.runtime.trampoline import python_functions, support_library
 from sunsu.dtypes import BOOL, I32, I64
 from sunsu.settings import thread_count, usable_cores
 
-_LINE = 16  # Words that different threads write stay this far apart, on separate cache lines.
+LINE = 16  # Words that different threads write stay this far apart, on separate cache lines.
 _SPINS = 10_000  # A few hundred microseconds: longer than the Python between two calls.
-_STACK_BYTES = 8 << 20
+STACK_BYTES = 8 << 20
 _LOW_HALF = 0xFFFFFFFF
 
 
@@ -46,13 +46,13 @@ class Shared(enum.IntEnum):
 
     THREADS = 0  # Zero until the workers have been started.
     SPINS = 1
-    BUSY = _LINE
-    TASK = 2 * _LINE
+    BUSY = LINE
+    TASK = 2 * LINE
     CLOSURE = enum.auto()
     CONTEXT = enum.auto()
     SEATED = enum.auto()  # How many threads were dealt a range.
-    REMAINING = 3 * _LINE
-    SEATS = 4 * _LINE
+    REMAINING = 3 * LINE
+    SEATS = 4 * LINE
 
 
 class Seat(enum.IntEnum):
@@ -61,24 +61,24 @@ class Seat(enum.IntEnum):
     LOCK = 2
 
 
-def _word(record: Value, number: int) -> Value:
+def word_at(record: Value, number: int) -> Value:
     return record.offset(int(number), I64)
 
 
 def _seat(pool: Value, number: Value) -> Value:
-    return pool.offset(number * _LINE + int(Shared.SEATS), I64)
+    return pool.offset(number * LINE + int(Shared.SEATS), I64)
 
 
-def _load(f: Function, word: Value) -> Value:
+def load_word(f: Function, word: Value) -> Value:
     return f.value(f"load atomic i64, {word} seq_cst, align 8", I64)
 
 
-def _update(f: Function, operation: str, word: Value, operand: int | Value) -> Value:
+def update_word(f: Function, operation: str, word: Value, operand: int | Value) -> Value:
     """Change a word atomically, and return what it held."""
     return f.value(f"atomicrmw {operation} {word}, {f.index(operand)} seq_cst", I64)
 
 
-def _replace(f: Function, word: Value, old: Value, new: Value) -> Value:
+def exchanged(f: Function, word: Value, old: Value, new: Value) -> Value:
     """Whether the word still held `old`, in which case it now holds `new`."""
     outcome = f.assign(f"cmpxchg {word}, {old}, {new} seq_cst seq_cst")
     return f.value(f"extractvalue {{i64, i1}} {outcome}, 1", BOOL)
@@ -89,7 +89,7 @@ def _has_tasks(tasks: Value) -> Value:
     return nonempty
 
 
-def _pause(f: Function) -> None:
+def pause(f: Function) -> None:
     if f.target.is_x86:
         f.call_external("llvm.x86.sse2.pause", None, 1)
     else:
@@ -97,29 +97,29 @@ def _pause(f: Function) -> None:
 
 
 def _run_task(f: Function, context: Value, task: Value, closure: Value, number: Value) -> None:
-    with f.when(_load(f, _word(context, Slot.FAILED)).eq(0)):
+    with f.when(load_word(f, word_at(context, Slot.FAILED)).eq(0)):
         f.call(task, None, 1, closure, number)
 
 
 def _emit_work(f: Function) -> None:
     """`work(pool, me)`: run tasks until no seat has any left."""
     pool, me = f.parameter(POINTER), f.parameter(I64)
-    seated = _load(f, _word(pool, Shared.SEATED))
+    seated = load_word(f, word_at(pool, Shared.SEATED))
     done = Variable(f.index(0))
     with f.loop(0, seated) as distance:
         word, own = _seat(pool, (me + distance) % seated), distance.eq(0)
-        tasks = Variable(_load(f, word))
+        tasks = Variable(load_word(f, word))
         with f.repeat(lambda: _has_tasks(tasks.get())):
             old = tasks.get()
-            with f.when(_replace(f, word, old, f.select(own, old + 1, old - (1 << 32)))):
+            with f.when(exchanged(f, word, old, f.select(own, old + 1, old - (1 << 32)))):
                 number = f.select(own, old & _LOW_HALF, (old >> 32) - 1)
                 context, task = read(f, pool, Shared.CONTEXT), read(f, pool, Shared.TASK)
                 _run_task(f, context, task, read(f, pool, Shared.CLOSURE), number)
                 done.set(done.get() + 1)
                 with f.when(me.eq(0)):
                     emit_poll(f, context)
-            tasks.set(_load(f, word))
-    _update(f, "sub", _word(pool, Shared.REMAINING), done.get())
+            tasks.set(load_word(f, word))
+    update_word(f, "sub", word_at(pool, Shared.REMAINING), done.get())
 
 
 def _emit_worker(module: Module) -> None:
@@ -128,16 +128,16 @@ def _emit_worker(module: Module) -> None:
     pool, me = f.parameter(POINTER), f.parameter(I64)
     seat, idle = _seat(pool, me), Variable(f.index(0))
     with flushing_subnormals(f), f.repeat(lambda: f.constant(True, BOOL)):
-        with f.when(_has_tasks(_load(f, seat))):
+        with f.when(_has_tasks(load_word(f, seat))):
             f.call(module.shared("work", _emit_work), None, 1, pool, me)
             idle.set(f.index(0))
-        _pause(f)
+        pause(f)
         idle.set(idle.get() + 1)
         with f.when(idle.get() > read(f, pool, Shared.SPINS, I64)):
-            _update(f, "xchg", _word(seat, Seat.ASLEEP), 1)
+            update_word(f, "xchg", word_at(seat, Seat.ASLEEP), 1)
             sleeps = Variable(f.constant(True, BOOL))
-            with f.when(_has_tasks(_load(f, seat))):
-                sleeps.set(_update(f, "xchg", _word(seat, Seat.ASLEEP), 0).eq(0))
+            with f.when(_has_tasks(load_word(f, seat))):
+                sleeps.set(update_word(f, "xchg", word_at(seat, Seat.ASLEEP), 0).eq(0))
             with f.when(sleeps.get()):
                 lock = read(f, seat, Seat.LOCK)
                 f.call_external("PyThread_acquire_lock", I32, 1, lock, f.constant(1, I32))
@@ -151,16 +151,16 @@ def _deal(f: Function, pool: Value, count: Value, seated: Value) -> None:
     with f.loop(0, seated) as number:
         seat = _seat(pool, number)
         start, stop = count * number / seated, count * (number + 1) / seated
-        _update(f, "xchg", seat, start | (stop << 32))
-        asleep = _word(seat, Seat.ASLEEP)
-        with f.when(_load(f, asleep).ne(0)), f.when(_update(f, "xchg", asleep, 0).ne(0)):
+        update_word(f, "xchg", seat, start | (stop << 32))
+        asleep = word_at(seat, Seat.ASLEEP)
+        with f.when(load_word(f, asleep).ne(0)), f.when(update_word(f, "xchg", asleep, 0).ne(0)):
             f.call_external("PyThread_release_lock", None, 1, read(f, seat, Seat.LOCK))
 
 
 def _wait(f: Function, pool: Value, context: Value) -> None:
     waited = Variable(f.index(0))
-    with f.repeat(lambda: _load(f, _word(pool, Shared.REMAINING)).ne(0)):
-        _pause(f)
+    with f.repeat(lambda: load_word(f, word_at(pool, Shared.REMAINING)).ne(0)):
+        pause(f)
         waited.set(waited.get() + 1)
         with f.when(waited.get() > read(f, pool, Shared.SPINS, I64)):
             f.call_external("yield_core", I32, 1)
@@ -175,10 +175,10 @@ def _emit_parallel(module: Module) -> None:
     pool = read(f, context, Slot.POOL)
     with f.when(read(f, pool, Shared.THREADS, I64).eq(0)):
         emit_host_call(f, context, Request.START_WORKERS, null(f))
-    seated = f.intrinsic("smin", _load(f, _word(pool, Shared.THREADS)), count)
+    seated = f.intrinsic("smin", load_word(f, word_at(pool, Shared.THREADS)), count)
     shares = Variable(f.constant(False, BOOL))
     with f.when((seated > 1) & (count < 1 << 31)):
-        shares.set(_replace(f, _word(pool, Shared.BUSY), f.index(0), f.index(1)))
+        shares.set(exchanged(f, word_at(pool, Shared.BUSY), f.index(0), f.index(1)))
     with f.when(shares.get()):
         write(f, pool, Shared.TASK, task)
         write(f, pool, Shared.CLOSURE, closure)
@@ -186,7 +186,7 @@ def _emit_parallel(module: Module) -> None:
         _deal(f, pool, count, seated)
         f.call(module.shared("work", _emit_work), None, 1, pool, f.index(0))
         _wait(f, pool, context)
-        _update(f, "xchg", _word(pool, Shared.BUSY), 0)
+        update_word(f, "xchg", word_at(pool, Shared.BUSY), 0)
     with f.when(~shares.get()), f.loop(0, count) as number:
         _run_task(f, context, task, closure, number)
         emit_poll(f, context)
@@ -198,26 +198,30 @@ def emit_pool(module: Module) -> None:
     _emit_parallel(module)
 
 
-def _held_lock() -> int:
+def held_lock() -> int:
     """A lock of CPython's, which any system has and which needs no GIL."""
     lock: int = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))()
     ctypes.pythonapi.PyThread_acquire_lock(ctypes.c_void_p(lock), 1)
     return lock
 
 
+def yield_address() -> int:
+    """The address of the system's function that lets another thread have this core."""
+    if sys.platform == "win32":
+        return machine.address_of(ctypes.windll.kernel32.SwitchToThread)
+    return machine.address_of(ctypes.CDLL(None).sched_yield)
+
+
 class Pool:
     """The state that the threads share, and the code that they run."""
 
-    def __init__(self) -> None:
+    def __init__(self, threads: int | None = None) -> None:
         imports = python_functions(("PyThread_acquire_lock", "PyThread_release_lock"))
-        if sys.platform == "win32":
-            imports["yield_core"] = machine.address_of(ctypes.windll.kernel32.SwitchToThread)
-        else:
-            imports["yield_core"] = machine.address_of(ctypes.CDLL(None).sched_yield)
-        self.threads = thread_count()
+        imports["yield_core"] = yield_address()
+        self.threads = threads or thread_count()
         self.library = support_library(emit_pool, ("parallel", "worker"), imports)
-        words = machine.keep_forever(np.zeros(Shared.SEATS + (self.threads + 1) * _LINE, np.uint64))
-        self.state = words[-words.ctypes.data // 8 % _LINE :]
+        words = machine.keep_forever(np.zeros(Shared.SEATS + (self.threads + 1) * LINE, np.uint64))
+        self.state = words[-words.ctypes.data // 8 % LINE :]
         if hasattr(os, "register_at_fork"):  # A child has no workers until it needs them.
             os.register_at_fork(after_in_child=lambda: self.state.fill(0))
 
@@ -234,10 +238,10 @@ class Pool:
                 return
             self.state[Shared.SPINS] = _SPINS if self.threads <= usable_cores() else 10
             self.state[Shared.THREADS] = 1
-            stack_bytes = threading.stack_size(_STACK_BYTES)
+            stack_bytes = threading.stack_size(STACK_BYTES)
             try:
                 for number in range(1, self.threads):
-                    self.state[Shared.SEATS + number * _LINE + Seat.LOCK] = _held_lock()
+                    self.state[Shared.SEATS + number * LINE + Seat.LOCK] = held_lock()
                     _thread.start_new_thread(worker, (self.state.ctypes.data, number))
                     self.state[Shared.THREADS] = number + 1
             except RuntimeError:  # Results do not depend on the number of threads.

@@ -1,0 +1,72 @@
+"""`jax.distributed`: running one program as several processes, which MPI starts and connects."""
+
+import importlib
+import os
+from typing import Any
+
+from sunsu.placement import devices
+
+# How launchers say how many processes they started: MPICH's, Open MPI's and Slurm's.
+_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+
+_joined: list[Any] = []
+
+
+def initialize(
+    coordinator_address: str | None = None,
+    num_processes: int | None = None,
+    process_id: int | None = None,
+    local_device_ids: Any = None,
+    cluster_detection_method: str | None = None,
+    initialization_timeout: int = 300,
+    heartbeat_timeout_seconds: int = 100,
+    shutdown_timeout_seconds: int = 300,
+    coordinator_bind_address: str | None = None,
+    slice_index: int | None = None,
+    partition_index: int | None = None,
+) -> None:
+    """Join the other processes that `mpiexec` or `srun` started. Without them, do nothing.
+
+    Call it before making a mesh. MPI finds the processes, so addresses and timeouts are not used,
+    and `num_processes` and `process_id` are only checked against it.
+    """
+    if _joined:
+        raise RuntimeError("distributed.initialize should only be called once.")
+    if devices.job.places_arrays:
+        raise RuntimeError(
+            "distributed.initialize must be called before any mesh is made or array is placed."
+        )
+    launched = max(int(os.environ.get(name) or 1) for name in _SIZE_VARIABLES)
+    mpi = None
+    if launched > 1 or (num_processes or 1) > 1 or "PMIX_RANK" in os.environ:
+        try:
+            mpi = importlib.import_module("sunsu.compiler.runtime.mpi")
+        except (ImportError, RuntimeError) as error:
+            raise RuntimeError(
+                "Running on several processes needs mpi4py and an MPI library. Install "
+                "'sunsu[mpi]', and also 'mpich' if this machine has no MPI."
+            ) from error
+        mpi.join(devices.configured_device_count())
+    found = devices.process_count(), devices.process_index()
+    if (
+        num_processes or max(launched, found[0]),
+        found[1] if process_id is None else process_id,
+    ) != found:
+        raise RuntimeError(
+            f"Expected to be one of {num_processes or launched} processes"
+            f"{'' if process_id is None else f', number {process_id}'}, but MPI says that this is "
+            f"number {found[1]} of {found[0]}. Start them with `mpiexec -n N sunsu run ...`, using "
+            "the mpiexec of the MPI library that mpi4py loads."
+        )
+    _joined.append(mpi)
+
+
+def is_initialized() -> bool:
+    """Whether `initialize` has been called."""
+    return bool(_joined)
+
+
+def shutdown() -> None:
+    """Wait for the other processes to finish, as exiting does. No collective may follow."""
+    if _joined and _joined[0] is not None:
+        _joined[0].leave()
