@@ -301,6 +301,22 @@ def test_compiling_ahead_of_time():
         compiled(jnp.ones(3))
 
 
+def test_stages_describe_their_arguments_and_memory():
+    def function(x, y):
+        return jnp.sort(x) * jnp.sort(x * y) * jnp.sort(x * x)
+
+    traced = jit(function, donate_argnums=0).trace(jnp.ones(1000), y=2.0)
+    (first,), keywords = traced.lower().args_info
+    assert (first.shape, first.donated, keywords["y"].donated) == ((1000,), True, False)
+    assert traced.in_avals[0] == tuple(traced.out_avals)
+    compiled = traced.lower(lowering_platforms=("cpu",)).compile()
+    memory = compiled.memory_analysis()
+    assert memory[:3] == (4004, 4000, 4000) and memory.temp_size_in_bytes > 0
+    assert compiled(jnp.ones(1000), y=np.float32(3))[0] == 3
+    with pytest.raises(RuntimeError, match="cuda"):
+        traced.lower(lowering_platforms=("cuda",))
+
+
 def test_device_get_gives_read_only_numpy_and_leaves_the_rest():
     key = sunsu.random.key(0)
     array, number, same_key = sunsu.device_get(sunsu.block_until_ready([jnp.ones(2), 1, key]))
