@@ -239,6 +239,10 @@ def index_top_k():
     return jax.jit(lambda x: lax.top_k(x, 10)), (_data(0, 200, 10_000),)
 
 
+def index_cumsum():
+    return jax.jit(jnp.cumsum), (_data(0, 3_000_017),)
+
+
 def index_message_passing():
     def spread(nodes, senders, receivers):
         return jax.ops.segment_sum(jax.nn.relu(nodes[senders] - nodes[receivers]), receivers, 5000)
