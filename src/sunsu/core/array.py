@@ -48,7 +48,7 @@ def _property(name: str) -> Any:
 class Array:
     """An immutable n-dimensional array, or a traced stand-in for one."""
 
-    __slots__ = ("lineage",)  # Which key this is, once the guard against reuse has met it.
+    __slots__ = ()
     __array_priority__ = 100  # NumPy's operators defer to ours.
     __hash__ = None  # type: ignore[assignment]
     type: ArrayType

@@ -34,6 +34,7 @@ class ConcreteArray(Array):
     """
 
     placement: Sharding | None = None
+    lineage: Any = None  # Which key this is, once the guard against reuse has met it.
 
     def __init__(self, type: ArrayType, buffer: np.ndarray) -> None:
         self.type = type

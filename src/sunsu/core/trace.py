@@ -67,7 +67,7 @@ class use_trace:  # noqa: N801
 class Tracer(Array):
     """An array that belongs to a trace. Python may branch on it only if its value is known."""
 
-    __slots__ = ("__weakref__", "owner", "type")
+    __slots__ = ("__weakref__", "lineage", "owner", "type")
     owner: Trace
 
     def known_value(self) -> Array | None:

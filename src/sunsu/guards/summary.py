@@ -252,7 +252,7 @@ def _spender(demands: tuple[Demand, ...]) -> Callable[[Any], None]:
             frame = get_frame(2)
         except ValueError:  # The jitted function is the whole of a thread.
             return
-        code, lineage = frame.f_code, getattr(key, "lineage", None)
+        code, lineage = frame.f_code, key.lineage
         mark = (demands, code, frame.f_lasti)
         if lineage.__class__ is Lineage:
             if lineage.use is None and is_direct and role_of(code.co_filename) == "user":
