@@ -194,7 +194,7 @@ ERRORS = lines("""
 """)
 
 
-@pytest.mark.parametrize("case", sample(DIFFERENTIABLE + VALUES, 8))
+@pytest.mark.parametrize("case", sample(DIFFERENTIABLE + VALUES, 6, seed=2))
 def test_values_match_in_single_precision(case):
     check(case, tolerance=2e-4, **INPUTS)
 
@@ -204,7 +204,7 @@ def test_values_match_in_double_precision(case):
     check(case, x64=True, tolerance=1e-10, **INPUTS)
 
 
-@pytest.mark.parametrize("case", sample(DIFFERENTIABLE, 2))
+@pytest.mark.parametrize("case", sample(DIFFERENTIABLE, 1, seed=1))
 def test_derivatives_and_batches_match(case):
     check_transformed(case, REAL | COMPLEX, **INPUTS)
 

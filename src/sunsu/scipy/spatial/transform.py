@@ -229,8 +229,8 @@ class Slerp(NamedTuple):
         times = jnp.asarray(times, rotations.quat.dtype)
         if rotations.single or len(rotations) < 2 or times.shape != (len(rotations),):
             raise ValueError("Slerp needs two or more rotations, and a time for each.")
-        starts = rotations[:-1]
-        return cls(times, jnp.diff(times), starts, (starts.inv() * rotations[1:]).as_rotvec())
+        starts, ends = Rotation(rotations.quat[:-1]), Rotation(rotations.quat[1:])
+        return cls(times, jnp.diff(times), starts, (starts.inv() * ends).as_rotvec())
 
     def __call__(self, times: ArrayLike) -> Rotation:
         """The rotations at these times."""
