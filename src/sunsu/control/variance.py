@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any, TypeAlias
 
 from sunsu.core import Atom, Equation, Program, Var, memoised
+from sunsu.guards.record import share_record
 from sunsu.primitives.varying import vary
 
 Names: TypeAlias = frozenset[Hashable]
@@ -13,7 +14,7 @@ def with_varying_outputs(program: Program, wanted: Sequence[Names]) -> Program:
     """`program`, with its leading outputs cast to vary over these axes at least."""
     if all(axes <= atom.type.varying for axes, atom in zip(wanted, program.outputs)):
         return program
-    return _cast_outputs(program, tuple(wanted))
+    return share_record(program, _cast_outputs(program, tuple(wanted)))
 
 
 @memoised

@@ -5,7 +5,7 @@ from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from sunsu.core import Source, user_source
-from sunsu.guards.paths import OPAQUE, Path, follow, has_python_hook
+from sunsu.guards.paths import OPAQUE, Path, follow, has_python_hook, own_fields
 from sunsu.guards.reports import Finding, is_news, report
 from sunsu.guards.snapshots import ObjectSnapshot, PlainSnapshot, Snapshot, same_plain
 from sunsu.settings import active
@@ -170,7 +170,7 @@ def _direct(path: Path, owner: Any, name: str, key: str) -> str | None:
         return None
     if has_python_hook(owner, "__getattribute__") or has_python_hook(owner, "__getattr__"):
         return None
-    if callable(value) and type(value) is not FunctionType:
+    if callable(value) and type(value) is not FunctionType and path.key not in own_fields(owner):
         return None  # It may be a descriptor of the user's.
     found = getattr(owner, path.key)
     if type(found) is MethodType and found.__func__ is value:

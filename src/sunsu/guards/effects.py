@@ -92,6 +92,7 @@ class _Suspicion:
     sources: dict[Source, None] = field(default_factory=dict)
     is_explicit: bool = False  # Whether those lines change it, rather than just hand it on.
     is_memo: bool = False
+    was_handed_on: bool = False  # Whether a container that holds the place went to other code.
 
 
 class Effects:
@@ -147,9 +148,11 @@ class Effects:
 
     def read_argument(self, path: Path) -> None:
         """Forget the updates that this read could see."""
-        for updated in list(self.updates):
-            if updated is path or path in updated.ancestors() or updated in path.ancestors():
+        for updated, update in list(self.updates.items()):
+            if updated is path or updated in path.ancestors():
                 del self.updates[updated]
+            elif path in updated.ancestors():
+                update.was_handed_on = True
 
     def changed_paths(self) -> set[Path]:
         """The places that the trace assigns, and the containers that it changes."""
@@ -229,7 +232,9 @@ class Effects:
             else:
                 old = set(map(id, update.before[1]))
                 stored = [item for item in _state(update.owner)[1] if id(item) not in old]
-            if not stored or stored[0] is MISSING or any(map(is_used, _tracers(stored, 4))):
+            tracers = list(_tracers(stored, 4))
+            may_be_used = any(map(is_used, tracers)) if tracers else update.was_handed_on
+            if may_be_used or not stored or stored[0] is MISSING:
                 continue
             problem = (
                 f"the update of `{path}` is lost: {self.name} works on a copy of its argument, "

@@ -18,9 +18,7 @@ from sunsu.guards.watch import Watch
 from sunsu.settings import active
 
 # These keep a trace for later calls, or run it many times.
-_REPEATING = frozenset(
-    {"jit", "scan", "while_loop", "fori_loop", "map", "cond", "switch", "pmap", "shard_map"}
-)
+_REPEATING = frozenset({"jit", "scan", "while_loop", "fori_loop", "map", "cond", "switch"})
 _WATCHED_VMAP_CALLS = 2  # For each function. Watching every call would slow down eager code.
 
 
@@ -47,7 +45,7 @@ class Record:
             return True
         for watch in stepping.observers():
             if watch not in self.witnesses:
-                watch.inherited[id(self.captures)] = self.captures.reads
+                watch.inherited |= {read.path: read for read in self.captures.reads}
         return False
 
     def announce(self) -> None:
@@ -74,6 +72,13 @@ class Record:
 def record_of(program: Program) -> Record | None:
     """The record of a traced function, or None if there is nothing to check."""
     return program.derived.get(Record)
+
+
+def share_record(program: Program, variant: Program) -> Program:
+    """`variant`, which has the inputs and outputs of `program`, guarded as that is."""
+    if Record in program.derived:
+        variant.derived[Record] = program.derived[Record]
+    return variant
 
 
 class Session:
@@ -138,9 +143,8 @@ class Session:
 
 
 def _use_test(scope: Scope, program: Program) -> Callable[[Tracer], bool]:
-    used = {*program.outputs, *(atom for equation in program.equations for atom in equation.inputs)}
-    used.difference_update(program.inputs)  # Storing one argument into another computes nothing.
-    return lambda tracer: (variable := scope.variable(tracer)) is None or variable in used
+    live = summary.live_atoms(program)
+    return lambda tracer: (variable := scope.variable(tracer)) is None or variable in live
 
 
 def _innermost_code(function: Any) -> types.CodeType | None:

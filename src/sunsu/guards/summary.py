@@ -52,13 +52,18 @@ def key_results(results: Sequence[Array]) -> tuple[Result, ...]:
     return tuple(found)
 
 
+def live_atoms(program: Program) -> set[Any]:
+    """The values that a result or an effect depends on."""
+    live: set[Any] = set(program.outputs)
+    for equation in reversed(program.equations):
+        if not live.isdisjoint(equation.outputs) or equation.effects:
+            live.update(equation.inputs)
+    return live
+
+
 def summarise(scope: Scope, count: int, program: Program, results: Any) -> Summary | None:
     """The summary of a finished trace of `count` arguments, or None if it has nothing to say."""
-    live: set[Any] = set(program.outputs)
-    if any(variable is not None for _, variable in scope.demands):
-        for equation in reversed(program.equations):
-            if not live.isdisjoint(equation.outputs) or equation.effects:
-                live.update(equation.inputs)
+    live = live_atoms(program) if scope.demands else set()
     # A draw that nothing depends on, such as dropout's at test time, uses nothing up.
     demands: dict[Any, Demand] = {}
     for demand, variable in scope.demands:

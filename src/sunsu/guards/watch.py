@@ -61,7 +61,7 @@ class Watch:
         self.whole: set[Path] = set()
         self.arguments: dict[int, tuple[Path, Any]] = {}
         self.argument_paths: set[Path] = set()
-        self.inherited: dict[int, Sequence[Read]] = {}
+        self.inherited: dict[Path, Read] = {}  # From cached traces that this one calls.
         self.frame: Any = None
         self.variables: Any = None
 
@@ -290,7 +290,7 @@ class Watch:
                 is_changed = part in changed or not changed.isdisjoint(part.ancestors())
                 if part not in found and not is_changed and self.is_capture(part, held):
                     found[part] = Read(part, take(held, part not in parents), source)
-        return [*found.values(), *(read for reads in self.inherited.values() for read in reads)]
+        return [*found.values(), *self.inherited.values()]
 
     def expand(self, path: Path, container: Any) -> Iterator[tuple[Path, Any]]:
         """The sizes and leaves of nested containers, nearest first, up to a limit."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from sunsu.core import Array, as_array, user_source
 from sunsu.dispatch import jit
+from sunsu.guards import keys as key_guard
 from sunsu.parallel.shard_map import empty_map, is_on_a_device, stage_blocks
 from sunsu.placement import devices as device_lists
 from sunsu.placement.devices import Device, job
@@ -91,7 +92,7 @@ def _apply(
 
     def on_blocks(*args: Any, **kwargs: Any) -> Any:
         blocks: Iterable[Any] = zip(tree_leaves((args, kwargs)), axes)
-        blocks = (x if axis is None else shape.squeeze(x, [axis]) for x, axis in blocks)
+        blocks = (x if axis is None else _only_slice(x, axis) for x, axis in blocks)
         args, kwargs = tree.unflatten(blocks)
         result = function(*args, **kwargs)
         results, out_tree = flatten_result(function, result)
@@ -108,6 +109,11 @@ def _apply(
     outputs = (_division(name, axis, x.ndim) for x, axis in zip(traced.program.outputs, placed))
     results: list[Array] = mapping._replace(outputs=tuple(outputs)).apply(*traced.captured, *arrays)
     return traced.out_tree.unflatten(results)
+
+
+def _only_slice(block: Array, axis: int) -> Array:
+    found: Array = shape.squeeze(block, [axis])
+    return key_guard.indexed(block, 0, found) if axis == 0 else found
 
 
 def _numbers(numbers: int | Iterable[int]) -> tuple[int, ...]:
