@@ -3,9 +3,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 WORKERS ?= 2
+SECONDS ?= 600
+SEED ?= 0
 BIN := $(VENV)/bin
 
-.PHONY: test test-all lint format demo bench conformance clean
+.PHONY: test test-all lint format demo fuzz docs bench conformance clean
 .PRECIOUS: $(VENV)/.has-%
 
 test: lint
@@ -26,6 +28,12 @@ format: $(VENV)/.has-test
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python examples/digits.py
+
+fuzz: $(VENV)/.has-demo
+	$(BIN)/python tests/fuzz/hunt.py --first $(SEED) --seconds $(SECONDS)
+
+docs: $(VENV)/.has-demo
+	$(BIN)/python tools/api_reference.py out/api
 
 # For example: make conformance OPTIONS="optax nnx --sample 200"
 conformance: $(VENV)/.has-conformance
