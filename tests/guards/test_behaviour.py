@@ -3,14 +3,16 @@
 import gc
 import io
 import pdb
+import re
 import sys
 import threading
 import warnings
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
-from guard_cases import execute, warnings_of
+from guard_cases import check, execute, warnings_of
 from processes import python
 
 import sunsu
@@ -314,3 +316,9 @@ def test_a_newer_python_gets_one_notice_and_keeps_the_key_guard(monkeypatch):
         warnings.simplefilter("always")
         execute(ALL_THREE)
     assert [each.category for each in caught] == [RuntimeWarning, guards.KeyReuseWarning]
+
+
+def test_the_examples_in_the_guide_give_the_warnings_that_they_show():
+    guide = (Path(__file__).parents[2] / "docs" / "purity.md").read_text()
+    program = "\n".join(re.findall(r"```python\n(.*?)```", guide, flags=re.S))
+    check(re.sub(r"# (\w+Warning)", r"# expect: \1", program))
