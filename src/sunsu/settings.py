@@ -52,6 +52,7 @@ OPTIONS: dict[str, Option] = {
     "jax_numpy_dtype_promotion": Option("standard", ("standard", "strict")),
     "jax_numpy_rank_promotion": Option("allow", ("allow", "warn", "raise")),
     "jax_default_prng_impl": Option("threefry2x32", ("threefry2x32", "philox4x32")),
+    "jax_enable_custom_prng": Option(False),
     "jax_threefry_partitionable": Option(True, (True,)),
     "jax_num_cpu_devices": Option(-1),
     "sunsu_check_bounds": Option(False),
@@ -62,7 +63,6 @@ OPTIONS |= {
     name: Option(default, (default,))
     for name, default in {
         "jax_check_static_indices": False,
-        "jax_enable_custom_prng": False,
         "jax_high_dynamic_range_gumbel": False,
         "jax_no_execution": False,
         "jax_no_tracing": False,

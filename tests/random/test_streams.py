@@ -1,6 +1,7 @@
 """Every function of `random` against JAX: the same stream eagerly, compiled and under vmap."""
 
 import contextlib
+import warnings
 
 import jax
 import numpy as np
@@ -276,3 +277,12 @@ def test_mistakes_raise_what_jax_raises(error, message, mistake):
         mistake(sunsu, sunsu.random.key(0))
     with pytest.raises(error):
         mistake(jax, jax.random.key(0))
+
+
+def test_custom_prng_makes_every_key_typed():
+    def keys(library):
+        raw = library.random.PRNGKey(1)
+        with library.enable_custom_prng(), warnings.catch_warnings(action="ignore"):
+            return library.random.PRNGKey(1), library.random.split(raw)
+
+    assert_same(keys(sunsu), keys(jax))

@@ -108,8 +108,8 @@ class _Draw:
                     f"{typed.shape} keys. Pick one, or map over them with vmap."
                 )
             result = sampler(typed, **static, **dict(zip(operand_names, operands)))
-            gives_keys = name in ("split", "fold_in")
-            return random_unwrap(result) if gives_keys and typed is not key else result
+            is_legacy = typed is not key and not active.settings.jax_enable_custom_prng
+            return random_unwrap(result) if is_legacy and name in ("split", "fold_in") else result
 
         draw.__name__ = draw.__qualname__ = name
         self.name, self.function, self.compiled = name, draw, jit(draw)

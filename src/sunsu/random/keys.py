@@ -66,7 +66,12 @@ def key(seed: Any, *, impl: Any = None, dtype: Any = None) -> Array:
 
 def PRNGKey(seed: Any, *, impl: Any = None) -> Array:  # noqa: N802
     """A legacy key: the data of `key(seed)`, as a uint32 array."""
-    return primitives.random_unwrap(_new_key("PRNGKey", seed, key_dtype(impl)))
+    typed = _new_key("PRNGKey", seed, key_dtype(impl))
+    return (
+        new_key(typed)
+        if active.settings.jax_enable_custom_prng
+        else primitives.random_unwrap(typed)
+    )
 
 
 def key_data(keys: Any) -> Array:
