@@ -40,6 +40,9 @@ class Suite:
         return WORK / f"{self.package}-{self.version}"
 
 
+# The release leaves out the tests of inference, and two of its files download data sets.
+_NUMPYRO_FILES = ("tests", "--ignore-glob=*/test_example*.py")
+
 SUITES = {
     suite.name: suite
     for suite in (
@@ -48,6 +51,7 @@ SUITES = {
         Suite("linen", "Flax linen", "flax", "0.12.8", ("tests/linen", "tests/core")),
         Suite("chex", "Chex", "chex", "0.1.92", in_wheel=True),
         Suite("blackjax", "BlackJAX", "blackjax", "1.7.1", target=0.9),
+        Suite("numpyro", "NumPyro", "numpyro", "0.22.0", _NUMPYRO_FILES),
     )
 }
 

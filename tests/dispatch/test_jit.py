@@ -305,14 +305,14 @@ def test_stages_describe_their_arguments_and_memory():
     def function(x, y):
         return jnp.sort(x) * jnp.sort(x * y) * jnp.sort(x * x)
 
-    traced = jit(function, donate_argnums=0).trace(jnp.ones(1000), y=2.0)
+    traced = jit(function, donate_argnums=0).trace(jnp.ones(10**5), y=2.0)
     (first,), keywords = traced.lower().args_info
-    assert (first.shape, first.donated, keywords["y"].donated) == ((1000,), True, False)
+    assert (first.shape, first.donated, keywords["y"].donated) == ((10**5,), True, False)
     assert traced.in_avals[0] == tuple(traced.out_avals)
     compiled = traced.lower(lowering_platforms=("cpu",)).compile()
     memory = compiled.memory_analysis()
-    assert memory[:3] == (4004, 4000, 4000) and memory.temp_size_in_bytes > 0
-    assert compiled(jnp.ones(1000), y=np.float32(3))[0] == 3
+    assert memory[:3] == (400_004, 400_000, 400_000) and memory.temp_size_in_bytes > 0
+    assert compiled(jnp.ones(10**5), y=np.float32(3))[0] == 3
     with pytest.raises(RuntimeError, match="cuda"):
         traced.lower(lowering_platforms=("cuda",))
 

@@ -65,6 +65,7 @@ CASES = {
         lambda n: m.lax.fori_loop(0, n, lambda i, c: c + i * X, X)
     )(np.arange(4)),
     "cond on a float": lambda m: m.lax.cond(0.5, lambda x: x + 1, lambda x: x - 1, X),
+    "cond with an operand each": lambda m: m.lax.cond(X[0] > 0, (X, X), sum, X + 1, m.np.negative),
     "cond keyword": lambda m: m.lax.cond(False, lambda _: X[0], lambda _: 2.0, operand=None),
     "switch clamps": lambda m: m.root.vmap(
         lambda i: m.lax.switch(i, [m.np.sin, m.np.cos, m.np.negative], X)

@@ -34,7 +34,7 @@ class ArgInfo:
 
 
 class MemoryStats(NamedTuple):
-    """The memory that one call needs. `temp_size_in_bytes` is all of its scratch space."""
+    """The memory that one call needs. `temp_size_in_bytes` is its scratch space off the stack."""
 
     argument_size_in_bytes: int
     output_size_in_bytes: int

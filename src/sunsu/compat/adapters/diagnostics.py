@@ -1,10 +1,13 @@
 """JAX's hooks for filtering tracebacks and counting events. They never change a result.
 
 Sunsu shows whole tracebacks, tells a library's lines from the user's by where the file is
-installed, and collects no statistics. So these accept their arguments and do nothing.
+installed, and collects no statistics. So most of these do nothing.
 """
 
+from types import FrameType
 from typing import Any, TypeVar
+
+from sunsu.core.source import author_of
 
 F = TypeVar("F")
 
@@ -14,6 +17,12 @@ _exclude_paths: list[str] = []
 def register_exclusion(path: str) -> None:
     """Note a file whose frames JAX would hide."""
     _exclude_paths.append(path)
+
+
+def include_frame(frame: FrameType) -> bool:
+    """Whether a library that prints a stack of its own should show this frame."""
+    file = frame.f_code.co_filename
+    return author_of(file) != "sunsu" and not file.startswith(tuple(_exclude_paths))
 
 
 def api_boundary(fun: F, **options: Any) -> F:
