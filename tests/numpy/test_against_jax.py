@@ -32,7 +32,9 @@ INPUTS = {
     "holes": np.array([[1, _NAN, -3, 0.5], [_NAN] * 4, [2, 4, -1, 2]], np.float32),
 }
 # JAX has no derivative for these, or in the last case an infinite one that is plainly wrong.
-NO_DERIVATIVE = r"nextafter|\]\.(mul|divide|power|apply)|\]\.max\(.*mode='clip'"
+NO_DERIVATIVE = (
+    r"nextafter|spacing|multiply\.at|\]\.(mul|divide|power|apply)|\]\.max\(.*mode='clip'"
+)
 
 # What this table leaves out, and why.
 OTHER_DTYPES = re.compile(r"float[468]_.*|u?int[124]")

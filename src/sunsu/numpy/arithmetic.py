@@ -117,7 +117,7 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 def _general_power(x: Array, y: Array) -> Array:
     if x.type.kind in "fc" and y.type.kind in "iu":
         x = select(y == 0, like(x, 1), x)  # Or the derivative of 0**0 would be 0 * inf.
-        y = converted(y, x.dtype, y.weak_type)
+        return elementwise.power(x, converted(y, x.dtype, y.weak_type))
     x, y = _numeric_pair("power", x, y)
     if x.type.kind in "fc":
         return elementwise.power(x, y)

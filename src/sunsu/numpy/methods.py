@@ -14,6 +14,7 @@ from sunsu.core import EAGER, Array, ConcreteArray, current
 from sunsu.guards import keys as key_guard
 from sunsu.numpy import arithmetic, creation, indexing, logic, products, shapes
 from sunsu.numpy.arithmetic import absolute, clip, conjugate, imag, negative, positive, real
+from sunsu.numpy.joining import stack
 from sunsu.numpy.logic import invert
 from sunsu.numpy.maths import round
 from sunsu.numpy.matrices import diagonal, trace
@@ -140,16 +141,6 @@ def compress(x: Array, condition: Any, axis: int | None = None, **options: Any) 
     return _compress(condition, x, axis, **options)
 
 
-def _words(x: Array) -> Array:
-    """The bits of `x` as unsigned integers. A complex number gives two, along the last axis."""
-    if x.type.kind == "c":
-        parts = shapes.moveaxis(creation.array([x.real, x.imag]), 0, -1)
-        x = parts.reshape(*x.shape[:-1], 2 * x.shape[-1])
-    if x.type.kind == "b":
-        return converted(x, dtypes.U8)
-    return elementwise.bitcast(x, dtype=np.dtype(f"uint{8 * x.itemsize}"))
-
-
 def _regrouped(words: Array, width: int) -> Array:
     """Unsigned integers cut or joined to `width` bytes each, least significant first."""
     dtype, old, length = np.dtype(f"uint{8 * width}"), words.itemsize, words.shape[-1]
@@ -175,14 +166,16 @@ def view(x: Array, dtype: Any = None, type: None = None) -> Array:
         return view(x[None], dtype)[0]
     if not x.ndim or x.shape[-1] * x.itemsize % dtype.itemsize:
         raise ValueError(f"The last axis of {x.type} does not hold a whole number of {dtype}.")
-    part = dtypes.real_dtype(dtype)
-    words = _regrouped(_words(x), part.itemsize)
-    if dtype == dtypes.BOOL:
-        return words != 0
-    values = elementwise.bitcast(words, dtype=part)
-    return (
-        values if part == dtype else elementwise.make_complex(values[..., ::2], values[..., 1::2])
-    )
+    # Complex numbers are split and joined as pairs of reals, which keeps their derivatives.
+    if x.type.kind == "c":
+        pairs = stack([x.real, x.imag], -1)
+        return view(pairs.reshape(*x.shape[:-1], 2 * x.shape[-1]), dtype)
+    if dtypes.KINDS[dtype] == "c":
+        parts = view(x, dtypes.real_dtype(dtype))
+        return elementwise.make_complex(parts[..., ::2], parts[..., 1::2])
+    x = converted(x, dtypes.U8) if x.type.kind == "b" else x
+    words = _regrouped(elementwise.bitcast(x, dtype=np.dtype(f"u{x.itemsize}")), dtype.itemsize)
+    return words != 0 if dtype == dtypes.BOOL else elementwise.bitcast(words, dtype=dtype)
 
 
 def byteswap(x: Array) -> Array:
