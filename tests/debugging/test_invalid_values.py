@@ -71,8 +71,9 @@ def in_the_xs(x):
 
 def in_a_gradient(x):
     def loss(y):
-        squares = ((y - x) ** 2).sum()
-        return 2 * jnp.sqrt(squares)  # culprit
+        differences = y - x
+        distance = jnp.sqrt((differences**2).sum())  # culprit
+        return 2 * distance
 
     return grad(lambda y: loss(y))(x)
 
@@ -100,7 +101,9 @@ def test_the_line_that_made_the_first_nan_is_named(function, mode, culprit):
     with pytest.raises(FloatingPointError, match=culprit(function) + r"invalid value \(nan\)"):
         mode(function)(jnp.asarray(X))
     with sunsu.debug_nans(False):
-        assert any(np.isnan(each).any() for each in sunsu.tree.leaves(mode(function)(X)))
+        assert any(
+            np.isnan(each).any() for each in sunsu.tree.leaves(mode(function)(jnp.asarray(X)))
+        )
 
 
 def test_the_step_is_named_on_the_fast_path_and_with_donation():

@@ -1,4 +1,4 @@
-"""The training example, killed at random moments, ends with the bits of a run that never stopped."""
+"""The training example, killed at random moments, ends with the bits of an unbroken run."""
 
 import pathlib
 import random

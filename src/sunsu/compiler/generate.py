@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -44,16 +45,31 @@ class Generated(NamedTuple):
         return any(isinstance(m, Routine) and m.cycles // m.rows > 2e8 for m in members)
 
 
+_pauses: list[bool] = []
+
+
+def _restart_collector() -> None:
+    if _pauses:
+        _pauses.pop()
+        gc.enable()
+
+
+if hasattr(os, "register_at_fork"):  # The thread that would restart the collector is not copied.
+    os.register_at_fork(after_in_child=_restart_collector)
+
+
 @contextlib.contextmanager
 def _collector_paused() -> Iterator[None]:
     """Everything made here lives to the end, so collecting would rescan it, ever more slowly."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    if not gc.isenabled():  # By the user, or by another thread, which will start it again.
+        yield
+        return
     try:
+        _pauses.append(True)
+        gc.disable()
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        _restart_collector()
 
 
 def generate(

@@ -9,12 +9,12 @@ memory, and gather kernels into `Tasks` for the thread pool.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 from sunsu.compiler.codegen.builder import Function, Value
 from sunsu.compiler.expr import Axis, Buffer, Expr, Load, load, walk
 from sunsu.core import ArrayType, Primitive, Shape, Source
+from sunsu.core.forking import cached_property
 
 Block: TypeAlias = list["Statement"]
 

@@ -92,6 +92,8 @@ def common_length(xs: Sequence[Array], tree: PyTreeDef, length: Any, name: str) 
     size: Any = sizes.pop()
     if size < 0:
         raise ValueError(f"The `length` of {name} cannot be negative, got {size}.")
+    if size >= 2**63:
+        raise OverflowError(f"The `length` of {name} must be below 2**63, got {size}.")
     return size
 
 

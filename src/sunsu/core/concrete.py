@@ -174,7 +174,9 @@ class ConcreteArray(Array):
         )
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self._numbers().__dlpack__(**options)
+        # Only since its version 1 can DLPack mark memory as read-only.
+        can_protect = tuple(options.get("max_version") or ()) >= (1,)
+        return (self.__array__() if can_protect else self._numbers()).__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.buffer.__dlpack_device__()
@@ -220,6 +222,9 @@ class DeletedArray(ConcreteArray):
 
     def is_deleted(self) -> bool:
         return True
+
+    def block_until_ready(self) -> ConcreteArray:
+        return ConcreteArray(self.type, self.buffer)  # Which raises.
 
     def __repr__(self) -> str:
         return f"Array(<deleted>, {self.type})"

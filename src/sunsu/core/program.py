@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 from sunsu.core.array import Array
 from sunsu.core.concrete import ConcreteArray
+from sunsu.core.forking import cached_property
 from sunsu.core.primitive import Primitive
 from sunsu.core.source import UNKNOWN, Source, replay
 from sunsu.core.types import ArrayType, Placeholder
@@ -86,7 +87,7 @@ class Program:
     def output_types(self) -> list[ArrayType]:
         return [atom.type for atom in self.outputs]
 
-    @functools.cached_property
+    @cached_property
     def effects(self) -> frozenset[Any]:
         return NO_EFFECTS.union(*(equation.effects for equation in self.equations))
 

@@ -41,12 +41,18 @@ _USE_A_KEY = "take a key as an argument and draw with jax.random."
 _PASS_IT = "read it outside, and pass the value as an argument."
 
 
+def _imported(name: str) -> Any:
+    """A module, unless it is absent or another thread is still in the middle of importing it."""
+    module = sys.modules.get(name)
+    return None if getattr(getattr(module, "__spec__", None), "_initializing", False) else module
+
+
 def _generator_behind(value: Any) -> Any:
     """The random generator that `value` is, or is a method of."""
     kinds: list[type] = []
-    if numpy_random := sys.modules.get("numpy.random"):
+    if numpy_random := _imported("numpy.random"):
         kinds += [numpy_random.RandomState, numpy_random.Generator]
-    if python_random := sys.modules.get("random"):
+    if python_random := _imported("random"):
         kinds.append(python_random.Random)
     if type(value) is types.MethodType or type(value) is types.BuiltinMethodType:
         value = value.__self__

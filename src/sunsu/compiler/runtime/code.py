@@ -14,6 +14,7 @@ from sunsu import settings
 from sunsu.compiler.runtime import disk, machine, structure
 from sunsu.compiler.target import Target
 from sunsu.core import Program
+from sunsu.core.background import in_background
 
 _KEPT_UNUSED = 128
 
@@ -66,7 +67,8 @@ def image_of(generated: Any, target: Target) -> Image:
     """Compile what the generator wrote."""
     aliases = {int(output): int(input) for output, input in generated.aliases.items()}
     return Image(
-        machine.object_code(generated.text, target),
+        # Ctrl-C then neither waits for LLVM, nor lands in the middle of llvmlite's cleanup.
+        in_background(machine.object_code, generated.text, target),
         int(generated.arena_bytes),
         tuple(generated.externals),
         aliases,

@@ -47,9 +47,12 @@ def runner(code: Code, host_calls: Sequence[Any], brief: bool) -> Callable[..., 
     fields = pool.slots if pool else {}
     fields[Field.RELEASES_GIL] = image.parallel or not brief
     server = Server(host_calls, pool)
-    if image.has_long_routine and not host_calls:  # Callbacks must stay on the caller's thread.
+    run = _builtin(code, server, fields)  # Which also loads the libraries that the code calls.
+    # Callbacks and collectives must stay on the caller's thread.
+    is_tied = host_calls or any(name.startswith("devices:") for name in image.externals)
+    if image.has_long_routine and not is_tied:
         return functools.partial(_run_in_background, code, server, fields)
-    return _builtin(code, server, fields)
+    return run
 
 
 def _run_in_background(code: Code, server: Server, fields: dict[int, int], *buffers: Any) -> None:
