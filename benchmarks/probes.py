@@ -12,7 +12,7 @@ from jax import lax, random
 
 PROMPT = "The oldest map in the library shows"
 NEW_TOKENS = 50
-EQUATIONS_PER_STEP = 10
+EQUATIONS_PER_STEP, STEPS_PER_REDUCTION = 5, 20
 
 
 def _start_compiler():
@@ -37,19 +37,20 @@ def workload(name, share_arguments=""):
 
 
 def growth(equations):
-    """The first call of a program with that many equations, of which no two steps are equal."""
+    """The first call of a program with that many equations, in which few steps are alike."""
 
-    def program(x, matrix):
-        for step in range(int(equations) // EQUATIONS_PER_STEP):
-            shift = np.float32(np.cos(step))
-            y = lax.tanh(lax.add(lax.dot(matrix, x), shift))
-            size = lax.sqrt(lax.add(lax.reduce_sum(lax.mul(y, y), (0,)), np.float32(1)))
-            x = lax.add(lax.mul(x, np.float32(0.5)), lax.div(y, size))
+    def program(x):
+        for step in range(1, int(equations) // EQUATIONS_PER_STEP + 1):
+            if step % STEPS_PER_REDUCTION:
+                pull = lax.tanh(lax.add(x, np.float32(np.cos(step))))
+                x = lax.add(lax.mul(x, np.float32(0.5)), lax.mul(pull, np.float32(0.4)))
+            else:
+                squares = lax.reduce_sum(lax.mul(x, x), (0,))
+                x = lax.div(x, lax.sqrt(lax.add(squares, np.float32(1))))
         return x
 
     _start_compiler()
-    matrix = np.random.default_rng(0).standard_normal((12, 12), np.float32) / 12
-    call = _finisher(jax.jit(program), (jnp.asarray(matrix[0]), jnp.asarray(matrix)))
+    call = _finisher(jax.jit(program), [np.linspace(0, 1, 100, dtype=np.float32)])
     return {"first": timing.seconds(call)} | timing.compare_or_save(call(), "results.npz")
 
 
