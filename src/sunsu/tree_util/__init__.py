@@ -1,5 +1,6 @@
 """Pytrees: nests of containers, which transformations treat as flat lists of leaves."""
 
+from sunsu.tree_util import lasting  # noqa: F401  It must be the first to import optree.
 from sunsu.tree_util.keys import (
     DictKey,
     FlattenedIndexKey,
