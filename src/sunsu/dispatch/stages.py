@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple, Protocol
 
 from sunsu.core import EAGER, ArrayType, current, type_of
+from sunsu.dispatch.cost import estimate_cost
 from sunsu.settings import check_platform, check_xla_option
 from sunsu.transforms.abstract import ShapeDtypeStruct
 from sunsu.transforms.functions import argument_names, flatten_arguments
@@ -97,8 +98,9 @@ class _Stage:
         self.args_info, self.out_info = traced.args_info, traced.out_info
         self.in_avals, self.donate_argnums = traced.in_avals, traced.donate_argnums
 
-    def cost_analysis(self) -> None:
-        """None, which is how JAX says that a back end makes no such estimate."""
+    def cost_analysis(self) -> dict[str, float]:
+        """Estimates of the "flops" and "transcendentals" of one call."""
+        return estimate_cost(self._traced.entry.traced.program)
 
 
 class Lowered(_Stage):
