@@ -1,6 +1,7 @@
 """`jit`, and the general path of a call: flatten, find the trace, then run it or pass it on."""
 
 import functools
+import inspect
 import sys
 import types
 import weakref
@@ -133,6 +134,10 @@ class PjitFunction:
         if found is self and self.__module__ != "__main__":
             return name
         return PjitFunction, (self._fun, self._dispatcher.options)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(self._fun)
 
     @property
     def _fun(self) -> Call:

@@ -311,4 +311,7 @@ def as_sharding(place: Any, caller: str) -> Sharding:
         return NamedSharding(mesh_in_force(), place)
     if not isinstance(place, Sharding):
         raise ValueError(f"{caller} needs a device or a sharding, not {place!r:.80}.")
+    mesh = mesh_in_force()
+    if isinstance(place, NamedSharding) and mesh is not None and place.mesh == mesh.abstract_mesh:
+        return NamedSharding(mesh, place.spec)
     return place
