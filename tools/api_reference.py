@@ -8,7 +8,39 @@ import inspect
 import sys
 from pathlib import Path
 
-MODULES = ["numpy", "numpy.linalg", "numpy.fft", "lax", "lax.linalg", "random", "nn", "nn.initializers", "optim", "tree", "tree_util", "debug", "scipy.special", "scipy.linalg", "scipy.stats", "scipy.signal", "scipy.sparse.linalg", "scipy.optimize", "scipy.fft", "scipy.ndimage", "scipy.interpolate", "scipy.integrate", "ops", "image", "flatten_util", "sharding", "distributed", "test_util", "errors", "experimental.checkify", "experimental.ode"]
+MODULES = [
+    "numpy",
+    "numpy.linalg",
+    "numpy.fft",
+    "lax",
+    "lax.linalg",
+    "random",
+    "nn",
+    "nn.initializers",
+    "optim",
+    "tree",
+    "tree_util",
+    "debug",
+    "scipy.special",
+    "scipy.linalg",
+    "scipy.stats",
+    "scipy.signal",
+    "scipy.sparse.linalg",
+    "scipy.optimize",
+    "scipy.fft",
+    "scipy.ndimage",
+    "scipy.interpolate",
+    "scipy.integrate",
+    "ops",
+    "image",
+    "flatten_util",
+    "sharding",
+    "distributed",
+    "test_util",
+    "errors",
+    "experimental.checkify",
+    "experimental.ode",
+]
 
 
 def public_members(module):

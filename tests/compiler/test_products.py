@@ -22,7 +22,7 @@ def assert_close(got, want, dtype):
 @pytest.mark.parametrize(
     "subscripts, left, right",
     [
-        ("mk,kn->mn", (37, 1300), (1300, 83)),  # A sum in stretches, and ragged tiles.
+        ("mk,kn->mn", (37, 1700), (1700, 83)),  # A sum in stretches, and ragged tiles.
         ("mk,kn->mn", (300, 260), (260, 270)),  # Packed panels.
         ("mk,nk->mn", (70, 96), (48, 96)),  # Panels packed by transposing in registers.
         ("mk,nk->mn", (70, 45), (53, 45)),

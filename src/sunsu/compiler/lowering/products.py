@@ -163,19 +163,16 @@ def _tiled_product(lowering: Lowering, terms: Lazy, rank: int) -> Lazy:
     cycles = kernel.size // (2 * min(lanes, column.extent))
     schedule = Schedule(loops, (), (column,), width, (row, height), cycles=cycles)
     kernel = replace(kernel, stores=(store,))
-    # The larger the vector operand, the more rows a task needs to repay reading it.
-    kernel = with_split(kernel, schedule, reuse=min(max(footprint >> 14, 1), 128))
-    lowering.append(_in_stretches(kernel, summed[0], buffer.dtype.itemsize))
+    # The larger the vector operand, the more rows a task needs to repay reading it. Where those
+    # rows would overflow the L2 cache, the sum is made in stretches.
+    stretches = summed[0].extent * buffer.dtype.itemsize // _STRETCH_BYTES
+    most_rows = 256 if stretches > 2 else 64
+    kernel = with_split(kernel, schedule, reuse=min(max(footprint >> 14, 1), most_rows))
+    if stretches > 2 and kernel.schedule and summed[0] is not kernel.schedule.split:
+        stretch = summed[0], -(-summed[0].extent // stretches)
+        kernel.schedule = kernel.schedule._replace(stretch=stretch)
+    lowering.append(kernel)
     return stored(buffer, shape)
-
-
-def _in_stretches(kernel: Kernel, summed: Axis, itemsize: int) -> Kernel:
-    """Do a long sum in stretches, so that a task's rows and one panel fit in the L2 cache."""
-    assert kernel.schedule is not None
-    count = summed.extent * itemsize // _STRETCH_BYTES
-    if count > 1 and summed is not kernel.schedule.split:
-        kernel.schedule = kernel.schedule._replace(stretch=(summed, -(-summed.extent // count)))
-    return kernel
 
 
 def _rearranged(lowering: Lowering, operand: Load, axes: Sequence[Axis]) -> Expr:
