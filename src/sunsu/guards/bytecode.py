@@ -16,7 +16,8 @@ from typing import Any, NamedTuple, TypeAlias
 NEWEST_PYTHON = (3, 14)
 
 # ("constant", value), ("local" | "cell" | "global", name), ("attribute", owner, name), ("tuple" |
-# "slice", *parts), ("length" | "none", owner), or ("item" | "contains" | "named", owner, key).
+# "slice", *parts), ("length" | "none", owner), ("item" | "contains" | "named", owner, key), or
+# ("result", offset), which is what the call at that offset returned.
 Expression: TypeAlias = tuple[Any, ...]
 
 
@@ -24,7 +25,7 @@ class Action(NamedTuple):
     """What an instruction does with an expression.
 
     The kinds are "pass" (hand it to code that may read any of it), "alias" (name it), "return",
-    "iterate", "next", "store", and "remember": a store under a test of the same place, as in a memo.
+    "iterate", "next", "store", and "remember": a store after a test of that place, as in a memo.
     """
 
     kind: str
@@ -59,7 +60,7 @@ class _Reader:
         if expression[0] in ("tuple", "slice"):
             for part in expression[1:]:
                 self.emit("pass", part)
-        elif expression[0] != "constant":
+        elif expression[0] not in ("constant", "result"):
             self.seen.add(_subject(expression))
             # What is only printed or logged cannot make a result wrong.
             if not (self.printing and kind == "pass"):
@@ -95,6 +96,8 @@ class _Reader:
             self.copies = copies + 1
         elif not (self.load(name, value) or self.select(instruction, copies)):
             self.consume(name, value)
+            if name == "CALL":
+                self.stack.append(("result", instruction.offset))
 
     def load(self, name: str, value: Any) -> bool:
         if name in ("LOAD_CONST", "LOAD_SMALL_INT") and not isinstance(value, CodeType):
@@ -132,7 +135,7 @@ class _Reader:
         return done
 
     def note_owner(self, offset: int, depth: int) -> None:
-        if len(self.stack) >= depth and self.stack[-depth][0] != "local":
+        if len(self.stack) >= depth and self.stack[-depth][0] not in ("local", "result"):
             self.actions[~offset] = [Action("alias", self.stack[-depth])]
 
     def call(self, count: int) -> bool:

@@ -37,7 +37,7 @@ def is_guarding() -> bool:
 
 def current_caller() -> Caller | None:
     """The stack, as far out as the function that is being traced."""
-    return find_caller(state.scope and state.scope.boundary)
+    return find_caller(state.scope.boundary if state.scope else None)
 
 
 def _sources(use: Use) -> list[Source]:
@@ -142,6 +142,9 @@ def indexed(keys: Array, index: Any, result: Any) -> Any:
             if type(row) is int:
                 row = min(max(row + size if row < 0 else row, 0), size - 1)
             lineage = lineage.step("row", row)
+        elif all(type(each) in (int, slice) for each in entries):  # Such as `keys[:, 0]`.
+            lineage = lineage.step("row", ("part", repr(entries[axis:])))
+            break
         else:
             return result
     result.lineage = lineage

@@ -25,6 +25,7 @@ class Outside:
         self.objects: dict[int, tuple[Path, Any]] = {}
         self.steps: dict[Any, Path] = {}
         self.opened: set[int] = set()
+        self.classes: set[int] = set()
         self.functions: list[tuple[Path, types.FunctionType]] = []
         self.cells: dict[tuple[int, str], list[tuple[Path, Any]]] = {}
         self.memoised: set[int] = set()  # The code of functions under `lru_cache`.
@@ -55,6 +56,7 @@ class Outside:
         if id(value) in self.objects or is_plain(value) or len(self.objects) > _MOST_OBJECTS:
             return
         self.objects[id(value)] = path, value
+        self._add_methods(value if is_a(value, type) else type(value))
         if not callable(value) or is_a(value, type) or not depth:
             return
         if type(value) is types.FunctionType and is_users(value):
@@ -79,6 +81,17 @@ class Outside:
             for name, part in entries(own_fields(value), MOST_ENTRIES):
                 if not is_a(part, Array):
                     self.open(self.child(path, "attribute", name), part, levels - 1, depth)
+
+    def _add_methods(self, kind: type) -> None:
+        """Methods of a class that was defined in a function have cells. A package may call them."""
+        if id(kind) in self.classes:
+            return
+        self.classes.add(id(kind))
+        for base in kind.__mro__:
+            if "<locals>" in base.__qualname__ and is_users(base):
+                for name, method in entries(dict(vars(base)), MOST_ENTRIES):
+                    if type(method) is types.FunctionType:
+                        self.add(Path.to_object(method, name), method)
 
     def _add_function(self, path: Path, function: types.FunctionType) -> None:
         self.functions.append((path, function))

@@ -207,7 +207,7 @@ def before_branches(
     records = list(map(record_of, programs))
     for record in filter(None, records):
         record.announce()
-    summaries = [record and record.keys for record in records]
+    summaries = [record.keys if record else None for record in records]
     if any(summaries):
         summary.apply_branches(summaries, selector, 0 if is_boolean else len(records), arguments)
 
@@ -221,7 +221,7 @@ def before_loop(
     condition: Program | None = None,
 ) -> None:
     """Guard a loop. `body` takes its captures, `counters` indices, the carry and a row of `xs`."""
-    for record in filter(None, [condition and record_of(condition), record_of(body)]):
+    for record in filter(None, map(record_of, [condition, body] if condition else [body])):
         record.announce()
         if record.keys is not None:
             end = len(body.inputs) - len(xs)

@@ -41,6 +41,8 @@ class Found(NamedTuple):
 
 
 _UNKNOWN = Found(OPAQUE)
+_NOTHING_RETURNED = (0, 0, _UNKNOWN)
+_CALL_BYTES = 8  # A frame that waits for a call may point into the cache after the instruction.
 
 
 class Watch:
@@ -51,6 +53,7 @@ class Watch:
         loose: for each of those, how often it went to code that may have read any part of it.
         whole: those of which every part was certainly read.
         arguments: the dicts and lists among the traced arguments, by address.
+        returned: the frame and instruction that were last given something from outside, and that.
     """
 
     def __init__(self, name: str, boundary: types.FrameType | None) -> None:
@@ -62,6 +65,7 @@ class Watch:
         self.arguments: dict[int, tuple[Path, Any]] = {}
         self.argument_paths: set[Path] = set()
         self.inherited: dict[Path, Read] = {}  # From cached traces that this one calls.
+        self.returned = _NOTHING_RETURNED
         self.frame: Any = None
         self.variables: Any = None
 
@@ -79,6 +83,7 @@ class Watch:
     def enter(self, frame: types.FrameType) -> None:
         """What is passed to a function of the user's is read there, where it can be seen."""
         code, variables, caller = frame.f_code, frame.f_locals, frame.f_back
+        self.returned = _NOTHING_RETURNED
         is_reached = caller is not None and author_of(caller.f_code.co_filename) == "user"
         if caller and is_reached and (owner := actions_of(caller.f_code).get(~caller.f_lasti)):
             self.step(caller, owner)
@@ -93,7 +98,10 @@ class Watch:
                 if kind == "store" or kind == "remember":
                     self.store(expression, kind == "remember")
                 else:
-                    self.use(self.evaluate(expression), kind)
+                    found = self.evaluate(expression)
+                    self.use(found, kind)
+                    if kind == "return" and found.path and (caller := frame.f_back):
+                        self.returned = id(caller), caller.f_lasti, found
         finally:
             self.frame = self.variables = None
 
@@ -125,6 +133,10 @@ class Watch:
         kind = expression[0]
         if kind == "local":
             return self.recognise(self.variables.get(expression[1], OPAQUE))
+        if kind == "result":
+            caller, offset, found = self.returned
+            is_that_call = caller == id(self.frame) and 0 <= offset - expression[1] <= _CALL_BYTES
+            return found if is_that_call else _UNKNOWN
         if kind == "constant":
             return Found(expression[1])
         if kind == "tuple" or kind == "slice":
