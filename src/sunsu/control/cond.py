@@ -42,6 +42,7 @@ from sunsu.core import (
 from sunsu.guards.record import before_branches
 from sunsu.primitives import elementwise
 from sunsu.primitives.elementwise import instantiate, like
+from sunsu.primitives.varying import varying_over
 from sunsu.settings import active
 from sunsu.transforms.batch import BatchAxis, batch_flat, batch_program, stack_all
 from sunsu.transforms.flags import (
@@ -147,7 +148,8 @@ def _choose(
     before_branches([each.program for each in traced], selector, name == "cond", args)
     branches, captured = share_captures(traced)
     branches = agreeing_branches(branches, index.type.varying)
-    return out_tree.unflatten(cond_primitive(index, *captured, *args, branches=branches))
+    args = [varying_over(each, index.type.varying) for each in (*captured, *args)]
+    return out_tree.unflatten(cond_primitive(index, *args, branches=branches))
 
 
 def _infer(index: ArrayType, *types: ArrayType, branches: Branches) -> list[ArrayType]:

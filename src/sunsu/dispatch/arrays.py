@@ -85,7 +85,7 @@ def device_get(x: Any) -> Any:
 def block_until_ready(x: Any) -> Any:
     """Return `x`. Every computation has finished by the time that its call returns."""
     for leaf in tree_leaves(x):
-        if not isinstance(leaf, ConcreteArray) and hasattr(leaf, "block_until_ready"):
+        if hasattr(leaf, "block_until_ready"):
             leaf.block_until_ready()
     return x
 

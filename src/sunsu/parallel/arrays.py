@@ -67,7 +67,7 @@ def make_array_from_single_device_arrays(
     blocks = {_concrete(each, caller).device: each for each in arrays}
     if len(blocks) != len(arrays) or blocks.keys() != sharding.addressable_devices:
         raise ValueError(
-            f"{caller} needs one array on each of {sorted(map(str, sharding.addressable_devices))}, "
+            f"{caller} needs an array on each of {sorted(map(str, sharding.addressable_devices))}, "
             f"but they are on {[str(_concrete(each, caller).device) for each in arrays]}."
         )
     return _assembled(tuple(shape), sharding, blocks.__getitem__, dtype, caller)

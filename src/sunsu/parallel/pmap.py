@@ -7,7 +7,7 @@ from typing import Any
 from sunsu.core import Array, as_array, user_source
 from sunsu.dispatch import jit
 from sunsu.guards import keys as key_guard
-from sunsu.parallel.shard_map import empty_map, is_on_a_device, stage_blocks
+from sunsu.parallel.shard_map import empty_map, is_on_a_device, run_blocks, stage_blocks
 from sunsu.placement import devices as device_lists
 from sunsu.placement.devices import Device, job
 from sunsu.placement.mesh import AbstractMesh, Mesh
@@ -107,8 +107,7 @@ def _apply(
     body = wraps(function, on_blocks)
     mapping, traced = stage_blocks(body, mapping, tree, arrays, divisions, "pmap")
     outputs = (_division(name, axis, x.ndim) for x, axis in zip(traced.program.outputs, placed))
-    results: list[Array] = mapping._replace(outputs=tuple(outputs)).apply(*traced.captured, *arrays)
-    return traced.out_tree.unflatten(results)
+    return run_blocks(mapping._replace(outputs=tuple(outputs)), traced, arrays)
 
 
 def _only_slice(block: Array, axis: int) -> Array:

@@ -1,4 +1,4 @@
-"""`shard_map`: run a function on every device of a mesh, each on its own blocks of the arguments."""
+"""`shard_map`: run a function on every device of a mesh, each on its blocks of the arguments."""
 
 import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -6,6 +6,7 @@ from typing import Any
 
 from sunsu.control.per_device import DeviceMap, binding
 from sunsu.core import Array, user_source
+from sunsu.guards.record import record_of
 from sunsu.placement.mesh import AbstractMesh, AxisType, Mesh, mesh_in_force, set_mesh
 from sunsu.placement.shardings import Division, NamedSharding, PartitionSpec
 from sunsu.primitives.varying import NamedAxis, named_axes
@@ -56,6 +57,13 @@ def stage_blocks(
         traced = stage_function(function, tree, types, transformation)
     whole = [((),) * value.ndim for value in traced.captured]
     return mapping.running(traced.program, [*whole, *divisions], ()), traced
+
+
+def run_blocks(mapping: DeviceMap, traced: Traced, leaves: Sequence[Array]) -> Any:
+    """Apply a staged map under the guards, and rebuild its result."""
+    if record := record_of(traced.program):
+        record.before_call(leaves)
+    return traced.out_tree.unflatten(mapping.apply(*traced.captured, *leaves))
 
 
 def _is_none(value: Any) -> bool:
@@ -126,13 +134,10 @@ def _resolved(mesh: Any, axis_names: Any) -> tuple[Any, list[Hashable]]:
 
 
 def _inferred_spec(leaf: Any, names: Sequence[Hashable]) -> PartitionSpec:
-    sharding = getattr(leaf, "placement", None)
-    if (
-        not isinstance(sharding, NamedSharding)
-        and isinstance(leaf, Array)
-        and not leaf.known_value()
-    ):
+    known = leaf.known_value() if isinstance(leaf, Array) else leaf
+    if known is None:
         raise TypeError("shard_map needs in_specs here, since a traced array has no sharding.")
+    sharding = getattr(known, "placement", None)
     division = sharding.spec.division(leaf.ndim) if isinstance(sharding, NamedSharding) else ()
     return PartitionSpec(*([name for name in each if name in names] for each in division))
 
@@ -174,8 +179,7 @@ def _apply(function: Any, mapping: DeviceMap, in_specs: Any, out_specs: Any, arg
         _output_division(mapping, spec or PartitionSpec(), x, functools.partial(result, number))
         for number, (spec, x) in enumerate(zip(specs, blocks))
     )
-    results = mapping._replace(outputs=tuple(outputs)).apply(*traced.captured, *arrays)
-    return traced.out_tree.unflatten(results)
+    return run_blocks(mapping._replace(outputs=tuple(outputs)), traced, arrays)
 
 
 def shard_map(

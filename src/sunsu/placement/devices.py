@@ -32,7 +32,9 @@ class Device:
         return f"CpuDevice(id={self.id})"
 
 
-_device = functools.cache(Device)
+@functools.cache
+def _device(id: int, process_index: int, local_hardware_id: int) -> Device:
+    return Device(id, process_index, local_hardware_id)
 
 
 class _Job:
