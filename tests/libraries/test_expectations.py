@@ -28,6 +28,12 @@ def test_a_mapped_branch_still_selects_between_two_operands():
     assert (first.tolist(), second.tolist()) == ([2, 1], [1, 2])
 
 
+def test_keys_can_be_compared_with_equal_nan():
+    first, second = sunsu.random.key(0), sunsu.random.key(1)
+    assert jnp.array_equal(first, first, equal_nan=True)
+    assert not jnp.array_equal(first, second, equal_nan=True)
+
+
 def test_a_jitted_function_has_a_signature_of_its_own():
     found = inspect.signature(sunsu.jit(lambda x, scale=2: x), follow_wrapped=False)
     assert str(found) == "(x, scale=2)"

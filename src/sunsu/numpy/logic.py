@@ -193,6 +193,7 @@ def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
     x, y = asarray(a1), asarray(a2)
     if x.shape != y.shape:
         return constant(False, dtypes.BOOL)
+    equal_nan = equal_nan and x.type.kind in "fc"
     return ((x == y) | (isnan(x) & isnan(y)) if equal_nan else x == y).all()
 
 
