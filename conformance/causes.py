@@ -5,6 +5,26 @@ import re
 CAUSES = {
     r"jax\.(new_ref|Ref|freeze)\b": "Mutable arrays (`jax.Ref`) are not implemented",
     r"hijax": "Hijax types are not implemented",
+    r"float8_|fp8_meta": "Arrays cannot hold 8-bit floats",
+    r"nnx/integration_test.*ImportError": "The file imports Orbax, which is not supported",
+    r"test_out_sharding_|with_explicit_sharding|layout\.Layout": (
+        "Types carry no explicit sharding or layout"
+    ),
+    r"test_simple_tensor_parallel|test_separate_opt_sharding|test_shard_optimizer_state": (
+        "The values are right, but `.sharding` is not the one that XLA's partitioner reports"
+    ),
+    r"hlo_equivalence": "The test reads XLA's HLO text",
+    r"test_micro\w*_profiling": "The test reads the files of XLA's profiler",
+    r"test_gqa_invalid_heads|cond_passthrough_error|test_not_less_than": (
+        "The right error is raised, and the test wants JAX's wording"
+    ),
+    r"bridge/module_test.*test_transforms|test_easy_with_stop_gradient": (
+        "The test depends on the order in which XLA rounds a float32 sum"
+    ),
+    r"checkify has no index_checks|checkify cannot collect": (
+        "`checkify` has no index checks, and does not look inside `pmap`"
+    ),
+    r"test_set_n_cpu_devices": "The number of devices may change after first use, so no error",
 }
 
 
