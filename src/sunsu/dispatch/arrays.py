@@ -3,10 +3,10 @@
 import functools
 from typing import Any
 
-from sunsu.core import EAGER, ArrayType, ConcreteArray, as_array, current, type_of
+from sunsu.core import EAGER, Array, ArrayType, ConcreteArray, as_array, current, type_of
 from sunsu.core.concrete import placed
 from sunsu.placement.mesh import get_abstract_mesh
-from sunsu.placement.shardings import as_sharding
+from sunsu.placement.shardings import as_sharding, holds_devices
 from sunsu.primitives.placing import constrain
 from sunsu.tree_util import broadcast_prefix, tree_flatten, tree_leaves, tree_map
 
@@ -18,7 +18,7 @@ def _put(x: Any, places: Any, caller: str) -> Any:
         if isinstance(array, ConcreteArray) and current.trace is EAGER:
             # A new array on the same buffer survives the donation of the old one, and the reverse.
             return placed(array, sharding)
-        if sharding is None or get_abstract_mesh().manual_axes:
+        if not holds_devices(sharding) or get_abstract_mesh().manual_axes:
             return array
         return constrain(array, sharding=sharding)
 
@@ -36,6 +36,14 @@ def device_put(
     NumPy data is copied, so later changes to it are not seen.
     """
     return _put(x, device, "device_put")
+
+
+def put_on(x: Array, device: Any, out_sharding: Any = None) -> Array:
+    """For the functions that make arrays: honour their arguments of these names."""
+    if device is None and out_sharding is None:
+        return x
+    result: Array = _put(x, device if out_sharding is None else out_sharding, "A new array")
+    return result
 
 
 def with_sharding_constraint(x: Any, shardings: Any) -> Any:

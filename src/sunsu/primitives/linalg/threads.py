@@ -16,6 +16,11 @@ def _libraries(with_scipy: bool) -> list[Any]:
     return list(controller.select(user_api="blas").lib_controllers)
 
 
+def _set_threads(library: Any, count: int) -> None:
+    """Since version 3.8, threadpoolctl's own method ignores all but the first thread to use it."""
+    getattr(library, "_real_set_num_threads", library.set_num_threads)(count)
+
+
 class _OneBlasThread:
     """Holds BLAS to one thread while anyone is inside, since more threads give other bits."""
 
@@ -37,7 +42,7 @@ class _OneBlasThread:
             for library in libraries:
                 if library.filepath not in self.before:
                     self.before[library.filepath] = library, library.get_num_threads()
-                    library.set_num_threads(1)
+                    _set_threads(library, 1)
             _OneBlasThread.users += 1
 
     def __exit__(self, *exception: object) -> None:
@@ -45,7 +50,7 @@ class _OneBlasThread:
             _OneBlasThread.users -= 1
             while self.before and not self.users:
                 _, (library, threads) = self.before.popitem()
-                library.set_num_threads(threads)
+                _set_threads(library, threads)
 
 
 one_blas_thread = _OneBlasThread(with_scipy=True)
