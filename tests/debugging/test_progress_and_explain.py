@@ -57,7 +57,9 @@ def test_a_bar_that_no_loop_can_see_is_an_error():
 def test_explain_shows_kernels_lines_lanes_threads_memory_and_time(capsys):
     def model(w, x, steps):
         def step(_, x):
-            return jnp.tanh(x @ w)
+            y = jnp.tanh(x @ w)
+            y = jnp.exp(y)
+            return y + 1
 
         return jnp.sort(lax.fori_loop(0, steps, step, x))
 
@@ -67,7 +69,8 @@ def test_explain_shows_kernels_lines_lanes_threads_memory_and_time(capsys):
     line = model.__code__.co_firstlineno + 2
     assert re.match(r"model: [\d.]+ [mu]?s \(best of", text)
     assert "inputs 320.0 KB, results 256.0 KB" in text
-    assert f"test_progress_and_explain.py:{line}  return jnp.tanh(x @ w)" in text
+    assert f"test_progress_and_explain.py:{line}  y = jnp.tanh(x @ w)" in text
+    assert f"test_progress_and_explain.py:{line + 1}  y = jnp.exp(y)" in text
     assert re.search(r"[\d.]+ [mu]?s +\d+% +1 +loop of 7 steps", text)
     assert re.search(r"[\d.]+ [mu]?s +\d+% +7 ", text)
     assert re.search(r"\d+ +\d+ +[\d.]+ KB +kernel .*reduce add", text)

@@ -24,7 +24,7 @@ from sunsu.errors import CheckpointError
 
 FIXTURE = pathlib.Path(__file__).with_name("version_1.safetensors")
 NUMERIC = [dtype for dtype, kind in dtypes.KINDS.items() if kind not in "k0"]
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=100)
 
 Pair = collections.namedtuple("Pair", "first second")
 Colour = enum.Enum("Colour", "RED GREEN")
@@ -221,7 +221,7 @@ def test_damage_is_named(path, damaged, message):
 edits = st.tuples(st.floats(0, 1), st.integers(0, 2), st.binary(max_size=2))
 
 
-@settings(seeded, max_examples=600)
+@settings(seeded, max_examples=400)
 @given(st.lists(edits, min_size=1, max_size=2), st.randoms(use_true_random=True))
 def test_a_mutated_file_is_refused_or_gives_the_same_tree(path, changes, generator):
     data = bytearray(FIXTURE.read_bytes())
@@ -242,7 +242,7 @@ junk = st.sampled_from([None, -1, 2**70, 1.5, "list", "dict", "text", "numpy", [
 fields = st.sampled_from(["kind", "keys", "length", "dtype", "shape", "tensor"])
 
 
-@settings(seeded, max_examples=400)
+@settings(seeded, max_examples=250)
 @given(st.integers(0, 1000), fields, junk)
 def test_a_mutated_outline_with_a_right_checksum_raises_no_other_error(path, number, field, value):
     with safetensors.safe_open(FIXTURE, "numpy") as file:

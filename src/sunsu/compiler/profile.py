@@ -105,7 +105,7 @@ def _title(statement: Statement) -> str:
     match statement:
         case Kernel():
             extents = " x ".join(str(axis.extent) for axis in statement.axes)
-            names = [node.name for node in statement.nodes if isinstance(node, Op)]
+            names = [node.name for node in reversed(statement.nodes) if isinstance(node, Op)]
             verb = "reduce" if statement.reduce_axes else "scatter"
             names += [f"{verb} {store.combine}" for store in statement.stores if store.combine]
             return f"kernel {extents}: {', '.join(dict.fromkeys(names)) or 'copy'}"
@@ -146,7 +146,7 @@ class _Table:
     def sources(self, sources: Iterable[Source], indent: str) -> Iterator[str]:
         known = sorted({source for source in sources if source.line})
         for file, line in known[:_MOST_LINES]:
-            text = f"{os.path.basename(file)}:{line}  {linecache.getline(file, line).strip()}"
+            text = f"{os.path.basename(file)}:{line}  {linecache.getline(file, line).strip():.80}"
             yield _COLUMNS.format(*[""] * 6, f"{indent}    {text}")
         if len(known) > _MOST_LINES:
             yield _COLUMNS.format(*[""] * 6, f"{indent}    and {len(known) - _MOST_LINES} more")

@@ -19,7 +19,7 @@ from sunsu.compiler.lowering.state import (
     stored,
 )
 from sunsu.compiler.target import Target
-from sunsu.core import ArrayType, Atom, Equation, Literal, Primitive, Program
+from sunsu.core import ArrayType, Atom, Equation, Literal, Primitive, Program, Source
 
 LARGEST_FORMULA = 96  # Nodes. The cap keeps rewriting, and so all of lowering, linear in time.
 
@@ -49,6 +49,7 @@ class Scope:
         self.results = set(program.outputs)
         self.finished: set[Equation] = set()
         self.unread: list[Atom] = []
+        self.lines: dict[Atom, frozenset[Source]] = {}  # That each unstored formula comes from.
         for atom in program.outputs:
             self.demand[atom] += 1
         for equation in program.equations:
@@ -74,6 +75,7 @@ class Scope:
         lowering, outer = self.lowering, self.lowering.scope
         for equation in equations:
             lowering.scope, lowering.source = self, equation.source
+            fused = lowering.fused = self._lines_of(equation.inputs)
             self.finished.add(equation)
             if not any(var.type.nbytes for var in equation.outputs) and not equation.effects:
                 continue
@@ -86,7 +88,12 @@ class Scope:
                     value = lowering.share(value)
                 self.values[var] = value
                 self.unread.append(var)
+                if not is_free(value.expr):
+                    self.lines[var] = fused | {equation.source}
         lowering.scope = outer
+
+    def _lines_of(self, atoms: Sequence[Atom]) -> frozenset[Source]:
+        return frozenset().union(*[self.lines[atom] for atom in atoms if atom in self.lines])
 
     def _result(self, value: Lazy) -> Lazy:
         """Store a result as soon as it can be, while its operands are in the cache."""
@@ -115,6 +122,7 @@ class Scope:
                 self.values[var] = stored(self.lowering.copy(value), value.shape)
 
     def outputs(self) -> list[Lazy]:
+        self.lowering.fused = self._lines_of(self.program.outputs)
         return [self.read(atom) for atom in self.program.outputs]
 
 

@@ -16,7 +16,7 @@ from sunsu.compiler.expr import SMALL, Axis, Buffer, Choice, Const, Expr, Index,
 from sunsu.compiler.ir import Block, Kernel, Statement, Store, View
 from sunsu.compiler.target import Target
 from sunsu.core import ArrayType, Equation, Shape
-from sunsu.core.source import UNKNOWN
+from sunsu.core.source import UNKNOWN, Source
 from sunsu.dtypes import DType
 from sunsu.primitives.shape import inverse_permutation
 
@@ -133,6 +133,7 @@ class Lowering:
         self.target = target
         self.block: Block = []
         self.source = UNKNOWN  # Of the equation that is being lowered.
+        self.fused: frozenset[Source] = frozenset()  # Of the formulas that it reads.
         self.scope: Any = None  # The `program.Scope` that holds that equation.
         self.is_nested = False  # Whether the block belongs to a loop or a branch.
         self._copies: dict[Lazy, Buffer] = {}
@@ -177,7 +178,7 @@ class Lowering:
             return [each for each in map(new.__getitem__, dimensions) if isinstance(each, Axis)]
 
         axes = tuple(pick(range(len(shape))))
-        sources = (self.source,)
+        sources = tuple(self.fused | {self.source})
         return Kernel(axes, (store,), sources, frozenset(pick(reduced)), frozenset(pick(ordered)))
 
     def write(
