@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
+from oracle import check
 
 import sunsu
 import sunsu.numpy as jnp
@@ -110,3 +111,14 @@ def test_strict_promotion_settings():
 def test_tracing_emits_no_needless_equations(function, names):
     program = stage(lambda x: [function(x)], [ArrayType((3, 4), np.dtype("float32"))]).program
     assert [equation.primitive.name for equation in program.equations] == names
+
+
+@pytest.mark.parametrize(
+    "case", ["x * mask", "mask * jnp.inf", "x * mask[0]", "jax.grad(lambda y: (y * mask).sum())(x)"]
+)
+def test_a_false_mask_hides_nan_as_it_does_in_jax(case):
+    check(case, x=np.array([[np.nan, -2], [np.inf, 1]], np.float32), mask=np.eye(2) < 1)
+
+
+def test_a_reshaped_numpy_array_is_still_known_under_jit():
+    check("x if jnp.reshape(np.ones(2), (1, -1)).all() else -x", x=np.arange(2.0))

@@ -47,9 +47,25 @@ def subtract(x: ArrayLike, y: ArrayLike, /) -> Array:
 
 
 def multiply(x: ArrayLike, y: ArrayLike, /) -> Array:
-    """The product of two arrays; for bools, their `and`."""
-    x, y = pair("multiply", x, y)
-    return elementwise.bit_and(x, y) if x.type.kind == "b" else elementwise.multiply(x, y)
+    """The product of two arrays; for bools, their `and`.
+
+    A bool mask of the result's shape gives zero where it is false, even times NaN or infinity.
+    XLA computes it so, and programs rely on that.
+    """
+    a, b = pair("multiply", x, y)
+    if (a is not x or b is not y) and a.type.kind in "fc" and a.dtype.itemsize > 2:
+        for mask, other in ((x, b), (y, a)):
+            if _is_mask_of(mask, other):
+                return select(operand("multiply", mask), other, like(other, 0))
+    return elementwise.bit_and(a, b) if a.type.kind == "b" else elementwise.multiply(a, b)
+
+
+def _is_mask_of(mask: Any, other: Array) -> bool:
+    if mask.__class__ is not bool and getattr(mask, "dtype", None) is not dtypes.BOOL:
+        return False
+    shape = getattr(mask, "shape", ())
+    spare = len(shape) - other.ndim
+    return spare >= 0 and all(size in (1, full) for size, full in zip(other.shape, shape[spare:]))
 
 
 def true_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:

@@ -31,7 +31,12 @@ def reshape(
     a: ArrayLike, shape: Any, order: str = "C", *, copy: bool | None = None,
     out_sharding: Any = None,
 ) -> Array:  # fmt: skip
-    """The same elements in another shape. One size may be -1, to be worked out."""
+    """The same elements in another shape. One size may be -1, to be worked out.
+
+    As in JAX, a NumPy array stays one, so that its values are still known under `jit`.
+    """
+    if isinstance(a, np.ndarray | np.generic) and out_sharding is None:
+        return a.reshape(shape, order=order)  # type: ignore[call-overload]
     x, sizes = operand("reshape", a), as_shape("reshape", shape, inferred=True)
     if -1 in sizes:
         known = -math.prod(sizes)
