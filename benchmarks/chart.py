@@ -19,7 +19,7 @@ def _panel(left, title, ratios):
         return left + PANEL_WIDTH * (math.log2(ratio) - low) / (high - low)
 
     yield _text(left + PANEL_WIDTH / 2, 18, title, weight="bold")
-    stride = 1 if high - low < 9 else 2
+    stride = (high - low) // 7 + 1
     for tick in (2.0**power for power in range(low, high + 1) if power % stride == 0):
         colour = INK if tick == 1 else RULE
         yield f'<path d="M{across(tick):.1f} {TOP - 4}v{ROW * len(ratios) + 4}" stroke="{colour}"/>'
