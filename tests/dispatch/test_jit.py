@@ -322,3 +322,4 @@ def test_device_get_gives_read_only_numpy_and_leaves_the_rest():
     array, number, same_key = sunsu.device_get(sunsu.block_until_ready([jnp.ones(2), 1, key]))
     assert type(array) is np.ndarray and not array.flags.writeable
     assert type(number) is int and same_key is key
+    assert jit(sunsu.device_get)(2.0) == 2

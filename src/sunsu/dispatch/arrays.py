@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from sunsu.core import EAGER, Array, ArrayType, ConcreteArray, as_array, current, type_of
+from sunsu.core import EAGER, Array, ArrayType, ConcreteArray, Tracer, as_array, current, type_of
 from sunsu.core.concrete import placed
 from sunsu.placement.mesh import get_abstract_mesh
 from sunsu.placement.shardings import as_sharding, holds_devices
@@ -81,11 +81,11 @@ def explicit_axes(f: Any = None, /, *, axes: Any = None, in_sharding: Any = None
 
 
 def device_get(x: Any) -> Any:
-    """Turn every array into a read-only NumPy array. Typed keys and other leaves stay."""
+    """Turn every array into a read-only NumPy array. Tracers, keys and other leaves stay."""
 
     def get(leaf: Any) -> Any:
-        is_key = isinstance(leaf, ConcreteArray) and leaf.type.kind == "k"
-        return leaf.__array__() if hasattr(leaf, "__array__") and not is_key else leaf
+        stays = isinstance(leaf, Tracer) or (isinstance(leaf, Array) and leaf.type.kind == "k")
+        return leaf.__array__() if hasattr(leaf, "__array__") and not stays else leaf
 
     return tree_map(get, x)
 
