@@ -23,8 +23,7 @@ def fastest(step, agree):
     def timed(calls):
         start = time.perf_counter()
         for _ in range(calls):
-            result = step()
-        result.block_until_ready()
+            step().block_until_ready()  # JAX's devices can deadlock if many steps are queued.
         return (time.perf_counter() - start) / calls
 
     timed(3)

@@ -35,7 +35,9 @@ def _pip(python, *arguments, **options):
 
 
 def _install_jax(python):
-    return _pip(python, "--upgrade", "--editable", f"{ROOT}[demo,text]", "jax", "optax")
+    return _pip(
+        python, "--upgrade", "--editable", f"{ROOT}[demo,mpi,text]", "jax", "optax", "mpich"
+    )
 
 
 def _install_torch(python):

@@ -10,10 +10,12 @@ from processes import output_of
 
 import sunsu
 import sunsu.numpy as jnp
-from sunsu import P, lax
+from sunsu import P, lax, random
 from sunsu.control.launch import packed
+from sunsu.core import stage
 from sunsu.errors import JaxRuntimeError
 from sunsu.experimental import io_callback
+from sunsu.guards import KeyReuseWarning
 
 X = np.sin(np.arange(64, dtype=np.float32)).reshape(4, 4, 4)
 GROUPS, BLOCKS = [[0, 3], [2, 1]], P("i")
@@ -89,7 +91,8 @@ def test_the_gradients_of_a_step_travel_together():
         return functools.reduce(lambda x, w: jnp.tanh(x @ w), weights, x).sum()
 
     step = mapped(sunsu.grad(loss), (P(), P("i")), P())
-    [equation] = sunsu.make_jaxpr(step)([X[0]] * 5, X[1]).eqns
+    staged = stage(lambda x, *weights: step(weights, x), [sunsu.typeof(X[0])] * 6)
+    [equation] = staged.program.equations
     program = equation.params["program"]
     for each, count in ((program, 5), (packed(program, True), 1)):
         each.verify()
@@ -166,6 +169,40 @@ def test_devices_share_out_the_threads():
     """
     one, four = (output_of(code, JAX_NUM_CPU_DEVICES=2, SUNSU_THREADS=n) for n in (1, 4))
     assert one == four
+
+
+def folded(key):
+    return random.normal(random.fold_in(key, lax.axis_index("i")), (1,))
+
+
+def twice(key):
+    key = random.fold_in(key, lax.axis_index("i"))
+    return random.normal(key, (1,)) + random.uniform(key, (1,))
+
+
+def with_one_key(form, body, key):
+    if form == "pmap":
+        return sunsu.pmap(lambda key, _: body(key), "i", in_axes=(None, 0))(key, X)
+    return (sunsu.jit if form == "jit" else identity)(mapped(body, P()))(key)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("make_key", [random.key, random.PRNGKey])
+@pytest.mark.parametrize("form", ["pmap", "jit", "eager"])
+def test_the_key_guard_knows_devices(form, make_key):
+    assert len(set(np.ravel(with_one_key(form, folded, make_key(0))))) == 4
+    with pytest.raises(KeyReuseWarning):
+        with_one_key(form, twice, make_key(0))
+
+    draw = sunsu.pmap(random.normal)
+    if form != "pmap":
+        draw = mapped(lambda keys: random.normal(keys[0], (1,)))
+        draw = sunsu.jit(draw) if form == "jit" else draw
+    for seed in range(4):
+        keys = random.split(make_key(seed), 4)
+        assert len(set(np.ravel(draw(keys)))) == 4
+    with pytest.raises(KeyReuseWarning):
+        draw(keys)
 
 
 def identity(x):

@@ -42,6 +42,7 @@ def test_ways_to_build_an_array(mesh):
         jnp.asarray(X).to_device(sharding),
         jnp.array(X, device=sharding),
         jnp.zeros(X.shape, out_sharding=sharding) + X,
+        jnp.zeros_like(sunsu.device_put(X, sharding)) + X,
     ):
         assert x.sharding == sharding and (x == X).all()
     stacked = sunsu.device_put_replicated({"w": X}, sunsu.devices()[:3])["w"]
@@ -83,10 +84,8 @@ def test_stated_shardings(mesh):
 
 
 def test_the_mesh_in_force(mesh):
-    seen = []
-
     def body(x):
-        seen.append(get_abstract_mesh().axis_types)
+        assert get_abstract_mesh().manual_axes == ("a",)
         return lax.psum(x, "a")
 
     function = sunsu.jit(sunsu.shard_map(body, in_specs=P("a"), out_specs=P(), axis_names={"a"}))
@@ -96,7 +95,7 @@ def test_the_mesh_in_force(mesh):
         assert inferring(sunsu.device_put(X, P("b"))).tolist() == X[::2].tolist()
     with Mesh(mesh_utils.create_device_mesh((4, 2)), ("a", "b")):
         assert function(X).shape == (2, 4)
-    assert seen == [(AxisType.Manual, AxisType.Explicit), (AxisType.Manual, AxisType.Auto)]
+        assert get_abstract_mesh().axis_types == (AxisType.Auto,) * 2
     assert get_abstract_mesh().empty
 
 

@@ -1,7 +1,4 @@
-"""Making arrays from Python data, filling new ones, and changing dtypes.
-
-`device` and `out_sharding` are accepted throughout and have no effect on values.
-"""
+"""Making arrays from Python data, filling new ones, and changing dtypes."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +7,8 @@ import numpy as np
 
 from sunsu import dtypes
 from sunsu.core import Array, ArrayType, ConcreteArray, Tracer, as_array, constant, type_of
+from sunsu.core.concrete import with_placement
+from sunsu.dispatch.arrays import put_on
 from sunsu.dtypes import DType
 from sunsu.numpy.operands import ArrayLike, as_shape, converted, operand, requested_dtype, warn
 from sunsu.primitives import elementwise
@@ -28,8 +27,8 @@ def array(
     dtype = None if dtype is None else requested_dtype("array", dtype)
     result = _from_object(object, dtype)
     if result.type.ndim < ndmin:
-        return layout.reshape(result, shape=(1,) * (ndmin - result.ndim) + result.shape)
-    return _distinct(result) if copy and result is object else result
+        result = layout.reshape(result, shape=(1,) * (ndmin - result.ndim) + result.shape)
+    return put_on(_distinct(result) if copy and result is object else result, device, out_sharding)
 
 
 def asarray(
@@ -38,13 +37,15 @@ def asarray(
 ) -> Array:  # fmt: skip
     """Like `array`, but an array of the right dtype is returned as it is."""
     if dtype is None and order is None and not copy and isinstance(a, Array):
-        return a
-    return array(a, dtype, copy, order)
+        return put_on(a, device, out_sharding)
+    return put_on(array(a, dtype, copy, order), device, out_sharding)
 
 
 def _distinct(x: Array) -> Array:
     """A copy that outlives the donation of `x`. Buffers never change, so it can share one."""
-    return ConcreteArray(x.type, x.buffer.view()) if isinstance(x, ConcreteArray) else x
+    if not isinstance(x, ConcreteArray):
+        return x
+    return with_placement(x.type, x.local.buffer.view(), x.placement)
 
 
 def _from_object(value: Any, dtype: DType | None) -> Array:
@@ -137,7 +138,7 @@ def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = False, device: Any = Non
     """`x` converted to `dtype`. Floats saturate when they become integers, and NaN becomes 0."""
     dtype = dtypes.default_float() if dtype is None else requested_dtype("astype", dtype)
     result = _change_dtype(operand("astype", x), dtype)
-    return _distinct(result) if copy and result is x else result
+    return put_on(_distinct(result) if copy and result is x else result, device)
 
 
 def copy(a: ArrayLike, order: str | None = None) -> Array:
@@ -155,17 +156,17 @@ def _filled(name: str, shape: Any, number: int, dtype: Any, weak: bool = False) 
 
 def zeros(shape: Any, dtype: Any = None, *, device: Any = None, out_sharding: Any = None) -> Array:
     """An array of zeros."""
-    return _filled("zeros", shape, 0, dtype)
+    return put_on(_filled("zeros", shape, 0, dtype), device, out_sharding)
 
 
 def ones(shape: Any, dtype: Any = None, *, device: Any = None, out_sharding: Any = None) -> Array:
     """An array of ones."""
-    return _filled("ones", shape, 1, dtype)
+    return put_on(_filled("ones", shape, 1, dtype), device, out_sharding)
 
 
 def empty(shape: Any, dtype: Any = None, *, device: Any = None, out_sharding: Any = None) -> Array:
     """An array of zeros: there are no uninitialised arrays."""
-    return _filled("empty", shape, 0, dtype)
+    return put_on(_filled("empty", shape, 0, dtype), device, out_sharding)
 
 
 def full(
@@ -174,7 +175,8 @@ def full(
 ) -> Array:  # fmt: skip
     """`fill_value` broadcast to `shape`."""
     dtype = None if dtype is None else requested_dtype("full", dtype)
-    return stretched("full", _fill("full", fill_value, dtype), as_shape("full", shape))
+    result = stretched("full", _fill("full", fill_value, dtype), as_shape("full", shape))
+    return put_on(result, device, out_sharding)
 
 
 def _fill(name: str, value: ArrayLike, dtype: DType | None) -> Array:
@@ -206,25 +208,32 @@ def _filled_like(name: str, a: Any, number: int, dtype: Any, shape: Any) -> Arra
     return _filled(name, shape, number, dtype)
 
 
+def _put_like(model: Any, x: Array, device: Any, out_sharding: Any = None) -> Array:
+    """Unless told otherwise, an array made like another goes where that one is."""
+    if device is None and isinstance(model, ConcreteArray) and model.shape == x.shape:
+        device = model.placement
+    return put_on(x, device, out_sharding)
+
+
 def zeros_like(
     a: Any, dtype: Any = None, shape: Any = None, *, device: Any = None, out_sharding: Any = None
 ) -> Array:
     """Zeros with the shape and dtype of `a`."""
-    return _filled_like("zeros_like", a, 0, dtype, shape)
+    return _put_like(a, _filled_like("zeros_like", a, 0, dtype, shape), device, out_sharding)
 
 
 def ones_like(
     a: Any, dtype: Any = None, shape: Any = None, *, device: Any = None, out_sharding: Any = None
 ) -> Array:
     """Ones with the shape and dtype of `a`."""
-    return _filled_like("ones_like", a, 1, dtype, shape)
+    return _put_like(a, _filled_like("ones_like", a, 1, dtype, shape), device, out_sharding)
 
 
 def empty_like(
     prototype: Any, dtype: Any = None, shape: Any = None, *, device: Any = None
 ) -> Array:
     """Zeros with the shape and dtype of `prototype`."""
-    return _filled_like("empty_like", prototype, 0, dtype, shape)
+    return _put_like(prototype, _filled_like("empty_like", prototype, 0, dtype, shape), device)
 
 
 def full_like(
@@ -237,4 +246,4 @@ def full_like(
     dtype = model.dtype if dtype is None else requested_dtype("full_like", dtype)
     value = converted(_fill("full_like", fill_value, dtype), dtype, weak)
     shape = model.shape if shape is None else as_shape("full_like", shape)
-    return stretched("full_like", value, shape)
+    return _put_like(a, stretched("full_like", value, shape), device, out_sharding)

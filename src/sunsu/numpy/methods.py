@@ -124,7 +124,7 @@ def astype(x: Array, dtype: Any, copy: bool = False, device: Any = None) -> Arra
 def to_device(x: Array, device: Any, *, stream: Any = None) -> Array:
     if stream is not None:
         raise NotImplementedError("to_device does not support streams.")
-    return x
+    return creation.asarray(x, device=device)
 
 
 def reshape(x: Array, *shape: Any, order: str = "C", out_sharding: Any = None) -> Array:

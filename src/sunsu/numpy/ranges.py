@@ -40,6 +40,8 @@ def arange(
     out_sharding: Any = None,
 ) -> Array:  # fmt: skip
     """Values from `start` up to, but not including, `stop`, in steps of `step`."""
+    if device is not None or out_sharding is not None:
+        return asarray(arange(start, stop, step, dtype), device=device, out_sharding=out_sharding)
     first, last, stride = map(_known_number, (start, stop, step))
     if dtype is None:
         dtype = dtypes.result_type(*[each for each in (start, stop, step) if each is not None])

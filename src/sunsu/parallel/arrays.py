@@ -42,8 +42,8 @@ def _assembled(
                 f"{caller} needs a block of type {ArrayType(sizes, dtype)} for {device}, but got "
                 f"{block.type}."
             )
-        index = (slice(n * size, (n + 1) * size) for n, size in zip(place, sizes))
-        local[(*index, ...)] = block.buffer
+        index: Any = (*(slice(n * size, (n + 1) * size) for n, size in zip(place, sizes)), ...)
+        local[index] = block.buffer
     assert local is not None
     job.places_arrays = True
     return with_placement(ArrayType(shape, dtype), local, sharding)
