@@ -55,8 +55,6 @@ def stage_blocks(
     types = [mapping.block_type(leaf.type, each) for leaf, each in zip(leaves, divisions)]
     with binding(mapping.manual):
         traced = stage_function(function, tree, types, transformation)
-    if record := record_of(traced.program):
-        record.before_call(leaves)  # Row i of a block stands for that of the first device.
     whole = [((),) * value.ndim for value in traced.captured]
     return mapping.running(traced.program, [*whole, *divisions], ()), traced
 
