@@ -15,6 +15,7 @@ from sunsu.control.launch import packed
 from sunsu.core import stage
 from sunsu.errors import JaxRuntimeError
 from sunsu.experimental import io_callback
+from sunsu.experimental.ode import odeint
 from sunsu.guards import KeyReuseWarning
 
 X = np.sin(np.arange(64, dtype=np.float32)).reshape(4, 4, 4)
@@ -84,6 +85,16 @@ def test_loops_and_branches_need_no_casts():
 
     gradient = sunsu.grad(mapped(body, (P(), P("i")), P()))(3.0, X)
     assert gradient == pytest.approx(X.sum() + 4 + 2 * 6 + 6, rel=1e-5)
+
+
+def test_adjoint_equations_on_each_device():
+    def decayed(rate, x):
+        return odeint(lambda y, t: -rate * y * y, x * x, jnp.array([0.0, 1.0]))[1]
+
+    def gradient(function):
+        return sunsu.grad(lambda rate: function(rate, X).sum())(2.0)
+
+    assert gradient(mapped(decayed, (P(), BLOCKS))) == pytest.approx(gradient(decayed), rel=1e-4)
 
 
 def test_the_gradients_of_a_step_travel_together():

@@ -78,6 +78,8 @@ def test_stated_shardings(mesh):
     for run in (function, function, function, sunsu.jit(function, static_argnums=0)):
         assert [x.sharding for x in run(2, X)] == [rows, columns]
     assert (sunsu.grad(lambda x: function(2, x)[0].sum())(X) == 2).all()
+    stacked = sunsu.vmap(lambda x: lax.with_sharding_constraint(x, rows))(X)
+    assert stacked.sharding.spec == P(None, "a")
     with sunsu.set_mesh(mesh):
         assert sunsu.jit(lambda x: lax.with_sharding_constraint(x, P("a")))(X).sharding == rows
         assert sunsu.reshard(function(2, X)[0], P(None, "b")).sharding == columns

@@ -16,9 +16,10 @@ from sunsu.control.custom_vjp import custom_vjp
 from sunsu.control.scan import scan
 from sunsu.control.while_loop import while_loop
 from sunsu.flatten_util import ravel_pytree
+from sunsu.primitives.varying import varying_alike
 from sunsu.transforms.derivatives import vjp
 from sunsu.transforms.vmap import vmap
-from sunsu.tree_util import tree_map
+from sunsu.tree_util import tree_flatten, tree_map
 
 __all__ = ["odeint"]
 
@@ -86,7 +87,9 @@ def odeint(
     closed, captured = closure_convert(on_vectors, flat, t[0], *args)
     solve: Any = custom_vjp(_integrate, nondiff_argnums=(0, 1))
     solve.defvjp(_forward, _backward)
-    ys = solve(closed, _Limits(rtol, atol, mxstep, hmax), flat, t, (*args, *captured))
+    # Inside shard_map each device solves its own adjoint, and they are summed only afterwards.
+    operands, tree = tree_flatten((flat, t, (*args, *captured)))
+    ys = solve(closed, _Limits(rtol, atol, mxstep, hmax), *tree.unflatten(varying_alike(operands)))
     return vmap(unravel)(ys)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from sunsu.core import Array, ArrayType, ConcreteArray, Primitive
 from sunsu.core.concrete import placed
-from sunsu.placement.shardings import Sharding
+from sunsu.placement.shardings import NamedSharding, Sharding
 
 
 def _infer(x: ArrayType, *, sharding: Sharding) -> ArrayType:
@@ -21,6 +21,12 @@ def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, sharding: Shardin
     return constrain(*primals, sharding=sharding), constrain(*tangents, sharding=sharding)
 
 
+def _batch(size: int, batched: Sequence[bool], x: Array, *, sharding: Sharding) -> Any:
+    if isinstance(sharding, NamedSharding):
+        sharding = sharding.update(spec=(None, *sharding.spec))
+    return constrain(x, sharding=sharding)
+
+
 constrain: Primitive = Primitive(
     "constrain",
     _infer,
@@ -28,6 +34,6 @@ constrain: Primitive = Primitive(
     expand=lambda x, sharding: x,
     jvp=_jvp,
     transpose=lambda cotangent, x, sharding: [cotangent],
-    batch=lambda size, batched, x, sharding: x,
+    batch=_batch,
     places=lambda sharding: [sharding],
 )

@@ -8,7 +8,7 @@ show in derivatives: a cotangent is summed over the axes that its primal does no
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
-from sunsu.core import Array, ArrayType, Primitive, current, user_source
+from sunsu.core import Array, ArrayType, Primitive, as_array, current, user_source
 
 
 class NamedAxis(NamedTuple):
@@ -65,3 +65,9 @@ vary: Primitive = Primitive(
 def varying_over(x: Array, axes: frozenset[Hashable]) -> Array:
     """`x`, with a type that varies over `axes` at least."""
     return x if axes <= x.type.varying else vary(x, axes=axes - x.type.varying)
+
+
+def varying_alike(values: Sequence[Any]) -> list[Any]:
+    """`values`, all varying over whatever any of them does."""
+    axes = frozenset().union(*(x.type.varying for x in values if isinstance(x, Array)))
+    return [varying_over(as_array(x), axes) for x in values] if axes else list(values)
