@@ -7,6 +7,7 @@ at an unreadable page, so a stray access is a crash, which is reported with its 
 
 import argparse
 import ctypes
+import faulthandler
 import itertools
 import mmap
 import os
@@ -25,6 +26,8 @@ from sunsu.compiler.runtime.machine import can_run, host_target
 from sunsu.compiler.target import named_target
 from sunsu.compiler.verifier import verify
 from sunsu.core import stage
+
+PATIENCE = 120  # Seconds after which a program counts as hung.
 
 
 def guarded(shape, dtype, at_end, alignment=1):
@@ -86,6 +89,7 @@ def check(seed):
 def work(seeds):
     for seed in seeds:
         print(f"start {seed}", flush=True)
+        faulthandler.dump_traceback_later(PATIENCE, exit=True)
         try:
             check(seed)
         except Exception:

@@ -23,6 +23,7 @@ def test_random_programs_agree_with_eager_code_in_every_configuration():
         pytest.param(428, id="store-of-27-lanes"),
         pytest.param(693, id="strided-load-under-a-constant-mask"),
         pytest.param(1133, id="strided-store-under-a-constant-mask"),
+        pytest.param(10242, id="shuffle-of-64-bytes-that-hung-llvm"),
     ],
 )
 def test_a_program_that_was_miscompiled(seed):

@@ -24,6 +24,7 @@ class Position(NamedTuple):
     offset: int = 0
     lanes: tuple[int, ...] | None = None
     vectors: tuple[tuple[Value, int], ...] = ()
+    wanted: int | None = None  # If given, a load may leave the lanes from here on undefined.
 
     @property
     def is_uniform(self) -> bool:
@@ -76,6 +77,10 @@ class _Elements:
     def offsets(self, part: int) -> list[int]:
         return [lane * self.parts + part for lane in self.lanes]
 
+    def picks(self, offsets: Sequence[int]) -> list[int]:
+        wanted = len(offsets) if self.position.wanted is None else self.position.wanted
+        return [*offsets[:wanted], *[-1] * (len(offsets) - wanted)]
+
     def pointers(self, part: int) -> Value:
         dtype = I32 if self.buffer.nbytes < 2**31 else I64
         lanes = None if self.position.lanes is None else tuple(self.lanes)
@@ -103,7 +108,7 @@ class _Elements:
             return [function.load(self.pointer, self.raw, self.span, mask)]
         if self.is_whole and mask is None:
             whole = function.load(self.pointer, self.raw, self.masked_span)
-            return [whole.shuffle(self.offsets(part)) for part in parts]
+            return [whole.shuffle(self.picks(self.offsets(part))) for part in parts]
         if self.is_near and mask is None:
             return self._read_span()
         if self.is_near and len(set(self.lanes)) == len(self.lanes):
@@ -125,12 +130,9 @@ class _Elements:
         while len(pieces) < power_of_two_above(len(starts)):
             pieces.append(Value(self.function, "poison", self.raw, length))
         whole, last = _joined(pieces, 1)[0], (len(starts) - 1) * length
-        return [
-            whole.shuffle(
-                [at if at < last else at - starts[-1] + last for at in self.offsets(part)]
-            )
-            for part in range(self.parts)
-        ]
+        moved = [at if at < last else at - starts[-1] + last for at in range(self.span)]
+        wanted = ([moved[at] for at in self.offsets(part)] for part in range(self.parts))
+        return [whole.shuffle(self.picks(each)) for each in wanted]
 
     def _read_singly(self, offsets: Sequence[int]) -> Value:
         vector = Value(self.function, "poison", self.raw, len(offsets))

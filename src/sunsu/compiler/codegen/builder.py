@@ -138,6 +138,8 @@ class Value:
     def shuffle(self, picks: Sequence[int], other: "Value | None" = None) -> "Value":
         """The lanes numbered in `picks`, counting on into `other`. -1 picks an undefined lane."""
         function = self.function
+        if len(picks) == self.lanes and all(pick in (-1, lane) for lane, pick in enumerate(picks)):
+            return self
         if len(picks) == 1:
             source = other if other is not None and picks[0] >= self.lanes else self
             return source.lane(picks[0] % self.lanes)

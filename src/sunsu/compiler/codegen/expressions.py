@@ -56,6 +56,7 @@ class Evaluator:
     ) -> None:
         self.function, self.address, self.inline = function, address, inline
         self.known: dict[Any, Any] = {}
+        self.wanted_lanes: int | None = None  # Set if the values of the others cannot matter.
         self.tile: tuple[Axis, int] | None = None  # Set while a tile's rows are consecutive.
 
     @contextlib.contextmanager
@@ -111,7 +112,7 @@ class Evaluator:
                     step = access.scaled(part.base, stride)
                     self.known[key] = step if base is None else base + step
                 base = self.known[key]
-        return Position(base, offset, lanes, tuple(vectors))
+        return Position(base, offset, lanes, tuple(vectors), self.wanted_lanes)
 
     def _term(self, term: Expr, point: Point) -> Position:
         value = self.value(term, point)

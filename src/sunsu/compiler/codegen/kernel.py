@@ -10,7 +10,7 @@ from sunsu.compiler.codegen.access import Position
 from sunsu.compiler.codegen.builder import Pair, Value, Variable
 from sunsu.compiler.codegen.expressions import Evaluator, Point
 from sunsu.compiler.codegen.polling import return_if_stopped
-from sunsu.compiler.expr import Axis, Op
+from sunsu.compiler.expr import Axis, Expr, Op
 from sunsu.compiler.ir import Kernel, Store
 from sunsu.dtypes import BOOL, F32, F64, I32, I64
 from sunsu.primitives.reductions import identity
@@ -44,6 +44,11 @@ def _map_parts(function: Callable[[Any], Value], parts: Sequence[Any]) -> Any:
     return Pair(*values) if len(values) == 2 else values[0]
 
 
+def _is_harmless(node: Expr) -> bool:
+    """Whether undefined lanes can pass through: it neither branches, divides nor gathers."""
+    return node.cost - sum(operand.cost for operand in node.operands) <= 2
+
+
 class _KernelWriter(Evaluator):
     def __init__(
         self, outer: Evaluator, kernel: Kernel, rows: Rows | None, poll: Poll | None
@@ -67,6 +72,8 @@ class _KernelWriter(Evaluator):
         if not schedule.loops and schedule.vector:
             grid = list(itertools.product(*(range(axis.extent) for axis in schedule.vector)))
             self.live_lanes = len(grid)
+            if all(map(_is_harmless, self.kernel.nodes)) and self._has_fixed_stores():
+                self.wanted_lanes = len(grid)
             grid += grid[-1:] * (self.lanes - len(grid))  # Spare lanes repeat the last position.
             for axis, lanes in zip(schedule.vector, zip(*grid)):
                 start = start.at(axis, Position(lanes=lanes))
@@ -82,6 +89,11 @@ class _KernelWriter(Evaluator):
             end = self.function.intrinsic("smin", begin + length, axis.extent)
             self.ranges[axis], self.resumed = Rows(begin, end, 1), begin > 0
             self._nest(kept_loops, points, self._reduce)
+
+    def _has_fixed_stores(self) -> bool:
+        terms = (term for store in self.kernel.stores for term, _ in store.index.affine[0])
+        plain = all(store.mask is None for store in self.kernel.stores)
+        return plain and all(isinstance(term, Axis) or not term.axes for term in terms)
 
     def _unroll(self, points: list[Point], axes: Sequence[Axis]) -> list[Point]:
         for axis in axes:
