@@ -11,7 +11,7 @@ CAUSES = {
         "Types carry no explicit sharding or layout"
     ),
     r"test_simple_tensor_parallel|test_separate_opt_sharding|test_shard_optimizer_state": (
-        "The values are right, but `.sharding` is not the one that XLA's partitioner reports"
+        "`.sharding` is not the one that XLA's partitioner reports"
     ),
     r"hlo_equivalence": "The test reads XLA's HLO text",
     r"test_micro\w*_profiling": "The test reads the files of XLA's profiler",
@@ -19,7 +19,7 @@ CAUSES = {
         "The right error is raised, and the test wants JAX's wording"
     ),
     r"bridge/module_test.*test_transforms|test_easy_with_stop_gradient": (
-        "The test depends on the order in which XLA rounds a float32 sum"
+        "The test depends on how a float32 sum is rounded"
     ),
     r"checkify has no index_checks|checkify cannot collect": (
         "`checkify` has no index checks, and does not look inside `pmap`"
