@@ -133,7 +133,8 @@ def elementwise(fun: Callable[..., Any], **fun_kwargs: Any) -> Layer:
     return _without_parameters(functools.partial(fun, **fun_kwargs), lambda shape: shape)
 
 
-Tanh, Relu, Exp, Softplus, Sigmoid = map(elementwise, (jnp.tanh, relu, jnp.exp, softplus, sigmoid))
+Tanh, Exp = elementwise(jnp.tanh), elementwise(jnp.exp)
+Relu, Softplus, Sigmoid = elementwise(relu), elementwise(softplus), elementwise(sigmoid)
 Elu, LeakyRelu, Selu, Gelu = map(elementwise, (elu, leaky_relu, selu, gelu))
 LogSoftmax, Softmax = elementwise(log_softmax, axis=-1), elementwise(softmax, axis=-1)
 Identity = elementwise(lambda x: x)
