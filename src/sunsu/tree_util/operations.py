@@ -96,10 +96,10 @@ def tree_broadcast(prefix_tree: Any, full_tree: Any, is_leaf: IsLeaf = None) -> 
     return tree_structure(full_tree).unflatten(broadcast_prefix(prefix_tree, full_tree, is_leaf))
 
 
-def tree_flatten_with_path(
-    tree: Any, is_leaf: Callable[..., bool] | None = None, is_leaf_takes_path: bool = False
-) -> tuple[list[tuple[KeyPath, Any]], PyTreeDef]:
-    """Like `tree_flatten`, with each leaf as a `(path, leaf)` pair."""
+def _walk(
+    tree: Any, is_leaf: Callable[..., bool] | None, is_leaf_takes_path: bool
+) -> tuple[list[tuple[KeyPath, Any]], list[bool]]:
+    """The `(path, leaf)` pairs, and what `is_leaf` said of each node."""
     pairs: list[tuple[KeyPath, Any]] = []
     stops: list[bool] = []
 
@@ -119,6 +119,14 @@ def tree_flatten_with_path(
         visit((), tree)
     except RecursionError:
         raise too_deep(tree) from None
+    return pairs, stops
+
+
+def tree_flatten_with_path(
+    tree: Any, is_leaf: Callable[..., bool] | None = None, is_leaf_takes_path: bool = False
+) -> tuple[list[tuple[KeyPath, Any]], PyTreeDef]:
+    """Like `tree_flatten`, with each leaf as a `(path, leaf)` pair."""
+    pairs, stops = _walk(tree, is_leaf, is_leaf_takes_path)
     # Flattening meets the nodes in the same order, so the answers of `is_leaf` can be replayed.
     answers = iter(stops)
     return pairs, tree_structure(tree, (lambda _: next(answers)) if any(stops) else None)
@@ -128,7 +136,7 @@ def tree_leaves_with_path(
     tree: Any, is_leaf: Callable[..., bool] | None = None, is_leaf_takes_path: bool = False
 ) -> list[tuple[KeyPath, Any]]:
     """The `(path, leaf)` pairs of `tree`."""
-    return tree_flatten_with_path(tree, is_leaf, is_leaf_takes_path)[0]
+    return _walk(tree, is_leaf, is_leaf_takes_path)[0]
 
 
 def tree_map_with_path(
