@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from processes import output_of
 
 import sunsu
 import sunsu.numpy as jnp
@@ -185,3 +186,18 @@ def test_a_profiler_keeps_its_hook(culprit):
         with pytest.raises(FloatingPointError, match=culprit(straight)):
             straight(X)
         assert sys.getprofile() is hook
+
+
+def test_the_line_is_named_on_a_device_and_not_where_a_collective_spreads_it():
+    code = """
+        def body(x):
+            y = sunsu.checkpoint(jnp.log)(x)
+            return sunsu.lax.psum(y, "i")
+        print(body.__code__.co_firstlineno + 1, sunsu.pmap(body, "i")(jnp.ones(2)))
+        try:
+            sunsu.pmap(body, "i")(jnp.array([1.0, -1.0]))
+        except FloatingPointError as error:
+            print(error)
+    """
+    clean, error = output_of(code, JAX_DEBUG_NANS=1, JAX_NUM_CPU_DEVICES=2).splitlines()
+    assert error.startswith(f"<string>:{clean.split()[0]}: invalid value (nan) encountered in log")

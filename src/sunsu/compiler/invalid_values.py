@@ -30,8 +30,11 @@ from sunsu.core import (
 from sunsu.core.invalid_values import Origin, describe_operands, report
 from sunsu.core.source import replay
 from sunsu.dtypes import BOOL, I64
+from sunsu.placement.devices import job
 from sunsu.primitives import elementwise as ops
 from sunsu.primitives.checks import any_of, call_if
+from sunsu.primitives.reductions import reduce
+from sunsu.primitives.shape import reshape_to
 from sunsu.settings import active
 
 # From the top, a stamp holds: how many outermost loops have begun or ended, the step of such a
@@ -154,7 +157,12 @@ class _Stamper:
             return results
         if primitive.name == "cond":
             return self.cond(equation, operands, clock)
-        if primitive.expand is None and isinstance(params.get("program"), Program):
+        if primitive.name == "launch":
+            return self.launch(equation, operands, clock)
+        if primitive.expand is not None and any(equation.programs()):
+            expansion = _stage(functools.partial(primitive.expand, **params), operands.values)
+            return self.run(expansion, operands, clock)
+        if isinstance(params.get("program"), Program):
             return self.run(params["program"], operands, clock)
         if self.is_repeat and primitive.effects is not None:
             values = [ops.zeros(var.type) for var in equation.outputs]
@@ -172,6 +180,30 @@ class _Stamper:
         programs = equation.params["branches"]
         branches = tuple(_stage(functools.partial(branch, each), args) for each in programs)
         return _Stamped.of(equation.primitive(operands.values[0], *args, branches=branches))
+
+    def launch(self, equation: Equation, operands: _Stamped, clock: Array | None) -> _Stamped:
+        """Every device reads the operands' stamps, and writes a block of stamps of its own."""
+        params, count = equation.params, len(equation.params["mesh"].local_devices)
+        program, time = params["program"], self.time(clock)
+
+        def device(time: Array, *flat: Array) -> list[Array]:
+            blocks, stamps = _Stamped.of(flat)
+            stamped = _Stamped(blocks, list(map(_if_invalid, blocks, stamps)))
+            return self.run(program, stamped, None if clock is None else time).flat()
+
+        def interleaved(blocks: Sequence[Any], stamps: Any) -> tuple[Any, ...]:
+            return tuple(each for block in blocks for each in (block, stamps))
+
+        shared, own = (0,) * count, tuple(range(count))
+        changes = {
+            "program": _stage(device, [time, *interleaved(program.inputs, time)]),
+            "reads": (shared, *interleaved(params["reads"], shared)),
+            "writes": interleaved(params["writes"], own),
+        }
+        time, *stamps = (reshape_to(each, (1,)) for each in (time, *operands.stamps))
+        args = _Stamped(operands.values, stamps).flat()
+        values, stacks = _Stamped.of(equation.primitive(time, *args, **params | changes))
+        return _Stamped(values, [reduce(x, axes=(0,), operation="minimum") for x in stacks])
 
     def while_loop(self, equation: Equation, operands: _Stamped, clock: Array | None) -> _Stamped:
         params, tick = equation.params, _number(1 << _SITE_BITS if clock is None else 0)
@@ -246,7 +278,8 @@ def with_checks(program: Program) -> Program:
     if not any(map(_is_inexact, program.outputs)):
         return program
     program = prune(program, (True,) * len(program.outputs))[0]
-    if program.effects - {"debug"}:  # It must not run twice, so it carries the stamps at once.
+    # A program that has effects cannot run twice, nor can one process of a job run it alone.
+    if program.effects - {"debug"} or len(job.device_counts) > 1:
         return _stage(functools.partial(_Stamper(False).whole, program), program.inputs)
 
     @functools.cache

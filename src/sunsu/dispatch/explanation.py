@@ -20,6 +20,7 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
     jitted = function if isinstance(function, PjitFunction) else jit(function)
     traced = jitted.trace(*args, **kwargs).entry.traced
     dispatcher = jitted._dispatcher
-    leaves, _ = flatten_arguments(function, *dispatcher.split(args, kwargs)[:2], "explain")
+    args, kwargs, _ = dispatcher.split(args, kwargs)
+    leaves, _ = flatten_arguments(function, args, kwargs, "explain")
     profile = importlib.import_module("sunsu.compiler.profile").profile
     print(profile(dispatcher.name, traced.program, [*traced.captured, *leaves]))

@@ -118,7 +118,7 @@ def _tensor(opened: safetensors.safe_open, name: str) -> np.ndarray:
         np.empty(entry.get_shape(), dtype)
     except ValueError:
         raise CheckpointError(f"the leaf {name!r} has an impossible shape.") from None
-    return np.require(opened.get_tensor(name), dtype, "CAW")
+    return np.require(opened.get_tensor(name), dtype, ["C", "A", "W"])
 
 
 def _truncation(file: BinaryIO) -> str | None:
