@@ -37,7 +37,9 @@ def _forget_unfinished_imports() -> None:
         if getattr(reference(), "owner", None) not in (None, threading.get_ident()):
             del locks[name]
             if getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
-                del sys.modules[name]
+                # A package expects its modules as attributes, which only loading them sets.
+                for each in [m for m in sys.modules if m == name or m.startswith(f"{name}.")]:
+                    del sys.modules[each]
 
 
 if hasattr(os, "register_at_fork"):
