@@ -11,9 +11,9 @@ import sys
 import sysconfig
 import time
 
-ROUNDS, SECONDS = 2, 0.7
+ROUNDS, SECONDS = 2, 0.5
 # The batch over all devices, and the width of the three layers.
-SIZES = {"small": (32, 16), "medium": (256, 128), "large": (8192, 256)}
+SIZES = {"small": (32, 16), "medium": (256, 128), "large": (2048, 256)}
 GRADIENT_FLOATS = (1, 1 << 22)
 
 

@@ -47,18 +47,20 @@ def initialize(
                 "'sunsu[mpi]', and also 'mpich' if this machine has no MPI."
             ) from error
         mpi.join(devices.configured_device_count())
-    found = devices.process_count(), devices.process_index()
-    if (
-        num_processes or max(launched, found[0]),
-        found[1] if process_id is None else process_id,
-    ) != found:
+    _check_place(num_processes or launched, process_id, exactly=num_processes is not None)
+    _joined.append(mpi)
+
+
+def _check_place(count: int, index: int | None, exactly: bool) -> None:
+    """A launcher from another MPI library leaves each process thinking that it is alone."""
+    found_count, found_index = devices.process_count(), devices.process_index()
+    if found_count < count or (exactly and found_count > count) or index not in (None, found_index):
+        expected = "one" if index is None else f"number {index}"
         raise RuntimeError(
-            f"Expected to be one of {num_processes or launched} processes"
-            f"{'' if process_id is None else f', number {process_id}'}, but MPI says that this is "
-            f"number {found[1]} of {found[0]}. Start them with `mpiexec -n N sunsu run ...`, using "
+            f"Expected to be {expected} of {count} processes, but MPI says that this is number "
+            f"{found_index} of {found_count}. Start them with `mpiexec -n N sunsu run ...`, using "
             "the mpiexec of the MPI library that mpi4py loads."
         )
-    _joined.append(mpi)
 
 
 def is_initialized() -> bool:

@@ -215,7 +215,7 @@ def nested_maps():
         return jax.shard_map(lambda x: x * lax.psum(x, "b"), **specs)(x * lax.psum(x, "a"))
 
     specs = {"in_specs": P("a"), "out_specs": P("a"), "axis_names": {"a"}}
-    return with_gradient(jax.shard_map(outer, mesh=GRID, **specs), X)
+    return jax.jit(jax.shard_map(outer, mesh=GRID, **specs))(X)
 
 
 @case

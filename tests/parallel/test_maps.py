@@ -74,6 +74,11 @@ def test_gradient_of_a_replicated_weight():
     assert sunsu.pmap(gradient, in_axes=(None, 0))(1.0, x).tolist() == [1, 2, 3, 4]
 
 
+def test_a_leaf_without_a_spec_stays_as_it_is():
+    function = mapped(lambda name, x: getattr(jnp, name)(x), (None, BLOCKS))
+    np.testing.assert_array_equal(function("negative", X), -X)
+
+
 def test_loops_and_branches_need_no_casts():
     def body(w, x):
         total = lax.scan(lambda total, row: (total + w * row.sum(), None), 0.0, x[0])[0]
@@ -92,7 +97,7 @@ def test_adjoint_equations_on_each_device():
         return odeint(lambda y, t: -rate * y * y, x * x, jnp.array([0.0, 1.0]))[1]
 
     def gradient(function):
-        return sunsu.grad(lambda rate: function(rate, X).sum())(2.0)
+        return float(sunsu.grad(lambda rate: function(rate, X).sum())(2.0))
 
     assert gradient(mapped(decayed, (P(), BLOCKS))) == pytest.approx(gradient(decayed), rel=1e-4)
 

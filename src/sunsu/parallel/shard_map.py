@@ -142,6 +142,16 @@ def _inferred_spec(leaf: Any, names: Sequence[Hashable]) -> PartitionSpec:
     return PartitionSpec(*([name for name in each if name in names] for each in division))
 
 
+def _with_fixed_leaves(function: Any, tree: PyTreeDef, leaves: Any, traced_at: list[int]) -> Any:
+    """`function` of just the traced leaves. One whose spec is None reaches it as it is."""
+
+    def with_fixed(*blocks: Array) -> Any:
+        given = dict(zip(traced_at, blocks))
+        return function(*tree.unflatten(given.get(*each) for each in enumerate(leaves))[0])
+
+    return wraps(function, with_fixed)
+
+
 def _apply(function: Any, mapping: DeviceMap, in_specs: Any, out_specs: Any, args: Any) -> Any:
     leaves, tree = tree_flatten((args, {}))
     specs = _flat_specs(in_specs, args, "in_specs")
@@ -157,13 +167,9 @@ def _apply(function: Any, mapping: DeviceMap, in_specs: Any, out_specs: Any, arg
         for number, (position, x) in enumerate(zip(traced_at, arrays))
     ]
     body, body_tree = function, tree
-    if len(arrays) < len(leaves):  # A leaf whose spec is None reaches the function as it is.
-
-        def with_fixed(*blocks: Array) -> Any:
-            given = dict(zip(traced_at, blocks))
-            return function(*tree.unflatten(given.get(*each) for each in enumerate(leaves))[0])
-
-        body, body_tree = wraps(function, with_fixed), tree_flatten((tuple(arrays), {}))[1]
+    if len(arrays) < len(leaves):
+        body = _with_fixed_leaves(function, tree, leaves, traced_at)
+        body_tree = tree_flatten((tuple(arrays), {}))[1]
     manual = {axis.name for axis in mapping.manual}
     pairs = zip(mapping.mesh.axis_names, mapping.mesh.axis_types)
     types = [AxisType.Manual if name in manual else kind for name, kind in pairs]

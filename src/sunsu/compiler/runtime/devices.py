@@ -27,7 +27,8 @@ from sunsu.errors import JaxRuntimeError
 from sunsu.placement.devices import job
 from sunsu.settings import thread_count, usable_cores
 
-_SPINS = 5_000  # About a hundred microseconds: several times what sleeping and waking cost.
+# Spins and yields before a device sleeps, with a core for each device and without.
+_PATIENCE, _CROWDED_PATIENCE = (50, 500), (0, 10)
 _PYTHON_FUNCTIONS = (
     "PyErr_Fetch", "PyErr_Restore", "PyGILState_Ensure", "PyGILState_Release",
     "PyThread_acquire_lock", "PyThread_acquire_lock_timed", "PyThread_release_lock",
@@ -89,7 +90,8 @@ def _start_team(size: int) -> None:
     team = words[-words.ctypes.data // 8 % LINE :]
     seats = team[Team.SEATS :][: size * stride].reshape(size, stride)
     team[Team.SIZE], team[Team.STRIDE], team[Team.ALWAYS] = size, stride, 1
-    team[Team.SPINS] = _SPINS if size * job.neighbours <= usable_cores() else 0
+    is_crowded = size * job.neighbours > usable_cores()
+    team[Team.SPINS], team[Team.YIELDS] = _CROWDED_PATIENCE if is_crowded else _PATIENCE
     for index, (seat, pool) in enumerate(zip(seats, _pools(size))):
         pool.start_workers()
         seat[Seat.TEAM], seat[Seat.INDEX], seat[Seat.LOCK] = team.ctypes.data, index, held_lock()

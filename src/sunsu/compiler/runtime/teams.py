@@ -31,7 +31,8 @@ _NAP_MICROSECONDS = 200_000  # Device 0 wakes this often to look for Ctrl-C.
 class Team(enum.IntEnum):
     NEXT = 0  # Teams form a list. Concurrent callers each take one.
     SIZE = enum.auto()
-    SPINS = enum.auto()
+    SPINS = enum.auto()  # A device that waits spins, then yields its core, and then sleeps.
+    YIELDS = enum.auto()
     STRIDE = enum.auto()  # Words from one seat to the next.
     NEVER = enum.auto()  # Zero and one, for a context's DUE to point at.
     ALWAYS = enum.auto()
@@ -115,11 +116,14 @@ def _sleep(f: Function, seat: Value, word: Value, goal: Value) -> None:
 def _emit_wait(f: Function) -> None:
     seat, word = f.parameter(POINTER), f.parameter(POINTER)
     goal, regardless = f.parameter(I64), f.parameter(BOOL)
-    spins = Variable(read(f, read(f, seat, Seat.TEAM), Team.SPINS, I64))
+    team, tries = read(f, seat, Seat.TEAM), Variable(f.index(0))
+    spins, yields = read(f, team, Team.SPINS, I64), read(f, team, Team.YIELDS, I64)
     with f.repeat(lambda: (load_word(f, word) < goal) & (regardless | is_running(f, seat))):
         pause(f)
-        spins.set(spins.get() - 1)
-        with f.when(spins.get() < 0):
+        tries.set(tries.get() + 1)
+        with f.when((tries.get() > spins) & (tries.get() <= spins + yields)):
+            f.call_external("yield_core", I32, 1)  # The other device may be on this very core.
+        with f.when(tries.get() > spins + yields):
             _sleep(f, seat, word, goal)
 
 
