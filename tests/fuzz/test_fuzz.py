@@ -24,6 +24,7 @@ def test_random_programs_agree_with_eager_code_in_every_configuration():
         pytest.param(693, id="strided-load-under-a-constant-mask"),
         pytest.param(1133, id="strided-store-under-a-constant-mask"),
         pytest.param(10242, id="shuffle-of-64-bytes-that-hung-llvm"),
+        pytest.param(11772, id="undefined-spare-lane-in-a-strided-store"),
     ],
 )
 def test_a_program_that_was_miscompiled(seed):

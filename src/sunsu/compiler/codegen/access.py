@@ -144,6 +144,10 @@ class _Elements:
 
     def write(self, values: Sequence[Value], mask: Value | None) -> None:
         function, count = self.function, len(self.lanes)
+        if self.position.wanted and self.position.lanes and not self.is_solid:
+            # Spare lanes write the last element again, so they must hold it.
+            picks = [min(lane, self.position.wanted - 1) for lane in range(count)]
+            values = [value.splat(count).shuffle(picks) for value in values]
         if self.position.is_uniform:
             for part, value in enumerate(values):
                 function.store(self.pointer.offset(part, self.raw), value, mask)
