@@ -200,3 +200,8 @@ def test_every_target_gets_native_code(cpu):
     assert not any(isinstance(each, HostCall) for each in statements)
     assert any(isinstance(each, Loop) for each in statements)
     assert object_code(result.text, target)
+
+
+def test_a_converted_mask_hides_infinities_as_it_does_in_compiled_jax():
+    masked = sunsu.jit(lambda x, keep: x * keep.astype(x.dtype))
+    assert masked(jnp.array([-jnp.inf, 2.0]), jnp.array([False, True])).tolist() == [0, 2]

@@ -84,6 +84,8 @@ class _Simplifier(StagingTrace):
             for total, term in (args, args[::-1]):
                 if total.shape == term.shape and self._is_sparse(term):
                     return self._add_sparse(total, term)
+        elif primitive is elementwise.multiply and (masked := self._masked(*args)) is not None:
+            return masked
         results = super().process(primitive, args, params)
         if not primitive.multiple_results:
             self.producers[results.variable] = self.equations[-1], args
@@ -94,6 +96,16 @@ class _Simplifier(StagingTrace):
             return "", (), {}
         equation, args = self.producers[value.variable]
         return equation.primitive.name, args, equation.params
+
+    def _masked(self, left: Array, right: Array) -> Array | None:
+        """`x * mask.astype(float)` as a select. Programs rely on XLA's doing so, to hide NaNs."""
+        for mask, x in ((left, right), (right, left)):
+            name, args, _ = self._producer(mask)
+            if name != "convert" or args[0].type.kind != "b" or x.type.kind != "f":
+                continue
+            if mask.shape == elementwise.broadcast_shape("multiply", [left.type, right.type]):
+                return elementwise.select(args[0], x, elementwise.like(mask, 0))
+        return None
 
     def _is_zero(self, value: Array) -> bool:
         name, args, _ = self._producer(value)

@@ -51,16 +51,16 @@ def trace_body(
 ) -> Traced:
     """Stage `function` on positional arguments of these structures, once for each signature.
 
-    The record lasts as long as the function does.
+    The record lasts as long as the function does. As in JAX, a `map` is traced on every call.
     """
     tree = treedef_tuple([treedef_tuple(trees), _NO_KEYWORDS])
     try:
-        remembered = _traced.setdefault(function, {})
+        remembered = {} if transformation == "map" else _traced.setdefault(function, {})
     except TypeError:  # The callable is unhashable, or allows no weak references.
         remembered = {}
     key = (tree, tuple(types), active.settings, named_axes())
     traced = remembered.get(key)
-    if traced is None or _is_outdated(traced, transformation):
+    if traced is None or _is_outdated(traced):
         traced = stage_function(function, tree, types, transformation)
         # A captured tracer is good for one trace only.
         if all(isinstance(value, ConcreteArray) for value in traced.captured):
@@ -70,12 +70,9 @@ def trace_body(
     return traced
 
 
-def _is_outdated(traced: Traced, transformation: str) -> bool:
+def _is_outdated(traced: Traced) -> bool:
     record = record_of(traced.program)
-    if record is None:
-        return False
-    # JAX traces the function of a `map` anew on every call, so there it never goes stale.
-    return record.is_outdated(always_retrace=transformation == "map")
+    return record is not None and record.is_outdated()
 
 
 def forget_bodies() -> None:

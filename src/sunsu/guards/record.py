@@ -37,11 +37,11 @@ class Record:
         self.keys, self.captures, self.findings = keys, captures, findings
         self.witnesses = weakref.WeakSet(stepping.observers())
 
-    def is_outdated(self, always_retrace: bool = False) -> bool:
+    def is_outdated(self) -> bool:
         """Check the captures of a cached trace. True asks for a new trace."""
         if self.captures is None:
             return False
-        if self.captures.changes() if always_retrace else self.captures.is_outdated():
+        if self.captures.is_outdated():
             return True
         for watch in stepping.observers():
             if watch not in self.witnesses:
