@@ -293,13 +293,13 @@ def _batch(axis: BatchAxis, batched: Flags, index: Array, *args: Array, branches
     reject_io_effects(branches, "cond")
     run_all = functools.partial(_run_all, branches)
     results, flags = batch_flat(run_all, axis, batched, [index, *args])
-    results, produced = list(stack_all(axis.size, flags, results)), [True] * len(results)
+    results, mapped = list(stack_all(axis.size, flags, results)), [True] * len(results)
     # An operand that every branch hands back is the same whichever of them an example takes.
     for position in range(len(results)):
         operands = {_position_among_inputs(branch, position) for branch in branches}
         if len(operands) == 1 and (operand := operands.pop()) is not None:
-            results[position], produced[position] = args[operand], batched[1 + operand]
-    return results, tuple(produced)
+            results[position], mapped[position] = args[operand], batched[1 + operand]
+    return results, tuple(mapped)
 
 
 def _position_among_inputs(branch: Program, output: int) -> int | None:

@@ -86,7 +86,7 @@ class Progress:
         self._body, self._bar, self.__name__ = body, _Bar(options), "body"
         wraps(body, self)
         # Loops remember the traces of a function for as long as it lives.
-        self.scan_step = wraps(body, lambda state, x: self._scan_step(*state, x))
+        self.scan_step = wraps(body, lambda state, x: self._scan_step(state[0], state[1], x))
         self.fori_step = wraps(body, lambda i, state: (body(i, state[0]), self._next(state[1])))
 
     def start(self, first: Any, last: Any) -> Count:
@@ -97,7 +97,8 @@ class Progress:
             for each in (first, last)
         )
         total = elementwise.maximum(elementwise.subtract(last, first), zero)
-        return Count(zero, *_update(zero, total, bar=self._bar), total)
+        (due,) = _update(zero, total, bar=self._bar)
+        return Count(zero, due, total)
 
     def _next(self, count: Count) -> Count:
         count = count._replace(done=elementwise.add(count.done, constant(1, I64)))

@@ -167,7 +167,7 @@ class ConcreteArray(Array):
     def _data_on(self, device: Device) -> "ConcreteArray":
         shape = self.sharding.shard_shape(self.shape)
         blocks = self.sharding.local_block_of(device, self.ndim)
-        index = (slice(block * size, (block + 1) * size) for block, size in zip(blocks, shape))
+        index: Any = [slice(block * size, (block + 1) * size) for block, size in zip(blocks, shape)]
         data = from_buffer(self.type.with_shape(shape), self.local.buffer[(*index, ...)])
         return with_placement(
             data.type, data.buffer, self.placement and SingleDeviceSharding(device)

@@ -225,7 +225,7 @@ class _Writer:
         return outputs
 
     def results(self, computed: Sequence[str]) -> list[str]:
-        remaining, results = iter(computed), []
+        remaining, results = iter(computed), list[str]()
         for type, source in zip(self.plan.output_types, self.plan.sources):
             if isinstance(source, ConcreteArray):
                 buffer = self.constant(source.buffer)
