@@ -76,7 +76,7 @@ def _log_of_sum(x: Array, y: Array, log_base: float) -> Array:
     larger = x > y
     high, low = select(larger, x, y), select(larger, y, x)
     gap = low - high
-    undefined = gap != gap  # A NaN, or two infinities of one sign.
+    undefined = (gap != gap) & (x == y)  # Two infinities of one sign.
     gap = select(undefined, like(gap, 0), gap)
     excess = log1p(exp(gap)) if log_base == 1 else log1p(exp2(gap)) / log_base
     result = select(undefined, x + y, high + excess)
@@ -109,7 +109,7 @@ def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 def sinc(x: ArrayLike, /) -> Array:
     """`sin(pi x) / (pi x)`, which is 1 at zero."""
     x = inexact("sinc", x)
-    angle = converted(x, x.dtype) * math.pi
+    angle = x * math.pi
     at_zero = angle == 0
     safe = select(at_zero, like(angle, 1), angle)
     # The Taylor series gives the derivatives at zero, up to the eleventh.
@@ -121,14 +121,12 @@ def sinc(x: ArrayLike, /) -> Array:
 
 def deg2rad(x: ArrayLike, /) -> Array:
     """Degrees converted to radians."""
-    x = inexact("deg2rad", x)
-    return converted(x, x.dtype) * (math.pi / 180)
+    return inexact("deg2rad", x) * (math.pi / 180)
 
 
 def rad2deg(x: ArrayLike, /) -> Array:
     """Radians converted to degrees."""
-    x = inexact("rad2deg", x)
-    return converted(x, x.dtype) * (180 / math.pi)
+    return inexact("rad2deg", x) * (180 / math.pi)
 
 
 def floor(x: ArrayLike, /) -> Array:

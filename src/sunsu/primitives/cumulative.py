@@ -8,6 +8,7 @@ import numpy as np
 from sunsu import dtypes
 from sunsu.core import Array, ArrayType, Linear, Primitive
 from sunsu.primitives import elementwise, shape
+from sunsu.primitives.reductions import order_zeros
 
 _OPERATIONS = ("add", "multiply", "maximum", "minimum")
 
@@ -34,6 +35,10 @@ def _cumulative_values(x: np.ndarray, *, axis: int, operation: str, reverse: boo
     working = (_SUMMED_AS if operation == "add" else _COMBINED_AS).get(x.dtype, x.dtype)
     order = (slice(None),) * axis + (slice(None, None, -1 if reverse else 1),)
     result = getattr(np, operation).accumulate(x[order], axis=axis, dtype=working)
+    if operation in ("maximum", "minimum"):
+        result = order_zeros(
+            result, x[order], operation, lambda flags: np.logical_or.accumulate(flags, axis)
+        )
     return result[order].astype(x.dtype, copy=False)
 
 

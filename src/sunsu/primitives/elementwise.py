@@ -190,6 +190,21 @@ def _remainder_by_divisor(tangent: Array, result: Array, x: Array, y: Array) -> 
     return multiply(tangent, negate(multiply(sign(quotient), floor(absolute(quotient)))))
 
 
+def _extreme_values(extreme: np.ufunc, join_signs: np.ufunc) -> Rule:
+    """`extreme`, with -0.0 below 0.0. NumPy settles that tie by the order of the operands."""
+
+    def evaluate(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        result, fewer = extreme(x, y), x if x.size < y.size else y
+        if dtypes.KINDS[x.dtype] != "f" or np.count_nonzero(fewer) == fewer.size:
+            return result
+        if extreme is np.maximum and fewer.tobytes() == bytes(x.itemsize):  # As in relu.
+            result += fewer
+            return result
+        return join_signs(_as_kind(result, "u"), _as_kind(extreme(y, x), "u")).view(x.dtype)
+
+    return evaluate
+
+
 def _share_of_extreme(result: Array, own: Array, other: Array) -> Array:
     """One for the operand that won, and a half for each in a tie."""
     share = select(equal(other, result), like(result, 0.5), like(result, 1))
@@ -277,8 +292,12 @@ divide: Primitive = elementwise(
 remainder: Primitive = elementwise(
     "remainder", _remainder_values, "uif", _same, _remainder_by_divisor
 )
-maximum: Primitive = elementwise("maximum", np.maximum, "buifc", *_EXTREME_PARTIALS)
-minimum: Primitive = elementwise("minimum", np.minimum, "buifc", *_EXTREME_PARTIALS)
+maximum: Primitive = elementwise(
+    "maximum", _extreme_values(np.maximum, np.bitwise_and), "buifc", *_EXTREME_PARTIALS
+)
+minimum: Primitive = elementwise(
+    "minimum", _extreme_values(np.minimum, np.bitwise_or), "buifc", *_EXTREME_PARTIALS
+)
 absolute: Primitive = elementwise("absolute", np.abs, NUMBERS, _absolute_partial, result=_to_real)
 sign: Primitive = elementwise("sign", lambda x: np.where(x == 0, x, np.sign(x)), NUMBERS)
 floor: Primitive = elementwise("floor", np.floor, REAL)

@@ -1,7 +1,7 @@
 """Reductions over whole axes: of values, and to the position of an extreme."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,9 +54,23 @@ def _reduce_values(x: np.ndarray, *, axes: tuple[int, ...], operation: str) -> n
         # NumPy sums pairwise only along the last axis.
         if x.size > _LONG_SUM and math.prod(x.shape[a] for a in axes if a < x.ndim - 1) > _LONG_SUM:
             accumulator = np.result_type(accumulator, np.float64)
-    if x.size:
-        return UFUNCS[operation].reduce(x, axes, accumulator)
-    return UFUNCS[operation].reduce(x, axes, accumulator, initial=identity(operation, x.dtype))
+    if not x.size:
+        return UFUNCS[operation].reduce(x, axes, accumulator, initial=identity(operation, x.dtype))
+    result = UFUNCS[operation].reduce(x, axes, accumulator)
+    if result.size == x.size:  # Nothing is combined, so a -0.0 is not added to 0.0.
+        return x.reshape(result.shape)
+    if operation in ("maximum", "minimum"):
+        return order_zeros(result, x, operation, lambda flags: flags.any(axes))
+    return result
+
+
+def order_zeros(result: Any, x: np.ndarray, operation: str, any_of: Callable[..., Any]) -> Any:
+    """Extremes of `x`, corrected so that -0.0 is below 0.0. `any_of` combines the same elements."""
+    if dtypes.KINDS[x.dtype] != "f" or np.count_nonzero(result) == result.size:
+        return result
+    winner = x.dtype.type(0.0 if operation == "maximum" else -0.0)
+    present = any_of((x == 0) & (np.signbit(x) == np.signbit(winner)))
+    return np.where((result == 0) & present, winner, result)
 
 
 def _product_tangent(x: Array, tangent: Array, axes: tuple[int, ...]) -> Array:

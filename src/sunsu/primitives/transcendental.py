@@ -47,6 +47,11 @@ def from_scipy(name: str) -> Rule:
     return evaluate
 
 
+def _sqrt_values(x: np.ndarray) -> np.ndarray:
+    # As in JAX, the root of -1 - 0j is +1j: adding zero clears the sign of a zero.
+    return np.sqrt(x + 0 if x.dtype.kind == "c" else x)
+
+
 def _unary(
     name: str, function: Rule, slope: Callable[[Array, Array], Array], kinds: str = INEXACT
 ) -> Primitive:
@@ -100,15 +105,18 @@ expm1: Primitive = _unary("expm1", np.expm1, lambda x, y: _one_plus(y))
 log1p: Primitive = elementwise(
     "log1p", in_single_precision(np.log1p), INEXACT, lambda t, y, x: divide(t, _one_plus(x))
 )
-sqrt: Primitive = _unary("sqrt", np.sqrt, lambda x, y: divide(like(y, 0.5), y))
+sqrt: Primitive = _unary("sqrt", _sqrt_values, lambda x, y: divide(like(y, 0.5), y))
 rsqrt: Primitive = _unary(
     "rsqrt", lambda x: 1 / np.sqrt(x), lambda x, y: _scaled(-0.5, divide(y, x))
 )
 cbrt: Primitive = _unary(
     "cbrt", np.cbrt, lambda x, y: _scaled(1 / 3, integer_power(y, exponent=-2)), REAL
 )
-logistic: Primitive = _unary(
-    "logistic", lambda x: 1 / (1 + np.exp(-x)), lambda x, y: multiply(y, _one_minus(y))
+logistic: Primitive = elementwise(
+    "logistic",
+    lambda x: np.reciprocal(x.dtype.type(1) + np.exp(-x)),  # 16-bit floats round at each step.
+    INEXACT,
+    lambda tangent, y, x: multiply(tangent, multiply(y, _one_minus(y))),
 )
 
 sin: Primitive = _unary("sin", np.sin, lambda x, y: cos(x))

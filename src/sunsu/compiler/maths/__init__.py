@@ -148,6 +148,8 @@ def _flatten(elements: Sequence[Element]) -> list[Value]:
 def _emit(
     name: str, operands: Sequence[Element], source: DType, result: DType, params: dict[str, Any]
 ) -> Element:
+    if name in ("logistic", "integer_power") and KINDS[source] == "f" and source.itemsize == 2:
+        return _in_rounded_steps(name, operands[0], source, params)
     if name not in _STRUCTURAL:
         value = _OPERATIONS[KINDS[source]][name](*operands, **params)
         return value if name in _EXACT else formats.round_to(value, result)
@@ -167,6 +169,21 @@ def _emit(
             key, high, low = operands
             return ciphers.cipher(key, high, low, source, params["purpose"])
     return operands[0]
+
+
+def _in_rounded_steps(name: str, x: Any, dtype: DType, params: dict[str, Any]) -> Any:
+    """JAX builds these from simpler operations, and a 16-bit float shows each one's rounding."""
+
+    def step(operation: str, *operands: Any) -> Any:
+        return _emit(operation, operands, dtype, dtype, {})
+
+    one = floats.like(x, 1)
+    if name == "logistic":
+        return step("divide", one, step("add", one, step("exp", -x)))
+    if not (exponent := params["exponent"]):
+        return one
+    power = arithmetic.repeated_product(x, abs(exponent), lambda a, b: step("multiply", a, b))
+    return power if exponent > 0 else step("divide", one, power)
 
 
 def _emit_call(
