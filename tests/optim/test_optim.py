@@ -81,6 +81,18 @@ OPTIMIZERS = [
         o.sgd(0.1), 2, should_skip_update_fn=lambda *a: o.skip_large_updates(*a, 8.0)
     ),
     lambda o: o.inject_hyperparams(o.sgd, static_args="momentum")(0.1, momentum=0.9),
+    lambda o: o.adabelief(0.1),
+    lambda o: o.adabelief(0.1, weight_decay=0.1, weight_decay_mask=MASK, nesterov=True),
+    lambda o: o.chain(o.adamax(0.1), o.adamaxw(0.1, weight_decay=0.1), o.scale_by_adamax()),
+    lambda o: o.yogi(0.1, b2=0.5),
+    lambda o: o.chain(o.scale_by_yogi(b2=0.9), o.scale_by_belief(b2=0.9)),
+    lambda o: o.chain(o.radam(0.1, b2=0.9, threshold=4.5), o.scale_by_radam(b2=0.8, nesterov=True)),
+    lambda o: o.chain(o.amsgrad(0.1, b2=0.5), o.scale_by_amsgrad(bias_correction_nu=False)),
+    lambda o: o.chain(o.adadelta(2.0, weight_decay=0.1), o.scale_by_adadelta()),
+    lambda o: o.chain(o.scale_by_sign(), o.sign_sgd(0.1), o.keep_params_nonnegative()),
+    lambda o: o.lars(0.1, 0.1, trust_coefficient=0.5, trust_ratio_mask=MASK),
+    lambda o: o.chain(o.centralize(), o.adaptive_grad_clip(0.5), o.apply_every(3)),
+    lambda o: o.selective_transform(o.adam(0.1), freeze_mask=MASK),
 ]
 ROBUST_OPTIMIZERS = [
     lambda o: o.apply_if_finite(o.adam(0.1), 3),

@@ -5,7 +5,15 @@ from typing import Any, NamedTuple
 import sunsu.numpy as jnp
 from sunsu.core import Array
 from sunsu.optim import tree
-from sunsu.optim.base import GradientTransformation, Params, Updates, stateless
+from sunsu.optim.base import (
+    GradientTransformation,
+    Params,
+    Updates,
+    map_present,
+    required,
+    stateless,
+    stateless_with_tree_map,
+)
 from sunsu.tree_util import tree_map
 
 
@@ -55,3 +63,42 @@ def zero_nans() -> GradientTransformation:
     return GradientTransformation(
         lambda params: ZeroNansState(tree_map(lambda _: jnp.asarray(False), params)), update
     )
+
+
+def _unit_norms(x: Array, axis: Any) -> Array:
+    """The norm of the weights into each output unit, for the usual layouts of each rank."""
+    if axis is None and x.squeeze().ndim > 1:
+        axis = 0 if x.ndim <= 3 else tuple(range(x.ndim - 1))
+    return jnp.sqrt(jnp.sum(tree.squared_magnitude(x), axis, keepdims=True))
+
+
+def adaptive_grad_clip(clipping: Any, eps: Any = 1e-3, axis: Any = None) -> GradientTransformation:
+    """Shrink each unit's update to `clipping` times its weights' norm (Brock and others, 2021)."""
+
+    def shrink(update: Array, param: Array) -> Array:
+        norm, limit = (
+            _unit_norms(update, axis),
+            clipping * jnp.maximum(_unit_norms(param, axis), eps),
+        )
+        return jnp.where(norm < limit, update, update * (limit / jnp.maximum(norm, 1e-6)))
+
+    return stateless(
+        lambda updates, params: tree_map(shrink, updates, required(params, "Adaptive clipping"))
+    )
+
+
+def centralize() -> GradientTransformation:
+    """Subtract from each row of a matrix's update its mean (Yong and others, 2020)."""
+    return stateless_with_tree_map(
+        lambda x, param: x - x.mean(tuple(range(1, x.ndim)), keepdims=True) if x.ndim > 1 else x
+    )
+
+
+def keep_params_nonnegative() -> GradientTransformation:
+    """Stop at zero any update that would make its parameter negative."""
+
+    def stop(updates: Updates, params: Params) -> Updates:
+        params = required(params, "keep_params_nonnegative")
+        return map_present(lambda param, x: jnp.where(param + x < 0, -param, x), params, updates)
+
+    return stateless(stop)

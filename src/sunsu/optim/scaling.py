@@ -105,6 +105,14 @@ def ema(decay: Any, debias: bool = True, accumulator_dtype: Any = None) -> Gradi
     )
 
 
+def debiased_mean(updates: Updates, mu: Updates, b1: Any, count: Array, nesterov: bool) -> Updates:
+    """The moving average `mu` without its pull towards zero. With `nesterov`, one step ahead."""
+    if not nesterov:
+        return tree.bias_correction(mu, b1, count)
+    ahead = tree.bias_correction(mu, b1, safe_increment(count))
+    return tree.update_moment(tree.bias_correction(updates, b1, count), ahead, b1, 1)
+
+
 def scale_by_adam(
     b1: Any = 0.9,
     b2: Any = 0.999,
@@ -124,14 +132,9 @@ def scale_by_adam(
         mu = tree.update_moment(updates, state.mu, b1, 1)
         nu = tree.update_moment_per_elem_norm(updates, state.nu, b2, 2)
         count = safe_increment(state.count)
-        if nesterov:
-            ahead = tree.bias_correction(mu, b1, safe_increment(count))
-            mean = tree.update_moment(tree.bias_correction(updates, b1, count), ahead, b1, 1)
-        else:
-            mean = tree.bias_correction(mu, b1, count)
         updates = map_present(
             lambda first, second: first / (jnp.sqrt(second + eps_root) + eps),
-            mean,
+            debiased_mean(updates, mu, b1, count, nesterov),
             tree.bias_correction(nu, b2, count),
         )
         return updates, ScaleByAdamState(count, tree.cast(mu, mu_dtype), nu)

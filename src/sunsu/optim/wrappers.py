@@ -42,6 +42,11 @@ class ApplyIfFiniteState(NamedTuple):
     inner_state: OptState
 
 
+class ApplyEvery(NamedTuple):
+    count: Array  # type: ignore[assignment]
+    grad_acc: Updates
+
+
 class MultiStepsState(NamedTuple):
     mini_step: Array
     gradient_step: Array
@@ -224,3 +229,22 @@ class MultiSteps:
     def gradient_transformation(self) -> GradientTransformation:
         """The same optimizer as a plain pair of functions."""
         return GradientTransformationExtraArgs(self.init, self.update)
+
+
+def selective_transform(optimizer: Any, *, freeze_mask: Any) -> GradientTransformationExtraArgs:
+    """`optimizer`, with no updates or state for the parameters where `freeze_mask` is True."""
+    labels = tree_map(lambda frozen: "freeze" if frozen else "train", freeze_mask)
+    return partition({"train": optimizer, "freeze": set_to_zero()}, labels)
+
+
+def apply_every(k: int = 1) -> GradientTransformation:
+    """Give the sum of the last k updates on every kth call, and zeros on the others."""
+
+    def update(updates: Updates, state: ApplyEvery, params: Params = None) -> tuple[Any, Any]:
+        position = state.count % k
+        total = tree.add_scale(updates, position != 0, state.grad_acc)
+        return tree.scale(position == k - 1, total), ApplyEvery((position + 1) % k, total)
+
+    return GradientTransformation(
+        lambda params: ApplyEvery(first_count(), tree.zeros_like(params)), update
+    )
