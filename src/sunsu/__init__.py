@@ -21,7 +21,9 @@ _EXPORTS = {
     "dispatch.arrays": "block_until_ready copy_to_host_async device_get device_put reshard typeof",
     "dispatch.cache": "RecompilationWarning",
     "dispatch.explanation": "explain",
+    "dispatch.passes": "fwd_and_bwd",
     "dtypes": "float0",
+    "environment": "print_environment_info",
     "guards": "KeyReuseWarning PurityWarning SideEffectWarning StaleCaptureWarning",
     "numpy.indexing": "ds",
     "parallel.arrays": """

@@ -9,12 +9,13 @@ from sunsu.control.custom_vjp import (
     custom_vjp_call,
     custom_vjp_primal_tree_values,
 )
+from sunsu.control.linear_call import linear_call
 from sunsu.transforms.jaxpr import view_of
 
 __all__ = [
     "CustomVJPPrimal", "SymbolicZero", "closure_convert", "custom_gradient", "custom_jvp",
     "custom_jvp_call_p", "custom_vjp", "custom_vjp_call_p", "custom_vjp_primal_tree_values",
-    "zero_from_primal",
+    "linear_call", "zero_from_primal",
 ]  # fmt: skip
 
 custom_jvp_call_p, custom_vjp_call_p = view_of(custom_jvp_call), view_of(custom_vjp_call)

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from sunsu.control.callbacks import call_for_debugging
+from sunsu.core import Tracer
 from sunsu.transforms.functions import check_callable
 
-__all__ = ["callback", "log", "print"]
+__all__ = ["callback", "log", "print", "visualize_array_sharding", "visualize_sharding"]
 
 
 def callback(
@@ -93,3 +94,32 @@ def log(
 ) -> None:
     """Like `print`, but to this module's logger, at the level INFO."""
     _emit(logging.getLogger(__name__).info, fmt, args, kwargs, not skip_format_check)
+
+
+def visualize_sharding(shape: Sequence[int], sharding: Any, **style: Any) -> None:
+    """Print a grid of the blocks of a vector or matrix, with the devices that hold each.
+
+    The grid is plain text, so JAX's options for colour and size have no effect.
+    """
+    if not 1 <= len(shape) <= 2:
+        raise ValueError(f"Only a vector or a matrix can be drawn, not the shape {tuple(shape)}.")
+    rows: dict[int, dict[int, list[int]]] = {}
+    for device, index in sharding.devices_indices_map(tuple(shape)).items():
+        row, column = [0, *(each.start or 0 for each in index)][-2:]
+        rows.setdefault(row, {}).setdefault(column, []).append(device.id)
+    labels = [
+        ["CPU " + ",".join(map(str, sorted(ids))) for _, ids in sorted(row.items())]
+        for _, row in sorted(rows.items())
+    ]
+    width = max(len(label) for row in labels for label in row) + 2
+    rule = ("+" + "-" * width) * len(labels[0]) + "+\n"
+    lines = ("".join(f"|{label:^{width}}" for label in row) + "|\n" for row in labels)
+    sys.stdout.write(rule + rule.join(lines) + rule)
+
+
+def visualize_array_sharding(arr: Any, **style: Any) -> None:
+    """`visualize_sharding` of an array. A traced value has no placement, and that is printed."""
+    if isinstance(arr, Tracer):
+        print("A traced {} has no placement to draw. Draw the function's result.", str(arr.type))
+    else:
+        visualize_sharding(arr.shape, arr.sharding, **style)
