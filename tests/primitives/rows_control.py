@@ -8,6 +8,8 @@ import sunsu.numpy as jnp
 from sunsu import lax
 from sunsu.ad_checkpoint import checkpoint_name
 from sunsu.control.checkpoint import barrier
+from sunsu.custom_batching import sequential_vmap
+from sunsu.custom_derivatives import linear_call
 from sunsu.experimental import io_callback
 
 PAIRS = together(*([shape, shape] for shape in SHAPES))
@@ -78,6 +80,15 @@ ROWS = [
     Row("name", lambda x: checkpoint_name(x, "label"), lambda x: x, each(*SHAPES), ANY),
     Row("custom_jvp_call", sunsu.checkpoint(with_jvp), numpy_wave, PAIRS, LAPACK),
     Row("custom_vjp_call", sunsu.checkpoint(with_vjp), numpy_wave, PAIRS, LAPACK),
+    Row("custom_vmap_call", sequential_vmap(wave), numpy_wave, PAIRS, LAPACK),
+    Row(
+        "linear_call",
+        lambda x, y: linear_call(jnp.multiply, jnp.multiply, x, y),
+        np.multiply,
+        PAIRS,
+        LAPACK,
+        wrt=(1,),
+    ),
     Row(
         "custom_linear",
         lambda x, y: list(sunsu.vjp(with_vjp, x, y)[1](x)),
@@ -122,4 +133,4 @@ ROWS = [
 ]
 
 # Primitives that can be differentiated in one mode only, by design.
-ONLY_MODE = {"while": "forward", "custom_vjp_call": "reverse"}
+ONLY_MODE = {"while": "forward", "custom_vjp_call": "reverse", "custom_vmap_call": "forward"}

@@ -64,7 +64,8 @@ def _like_adam(
         mu, count = tree.update_moment(updates, state.mu, b1, 1), safe_increment(state.count)
         nu = map_present(second_moment, updates, mu, state.nu)
         mean = debiased_mean(updates, mu, b1, count, nesterov)
-        return map_present(lambda *pair: step(*pair, count), mean, nu), state_class(count, mu, nu)
+        updates = map_present(lambda first, second: step(first, second, count), mean, nu)
+        return updates, state_class(count, mu, nu)
 
     return GradientTransformation(init, update)
 
