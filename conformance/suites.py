@@ -49,7 +49,7 @@ SUITES = {
         Suite("optax", "Optax", "optax", "0.2.9", in_wheel=True, target=0.97),
         Suite("nnx", "Flax NNX", "flax", "0.12.8", ("tests/nnx",), False, 0.9, devices(4)),
         Suite("linen", "Flax linen", "flax", "0.12.8", ("tests/linen", "tests/core")),
-        Suite("chex", "Chex", "chex", "0.1.92", in_wheel=True),
+        Suite("chex", "Chex", "chex", "0.1.92", in_wheel=True, environment=devices(2)),
         Suite("blackjax", "BlackJAX", "blackjax", "1.7.1", target=0.9),
         Suite("numpyro", "NumPyro", "numpyro", "0.22.0", _NUMPYRO_FILES),
     )
