@@ -18,6 +18,7 @@ EXACT = [
     "jnp.sqrt(lax.complex(zeros - 4, zeros)).imag",
     "jax.nn.sigmoid(x.astype('bfloat16')), x.astype('bfloat16') ** 3",
     "jax.grad(jax.nn.softplus)(nan)",
+    "jax.grad(lambda x: jnp.tanh(x).sum())(x.astype('bfloat16'))",
     "jnp.deg2rad(0.0), jnp.rad2deg(0), jnp.sinc(0.0)",
 ]
 

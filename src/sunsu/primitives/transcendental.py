@@ -52,6 +52,12 @@ def _sqrt_values(x: np.ndarray) -> np.ndarray:
     return np.sqrt(x + 0 if x.dtype.kind == "c" else x)
 
 
+def _tanh_partial(tangent: Array, y: Array, x: Array) -> Array:
+    if y.type.dtype.itemsize == 2:  # With so few bits, only JAX's own order gives its values.
+        return multiply(add(tangent, multiply(tangent, y)), _one_minus(y))
+    return multiply(tangent, multiply(_one_plus(y), _one_minus(y)))
+
+
 def _unary(
     name: str, function: Rule, slope: Callable[[Array, Array], Array], kinds: str = INEXACT
 ) -> Primitive:
@@ -135,7 +141,7 @@ atan2: Primitive = elementwise(
 
 sinh: Primitive = _unary("sinh", np.sinh, lambda x, y: cosh(x))
 cosh: Primitive = _unary("cosh", np.cosh, lambda x, y: sinh(x))
-tanh: Primitive = _unary("tanh", np.tanh, lambda x, y: multiply(_one_plus(y), _one_minus(y)))
+tanh: Primitive = elementwise("tanh", in_single_precision(np.tanh), INEXACT, _tanh_partial)
 asinh: Primitive = _unary("asinh", np.arcsinh, lambda x, y: rsqrt(_one_plus(_square(x))))
 acosh: Primitive = _unary("acosh", np.arccosh, lambda x, y: rsqrt(subtract(_square(x), like(x, 1))))
 atanh: Primitive = _unary(
