@@ -3,6 +3,11 @@
 import re
 
 CAUSES = {
+    r"BCOO": "There are no sparse arrays",
+    r"log1mexp_agrees|gaussian_euclidean_dim_2|IRMHTest|test_dist_pytree.Circulant": (
+        "The test allows less error than float32 rounding gives"
+    ),
+    r"test_logdiffexp_grads": "A float32 finite difference misses the test's tolerance",
     r"jax\.(new_ref|Ref|freeze)\b": "Mutable arrays (`jax.Ref`) are not implemented",
     r"hijax": "Hijax types are not implemented",
     r"float8_|fp8_meta": "Arrays cannot hold 8-bit floats",
