@@ -10,7 +10,9 @@ BIN := $(VENV)/bin
 .PHONY: test test-all lint format demo fuzz docs bench conformance clean
 .PRECIOUS: $(VENV)/.has-%
 
+# Many tests start a process, which is slow where Python is told to write no bytecode.
 test: lint
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -q -n $(WORKERS)
 
 test-all: lint

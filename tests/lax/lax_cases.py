@@ -63,6 +63,7 @@ ELEMENTWISE = [
     "lax.mul(b, b, out_dtype=np.int32)",
     "lax.mulhi(u, u), lax.mulhi(b, b), lax.mulhi(i << 27, j << 24)",
     "lax.nextafter(lax.stop_gradient(x), 0.0)",
+    "lax.with_sharding_constraint(x, jax.sharding.SingleDeviceSharding(jax.devices()[0]))",
     "lax.round(odd), lax.round(odd, lax.RoundingMethod.TO_NEAREST_EVEN)",
     "lax.exp(x, accuracy=lax.AccuracyMode.HIGHEST)",
     "lax.pow(big, x), lax.pow(ties[:3, :5], j % 3)",
