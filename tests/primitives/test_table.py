@@ -5,13 +5,29 @@ import pkgutil
 
 import numpy as np
 import pytest
-from primitives import rows_arrays, rows_control, rows_elementwise, rows_linalg, rows_random
+from primitives import (
+    rows_arrays,
+    rows_checks,
+    rows_control,
+    rows_devices,
+    rows_elementwise,
+    rows_linalg,
+    rows_random,
+)
 
 import sunsu
-from sunsu import dtypes
+from sunsu import dtypes, settings
 from sunsu.core import Primitive, as_array, from_buffer
 
-MODULES = (rows_elementwise, rows_arrays, rows_linalg, rows_random, rows_control)
+MODULES = (
+    rows_elementwise,
+    rows_arrays,
+    rows_linalg,
+    rows_random,
+    rows_control,
+    rows_devices,
+    rows_checks,
+)
 ROWS = [row for module in MODULES for row in module.ROWS]
 ROUNDINGS = 8  # The tolerance, in units of the dtype's epsilon.
 STEP = 1e-6
@@ -39,6 +55,12 @@ def variants(default=lambda row: row.dtypes[:1], among=None):
 @pytest.fixture(autouse=True)
 def double_precision():
     with sunsu.enable_x64(True):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def several_devices():
+    with settings.override("jax_num_cpu_devices", rows_devices.DEVICES):
         yield
 
 
