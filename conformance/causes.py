@@ -3,7 +3,7 @@
 import re
 
 CAUSES = {
-    r"BCOO": "There are no sparse arrays",
+    r"BCOO|_SparseCAR": "There are no sparse arrays",
     r"log1mexp_agrees|gaussian_euclidean_dim_2|IRMHTest|test_dist_pytree.Circulant": (
         "The test allows less error than float32 rounding gives"
     ),
