@@ -4,6 +4,7 @@ import importlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from sunsu.compiler.collector import collector_paused
 from sunsu.core import Program
 from sunsu.settings import active
 
@@ -19,9 +20,13 @@ def compile_program(program: Program, donated: Sequence[int] = ()) -> "Executabl
     key = (compile_program, active.settings, *donated)
     executable: Executable | None = program.derived.get(key)
     if executable is None:
-        runtime = importlib.import_module("sunsu.compiler.runtime.executable")
-        checked = program
-        if active.settings.jax_debug_nans or active.settings.jax_debug_infs:
-            checked = importlib.import_module("sunsu.compiler.invalid_values").with_checks(program)
-        executable = program.derived[key] = runtime.Executable(checked, tuple(donated))
+        with collector_paused():
+            executable = program.derived[key] = _compile(program, tuple(donated))
     return executable
+
+
+def _compile(program: Program, donated: tuple[int, ...]) -> "Executable":
+    runtime = importlib.import_module("sunsu.compiler.runtime.executable")
+    if active.settings.jax_debug_nans or active.settings.jax_debug_infs:
+        program = importlib.import_module("sunsu.compiler.invalid_values").with_checks(program)
+    return runtime.Executable(program, donated)

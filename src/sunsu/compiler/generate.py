@@ -1,12 +1,8 @@
 """The compiler's pipeline, from a `Program` to LLVM text."""
 
-import contextlib
-import gc
-import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from sunsu.compiler import routines
 from sunsu.compiler.codegen.builder import Module
 from sunsu.compiler.codegen.statements import STACK_ARENA_BYTES, ProcedureWriter
 from sunsu.compiler.expr import expression_table
@@ -16,8 +12,6 @@ from sunsu.compiler.passes.pipeline import run_passes
 from sunsu.compiler.simplify import simplify
 from sunsu.compiler.target import Target
 from sunsu.core import Program
-
-__all__ = ["Generated", "generate", "routines"]  # Importing the routines registers them.
 
 _LARGEST_BUFFER = 1 << 60
 
@@ -45,33 +39,6 @@ class Generated(NamedTuple):
         return any(isinstance(m, Routine) and m.cycles // m.rows > 2e8 for m in members)
 
 
-_pauses: list[bool] = []
-
-
-def _restart_collector() -> None:
-    if _pauses:
-        _pauses.pop()
-        gc.enable()
-
-
-if hasattr(os, "register_at_fork"):  # The thread that would restart the collector is not copied.
-    os.register_at_fork(after_in_child=_restart_collector)
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Everything made here lives to the end, so collecting would rescan it, ever more slowly."""
-    if not gc.isenabled():  # By the user, or by another thread, which will start it again.
-        yield
-        return
-    try:
-        _pauses.append(True)
-        gc.disable()
-        yield
-    finally:
-        _restart_collector()
-
-
 def generate(
     program: Program,
     target: Target,
@@ -79,7 +46,7 @@ def generate(
     edit: Callable[[Procedure], None] = lambda procedure: None,
 ) -> Generated:
     """Run every pass. `edit` may add statements once the kernels are settled, as `profile` does."""
-    with _collector_paused(), expression_table():
+    with expression_table():
         procedure = lower(simplify(program), target)
         plan, aliases = run_passes(procedure, target, donated, edit)
         if plan.arena_bytes > _LARGEST_BUFFER:

@@ -225,11 +225,16 @@ class Function:
         self.parameters.append(f"{type_name(dtype, lanes)} {attributes} {name}")
         return Value(self, name, dtype, lanes)
 
-    def finish(self, result: Value | None = None, name: str | None = None) -> str:
-        """Return `result`. With a `name` the function is exported; otherwise twins are shared."""
+    def finish(
+        self, result: Value | None = None, name: str | None = None, rough: bool = False
+    ) -> str:
+        """Return `result`. With a `name` the function is exported; otherwise twins are shared.
+
+        A `rough` function is not optimised, which is quicker for one that only makes calls.
+        """
         self.line("ret void" if result is None else f"ret {result}")
         body = "\n".join(["start:", *self.slots, *self.lines])
-        text = f"({', '.join(self.parameters)}) #0 {{\n{body}\n}}"
+        text = f"({', '.join(self.parameters)}) #0{' optnone noinline' * rough} {{\n{body}\n}}"
         return self.module.define("void" if result is None else result.type, text, name)
 
     # Instructions

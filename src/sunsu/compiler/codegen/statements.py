@@ -127,7 +127,7 @@ def _write_task(module: Module, tasks: Tasks, shared: Sequence[Buffer]) -> str:
         _call_member(function, member, address, received(len(shared)), rows, tasks.count)
         if is_long(member, tasks.count):
             return_if_stopped(function, received(len(shared)))
-    return function.finish()
+    return function.finish(rough=True)
 
 
 class ProcedureWriter:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from sunsu import dtypes
 from sunsu.compiler import expr as ex
-from sunsu.compiler import maths
+from sunsu.compiler import maths, routines
 from sunsu.compiler.expr import SMALL, Buffer
 from sunsu.compiler.ir import Copy, HostCall, HostFunction, Procedure
 from sunsu.compiler.lowering.arithmetic import lower_elementwise
@@ -26,6 +26,7 @@ LARGEST_FORMULA = 96  # Nodes. The cap keeps rewriting, and so all of lowering, 
 
 def can_lower(primitive: Primitive, types: Sequence[ArrayType], params: dict) -> bool:
     """Whether a rule turns this application of `primitive` into native code."""
+    routines.load_rule(primitive.name)
     if primitive.name in RULES:
         condition = CONDITIONS.get(primitive.name)
         return condition is None or condition(*types, **params)
