@@ -5,8 +5,8 @@ the main thread only waits. When that wait is interrupted, the work is left to e
 """
 
 import atexit
+import contextlib
 import contextvars
-import importlib
 import os
 import sys
 import threading
@@ -46,11 +46,30 @@ def in_background(function: Callable[..., Any], *args: Any, **keywords: Any) -> 
     return results.pop()
 
 
-def on_all_threads(function: Callable[[Any], None], items: Sequence[Any]) -> None:
-    """Call `function`, which must release the GIL, on each item, and wait for them all."""
-    futures = importlib.import_module("concurrent.futures")
-    with futures.ThreadPoolExecutor(min(thread_count(), len(items))) as pool:
-        list(pool.map(function, items))
+def on_all_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """`function` of each item, on this thread and others. It must release the GIL."""
+    results: list[Any] = [None] * len(items)
+    errors: list[BaseException] = []
+    pending = iter(range(len(items)))
+
+    def work() -> None:
+        try:
+            for number in pending:
+                results[number] = function(items[number])
+        except BaseException as error:
+            errors.append(error)
+
+    helpers = []
+    with contextlib.suppress(RuntimeError):  # The system has no thread to spare.
+        for _ in range(min(thread_count(), len(items)) - 1):
+            (helper := threading.Thread(target=work, daemon=True)).start()
+            helpers.append(helper)
+    work()
+    for helper in helpers:
+        helper.join()
+    if errors:
+        raise errors.pop()
+    return results
 
 
 def interruptible(rule: Callable[..., Any], elements: int) -> Callable[..., Any]:

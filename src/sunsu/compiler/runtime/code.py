@@ -22,7 +22,7 @@ _KEPT_UNUSED = 128
 class Image(NamedTuple):
     """Object code and what its caller must know, in types that `marshal` can store."""
 
-    object_code: bytes
+    object_code: tuple[bytes, ...]
     arena_bytes: int
     externals: tuple[str, ...]
     aliases: dict[int, int]
@@ -35,7 +35,7 @@ class Code:
 
     def __init__(self, image: Image) -> None:
         self.library = machine.Library(image.object_code, ("entry",), {})
-        self.image = image._replace(object_code=b"")
+        self.image = image._replace(object_code=())
 
 
 # Code lives while an executable uses it, and the newest a little longer, for a program that is

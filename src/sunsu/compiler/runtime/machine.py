@@ -11,8 +11,11 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from sunsu.compiler.runtime.division import divided
 from sunsu.compiler.target import Target, named_target
+from sunsu.core.background import on_all_threads
 from sunsu.errors import JaxRuntimeError
+from sunsu.settings import thread_count, usable_cores
 
 VERSION = llvm.llvm_version_info
 
@@ -75,7 +78,8 @@ def runnable_target() -> Target:
 
 
 @functools.cache
-def _target_machine(target: Target, level: int) -> Any:
+def _target_machine(target: Target, level: int, seat: int = 0) -> Any:
+    """Threads that generate code at the same time each need their own, so each has a `seat`."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     features = [f"+{name}" for name in sorted(target.features)]
@@ -90,23 +94,49 @@ def _target_machine(target: Target, level: int) -> Any:
     return family.create_target_machine(target.cpu, ",".join(features), level, **model)
 
 
-def object_code(text: str, target: Target, level: int = 2) -> bytes:
-    """Compile LLVM text. It is already vectorised, so stack slots are all that need optimising."""
+def _emit_unlocked(machine: Any, module: Any) -> bytes:
+    """`machine.emit_object(module)`, without the lock that llvmlite holds around every call.
+
+    LLVM allows that for threads that share neither a context nor a target machine.
+    """
+    emit = getattr(llvm.ffi.lib.LLVMPY_TargetMachineEmitToMemory, "_cfn", None)
+    if emit is None:
+        return bytes(machine.emit_object(module))
+    with llvm.ffi.OutputString() as error:
+        memory = emit(machine, module, 1, error)
+        if not memory:
+            raise JaxRuntimeError(str(error))
+    library = llvm.ffi.lib
+    try:
+        start, size = library.LLVMPY_GetBufferStart(memory), library.LLVMPY_GetBufferSize(memory)
+        return ctypes.string_at(start, size)
+    finally:
+        library.LLVMPY_DisposeMemoryBuffer(memory)
+
+
+def _compiled(text: str, machine: Any) -> bytes:
+    """The text is already vectorised, so stack slots are all that need optimising."""
+    # A context never frees its constants and types, so each module gets its own.
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.data_layout = str(machine.target_data)
+        module.verify()
+        with (
+            llvm.create_pipeline_tuning_options(0) as options,
+            llvm.create_pass_builder(machine, options) as builder,
+            llvm.create_new_module_pass_manager() as passes,
+        ):
+            passes.add_sroa_pass()
+            passes.add_simplify_cfg_pass()
+            passes.run(module, builder)
+        return _emit_unlocked(machine, module)
+
+
+def object_code(text: str, target: Target, level: int = 2) -> tuple[bytes, ...]:
+    """Compile LLVM text, to one object file for each thread that it is worth giving a part."""
+    parts = divided(text, min(thread_count(), usable_cores()))
     with lock:
-        machine = _target_machine(target, level)
-        # A context never frees its constants and types, so each module gets its own.
-        with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-            module.data_layout = str(machine.target_data)
-            module.verify()
-            with (
-                llvm.create_pipeline_tuning_options(0) as options,
-                llvm.create_pass_builder(machine, options) as builder,
-                llvm.create_new_module_pass_manager() as passes,
-            ):
-                passes.add_sroa_pass()
-                passes.add_simplify_cfg_pass()
-                passes.run(module, builder)
-            return bytes(machine.emit_object(module))
+        machines = [_target_machine(target, level, seat) for seat in range(len(parts))]
+        return tuple(on_all_threads(lambda pair: _compiled(*pair), list(zip(parts, machines))))
 
 
 def keep_forever(value: Any) -> Any:
@@ -160,8 +190,12 @@ def free_abandoned() -> None:
 class Library:
     """Object code, loaded into this process for as long as this object lives."""
 
-    def __init__(self, code: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> None:
-        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    def __init__(
+        self, code: Iterable[bytes], exports: Iterable[str], imports: Mapping[str, int]
+    ) -> None:
+        builder = llvm.JITLibraryBuilder().add_current_process()
+        for part in code:
+            builder.add_object_img(part)
         for name in exports:
             builder.export_symbol(name)
         for name, address in imports.items():
