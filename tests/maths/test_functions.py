@@ -57,7 +57,7 @@ def test_every_target_gets_code_that_calls_no_library(name, cpu):
         text = kernel_text(
             name, [dtype] * ARITY.get(name, 1 + (name == "maximum")), dtype, TARGETS[cpu], lanes
         )
-        code = machine.object_code(text, TARGETS[cpu])
+        code = b"".join(machine.object_code(text, TARGETS[cpu]))
         assert b"kernel\0" in code
         assert not re.search(
             rb"\0_?(__\w+[dhst][fi]\d|(fm[a-z]+|floor|trunc|round\w*|sqrt)f?)\0", code

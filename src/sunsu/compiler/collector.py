@@ -1,6 +1,6 @@
-"""Pauses Python's cycle collector while the compiler loads and runs.
+"""Pauses Python's cycle collector while a function is traced and compiled.
 
-Everything made then lives to the end, so a collection would only rescan it, ever more slowly.
+Nearly everything made then lives to the end, so a collection would only rescan it.
 """
 
 import contextlib

@@ -11,6 +11,7 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from sunsu.compiler.collector import collector_paused
 from sunsu.control.bodies import forget_bodies
 from sunsu.core import ArrayType, Tracer, user_source
 from sunsu.core.source import author_of
@@ -82,7 +83,8 @@ class TraceCache:
         if len(self.entries) >= TRACES_BEFORE_WARNING and not self.has_warned and found is None:
             self.has_warned = True
             _warn_of_recompilation(function, list(self.entries)[-1], signature)
-        entry = Entry(stage_function(function, signature.tree, signature.types, "jit", static))
+        with collector_paused():
+            entry = Entry(stage_function(function, signature.tree, signature.types, "jit", static))
         if len(self.entries) >= MOST_TRACES:
             self.entries.pop(list(self.entries)[0], None)
         self.entries[signature] = entry
