@@ -7,9 +7,9 @@ import time
 import numpy as np
 import timing
 
-from sunsu import settings
-from sunsu.compiler.codegen.builder import POINTER, Function, Module, Variable
-from sunsu.compiler.runtime import machine
+from sunsu.engine.base import settings
+from sunsu.engine.compiler.cpu.codegen.builder import POINTER, Function, Module, Variable
+from sunsu.engine.runtime import machine
 
 TRIALS = 7
 ROUNDS = 20_000_000

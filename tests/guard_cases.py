@@ -15,7 +15,7 @@ import pytest
 import sunsu
 from sunsu.guards import PurityWarning
 
-_FOLDER = Path(__file__).with_name("guards")
+_FOLDER = Path(__file__).parent / "engine" / "guards"
 _numbers = itertools.count()
 
 

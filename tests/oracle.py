@@ -20,7 +20,7 @@ import numpy as np
 import pytest
 
 import sunsu
-from sunsu import settings
+from sunsu.engine.base import settings
 
 _MODULES = {"jnp": "numpy", "lax": "lax", "jsp": "scipy"}
 _TOLERANCES = {"bfloat16": 2e-2, "float16": 3e-3, "float64": 1e-11, "complex128": 1e-11}

@@ -16,7 +16,7 @@ import mpmath as mp
 import numpy as np
 
 mp.mp.dps = 60
-OUTPUT = Path(__file__).parents[1] / "src/sunsu/compiler/maths/coefficients.py"
+OUTPUT = Path(__file__).parents[1] / "src/sunsu/engine/compiler/cpu/maths/coefficients.py"
 PRECISIONS = {"single": np.float32, "double": np.float64, "short": np.float64}
 
 HEADER = '''"""Polynomial coefficients, constant term first. Written by `tools/fit_coefficients.py`.

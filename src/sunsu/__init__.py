@@ -10,35 +10,35 @@ import importlib.util
 __version__ = "0.1.0"
 
 _EXPORTS = {
-    "control.callbacks": "effects_barrier pure_callback",
-    "control.checkpoint": "checkpoint remat",
-    "control.closures": "closure_convert custom_gradient",
-    "control.custom_jvp": "custom_jvp",
-    "control.custom_vjp": "custom_vjp",
-    "control.progress": "progress",
-    "core": "Array",
-    "dispatch": "clear_caches jit",
-    "dispatch.arrays": "block_until_ready copy_to_host_async device_get device_put reshard typeof",
-    "dispatch.cache": "RecompilationWarning",
-    "dispatch.explanation": "explain",
-    "dispatch.passes": "fwd_and_bwd",
+    "engine.debugging.callbacks": "effects_barrier pure_callback",
+    "engine.custom.checkpoint": "checkpoint remat",
+    "engine.custom.closures": "closure_convert custom_gradient",
+    "engine.custom.custom_jvp": "custom_jvp",
+    "engine.custom.custom_vjp": "custom_vjp",
+    "engine.debugging.progress": "progress",
+    "engine.core": "Array",
+    "engine.dispatch": "clear_caches jit",
+    "engine.dispatch.arrays": "block_until_ready copy_to_host_async device_get device_put reshard typeof",
+    "engine.dispatch.cache": "RecompilationWarning",
+    "engine.dispatch.explanation": "explain",
+    "engine.dispatch.passes": "fwd_and_bwd",
     "dtypes": "float0",
-    "environment": "print_environment_info",
+    "cli.environment": "print_environment_info",
     "guards": "KeyReuseWarning PurityWarning SideEffectWarning StaleCaptureWarning",
     "numpy.indexing": "ds",
-    "parallel.arrays": """
+    "engine.dispatch.assembling": """
         device_put_replicated device_put_sharded make_array_from_callback
         make_array_from_process_local_data make_array_from_single_device_arrays
     """,
-    "parallel.pmap": "pmap",
-    "parallel.shard_map": "shard_map",
-    "placement.devices": """
+    "engine.dispatch.pmap": "pmap",
+    "engine.spmd.shard_map": "shard_map",
+    "engine.base.placement.devices": """
         Device default_backend device_count devices host_count host_id host_ids local_device_count
         local_devices process_count process_index process_indices
     """,
-    "placement.mesh": "make_mesh set_mesh",
-    "placement.shardings": "NamedSharding P",
-    "settings": """
+    "engine.base.placement.mesh": "make_mesh set_mesh",
+    "engine.base.placement.shardings": "NamedSharding P",
+    "engine.base.settings": """
         check_bounds
         check_tracer_leaks checking_leaks config debug_infs debug_key_reuse debug_nans
         default_device default_matmul_precision default_prng_impl disable_jit enable_checks
@@ -48,12 +48,12 @@ _EXPORTS = {
         transfer_guard_host_to_device
     """,
     "storage": "load save",
-    "transforms.abstract": """
+    "engine.transforms.abstract": """
         ShapeDtypeStruct ensure_compile_time_eval eval_shape make_jaxpr named_call named_scope
     """,
-    "transforms.derivatives": "grad jvp linear_transpose linearize value_and_grad vjp",
-    "transforms.jacobians": "hessian jacfwd jacobian jacrev",
-    "transforms.vmap": "vmap",
+    "engine.transforms.derivatives": "grad jvp linear_transpose linearize value_and_grad vjp",
+    "engine.transforms.jacobians": "hessian jacfwd jacobian jacrev",
+    "engine.transforms.vmap": "vmap",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 

@@ -2,6 +2,6 @@
 
 import sys
 
-from sunsu.cli import main
+from sunsu.cli.command import main
 
 sys.exit(main())

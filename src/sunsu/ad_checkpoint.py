@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from sunsu import checkpoint_policies
-from sunsu.control.checkpoint import checkpoint, checkpoint_name, remat
-from sunsu.core import Literal
-from sunsu.transforms.abstract import stage_on_types
-from sunsu.transforms.derivatives import vjp
-from sunsu.transforms.functions import argument_names
-from sunsu.tree_util import tree_structure
+from sunsu.engine.base.trees import tree_structure
+from sunsu.engine.core import Literal
+from sunsu.engine.custom.checkpoint import checkpoint, checkpoint_name, remat
+from sunsu.engine.transforms.abstract import stage_on_types
+from sunsu.engine.transforms.derivatives import vjp
+from sunsu.engine.transforms.functions import argument_names
 
 __all__ = ["checkpoint", "checkpoint_name", "checkpoint_policies", "print_saved_residuals", "remat"]
 

@@ -6,8 +6,8 @@ A policy is called as `policy(primitive, *operand_types, **params)` for each equ
 from collections.abc import Iterable
 from typing import Any
 
-from sunsu.control.checkpoint import Policy, named
-from sunsu.core import Primitive
+from sunsu.engine.core import Primitive
+from sunsu.engine.custom.checkpoint import Policy, named
 
 
 def everything_saveable(*operation: Any, **params: Any) -> bool:

@@ -9,16 +9,16 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from sunsu.control.bodies import flatten_operand, trace_body, types_of
-from sunsu.control.call import program_results
-from sunsu.control.loops import map as map_in_sequence
-from sunsu.core import Array, Primitive, Program
-from sunsu.primitives.elementwise import instantiate
-from sunsu.primitives.shape import with_batch_axis
-from sunsu.transforms.flags import Flags, either, merge, nonzero, partition, pick, with_zeros
-from sunsu.transforms.functions import function_name
-from sunsu.transforms.jvp import jvp_flat, jvp_program
-from sunsu.tree_util import tree_flatten, tree_map, treedef_children
+from sunsu.engine.base.trees import tree_flatten, tree_map, treedef_children
+from sunsu.engine.control.bodies import flatten_operand, trace_body, types_of
+from sunsu.engine.control.call import program_results
+from sunsu.engine.control.loops import map as map_in_sequence
+from sunsu.engine.core import Array, Primitive, Program
+from sunsu.engine.primitives.elementwise import instantiate
+from sunsu.engine.primitives.shape import with_batch_axis
+from sunsu.engine.transforms.flags import Flags, either, merge, nonzero, partition, pick, with_zeros
+from sunsu.engine.transforms.functions import function_name
+from sunsu.engine.transforms.jvp import jvp_flat, jvp_program
 
 __all__ = ["custom_vmap", "sequential_vmap"]
 

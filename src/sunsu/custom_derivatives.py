@@ -1,16 +1,16 @@
 """Functions with derivative rules of the user's own."""
 
-from sunsu.control.closures import closure_convert, custom_gradient
-from sunsu.control.custom import SymbolicZero, zero_from_primal
-from sunsu.control.custom_jvp import custom_jvp, custom_jvp_call
-from sunsu.control.custom_vjp import (
+from sunsu.engine.custom.closures import closure_convert, custom_gradient
+from sunsu.engine.custom.custom_jvp import custom_jvp, custom_jvp_call
+from sunsu.engine.custom.custom_vjp import (
     CustomVJPPrimal,
     custom_vjp,
     custom_vjp_call,
     custom_vjp_primal_tree_values,
 )
-from sunsu.control.linear_call import linear_call
-from sunsu.transforms.jaxpr import view_of
+from sunsu.engine.custom.linear_call import linear_call
+from sunsu.engine.custom.rules import SymbolicZero, zero_from_primal
+from sunsu.engine.transforms.jaxpr import view_of
 
 __all__ = [
     "CustomVJPPrimal", "SymbolicZero", "closure_convert", "custom_gradient", "custom_jvp",

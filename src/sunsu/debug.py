@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from sunsu.control.callbacks import call_for_debugging
-from sunsu.core import Tracer
-from sunsu.transforms.functions import check_callable
+from sunsu.engine.core import Tracer
+from sunsu.engine.debugging.callbacks import call_for_debugging
+from sunsu.engine.transforms.functions import check_callable
 
 __all__ = ["callback", "log", "print", "visualize_array_sharding", "visualize_sharding"]
 

@@ -4,7 +4,7 @@ import importlib
 import os
 from typing import Any
 
-from sunsu.placement import devices
+from sunsu.engine.base.placement import devices
 
 # How launchers say how many processes they started: MPICH's, Open MPI's and Slurm's.
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
@@ -40,7 +40,7 @@ def initialize(
     mpi = None
     if launched > 1 or (num_processes or 1) > 1 or "PMIX_RANK" in os.environ:
         try:
-            mpi = importlib.import_module("sunsu.compiler.runtime.mpi")
+            mpi = importlib.import_module("sunsu.engine.spmd.mpi")
         except (ImportError, RuntimeError) as error:
             raise RuntimeError(
                 "Running on several processes needs mpi4py and an MPI library. Install "

@@ -1,227 +1,24 @@
-"""Element types: which exist, their 32- and 64-bit defaults, and how they promote."""
+"""Element types, and how they promote."""
 
-import functools
-from typing import Any, TypeAlias
+from sunsu.engine.base.dtypes import (
+    ExtendedDType,
+    TypePromotionError,
+    bfloat16,
+    canonicalize_dtype,
+    extended,
+    finfo,
+    float0,
+    iinfo,
+    issubdtype,
+    key_dtype,
+    prng_key,
+    promote_types,
+    result_type,
+    scalar_type_of,
+)
 
-import ml_dtypes
-import numpy as np
-
-from sunsu.errors import TypePromotionError
-from sunsu.settings import active
-
-DType: TypeAlias = Any  # A `np.dtype`, or an `ExtendedDType`.
-
-
-class extended(np.generic):  # noqa: N801
-    """The scalar class above every dtype that NumPy does not know."""
-
-
-class prng_key(extended):  # noqa: N801
-    """The scalar class of typed random keys."""
-
-
-class ExtendedDType:
-    """A dtype that NumPy does not know."""
-
-    type: Any = extended
-
-
-class KeyDType(ExtendedDType):
-    """A random key of two 32-bit words, held as one 64-bit element.
-
-    To every operation that only moves data, a key is therefore an ordinary scalar.
-    """
-
-    type = prng_key
-    itemsize = 8
-
-    def __init__(self, implementation: str, tag: str) -> None:
-        self.implementation = implementation
-        self.name = f"key<{tag}>"
-
-    def __repr__(self) -> str:
-        return self.name
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return key_dtype, (self.implementation,)
-
-
-KEY_DTYPES = {
-    "threefry2x32": KeyDType("threefry2x32", "fry"),
-    "philox4x32": KeyDType("philox4x32", "phx4"),
-}
-
-bfloat16 = ml_dtypes.bfloat16
-float0 = np.dtype([("float0", np.void, 0)])  # The tangent of a value that has no derivative.
-finfo = ml_dtypes.finfo
-iinfo = ml_dtypes.iinfo
-
-BOOL = np.dtype(np.bool_)
-U8, U16, U32, U64 = (np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64))
-I8, I16, I32, I64 = (np.dtype(f"int{bits}") for bits in (8, 16, 32, 64))
-F16, F32, F64 = (np.dtype(f"float{bits}") for bits in (16, 32, 64))
-BF16 = np.dtype(bfloat16)
-C64, C128 = np.dtype(np.complex64), np.dtype(np.complex128)
-
-# NumPy's kind letters, with bfloat16 a float, "k" for keys and "0" for float0.
-KINDS: dict[DType, str] = {
-    dtype: dtype.kind
-    for dtype in (BOOL, U8, U16, U32, U64, I8, I16, I32, I64, F16, F32, F64, C64, C128)
-}
-KINDS |= {BF16: "f", float0: "0"} | dict.fromkeys(KEY_DTYPES.values(), "k")
-
-_NARROWED = {U64: U32, I64: I32, F64: F32, C128: C64}
-_PYTHON_TYPES: dict[Any, DType] = {bool: BOOL, int: I64, float: F64, complex: C128}
-
-
-def key_dtype(implementation: str) -> KeyDType:
-    """The dtype of keys for the named generator."""
-    if implementation not in KEY_DTYPES:
-        raise ValueError(f"Sunsu has no generator {implementation!r}; use {list(KEY_DTYPES)}.")
-    return KEY_DTYPES[implementation]
-
-
-def storage_dtype(dtype: DType) -> DType:
-    """The NumPy dtype of a buffer that holds elements of `dtype`."""
-    return U64 if isinstance(dtype, KeyDType) else dtype
-
-
-def canonicalize_dtype(dtype: Any, allow_extended_dtype: bool = True) -> DType:
-    """The dtype that arrays really get: 64-bit types narrow unless `jax_enable_x64` is set."""
-    if isinstance(dtype, ExtendedDType):
-        if not allow_extended_dtype:
-            raise TypeError(f"{dtype} is not a numeric dtype.")
-        return dtype
-    dtype = np.dtype(dtype)
-    if not dtype.isnative:
-        dtype = dtype.newbyteorder("=")
-    return dtype if active.settings.jax_enable_x64 else _NARROWED.get(dtype, dtype)
-
-
-def default_int() -> DType:
-    return I64 if active.settings.jax_enable_x64 else I32
-
-
-def default_float() -> DType:
-    return F64 if active.settings.jax_enable_x64 else F32
-
-
-def real_dtype(dtype: DType) -> DType:
-    """The dtype of the real part."""
-    return {C64: F32, C128: F64}.get(dtype, dtype)
-
-
-def complex_dtype(dtype: DType) -> DType:
-    """The narrowest complex dtype that holds `dtype`."""
-    return C128 if inexact_dtype(dtype) in (F64, C128) else C64
-
-
-def inexact_dtype(dtype: DType) -> DType:
-    """The dtype in which functions such as `sin` treat `dtype`."""
-    if KINDS[dtype] in "biu":
-        return F64 if dtype.itemsize == 8 else F32
-    return dtype
-
-
-def issubdtype(first: Any, second: Any) -> bool:
-    """NumPy's test, knowing that bfloat16 is a float and that keys are `prng_key`s."""
-    first, second = _scalar_class(first), _scalar_class(second)
-    if first is bfloat16:
-        return second in (bfloat16, np.floating, np.inexact, np.number, np.generic)
-    return issubclass(first, second)
-
-
-def _scalar_class(dtype: Any) -> type:
-    if isinstance(dtype, type) and issubclass(dtype, np.generic):
-        return dtype
-    return dtype.type if isinstance(dtype, ExtendedDType) else np.dtype(dtype).type
-
-
-# The promotion lattice. Each node lists those just above it; Python's types are the weak nodes.
-_ABOVE: dict[Any, tuple[Any, ...]] = {
-    "bool": (int,),
-    int: ("uint8", "int8"),
-    "uint8": ("int16", "uint16"),
-    "uint16": ("int32", "uint32"),
-    "uint32": ("int64", "uint64"),
-    "uint64": (float,),
-    "int8": ("int16",),
-    "int16": ("int32",),
-    "int32": ("int64",),
-    "int64": (float,),
-    float: ("bfloat16", "float16", complex),
-    "bfloat16": ("float32",),
-    "float16": ("float32",),
-    "float32": ("float64", "complex64"),
-    "float64": ("complex128",),
-    complex: ("complex64",),
-    "complex64": ("complex128",),
-    "complex128": (),
-}
-_WEAK_NODES = {"b": "bool", "i": int, "u": int, "f": float, "c": complex}
-
-
-@functools.cache
-def _upper_bounds(node: Any) -> frozenset[Any]:
-    return frozenset({node}).union(*map(_upper_bounds, _ABOVE[node]))
-
-
-@functools.cache
-def _join(operands: frozenset[tuple[DType, bool]], strict: bool) -> tuple[DType, bool]:
-    found = {dtype for dtype, _ in operands}
-    all_weak = all(weak for _, weak in operands)
-    if len(found) == 1:
-        return found.pop(), all_weak
-    names = " and ".join(sorted(map(str, found)))
-    if any(KINDS.get(dtype, "k") in "k0" for dtype in found):
-        raise TypePromotionError(f"{names} have no common type.")
-    nodes = {_WEAK_NODES[KINDS[dtype]] if weak else dtype.name for dtype, weak in operands}
-    shared = frozenset.intersection(*map(_upper_bounds, nodes))
-    least = max(shared, key=lambda node: len(_upper_bounds(node)))
-    if strict and any(isinstance(node, str) and node != least for node in nodes):
-        raise TypePromotionError(
-            f"{names} do not mix under jax_numpy_dtype_promotion='strict'. Cast one with astype."
-        )
-    return (np.dtype(least), False) if isinstance(least, str) else (_PYTHON_TYPES[least], True)
-
-
-def promote(*operands: tuple[DType, bool]) -> tuple[DType, bool]:
-    """The common (dtype, weak) of several (dtype, weak) pairs, canonicalised."""
-    strict = active.settings.jax_numpy_dtype_promotion == "strict"
-    dtype, weak = _join(frozenset(operands), strict)
-    return canonicalize_dtype(dtype), weak and dtype != BOOL
-
-
-def promote_types(first: Any, second: Any) -> DType:
-    """The dtype to which a binary operation casts these two."""
-    operands = frozenset(dtype_and_weakness(each) for each in (first, second))
-    return _join(operands, active.settings.jax_numpy_dtype_promotion == "strict")[0]
-
-
-def dtype_and_weakness(value: Any) -> tuple[DType, bool]:
-    """Classify an array, a scalar or anything that names a dtype. Nothing is narrowed."""
-    python_type = value if isinstance(value, type) else type(value)
-    if python_type in _PYTHON_TYPES:
-        return _PYTHON_TYPES[python_type], python_type is not bool
-    if isinstance(value, ExtendedDType):
-        return value, False
-    if not isinstance(value, type) and hasattr(value, "dtype"):
-        return value.dtype, getattr(value, "weak_type", False)
-    if isinstance(value, int):
-        return I64, True
-    return np.dtype(value), False
-
-
-def result_type(*values: Any, return_weak_type_flag: bool = False) -> Any:
-    """The dtype that an operation on these arrays, scalars or dtypes would give."""
-    if not values:
-        raise ValueError("result_type needs at least one array or dtype.")
-    operands = (dtype_and_weakness(float if value is None else value) for value in values)
-    dtype, weak = promote(*((canonicalize_dtype(dtype), weak) for dtype, weak in operands))
-    return (dtype, weak) if return_weak_type_flag else dtype
-
-
-def scalar_type_of(value: Any) -> type:
-    """The Python type (bool, int, float or complex) that holds one element of `value`."""
-    kind = KINDS[dtype_and_weakness(value)[0]]
-    return {"b": bool, "i": int, "u": int, "f": float, "c": complex}[kind]
+__all__ = [
+    "TypePromotionError", "bfloat16", "canonicalize_dtype", "extended", "finfo", "float0", "iinfo",
+    "issubdtype", "key_dtype", "prng_key", "promote_types", "result_type", "scalar_type_of",
+    "ExtendedDType",
+]  # fmt: skip

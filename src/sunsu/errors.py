@@ -1,49 +1,23 @@
-"""The exceptions and warnings that Sunsu raises, under JAX's names where JAX has one."""
+"""The exceptions that Sunsu raises, under JAX's names where JAX has one."""
 
+from sunsu.engine.base.errors import (
+    CheckpointError,
+    ConcretizationTypeError,
+    JAXIndexError,
+    JaxRuntimeError,
+    JAXTypeError,
+    KeyReuseError,
+    NonConcreteBooleanIndexError,
+    TracerArrayConversionError,
+    TracerBoolConversionError,
+    TracerIntegerConversionError,
+    TypePromotionError,
+    UnexpectedTracerError,
+)
 
-class JAXTypeError(TypeError):
-    """A value of the wrong kind reached a transformation."""
-
-
-class JAXIndexError(IndexError):
-    """An index cannot be used under a transformation."""
-
-
-class ConcretizationTypeError(JAXTypeError):
-    """Python needed the value of an array that is only being traced."""
-
-
-class TracerBoolConversionError(ConcretizationTypeError):
-    """A traced value decided a Python `if`, `while`, `and` or `or`."""
-
-
-class TracerArrayConversionError(JAXTypeError):
-    """A traced value was handed to NumPy."""
-
-
-class TracerIntegerConversionError(JAXTypeError):
-    """A traced value was used where Python wants an integer, such as a list index."""
-
-
-class NonConcreteBooleanIndexError(JAXIndexError):
-    """A traced mask was used as an index, so the result's shape is unknown."""
-
-
-class UnexpectedTracerError(JAXTypeError):
-    """A traced value was used after the transformation that made it had ended."""
-
-
-class KeyReuseError(JAXTypeError):
-    """A random key was consumed twice."""
-
-
-class TypePromotionError(ValueError):
-    """Two dtypes have no common type under the promotion rules in force."""
-
-
-class JaxRuntimeError(RuntimeError):
-    """Compiled code stopped, usually because a callback raised."""
-
-
-class CheckpointError(ValueError):
-    """A checkpoint is damaged, too new, or does not match the tree that it should fill."""
+__all__ = [
+    "CheckpointError", "ConcretizationTypeError", "JAXIndexError", "JAXTypeError",
+    "JaxRuntimeError", "KeyReuseError", "NonConcreteBooleanIndexError",
+    "TracerArrayConversionError", "TracerBoolConversionError", "TracerIntegerConversionError",
+    "TypePromotionError", "UnexpectedTracerError",
+]  # fmt: skip

@@ -5,12 +5,12 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from sunsu import dtypes
-from sunsu.core import Array, ArrayType, Shape, as_array
-from sunsu.primitives import elementwise
-from sunsu.primitives import shape as shapes
-from sunsu.transforms.functions import as_arrays
-from sunsu.tree_util import PyTreeDef, leaf_names, tree_flatten
+from sunsu.engine.base import dtypes
+from sunsu.engine.base.trees import PyTreeDef, leaf_names, tree_flatten
+from sunsu.engine.core import Array, ArrayType, Shape, as_array
+from sunsu.engine.primitives import elementwise
+from sunsu.engine.primitives import shape as shapes
+from sunsu.engine.transforms.functions import as_arrays
 
 
 @dataclass(frozen=True)

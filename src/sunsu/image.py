@@ -9,13 +9,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sunsu import dtypes
 from sunsu import numpy as jnp
-from sunsu.core import Array
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array
+from sunsu.engine.primitives import indexing
+from sunsu.engine.primitives.shape import move_axis
 from sunsu.lax.products import Precision, PrecisionLike, dot_general
 from sunsu.numpy.operands import ArrayLike, as_shape, converted, inexact, many_axes, operand
-from sunsu.primitives import indexing
-from sunsu.primitives.shape import move_axis
 
 __all__ = ["ResizeMethod", "resize", "scale_and_translate"]
 

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from sunsu import dtypes
-from sunsu.core import Array, constant
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array, constant
+from sunsu.engine.primitives import elementwise, indexing, reductions, shape
 from sunsu.lax.operators import named
 from sunsu.lax.scattering import primitive_mode
 from sunsu.numpy.operands import ArrayLike, converted, operand, require_kind, static_int
-from sunsu.primitives import elementwise, indexing, reductions, shape
 
 __all__ = ["segment_max", "segment_min", "segment_prod", "segment_sum"]
 

@@ -1,8 +1,20 @@
 """`jax.sharding`: meshes of devices, and the ways to divide an array among them."""
 
-from sunsu.dispatch.arrays import auto_axes, explicit_axes, reshard
-from sunsu.placement.mesh import AbstractMesh, AxisType, Mesh, get_abstract_mesh, get_mesh, set_mesh
-from sunsu.placement.shardings import NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding
+from sunsu.engine.base.placement.mesh import (
+    AbstractMesh,
+    AxisType,
+    Mesh,
+    get_abstract_mesh,
+    get_mesh,
+    set_mesh,
+)
+from sunsu.engine.base.placement.shardings import (
+    NamedSharding,
+    PartitionSpec,
+    Sharding,
+    SingleDeviceSharding,
+)
+from sunsu.engine.dispatch.arrays import auto_axes, explicit_axes, reshard
 
 use_abstract_mesh = set_mesh
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from sunsu import dtypes
-from sunsu.core import as_array
-from sunsu.transforms.derivatives import jvp, vjp
-from sunsu.tree_util import tree_leaves, tree_map, tree_structure
+from sunsu.engine.base import dtypes
+from sunsu.engine.base.trees import tree_leaves, tree_map, tree_structure
+from sunsu.engine.core import as_array
+from sunsu.engine.transforms.derivatives import jvp, vjp
 
 __all__ = ["check_grads", "check_jvp", "check_vjp"]
 

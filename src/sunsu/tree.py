@@ -3,21 +3,21 @@
 import dataclasses
 from typing import Any
 
-from sunsu import tree_util
+from sunsu.engine.base import trees
 
-all = tree_util.tree_all
-broadcast = tree_util.tree_broadcast
-flatten = tree_util.tree_flatten
-flatten_with_path = tree_util.tree_flatten_with_path
-leaves = tree_util.tree_leaves
-leaves_with_path = tree_util.tree_leaves_with_path
-map = tree_util.tree_map
-map_with_path = tree_util.tree_map_with_path
-reduce = tree_util.tree_reduce
-reduce_associative = tree_util.tree_reduce_associative
-structure = tree_util.tree_structure
-transpose = tree_util.tree_transpose
-unflatten = tree_util.tree_unflatten
+all = trees.tree_all
+broadcast = trees.tree_broadcast
+flatten = trees.tree_flatten
+flatten_with_path = trees.tree_flatten_with_path
+leaves = trees.tree_leaves
+leaves_with_path = trees.tree_leaves_with_path
+map = trees.tree_map
+map_with_path = trees.tree_map_with_path
+reduce = trees.tree_reduce
+reduce_associative = trees.tree_reduce_associative
+structure = trees.tree_structure
+transpose = trees.tree_transpose
+unflatten = trees.tree_unflatten
 
 
 def static(**options: Any) -> Any:

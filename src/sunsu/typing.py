@@ -4,7 +4,7 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
-from sunsu.core import Array
+from sunsu.engine.core import Array
 
 __all__ = ["ArrayLike", "DTypeLike"]
 

@@ -112,7 +112,7 @@ def test_children_get_sunsu_and_keep_their_own_sitecustomize(tmp_path):
         """)
     )
     done = python("-m", "sunsu", "run", tmp_path / "parent.py", PYTHONPATH=tmp_path)
-    assert (done.stdout, done.stderr) == ("sunsu.settings mine\n", "")
+    assert (done.stdout, done.stderr) == ("sunsu.engine.base.settings mine\n", "")
 
 
 def test_importing_sunsu_changes_nothing_and_loads_no_heavy_library():

@@ -20,12 +20,12 @@ import numpy as np
 import random_programs
 
 import sunsu
-from sunsu.compiler import compile_program
-from sunsu.compiler.generate import generate
-from sunsu.compiler.runtime.machine import can_run, host_target
-from sunsu.compiler.target import named_target
-from sunsu.compiler.verifier import verify
-from sunsu.core import stage
+from sunsu.engine.compiler.generate import generate
+from sunsu.engine.compiler.ir.verifier import verify
+from sunsu.engine.compiler.target import named_target
+from sunsu.engine.core import stage
+from sunsu.engine.runtime import compile_program
+from sunsu.engine.runtime.machine import can_run, host_target
 
 PATIENCE = 120  # Seconds after which a program counts as hung.
 

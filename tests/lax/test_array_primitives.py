@@ -8,9 +8,10 @@ import threadpoolctl
 from oracle import sample
 
 import sunsu
-from sunsu import dtypes, lax
-from sunsu.core import as_array
-from sunsu.primitives import convolution, indexing, windows
+from sunsu import lax
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import as_array
+from sunsu.engine.primitives import convolution, indexing, windows
 
 COMBINERS = {
     "set": lambda old, new: new,

@@ -13,7 +13,7 @@ from processes import python
 
 import sunsu
 from sunsu.compat.adapters import ADAPTERS, EMPTY, core, mutable, partial_eval, wrapped
-from sunsu.core import ConcreteArray
+from sunsu.engine.core import ConcreteArray
 
 
 def launch(code, **environment):
@@ -24,12 +24,12 @@ def launch(code, **environment):
 
 def test_every_adapter_is_reached_by_attribute_and_by_import():
     launch("""
-        import functools, importlib, sys, jax, sunsu.core
+        import functools, importlib, sys, jax, sunsu.engine.core
         from sunsu.compat.adapters import ADAPTERS
         for name in ADAPTERS:
             found = functools.reduce(getattr, name.split(".")[1:], jax)
             assert found is importlib.import_module(name), name
-        assert jax.core is not sunsu.core and "jaxlib" not in sys.modules
+        assert jax.core is not sunsu.engine.core and "jaxlib" not in sys.modules
     """)
     for module in set(ADAPTERS.values()) - {EMPTY}:
         assert importlib.import_module(module).__doc__
@@ -92,10 +92,10 @@ def test_arrays_and_keys_that_jax_pickled_load(tmp_path):
     for protocol in (2, pickle.HIGHEST_PROTOCOL):
         (tmp_path / str(protocol)).write_bytes(pickle.dumps(arrays + keys, protocol))
     printed = launch(f"""
-        import pathlib, pickle, jax, sunsu.core
+        import pathlib, pickle, jax, sunsu.engine.core
         for file in pathlib.Path({str(tmp_path)!r}).iterdir():
             values = pickle.loads(file.read_bytes())
-            assert all(type(each) is sunsu.core.ConcreteArray for each in values)
+            assert all(type(each) is sunsu.engine.core.ConcreteArray for each in values)
             print(values, jax.random.bits(values[-1][2]))
     """)
     assert printed == "\n".join([f"{arrays + keys} {jax.random.bits(keys[-1][2])}"] * 2)

@@ -11,8 +11,9 @@ from oracle import sample
 
 import sunsu
 import sunsu.numpy as jnp
-from sunsu import lax, settings
-from sunsu.compiler.routines.small_matrices import LARGEST
+from sunsu import lax
+from sunsu.engine.base import settings
+from sunsu.engine.compiler.cpu.routines.small_matrices import LARGEST
 
 SIZES = [1, 2, 3, 4, 7, 12, 17, 33, LARGEST, LARGEST + 5]
 BATCHES = [(), (2,), (5,), (5, 7)]

@@ -2,9 +2,9 @@
 
 import jax
 import numpy as np
+from engine.primitives.rows import ANY
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from primitives.rows import ANY
 
 import sunsu
 import sunsu.numpy as jnp

@@ -9,8 +9,8 @@ from oracle import check
 
 import sunsu
 import sunsu.numpy as jnp
-from sunsu import settings
-from sunsu.core import ArrayType, stage
+from sunsu.engine.base import settings
+from sunsu.engine.core import ArrayType, stage
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from library_checks import check_coverage, check_transformed, lines
 from oracle import check, check_error, sample
 
 import sunsu
-from sunsu import settings
+from sunsu.engine.base import settings
 from sunsu.scipy import special
 
 VARIED = {

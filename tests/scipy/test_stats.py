@@ -8,7 +8,7 @@ import pytest
 from library_checks import check_coverage, check_transformed, lines, normal, positive_definite
 from oracle import check, check_error, sample
 
-from sunsu import settings
+from sunsu.engine.base import settings
 from sunsu.scipy import stats
 from sunsu.test_util import check_grads
 

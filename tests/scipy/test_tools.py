@@ -8,7 +8,7 @@ from oracle import check, check_error, sample
 
 import sunsu
 import sunsu.numpy as jnp
-from sunsu import settings
+from sunsu.engine.base import settings
 from sunsu.scipy.optimize import minimize
 
 VARIED = {"image": normal(4, 5), "at": normal(2, 9) * 3 + 1, "cube": normal(4, 5, 2)}

@@ -19,7 +19,8 @@ from processes import PRELUDE, output_of, python
 
 import sunsu
 import sunsu.numpy as jnp
-from sunsu import dtypes, random
+from sunsu import random
+from sunsu.engine.base import dtypes
 from sunsu.errors import CheckpointError
 
 FIXTURE = pathlib.Path(__file__).with_name("version_1.safetensors")

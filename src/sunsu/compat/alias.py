@@ -115,7 +115,9 @@ class _Alias:
     def exec_module(self, placeholder: ModuleType) -> None:
         name = placeholder.__name__
         if name == "jax":
-            importlib.import_module("sunsu.settings")  # JAX reads its environment at this moment.
+            importlib.import_module(
+                "sunsu.engine.base.settings"
+            )  # JAX reads its environment at this moment.
             vars(placeholder).update(
                 __all__=sunsu.__all__,
                 __dir__=sunsu.__dir__,

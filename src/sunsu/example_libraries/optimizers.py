@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 from sunsu import numpy as jnp
-from sunsu.tree_util import (
+from sunsu.engine.base.trees import (
     PyTreeDef,
     register_pytree_node,
     tree_flatten,

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 from sunsu import lax, random
 from sunsu import numpy as jnp
+from sunsu.engine.transforms.abstract import ShapeDtypeStruct, eval_shape
 from sunsu.nn import (
     elu,
     gelu,
@@ -26,7 +27,6 @@ from sunsu.nn import (
     standardize,
 )
 from sunsu.nn.initializers import glorot_normal, normal, ones, zeros
-from sunsu.transforms.abstract import ShapeDtypeStruct, eval_shape
 
 Layer: TypeAlias = tuple[Callable[..., Any], Callable[..., Any]]
 

@@ -1,5 +1,5 @@
 """What JAX keeps under `jax.experimental`."""
 
-from sunsu.control.callbacks import io_callback
+from sunsu.engine.debugging.callbacks import io_callback
 
 __all__ = ["io_callback"]

@@ -13,9 +13,11 @@ For example:
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias, TypeVar
 
-from sunsu.control import checks
-from sunsu.control.bodies import flatten_operand
-from sunsu.control.checks import (
+from sunsu.engine.base.trees import register_pytree_node
+from sunsu.engine.control.bodies import flatten_operand
+from sunsu.engine.core import as_array, user_source
+from sunsu.engine.debugging import checks
+from sunsu.engine.debugging.checks import (
     CheckFailure,
     CheckTrace,
     DivisionByZeroError,
@@ -26,10 +28,8 @@ from sunsu.control.checks import (
     Outcome,
     Site,
 )
-from sunsu.core import as_array, user_source
-from sunsu.primitives.elementwise import bit_not
-from sunsu.transforms.functions import check_callable, wraps
-from sunsu.tree_util import register_pytree_node
+from sunsu.engine.primitives.elementwise import bit_not
+from sunsu.engine.transforms.functions import check_callable, wraps
 
 __all__ = [
     "Error", "ErrorCategory", "JaxRuntimeError", "all_checks", "automatic_checks", "check",

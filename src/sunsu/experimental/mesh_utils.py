@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sunsu.placement import devices as device_lists
+from sunsu.engine.base.placement import devices as device_lists
 
 
 def create_device_mesh(

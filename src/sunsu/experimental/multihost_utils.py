@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from sunsu.core import ConcreteArray, as_array
-from sunsu.core.concrete import with_placement
-from sunsu.dispatch import jit
-from sunsu.dispatch.arrays import device_get
-from sunsu.parallel.arrays import make_array_from_process_local_data
-from sunsu.placement import devices
-from sunsu.placement.mesh import Mesh
-from sunsu.placement.shardings import NamedSharding, PartitionSpec, Sharding
-from sunsu.tree_util import broadcast_prefix, tree_flatten, tree_leaves, tree_map
+from sunsu.engine.base.placement import devices
+from sunsu.engine.base.placement.mesh import Mesh
+from sunsu.engine.base.placement.shardings import NamedSharding, PartitionSpec, Sharding
+from sunsu.engine.base.trees import broadcast_prefix, tree_flatten, tree_leaves, tree_map
+from sunsu.engine.core import ConcreteArray, as_array
+from sunsu.engine.core.concrete import with_placement
+from sunsu.engine.dispatch import jit
+from sunsu.engine.dispatch.arrays import device_get
+from sunsu.engine.dispatch.assembling import make_array_from_process_local_data
 
 
 @functools.lru_cache(maxsize=32)

@@ -11,15 +11,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import sunsu.numpy as jnp
-from sunsu.control.closures import closure_convert
-from sunsu.control.custom_vjp import custom_vjp
-from sunsu.control.scan import scan
-from sunsu.control.while_loop import while_loop
+from sunsu.engine.base.trees import tree_flatten, tree_map
+from sunsu.engine.control.scan import scan
+from sunsu.engine.control.while_loop import while_loop
+from sunsu.engine.custom.closures import closure_convert
+from sunsu.engine.custom.custom_vjp import custom_vjp
+from sunsu.engine.primitives.varying import varying_alike
+from sunsu.engine.transforms.derivatives import vjp
+from sunsu.engine.transforms.vmap import vmap
 from sunsu.flatten_util import ravel_pytree
-from sunsu.primitives.varying import varying_alike
-from sunsu.transforms.derivatives import vjp
-from sunsu.transforms.vmap import vmap
-from sunsu.tree_util import tree_flatten, tree_map
 
 __all__ = ["odeint"]
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from sunsu.dispatch import jit
+from sunsu.engine.dispatch import jit
 
 __all__ = ["pjit"]
 

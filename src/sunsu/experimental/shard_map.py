@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sunsu.parallel import shard_map as current
+from sunsu.engine.spmd import shard_map as current
 
 
 def shard_map(f: Any, mesh: Any, in_specs: Any, out_specs: Any, check_rep: bool = True) -> Any:

@@ -9,13 +9,13 @@ import importlib
 from typing import Any
 
 # fmt: off
-from sunsu.control.associative_scan import associative_scan
-from sunsu.control.cond import cond, switch
-from sunsu.control.implicit import custom_linear_solve, custom_root
-from sunsu.control.loops import fori_loop, map
-from sunsu.control.scan import scan
-from sunsu.control.while_loop import while_loop
-from sunsu.dispatch.arrays import with_sharding_constraint
+from sunsu.engine.control.associative_scan import associative_scan
+from sunsu.engine.control.cond import cond, switch
+from sunsu.engine.custom.implicit import custom_linear_solve, custom_root
+from sunsu.engine.control.loops import fori_loop, map
+from sunsu.engine.control.scan import scan
+from sunsu.engine.control.while_loop import while_loop
+from sunsu.engine.dispatch.arrays import with_sharding_constraint
 from sunsu.lax.conversions import (
     bitcast_convert_type, broadcasted_iota, convert_element_type, dtype, empty, full, full_like,
     iota, reduce_precision, shape_as_value,
@@ -65,7 +65,7 @@ from sunsu.lax.special import (
     bessel_i0e, bessel_i1e, betainc, digamma, erf, erf_inv, erfc, igamma, igamma_grad_a, igammac,
     lgamma, polygamma, random_gamma_grad, zeta,
 )
-from sunsu.parallel.collectives import (
+from sunsu.lax.collectives import (
     all_gather, all_to_all, axis_index, axis_size, pbroadcast, pcast, pmax, pmean, pmin, ppermute,
     pshuffle, psum, psum_scatter, pswapaxes,
 )

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from sunsu import dtypes
-from sunsu.core import Array, ArrayType, ConcreteArray, as_array, from_buffer, type_of
-from sunsu.dtypes import DType
+from sunsu.engine.base import dtypes
+from sunsu.engine.base.dtypes import DType
+from sunsu.engine.core import Array, ArrayType, ConcreteArray, as_array, from_buffer, type_of
+from sunsu.engine.primitives import elementwise, limits, reductions
+from sunsu.engine.primitives import shape as shapes
 from sunsu.numpy.operands import ArrayLike, as_shape, converted, requested_dtype, static_int
-from sunsu.primitives import elementwise, limits, reductions
-from sunsu.primitives import shape as shapes
 
 
 def dtype(x: Any) -> DType:

@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from sunsu.core import Array, Shape, as_array
+from sunsu.engine.core import Array, Shape, as_array
+from sunsu.engine.primitives import convolution, elementwise, shape, windows
+from sunsu.engine.primitives.windows import dilated
 from sunsu.lax.padding import Padding, padding_pairs, per_axis
 from sunsu.lax.products import PrecisionLike, check_precision, dot_general, product_operands
 from sunsu.numpy.operands import ArrayLike, converted, requested_dtype, static_int
-from sunsu.primitives import convolution, elementwise, shape, windows
-from sunsu.primitives.windows import dilated
 
 
 class ConvDimensionNumbers(NamedTuple):

@@ -3,23 +3,23 @@
 from collections.abc import Callable
 from typing import Any
 
-from sunsu import tree_util
-from sunsu.control.checkpoint import barrier
-from sunsu.core import Array, as_array
+from sunsu.engine.base import trees
+from sunsu.engine.core import Array, as_array
+from sunsu.engine.custom.checkpoint import barrier
+from sunsu.engine.primitives import elementwise
 from sunsu.numpy.operands import ArrayLike
-from sunsu.primitives import elementwise
 
 
 def stop_gradient(x: Any) -> Any:
     """The same pytree, which differentiation treats as a constant."""
     if isinstance(x, Array):
         return elementwise.stop_gradient(x)
-    return tree_util.tree_map(elementwise.stop_gradient, x)
+    return trees.tree_map(elementwise.stop_gradient, x)
 
 
 def optimization_barrier(operand: Any, /) -> Any:
     """The same pytree. The compiler merges no common subexpressions across it."""
-    leaves, tree = tree_util.tree_flatten(operand)
+    leaves, tree = trees.tree_flatten(operand)
     return tree.unflatten(barrier(*leaves)) if leaves else operand
 
 

@@ -9,14 +9,14 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from sunsu import dtypes, tree_util
-from sunsu.core import Array, ConcreteArray, Shape, as_array, constant
+from sunsu.engine.base import dtypes, trees
+from sunsu.engine.core import Array, ConcreteArray, Shape, as_array, constant
+from sunsu.engine.primitives import elementwise, reductions, shape, windows
+from sunsu.engine.primitives.windows import dilated
+from sunsu.engine.transforms.vmap import vmap
 from sunsu.lax import operators
 from sunsu.lax.padding import Padding, padding_pairs, per_axis
 from sunsu.numpy.operands import converted, static_ints
-from sunsu.primitives import elementwise, reductions, shape, windows
-from sunsu.primitives.windows import dilated
-from sunsu.transforms.vmap import vmap
 
 Arrays: TypeAlias = Sequence[Array]
 Combine: TypeAlias = Callable[[Arrays, Arrays], Arrays]
@@ -35,7 +35,7 @@ _FOLDED_IN_ORDER = 32
 
 
 def _known_operation(computation: Any, tree: Any) -> str | None:
-    if not tree_util.treedef_is_leaf(tree):
+    if not trees.treedef_is_leaf(tree):
         return None
     return next((name for function, name in _OPERATIONS if function is computation), None)
 
@@ -48,7 +48,7 @@ def _is_identity(value: Array, operation: str) -> bool:
 
 
 def _flatten(name: str, operands: Any, initial: Any) -> tuple[list[Array], list[Array], Any]:
-    (leaves, tree), (starts, other) = map(tree_util.tree_flatten, (operands, initial))
+    (leaves, tree), (starts, other) = map(trees.tree_flatten, (operands, initial))
     if tree != other:
         raise ValueError(f"{name} needs initial values shaped as {tree}, not as {other}.")
     leaves, starts = [as_array(each) for each in leaves], [as_array(each) for each in starts]
@@ -70,7 +70,7 @@ def _check_dtypes(name: str, role: str, found: Arrays, operands: Arrays) -> None
 def _on_scalars(name: str, computation: Any, tree: Any) -> Combine:
     def combine(first: Arrays, second: Arrays) -> Arrays:
         result = computation(tree.unflatten(first), tree.unflatten(second))
-        leaves = [as_array(leaf) for leaf in tree_util.tree_leaves(result)]
+        leaves = [as_array(leaf) for leaf in trees.tree_leaves(result)]
         if len(leaves) != len(first):
             raise ValueError(f"The function of {name} must return {tree}, as it is given.")
         _check_dtypes(name, "its function's results", leaves, first)

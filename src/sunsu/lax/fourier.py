@@ -3,10 +3,10 @@
 import enum
 from collections.abc import Sequence
 
-from sunsu import dtypes
-from sunsu.core import Array, as_array
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array, as_array
+from sunsu.engine.primitives import fft as transforms
 from sunsu.numpy.operands import ArrayLike, converted, numeric, static_ints
-from sunsu.primitives import fft as transforms
 
 
 class FftType(enum.IntEnum):

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from sunsu.core import Array, Shape, as_array, type_of
+from sunsu.engine.core import Array, Shape, as_array, type_of
+from sunsu.engine.primitives import shape as shapes
 from sunsu.numpy.operands import (
     ArrayLike,
     as_shape,
@@ -17,7 +18,6 @@ from sunsu.numpy.operands import (
     static_int,
     static_ints,
 )
-from sunsu.primitives import shape as shapes
 
 
 def broadcast_shapes(*shapes: Sequence[int]) -> Shape:

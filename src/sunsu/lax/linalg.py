@@ -5,14 +5,14 @@ import math
 from typing import Any
 
 import sunsu.numpy as jnp
-from sunsu import dtypes
-from sunsu.control.scan import scan
-from sunsu.control.while_loop import while_loop
-from sunsu.core import Array
+from sunsu.engine.base import dtypes
+from sunsu.engine.control.scan import scan
+from sunsu.engine.control.while_loop import while_loop
+from sunsu.engine.core import Array
+from sunsu.engine.primitives.linalg import elimination, matrices, orthogonal, spectral, triangular
+from sunsu.engine.primitives.linalg.matrices import adjoint, hermitian_part
 from sunsu.numpy.linalg.factors import check_subset, matrix
 from sunsu.numpy.operands import ArrayLike, inexact, operand
-from sunsu.primitives.linalg import elimination, matrices, orthogonal, spectral, triangular
-from sunsu.primitives.linalg.matrices import adjoint, hermitian_part
 
 __all__ = [
     "EigImplementation", "EighImplementation", "SvdAlgorithm", "cholesky", "cholesky_update", "eig",

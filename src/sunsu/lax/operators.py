@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sunsu import dtypes
-from sunsu.core import Array, Primitive, as_array
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array, Primitive, as_array
+from sunsu.engine.primitives import elementwise, limits, transcendental
 from sunsu.numpy.operands import ArrayLike, converted, requested_dtype, require_kind, static_int
-from sunsu.primitives import elementwise, limits, transcendental
 
 
 class RoundingMethod(enum.IntEnum):

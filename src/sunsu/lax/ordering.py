@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from sunsu.core import Array, as_array
+from sunsu.engine.core import Array, as_array
+from sunsu.engine.primitives import elementwise, shape, sorting
 from sunsu.numpy.operands import ArrayLike, converted, one_axis, require_kind, static_int
-from sunsu.primitives import elementwise, shape, sorting
 
 
 def sort(operand: Any, dimension: int = -1, is_stable: bool = True, num_keys: int = 1) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from sunsu.core import Shape
+from sunsu.engine.core import Shape
 from sunsu.numpy.operands import static_ints
 
 Padding: TypeAlias = str | Sequence[tuple[int, int]]

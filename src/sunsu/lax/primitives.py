@@ -6,14 +6,14 @@ Only primitives that Sunsu has in the same form are here. For example `x > y` is
 
 from typing import Any, NoReturn
 
-from sunsu.control.call import call
-from sunsu.control.cond import cond_primitive
-from sunsu.control.custom_jvp import custom_jvp_call
-from sunsu.control.custom_vjp import custom_vjp_call
-from sunsu.control.scan_rules import scan_primitive
-from sunsu.control.while_loop import while_primitive
-from sunsu.core import Primitive
-from sunsu.primitives import (
+from sunsu.engine.control.call import call
+from sunsu.engine.control.cond import cond_primitive
+from sunsu.engine.control.scan_rules import scan_primitive
+from sunsu.engine.control.while_loop import while_primitive
+from sunsu.engine.core import Primitive
+from sunsu.engine.custom.custom_jvp import custom_jvp_call
+from sunsu.engine.custom.custom_vjp import custom_vjp_call
+from sunsu.engine.primitives import (
     cumulative,
     elementwise,
     products,
@@ -23,7 +23,7 @@ from sunsu.primitives import (
     special,
     transcendental,
 )
-from sunsu.transforms.jaxpr import JaxprPrimitive, view_of
+from sunsu.engine.transforms.jaxpr import JaxprPrimitive, view_of
 
 
 class _Inlined(JaxprPrimitive):

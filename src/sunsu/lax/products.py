@@ -4,11 +4,11 @@ import enum
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from sunsu import dtypes
-from sunsu.core import Array, as_array
-from sunsu.dtypes import DType
+from sunsu.engine.base import dtypes
+from sunsu.engine.base.dtypes import DType
+from sunsu.engine.core import Array, as_array
+from sunsu.engine.primitives import cumulative, elementwise, products, shape
 from sunsu.numpy.operands import ArrayLike, converted, requested_dtype, require_kind, static_ints
-from sunsu.primitives import cumulative, elementwise, products, shape
 
 
 class Precision(enum.Enum):

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sunsu import dtypes
-from sunsu.core import Array, as_array
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array, as_array
+from sunsu.engine.primitives import cumulative, reductions
 from sunsu.lax.operators import named
 from sunsu.numpy.maths import logaddexp
 from sunsu.numpy.operands import (
@@ -15,7 +16,6 @@ from sunsu.numpy.operands import (
     static_int,
     static_ints,
 )
-from sunsu.primitives import cumulative, reductions
 
 
 def _reduction(name: str, operation: str, docstring: str) -> Any:

@@ -13,16 +13,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sunsu import dtypes
-from sunsu.control.while_loop import while_loop
-from sunsu.core import Array, ArrayType, Shape, as_array, constant
+from sunsu.engine.base import dtypes
+from sunsu.engine.base.settings import active
+from sunsu.engine.control.while_loop import while_loop
+from sunsu.engine.core import Array, ArrayType, Shape, as_array, constant
+from sunsu.engine.primitives import elementwise, indexing, reductions, shape
+from sunsu.engine.primitives.checks import check_index, expects_in_bounds
+from sunsu.engine.transforms.vmap import vmap
 from sunsu.lax.conversions import full_like
 from sunsu.lax.operators import named
 from sunsu.numpy.operands import ArrayLike, many_axes, static_ints
-from sunsu.primitives import elementwise, indexing, reductions, shape
-from sunsu.primitives.checks import check_index, expects_in_bounds
-from sunsu.settings import active
-from sunsu.transforms.vmap import vmap
 
 
 class GatherDimensionNumbers(NamedTuple):

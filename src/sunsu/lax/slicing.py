@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from sunsu import dtypes
-from sunsu.core import Array, as_array, constant
+from sunsu.engine.base import dtypes
+from sunsu.engine.base.settings import active
+from sunsu.engine.core import Array, as_array, constant
+from sunsu.engine.primitives import elementwise, indexing, shape
+from sunsu.engine.primitives.checks import check_index
 from sunsu.numpy.operands import ArrayLike, converted, one_axis, replaced, static_int, static_ints
-from sunsu.primitives import elementwise, indexing, shape
-from sunsu.primitives.checks import check_index
-from sunsu.settings import active
 
 
 def slice(

@@ -1,9 +1,9 @@
 """Special functions, element by element, on real floating-point arrays of one dtype."""
 
-from sunsu.core import Array
+from sunsu.engine.core import Array
+from sunsu.engine.primitives import elementwise, special, transcendental
 from sunsu.lax.operators import same_rank, unary
 from sunsu.numpy.operands import ArrayLike
-from sunsu.primitives import elementwise, special, transcendental
 
 erf = unary("erf", transcendental.erf, "The error function.")
 erfc = unary("erfc", transcendental.erfc, "`1 - erf(x)`, accurate for large `x`.")

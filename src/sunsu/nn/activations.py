@@ -4,11 +4,11 @@ import math
 from typing import Any
 
 import sunsu.numpy as jnp
-from sunsu import dtypes
-from sunsu.control.custom_jvp import custom_jvp
-from sunsu.core import Array, as_array, constant
-from sunsu.primitives import elementwise, transcendental
-from sunsu.primitives.elementwise import cast
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array, as_array, constant
+from sunsu.engine.custom.custom_jvp import custom_jvp
+from sunsu.engine.primitives import elementwise, transcendental
+from sunsu.engine.primitives.elementwise import cast
 
 
 def as_inexact(x: Any) -> Array:

@@ -5,10 +5,10 @@ import math
 from typing import Any
 
 import sunsu.numpy as jnp
-from sunsu import dtypes
-from sunsu.core import Array, as_array
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array, as_array
+from sunsu.engine.primitives.elementwise import stop_gradient
 from sunsu.nn.normalization import logsumexp, softmax
-from sunsu.primitives.elementwise import stop_gradient
 
 
 def _four_axes(name: str, x: Any) -> Array:

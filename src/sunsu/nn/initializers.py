@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 import sunsu.numpy as jnp
-from sunsu import dtypes, random
-from sunsu.core import Array, Shape
-from sunsu.dtypes import DType
+from sunsu import random
+from sunsu.engine.base import dtypes
+from sunsu.engine.base.dtypes import DType
+from sunsu.engine.core import Array, Shape
 from sunsu.random.entry import static_shape
 
 __all__ = [

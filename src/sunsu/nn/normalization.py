@@ -7,12 +7,12 @@ from typing import Any
 from numpy.lib.array_utils import normalize_axis_index
 
 import sunsu.numpy as jnp
-from sunsu import dtypes
-from sunsu.core import Array, as_array, concrete_value
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array, as_array, concrete_value
+from sunsu.engine.primitives import shape
+from sunsu.engine.primitives.elementwise import stop_gradient
+from sunsu.engine.primitives.transcendental import rsqrt
 from sunsu.nn.activations import as_inexact
-from sunsu.primitives import shape
-from sunsu.primitives.elementwise import stop_gradient
-from sunsu.primitives.transcendental import rsqrt
 
 
 def _below_peak(x: Any, axis: Any, where: Any) -> Array:

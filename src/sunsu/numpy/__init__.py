@@ -13,8 +13,8 @@ from numpy import (
 )
 from numpy.exceptions import ComplexWarning
 
-from sunsu.core import Array as ndarray
-from sunsu.dtypes import finfo, iinfo
+from sunsu.engine.core import Array as ndarray
+from sunsu.engine.base.dtypes import finfo, iinfo
 from sunsu.numpy.arithmetic import (
     absolute, angle, clip, conjugate, divmod, fabs, float_power, floor_divide, fmax, fmin, fmod,
     gcd, heaviside, imag, lcm, positive, power, real, reciprocal, remainder, sign, square,

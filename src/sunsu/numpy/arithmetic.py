@@ -3,9 +3,12 @@
 import math
 from typing import Any
 
-from sunsu import dtypes
-from sunsu.control.while_loop import while_loop
-from sunsu.core import Array, ConcreteArray
+from sunsu.engine.base import dtypes
+from sunsu.engine.control.while_loop import while_loop
+from sunsu.engine.core import Array, ConcreteArray
+from sunsu.engine.primitives import elementwise, transcendental
+from sunsu.engine.primitives import shape as layout
+from sunsu.engine.primitives.elementwise import select
 from sunsu.numpy.operands import (
     ArrayLike,
     converted,
@@ -17,9 +20,6 @@ from sunsu.numpy.operands import (
     promote,
     require_kind,
 )
-from sunsu.primitives import elementwise, transcendental
-from sunsu.primitives import shape as layout
-from sunsu.primitives.elementwise import select
 
 # Any base but 0, 1 and -1 has overflowed by the exponent 64.
 _EXPONENT_BITS = 6

@@ -8,14 +8,14 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from sunsu import dtypes
-from sunsu.core import Array, Shape
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array, Shape
+from sunsu.engine.primitives import shape as layout
+from sunsu.engine.primitives.indexing import gather
 from sunsu.numpy.creation import astype
 from sunsu.numpy.operands import common_type, converted, numeric, refuse_out, requested_dtype
 from sunsu.numpy.products import contract
 from sunsu.numpy.reductions import reduce_with
-from sunsu.primitives import shape as layout
-from sunsu.primitives.indexing import gather
 
 # A label names an axis: a letter or an integer, or (n,) for the nth axis from an ellipsis's end.
 Labels = tuple[Hashable, ...]

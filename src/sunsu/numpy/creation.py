@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from sunsu import dtypes
-from sunsu.core import Array, ArrayType, ConcreteArray, Tracer, as_array, constant, type_of
-from sunsu.core.concrete import with_placement
-from sunsu.dispatch.arrays import put_on
-from sunsu.dtypes import DType
+from sunsu.engine.base import dtypes
+from sunsu.engine.base.dtypes import DType
+from sunsu.engine.core import Array, ArrayType, ConcreteArray, Tracer, as_array, constant, type_of
+from sunsu.engine.core.concrete import with_placement
+from sunsu.engine.dispatch.arrays import put_on
+from sunsu.engine.primitives import elementwise
+from sunsu.engine.primitives import shape as layout
 from sunsu.numpy.operands import ArrayLike, as_shape, converted, operand, requested_dtype, warn
-from sunsu.primitives import elementwise
-from sunsu.primitives import shape as layout
 
 _PYTHON_SCALARS = (bool, int, float, complex)
 

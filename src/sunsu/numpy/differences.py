@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from sunsu import dtypes
-from sunsu.core import Array
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array
+from sunsu.engine.primitives import indexing, sorting
+from sunsu.engine.primitives import shape as layout
 from sunsu.numpy.joining import concatenate
 from sunsu.numpy.logic import where
 from sunsu.numpy.operands import (
@@ -24,8 +26,6 @@ from sunsu.numpy.operands import (
 )
 from sunsu.numpy.shapes import moveaxis, ravel, with_rank
 from sunsu.numpy.sorting import searchsorted
-from sunsu.primitives import indexing, sorting
-from sunsu.primitives import shape as layout
 
 
 def _part(x: Array, axis: int, start: int | None, stop: int | None) -> Array:

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import sunsu.numpy as jnp
-from sunsu import dtypes
-from sunsu.core import Array
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array
+from sunsu.engine.primitives import elementwise, shape
+from sunsu.engine.primitives import fft as primitive
 from sunsu.numpy.operands import (
     ArrayLike,
     Axes,
@@ -18,8 +20,6 @@ from sunsu.numpy.operands import (
     static_int,
     static_ints,
 )  # fmt: skip
-from sunsu.primitives import elementwise, shape
-from sunsu.primitives import fft as primitive
 
 __all__ = [
     "fft", "fft2", "fftfreq", "fftn", "fftshift", "hfft", "ifft", "ifft2", "ifftn", "ifftshift",

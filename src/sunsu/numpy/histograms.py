@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sunsu.core import Array
+from sunsu.engine.core import Array
 from sunsu.numpy.creation import asarray, astype, ones_like, zeros
 from sunsu.numpy.differences import diff
 from sunsu.numpy.joining import stack

@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sunsu import dtypes, errors
-from sunsu.core import Array, ArrayType, ConcreteArray, Shape, Tracer, constant, from_buffer
+from sunsu.engine.base import dtypes, errors
+from sunsu.engine.base.settings import active
+from sunsu.engine.core import Array, ArrayType, ConcreteArray, Shape, Tracer, constant, from_buffer
+from sunsu.engine.primitives import elementwise
+from sunsu.engine.primitives import shape as layout
+from sunsu.engine.primitives.checks import check_index, expects_in_bounds
+from sunsu.engine.primitives.indexing import gather
 from sunsu.numpy.creation import asarray, astype, zeros
 from sunsu.numpy.operands import converted, operand, static_int
-from sunsu.primitives import elementwise
-from sunsu.primitives import shape as layout
-from sunsu.primitives.checks import check_index, expects_in_bounds
-from sunsu.primitives.indexing import gather
-from sunsu.settings import active
 
 # JAX's names for what happens out of bounds, and the mode of the primitives for each.
 _MODES = {

@@ -5,14 +5,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from sunsu import dtypes
-from sunsu.core import Array
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array
+from sunsu.engine.primitives import shape as layout
 from sunsu.numpy.creation import array, asarray
 from sunsu.numpy.operands import ArrayLike, converted, like, operand, require_kind, truth
 from sunsu.numpy.reductions import flat_or_axis
 from sunsu.numpy.scalar_types import isdtype
 from sunsu.numpy.shapes import moveaxis, with_rank
-from sunsu.primitives import shape as layout
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from sunsu.core import Array
+from sunsu.engine.core import Array
+from sunsu.engine.primitives import shape as layout
 from sunsu.numpy.creation import astype
 from sunsu.numpy.operands import (
     ArrayLike,
@@ -19,7 +20,6 @@ from sunsu.numpy.operands import (
     static_values,
 )
 from sunsu.numpy.shapes import atleast_3d, ravel, with_rank
-from sunsu.primitives import shape as layout
 
 
 def _parts(name: str, arrays: Any, dtype: Any = None) -> list[Array]:

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from sunsu import dtypes
-from sunsu.core import Array, constant
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array, constant
+from sunsu.engine.primitives import elementwise
+from sunsu.engine.primitives import shape as layout
 from sunsu.numpy.creation import asarray
 from sunsu.numpy.operands import (
     ArrayLike,
@@ -20,8 +22,6 @@ from sunsu.numpy.operands import (
     require_kind,
     truth,
 )
-from sunsu.primitives import elementwise
-from sunsu.primitives import shape as layout
 
 
 def equal(x: ArrayLike, y: ArrayLike, /) -> Array:

@@ -5,15 +5,15 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from sunsu.control.cond import switch
-from sunsu.core import Array, Shape
+from sunsu.engine.control.cond import switch
+from sunsu.engine.core import Array, Shape
+from sunsu.engine.primitives import shape as layout
+from sunsu.engine.transforms.vmap import vmap
 from sunsu.numpy.creation import asarray, astype
 from sunsu.numpy.logic import where
 from sunsu.numpy.operands import ArrayLike, as_shape, one_axis, operand, static_ints
 from sunsu.numpy.ranges import arange
 from sunsu.numpy.shapes import broadcast_shapes, expand_dims, with_rank
-from sunsu.primitives import shape as layout
-from sunsu.transforms.vmap import vmap
 
 CoreAxes = list[tuple[str, ...]]
 _GROUP = r"\((?:\w+(?:,\w+)*)?\)"

@@ -5,8 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sunsu import dtypes
-from sunsu.core import Array, Primitive, constant
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array, Primitive, constant
+from sunsu.engine.primitives import elementwise, transcendental
+from sunsu.engine.primitives.elementwise import select
 from sunsu.numpy.arithmetic import inexact_pair
 from sunsu.numpy.logic import isfinite, isinf
 from sunsu.numpy.operands import (
@@ -20,8 +22,6 @@ from sunsu.numpy.operands import (
     require_kind,
     static_int,
 )
-from sunsu.primitives import elementwise, transcendental
-from sunsu.primitives.elementwise import select
 
 
 def _function(name: str, primitive: Primitive, summary: str) -> Callable[[ArrayLike], Array]:

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from sunsu import dtypes
-from sunsu.core import Array
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array
+from sunsu.engine.primitives import elementwise
+from sunsu.engine.primitives import shape as layout
 from sunsu.numpy.arithmetic import power
 from sunsu.numpy.creation import asarray, astype, ones
 from sunsu.numpy.operands import (
@@ -22,8 +24,6 @@ from sunsu.numpy.operands import (
 )
 from sunsu.numpy.ranges import arange
 from sunsu.numpy.shapes import moveaxis, ravel, resize
-from sunsu.primitives import elementwise
-from sunsu.primitives import shape as layout
 
 
 def _rows_and_columns(name: str, rows: int, columns: int | None, k: ArrayLike) -> tuple[Any, Any]:

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from sunsu import dtypes
-from sunsu.core import EAGER, Array, ConcreteArray, current
-from sunsu.guards import keys as key_guard
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import EAGER, Array, ConcreteArray, current
+from sunsu.engine.guards import keys as key_guard
+from sunsu.engine.primitives import elementwise
 from sunsu.numpy import arithmetic, creation, indexing, logic, products, shapes
 from sunsu.numpy.arithmetic import absolute, clip, conjugate, imag, negative, positive, real
 from sunsu.numpy.joining import stack
@@ -41,7 +42,6 @@ from sunsu.numpy.selection import compress as _compress
 from sunsu.numpy.shapes import matrix_transpose, ravel, repeat, squeeze, swapaxes
 from sunsu.numpy.sorting import argpartition, argsort, searchsorted, sort
 from sunsu.numpy.updates import Indexer
-from sunsu.primitives import elementwise
 
 __all__ = [
     "absolute", "all", "any", "argmax", "argmin", "argpartition", "argsort", "choose", "clip",

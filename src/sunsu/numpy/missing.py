@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sunsu.core import Array
+from sunsu.engine.core import Array
 from sunsu.numpy import logic, reductions
 from sunsu.numpy.operands import ArrayLike, Axes, operand
 from sunsu.numpy.statistics import quantiles

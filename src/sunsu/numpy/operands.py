@@ -10,8 +10,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from sunsu import dtypes
-from sunsu.core import (
+from sunsu.engine.base import dtypes
+from sunsu.engine.base.dtypes import DType
+from sunsu.engine.base.errors import TypePromotionError
+from sunsu.engine.base.settings import active
+from sunsu.engine.core import (
     EAGER,
     Array,
     ConcreteArray,
@@ -22,10 +25,7 @@ from sunsu.core import (
     constant,
     user_source,
 )
-from sunsu.dtypes import DType
-from sunsu.errors import TypePromotionError
-from sunsu.primitives import elementwise
-from sunsu.settings import active
+from sunsu.engine.primitives import elementwise
 
 ArrayLike: TypeAlias = Any  # An array, a NumPy array or a scalar.
 Axes: TypeAlias = int | Sequence[int] | None

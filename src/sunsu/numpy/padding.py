@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from sunsu.core import Array
+from sunsu.engine.core import Array
+from sunsu.engine.primitives import shape as layout
 from sunsu.numpy.creation import asarray
 from sunsu.numpy.joining import concatenate
 from sunsu.numpy.mapping import apply_along_axis
@@ -20,7 +21,6 @@ from sunsu.numpy.operands import (
 from sunsu.numpy.ranges import linspace
 from sunsu.numpy.shapes import flip, tile
 from sunsu.numpy.statistics import median
-from sunsu.primitives import shape as layout
 
 Widths = list[tuple[int, int]]
 

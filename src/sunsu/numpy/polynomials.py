@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from sunsu import dtypes
-from sunsu.control.scan import scan
-from sunsu.core import Array
+from sunsu.engine.base import dtypes
+from sunsu.engine.control.scan import scan
+from sunsu.engine.core import Array
 from sunsu.numpy.creation import asarray, full, ones, zeros
 from sunsu.numpy.joining import concatenate, stack
 from sunsu.numpy.logic import where

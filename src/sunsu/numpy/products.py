@@ -6,7 +6,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sunsu.core import Array
+from sunsu.engine.core import Array
+from sunsu.engine.primitives import products
+from sunsu.engine.primitives import shape as layout
 from sunsu.numpy.creation import astype
 from sunsu.numpy.joining import stack
 from sunsu.numpy.operands import (
@@ -20,8 +22,6 @@ from sunsu.numpy.operands import (
     static_int,
 )
 from sunsu.numpy.shapes import broadcast_shapes, moveaxis, ravel, with_rank
-from sunsu.primitives import products
-from sunsu.primitives import shape as layout
 
 Pairing = tuple[Sequence[int], Sequence[int]]
 

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from sunsu import dtypes
-from sunsu.core import Array, concrete_value
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array, concrete_value
+from sunsu.engine.primitives import elementwise
+from sunsu.engine.primitives import shape as layout
 from sunsu.numpy.arithmetic import power, sign
 from sunsu.numpy.creation import array, asarray, astype
 from sunsu.numpy.joining import concatenate, stack
@@ -21,8 +23,6 @@ from sunsu.numpy.operands import (
     static_int,
 )
 from sunsu.numpy.shapes import broadcast_arrays, moveaxis, with_rank
-from sunsu.primitives import elementwise
-from sunsu.primitives import shape as layout
 
 
 def _known_number(value: Any) -> Any:

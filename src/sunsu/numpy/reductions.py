@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from sunsu import dtypes
-from sunsu.core import Array, constant
-from sunsu.dtypes import DType
+from sunsu.engine.base import dtypes
+from sunsu.engine.base.dtypes import DType
+from sunsu.engine.core import Array, constant
+from sunsu.engine.primitives import elementwise, reductions, transcendental
+from sunsu.engine.primitives import shape as layout
+from sunsu.engine.primitives.cumulative import cumulative
 from sunsu.numpy import arithmetic
 from sunsu.numpy.creation import astype, full_like, stretched
 from sunsu.numpy.operands import (
@@ -25,9 +28,6 @@ from sunsu.numpy.operands import (
     requested_dtype,
     truth,
 )
-from sunsu.primitives import elementwise, reductions, transcendental
-from sunsu.primitives import shape as layout
-from sunsu.primitives.cumulative import cumulative
 
 _HALVES = (dtypes.F16, dtypes.BF16)
 _ON_BOOLS = {"add": "bit_or", "maximum": "bit_or", "multiply": "bit_and", "minimum": "bit_and"}

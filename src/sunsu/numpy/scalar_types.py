@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from sunsu import dtypes
-from sunsu.core import Array
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array
 from sunsu.numpy.creation import asarray
 from sunsu.numpy.operands import ArrayLike, many_axes
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from sunsu import dtypes
-from sunsu.core import Array, Tracer
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array, Tracer
+from sunsu.engine.primitives import shape as layout
 from sunsu.numpy import indexing
 from sunsu.numpy.creation import asarray, astype, full, ones, zeros, zeros_like
 from sunsu.numpy.joining import stack
@@ -30,7 +31,6 @@ from sunsu.numpy.ranges import arange
 from sunsu.numpy.reductions import flat_or_axis
 from sunsu.numpy.shapes import broadcast_arrays, broadcast_to, moveaxis, ravel, resize, with_rank
 from sunsu.numpy.updates import write
-from sunsu.primitives import shape as layout
 
 
 def _at_axis(axis: int, index: Any) -> tuple[Any, ...]:

@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from sunsu.core import Array
+from sunsu.engine.core import Array
 from sunsu.numpy.creation import asarray, astype, full, ones, zeros
 from sunsu.numpy.joining import concatenate
 from sunsu.numpy.logic import isnan, where

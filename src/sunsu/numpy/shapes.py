@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from sunsu import dtypes
-from sunsu.core import Array, Shape, Tracer, as_array
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array, Shape, Tracer, as_array
+from sunsu.engine.primitives import indexing
+from sunsu.engine.primitives import shape as layout
 from sunsu.numpy.creation import stretched, zeros
 from sunsu.numpy.operands import (
     ArrayLike,
@@ -23,8 +25,6 @@ from sunsu.numpy.operands import (
     static_values,
 )
 from sunsu.numpy.reductions import flat_or_axis
-from sunsu.primitives import indexing
-from sunsu.primitives import shape as layout
 
 
 def reshape(

@@ -3,7 +3,8 @@
 import math
 from typing import Any
 
-from sunsu.core import Array
+from sunsu.engine.core import Array
+from sunsu.engine.primitives import convolution, special
 from sunsu.numpy.logic import where
 from sunsu.numpy.maths import cos, exp, sqrt
 from sunsu.numpy.operands import (
@@ -15,7 +16,6 @@ from sunsu.numpy.operands import (
     static_int,
 )
 from sunsu.numpy.ranges import arange
-from sunsu.primitives import convolution, special
 
 
 def _slide(name: str, a: ArrayLike, v: ArrayLike, mode: str, dtype: Any) -> Array:

@@ -2,8 +2,10 @@
 
 from typing import Any
 
-from sunsu import dtypes
-from sunsu.core import Array
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array
+from sunsu.engine.primitives import indexing, sorting
+from sunsu.engine.primitives import shape as layout
 from sunsu.numpy.creation import full, zeros
 from sunsu.numpy.joining import concatenate
 from sunsu.numpy.logic import isnan, where
@@ -19,8 +21,6 @@ from sunsu.numpy.operands import (
 )
 from sunsu.numpy.reductions import flat_or_axis
 from sunsu.numpy.shapes import flip, moveaxis
-from sunsu.primitives import indexing, sorting
-from sunsu.primitives import shape as layout
 
 
 def _sortable(name: str, a: ArrayLike, axis: int | None, kind: Any, order: Any) -> Any:

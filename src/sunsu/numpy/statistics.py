@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from sunsu import dtypes
-from sunsu.core import Array
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array
+from sunsu.engine.primitives import elementwise, sorting
+from sunsu.engine.primitives import shape as layout
 from sunsu.numpy.creation import astype, full
 from sunsu.numpy.joining import concatenate
 from sunsu.numpy.logic import isnan, where
@@ -24,8 +26,6 @@ from sunsu.numpy.operands import (
 )
 from sunsu.numpy.selection import take_along_axis
 from sunsu.numpy.shapes import moveaxis, with_rank
-from sunsu.primitives import elementwise, sorting
-from sunsu.primitives import shape as layout
 
 _METHODS = ("linear", "lower", "higher", "midpoint", "nearest", "inverted_cdf")
 

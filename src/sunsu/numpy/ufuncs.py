@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from sunsu.control.scan import scan
-from sunsu.core import Array
+from sunsu.engine.control.scan import scan
+from sunsu.engine.core import Array
+from sunsu.engine.primitives import elementwise
+from sunsu.engine.primitives.cumulative import cumulative
+from sunsu.engine.transforms.abstract import eval_shape
 from sunsu.numpy import arithmetic, logic, maths, reductions
 from sunsu.numpy.creation import asarray, astype, full, stretched
 from sunsu.numpy.mapping import vectorize
@@ -23,9 +26,6 @@ from sunsu.numpy.operands import (
 )
 from sunsu.numpy.ranges import arange
 from sunsu.numpy.shapes import moveaxis, ravel, with_rank
-from sunsu.primitives import elementwise
-from sunsu.primitives.cumulative import cumulative
-from sunsu.transforms.abstract import eval_shape
 
 
 class ufunc:  # noqa: N801

@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from typing import Any
 
-from sunsu import dtypes
-from sunsu.control.while_loop import while_loop
-from sunsu.core import Array
+from sunsu.engine.base import dtypes
+from sunsu.engine.control.while_loop import while_loop
+from sunsu.engine.core import Array
+from sunsu.engine.primitives import elementwise
+from sunsu.engine.primitives import shape as layout
+from sunsu.engine.primitives.indexing import scatter
+from sunsu.engine.transforms.vmap import vmap
 from sunsu.numpy import arithmetic
 from sunsu.numpy.creation import asarray, astype, ones_like, stretched, zeros
 from sunsu.numpy.indexing import bounds_mode, check_bounds, expand, read, select
 from sunsu.numpy.operands import ArrayLike, common_type, converted, operand, pair, warn
-from sunsu.primitives import elementwise
-from sunsu.primitives import shape as layout
-from sunsu.primitives.indexing import scatter
-from sunsu.transforms.vmap import vmap
 
 _ON_BOOLS = {"add": "maximum", "multiply": "minimum"}
 

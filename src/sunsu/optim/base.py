@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import sunsu.numpy as jnp
-from sunsu import dtypes
-from sunsu.core import Array
-from sunsu.tree_util import tree_map
+from sunsu.engine.base import dtypes
+from sunsu.engine.base.trees import tree_map
+from sunsu.engine.core import Array
 
 ArrayTree: TypeAlias = Any
 Params: TypeAlias = Any

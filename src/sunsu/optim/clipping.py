@@ -3,7 +3,8 @@
 from typing import Any, NamedTuple
 
 import sunsu.numpy as jnp
-from sunsu.core import Array
+from sunsu.engine.base.trees import tree_map
+from sunsu.engine.core import Array
 from sunsu.optim import tree
 from sunsu.optim.base import (
     GradientTransformation,
@@ -14,7 +15,6 @@ from sunsu.optim.base import (
     stateless,
     stateless_with_tree_map,
 )
-from sunsu.tree_util import tree_map
 
 
 class ZeroNansState(NamedTuple):

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import sunsu.numpy as jnp
-from sunsu.core import Array
+from sunsu.engine.base.trees import tree_leaves
+from sunsu.engine.core import Array
 from sunsu.optim.base import (
     GradientTransformationExtraArgs,
     OptState,
@@ -19,7 +20,6 @@ from sunsu.optim.base import (
     safe_increment,
     with_extra_args_support,
 )
-from sunsu.tree_util import tree_leaves
 
 
 class InjectStatefulHyperparamsState(NamedTuple):

@@ -7,7 +7,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 import sunsu.numpy as jnp
 from sunsu import nn
-from sunsu.core import Array
+from sunsu.engine.core import Array
 
 __all__ = [
     "cosine_distance", "cosine_similarity", "hinge_loss", "huber_loss", "kl_divergence",

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import sunsu.numpy as jnp
-from sunsu.core import Array
+from sunsu.engine.base.trees import tree_map
+from sunsu.engine.core import Array
+from sunsu.engine.primitives.transcendental import rsqrt
 from sunsu.optim import tree
 from sunsu.optim.base import (
     GradientTransformation,
@@ -20,8 +22,6 @@ from sunsu.optim.base import (
     stateless,
 )
 from sunsu.optim.wrappers import masked
-from sunsu.primitives.transcendental import rsqrt
-from sunsu.tree_util import tree_map
 
 
 class TraceState(NamedTuple):

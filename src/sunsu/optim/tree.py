@@ -12,16 +12,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import sunsu.numpy as jnp
-from sunsu import dtypes, random
-from sunsu.core import Array
-from sunsu.optim.base import map_present
-from sunsu.tree_util import (
+from sunsu import random
+from sunsu.engine.base import dtypes
+from sunsu.engine.base.trees import (
     register_pytree_node,
     tree_flatten,
     tree_flatten_with_path,
     tree_leaves,
     tree_map,
 )
+from sunsu.engine.core import Array
+from sunsu.optim.base import map_present
 
 __all__ = [
     "add", "add_scale", "bias_correction", "cast", "cast_like", "clip", "conj", "div", "full_like",

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import sunsu.numpy as jnp
-from sunsu.core import Array
+from sunsu.engine.core import Array
 from sunsu.optim import tree
 from sunsu.optim.base import (
     GradientTransformation,

@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import sunsu.numpy as jnp
-from sunsu import dtypes
-from sunsu.core import Array
+from sunsu.engine.base import dtypes
+from sunsu.engine.base.trees import tree_leaves, tree_map, tree_structure
+from sunsu.engine.core import Array
 from sunsu.optim import tree
 from sunsu.optim.base import (
     GradientTransformation,
@@ -20,7 +21,6 @@ from sunsu.optim.base import (
     set_to_zero,
     with_extra_args_support,
 )
-from sunsu.tree_util import tree_leaves, tree_map, tree_structure
 
 
 class MaskedNode(NamedTuple):

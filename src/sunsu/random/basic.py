@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 import sunsu.numpy as jnp
-from sunsu import dtypes
-from sunsu.core import Array, Shape, constant
-from sunsu.dtypes import DType
-from sunsu.primitives import elementwise, transcendental
-from sunsu.primitives import random as primitives
-from sunsu.primitives.elementwise import cast, like
-from sunsu.primitives.shape import reshape_to, slice_axis
+from sunsu.engine.base import dtypes
+from sunsu.engine.base.dtypes import DType
+from sunsu.engine.core import Array, Shape, constant
+from sunsu.engine.primitives import elementwise, transcendental
+from sunsu.engine.primitives import random as primitives
+from sunsu.engine.primitives.elementwise import cast, like
+from sunsu.engine.primitives.shape import reshape_to, slice_axis
 from sunsu.random.checks import converted, float_parameters, result_dtype, result_shape
 from sunsu.random.entry import keyed
 

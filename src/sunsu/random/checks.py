@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from sunsu import dtypes
-from sunsu.core import Array, Shape, as_array
-from sunsu.dtypes import DType
-from sunsu.primitives.elementwise import cast
+from sunsu.engine.base import dtypes
+from sunsu.engine.base.dtypes import DType
+from sunsu.engine.core import Array, Shape, as_array
+from sunsu.engine.primitives.elementwise import cast
 
 _KIND_NAMES = {"f": "a float", "fc": "a float or complex", "iu": "an integer", "u": "an unsigned"}
 

@@ -7,10 +7,10 @@ from typing import Any
 from numpy.lib.array_utils import normalize_axis_index
 
 import sunsu.numpy as jnp
-from sunsu import dtypes
-from sunsu.core import Array, Shape, as_array, concrete_value
-from sunsu.primitives import sorting
-from sunsu.primitives.random import random_bits
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array, Shape, as_array, concrete_value
+from sunsu.engine.primitives import sorting
+from sunsu.engine.primitives.random import random_bits
 from sunsu.random.basic import randint, subkeys, unit_uniform
 from sunsu.random.checks import result_shape
 from sunsu.random.continuous import gumbel

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 import sunsu.numpy as jnp
-from sunsu import dtypes
-from sunsu.core import Array, Shape
-from sunsu.dtypes import DType
-from sunsu.primitives import elementwise
-from sunsu.primitives.random import random_bits
+from sunsu.engine.base import dtypes
+from sunsu.engine.base.dtypes import DType
+from sunsu.engine.core import Array, Shape
+from sunsu.engine.primitives import elementwise
+from sunsu.engine.primitives.random import random_bits
 from sunsu.random.basic import (
     rademacher,
     rows,

@@ -10,14 +10,14 @@ from collections.abc import Callable
 from typing import Any
 
 import sunsu.numpy as jnp
-from sunsu import dtypes
-from sunsu.control.scan import scan
-from sunsu.control.while_loop import while_loop
-from sunsu.core import Array, Shape
-from sunsu.primitives.cumulative import cumulative
-from sunsu.primitives.elementwise import cast, stop_gradient
-from sunsu.primitives.random import random_split
-from sunsu.primitives.transcendental import log
+from sunsu.engine.base import dtypes
+from sunsu.engine.control.scan import scan
+from sunsu.engine.control.while_loop import while_loop
+from sunsu.engine.core import Array, Shape
+from sunsu.engine.primitives.cumulative import cumulative
+from sunsu.engine.primitives.elementwise import cast, stop_gradient
+from sunsu.engine.primitives.random import random_split
+from sunsu.engine.primitives.transcendental import log
 from sunsu.random.basic import subkeys, unit_uniform
 from sunsu.random.checks import result_dtype, result_shape
 from sunsu.random.entry import keyed

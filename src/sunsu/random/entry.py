@@ -12,8 +12,9 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from sunsu import dtypes
-from sunsu.core import (
+from sunsu.engine.base import dtypes
+from sunsu.engine.base.settings import active
+from sunsu.engine.core import (
     EAGER,
     Array,
     ConcreteArray,
@@ -25,10 +26,9 @@ from sunsu.core import (
     current,
     user_source,
 )
-from sunsu.dispatch import jit
-from sunsu.guards import keys as key_guard
-from sunsu.primitives.random import random_unwrap, random_wrap
-from sunsu.settings import active
+from sunsu.engine.dispatch import jit
+from sunsu.engine.guards import keys as key_guard
+from sunsu.engine.primitives.random import random_unwrap, random_wrap
 
 Sampler = TypeVar("Sampler", bound=Callable[..., Array])
 

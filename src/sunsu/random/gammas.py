@@ -5,14 +5,14 @@ import math
 from typing import Any, NamedTuple
 
 import sunsu.numpy as jnp
-from sunsu import dtypes
-from sunsu.control.custom_jvp import custom_jvp
-from sunsu.control.while_loop import while_loop
-from sunsu.core import Array, Shape, constant
-from sunsu.dtypes import U32
-from sunsu.primitives import elementwise, special, transcendental
-from sunsu.primitives.elementwise import cast
-from sunsu.primitives.random import cipher, random_split
+from sunsu.engine.base import dtypes
+from sunsu.engine.base.dtypes import U32
+from sunsu.engine.control.while_loop import while_loop
+from sunsu.engine.core import Array, Shape, constant
+from sunsu.engine.custom.custom_jvp import custom_jvp
+from sunsu.engine.primitives import elementwise, special, transcendental
+from sunsu.engine.primitives.elementwise import cast
+from sunsu.engine.primitives.random import cipher, random_split
 from sunsu.random.basic import rademacher, standard_normal, subkeys, unit_uniform
 from sunsu.random.checks import float_parameters, result_dtype, result_shape
 from sunsu.random.continuous import exponential

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from sunsu import dtypes
-from sunsu.core import Array, ArrayType, ConcreteArray, Shape, as_array, constant
-from sunsu.dtypes import U32, KeyDType
-from sunsu.guards.keys import new_key
-from sunsu.primitives import random as primitives
-from sunsu.primitives.elementwise import cast, like, shift_right_logical
+from sunsu.engine.base import dtypes
+from sunsu.engine.base.dtypes import U32, KeyDType
+from sunsu.engine.base.settings import active
+from sunsu.engine.core import Array, ArrayType, ConcreteArray, Shape, as_array, constant
+from sunsu.engine.guards.keys import new_key
+from sunsu.engine.primitives import random as primitives
+from sunsu.engine.primitives.elementwise import cast, like, shift_right_logical
 from sunsu.random.entry import keyed, typed_keys
-from sunsu.settings import active
 
 
 def key_dtype(impl_spec: Any = None) -> KeyDType:

@@ -9,8 +9,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 import sunsu.numpy as jnp
-from sunsu import dtypes, lax
-from sunsu.core import Array
+from sunsu import lax
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array
 from sunsu.numpy.operands import ArrayLike, inexact, many_axes, static_ints
 
 __all__ = ["dct", "dctn", "idct", "idctn"]

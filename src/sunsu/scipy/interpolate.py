@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import sunsu.numpy as jnp
-from sunsu.core import Array
+from sunsu.engine.base.trees import register_pytree_node_class
+from sunsu.engine.core import Array
 from sunsu.numpy.operands import ArrayLike, inexact, operand
-from sunsu.tree_util import register_pytree_node_class
 
 __all__ = ["RegularGridInterpolator"]
 

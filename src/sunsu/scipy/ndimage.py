@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import sunsu.numpy as jnp
-from sunsu import dtypes, lax
-from sunsu.core import Array
+from sunsu import lax
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array
 from sunsu.numpy.operands import ArrayLike
 
 __all__ = ["map_coordinates"]

@@ -8,11 +8,12 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import sunsu.numpy as jnp
-from sunsu import dtypes, lax
-from sunsu.core import Array
+from sunsu import lax
+from sunsu.engine.base import dtypes
+from sunsu.engine.base.trees import tree_map
+from sunsu.engine.core import Array
+from sunsu.engine.transforms.derivatives import value_and_grad
 from sunsu.numpy.operands import ArrayLike, inexact
-from sunsu.transforms.derivatives import value_and_grad
-from sunsu.tree_util import tree_map
 
 __all__ = ["OptimizeResults", "minimize"]
 

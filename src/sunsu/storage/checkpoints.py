@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sunsu import dtypes
-from sunsu.core import Array
-from sunsu.errors import CheckpointError
+from sunsu.engine.base import dtypes
+from sunsu.engine.base.errors import CheckpointError
+from sunsu.engine.base.trees import tree_structure
+from sunsu.engine.core import Array
 from sunsu.storage import files, leaves, outline
 from sunsu.storage.outline import Place, Record
-from sunsu.tree_util import tree_structure
 
 VERSION = 1
 

@@ -16,8 +16,8 @@ from typing import BinaryIO
 import numpy as np
 import safetensors
 
-from sunsu import dtypes
-from sunsu.errors import CheckpointError
+from sunsu.engine.base import dtypes
+from sunsu.engine.base.errors import CheckpointError
 
 METADATA = "__metadata__"  # The one name that a tensor cannot have.
 

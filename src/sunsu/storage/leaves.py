@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from sunsu import dtypes
-from sunsu.core import ArrayType, ConcreteArray, Tracer, from_buffer
-from sunsu.dtypes import DType
+from sunsu.engine.base import dtypes
+from sunsu.engine.base.dtypes import DType
+from sunsu.engine.core import ArrayType, ConcreteArray, Tracer, from_buffer
 from sunsu.storage.outline import Place, Record
 
 _NAMES = {dtype: "float0" if kind == "0" else dtype.name for dtype, kind in dtypes.KINDS.items()}

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from sunsu.tree_util import DictKey, FlattenedIndexKey, GetAttrKey, SequenceKey
-from sunsu.tree_util.registry import registration_of
+from sunsu.engine.base.trees import DictKey, FlattenedIndexKey, GetAttrKey, SequenceKey
+from sunsu.engine.base.trees.registry import registration_of
 
 Record: TypeAlias = dict[str, Any]  # One node. Its "kind" says what else it holds.
 

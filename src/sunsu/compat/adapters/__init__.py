@@ -14,7 +14,7 @@ ADAPTERS = {
     "jax._src.compiler": EMPTY,
     "jax._src.core": _HERE + "core",
     "jax._src.dispatch": EMPTY,
-    "jax._src.dtypes": "sunsu.dtypes",
+    "jax._src.dtypes": "sunsu.engine.base.dtypes",
     "jax._src.flatten_util": "sunsu.flatten_util",
     "jax._src.nn.functions": "sunsu.nn",
     "jax._src.random.philox4x32": _HERE + "pickles",

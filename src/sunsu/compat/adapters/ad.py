@@ -4,13 +4,13 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from sunsu import core
 from sunsu.compat.adapters.primitive import Primitive, RuleTable, TraceHandle
-from sunsu.core import Array, ArrayType, Placeholder, Rule, as_array, type_of, user_source
-from sunsu.primitives import elementwise
-from sunsu.transforms.jvp import JVPTrace, JVPTracer
-from sunsu.transforms.linear import dense
-from sunsu.tree_util import register_pytree_node
+from sunsu.engine import core
+from sunsu.engine.base.trees import register_pytree_node
+from sunsu.engine.core import Array, ArrayType, Placeholder, Rule, as_array, type_of, user_source
+from sunsu.engine.primitives import elementwise
+from sunsu.engine.transforms.jvp import JVPTrace, JVPTracer
+from sunsu.engine.transforms.linear import dense
 
 __all__ = [
     "JVPTrace", "JVPTracer", "UndefinedPrimal", "Zero", "add_jaxvals", "add_tangents",

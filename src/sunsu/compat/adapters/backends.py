@@ -4,7 +4,7 @@ from typing import Any
 
 import sunsu
 from sunsu.compat.adapters.placeholders import unavailable
-from sunsu.placement import devices
+from sunsu.engine.base.placement import devices
 
 _ROW_MAJOR = "every array is stored in row-major order"
 

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from sunsu.compat.adapters.primitive import Primitive, RuleTable
-from sunsu.core import Array, Rule, as_array
-from sunsu.primitives import shape
-from sunsu.transforms.batch import BatchAxis, BatchTrace
-from sunsu.transforms.flags import Flags
+from sunsu.engine.core import Array, Rule, as_array
+from sunsu.engine.primitives import shape
+from sunsu.engine.transforms.batch import BatchAxis, BatchTrace
+from sunsu.engine.transforms.flags import Flags
 
 not_mapped = None
 

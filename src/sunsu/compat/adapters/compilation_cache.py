@@ -1,6 +1,6 @@
 """`jax.experimental.compilation_cache`. Sunsu's own cache is always on, in its own folder."""
 
-from sunsu.settings import config
+from sunsu.engine.base.settings import config
 
 
 def set_cache_dir(path: str) -> None:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sunsu import dtypes
 from sunsu.compat.adapters.primitive import Primitive, find_top_trace, mapped_aval, unmapped_aval
-from sunsu.core import (
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import (
     EAGER,
     ArrayType,
     Atom,
@@ -17,8 +17,8 @@ from sunsu.core import (
     type_of,
     use_trace,
 )
-from sunsu.transforms.abstract import ensure_compile_time_eval
-from sunsu.transforms.jaxpr import (
+from sunsu.engine.transforms.abstract import ensure_compile_time_eval
+from sunsu.engine.transforms.jaxpr import (
     ClosedJaxpr,
     Jaxpr,
     JaxprEqn,

@@ -7,7 +7,7 @@ installed, and collects no statistics. So most of these do nothing.
 from types import FrameType
 from typing import Any, TypeVar
 
-from sunsu.core.source import author_of
+from sunsu.engine.core.source import author_of
 
 F = TypeVar("F")
 

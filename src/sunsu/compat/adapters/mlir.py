@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from sunsu.compat.adapters.placeholders import unavailable
 from sunsu.compat.adapters.primitive import Primitive, RuleTable
-from sunsu.core import Array, ArrayType, Rule
+from sunsu.engine.core import Array, ArrayType, Rule
 
 _WHY = "there is no MLIR. Register mlir.lower_fun(function), and use pure_callback inside it"
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple, NoReturn
 
 from sunsu.compat.adapters.placeholders import unavailable
-from sunsu.core import ArrayType, Zero
+from sunsu.engine.core import ArrayType, Zero
 
 __all__ = ["AbstractValue", "Zero"]
 

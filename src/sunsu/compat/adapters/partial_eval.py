@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from sunsu.compat.adapters.wrapped import WrappedFun
-from sunsu.core import Array, ArrayType
-from sunsu.transforms.jaxpr import Jaxpr
-from sunsu.transforms.split import SplitTrace
+from sunsu.engine.core import Array, ArrayType
+from sunsu.engine.transforms.jaxpr import Jaxpr
+from sunsu.engine.transforms.split import SplitTrace
 
 
 class PartialVal(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from sunsu.compat.adapters.placeholders import unavailable
-from sunsu.core import EAGER, ConcreteArray, as_array, use_trace
+from sunsu.engine.core import EAGER, ConcreteArray, as_array, use_trace
 from sunsu.random import wrap_key_data
 
 # A pickled key names its generator's four functions, but only the generator's name is read.

@@ -7,10 +7,10 @@ and hand it to that primitive.
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from sunsu import core
-from sunsu.core import Array, ArrayType, Equation, Rule, as_array, type_of
-from sunsu.core.types import NO_AXES
-from sunsu.transforms.jaxpr import JaxprPrimitive, views
+from sunsu.engine import core
+from sunsu.engine.core import Array, ArrayType, Equation, Rule, as_array, type_of
+from sunsu.engine.core.types import NO_AXES
+from sunsu.engine.transforms.jaxpr import JaxprPrimitive, views
 
 
 def _missing(rule: str, name: str, fix: str) -> Rule:

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from sunsu import tree_util
+from sunsu.engine.base import trees
 
-_registry = tree_util.default_registry
+_registry = trees.default_registry
 
 
 def __getattr__(name: str) -> Any:
     if name.startswith("__"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(tree_util, name)
+    return getattr(trees, name)

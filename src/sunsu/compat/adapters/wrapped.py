@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sunsu.core import type_of
-from sunsu.transforms.functions import function_name
-from sunsu.tree_util import PyTreeDef, tree_flatten, treedef_tuple
+from sunsu.engine.base.trees import PyTreeDef, tree_flatten, treedef_tuple
+from sunsu.engine.core import type_of
+from sunsu.engine.transforms.functions import function_name
 
 shaped_abstractify = type_of
 

@@ -3,14 +3,14 @@
 from typing import Any, NamedTuple
 
 import sunsu.numpy as jnp
-from sunsu.control.custom_jvp import custom_jvp
-from sunsu.core import Array
+from sunsu.engine.core import Array
+from sunsu.engine.custom.custom_jvp import custom_jvp
+from sunsu.engine.primitives import shape
+from sunsu.engine.primitives.linalg import elimination, orthogonal, triangular
+from sunsu.engine.primitives.linalg.matrices import identity_like, transposed
 from sunsu.numpy.linalg.factors import matrix
 from sunsu.numpy.linalg.solving import inv
 from sunsu.numpy.operands import ArrayLike
-from sunsu.primitives import shape
-from sunsu.primitives.linalg import elimination, orthogonal, triangular
-from sunsu.primitives.linalg.matrices import identity_like, transposed
 
 
 class SlogdetResult(NamedTuple):

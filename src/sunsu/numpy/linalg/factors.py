@@ -3,10 +3,10 @@
 from typing import Any, NamedTuple
 
 import sunsu.numpy as jnp
-from sunsu.core import Array
+from sunsu.engine.core import Array
+from sunsu.engine.primitives.linalg import orthogonal, spectral, triangular
+from sunsu.engine.primitives.linalg.matrices import adjoint, hermitian_part, transposed
 from sunsu.numpy.operands import ArrayLike, inexact
-from sunsu.primitives.linalg import orthogonal, spectral, triangular
-from sunsu.primitives.linalg.matrices import adjoint, hermitian_part, transposed
 
 
 class EigResult(NamedTuple):

@@ -3,8 +3,8 @@
 from typing import Any
 
 import sunsu.numpy as jnp
-from sunsu import dtypes
-from sunsu.core import Array
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array
 from sunsu.numpy.linalg.factors import matrix, svd, svdvals
 from sunsu.numpy.linalg.solving import inv
 from sunsu.numpy.operands import ArrayLike, Axes, inexact, many_axes

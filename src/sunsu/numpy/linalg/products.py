@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import sunsu.numpy as jnp
-from sunsu.core import Array
+from sunsu.engine.core import Array
+from sunsu.engine.primitives.elementwise import power_by_squaring
+from sunsu.engine.primitives.linalg.matrices import identity_like
 from sunsu.numpy.linalg.solving import inv
 from sunsu.numpy.operands import ArrayLike, operand, static_int
-from sunsu.primitives.elementwise import power_by_squaring
-from sunsu.primitives.linalg.matrices import identity_like
 
 
 def matrix_power(a: ArrayLike, n: int) -> Array:

@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import sunsu.numpy as jnp
-from sunsu import dtypes
-from sunsu.control.custom_jvp import custom_jvp
-from sunsu.core import Array
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array
+from sunsu.engine.custom.custom_jvp import custom_jvp
+from sunsu.engine.primitives import shape
+from sunsu.engine.primitives.linalg import elimination
+from sunsu.engine.primitives.linalg.matrices import adjoint, as_column, identity_like
 from sunsu.numpy.linalg.factors import matrix, svd
 from sunsu.numpy.operands import ArrayLike, many_axes, operand, promote_inexact
-from sunsu.primitives import shape
-from sunsu.primitives.linalg import elimination
-from sunsu.primitives.linalg.matrices import adjoint, as_column, identity_like
 
 
 def solve_broadcasting(

@@ -1,7 +1,7 @@
 """Vector quantisation."""
 
 import sunsu.numpy as jnp
-from sunsu.core import Array
+from sunsu.engine.core import Array
 from sunsu.numpy.operands import ArrayLike, promote_inexact
 
 __all__ = ["vq"]

@@ -3,12 +3,13 @@
 from typing import Any
 
 import sunsu.numpy as jnp
-from sunsu import dtypes, lax
-from sunsu.core import Array
+from sunsu import lax
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array
+from sunsu.engine.primitives.linalg import elimination, matrices, orthogonal, spectral, triangular
+from sunsu.engine.primitives.linalg.matrices import adjoint, hermitian_part
 from sunsu.numpy.linalg.factors import matrix
 from sunsu.numpy.operands import ArrayLike, promote_inexact
-from sunsu.primitives.linalg import elimination, matrices, orthogonal, spectral, triangular
-from sunsu.primitives.linalg.matrices import adjoint, hermitian_part
 
 
 def cholesky(

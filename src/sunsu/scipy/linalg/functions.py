@@ -6,15 +6,16 @@ from collections.abc import Callable
 from typing import Any
 
 import sunsu.numpy as jnp
-from sunsu import dtypes, lax
-from sunsu.core import Array
-from sunsu.dispatch.jitted import jit
+from sunsu import lax
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array
+from sunsu.engine.dispatch.jitted import jit
+from sunsu.engine.primitives.linalg.matrices import adjoint, identity_like
+from sunsu.engine.transforms.derivatives import jvp
 from sunsu.numpy.linalg.factors import matrix
 from sunsu.numpy.operands import ArrayLike, promote_inexact
-from sunsu.primitives.linalg.matrices import adjoint, identity_like
 from sunsu.scipy.linalg.factors import schur
 from sunsu.scipy.linalg.solving import solve_triangular
-from sunsu.transforms.derivatives import jvp
 
 # The degree of a Pade approximant, and the 1-norm up to which it is exact to rounding. Higham,
 # "The scaling and squaring method for the matrix exponential revisited" (2005).

@@ -5,14 +5,15 @@ from collections.abc import Callable
 from typing import Any
 
 import sunsu.numpy as jnp
-from sunsu import dtypes, lax
-from sunsu.core import Array
+from sunsu import lax
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array
+from sunsu.engine.primitives.linalg import elimination
+from sunsu.engine.primitives.linalg.matrices import adjoint, conjugated
+from sunsu.engine.primitives.linalg.triangular import solve_left
 from sunsu.numpy.linalg.factors import matrix
 from sunsu.numpy.linalg.solving import solve_broadcasting
 from sunsu.numpy.operands import ArrayLike, operand, promote_inexact
-from sunsu.primitives.linalg import elimination
-from sunsu.primitives.linalg.matrices import adjoint, conjugated
-from sunsu.primitives.linalg.triangular import solve_left
 from sunsu.scipy.linalg.factors import cholesky, schur
 
 _TRANSPOSITIONS = {0: 0, "N": 0, 1: 1, "T": 1, 2: 2, "C": 2}

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 import sunsu.numpy as jnp
-from sunsu import dtypes
-from sunsu.core import Array
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array
 from sunsu.numpy.operands import ArrayLike, inexact, operand, promote, requested_dtype, static_int
 
 

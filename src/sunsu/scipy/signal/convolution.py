@@ -5,7 +5,7 @@ from typing import Any
 
 import sunsu.numpy as jnp
 from sunsu import lax
-from sunsu.core import Array
+from sunsu.engine.core import Array
 from sunsu.numpy.operands import ArrayLike, many_axes, promote_inexact
 
 

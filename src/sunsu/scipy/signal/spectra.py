@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import sunsu.numpy as jnp
-from sunsu import dtypes
-from sunsu.core import Array
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array
 from sunsu.numpy.operands import ArrayLike, inexact, one_axis, promote_inexact, static_int
 
 _EXTENSIONS: dict[str, dict[str, Any]] = {

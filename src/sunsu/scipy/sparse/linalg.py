@@ -10,11 +10,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import sunsu.numpy as jnp
-from sunsu.control.implicit import custom_linear_solve
-from sunsu.control.loops import fori_loop
-from sunsu.control.while_loop import while_loop
+from sunsu.engine.base.trees import tree_leaves, tree_map, tree_structure
+from sunsu.engine.control.loops import fori_loop
+from sunsu.engine.control.while_loop import while_loop
+from sunsu.engine.custom.implicit import custom_linear_solve
 from sunsu.flatten_util import ravel_pytree
-from sunsu.tree_util import tree_leaves, tree_map, tree_structure
 
 __all__ = ["bicgstab", "cg", "gmres"]
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import sunsu.numpy as jnp
-from sunsu.core import Array
+from sunsu.engine.core import Array
 from sunsu.numpy.operands import ArrayLike, inexact
 
 __all__ = ["Rotation", "Slerp"]

@@ -4,7 +4,7 @@ import math
 
 import sunsu.numpy as jnp
 from sunsu import lax
-from sunsu.core import Array
+from sunsu.engine.core import Array
 from sunsu.numpy.operands import ArrayLike, inexact, static_int, static_values
 from sunsu.scipy.special.tools import reals
 

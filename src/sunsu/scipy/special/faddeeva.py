@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 import sunsu.numpy as jnp
-from sunsu import dtypes, lax
-from sunsu.control.custom_jvp import custom_jvp
-from sunsu.core import Array
+from sunsu import lax
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array
+from sunsu.engine.custom.custom_jvp import custom_jvp
 from sunsu.numpy.operands import ArrayLike, converted, inexact
 from sunsu.scipy.special.tools import apply_widened, is_double, polynomial, with_slopes
 

@@ -6,10 +6,10 @@ from fractions import Fraction
 
 import sunsu.numpy as jnp
 from sunsu import lax
-from sunsu.core import Array
+from sunsu.engine.core import Array
+from sunsu.engine.transforms.derivatives import jvp
 from sunsu.numpy.operands import ArrayLike, inexact, operand, static_int
 from sunsu.scipy.special.tools import apply_widened, is_pole, polynomial, reals, with_slopes
-from sunsu.transforms.derivatives import jvp
 
 _STIRLING_FROM = 8  # From here on, eight terms of Stirling's series err by under 1e-16.
 

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import sunsu.numpy as jnp
-from sunsu import dtypes, lax
-from sunsu.core import Array
-from sunsu.dispatch.jitted import jit
+from sunsu import lax
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array
+from sunsu.engine.dispatch.jitted import jit
 from sunsu.numpy.operands import ArrayLike
 from sunsu.scipy.special.gammas import gammasgn
 from sunsu.scipy.special.tools import apply_widened, differentiable_loop, is_double, is_pole

@@ -4,7 +4,7 @@ from typing import Any
 
 import sunsu.numpy as jnp
 from sunsu import lax, nn
-from sunsu.core import Array
+from sunsu.engine.core import Array
 from sunsu.numpy.operands import ArrayLike, Axes, inexact, promote_inexact
 from sunsu.scipy.special.tools import reals, with_slopes
 

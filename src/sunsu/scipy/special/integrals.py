@@ -11,9 +11,9 @@ import numpy as np
 
 import sunsu.numpy as jnp
 from sunsu import lax
-from sunsu.control.custom_jvp import custom_jvp
-from sunsu.core import Array
-from sunsu.dispatch.jitted import jit
+from sunsu.engine.core import Array
+from sunsu.engine.custom.custom_jvp import custom_jvp
+from sunsu.engine.dispatch.jitted import jit
 from sunsu.numpy.operands import ArrayLike
 from sunsu.scipy.special.gammas import bernoulli_number
 from sunsu.scipy.special.tools import apply_widened, is_double, polynomial, with_slopes

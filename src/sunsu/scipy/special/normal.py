@@ -7,7 +7,7 @@ import numpy as np
 
 import sunsu.numpy as jnp
 from sunsu import lax
-from sunsu.core import Array
+from sunsu.engine.core import Array
 from sunsu.numpy.operands import ArrayLike
 from sunsu.scipy.special.tools import apply_widened, is_double, polynomial, reals, with_slopes
 

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import sunsu.numpy as jnp
-from sunsu import dtypes
-from sunsu.control.custom import SymbolicZero
-from sunsu.control.custom_jvp import custom_jvp
-from sunsu.core import Array
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array
+from sunsu.engine.custom.custom_jvp import custom_jvp
+from sunsu.engine.custom.rules import SymbolicZero
+from sunsu.engine.transforms.derivatives import jvp
 from sunsu.numpy.operands import ArrayLike, converted, promote_inexact, require_kind
-from sunsu.transforms.derivatives import jvp
 
 Function: TypeAlias = Callable[..., Any]
 

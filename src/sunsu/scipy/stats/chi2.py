@@ -1,7 +1,7 @@
 """The chi-squared distribution, with `df` degrees of freedom."""
 
 import sunsu.numpy as jnp
-from sunsu.core import Array
+from sunsu.engine.core import Array
 from sunsu.numpy.operands import ArrayLike
 from sunsu.scipy import special
 from sunsu.scipy.stats.common import standardise

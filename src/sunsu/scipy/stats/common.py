@@ -3,7 +3,7 @@
 import math
 
 import sunsu.numpy as jnp
-from sunsu.core import Array
+from sunsu.engine.core import Array
 from sunsu.numpy.operands import ArrayLike, promote_inexact
 
 

@@ -1,7 +1,7 @@
 """The Dirichlet distribution. Points lie along the first axis, and may omit their last part."""
 
 import sunsu.numpy as jnp
-from sunsu.core import Array
+from sunsu.engine.core import Array
 from sunsu.numpy.operands import ArrayLike, promote_inexact
 from sunsu.scipy import special
 

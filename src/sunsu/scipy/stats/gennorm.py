@@ -1,7 +1,7 @@
 """The generalised normal distribution, whose density falls as `exp(-abs(x) ** beta)`."""
 
 import sunsu.numpy as jnp
-from sunsu.core import Array
+from sunsu.engine.core import Array
 from sunsu.numpy.operands import ArrayLike, promote_inexact
 from sunsu.scipy import special
 

@@ -5,11 +5,11 @@ from typing import Any, NoReturn
 
 import sunsu.numpy as jnp
 from sunsu import random
-from sunsu.core import Array, Shape
+from sunsu.engine.base.trees import register_pytree_node_class
+from sunsu.engine.core import Array, Shape
 from sunsu.numpy.operands import ArrayLike, operand, promote_inexact
 from sunsu.scipy import special
 from sunsu.scipy.stats import multivariate_normal
-from sunsu.tree_util import register_pytree_node_class
 
 
 @register_pytree_node_class

@@ -1,7 +1,7 @@
 """The Laplace distribution."""
 
 import sunsu.numpy as jnp
-from sunsu.core import Array
+from sunsu.engine.core import Array
 from sunsu.numpy.operands import ArrayLike
 from sunsu.scipy.stats.common import standardise
 

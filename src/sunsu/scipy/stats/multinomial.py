@@ -1,7 +1,7 @@
 """The multinomial distribution: the counts, along the last axis, of `n` trials."""
 
 import sunsu.numpy as jnp
-from sunsu.core import Array
+from sunsu.engine.core import Array
 from sunsu.numpy.operands import ArrayLike, operand, promote_inexact
 from sunsu.scipy import special
 

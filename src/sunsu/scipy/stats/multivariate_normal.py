@@ -4,10 +4,10 @@ import functools
 import math
 
 import sunsu.numpy as jnp
-from sunsu.core import Array
+from sunsu.engine.core import Array
+from sunsu.engine.primitives.linalg.triangular import solve_left
 from sunsu.numpy.linalg.solving import solve_broadcasting
 from sunsu.numpy.operands import ArrayLike, promote_inexact
-from sunsu.primitives.linalg.triangular import solve_left
 
 __all__ = ["logpdf", "pdf"]
 

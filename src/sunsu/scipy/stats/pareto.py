@@ -1,7 +1,7 @@
 """The Pareto distribution, of shape `b`."""
 
 import sunsu.numpy as jnp
-from sunsu.core import Array
+from sunsu.engine.core import Array
 from sunsu.numpy.operands import ArrayLike, promote_inexact
 from sunsu.scipy.stats.common import log_one_minus_exp, standardise
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import sunsu.numpy as jnp
 from sunsu import lax
-from sunsu.core import Array
+from sunsu.engine.core import Array
 from sunsu.numpy.operands import ArrayLike, inexact, one_axis, operand
 
 

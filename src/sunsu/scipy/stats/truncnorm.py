@@ -3,7 +3,7 @@
 import math
 
 import sunsu.numpy as jnp
-from sunsu.core import Array
+from sunsu.engine.core import Array
 from sunsu.numpy.operands import ArrayLike
 from sunsu.scipy import special
 from sunsu.scipy.stats.common import log_one_minus_exp, standardise

@@ -1,1 +1,0 @@
-"""What stands between LLVM text and a Python call: linking, calling, threads, memory and caches."""

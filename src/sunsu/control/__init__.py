@@ -1,1 +1,0 @@
-"""Primitives that hold programs: calls, loops, branches, checkpoints and custom rules."""

@@ -1,6 +1,0 @@
-"""`jit`: the way from a Python call to a cached trace and its machine code."""
-
-from sunsu.dispatch.cache import clear_caches
-from sunsu.dispatch.jitted import PjitFunction, jit
-
-__all__ = ["PjitFunction", "clear_caches", "jit"]

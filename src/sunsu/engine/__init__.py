@@ -1,0 +1,1 @@
+"""The machinery behind the public modules. `docs/architecture.md` is the guide to it."""

@@ -1,0 +1,1 @@
+"""The compiler: from a `Program` to LLVM text. `generate` runs its stages in order."""

@@ -1,0 +1,1 @@
+"""The back end for CPUs: code generation, elementwise mathematics and routines."""

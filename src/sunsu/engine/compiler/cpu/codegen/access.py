@@ -1,0 +1,218 @@
+"""Loads and stores of a vector of elements, by the cheapest means that their pattern allows.
+
+Every vector here has a power of two lanes. LLVM 22 accepts other lengths, but compiles some loads
+and stores of them wrongly.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sunsu.engine.base.dtypes import BOOL, I32, I64, DType
+from sunsu.engine.compiler.cpu import maths
+from sunsu.engine.compiler.cpu.codegen.builder import Function, Pair, Value
+from sunsu.engine.compiler.cpu.maths.formats import Element
+from sunsu.engine.compiler.ir.expr import Buffer, power_of_two_above
+
+_WIDEST_SPAN = 4  # Vectors. Elements further apart than this are gathered, not shuffled.
+_FEW_LANES = 8  # Up to this many, single loads and stores beat a gather or a scatter.
+
+
+class Position(NamedTuple):
+    """An index, in parts: `base + offset + lanes[l] + sum(vector[l] * stride)` for lane l."""
+
+    base: Value | None = None
+    offset: int = 0
+    lanes: tuple[int, ...] | None = None
+    vectors: tuple[tuple[Value, int], ...] = ()
+    wanted: int | None = None  # If given, a load may leave the lanes from here on undefined.
+
+    @property
+    def is_uniform(self) -> bool:
+        return self.lanes is None and not self.vectors
+
+    def value(self, function: Function, dtype: DType) -> Value:
+        constant = function.vector([self.offset + each for each in self.lanes or (0,)], dtype)
+        terms = [] if self.base is None else [self.base.cast(dtype)]
+        terms += [scaled(vector.cast(dtype), stride) for vector, stride in self.vectors]
+        if not terms or constant.number != 0:
+            terms.append(constant)
+        return sum(terms[1:], terms[0])
+
+
+def scaled(value: Value, stride: int) -> Value:
+    return value if stride == 1 else value * stride
+
+
+def _joined(vectors: list[Value], count: int) -> list[Value]:
+    """Concatenate neighbours until `count` vectors are left."""
+    while len(vectors) > count:
+        vectors = [a.shuffle(range(2 * a.lanes), b) for a, b in zip(vectors[::2], vectors[1::2])]
+    return vectors
+
+
+class _Elements:
+    """Some elements of a buffer, as the raw parts that memory holds: one each, or two."""
+
+    def __init__(self, pointer: Value, buffer: Buffer, position: Position) -> None:
+        self.function, self.buffer, self.position = pointer.function, buffer, position
+        self.raw, self.parts = maths.memory_dtype(buffer.dtype)
+        lowest = min(position.lanes or (0,))
+        if position.base is not None:
+            pointer = pointer.offset(position.base, buffer.dtype)
+        self.pointer = pointer.offset(position.offset + lowest, buffer.dtype)
+        self.lanes = [lane - lowest for lane in position.lanes or (0,)]
+        self.span = (max(self.lanes) + 1) * self.parts
+        self.masked_span = power_of_two_above(self.span)
+        self.is_consecutive = self.parts == 1 and self.lanes == list(range(len(self.lanes)))
+        self.is_near = not position.vectors and max(self.lanes) < _WIDEST_SPAN * len(self.lanes)
+        self.is_few = not position.vectors and len(self.lanes) <= _FEW_LANES
+        self.is_solid = self.is_near and len(set(self.lanes)) * self.parts == self.span
+        at_start = position.base is None and not position.offset + lowest
+        fills = (
+            self.span == buffer.size * self.parts
+            and self.masked_span == buffer.capacity * self.parts
+        )
+        self.is_whole = self.is_solid and at_start and fills
+
+    def offsets(self, part: int) -> list[int]:
+        return [lane * self.parts + part for lane in self.lanes]
+
+    def picks(self, offsets: Sequence[int]) -> list[int]:
+        wanted = len(offsets) if self.position.wanted is None else self.position.wanted
+        return [*offsets[:wanted], *[-1] * (len(offsets) - wanted)]
+
+    def pointers(self, part: int) -> Value:
+        dtype = I32 if self.buffer.nbytes < 2**31 else I64
+        lanes = None if self.position.lanes is None else tuple(self.lanes)
+        steps = Position(None, 0, lanes, self.position.vectors).value(self.function, dtype)
+        return self.pointer.offset(part, self.raw).offset(steps, self.buffer.dtype)
+
+    def spread(self, mask: Value | None, length: int) -> Value:
+        """A mask over the whole span, that is set where an enabled lane lies."""
+        lane_at = {place: lane for lane, place in enumerate(self.lanes)}
+        owners = [lane_at.get(offset // self.parts) for offset in range(length)]
+        if mask is None:
+            unused = self.function.vector([owner is None for owner in owners], I32)
+            return unused < self.function.opaque(1, I32)
+        count = len(self.lanes)
+        picks = [count if owner is None else owner for owner in owners]
+        return mask.splat(count).shuffle(picks, self.function.constant(False, BOOL, count))
+
+    def read(self, mask: Value | None) -> list[Value]:
+        function, parts = self.function, range(self.parts)
+        if self.position.is_uniform:
+            return [
+                function.load(self.pointer.offset(p, self.raw), self.raw, 1, mask) for p in parts
+            ]
+        if self.is_near and self.is_consecutive:
+            return [function.load(self.pointer, self.raw, self.span, mask)]
+        if self.is_whole and mask is None:
+            whole = function.load(self.pointer, self.raw, self.masked_span)
+            return [whole.shuffle(self.picks(self.offsets(part))) for part in parts]
+        if self.is_near and mask is None:
+            return self._read_span()
+        if self.is_near and len(set(self.lanes)) == len(self.lanes):
+            spread = self.spread(mask, self.masked_span)
+            whole = function.load(self.pointer, self.raw, self.masked_span, spread)
+            return [whole.shuffle(self.offsets(part)) for part in parts]
+        if self.is_few and mask is None:
+            return [self._read_singly(self.offsets(part)) for part in parts]
+        return [function.load(self.pointers(part), self.raw, 1, mask) for part in parts]
+
+    def _read_span(self) -> list[Value]:
+        """Load whole registers, of which the last overlaps the others so as to end in time."""
+        register = self.function.target.vector_bytes // self.raw.itemsize
+        length = min(register, 1 << (self.span.bit_length() - 1))
+        starts = [min(start, self.span - length) for start in range(0, self.span, length)]
+        pieces = [
+            self.function.load(self.pointer.offset(s, self.raw), self.raw, length) for s in starts
+        ]
+        while len(pieces) < power_of_two_above(len(starts)):
+            pieces.append(Value(self.function, "poison", self.raw, length))
+        whole, last = _joined(pieces, 1)[0], (len(starts) - 1) * length
+        moved = [at if at < last else at - starts[-1] + last for at in range(self.span)]
+        wanted = ([moved[at] for at in self.offsets(part)] for part in range(self.parts))
+        return [whole.shuffle(self.picks(each)) for each in wanted]
+
+    def _read_singly(self, offsets: Sequence[int]) -> Value:
+        vector = Value(self.function, "poison", self.raw, len(offsets))
+        for lane, offset in enumerate(offsets):
+            vector = vector.with_lane(
+                lane, self.function.load(self.pointer.offset(offset, self.raw), self.raw)
+            )
+        return vector
+
+    def write(self, values: Sequence[Value], mask: Value | None) -> None:
+        function, count = self.function, len(self.lanes)
+        if self.position.wanted and self.position.lanes and not self.is_solid:
+            # Spare lanes write the last element again, so they must hold it.
+            picks = [min(lane, self.position.wanted - 1) for lane in range(count)]
+            values = [value.splat(count).shuffle(picks) for value in values]
+        if self.position.is_uniform:
+            for part, value in enumerate(values):
+                function.store(self.pointer.offset(part, self.raw), value, mask)
+        elif self.is_near and self.is_consecutive:
+            function.store(self.pointer, values[0].splat(count), mask)
+        elif self.is_whole and mask is None:
+            function.store(self.pointer, self._arranged(values, self.masked_span))
+        elif self.is_solid and mask is None:
+            self._write_span(self._arranged(values, self.masked_span))
+        elif self.is_few and mask is None:
+            for part, value in enumerate(values):
+                for lane, offset in enumerate(self.offsets(part)):
+                    function.store(self.pointer.offset(offset, self.raw), value.lane(lane))
+        elif self.is_solid or self.is_near and function.target.has_cheap_masks:
+            length = self.masked_span
+            function.store(self.pointer, self._arranged(values, length), self.spread(mask, length))
+        else:
+            for part, value in enumerate(values):
+                function.store(self.pointers(part), value, mask)
+
+    def _write_span(self, whole: Value) -> None:
+        start = 0
+        while start < self.span:
+            length = 1 << ((self.span - start).bit_length() - 1)
+            piece = whole.shuffle(range(start, start + length))
+            self.function.store(self.pointer.offset(start, self.raw), piece)
+            start += length
+
+    def _arranged(self, values: Sequence[Value], length: int) -> Value:
+        """The parts of all lanes, in the order that they have in memory."""
+        count, picks = len(self.lanes), [-1] * length
+        for part in range(self.parts):
+            for lane, offset in reversed(list(enumerate(self.offsets(part)))):
+                picks[offset] = part * count + lane
+        first, *second = (value.splat(count) for value in values)
+        return first.shuffle(picks, *second)
+
+
+def read(pointer: Value, buffer: Buffer, position: Position, mask: Value | None) -> Element:
+    """The elements at `position`, or zeros where `mask` is false."""
+    if position.is_uniform and mask is not None and mask.lanes > 1:
+        parts = _Elements(pointer, buffer, position).read(mask.any())
+        parts = [pointer.function.select(mask, part, 0) for part in parts]
+    else:
+        parts = _Elements(pointer, buffer, position).read(mask)
+    return maths.decode(Pair(*parts) if len(parts) == 2 else parts[0], buffer.dtype)
+
+
+def write(
+    pointer: Value, buffer: Buffer, position: Position, value: Element, mask: Value | None
+) -> None:
+    raw = maths.encode(value, buffer.dtype)
+    _Elements(pointer, buffer, position).write(raw if isinstance(raw, Pair) else [raw], mask)
+
+
+def read_transposed(pointer: Value, buffer: Buffer, position: Position, rows: int) -> list[Element]:
+    """The vectors at `position` and at the next `rows - 1` offsets, for lanes that lie far apart.
+
+    Each lane's run of elements is loaded whole. Taking even and odd lanes log2(rows) times over
+    then transposes them.
+    """
+    elements = _Elements(pointer, buffer, position)
+    starts = (elements.pointer.offset(lane, elements.raw) for lane in elements.lanes)
+    vectors = _joined([pointer.function.load(each, elements.raw, rows) for each in starts], rows)
+    for _ in range(rows.bit_length() - 1):
+        pairs = list(zip(vectors[::2], vectors[1::2]))
+        vectors = [a.shuffle(range(odd, 2 * a.lanes, 2), b) for odd in (0, 1) for a, b in pairs]
+    return [maths.decode(vector, buffer.dtype) for vector in vectors]

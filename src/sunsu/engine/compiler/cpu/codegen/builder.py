@@ -1,0 +1,494 @@
+"""LLVM assembly, written as text through values that overload Python's operators.
+
+The operators are the machine's: integers wrap, nothing is fused or reassociated, and division by
+zero or a long shift is undefined. `operations` builds the array semantics on top of them. Where
+a scalar meets a vector it is broadcast, and a Python number takes the other operand's dtype.
+"""
+
+import contextlib
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sunsu.engine.base.dtypes import BOOL, F32, F64, I32, I64, DType
+from sunsu.engine.compiler.target import Target
+
+POINTER = np.dtype(object)  # Stands for LLVM's `ptr`.
+
+_NAMES = {np.dtype(f"{kind}{size}"): f"i{8 * size}" for kind in "iu" for size in (1, 2, 4, 8)}
+_NAMES |= {BOOL: "i1", F32: "float", F64: "double", POINTER: "ptr"}
+_SUFFIXES = _NAMES | {F32: "f32", F64: "f64", POINTER: "p0"}
+
+
+def type_name(dtype: DType, lanes: int = 1) -> str:
+    return _NAMES[dtype] if lanes == 1 else f"<{lanes} x {_NAMES[dtype]}>"
+
+
+def type_suffix(dtype: DType, lanes: int = 1) -> str:
+    """The type as it is spelled in the name of an intrinsic."""
+    return _SUFFIXES[dtype] if lanes == 1 else f"v{lanes}{_SUFFIXES[dtype]}"
+
+
+def _literal(number: Any, dtype: DType) -> str:
+    if dtype.kind == "f":
+        rounded = float(np.float32(number)) if dtype == F32 else float(number)
+        return "0x" + struct.pack(">d", rounded).hex()
+    if dtype.kind == "b":
+        return "true" if number else "false"
+    half = 1 << (8 * dtype.itemsize - 1)
+    return str((int(number) + half) % (2 * half) - half)
+
+
+def _instruction(floating: str, signed: str, unsigned: str) -> tuple[Any, Any]:
+    """An operator and its reflection, given the instruction for each kind of dtype."""
+    opcodes = {"f": floating, "i": signed, "u": unsigned, "b": unsigned, "O": unsigned}
+    compares = "cmp" in signed
+
+    def emit(function: "Function", *operands: Any) -> "Value":
+        left, right = function.unify(*operands)
+        text = f"{opcodes[left.dtype.kind]} {left}, {right.text}"
+        return function.value(text, BOOL if compares else left.dtype, left.lanes)
+
+    return (lambda a, b: emit(a.function, a, b)), (lambda a, b: emit(a.function, b, a))
+
+
+class Value:
+    """A scalar (`lanes` is 1) or a vector. Formatting one gives its type and its name."""
+
+    __slots__ = ("dtype", "function", "lanes", "number", "text")
+
+    def __init__(
+        self, function: "Function", text: str, dtype: DType, lanes: int = 1, number: Any = None
+    ) -> None:
+        self.function, self.text, self.dtype, self.lanes = function, text, dtype, lanes
+        self.number = number  # The value of every lane, if this is such a constant.
+
+    @property
+    def type(self) -> str:
+        return type_name(self.dtype, self.lanes)
+
+    def __str__(self) -> str:
+        return f"{type_name(self.dtype, self.lanes)} {self.text}"
+
+    __add__, __radd__ = _instruction("fadd", "add", "add")
+    __sub__, __rsub__ = _instruction("fsub", "sub", "sub")
+    __mul__, __rmul__ = _instruction("fmul", "mul", "mul")
+    __truediv__, __rtruediv__ = _instruction("fdiv", "sdiv", "udiv")  # Integers truncate.
+    __mod__, __rmod__ = _instruction("frem", "srem", "urem")
+    __and__, __rand__ = _instruction("", "and", "and")
+    __or__, __ror__ = _instruction("", "or", "or")
+    __xor__, __rxor__ = _instruction("", "xor", "xor")
+    __lshift__, __rlshift__ = _instruction("", "shl", "shl")
+    __rshift__, __rrshift__ = _instruction("", "ashr", "lshr")
+    __lt__, __gt__ = _instruction("fcmp olt", "icmp slt", "icmp ult")
+    __le__, __ge__ = _instruction("fcmp ole", "icmp sle", "icmp ule")
+    eq = _instruction("fcmp oeq", "icmp eq", "icmp eq")[0]
+    ne = _instruction("fcmp une", "icmp ne", "icmp ne")[0]
+
+    def __neg__(self) -> "Value":
+        text = f"fneg {self}" if self.dtype.kind == "f" else f"sub {self.type} zeroinitializer, "
+        text += "" if self.dtype.kind == "f" else self.text
+        return self.function.value(text, self.dtype, self.lanes)
+
+    def __invert__(self) -> "Value":
+        inverted: Value = self ^ -1
+        return inverted
+
+    def __bool__(self) -> bool:
+        raise TypeError("A generated value has no truth value yet; use Function.when or select.")
+
+    def bitcast(self, dtype: DType) -> "Value":
+        """The same bits as another dtype. The number of lanes follows from the widths."""
+        if _NAMES[dtype] == _NAMES[self.dtype]:
+            return Value(self.function, self.text, dtype, self.lanes)
+        lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
+        return self.function.value(f"bitcast {self} to {type_name(dtype, lanes)}", dtype, lanes)
+
+    def cast(self, dtype: DType) -> "Value":
+        """C's conversion, which is undefined for a float that the integer cannot hold."""
+        source, target = self.dtype.kind, dtype.kind
+        if _NAMES[dtype] == _NAMES[self.dtype]:
+            return self.bitcast(dtype)
+        if target == "b":
+            nonzero: Value = self.ne(0)
+            return nonzero
+        grows = source == "b" or dtype.itemsize > self.dtype.itemsize
+        if source == "f" and target == "f":
+            opcode = "fpext" if grows else "fptrunc"
+        elif source == "f":
+            opcode = "fptosi" if target == "i" else "fptoui"
+        elif target == "f":
+            opcode = "sitofp" if source == "i" else "uitofp"
+        else:
+            opcode = "trunc" if not grows else "sext" if source == "i" else "zext"
+        text = f"{opcode} {self} to {type_name(dtype, self.lanes)}"
+        return self.function.value(text, dtype, self.lanes)
+
+    def splat(self, lanes: int) -> "Value":
+        """This scalar in every lane. A vector of that many lanes is returned as it is."""
+        if self.lanes == lanes:
+            return self
+        assert self.lanes == 1, f"cannot broadcast {self.lanes} lanes to {lanes}"
+        if self.number is not None:
+            return self.function.constant(self.number, self.dtype, lanes)
+        return self.shuffle([0] * lanes)
+
+    def shuffle(self, picks: Sequence[int], other: "Value | None" = None) -> "Value":
+        """The lanes numbered in `picks`, counting on into `other`. -1 picks an undefined lane."""
+        function = self.function
+        if len(picks) == self.lanes and all(pick in (-1, lane) for lane, pick in enumerate(picks)):
+            return self
+        if len(picks) == 1:
+            source = other if other is not None and picks[0] >= self.lanes else self
+            return source.lane(picks[0] % self.lanes)
+        second = f"<{self.lanes} x {_NAMES[self.dtype]}> poison"
+        second = second if other is None else other._as_vector()
+        mask = ", ".join(f"i32 {pick}" if pick >= 0 else "i32 poison" for pick in picks)
+        text = f"shufflevector {self._as_vector()}, {second}, <{len(picks)} x i32> <{mask}>"
+        return function.value(text, self.dtype, len(picks))
+
+    def _as_vector(self) -> str:
+        if self.lanes > 1:
+            return str(self)
+        vector = f"<1 x {self.type}>"
+        return f"{vector} {self.function.assign(f'insertelement {vector} poison, {self}, i32 0')}"
+
+    def lane(self, number: "int | Value") -> "Value":
+        if self.lanes == 1:
+            return self
+        position = number if isinstance(number, Value) else f"i32 {number}"
+        return self.function.value(f"extractelement {self}, {position}", self.dtype)
+
+    def with_lane(self, number: "int | Value", scalar: "Value") -> "Value":
+        if self.lanes == 1:
+            return scalar
+        position = number if isinstance(number, Value) else f"i32 {number}"
+        text = f"insertelement {self}, {scalar}, {position}"
+        return self.function.value(text, self.dtype, self.lanes)
+
+    def any(self) -> "Value":
+        """Whether any lane of this mask is set."""
+        if self.lanes == 1:
+            return self
+        name = f"llvm.vector.reduce.or.{type_suffix(BOOL, self.lanes)}"
+        return self.function.call_external(name, BOOL, 1, self)
+
+    def offset(self, count: "int | Value", dtype: DType) -> "Value":
+        """This pointer, moved by `count` elements of `dtype`; a vector gives many pointers."""
+        if isinstance(count, Value):
+            step, lanes = str(count), count.lanes
+        elif count:
+            step, lanes = f"i64 {count}", 1
+        else:
+            return self
+        text = f"getelementptr [{dtype.itemsize} x i8], {self}, {step}"
+        return self.function.value(text, POINTER, max(lanes, self.lanes))
+
+
+class Pair(NamedTuple):
+    """An element in two parts: a complex number, or the two words of a random key."""
+
+    first: Value
+    second: Value
+
+
+class Variable:
+    """A mutable local. It is a stack slot, which LLVM promotes to a register."""
+
+    def __init__(self, initial: Value) -> None:
+        self.function, self.dtype, self.lanes = initial.function, initial.dtype, initial.lanes
+        self.slot = self.function.reserve(initial.type)
+        self.set(initial)
+
+    def get(self) -> Value:
+        text = f"load {type_name(self.dtype, self.lanes)}, {self.slot}"
+        return self.function.value(text, self.dtype, self.lanes)
+
+    def set(self, value: Value) -> None:
+        self.function.line(f"store {value.splat(self.lanes)}, {self.slot}")
+
+
+class Function:
+    """The body of one function. `finish` adds it to the module, and gives its name."""
+
+    def __init__(self, module: "Module") -> None:
+        self.module, self.target = module, module.target
+        self.parameters: list[str] = []
+        self.slots: list[str] = []
+        self.lines: list[str] = []
+        self.count = 0
+
+    def parameter(self, dtype: DType, lanes: int = 1, attributes: str = "") -> Value:
+        name = f"%p{len(self.parameters)}"
+        self.parameters.append(f"{type_name(dtype, lanes)} {attributes} {name}")
+        return Value(self, name, dtype, lanes)
+
+    def finish(
+        self, result: Value | None = None, name: str | None = None, rough: bool = False
+    ) -> str:
+        """Return `result`. With a `name` the function is exported; otherwise twins are shared.
+
+        A `rough` function is not optimised, which is quicker for one that only makes calls.
+        """
+        self.line("ret void" if result is None else f"ret {result}")
+        body = "\n".join(["start:", *self.slots, *self.lines])
+        text = f"({', '.join(self.parameters)}) #0{' optnone noinline' * rough} {{\n{body}\n}}"
+        return self.module.define("void" if result is None else result.type, text, name)
+
+    # Instructions
+
+    def line(self, text: str) -> None:
+        self.lines.append(text)
+
+    def assign(self, text: str) -> str:
+        self.count += 1
+        name = f"%v{self.count}"
+        self.lines.append(f"{name} = {text}")
+        return name
+
+    def value(self, text: str, dtype: DType, lanes: int = 1) -> Value:
+        return Value(self, self.assign(text), dtype, lanes)
+
+    def constant(self, number: Any, dtype: DType, lanes: int = 1) -> Value:
+        text = _literal(number, dtype)
+        text = text if lanes == 1 else f"splat ({_NAMES[dtype]} {text})"
+        return Value(self, text, dtype, lanes, number)
+
+    def opaque(self, number: int, dtype: DType) -> Value:
+        """A constant that LLVM cannot see, for making masks.
+
+        LLVM 22 rewrites a load or store whose mask it knows, and in doing so can touch the lanes
+        that are turned off.
+        """
+        name = f"%k{_NAMES[dtype]}.{_literal(number, dtype)}"
+        source = self.module.table(self, [number], dtype)
+        if (line := f"{name} = load volatile {_NAMES[dtype]}, {source}") not in self.slots:
+            self.slots.append(line)
+        return Value(self, name, dtype)
+
+    def vector(self, numbers: Sequence[Any], dtype: DType) -> Value:
+        """A constant with a different number in each lane."""
+        if len(numbers) == 1:
+            return self.constant(numbers[0], dtype)
+        text = ", ".join(f"{_NAMES[dtype]} {_literal(number, dtype)}" for number in numbers)
+        return Value(self, f"<{text}>", dtype, len(numbers))
+
+    def unify(self, *operands: Any) -> list[Value]:
+        """Give values and Python numbers one dtype and one number of lanes."""
+        dtype, lanes = None, 1
+        for each in operands:
+            if isinstance(each, Value):
+                dtype = each.dtype if dtype is None else dtype
+                lanes = max(lanes, each.lanes)
+        return [
+            each.splat(lanes) if isinstance(each, Value) else self.constant(each, dtype, lanes)
+            for each in operands
+        ]
+
+    def select(self, condition: Value, on_true: Any, on_false: Any) -> Value:
+        on_true, on_false = self.unify(on_true, on_false)
+        lanes = max(condition.lanes, on_true.lanes)
+        text = f"select {condition.splat(lanes)}, {on_true.splat(lanes)}, {on_false.splat(lanes)}"
+        return self.value(text, on_true.dtype, lanes)
+
+    def intrinsic(self, name: str, *operands: Any) -> Value:
+        """Call `llvm.<name>`, whose operands and result share one type: fabs, sqrt, smin..."""
+        values = self.unify(*operands)
+        dtype, lanes = values[0].dtype, values[0].lanes
+        return self.call_external(f"llvm.{name}.{type_suffix(dtype, lanes)}", dtype, lanes, *values)
+
+    def multiply_add(self, a: Any, b: Any, c: Any) -> Value:
+        """`a * b + c`, rounded once if the processor can."""
+        return self.intrinsic("fma" if self.target.has_fma else "fmuladd", a, b, c)
+
+    def call(self, callee: "str | Value", dtype: DType, lanes: int, *args: Value) -> Value:
+        """Call a function by name or by pointer. A `dtype` of None means that it returns void."""
+        name = callee.text if isinstance(callee, Value) else callee
+        operands = ", ".join(map(str, args))
+        if dtype is None:
+            self.line(f"call void {name}({operands})")
+            return self.constant(0, I32)
+        return self.value(f"call {type_name(dtype, lanes)} {name}({operands})", dtype, lanes)
+
+    def call_external(self, name: str, dtype: DType, lanes: int, *args: Value) -> Value:
+        result = "void" if dtype is None else type_name(dtype, lanes)
+        signature = ", ".join(arg.type for arg in args)
+        self.module.declarations.setdefault(name, f"declare {result} @{name}({signature})")
+        return self.call(f"@{name}", dtype, lanes, *args)
+
+    # Memory
+
+    def reserve(self, type: str, alignment: int | None = None) -> Value:
+        """A pointer to stack memory of an LLVM type, which lasts for the whole call."""
+        name = f"%s{len(self.slots)}"
+        self.slots.append(f"{name} = alloca {type}" + (f", align {alignment}" if alignment else ""))
+        return Value(self, name, POINTER)
+
+    def scratch(self, nbytes: int) -> Value:
+        return self.reserve(f"[{nbytes} x i8]", 64 if nbytes >= 256 else 16)
+
+    def load(
+        self, pointer: Value, dtype: DType, lanes: int = 1, mask: Value | None = None
+    ) -> Value:
+        """Read consecutive elements, or one at each of many pointers. Masked lanes are zero."""
+        lanes = max(lanes, pointer.lanes)
+        if mask is None and pointer.lanes == 1:
+            text = f"load {type_name(dtype, lanes)}, {pointer}, align {dtype.itemsize}"
+            return self.value(text, dtype, lanes)
+        if lanes == 1:
+            assert mask is not None
+            result = Variable(self.constant(0, dtype))
+            with self.when(mask):
+                result.set(self.load(pointer, dtype))
+            return result.get()
+        name = "load" if pointer.lanes == 1 else "gather"
+        name += f".{type_suffix(dtype, lanes)}.{type_suffix(POINTER, pointer.lanes)}"
+        alignment, zero = self.constant(dtype.itemsize, I32), self.constant(0, dtype, lanes)
+        enabled = (self.constant(True, BOOL) if mask is None else mask).splat(lanes)
+        args = pointer, alignment, enabled, zero
+        return self.call_external(f"llvm.masked.{name}", dtype, lanes, *args)
+
+    def store(self, pointer: Value, value: Value, mask: Value | None = None) -> None:
+        """Write consecutive elements, or one at each of many pointers, in lane order."""
+        value = value.splat(max(value.lanes, pointer.lanes))
+        if mask is None and pointer.lanes == 1:
+            self.line(f"store {value}, {pointer}, align {value.dtype.itemsize}")
+        elif value.lanes == 1:
+            assert mask is not None
+            with self.when(mask):
+                self.store(pointer, value)
+        else:
+            name = "store" if pointer.lanes == 1 else "scatter"
+            name += f".{type_suffix(value.dtype, value.lanes)}"
+            name += f".{type_suffix(POINTER, pointer.lanes)}"
+            enabled = (self.constant(True, BOOL) if mask is None else mask).splat(value.lanes)
+            args = value, pointer, self.constant(value.dtype.itemsize, I32), enabled
+            self.call_external(f"llvm.masked.{name}", None, 1, *args)
+
+    def copy(self, destination: Value, source: Value, nbytes: "int | Value") -> None:
+        args = destination, source, self.index(nbytes), self.constant(False, BOOL)
+        self.call_external("llvm.memcpy.p0.p0.i64", None, 1, *args)
+
+    # Control flow
+
+    def index(self, number: "int | Value") -> Value:
+        return number if isinstance(number, Value) else self.constant(number, I64)
+
+    def label(self) -> str:
+        self.count += 1
+        return f"b{self.count}"
+
+    def jump(self, label: str) -> None:
+        self.line(f"br label %{label}")
+
+    def begin(self, label: str) -> None:
+        self.line(f"{label}:")
+
+    def branch(self, condition: Value, on_true: str, on_false: str, rare: bool = False) -> None:
+        weights = ", !prof !0" if rare else ""
+        self.line(f"br {condition}, label %{on_true}, label %{on_false}{weights}")
+
+    @contextlib.contextmanager
+    def when(self, condition: Value, rare: bool = False) -> Iterator[None]:
+        """Run the block only if a scalar condition holds."""
+        body, after = self.label(), self.label()
+        self.branch(condition, body, after, rare)
+        self.begin(body)
+        yield
+        self.jump(after)
+        self.begin(after)
+
+    @contextlib.contextmanager
+    def repeat(self, condition: Callable[[], Value]) -> Iterator[None]:
+        """A `while` loop. `condition` emits the test."""
+        test, body, after = self.label(), self.label(), self.label()
+        self.jump(test)
+        self.begin(test)
+        self.branch(condition(), body, after)
+        self.begin(body)
+        yield
+        self.jump(test)
+        self.begin(after)
+
+    @contextlib.contextmanager
+    def loop(
+        self, start: "int | Value", stop: "int | Value", step: int = 1, entered: bool = False
+    ) -> Iterator[Value]:
+        """`for i in range(start, stop, step)`. `entered` promises at least one iteration."""
+        first, body, latch, after = self.label(), self.label(), self.label(), self.label()
+        start, stop = self.index(start), self.index(stop)
+        known = start.number is not None and stop.number is not None and start.number < stop.number
+        if entered or known:
+            self.jump(first)
+        else:
+            self.branch(start < stop, first, after)
+        self.begin(first)
+        self.jump(body)
+        self.begin(body)
+        counter = self.value(f"phi i64 [{start.text}, %{first}], [%{latch}.next, %{latch}]", I64)
+        yield counter
+        self.jump(latch)
+        self.begin(latch)
+        self.line(f"%{latch}.next = add nsw {counter}, {step}")
+        self.branch(Value(self, f"%{latch}.next", I64) < stop, body, after)
+        self.begin(after)
+
+
+class Module:
+    """Functions and constant tables. Two functions with the same text are defined once."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.declarations: dict[str, str] = {}
+        self.definitions: list[str] = []
+        self.externals: list[str] = []  # Addresses that the context supplies, in slot order.
+        self.host_functions: list[Any] = []  # What the code asks of Python, by number.
+        self._names: dict[Any, str] = {}
+
+    def define(self, result: str, text: str, name: str | None = None) -> str:
+        if name is not None:
+            self.definitions.append(f"define {result} @{name}{text}")
+            return f"@{name}"
+        if text not in self._names:
+            self._names[text] = f"@f{len(self._names)}"
+            self.definitions.append(f"define internal {result} {self._names[text]}{text}")
+        return self._names[text]
+
+    def shared(self, key: Any, build: Callable[[Function], Value | None]) -> str:
+        """The name of the function that `build` writes, which is only called once per `key`."""
+        if key not in self._names:
+            function = Function(self)
+            self._names[key] = function.finish(build(function))
+        return self._names[key]
+
+    def table(self, function: Function, numbers: Sequence[Any], dtype: DType) -> Value:
+        """A pointer to constant data."""
+        items = ", ".join(f"{_NAMES[dtype]} {_literal(number, dtype)}" for number in numbers)
+        return self._constant(function, f"[{len(numbers)} x {_NAMES[dtype]}] [{items}]")
+
+    def data(self, function: Function, raw: bytes) -> Value:
+        """A pointer to constant bytes."""
+        escaped = "\\" + raw.hex("\\")
+        return self._constant(function, f'[{len(raw)} x i8] c"{escaped}"')
+
+    def _constant(self, function: Function, initialiser: str) -> Value:
+        text = f"private constant {initialiser}, align 64"
+        if text not in self._names:
+            self._names[text] = f"@t{len(self._names)}"
+            self.definitions.append(f"{self._names[text]} = {text}")
+        return Value(function, self._names[text], POINTER)
+
+    def __str__(self) -> str:
+        width = 8 * self.target.vector_bytes
+        attributes = f'"min-legal-vector-width"="{width}" "prefer-vector-width"="{width}"'
+        if self.target.is_x86 and width > 128:
+            # LLVM's models of AMD's cores add a scheduling pass that is slow and gains us nothing.
+            attributes += f' "tune-cpu"="x86-64-v{4 if width == 512 else 3}"'
+        footer = [
+            f"attributes #0 = {{ nounwind {attributes} }}",
+            '!0 = !{!"branch_weights", i32 1, i32 2000}',
+        ]
+        header = f'target triple = "{self.target.triple}"'
+        return "\n".join([header, *self.declarations.values(), *self.definitions, *footer])

@@ -1,0 +1,181 @@
+"""Code for expressions, at the positions that a kernel's loops, lanes and unrolling give."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from sunsu.engine.base.dtypes import BOOL, I64, KINDS, U8, U16, U32, U64, DType
+from sunsu.engine.compiler.cpu import maths
+from sunsu.engine.compiler.cpu.codegen import access
+from sunsu.engine.compiler.cpu.codegen.access import Position
+from sunsu.engine.compiler.cpu.codegen.builder import Function, Value
+from sunsu.engine.compiler.ir.expr import (
+    Axis,
+    Buffer,
+    Choice,
+    Const,
+    Expr,
+    Index,
+    Load,
+    Op,
+    source_dtype,
+    stride_of,
+)
+
+_UNSIGNED = {dtype.itemsize: dtype for dtype in (U8, U16, U32, U64)}
+
+
+class Point(NamedTuple):
+    """Where the axes stand for one copy of a kernel's body."""
+
+    axes: dict[Axis, Position] = {}
+    copies: tuple[tuple[Axis, int], ...] = ()  # Which copy it is, along each unrolled axis.
+    mask: Value | None = None  # The lanes that are inside the vector axis.
+
+    def at(self, axis: Axis, position: Position, copy: int | None = None) -> "Point":
+        copies = self.copies if copy is None else (*self.copies, (axis, copy))
+        return Point(self.axes | {axis: position}, copies, self.mask)
+
+    def key(self, expr: Expr) -> Any:
+        """Copies of the body share the expressions that do not depend on how they differ."""
+        if not self.copies:
+            return expr
+        return (
+            (expr, *[pair for pair in self.copies if pair[0] in expr.axes]) if expr.axes else expr
+        )
+
+
+class Evaluator:
+    """Emits each expression once, and remembers its value for as long as that stays in scope.
+
+    Without `inline`, long operations such as `sin` become calls to shared functions.
+    """
+
+    def __init__(
+        self, function: Function, address: Callable[[Buffer], Value], inline: bool
+    ) -> None:
+        self.function, self.address, self.inline = function, address, inline
+        self.known: dict[Any, Any] = {}
+        self.wanted_lanes: int | None = None  # Set if the values of the others cannot matter.
+        self.tile: tuple[Axis, int] | None = None  # Set while a tile's rows are consecutive.
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        outer, self.known = self.known, dict(self.known)
+        yield
+        self.known = outer
+
+    def hoist(self, roots: Iterable[Expr], points: list[Point]) -> None:
+        """Before a loop, emit all that depends only on the axes that are already fixed."""
+        bound, pending, seen = points[0].axes.keys(), list(roots), set()
+        while pending:
+            node = pending.pop()
+            if node in seen or isinstance(node, Axis | Const):
+                continue
+            seen.add(node)
+            if isinstance(node, Index) or not bound >= node.axes:
+                pending.extend(node.operands)
+            else:
+                for point in points:
+                    self.value(node, point)
+
+    def value(self, expr: Expr, point: Point) -> Any:
+        key = point.key(expr)
+        if key not in self.known:
+            self.known[key] = self._emit(expr, point)
+        return self.known[key]
+
+    def _emit(self, expr: Expr, point: Point) -> Any:
+        if isinstance(expr, Load):
+            return self._load(expr, point)
+        if isinstance(expr, Op):
+            return self._operation(expr, point)
+        if isinstance(expr, Const):
+            return maths.constant(self.function, expr.value, expr.dtype)
+        if isinstance(expr, Choice):
+            return self._choice(expr, point)
+        return self.position(expr, point).value(self.function, expr.dtype)
+
+    def position(self, expr: Expr, point: Point) -> Position:
+        terms, offset = expr.affine
+        base, lanes, vectors = None, None, []
+        for term, stride in terms:
+            part = point.axes[term] if isinstance(term, Axis) else self._term(term, point)
+            offset += stride * part.offset
+            vectors += [(vector, stride) for vector, _ in part.vectors]
+            if part.lanes is not None:
+                steps = [stride * each for each in part.lanes]
+                lanes = tuple(steps if lanes is None else map(int.__add__, lanes, steps))
+            if part.base is not None:
+                key = (base, part.base, stride)
+                if key not in self.known:
+                    step = access.scaled(part.base, stride)
+                    self.known[key] = step if base is None else base + step
+                base = self.known[key]
+        return Position(base, offset, lanes, tuple(vectors), self.wanted_lanes)
+
+    def _term(self, term: Expr, point: Point) -> Position:
+        value = self.value(term, point)
+        if value.number is not None:
+            return Position(offset=int(value.number))
+        return Position(value.cast(I64)) if value.lanes == 1 else Position(vectors=((value, 1),))
+
+    def mask(self, condition: Expr | None, position: Position, point: Point) -> Value | None:
+        """Which lanes of an access happen: those inside the axis for which `condition` holds."""
+        mask = None if condition is None else self.value(condition, point)
+        if point.mask is None or (position.is_uniform and (mask is None or mask.lanes == 1)):
+            return mask
+        return point.mask if mask is None else mask & point.mask
+
+    def _load(self, load: Load, point: Point) -> Any:
+        position, pointer = self.position(load.index, point), self.address(load.buffer)
+        mask = self.mask(load.mask, position, point)
+        if self.tile and mask is None and position.lanes and not position.vectors:
+            axis, rows = self.tile
+            far = abs(position.lanes[1]) >= rows and KINDS[load.dtype] not in "ck"
+            if far and stride_of(load.index, axis) == 1 and (axis, 0) in point.copies:
+                block = access.read_transposed(pointer, load.buffer, position, rows)
+                for row, value in enumerate(block):
+                    copies = tuple((a, row if a is axis else k) for a, k in point.copies)
+                    self.known[point._replace(copies=copies).key(load)] = value
+                return block[0]
+        return access.read(pointer, load.buffer, position, mask)
+
+    def apply(self, name: str, dtype: DType, *operands: Any) -> Any:
+        """An operation whose result has the dtype of its (last) operands."""
+        return maths.apply(self.function, name, operands, dtype, dtype, {}, self.inline)
+
+    def _operation(self, expr: Op, point: Point) -> Any:
+        if expr.name == "panel":
+            start = self.position(expr.operands[0], point)
+            width, base = expr.params["width"], start.base
+            if base is None:
+                return self.function.constant(start.offset // width, I64)
+            if (base, "panel") not in self.known:  # The vectors of one step share a panel.
+                self.known[base, "panel"] = (base.bitcast(U64) / width).bitcast(I64)
+            return self.known[base, "panel"]
+        operands = [self.value(each, point) for each in expr.operands]
+        if expr.name == "within":
+            unsigned = operands[0].bitcast(_UNSIGNED[operands[0].dtype.itemsize])
+            extent = expr.params["extent"]
+            hidden = unsigned.lanes > 1
+            return unsigned < (self.function.opaque(extent, unsigned.dtype) if hidden else extent)
+        source = source_dtype(expr.name, expr.operands)
+        return maths.apply(
+            self.function, expr.name, operands, source, expr.dtype, expr.params, self.inline
+        )
+
+    def _choice(self, expr: Choice, point: Point) -> Any:
+        which, *options = expr.operands
+        position = self.position(which, point)
+        if position.base is None and position.is_uniform:
+            return self.value(options[min(max(position.offset, 0), len(options) - 1)], point)
+        result = self.value(options[0], point)
+        for number, option in enumerate(options[1:], 1):
+            if position.base is None and position.lanes and not position.vectors:
+                flags = [position.offset + lane == number for lane in position.lanes]
+                picked = self.function.vector(flags, BOOL)
+            else:
+                picked = self.value(which, point).eq(number)
+            result = self.apply("select", expr.dtype, picked, self.value(option, point), result)
+        return result

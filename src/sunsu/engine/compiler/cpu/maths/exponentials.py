@@ -1,0 +1,104 @@
+"""The exponential function, and those that are built on it.
+
+All write `x = n log(2) + r` with a whole `n` and `|r| <= log(2) / 2`, so that `exp(x)` is a short
+polynomial in `r`, times `2^n`.
+"""
+
+import math
+
+from sunsu.engine.compiler.cpu.codegen.builder import Value
+from sunsu.engine.compiler.cpu.maths import coefficients, floats
+from sunsu.engine.compiler.cpu.maths.floats import (
+    absolute,
+    at_least,
+    at_most,
+    copy_sign,
+    fitted,
+    multiply_add,
+    pick,
+    polynomial,
+    scale,
+    select,
+)
+
+LN2 = math.log(2)
+
+# log(2) in two parts. The first is short, so its product with an exponent is exact.
+LN2_SINGLE = (0.693145751953125, 1.4286068203094173e-06)
+LN2_DOUBLE = (0.6931471803691238, 1.9082149292705877e-10)
+
+
+def clamp(x: Value) -> Value:
+    """Limit `x` to a little beyond where `exp` reaches zero and infinity."""
+    limit = pick(x, 128, 1024)
+    return at_least(at_most(x, limit), -limit)
+
+
+def reduce(x: Value) -> tuple[Value, Value]:
+    """`n` and `r`, for a clamped `x`."""
+    n, _ = floats.nearest_multiple(x, 1 / LN2)
+    high, low = pick(x, LN2_SINGLE, LN2_DOUBLE)
+    return n, multiply_add(n, -low, multiply_add(n, -high, x))
+
+
+def reduced_expm1(r: Value) -> Value:
+    square = r * r
+    return multiply_add(square, polynomial(r, fitted(coefficients.EXPM1, r), square), r)
+
+
+def exp(x: Value) -> Value:
+    n, r = reduce(clamp(x))
+    return scale(multiply_add(r, polynomial(r, fitted(coefficients.EXP, r)), 1), n)
+
+
+def exp2(x: Value, short: bool = False) -> Value:
+    limit = pick(x, 192, 1536)
+    return bounded_exp2(at_least(at_most(x, limit), -limit), short)
+
+
+def bounded_exp2(x: Value, short: bool = False) -> Value:
+    n, _ = floats.nearest_multiple(x, 1)
+    r = x - n
+    return scale(multiply_add(r, polynomial(r, fitted(coefficients.EXP2, r, short)), 1), n)
+
+
+def expm1(x: Value) -> Value:
+    n, r = reduce(clamp(x))
+    # 2^n may overflow where the result does not, so part of it is applied last.
+    first = at_most(n, 64)
+    power = scale(floats.like(x, 1), first)
+    result = scale(multiply_add(power, reduced_expm1(r), power - 1), n - first)
+    return select(absolute(x) < 2.0**-60, x, result)
+
+
+def logistic(x: Value) -> Value:
+    n, r = reduce(clamp(-x))
+    return 1 / (scale(reduced_expm1(r) + 1, n) + 1)
+
+
+def tanh(x: Value) -> Value:
+    """`q / (1 - q)` with `q = -expm1(-2|x|) / 2`. The factors of two are in the constants."""
+    size = at_most(absolute(x), 20)
+    n, biased = floats.nearest_multiple(size, -2 / LN2, floats.EXPONENT_BIAS[x.dtype])
+    # One part of log(2) is enough, because its error is scaled by 2^n.
+    r = multiply_add(n, LN2 / 2, size)
+    terms = [each * (-2) ** (at + 1) for at, each in enumerate(fitted(coefficients.EXPM1, x))]
+    square, power = r * r, floats.from_exponent(biased, x.dtype)
+    reduced = multiply_add(square, polynomial(r, terms, square), r)
+    q = multiply_add(power, reduced, multiply_add(power, -0.5, 0.5))
+    return copy_sign(q / (1 - q), x)
+
+
+def sinh(x: Value) -> Value:
+    size = absolute(x)
+    n, r = reduce(at_most(size, pick(x, 128, 1024)))
+    reduced, power = reduced_expm1(r), scale(floats.like(x, 1), n)
+    grown = multiply_add(power, reduced, power - 1)
+    small = (grown + grown / (grown + 1)) * 0.5
+    return copy_sign(select(size < 20, small, scale(reduced + 1, n - 1)), x)
+
+
+def cosh(x: Value) -> Value:
+    n, r = reduce(at_most(absolute(x), pick(x, 128, 1024)))
+    half = scale(reduced_expm1(r) + 1, n - 1)
+    return half + 0.25 / half

@@ -1,0 +1,25 @@
+"""Hand-scheduled code for the primitives that are no plain nest of loops.
+
+A module registers its lowering rules when it is imported, which is when a program first needs one.
+"""
+
+import importlib
+
+_PRIMITIVES = {
+    ".checks": "call_if",
+    "sunsu.engine.spmd.lowering": "launch axis_index all_reduce reduce_scatter all_gather all_to_all permute",
+    ".cumulative": "cumulative",
+    ".lapack": """
+        cholesky triangular_solve lu pivots_to_permutation tridiagonal_solve reflectors
+        householder_product eigh svd
+    """,
+    ".sort": "sort",
+    ".top_k": "top_k",
+}
+_MODULES = {name: module for module, names in _PRIMITIVES.items() for name in names.split()}
+
+
+def load_rule(primitive: str) -> None:
+    """Make sure that the rule of this primitive is registered, if it is a routine's."""
+    if primitive in _MODULES:
+        importlib.import_module(_MODULES[primitive], __name__)

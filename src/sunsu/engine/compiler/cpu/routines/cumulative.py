@@ -1,0 +1,142 @@
+"""Lowering of `cumulative`, in one pass over memory.
+
+Along the last axis, each vector is scanned in logarithmically many steps and then combined with
+the total so far. Along another axis, each lane has a total of its own. Sums of narrow floats are
+kept in float64, so their error does not grow with the length.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+from sunsu.engine.base import dtypes
+from sunsu.engine.base.dtypes import BOOL, F32, F64, KINDS, U8, DType
+from sunsu.engine.compiler.cpu import maths
+from sunsu.engine.compiler.cpu.codegen.builder import Function, Value, Variable
+from sunsu.engine.compiler.cpu.maths import formats
+from sunsu.engine.compiler.ir.statements import Routine, RoutineCall
+from sunsu.engine.compiler.lowering.state import Lazy, Lowering, lowers, stored
+from sunsu.engine.core import ArrayType, Equation
+
+_COLUMNS = 1024  # The totals that one task keeps, when the axis is not the last.
+
+
+class _Scan(NamedTuple):
+    """An operation over the middle axis of an array of shape (rows, length, width)."""
+
+    operation: str
+    reverse: bool
+    dtype: DType
+    length: int
+    width: int
+
+    @property
+    def working(self) -> DType:
+        if KINDS[self.dtype] != "f":
+            return self.dtype
+        return F64 if self.operation == "add" or self.dtype == F64 else F32
+
+    def lanes(self, function: Function) -> int:
+        return min(function.target.vector_bytes // self.working.itemsize, 16)
+
+    def identity(self, function: Function, lanes: int) -> Value:
+        number: Any = {"add": -0.0, "multiply": 1, "maximum": -math.inf, "minimum": math.inf}[
+            self.operation
+        ]
+        if KINDS[self.dtype] != "f":
+            limits = dtypes.iinfo(self.dtype)
+            number = int(min(max(number, limits.min), limits.max))
+        return function.constant(number, self.working, lanes)
+
+    def combine(self, a: Value, b: Value) -> Value:
+        return maths.apply(a.function, self.operation, [a, b], self.working, self.working, {})
+
+    def load(self, array: Value, at: Value, lanes: int) -> Value:
+        raw = array.function.load(
+            array.offset(at, self.dtype), maths.memory_dtype(self.dtype)[0], lanes
+        )
+        return maths.decode(raw, self.dtype).cast(self.working)
+
+    def store(self, array: Value, at: Value, value: Value) -> None:
+        narrow = formats.convert(value, self.working, self.dtype)
+        array.function.store(array.offset(at, self.dtype), maths.encode(narrow, self.dtype))
+
+    def along(self, function: Function, call: RoutineCall) -> None:
+        """Scan rows of consecutive elements."""
+        source, destination = call.pointers
+        lanes = self.lanes(function)
+        whole = self.length - self.length % lanes
+
+        def step(row: Value, done: Value, count: int, total: Value) -> Value:
+            """Write the next `count` results, and give the combination of their own elements."""
+            at = row * self.length + (self.length - count - done if self.reverse else done)
+            vector, sign = self.load(source, at, count), 1 if self.reverse else -1
+            for level in range((count - 1).bit_length()):
+                picks = [lane + (sign << level) for lane in range(count)]
+                picks = [
+                    pick if 0 <= pick < count else count + lane for lane, pick in enumerate(picks)
+                ]
+                vector = self.combine(vector.shuffle(picks, self.identity(function, count)), vector)
+            self.store(destination, at, self.combine(total.shuffle(range(count)), vector))
+            return vector.shuffle([0 if self.reverse else count - 1] * lanes)
+
+        with function.loop(call.begin, call.end) as row:
+            total = Variable(self.identity(function, lanes))
+            if whole:
+                with function.loop(0, whole, lanes) as done:
+                    total.set(self.combine(total.get(), step(row, done, lanes, total.get())))
+            if whole < self.length:
+                step(row, function.index(whole), self.length - whole, total.get())
+
+    def across(self, function: Function, call: RoutineCall) -> None:
+        """Scan columns side by side. A task's row is a strip of them."""
+        source, destination = call.pointers
+        lanes, strips = self.lanes(function), -(-self.width // _COLUMNS)
+        odd = self.width % lanes
+        totals = function.scratch(min(self.width, _COLUMNS) * self.working.itemsize)
+
+        def step(at: Value, total: Value) -> Value:
+            total = self.combine(total, self.load(source, at, total.lanes))
+            self.store(destination, at, total)
+            return total
+
+        with function.loop(call.begin, call.end) as strip:
+            first = strip % strips * _COLUMNS
+            whole = function.intrinsic("smin", self.width - odd - first, _COLUMNS)
+            with function.loop(0, whole, lanes) as column:
+                function.store(totals.offset(column, self.working), self.identity(function, lanes))
+            odd_total = Variable(self.identity(function, max(odd, 1)))
+            with function.loop(0, self.length) as done:
+                position = self.length - 1 - done if self.reverse else done
+                start = (strip / strips * self.length + position) * self.width + first
+                with function.loop(0, whole, lanes) as column:
+                    place = totals.offset(column, self.working)
+                    function.store(
+                        place, step(start + column, function.load(place, self.working, lanes))
+                    )
+                if odd:
+                    with function.when(whole < _COLUMNS):
+                        odd_total.set(step(start + whole, odd_total.get()))
+
+
+def _has_lowering(x: ArrayType, *, axis: int, operation: str, reverse: bool) -> bool:
+    return x.kind != "c" or operation == "add"
+
+
+@lowers("cumulative", when=_has_lowering)
+def _cumulative(lowering: Lowering, equation: Equation, x: Lazy) -> Lazy:
+    axis, operation, dtype = equation.params["axis"], equation.params["operation"], x.dtype
+    length, width = x.shape[axis], math.prod(x.shape[axis + 1 :])
+    if length == 1:
+        return x
+    if dtype == BOOL:
+        dtype, operation = U8, {"add": "maximum", "multiply": "minimum"}.get(operation, operation)
+    elif KINDS[dtype] == "c":  # The two parts are summed as two columns.
+        dtype, width = dtypes.real_dtype(dtype), 2 * width
+    scan = _Scan(operation, equation.params["reverse"], dtype, length, width)
+    inputs, output = [lowering.view(x, contiguous=True)], lowering.allocate(x)
+    emit, strips = scan.along if width == 1 else scan.across, -(-width // _COLUMNS)
+    rows, sources = math.prod(x.shape[:axis]) * strips, (lowering.source,)
+    lowering.append(
+        Routine("cumulative", inputs, [output], emit, rows, x.size // 2, strips == 1, sources)
+    )
+    return stored(output, x.shape)

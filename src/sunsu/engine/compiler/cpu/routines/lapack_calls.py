@@ -1,0 +1,103 @@
+"""Calling Fortran from generated code, once for each matrix of a stack."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from sunsu.engine.base import dtypes
+from sunsu.engine.base.dtypes import BOOL, I32, U8, DType
+from sunsu.engine.compiler.cpu.codegen.builder import Function, Value, Variable
+from sunsu.engine.compiler.cpu.context import emit_external
+from sunsu.engine.compiler.ir.expr import Buffer
+from sunsu.engine.compiler.ir.statements import Routine, RoutineCall, View
+from sunsu.engine.compiler.lowering.state import Lowering
+from sunsu.engine.primitives.linalg.lapack import routine_name
+
+_LARGEST_ON_STACK = 1 << 16  # Bytes of one workspace.
+
+
+class Fortran:
+    """Emits calls to the routines for one dtype, and small loops over their matrices."""
+
+    def __init__(self, f: Function, context: Value, dtype: DType) -> None:
+        self.f, self.context, self.dtype = f, context, dtype
+        self.real = dtypes.real_dtype(dtype)
+        self.parts = dtype.itemsize // self.real.itemsize
+
+    def _reference(self, argument: Any) -> Value:
+        """Fortran takes everything by address: letters, integers and scalars of the dtype."""
+        if isinstance(argument, Value) and argument.dtype != I32:
+            return argument
+        slot, f = self.f.scratch(16), self.f
+        if isinstance(argument, float):
+            f.store(slot, f.vector([argument, 0.0][: self.parts], self.real))
+        elif isinstance(argument, str):
+            f.store(slot, f.constant(ord(argument), U8))
+        else:
+            f.store(slot, argument if isinstance(argument, Value) else f.constant(argument, I32))
+        return slot
+
+    def _call(self, library: str, name: str, arguments: Sequence[Any]) -> None:
+        address = emit_external(self.f, self.context, f"{library}:{routine_name(name, self.dtype)}")
+        self.f.call(address, None, 1, *map(self._reference, arguments))
+
+    def blas(self, name: str, *arguments: Any) -> None:
+        self._call("blas", name, arguments)
+
+    def lapack(self, name: str, *arguments: Any) -> Value:
+        """Call a routine, and say whether it failed."""
+        info = self._reference(0)
+        self._call("lapack", name, [*arguments, info])
+        failed: Value = self.f.load(info, I32).ne(0)
+        return failed
+
+    def fill(self, pointer: Value, count: int | Value, number: float, real: bool = False) -> None:
+        """Set both parts of `count` elements; or with `real`, that many real numbers."""
+        with self.f.loop(0, count if real else count * self.parts) as i:
+            self.f.store(pointer.offset(i, self.real), self.f.constant(number, self.real))
+
+    def all_finite(self, pointer: Value, count: int) -> Value:
+        finite = Variable(self.f.constant(True, BOOL))
+        with self.f.loop(0, count * self.parts) as i:
+            size = self.f.intrinsic("fabs", self.f.load(pointer.offset(i, self.real), self.real))
+            finite.set(finite.get() & (size < math.inf))
+        return finite.get()
+
+
+def for_each_matrix(
+    lowering: Lowering,
+    name: str,
+    shape: Sequence[int],
+    outputs: Sequence[Buffer],
+    body: Callable[..., None],
+    workspaces: Sequence[tuple[DType, int]] = (),
+    inputs: Sequence[View] = (),
+) -> None:
+    """Emit `body(fortran, *inputs, *outputs, *workspaces)` on pointers to one matrix's share.
+
+    `shape` is that of the stack. The matrices are spread over the pool, one call to a thread.
+    """
+    count = math.prod(shape[:-2])
+    fits = [dtype.itemsize * size <= _LARGEST_ON_STACK for dtype, size in workspaces]
+    spilled = [
+        Buffer(dtype, count * size) for (dtype, size), fit in zip(workspaces, fits) if not fit
+    ]
+    shares = [(view.buffer.dtype, math.prod(view.shape) // count) for view in inputs]
+    shares += [(buffer.dtype, buffer.size // count) for buffer in (*outputs, *spilled)]
+
+    def emit(f: Function, call: RoutineCall) -> None:
+        with f.loop(call.begin, call.end) as number:
+            pointers = [
+                p.offset(number * size, dtype) for p, (dtype, size) in zip(call.pointers, shares)
+            ]
+            operands = len(pointers) - len(spilled)
+            large = iter(pointers[operands:])
+            rooms = [
+                f.scratch(dtype.itemsize * size) if fit else next(large)
+                for (dtype, size), fit in zip(workspaces, fits)
+            ]
+            body(Fortran(f, call.context, outputs[0].dtype), *pointers[:operands], *rooms)
+
+    cycles = count * (500 + shape[-1] * shape[-2] * (20 + min(shape[-2:]) // 8))
+    written = [*outputs, *spilled]
+    lowering.append(Routine(name, inputs, written, emit, count, cycles, sources=(lowering.source,)))

@@ -1,0 +1,214 @@
+"""Cholesky, LU and triangular solves of real matrices that fit the cache, as generated loops.
+
+All three subtract multiples of one row from the rows after it. At these sizes that beats LAPACK,
+whose set-up costs more than the arithmetic, and it spares loading SciPy. Tinier matrices are left
+to their `expand` rules, and larger ones to `lapack`.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+from sunsu.engine.base.dtypes import BOOL, I32, I64, DType
+from sunsu.engine.compiler.cpu.codegen.builder import Function, Value, Variable
+from sunsu.engine.compiler.cpu.routines.matrix_tiles import (
+    Chunk,
+    Lanes,
+    Strided,
+    Tile,
+    batch_offset,
+)
+from sunsu.engine.compiler.ir.statements import Routine, RoutineCall
+from sunsu.engine.compiler.lowering.state import Lazy, Lowering, row_major, stored
+from sunsu.engine.core import ArrayType
+
+LARGEST = 96  # Rows or columns.
+_LARGEST_ACROSS_BATCH = 12  # Beyond this, a row fills most of a vector by itself.
+_PANEL = 4  # Vectors of right-hand sides that are solved together.
+
+
+def is_small(a: ArrayType | Lazy) -> bool:
+    return a.dtype.kind == "f" and max(a.shape[-2:]) <= LARGEST
+
+
+def _lanes(lowering: Lowering, dtype: DType, count: int, rows: int, columns: int) -> Lanes:
+    """How to fill vectors, for `count` matrices whose rows have so many `columns`."""
+    most = lowering.target.vector_bytes // dtype.itemsize
+
+    def fitted(size: int) -> int:
+        return min(most, 1 << (size - 1).bit_length())
+
+    if count >= 4 and max(rows, columns) <= _LARGEST_ACROSS_BATCH:
+        return Lanes(fitted(count), 1)
+    return Lanes(1, fitted(columns))
+
+
+def _run(
+    lowering: Lowering,
+    name: str,
+    inputs: Sequence[Lazy],
+    outputs: Sequence[ArrayType],
+    lanes: Lanes,
+    body: Callable[..., None],
+    panels: int = 1,
+) -> list[Lazy]:
+    """Emit `body(f, panel, *matrices)` for each panel of each vector of the stack's matrices."""
+    batch = inputs[0].shape[:-2]
+    count, views = math.prod(batch), [lowering.view(each) for each in inputs]
+    buffers = [lowering.allocate(each) for each in outputs]
+    layouts = [(view.buffer.dtype, view.strides) for view in views]
+    layouts += [(each.dtype, (*row_major(each.shape), 1)) for each in outputs]
+
+    def emit(f: Function, call: RoutineCall) -> None:
+        with f.loop(call.begin, call.end) as task:
+            number = task / panels * lanes.matrices + f.vector(range(lanes.matrices), I64)
+            number = f.intrinsic("smin", number, count - 1)  # Spare lanes repeat the last matrix.
+            matrices = [
+                Strided(
+                    pointer.offset(batch_offset(f, batch, strides, number), dtype),
+                    dtype,
+                    *strides[len(batch) :][:2],
+                )
+                for pointer, (dtype, strides) in zip(call.pointers, layouts)
+            ]
+            body(f, task % panels, *matrices)
+
+    rows = -(-count // lanes.matrices) * panels
+    cycles = outputs[0].size * (4 + inputs[0].shape[-1] // 8)
+    lowering.append(Routine(name, views, buffers, emit, rows, cycles, sources=(lowering.source,)))
+    return [stored(buffer, each.shape) for buffer, each in zip(buffers, outputs)]
+
+
+def upper_cholesky(lowering: Lowering, a: Lazy) -> Lazy:
+    """The upper factor, from the upper triangle."""
+    size = a.shape[-1]
+    lanes = _lanes(lowering, a.dtype, math.prod(a.shape[:-2]), size, size)
+
+    def body(f: Function, panel: Value, source: Strided, target: Strided) -> None:
+        tile = Tile(f, a.dtype, lanes, size, size)
+        tile.fill(source, size)
+        failed = _factor_symmetric(f, tile)
+
+        def finish(row: Value, chunk: Chunk, value: Value) -> Value:
+            return f.select(chunk.columns < row.cast(I32), 0, f.select(failed, math.nan, value))
+
+        tile.drain(target, size, finish)
+
+    return _run(lowering, "cholesky", [a], [ArrayType(a.shape, a.dtype)], lanes, body)[0]
+
+
+def _factor_symmetric(f: Function, tile: Tile) -> Value:
+    """Factorise in place, spoiling the lower triangle. Says if a pivot was not positive."""
+    failed = Variable(f.constant(False, BOOL, tile.lanes.matrices))
+    with f.loop(0, tile.rows) as k:
+        pivot = tile.entry(k, k)
+        failed.set(failed.get() | (pivot <= 0))
+        root = f.intrinsic("sqrt", pivot)
+        inverse = 1 / root
+        with tile.chunks(k) as chunk:
+            scaled = tile.load(k, chunk) * inverse
+            tile.store(k, chunk, f.select(chunk.columns.eq(k.cast(I32)), root, scaled))
+        with f.loop(k + 1, tile.rows) as i:
+            weight = -tile.entry(k, i)
+            with tile.chunks(i) as chunk:
+                tile.store(
+                    i, chunk, f.multiply_add(weight, tile.load(k, chunk), tile.load(i, chunk))
+                )
+    return failed.get()
+
+
+def lu(lowering: Lowering, a: Lazy, outputs: Sequence[ArrayType]) -> list[Lazy]:
+    """The packed factors, the pivots and the order of the rows."""
+    rows, columns = a.shape[-2:]
+    lanes = _lanes(lowering, a.dtype, math.prod(a.shape[:-2]), rows, columns)
+
+    def body(f: Function, panel: Value, source: Strided, *targets: Strided) -> None:
+        factors, pivots, order = targets
+        tile = Tile(f, a.dtype, lanes, rows, columns)
+        numbers = Tile(f, I32, Lanes(lanes.matrices, 1), rows, 1)
+        tile.fill(source, columns)
+        with f.loop(0, rows) as row:
+            numbers.set_entry(row, 0, row.cast(I32))
+        with f.loop(0, min(rows, columns)) as k:
+            pivot = _find_pivot(f, tile, k)
+            f.store(pivots.at(k, 0), pivot)
+            for each in (tile, numbers):
+                _exchange_rows(f, each, k, pivot)
+            _eliminate_below(f, tile, k)
+        tile.drain(factors, columns)
+        numbers.drain(order, 1)
+
+    return _run(lowering, "lu", [a], outputs, lanes, body)
+
+
+def _find_pivot(f: Function, tile: Tile, k: Value) -> Value:
+    """The first row from `k` on whose entry in column `k` is the largest."""
+    largest = Variable(f.intrinsic("fabs", tile.entry(k, k)))
+    pivot = Variable(k.cast(I32).splat(tile.lanes.matrices))
+    with f.loop(k + 1, tile.rows) as i:
+        candidate = f.intrinsic("fabs", tile.entry(i, k))
+        better = candidate > largest.get()
+        largest.set(f.select(better, candidate, largest.get()))
+        pivot.set(f.select(better, i.cast(I32), pivot.get()))
+    return pivot.get()
+
+
+def _exchange_rows(f: Function, tile: Tile, k: Value, pivot: Value) -> None:
+    def exchange(other: Value, chosen: Value) -> None:
+        with tile.chunks() as chunk:
+            above, below = tile.load(k, chunk), tile.load(other, chunk)
+            tile.store(k, chunk, f.select(chosen, below, above))
+            tile.store(other, chunk, f.select(chosen, above, below))
+
+    if pivot.lanes == 1:
+        exchange(pivot.cast(I64), f.constant(True, BOOL))
+    else:  # Each lane has a pivot row of its own.
+        with f.loop(k + 1, tile.rows) as i:
+            exchange(i, pivot.eq(i.cast(I32)))
+
+
+def _eliminate_below(f: Function, tile: Tile, k: Value) -> None:
+    pivot, column = tile.entry(k, k), k.cast(I32)
+    divisor = f.select(pivot.eq(0), 1, pivot)  # Below a zero pivot all is zero, and stays so.
+    with f.loop(k + 1, tile.rows) as i:
+        weight = tile.entry(i, k) / divisor
+        first = tile.chunk(k & -tile.lanes.columns)
+
+        def reduced(chunk: Chunk) -> Value:
+            return f.multiply_add(-weight, tile.load(k, chunk), tile.load(i, chunk))
+
+        # Up to column k, the row holds the multipliers that make up L.
+        kept = f.select(first.columns.eq(column), weight, tile.load(i, first))
+        tile.store(i, first, f.select(first.columns > column, reduced(first), kept))
+        if tile.pitch > tile.lanes.columns:
+            with tile.chunks(k + tile.lanes.columns) as chunk:
+                tile.store(i, chunk, reduced(chunk))
+
+
+def triangular_solve(lowering: Lowering, a: Lazy, b: Lazy, lower: bool, unit: bool) -> Lazy:
+    """`inverse(a) @ b`, one panel of the columns of `b` at a time."""
+    size, columns = b.shape[-2:]
+    lanes = _lanes(lowering, a.dtype, math.prod(a.shape[:-2]), size, columns)
+    width = columns if lanes.matrices > 1 else min(columns, _PANEL * lanes.columns)
+
+    def body(f: Function, panel: Value, triangle: Strided, *sides: Strided) -> None:
+        source, target = (side._replace(pointer=side.at(0, panel * width)) for side in sides)
+        present = columns if width == columns else (columns - panel * width).cast(I32)
+        tile = Tile(f, a.dtype, lanes, size, width)
+        chunks = [tile.chunk(start) for start in range(0, tile.pitch, lanes.columns)]
+        tile.fill(source, present)
+        with f.loop(0, size) as step:
+            k = step if lower else size - 1 - step
+            solved = [tile.load(k, chunk) for chunk in chunks]
+            if not unit:
+                inverse = 1 / f.load(triangle.at(k, k), a.dtype)
+                solved = [each * inverse for each in solved]
+                for chunk, each in zip(chunks, solved):
+                    tile.store(k, chunk, each)
+            with f.loop(*((k + 1, size) if lower else (0, k))) as i:
+                weight = -f.load(triangle.at(i, k), a.dtype)
+                for chunk, each in zip(chunks, solved):
+                    tile.store(i, chunk, f.multiply_add(weight, each, tile.load(i, chunk)))
+        tile.drain(target, present)
+
+    results = [ArrayType(b.shape, b.dtype)]
+    return _run(lowering, "triangular_solve", [a, b], results, lanes, body, -(-columns // width))[0]

@@ -1,0 +1,64 @@
+"""The compiler's pipeline, from a `Program` to LLVM text."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from sunsu.engine.compiler.cpu.codegen.builder import Module
+from sunsu.engine.compiler.cpu.codegen.statements import STACK_ARENA_BYTES, ProcedureWriter
+from sunsu.engine.compiler.ir.expr import expression_table
+from sunsu.engine.compiler.ir.statements import HostFunction, Procedure, Routine, Tasks, flattened
+from sunsu.engine.compiler.lowering import lower
+from sunsu.engine.compiler.passes.pipeline import run_passes
+from sunsu.engine.compiler.rewrite.simplify import simplify
+from sunsu.engine.compiler.target import Target
+from sunsu.engine.core import Program
+
+_LARGEST_BUFFER = 1 << 60
+
+
+class Generated(NamedTuple):
+    """A module that defines `i32 entry(ptr buffers, ptr arena, ptr context)`.
+
+    `buffers` holds the addresses of the inputs and then of the outputs. A nonzero result means
+    that a host call raised, or that the user interrupted.
+    """
+
+    text: str
+    arena_bytes: int  # Scratch memory that the caller supplies, aligned to 64 bytes.
+    host_calls: list[HostFunction]
+    externals: list[str]
+    aliases: dict[int, int]  # Outputs that must be given the memory of a donated input.
+    parallel: bool
+    report: Procedure  # The final IR, for `printer` and `explain`.
+
+    @property
+    def has_long_routine(self) -> bool:
+        """Whether one row of a routine, in which nothing looks for Ctrl-C, takes 0.1 s or so."""
+        statements = flattened(self.report.body)
+        members = (m for s in statements for m in (s.members if isinstance(s, Tasks) else [s]))
+        return any(isinstance(m, Routine) and m.cycles // m.rows > 2e8 for m in members)
+
+
+def generate(
+    program: Program,
+    target: Target,
+    donated: Sequence[int] = (),
+    edit: Callable[[Procedure], None] = lambda procedure: None,
+) -> Generated:
+    """Run every pass. `edit` may add statements once the kernels are settled, as `profile` does."""
+    with expression_table():
+        procedure = lower(simplify(program), target)
+        plan, aliases = run_passes(procedure, target, donated, edit)
+        if plan.arena_bytes > _LARGEST_BUFFER:
+            raise MemoryError(f"This program needs {plan.arena_bytes} bytes for its intermediates.")
+        writer = ProcedureWriter(Module(target), procedure, plan)
+        writer.write()
+    return Generated(
+        text=str(writer.module),
+        arena_bytes=plan.arena_bytes if plan.arena_bytes > STACK_ARENA_BYTES else 0,
+        host_calls=writer.host_functions,
+        externals=writer.module.externals,
+        aliases=aliases,
+        parallel=any(isinstance(each, Tasks) for each in flattened(procedure.body)),
+        report=procedure,
+    )

@@ -1,0 +1,1 @@
+"""The loop IR: its expressions and statements, its printer and its verifier."""

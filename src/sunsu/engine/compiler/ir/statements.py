@@ -1,0 +1,339 @@
+"""The loop IR: statements that read and write buffers.
+
+    Statement = Kernel | Routine | HostCall | Copy | Declare | Loop | While | Branch | Tasks
+
+Lowering gives every value a buffer of its own. Later passes merge kernels, let buffers share
+memory, and gather kernels into `Tasks` for the thread pool.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+from sunsu.engine.compiler.cpu.codegen.builder import Function, Value
+from sunsu.engine.compiler.ir.expr import Axis, Buffer, Expr, Load, load, walk
+from sunsu.engine.core import ArrayType, Primitive, Shape, Source
+from sunsu.engine.core.forking import cached_property
+
+Block: TypeAlias = list["Statement"]
+
+
+class Statement:
+    """The base of all statements. A buffer that is written twice is read by the second write."""
+
+    @property
+    def reads(self) -> Sequence[Buffer]:
+        return ()
+
+    @property
+    def writes(self) -> Sequence[Buffer]:
+        return ()
+
+    @property
+    def blocks(self) -> Sequence[Block]:
+        return ()
+
+    def accesses(self) -> tuple[set[Buffer], set[Buffer]]:
+        """The homes of all that is read and all that is written, in nested blocks too."""
+        nested = list(flattened([self])) if self.blocks else [self]
+        return (
+            {buffer.home for each in nested for buffer in each.reads},
+            {buffer.home for each in nested for buffer in each.writes},
+        )
+
+
+def flattened(block: Sequence[Statement]) -> Iterator[Statement]:
+    for statement in block:
+        yield statement
+        for inner in statement.blocks:
+            yield from flattened(inner)
+
+
+class Store(NamedTuple):
+    """`buffer[index] = value`, at every position of a kernel where `mask` holds.
+
+    With `combine`, the name of an elementwise primitive, values are combined instead: over the
+    kernel's reduce axes if it has any, and otherwise with what the buffer holds. A store that is
+    not `kept` only names a value for the later stores of its kernel.
+    """
+
+    buffer: Buffer
+    index: Expr  # type: ignore[assignment]
+    value: Expr
+    combine: str | None = None
+    mask: Expr | None = None
+    kept: bool = True
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return (self.index, self.value) + (() if self.mask is None else (self.mask,))
+
+
+class Schedule(NamedTuple):
+    """How a kernel's axes become loops and vectors."""
+
+    loops: tuple[Axis, ...] = ()  # Outermost first. Reduce axes come last.
+    unrolled: tuple[Axis, ...] = ()
+    vector: tuple[Axis, ...] = ()  # A loop that steps by `width`, or axes that fill the lanes.
+    width: int = 1
+    tile: tuple[Axis, int] | None = None  # A loop that does several iterations side by side.
+    overlaps: bool = False  # A ragged last step starts early and redoes some work, with no mask.
+    stretch: tuple[Axis, int] | None = None  # A sum made so many terms at a time, for the cache.
+    split: Axis | None = None  # The loop whose range can be divided among tasks.
+    least_rows: int = 1  # Fewer iterations of that loop than this make a wasteful task.
+    cycles: int = 0  # A rough estimate for the whole kernel.
+
+
+@dataclass(eq=False)
+class Kernel(Statement):
+    """A nest of loops over `axes` that makes its stores, in order, at each position.
+
+    A load of the very element that an earlier store wrote gets the value without using memory.
+    Steps along the `ordered` axes may store to one place twice, so they must run in order.
+    """
+
+    axes: tuple[Axis, ...]
+    stores: tuple[Store, ...]
+    sources: tuple[Source, ...] = ()
+    reduce_axes: frozenset[Axis] = frozenset()
+    ordered: frozenset[Axis] = frozenset()
+    schedule: Schedule | None = None
+
+    @cached_property
+    def size(self) -> int:
+        return math.prod(axis.extent for axis in self.axes)
+
+    @cached_property
+    def nodes(self) -> list[Expr]:
+        return walk(expr for store in self.stores for expr in store.expressions)
+
+    @cached_property
+    def forwarded(self) -> dict[Expr, Store]:
+        """The loads that this kernel's own stores can answer."""
+        plain = (store for store in self.stores if store.combine is None and store.mask is None)
+        return {} if self.ordered else {load(each.buffer, each.index): each for each in plain}
+
+    @cached_property
+    def loads(self) -> list[Load]:
+        return [n for n in self.nodes if isinstance(n, Load) and n not in self.forwarded]
+
+    @property
+    def memory_accesses(self) -> list[Load | Store]:
+        return [*self.loads, *(store for store in self.stores if store.kept)]
+
+    @cached_property
+    def cost(self) -> int:
+        """Instructions at each position."""
+        own = (n.cost - sum(each.cost for each in n.operands) for n in self.nodes)
+        return len(self.stores) + sum(max(each, 0) for each in own)
+
+    @property
+    def reads(self) -> Sequence[Buffer]:
+        return [each.buffer for each in self.loads]
+
+    @property
+    def writes(self) -> Sequence[Buffer]:
+        return [store.buffer for store in self.stores if store.kept]
+
+
+class View(NamedTuple):
+    """An array laid out in a buffer with constant strides, counted in elements."""
+
+    buffer: Buffer
+    offset: Expr  # Depends on no axis, but perhaps on a loop counter.
+    shape: Shape
+    strides: tuple[int, ...]
+
+
+class RoutineCall(NamedTuple):
+    """What a routine's code is given: its inputs then its outputs, and the rows to do."""
+
+    pointers: list[Value]
+    begin: Value
+    end: Value
+    context: Value
+
+
+@dataclass(eq=False)
+class Routine(Statement):
+    """Hand-scheduled code, such as a sort or a call to LAPACK, over `rows` independent rows."""
+
+    name: str
+    inputs: Sequence[View]
+    outputs: Sequence[Buffer]
+    emit: Callable[[Function, RoutineCall], None]
+    rows: int = 1
+    cycles: int = 0
+    by_rows: bool = False  # Row r touches only the r-th equal part of each input and output.
+    sources: tuple[Source, ...] = ()
+
+    @property
+    def reads(self) -> Sequence[Buffer]:
+        nodes = walk(view.offset for view in self.inputs)
+        counters = [node.buffer for node in nodes if isinstance(node, Load)]
+        return [view.buffer for view in self.inputs] + counters
+
+    @property
+    def writes(self) -> Sequence[Buffer]:
+        return self.outputs
+
+
+class HostFunction(NamedTuple):
+    """A primitive whose NumPy rule compiled code calls back."""
+
+    primitive: Primitive
+    params: dict[str, Any]
+    input_types: Sequence[ArrayType]
+    output_types: Sequence[ArrayType]
+
+
+@dataclass(eq=False)
+class HostCall(Statement):
+    function: HostFunction
+    inputs: Sequence[Buffer]
+    outputs: Sequence[Buffer]
+
+    @property
+    def reads(self) -> Sequence[Buffer]:
+        return self.inputs
+
+    @property
+    def writes(self) -> Sequence[Buffer]:
+        return self.outputs
+
+
+@dataclass(eq=False)
+class Copy(Statement):
+    """Copy a whole buffer. Most copies vanish when their two sides come to share memory."""
+
+    destination: Buffer
+    source: Buffer
+
+    @property
+    def reads(self) -> Sequence[Buffer]:
+        return (self.source,)
+
+    @property
+    def writes(self) -> Sequence[Buffer]:
+        return (self.destination,)
+
+
+@dataclass(eq=False)
+class Declare(Statement):
+    """Start the life of a buffer that a loop fills piece by piece."""
+
+    buffer: Buffer
+
+    @property
+    def writes(self) -> Sequence[Buffer]:
+        return (self.buffer,)
+
+
+@dataclass(eq=False)
+class Repetition(Statement):
+    """A loop. After each iteration, the two buffers of each of `swaps` trade their memory."""
+
+    body: Block
+    swaps: list[tuple[Buffer, Buffer]] = field(default_factory=list, kw_only=True)
+
+
+@dataclass(eq=False)
+class Loop(Repetition):
+    """Run `body` with `counter` holding 0, 1, ..., length - 1."""
+
+    counter: Buffer
+    length: int
+
+    @property
+    def writes(self) -> Sequence[Buffer]:
+        return (self.counter, *(buffer for pair in self.swaps for buffer in pair))
+
+    @property
+    def blocks(self) -> Sequence[Block]:
+        return (self.body,)
+
+
+@dataclass(eq=False)
+class While(Repetition):
+    """Run `test`, and while that leaves `proceed` true, run `body` and test again."""
+
+    test: Block
+    proceed: Buffer
+
+    @property
+    def reads(self) -> Sequence[Buffer]:
+        return (self.proceed,)
+
+    @property
+    def writes(self) -> Sequence[Buffer]:
+        return [buffer for pair in self.swaps for buffer in pair]
+
+    @property
+    def blocks(self) -> Sequence[Block]:
+        return (self.test, self.body)
+
+
+@dataclass(eq=False)
+class Branch(Statement):
+    """Run the block numbered by `which`, an int32 that is known to be in range."""
+
+    which: Buffer
+    options: list[Block]
+
+    @property
+    def reads(self) -> Sequence[Buffer]:
+        return (self.which,)
+
+    @property
+    def blocks(self) -> Sequence[Block]:
+        return self.options
+
+
+@dataclass(eq=False)
+class Tasks(Statement):
+    """Kernels that run one after another on each block of rows, while it is in the cache.
+
+    Every member's split loop is cut into `parts` equal parts, and a task does `step` of them. A
+    `local` buffer lives on the task's stack, at the given offset, and only holds the task's rows.
+    A reduction over the split axis writes to the task's own slice of its buffer in `partials`.
+    """
+
+    members: list[Kernel | Routine]
+    parts: int
+    step: int
+    partials: dict[Buffer, Buffer] = field(default_factory=dict)
+    local: dict[Buffer, int] = field(default_factory=dict)
+    local_bytes: int = 0
+
+    @property
+    def count(self) -> int:
+        return -(-self.parts // self.step)
+
+    @property
+    def reads(self) -> Sequence[Buffer]:
+        return [each for m in self.members for each in m.reads if each.home not in self.local]
+
+    @property
+    def writes(self) -> Sequence[Buffer]:
+        written = (each for m in self.members for each in m.writes if each.home not in self.local)
+        return [self.partials.get(each, each) for each in written]
+
+
+@dataclass(eq=False)
+class Outlined(Statement):
+    """A run of statements in a function of its own, as LLVM is slow on very long functions."""
+
+    body: Block
+
+    @property
+    def blocks(self) -> Sequence[Block]:
+        return (self.body,)
+
+
+class Procedure(NamedTuple):
+    """A whole lowered program."""
+
+    inputs: list[Buffer]
+    outputs: list[Buffer]
+    body: Block

@@ -1,0 +1,163 @@
+"""Lowering of scan, while and cond to native loops and branches."""
+
+import math
+from collections.abc import Sequence
+
+from sunsu.engine.base import dtypes
+from sunsu.engine.compiler.ir import expr as ex
+from sunsu.engine.compiler.ir.expr import Buffer
+from sunsu.engine.compiler.ir.statements import Branch, Copy, Declare, Loop, While
+from sunsu.engine.compiler.lowering.program import Scope, lower_call, nothing
+from sunsu.engine.compiler.lowering.state import (
+    Lazy,
+    Lowering,
+    lanes_last,
+    lowers,
+    ordered_index,
+    positions,
+    stored,
+)
+from sunsu.engine.core import Atom, Equation, Literal, Program, Shape
+
+
+class _Body:
+    """A loop's program. What depends on its constants alone is lowered at once, before the loop."""
+
+    def __init__(self, lowering: Lowering, program: Program, constants: Sequence[Lazy]) -> None:
+        self.scope = scope = Scope(lowering, program)
+        self.changing = program.inputs[len(constants) :]
+        invariant: dict[Atom, None] = dict.fromkeys(program.inputs[: len(constants)])
+        scope.values.update(zip(invariant, map(lowering.share, constants)))
+        hoisted, self.equations = [], []
+        for equation in program.equations:
+            fixed = all(atom in invariant or isinstance(atom, Literal) for atom in equation.inputs)
+            # A nested loop or a callback might never have run.
+            if fixed and not equation.primitive.holds_programs and not equation.effects:
+                hoisted.append(equation)
+                invariant.update(dict.fromkeys(equation.outputs))
+            else:
+                self.equations.append(equation)
+        scope.run(hoisted, stores_results=False)
+        for var in invariant:
+            inside = var in scope.results or not scope.finished.issuperset(scope.users[var])
+            if inside and var.type.nbytes:
+                scope.values[var] = lowering.share(scope.values[var])
+
+    def run(self, operands: Sequence[Lazy]) -> list[Lazy]:
+        self.scope.values.update(zip(self.changing, operands, strict=True))
+        self.scope.run(self.equations)
+        return self.scope.outputs()
+
+
+def _needs_rows(program: Program, shape: Shape) -> bool:
+    """Whether an array of this shape may be used in a way that wants it in row-major order."""
+    for equation in program.equations:
+        name, inputs = equation.primitive.name, equation.inputs
+        if name in ("scatter", "gather", "cond") and any(x.shape == shape for x in inputs):
+            return True
+        if any(_needs_rows(inner, shape) for inner in equation.programs()):
+            return True
+    return False
+
+
+def _state_order(body: Program, shape: Shape) -> Sequence[int]:
+    order = lanes_last(shape)
+    return sorted(order) if order != sorted(order) and _needs_rows(body, shape) else order
+
+
+class _Carry:
+    """The buffers that hold a loop's state between iterations."""
+
+    def __init__(self, lowering: Lowering, initial: Sequence[Lazy], body: Program) -> None:
+        self.lowering = lowering
+        self.orders = [_state_order(body, value.shape) for value in initial]
+        self.buffers = [lowering.allocate(value) for value in initial]
+        self.values = list(map(stored, self.buffers, (x.shape for x in initial), self.orders))
+        self.update(initial)
+
+    def update(self, values: Sequence[Lazy]) -> None:
+        assign(self.lowering, self.buffers, list(map(Lazy.permuted, values, self.orders)))
+
+
+def _sequence(lowering: Lowering, x: Lazy) -> Lazy:
+    """A scan's input, with the elements of each step together if they fill vectors."""
+    x = lowering.settle(x)
+    order = [0, *(axis + 1 for axis in lanes_last(x.shape[1:]))]
+    if math.prod(x.shape[1:]) < 16 or x.memory_order()[-1] == order[-1] or len(x.expr.axes) < 2:
+        return x
+    return stored(lowering.dense(x.permuted(order)), x.shape, order)
+
+
+def assign(lowering: Lowering, buffers: Sequence[Buffer], values: Sequence[Lazy]) -> None:
+    """Set all the buffers at once, although the values may read them."""
+    copies, overwritten = [], set(buffers)
+    for buffer, value in zip(buffers, values, strict=True):
+        source = lowering.dense(value) if buffer.nbytes else buffer
+        if source is not buffer:
+            copies.append(Copy(buffer, lowering.copy(value) if source in overwritten else source))
+    lowering.block.extend(copies)
+
+
+@lowers("scan")
+def _scan(lowering: Lowering, equation: Equation, *operands: Lazy) -> list[Lazy]:
+    params, length = equation.params, equation.params["length"]
+    constants, rest = operands[: params["constant_count"]], operands[params["constant_count"] :]
+    initial, sequences = rest[: params["carry_count"]], rest[params["carry_count"] :]
+    stacked_types = [var.type for var in equation.outputs[len(initial) :]]
+    if not length:
+        return [*initial, *map(nothing, stacked_types)]
+    sequences = tuple(_sequence(lowering, x) for x in sequences)
+    body = _Body(lowering, params["body"], constants)
+    carry = _Carry(lowering, initial, params["body"])
+    stacks = [lowering.allocate(each) for each in stacked_types]
+    lowering.block.extend(map(Declare, stacks))
+
+    counter = Buffer(dtypes.I64, 1)
+    counter.bounds = 0, length - 1
+    count = ex.load(counter, ex.index(()))
+    step = ex.index([(count, -1)], length - 1) if params["reverse"] else ex.index([(count, 1)])
+    with lowering.nested() as block:
+        slices = [Lazy(x.shape[1:], x.at([step, *positions(x.shape[1:])])) for x in sequences]
+        results = body.run([*carry.values, *slices])
+        stacked = []
+        for stack, value in zip(stacks, results[len(initial) :]):
+            shape, inner = (length, *value.shape), value.memory_order()
+            order = [0, *(axis + 1 for axis in inner)]
+            place = ordered_index(shape, order, [step, *positions(value.shape)])
+            lowering.write(stack, place, value, inner)
+            stacked.append(stored(stack, shape, order))
+        carry.update(results[: len(initial)])
+    lowering.append(Loop(block, counter, length))
+    return [*carry.values, *stacked]
+
+
+@lowers("while")
+def _while(lowering: Lowering, equation: Equation, *operands: Lazy) -> list[Lazy]:
+    params = equation.params
+    constants = [lowering.share(each) for each in operands[: params["constant_count"]]]
+    condition = _Body(lowering, params["condition"], constants)
+    body = _Body(lowering, params["body"], constants)
+    carry = _Carry(lowering, operands[len(constants) :], params["body"])
+    with lowering.nested() as test:
+        proceed = lowering.copy(condition.run(carry.values)[0])
+    with lowering.nested() as block:
+        carry.update(body.run(carry.values))
+    lowering.append(While(block, test, proceed))
+    return carry.values
+
+
+@lowers("cond")
+def _cond(lowering: Lowering, equation: Equation, which: Lazy, *operands: Lazy) -> list[Lazy]:
+    branches = equation.params["branches"]
+    number = ex.converted(ex.clamped(which.expr, len(branches) - 1), dtypes.I32)
+    shared = [lowering.share(each) for each in operands]
+    if isinstance(number, ex.Const):
+        return lower_call(lowering, branches[number.value], shared)
+    selector = lowering.dense(Lazy((), number))
+    results, options = [lowering.allocate(var.type) for var in equation.outputs], []
+    for branch in branches:
+        with lowering.nested() as block:
+            assign(lowering, results, lower_call(lowering, branch, shared))
+        options.append(block)
+    lowering.append(Branch(selector, options))
+    return [stored(buffer, var.shape) for buffer, var in zip(results, equation.outputs)]

@@ -1,0 +1,181 @@
+"""Lowering of the primitives that move elements. Most only substitute one index for another."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+from sunsu.engine.base import dtypes
+from sunsu.engine.compiler.ir import expr as ex
+from sunsu.engine.compiler.ir.expr import SMALL, Axis, Buffer, Expr
+from sunsu.engine.compiler.lowering.arithmetic import repeated
+from sunsu.engine.compiler.lowering.state import (
+    CHEAP,
+    SCALARS,
+    Lazy,
+    Lowering,
+    flat_index,
+    is_free,
+    lanes_last,
+    lowers,
+    ordered_index,
+    positions,
+    result_type,
+    stored,
+)
+from sunsu.engine.core import Equation, Shape
+from sunsu.engine.primitives.shape import kept_by_padding
+
+
+def sliced(x: Lazy, ranges: Sequence[range]) -> Lazy:
+    shape = tuple(map(len, ranges))
+    return Lazy(shape, x.at(_along(positions(shape), ranges)))
+
+
+def _along(axes: Sequence[Expr], ranges: Sequence[range]) -> list[Expr]:
+    return [ex.index([(axis, each.step)], each.start) for axis, each in zip(axes, ranges)]
+
+
+def _matching_runs(old: list[Axis], new: list[Axis]) -> Iterator[tuple[list[Axis], list[Axis]]]:
+    """Cut two lists of axes into the shortest runs that hold equally many elements."""
+    while old:
+        runs, sizes = ([old.pop()], [new.pop()]), [0, 1]
+        while sizes[0] != sizes[1]:
+            sizes = [math.prod(axis.extent for axis in run) for run in runs]
+            if sizes[0] != sizes[1]:
+                shorter = sizes[1] < sizes[0]
+                runs[shorter].insert(0, (old, new)[shorter].pop())
+        yield runs
+
+
+def reshaped(lowering: Lowering, x: Lazy, shape: Shape) -> Lazy:
+    """Splitting an axis is free. So is joining axes that `x` only ever steps through together."""
+    old, new = ([a for a in positions(each) if isinstance(a, Axis)] for each in (x.shape, shape))
+    replacements: dict[Axis, Expr] = {}
+    for sources, targets in _matching_runs(old, new):
+        pairs = itertools.pairwise(sources)
+        if not all(ex.can_fuse(ex.walk([x.expr]), *pair) for pair in pairs):
+            return stored(lowering.dense(x), shape)
+        replacements |= dict.fromkeys(sources, ex.index(()))
+        replacements[sources[-1]] = flat_index([axis.extent for axis in targets], targets)
+    return Lazy(shape, ex.substitute(x.expr, replacements))
+
+
+def placed(x: Lazy, starts: Sequence[int], shape: Shape, background: Expr | None = None) -> Lazy:
+    """An array that holds `x` from `starts` on, and elsewhere `background` or else anything."""
+    coordinates = [ex.index([(axis, 1)], -start) for axis, start in zip(positions(shape), starts)]
+    inside = ex.all_of(map(ex.within, coordinates, x.shape))
+    element = x.at(coordinates, inside)
+    masked = isinstance(element, ex.Load) and element.mask is inside
+    if background is None or (masked and background is ex.const(0, x.dtype)):
+        return Lazy(shape, element)
+    return Lazy(shape, ex.op("select", x.dtype, inside, element, background))
+
+
+def _plane(x: Lazy, axis: int, position: int, shape: Shape) -> Expr:
+    """One cross-section of `x`, over the axes of `shape`, which differs from x's only at `axis`."""
+    coordinates = positions(shape)
+    coordinates[axis] = ex.index((), position)
+    return x.at(coordinates)
+
+
+@lowers("broadcast")
+def _broadcast(lowering: Lowering, equation: Equation, x: Lazy) -> Lazy:
+    return repeated(lowering, x, equation.params["shape"])
+
+
+@lowers("reshape")
+def _reshape(lowering: Lowering, equation: Equation, x: Lazy) -> Lazy:
+    return reshaped(lowering, x, result_type(equation).shape)
+
+
+@lowers("transpose")
+def _transpose(lowering: Lowering, equation: Equation, x: Lazy) -> Lazy:
+    return x.permuted(equation.params["permutation"])
+
+
+@lowers("slice")
+def _slice(lowering: Lowering, equation: Equation, x: Lazy) -> Lazy:
+    bounds = (equation.params[name] for name in ("starts", "limits", "strides"))
+    return sliced(x, list(map(range, *bounds)))
+
+
+@lowers("reverse")
+def _reverse(lowering: Lowering, equation: Equation, x: Lazy) -> Lazy:
+    axes = equation.params["axes"]
+    return sliced(x, [range(n)[:: -1 if i in axes else 1] for i, n in enumerate(x.shape)])
+
+
+@lowers("windows")
+def _windows(lowering: Lowering, equation: Equation, x: Lazy) -> Lazy:
+    shape, rank = result_type(equation).shape, len(x.shape)
+    if math.prod(shape) > x.size:
+        x = lowering.settle(x)
+    axes, params = positions(shape), equation.params
+    steps = zip(axes[:rank], params["strides"], axes[rank:], params["dilations"])
+    return Lazy(shape, x.at([ex.index([(p, stride), (w, gap)]) for p, stride, w, gap in steps]))
+
+
+@lowers("iota")
+def _iota(lowering: Lowering, equation: Equation) -> Lazy:
+    result = result_type(equation)
+    counter = dtypes.I32 if result.size <= 2**31 else dtypes.I64
+    position = ex.index([(flat_index(result.shape), 1)], dtype=counter)
+    return Lazy(result.shape, ex.converted(position, result.dtype))
+
+
+@lowers("table")
+def _table(lowering: Lowering, equation: Equation) -> Lazy:
+    result = result_type(equation)
+    buffer = Buffer(result.dtype, result.size, "constant")
+    buffer.data = equation.params["data"]
+    return stored(buffer, result.shape)
+
+
+@lowers("pad")
+def _pad(lowering: Lowering, equation: Equation, x: Lazy, value: Lazy) -> Lazy:
+    result, config = result_type(equation), equation.params["config"]
+    background = Lazy(result.shape, lowering.settle(value).expr)
+    kept = [kept_by_padding(size, *amounts) for size, amounts in zip(x.shape, config)]
+    if not all(sources for sources, _ in kept):
+        return background
+    x, places = sliced(x, [sources for sources, _ in kept]), [places for _, places in kept]
+    grown = [axis for axis, size in enumerate(result.shape) if size != x.shape[axis]]
+    if all(result.shape[axis] <= SCALARS for axis in grown):
+        for axis in grown:
+            shape = (*x.shape[:axis], result.shape[axis], *x.shape[axis + 1 :])
+            planes = {at: _plane(x, axis, i, shape) for i, at in enumerate(places[axis])}
+            options = [planes.get(at, background.expr) for at in range(shape[axis])]
+            x = Lazy(shape, ex.choice(ex.index([(positions(shape)[axis], 1)]), options))
+        return x
+    if result.size > SMALL and all(each.step == 1 or len(each) == 1 for each in places):
+        if x.expr.cost > CHEAP and 2 * x.size < result.size:
+            x = lowering.settle(x)
+        return placed(x, [each.start for each in places], *background)
+    buffer = lowering.copy(background)
+    lowering.write(buffer, flat_index(result.shape, _along(positions(x.shape), places)), x)
+    return stored(buffer, result.shape)
+
+
+@lowers("concatenate")
+def _concatenate(lowering: Lowering, equation: Equation, *parts: Lazy) -> Lazy:
+    result, axis = result_type(equation), equation.params["axis"]
+    shape = result.shape
+    if shape[axis] <= SCALARS and (result.size <= SMALL or axis == len(shape) - 1):
+        options = [_plane(x, axis, i, shape) for x in parts for i in range(x.shape[axis])]
+        return Lazy(shape, ex.choice(ex.index([(positions(shape)[axis], 1)]), options))
+    filled = [part for part in parts if part.size]
+    if len(filled) == 1:
+        return filled[0]
+    if len(filled) == 2 and result.size > SMALL and all(is_free(part.expr) for part in filled):
+        # Two views, as after a roll, are cheap to choose between wherever they are needed.
+        first, second = filled
+        starts = [first.shape[axis] * (each == axis) for each in range(len(shape))]
+        return placed(second, starts, shape, placed(first, [0] * len(shape), shape).expr)
+    buffer, start = lowering.allocate(result), 0
+    order = lanes_last(shape) if lowering.is_nested else list(range(len(shape)))
+    for part in filled:
+        coordinates = positions(part.shape)
+        coordinates[axis] = ex.index([(coordinates[axis], 1)], start)
+        lowering.write(buffer, ordered_index(shape, order, coordinates), part, order)
+        start += part.shape[axis]
+    return stored(buffer, shape, order)

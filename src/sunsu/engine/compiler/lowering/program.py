@@ -1,0 +1,158 @@
+"""Walks a program's equations, and applies the lowering rule of each."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from sunsu.engine.base import dtypes
+from sunsu.engine.compiler.cpu import maths, routines
+from sunsu.engine.compiler.ir import expr as ex
+from sunsu.engine.compiler.ir.expr import SMALL, Buffer
+from sunsu.engine.compiler.ir.statements import Copy, HostCall, HostFunction, Procedure
+from sunsu.engine.compiler.lowering.arithmetic import lower_elementwise
+from sunsu.engine.compiler.lowering.state import (
+    CONDITIONS,
+    RULES,
+    Lazy,
+    Lowering,
+    is_free,
+    reads_buffer,
+    stored,
+)
+from sunsu.engine.compiler.target import Target
+from sunsu.engine.core import ArrayType, Atom, Equation, Literal, Primitive, Program, Source
+
+LARGEST_FORMULA = 96  # Nodes. The cap keeps rewriting, and so all of lowering, linear in time.
+
+
+def can_lower(primitive: Primitive, types: Sequence[ArrayType], params: dict) -> bool:
+    """Whether a rule turns this application of `primitive` into native code."""
+    routines.load_rule(primitive.name)
+    if primitive.name in RULES:
+        condition = CONDITIONS.get(primitive.name)
+        return condition is None or condition(*types, **params)
+    return bool(types) and maths.supports(primitive.name, ex.source_dtype(primitive.name, types))
+
+
+def nothing(type: ArrayType) -> Lazy:
+    """Stands for an array with no bytes, which is never read."""
+    return Lazy(type.shape, ex.const(0, type.dtype))
+
+
+class Scope:
+    """The values of one program's variables, and how they are going to be used."""
+
+    def __init__(self, lowering: Lowering, program: Program) -> None:
+        self.lowering, self.program = lowering, program
+        self.values: dict[Atom, Lazy] = {}
+        self.products: set[Atom] = set()  # Results of `multiply` that have a single use.
+        self.users: dict[Atom, list[Equation]] = defaultdict(list)
+        self.demand: dict[Atom, float] = defaultdict(float)  # How often each element is read.
+        self.results = set(program.outputs)
+        self.finished: set[Equation] = set()
+        self.unread: list[Atom] = []
+        self.lines: dict[Atom, frozenset[Source]] = {}  # That each unstored formula comes from.
+        for atom in program.outputs:
+            self.demand[atom] += 1
+        for equation in program.equations:
+            for atom in dict.fromkeys(equation.inputs):
+                self.users[atom].append(equation)
+                partial = equation.primitive.name == "slice" and atom.type.size
+                self.demand[atom] += (
+                    equation.outputs[0].type.size / atom.type.size if partial else 1
+                )
+
+    def read(self, atom: Atom) -> Lazy:
+        if not atom.type.nbytes:
+            return nothing(atom.type)
+        if isinstance(atom, Literal):
+            return Lazy((), ex.const(atom.value.buffer.item(), atom.dtype))
+        return self.values[atom]
+
+    def sole_user(self, atom: Atom) -> Equation | None:
+        users = self.users[atom]
+        return users[0] if len(users) == 1 and atom not in self.results else None
+
+    def run(self, equations: Sequence[Equation], stores_results: bool = True) -> None:
+        lowering, outer = self.lowering, self.lowering.scope
+        for equation in equations:
+            lowering.scope, lowering.source = self, equation.source
+            fused = lowering.fused = self._lines_of(equation.inputs)
+            self.finished.add(equation)
+            if not any(var.type.nbytes for var in equation.outputs) and not equation.effects:
+                continue
+            for var, value in zip(equation.outputs, self._apply(equation), strict=True):
+                if stores_results and var in self.results and value.size > SMALL:
+                    value = self._result(value)
+                elif value.expr.size > LARGEST_FORMULA:
+                    value = lowering.settle(value)
+                elif self.demand[var] > 1.001:
+                    value = lowering.share(value)
+                self.values[var] = value
+                self.unread.append(var)
+                if not is_free(value.expr):
+                    self.lines[var] = fused | {equation.source}
+        lowering.scope = outer
+
+    def _lines_of(self, atoms: Sequence[Atom]) -> frozenset[Source]:
+        return frozenset().union(*[self.lines[atom] for atom in atoms if atom in self.lines])
+
+    def _result(self, value: Lazy) -> Lazy:
+        """Store a result as soon as it can be, while its operands are in the cache."""
+        if self.lowering.is_nested or is_free(value.expr):
+            return self.lowering.settle(value)
+        return stored(self.lowering.dense(value), value.shape)
+
+    def _apply(self, equation: Equation) -> Sequence[Lazy]:
+        operands = [self.read(atom) for atom in equation.inputs]
+        primitive, types = equation.primitive, [atom.type for atom in equation.inputs]
+        if not can_lower(primitive, types, equation.params):
+            return _call_host(self.lowering, equation, operands)
+        results = RULES.get(primitive.name, lower_elementwise)(self.lowering, equation, *operands)
+        return [results] if isinstance(results, Lazy) else results
+
+    def finish_reading(self, buffer: Buffer) -> None:
+        """Compute the pending values that read a part of `buffer`, so it can change in place."""
+        self.unread = [
+            var
+            for var in self.unread
+            if var in self.results or not self.finished.issuperset(self.users[var])
+        ]
+        for var in self.unread:
+            value = self.values[var]
+            if value.size < buffer.size and reads_buffer(value.expr, buffer):
+                self.values[var] = stored(self.lowering.copy(value), value.shape)
+
+    def outputs(self) -> list[Lazy]:
+        self.lowering.fused = self._lines_of(self.program.outputs)
+        return [self.read(atom) for atom in self.program.outputs]
+
+
+def _call_host(lowering: Lowering, equation: Equation, operands: Sequence[Lazy]) -> list[Lazy]:
+    equation.primitive.rule("evaluate")
+    input_types = [atom.type for atom in equation.inputs]
+    output_types = [var.type for var in equation.outputs]
+    function = HostFunction(equation.primitive, equation.params, input_types, output_types)
+    outputs = [lowering.allocate(each) for each in output_types]
+    lowering.append(HostCall(function, [lowering.dense(each) for each in operands], outputs))
+    return [stored(buffer, each.shape) for buffer, each in zip(outputs, output_types)]
+
+
+def lower_call(lowering: Lowering, program: Program, operands: Collection[Lazy]) -> list[Lazy]:
+    """Lower `program` into the current block."""
+    scope = Scope(lowering, program)
+    scope.values.update(zip(program.inputs, operands, strict=True))
+    scope.run(program.equations)
+    return scope.outputs()
+
+
+def lower(program: Program, target: Target) -> Procedure:
+    """Turn a simplified program into statements."""
+    lowering = Lowering(target)
+    inputs = [Buffer(each.dtype, each.size, "input") for each in program.input_types]
+    outputs = [Buffer(each.dtype, each.size, "output") for each in program.output_types]
+    operands = [stored(buffer, var.shape) for buffer, var in zip(inputs, program.inputs)]
+    results = [lowering.dense(each) for each in lower_call(lowering, program, operands)]
+    for output, result in zip(outputs, results):
+        if output.nbytes and output.dtype != dtypes.float0:
+            lowering.append(Copy(output, result))
+    return Procedure(inputs, outputs, lowering.block)

@@ -1,0 +1,279 @@
+"""The state of lowering, and its one decision: which values get memory.
+
+A value is `Lazy`: an expression over its axes, which consumers build into their own. That is all
+there is to fusion. A value is stored only if it would otherwise be computed more than once, or if
+something needs it in memory.
+"""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from sunsu.engine.base.dtypes import DType
+from sunsu.engine.compiler.ir import expr as ex
+from sunsu.engine.compiler.ir.expr import SMALL, Axis, Buffer, Choice, Const, Expr, Index, Load
+from sunsu.engine.compiler.ir.statements import Block, Kernel, Statement, Store, View
+from sunsu.engine.compiler.target import Target
+from sunsu.engine.core import ArrayType, Equation, Shape
+from sunsu.engine.core.source import UNKNOWN, Source
+from sunsu.engine.primitives.shape import inverse_permutation
+
+SCALARS = 4  # An array of up to this many elements is kept as separate scalars.
+NARROW = 12  # A last axis this short wastes much of a vector.
+CHEAP = 6  # Instructions that cost less to repeat than a trip through memory.
+HEAVY = 16  # Instructions beyond which even two lanes of a vector beat two scalars.
+
+
+class Lazy(NamedTuple):
+    """An array as a formula for one element, over the axes that `positions` gives its shape."""
+
+    shape: Shape
+    expr: Expr
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self.expr.dtype
+
+    def at(self, coordinates: Sequence[Expr], mask: Expr | None = None) -> Expr:
+        """The element at these coordinates, which may lie outside where `mask` is false."""
+        pairs = zip(positions(self.shape), coordinates, strict=True)
+        moved = {old: new for old, new in pairs if isinstance(old, Axis) and old is not new}
+        return ex.substitute(self.expr, moved, mask) if moved else self.expr
+
+    def permuted(self, permutation: Sequence[int]) -> "Lazy":
+        if all(axis == place for place, axis in enumerate(permutation)):
+            return self
+        shape = tuple(self.shape[axis] for axis in permutation)
+        new = positions(shape)
+        return Lazy(shape, self.at([new[axis] for axis in inverse_permutation(permutation)]))
+
+    def memory_order(self) -> list[int]:
+        """The order of the axes in the largest array that this reads, outermost first."""
+        order, axes = list(range(len(self.shape))), positions(self.shape)
+        if len(self.expr.axes) < 2 or self.size <= SMALL:
+            return order
+        loads = [
+            n for n in ex.walk([self.expr]) if isinstance(n, Load) and n.axes == self.expr.axes
+        ]
+        if not loads:
+            return order
+        place = max(loads, key=lambda load: load.buffer.size).index
+        strides = {n: ex.stride_of(place, a) for n, a in enumerate(axes) if isinstance(a, Axis)}
+        if not all(strides.values()):
+            return order
+        ranked = iter(sorted(strides, key=lambda number: -abs(strides[number] or 0)))
+        return [next(ranked) if number in strides else number for number in order]
+
+
+def positions(shape: Sequence[int]) -> list[Expr]:
+    """An axis for each dimension, or the constant 0 for one of size 1.
+
+    Numbering axes from the right makes NumPy's broadcasting come out by itself.
+    """
+    numbered = zip(range(len(shape) - 1, -1, -1), shape)
+    return [ex.index(()) if size == 1 else ex.axis(number, size) for number, size in numbered]
+
+
+def row_major(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def flat_index(shape: Sequence[int], coordinates: Sequence[Expr] | None = None) -> Expr:
+    return ex.index(zip(positions(shape) if coordinates is None else coordinates, row_major(shape)))
+
+
+def ordered_index(shape: Shape, order: Sequence[int], coordinates: Sequence[Expr]) -> Expr:
+    """Like `flat_index`, with the axes laid out in `order`, outermost first."""
+    return flat_index([shape[axis] for axis in order], [coordinates[axis] for axis in order])
+
+
+def stored(buffer: Buffer, shape: Shape, order: Sequence[int] | None = None) -> Lazy:
+    """The array that fills `buffer`, in row-major order unless another is given."""
+    order = range(len(shape)) if order is None else order
+    return Lazy(shape, ex.load(buffer, ordered_index(shape, order, positions(shape))))
+
+
+def lanes_last(shape: Shape) -> list[int]:
+    """The layout of a loop's state. Many small things, as `vmap` makes, become the lanes."""
+    many_small = len(shape) > 1 and shape[-1] <= NARROW and math.prod(shape[1:]) <= NARROW**2
+    axes = list(range(len(shape)))
+    return [*axes[1:], 0] if many_small and shape[0] >= max(16, 2 * shape[-1]) else axes
+
+
+def elements(value: Lazy) -> list[Expr]:
+    """The formula of each element, in row-major order."""
+    grid = itertools.product(*map(range, value.shape))
+    return [value.at([ex.index((), each) for each in point]) for point in grid]
+
+
+def is_free(expr: Expr) -> bool:
+    """Whether evaluating `expr` costs no more than loading a stored copy of it would."""
+    if isinstance(expr, Choice):
+        return all(map(is_free, expr.operands))
+    if isinstance(expr, Load):
+        terms = [term for term, _ in expr.index.affine[0] if not isinstance(term, Axis)]
+        return expr.mask is None and all(is_free(term) and not term.axes for term in terms)
+    return isinstance(expr, Const | Axis) or (isinstance(expr, Index) and expr.cost <= 1)
+
+
+def reads_buffer(expr: Expr, buffer: Buffer) -> bool:
+    return any(isinstance(node, Load) and node.buffer is buffer for node in ex.walk([expr]))
+
+
+class Lowering:
+    """Collects the statements of the block that is being lowered."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.block: Block = []
+        self.source = UNKNOWN  # Of the equation that is being lowered.
+        self.fused: frozenset[Source] = frozenset()  # Of the formulas that it reads.
+        self.scope: Any = None  # The `program.Scope` that holds that equation.
+        self.is_nested = False  # Whether the block belongs to a loop or a branch.
+        self._copies: dict[Lazy, Buffer] = {}
+
+    def append(self, statement: Statement) -> None:
+        self.block.append(statement)
+
+    @contextlib.contextmanager
+    def nested(self) -> Iterator[Block]:
+        """Collect statements in a new block. What is stored there is forgotten afterwards."""
+        outer = self.block, self._copies, self.is_nested
+        self.block, self._copies, self.is_nested = [], {}, True
+        yield self.block
+        self.block, self._copies, self.is_nested = outer
+
+    def forget_copies(self) -> None:
+        """Make later statements compute values again, rather than keep old buffers alive."""
+        self._copies = {}
+
+    def allocate(self, type: ArrayType | Lazy) -> Buffer:
+        return Buffer(type.dtype, type.size)
+
+    def kernel(
+        self,
+        shape: Sequence[int],
+        store: Store,
+        reduced: Sequence[int] = (),
+        ordered: Sequence[int] = (),
+    ) -> Kernel:
+        """A kernel over `shape`, with axes of size 1 left out so that like kernels can merge."""
+        old = positions(shape)
+        fresh = iter(positions([size for size in shape if size != 1]))
+        new = [next(fresh) if isinstance(each, Axis) else each for each in old]
+        if moved := {a: b for a, b in zip(old, new) if a is not b}:
+            store = store._replace(
+                index=ex.substitute(store.index, moved),
+                value=ex.substitute(store.value, moved),
+                mask=None if store.mask is None else ex.substitute(store.mask, moved),
+            )
+
+        def pick(dimensions: Sequence[int]) -> list[Axis]:
+            return [each for each in map(new.__getitem__, dimensions) if isinstance(each, Axis)]
+
+        axes = tuple(pick(range(len(shape))))
+        sources = tuple(self.fused | {self.source})
+        return Kernel(axes, (store,), sources, frozenset(pick(reduced)), frozenset(pick(ordered)))
+
+    def write(
+        self, buffer: Buffer, index: Expr, value: Lazy, order: Sequence[int] | None = None
+    ) -> None:
+        """Store each element of `value` at an `index` of its own, taking the axes in `order`."""
+        if order is not None:
+            index, value = Lazy(value.shape, index).permuted(order).expr, value.permuted(order)
+        if value.size and buffer.nbytes:
+            self.append(self.kernel(value.shape, Store(buffer, index, value.expr)))
+
+    def copy(self, value: Lazy) -> Buffer:
+        """A new buffer with `value` in row-major order, which the caller may overwrite."""
+        buffer = self.allocate(value)
+        self.write(buffer, flat_index(value.shape), value)
+        return buffer
+
+    def dense(self, value: Lazy) -> Buffer:
+        """A buffer that holds just `value`, in row-major order. It must not be overwritten."""
+        expr = value.expr
+        whole = isinstance(expr, Load) and expr.buffer.size == value.size and expr.mask is None
+        if whole and isinstance(expr, Load) and expr.index is flat_index(value.shape):
+            return expr.buffer
+        if value not in self._copies:
+            self._copies[value] = self.copy(value)
+        return self._copies[value]
+
+    def view(self, value: Lazy, contiguous: bool = False) -> View:
+        """`value` in memory, with any strides or with row-major ones. Copies only if it must."""
+        expr, axes = value.expr, positions(value.shape)
+        if isinstance(expr, Load) and expr.mask is None and value not in self._copies:
+            found = [ex.stride_of(expr.index, a) if isinstance(a, Axis) else 0 for a in axes]
+            pairs = zip(found, row_major(value.shape), value.shape)
+            packed = all(size == 1 or stride == wanted for stride, wanted, size in pairs)
+            if packed or (None not in found and not contiguous):
+                offset = Lazy(value.shape, expr.index).at([ex.index(())] * len(axes))
+                strides = row_major(value.shape) if packed else tuple(s or 0 for s in found)
+                return View(expr.buffer, offset, value.shape, strides)
+        if contiguous or value in self._copies or not value.size:
+            return View(self.dense(value), ex.index(()), value.shape, row_major(value.shape))
+        return self.view(self._in_its_own_order(value))
+
+    def in_memory(self, value: Lazy) -> Lazy:
+        """`value` as a plain load with constant strides."""
+        view = self.view(value)
+        terms = [(view.offset, 1), *zip(positions(view.shape), view.strides)]
+        return Lazy(value.shape, ex.load(view.buffer, ex.index(terms)))
+
+    def settle(self, value: Lazy) -> Lazy:
+        """Compute `value` now, so that reading it costs nothing more."""
+        if is_free(value.expr) or not value.size:
+            return value
+        # A broadcast stays a broadcast: store only along the axes that matter.
+        used = zip(positions(value.shape), value.shape)
+        core = Lazy(tuple(n if axis in value.expr.axes else 1 for axis, n in used), value.expr)
+        scalars = isinstance(core.expr, Choice) or core.expr.cost <= HEAVY
+        if 1 < core.size <= SCALARS and scalars:
+            parts = [self.settle(Lazy((), each)).expr for each in elements(core)]
+            return Lazy(value.shape, ex.choice(flat_index(core.shape), parts))
+        return Lazy(value.shape, self._in_its_own_order(core).expr)
+
+    def _in_its_own_order(self, value: Lazy) -> Lazy:
+        """Store `value` in the layout that its operands have, so that nothing is transposed."""
+        order = value.memory_order()
+        return stored(self.dense(value.permuted(order)), value.shape, order)
+
+    def share(self, value: Lazy) -> Lazy:
+        """Prepare `value` for being read more than once."""
+        if value.size > SMALL and value.expr.cost <= CHEAP and value.expr.axes:
+            loads = (node for node in ex.walk([value.expr]) if isinstance(node, Load))
+            if sum(node.buffer.size >= value.size for node in loads) <= 1:
+                return value
+        return self.settle(value)
+
+
+Rule: TypeAlias = Callable[..., Any]
+RULES: dict[str, Rule] = {}
+CONDITIONS: dict[str, Callable[..., bool]] = {}
+
+
+def lowers(name: str, when: Callable[..., bool] | None = None) -> Callable[[Rule], Rule]:
+    """Register `rule(lowering, equation, *operands)`, which returns a `Lazy` or a list of them.
+
+    With `when(*operand_types, **params)`, other cases go to the primitive's `expand` rule or, if
+    it has none, to its NumPy rule. A rule is not called if all results are empty.
+    """
+
+    def register(rule: Rule) -> Rule:
+        RULES[name] = rule
+        if when is not None:
+            CONDITIONS[name] = when
+        return rule
+
+    return register
+
+
+def result_type(equation: Equation) -> ArrayType:
+    return equation.outputs[0].type

@@ -1,0 +1,235 @@
+"""Gathers kernels that work on the same rows into tasks for the thread pool.
+
+A task takes one block of rows through all the kernels of its group, while those rows are in the
+cache. Arrays that never leave the group shrink to one block each. That is how a softmax, or a
+layer of a network with its activation, makes a single pass over memory.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+
+from sunsu.engine.compiler.ir import expr as ex
+from sunsu.engine.compiler.ir.expr import SMALL, Buffer, Expr
+from sunsu.engine.compiler.ir.statements import (
+    Block,
+    Kernel,
+    Routine,
+    Statement,
+    Store,
+    Tasks,
+    flattened,
+)
+from sunsu.engine.compiler.passes.memory import Allocator
+from sunsu.engine.compiler.passes.schedule import scheduled
+from sunsu.engine.compiler.target import Target
+
+_TASK_CYCLES = 16_000  # Less work than twice this does not pay for waking another thread.
+_MOST_TASKS = 64  # Unless the cache needs more.
+_TASK_BYTES = 192 << 10
+_STACK_BYTES = 768 << 10
+_MOST_DEFERRED = 24
+_MOST_MEMBERS = 48
+
+
+class _Member:
+    """A kernel or routine, and for each buffer whether row r touches only its r-th part."""
+
+    def __init__(self, statement: Kernel | Routine) -> None:
+        self.statement = statement
+        self.reads, self.writes = statement.accesses()
+        self.by_rows: dict[Buffer, bool] = {}
+        self.reductions: list[Store] = []  # Those that run over the split axis.
+        if isinstance(statement, Routine):
+            self.rows, self.cycles, self.least, self.grain = statement.rows, statement.cycles, 1, 1
+            whole = [v.buffer for v in statement.inputs if math.prod(v.shape) == v.buffer.size]
+            partial = {view.buffer.home for view in statement.inputs if view.buffer not in whole}
+            for buffer in (*whole, *statement.outputs):
+                self.by_rows[buffer.home] = statement.by_rows and buffer.home not in partial
+            return
+        schedule = statement.schedule
+        assert schedule is not None and schedule.split is not None
+        self.axis = axis = schedule.split
+        self.rows, self.cycles, self.least = axis.extent, schedule.cycles, schedule.least_rows
+        tiled = schedule.tile is not None and schedule.tile[0] is axis
+        self.grain = schedule.width if axis in schedule.vector else 1
+        self.grain = schedule.tile[1] if tiled and schedule.tile else self.grain
+        if axis in statement.reduce_axes:
+            self.reductions = [store for store in statement.stores if store.combine]
+        if schedule.overlaps and axis.extent % self.grain:
+            return  # Its last step reaches back into the rows of another task.
+        for access in statement.memory_accesses:
+            home = access.buffer.home
+            self.by_rows[home] = self.by_rows.get(home, True) and self._stays(home, access.index)
+
+    def _stays(self, buffer: Buffer, index: Expr) -> bool:
+        stride = ex.stride_of(index, self.axis)
+        if not stride or stride * self.rows != buffer.size:
+            return False
+        low, high = ex.index([(index, 1), (self.axis, -stride)]).bounds
+        return low >= 0 and high < stride
+
+
+def _can_split(statement: Statement) -> bool:
+    if isinstance(statement, Kernel):
+        return statement.schedule is not None and statement.schedule.split is not None
+    return isinstance(statement, Routine) and statement.rows > 1
+
+
+class _Group:
+    def __init__(self, first: _Member) -> None:
+        self.members: list[_Member] = []
+        self.parts = first.rows
+        self.reads: set[Buffer] = set()
+        self.writes: set[Buffer] = set()
+        self.by_rows: dict[Buffer, bool] = {}
+        self.add(first)
+
+    def add(self, member: _Member) -> None:
+        self.members.append(member)
+        self.parts = math.gcd(self.parts, member.rows)
+        self.reads |= member.reads
+        self.writes |= member.writes
+        for buffer in member.reads | member.writes:
+            self.by_rows[buffer] = self.by_rows.get(buffer, True) and member.by_rows.get(
+                buffer, False
+            )
+
+    def accepts(self, member: _Member) -> bool:
+        def aligned(buffer: Buffer) -> bool:
+            return self.by_rows.get(buffer, False) and member.by_rows.get(buffer, False)
+
+        if len(self.members) >= _MOST_MEMBERS:
+            return False
+        hazards = (member.reads & self.writes) | (member.writes & (self.reads | self.writes))
+        if not all(map(aligned, hazards)) or not any(map(aligned, member.by_rows)):
+            return False
+        return math.gcd(self.parts, member.rows) >= min(self.parts, member.rows, 16)
+
+    def step(self) -> int:
+        """How many parts one task takes."""
+        cycles = sum(member.cycles for member in self.members)
+        count = min(cycles // _TASK_CYCLES, _MOST_TASKS)
+        count = max(count, self._working_set() // _TASK_BYTES, 1)
+        step, grain = -(-self.parts >> (count.bit_length() - 1)), 1
+        for member in self.members:
+            rows_per_part = member.rows // self.parts
+            step = max(step, min(-(-member.least // rows_per_part), -(-self.parts // 2)))
+            grain = math.lcm(grain, member.grain // math.gcd(member.grain, rows_per_part))
+        return -(-step // grain) * grain
+
+    def _working_set(self) -> int:
+        """The most bytes that two neighbouring members touch, counting all rows."""
+        touched = [{b for b, stays in member.by_rows.items() if stays} for member in self.members]
+        return max(sum(b.nbytes for b in x | y) for x, y in zip(touched, [set(), *touched]))
+
+    def statements(self, mentions: Counter[Buffer], target: Target) -> Iterator[Statement]:
+        tasks = Tasks([member.statement for member in self.members], self.parts, self.step())
+        if tasks.count == 1:
+            yield from tasks.members
+            return
+        self._keep_local(tasks, mentions)
+        yield tasks
+        for store in (store for member in self.members for store in member.reductions):
+            partial = tasks.partials[store.buffer] = Buffer(
+                store.buffer.dtype, tasks.count * store.buffer.size
+            )
+            yield scheduled(_combine_partials(store, partial, tasks.count), target)
+
+    def _keep_local(self, tasks: Tasks, mentions: Counter[Buffer]) -> None:
+        """Move to the task's stack the buffers that only this group uses, and only by rows."""
+        uses = Counter(buffer for member in self.members for buffer in member.reads | member.writes)
+        remaining, stack = uses.copy(), Allocator()
+        for member in self.members:
+            statement = member.statement
+            for buffer in (each.home for each in statement.writes):
+                private = (
+                    buffer.role == "temporary"
+                    and buffer.size > SMALL
+                    and uses[buffer] == mentions[buffer]
+                )
+                fresh = remaining[buffer] == uses[buffer] and buffer not in member.reads
+                nbytes = buffer.nbytes // self.parts * tasks.step
+                fits = stack.peak + nbytes <= _STACK_BYTES or stack.has_room(nbytes)
+                if (
+                    private
+                    and fresh
+                    and self.by_rows[buffer]
+                    and fits
+                    and buffer not in tasks.local
+                ):
+                    tasks.local[buffer] = stack.take(buffer, nbytes)
+            for buffer in dict.fromkeys(
+                each.home for each in (*statement.reads, *statement.writes)
+            ):
+                remaining[buffer] -= 1
+                if not remaining[buffer] and buffer in tasks.local:
+                    stack.release(buffer)
+        tasks.local_bytes = stack.peak
+
+
+def _combine_partials(store: Store, partial: Buffer, count: int) -> Kernel:
+    size = store.buffer.size
+    axes = (ex.axis(1, count), ex.axis(0, size)) if size > 1 else (ex.axis(0, count),)
+    value = ex.load(partial, ex.index(zip(axes, (size, 1))))
+    total = Store(store.buffer, ex.index((axis, 1) for axis in axes[1:]), value, store.combine)
+    return Kernel(axes, (total,), reduce_axes=frozenset(axes[:1]))
+
+
+def _conflicts(
+    reads: set[Buffer], writes: set[Buffer], others_read: set[Buffer], others_write: set[Buffer]
+) -> bool:
+    return not (
+        reads.isdisjoint(others_write)
+        and writes.isdisjoint(others_read)
+        and writes.isdisjoint(others_write)
+    )
+
+
+def _grow(group: _Group, pending: Block, done: Block) -> None:
+    """Add the following statements that fit. The rest go before the group, or wait until after."""
+    deferred: Block = []
+    later_reads: set[Buffer] = set()
+    later_writes: set[Buffer] = set()
+    while pending and len(deferred) < _MOST_DEFERRED and isinstance(pending[-1], Kernel | Routine):
+        statement = pending.pop()
+        assert isinstance(statement, Kernel | Routine)
+        reads, writes = statement.accesses()
+        free = not _conflicts(reads, writes, later_reads, later_writes)
+        if free and _can_split(statement) and group.accepts(member := _Member(statement)):
+            group.add(member)
+        elif (
+            free
+            and not _can_split(statement)
+            and not _conflicts(reads, writes, group.reads, group.writes)
+        ):
+            done.append(statement)
+        else:
+            deferred.append(statement)
+            later_reads |= reads
+            later_writes |= writes
+    pending.extend(reversed(deferred))
+
+
+def _group_block(block: Block, mentions: Counter[Buffer], target: Target) -> None:
+    pending, done = block[::-1], list[Statement]()
+    while pending:
+        statement = pending.pop()
+        for inner in statement.blocks:
+            _group_block(inner, mentions, target)
+        if isinstance(statement, Kernel | Routine) and _can_split(statement):
+            group = _Group(_Member(statement))
+            _grow(group, pending, done)
+            done.extend(group.statements(mentions, target))
+        else:
+            done.append(statement)
+    block[:] = done
+
+
+def group_kernels(block: Block, target: Target) -> None:
+    mentions = Counter(
+        home
+        for statement in flattened(block)
+        for home in {buffer.home for buffer in (*statement.reads, *statement.writes)}
+    )
+    _group_block(block, mentions, target)

@@ -1,0 +1,42 @@
+"""Moves out of loops the kernels that would write the same thing on every iteration.
+
+Lowering has already hoisted invariant equations. These kernels are the ones that it adds by
+itself, such as the packing of a weight matrix for a product.
+"""
+
+from collections import Counter
+
+from sunsu.engine.compiler.ir.statements import Block, Copy, Kernel, Repetition, flattened
+
+
+def hoist_invariants(block: Block) -> None:
+    result: Block = []
+    for statement in block:
+        for inner in statement.blocks:
+            hoist_invariants(inner)
+        if isinstance(statement, Repetition):
+            result += _take_invariants(statement)
+        result.append(statement)
+    block[:] = result
+
+
+def _take_invariants(loop: Repetition) -> Block:
+    inside = list(flattened([loop]))
+    writers = Counter(buffer for statement in inside for buffer in statement.writes)
+    # A buffer that starts an inner carry is better filled again than copied.
+    writers.update(
+        statement.source
+        for statement in inside
+        if isinstance(statement, Copy) and writers[statement.source]
+    )
+    hoisted: Block = []
+    staying: Block = []
+    for statement in loop.body:
+        fixed = isinstance(statement, Kernel) and not any(writers[each] for each in statement.reads)
+        if fixed and all(writers[buffer] == 1 for buffer in statement.writes):
+            writers.subtract(statement.writes)
+            hoisted.append(statement)
+        else:
+            staying.append(statement)
+    loop.body[:] = staying
+    return hoisted

@@ -1,0 +1,32 @@
+"""The order of the passes over the loop IR."""
+
+from collections.abc import Callable, Sequence
+
+from sunsu.engine.compiler.ir.statements import Procedure
+from sunsu.engine.compiler.passes.coalesce import coalesce
+from sunsu.engine.compiler.passes.group import group_kernels
+from sunsu.engine.compiler.passes.hoist import hoist_invariants
+from sunsu.engine.compiler.passes.memory import MemoryPlan, plan_memory
+from sunsu.engine.compiler.passes.merge import drop_dead_stores, merge_kernels
+from sunsu.engine.compiler.passes.outline import outline
+from sunsu.engine.compiler.passes.schedule import schedule_kernels
+from sunsu.engine.compiler.target import Target
+
+
+def run_passes(
+    procedure: Procedure,
+    target: Target,
+    donated: Sequence[int] = (),
+    edit: Callable[[Procedure], None] = lambda procedure: None,
+) -> tuple[MemoryPlan, dict[int, int]]:
+    """Make a procedure ready to be written. Also returns which outputs reuse which inputs."""
+    hoist_invariants(procedure.body)
+    merge_kernels(procedure.body)
+    drop_dead_stores(procedure.body, set())
+    aliases = coalesce(procedure, donated)
+    schedule_kernels(procedure.body, target)
+    group_kernels(procedure.body, target)
+    edit(procedure)
+    outline(procedure.body)
+    plan = plan_memory(procedure.body)
+    return plan, aliases

@@ -1,0 +1,231 @@
+"""Chooses how each kernel runs: which axis is the vector, how wide, and what is unrolled.
+
+The choices depend on shapes and on the processor, and never on the number of threads, so
+reductions give the same bits however many there are.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+
+from sunsu.engine.base.dtypes import KINDS
+from sunsu.engine.compiler.ir import expr as ex
+from sunsu.engine.compiler.ir.expr import Axis, Choice, Load, power_of_two_above
+from sunsu.engine.compiler.ir.statements import Block, Kernel, Repetition, Schedule
+from sunsu.engine.compiler.target import Target
+
+_SHORT = 4  # An axis this short is unrolled rather than looped over.
+_LONG_CHAIN = 24  # Instructions beyond which several vectors at once are needed to hide latency.
+_LONG_SUM = 1 << 15  # Terms beyond which a reduction is done in blocks, for accuracy.
+_GATHER = 2.0  # Instructions for each lane of a gather or a scatter.
+_TRANSPOSE_ROWS = 8
+_LINE_PAIR = 128  # Bytes. Threads that write within one such span slow each other down.
+
+
+def _extent(axes: Iterable[Axis]) -> int:
+    return math.prod(axis.extent for axis in axes)
+
+
+def _choice_axes(kernel: Kernel) -> set[Axis]:
+    chosen = (node.operands[0].axes for node in kernel.nodes if isinstance(node, Choice))
+    return {axis for axes in chosen for axis in axes if axis.extent <= _SHORT}
+
+
+def fuse_axes(kernel: Kernel) -> Kernel:
+    """Join neighbouring axes that are only ever stepped through together."""
+    if len(kernel.axes) < 2:
+        return kernel
+    apart, runs = _choice_axes(kernel), [[kernel.axes[0]]]
+    for axis in kernel.axes[1:]:
+        pair = runs[-1][-1], axis
+        alike = all(len(group & {*pair}) != 1 for group in (kernel.reduce_axes, kernel.ordered))
+        if alike and apart.isdisjoint(pair) and ex.can_fuse(kernel.nodes, *pair):
+            runs[-1].append(axis)
+        else:
+            runs.append([axis])
+    if len(runs) == len(kernel.axes):
+        return kernel
+    joined = {run[-1]: ex.axis(len(runs) - 1 - n, _extent(run)) for n, run in enumerate(runs)}
+    moved = {axis: joined.get(axis, ex.index(())) for axis in kernel.axes}
+    stores = tuple(
+        store._replace(
+            index=ex.substitute(store.index, moved),
+            value=ex.substitute(store.value, moved),
+            mask=None if store.mask is None else ex.substitute(store.mask, moved),
+        )
+        for store in kernel.stores
+    )
+    reduce_axes, ordered = (
+        frozenset(joined[axis] for axis in group if axis in joined)
+        for group in (kernel.reduce_axes, kernel.ordered)
+    )
+    return Kernel(tuple(joined.values()), stores, kernel.sources, reduce_axes, ordered)
+
+
+def _lanes(kernel: Kernel, target: Target) -> int:
+    """Lanes to a register, for the widest type that the kernel computes with."""
+    computed = (node.dtype for node in kernel.nodes if isinstance(node, Load | ex.Op) and node.axes)
+    dtypes = {*computed, *(store.value.dtype for store in kernel.stores)}
+    widest = max(dtype.itemsize // (2 if KINDS[dtype] in "ck" else 1) for dtype in dtypes)
+    return target.vector_bytes // max(widest, 4)
+
+
+def _cost_per_position(kernel: Kernel, axis: Axis, lanes: int) -> float:
+    """Instructions for each position of the kernel, if `axis` is its vector."""
+    lanes_used = min(lanes, axis.extent)
+    total: float = kernel.cost * (axis.extent if axis in _choice_axes(kernel) else 1)
+    stored = {store.index for store in kernel.stores}
+    for place in (access.index for access in kernel.memory_accesses):
+        stride = ex.stride_of(place, axis)
+        if stride is None or abs(stride) > _SHORT:
+            extra = _GATHER * lanes_used * (1.5 if place in stored else 1)
+        else:
+            extra = 0 if stride in (0, 1) else 2 * abs(stride)
+        # An access that skips the reduce axes is made only once for all of their positions.
+        total += extra / _extent(kernel.reduce_axes - place.axes)
+    total *= -(-axis.extent // lanes) / axis.extent
+    if axis in kernel.reduce_axes:
+        total += (
+            len(kernel.stores) * (2 + 2 * lanes_used.bit_length()) / _extent(kernel.reduce_axes)
+        )
+    return total
+
+
+def _inline_schedule(kernel: Kernel, lanes: int) -> Schedule | None:
+    """Straight-line code for a tiny kernel, whose operands can then stay in registers."""
+    kept = tuple(axis for axis in kernel.axes if axis not in kernel.reduce_axes)
+    summed = tuple(axis for axis in kernel.axes if axis in kernel.reduce_axes)
+    if kernel.size > max(4 * lanes, 64):
+        return None
+    if kernel.size <= _SHORT and (kernel.cost <= _LONG_CHAIN or _choice_axes(kernel)):
+        return Schedule(unrolled=kernel.axes)
+    if kernel.ordered or any(load.mask for load in kernel.loads):
+        return None
+    if kept and (not summed or _extent(kept) > 2 and _extent(summed) * kernel.cost <= 64):
+        if len(kept) > 1 and _extent(kept) > lanes:
+            return None
+        return Schedule(unrolled=summed, vector=kept, width=power_of_two_above(_extent(kept)))
+    if _extent(kept) <= 2 and len(summed) == 1:
+        return Schedule(unrolled=kept, vector=summed, width=power_of_two_above(_extent(summed)))
+    return None
+
+
+def _width(kernel: Kernel, axis: Axis, lanes: int, copies: int, target: Target, hot: bool) -> int:
+    if axis.extent <= lanes:
+        return power_of_two_above(axis.extent)
+    vectors = 1
+    if kernel.cost >= _LONG_CHAIN and (hot or kernel.size * kernel.cost >= 1 << 18):
+        vectors = 4 if kernel.cost <= 8 * _LONG_CHAIN and target.vector_registers > 16 else 2
+    elif kernel.reduce_axes:
+        vectors = 4 if len(kernel.stores) <= 4 else 2
+    elif hot and kernel.cost <= 8:
+        vectors = 2
+    vectors = max(1, vectors // copies)
+    needed = -(-axis.extent // lanes)
+    while -needed % vectors > needed // 8:
+        vectors //= 2
+    return vectors * lanes
+
+
+def transposing(kernel: Kernel, vector: Axis, lanes: int) -> Schedule | None:
+    """Take several rows of a second axis at once, if shuffles can then replace a gather."""
+    in_place = not {each.home for each in kernel.reads}.isdisjoint(b.home for b in kernel.writes)
+    if in_place or kernel.reduce_axes or any(store.combine for store in kernel.stores):
+        return None
+    lanes = min(lanes, 1 << (vector.extent.bit_length() - 1))
+    rows = min(lanes, _TRANSPOSE_ROWS)
+    if kernel.ordered or kernel.cost > _LONG_CHAIN or rows < _SHORT:
+        return None
+    for load in kernel.loads:
+        far = abs(ex.stride_of(load.index, vector) or 0) >= rows and load.mask is None
+        for axis in kernel.axes if far else ():
+            if ex.stride_of(load.index, axis) == 1 and axis.extent >= rows:
+                loops = (*(a for a in kernel.axes if a not in (vector, axis)), axis, vector)
+                cycles = kernel.size * (kernel.cost + 8) // lanes
+                return Schedule(loops, (), (vector,), lanes, (axis, rows), True, cycles=cycles)
+    return None
+
+
+def _looped_schedule(kernel: Kernel, target: Target, hot: bool) -> Schedule:
+    lanes, chosen = _lanes(kernel, target), _choice_axes(kernel)
+    candidates = [axis for axis in kernel.axes[::-1] if axis not in kernel.ordered]
+    costs = {axis: _cost_per_position(kernel, axis, lanes) for axis in candidates}
+    vector = min(costs, key=costs.__getitem__, default=None)
+    if vector is not None and not chosen and (tiled := transposing(kernel, vector, lanes)):
+        return tiled
+    if vector is not None and costs[vector] >= kernel.cost:
+        vector = None
+    after = kernel.axes[kernel.axes.index(vector) + 1 :] if vector else kernel.axes[1:]
+    unrolled: list[Axis] = []
+    for axis in kernel.axes[::-1]:
+        # Unrolling moves an axis innermost, which the order of colliding stores does not allow.
+        wanted = axis in chosen or axis in after or axis in kernel.reduce_axes
+        affordable = _extent([*unrolled, axis]) * kernel.cost <= (400 if axis in chosen else 160)
+        short = axis.extent <= _SHORT and axis is not vector and axis not in kernel.ordered
+        if wanted and short and affordable:
+            unrolled.insert(0, axis)
+    loops = sorted(
+        (a for a in kernel.axes if a not in unrolled), key=kernel.reduce_axes.__contains__
+    )
+    moved = sum(_extent(each.index.axes) for each in kernel.memory_accesses) * 64 // lanes
+    cycles = int(kernel.size * (costs[vector] if vector else kernel.cost)) // 2 + moved // 512
+    if vector is None:
+        return Schedule(tuple(loops), tuple(unrolled), cycles=cycles)
+    copies = _extent(axis for axis in unrolled if axis not in kernel.reduce_axes)
+    width = _width(kernel, vector, lanes, copies, target, hot)
+    if kernel.ordered:
+        width = min(width, _LINE_PAIR // kernel.stores[0].buffer.dtype.itemsize)
+    return Schedule(tuple(loops), tuple(unrolled), (vector,), width, cycles=cycles)
+
+
+def with_split(kernel: Kernel, schedule: Schedule, reuse: int = 1) -> Kernel:
+    """Attach `schedule`, with the loop to divide among tasks: the outermost that is long enough.
+
+    Each task should get at least `reuse` positions of the axes that are not reduced.
+    """
+
+    def pieces(axis: Axis) -> int:
+        return axis.extent // (schedule.width if axis in schedule.vector else 1)
+
+    loops = [axis for axis in kernel.axes if axis in schedule.loops and axis not in kernel.ordered]
+    columns = 0
+    if kernel.ordered:  # Tasks can share out the columns only if no two share a cache line.
+        columns = _LINE_PAIR // kernel.stores[0].buffer.dtype.itemsize
+        wide = [axis for axis in schedule.vector if not axis.extent % columns]
+        loops = [axis for axis in loops if axis is kernel.axes[0] or axis in wide]
+    terms = _extent(kernel.reduce_axes)
+    summed = [axis for axis in loops if axis in kernel.reduce_axes]
+    if summed and (terms > _LONG_SUM or terms > 16 * kernel.size // terms and schedule.tile):
+        loops = summed
+    long = (axis for axis in loops if pieces(axis) >= 8)
+    split = next(long, max(loops, key=pieces, default=None))
+    least = 1
+    if split is not None and split in kernel.reduce_axes:
+        # Each task adds a partial result, which must be worth it.
+        least = -(-(256 if schedule.tile else 16) * split.extent // terms)
+    elif split in schedule.vector:
+        least = max(least, columns)
+    elif split is not None and split not in schedule.vector:
+        inner = (a for a in kernel.axes if a.number < split.number and a not in schedule.vector)
+        least = -(-reuse // _extent(a for a in inner if a not in kernel.reduce_axes))
+    return replace(kernel, schedule=schedule._replace(split=split, least_rows=least))
+
+
+def scheduled(kernel: Kernel, target: Target, hot: bool = False) -> Kernel:
+    """`kernel` with a schedule. `hot` says that it is inside a loop, so more code is worthwhile."""
+    if kernel.schedule is not None:
+        return kernel
+    kernel = fuse_axes(kernel)
+    inline = _inline_schedule(kernel, _lanes(kernel, target)) if kernel.axes else Schedule()
+    if inline is not None:
+        kernel.schedule = inline
+        return kernel
+    return with_split(kernel, _looped_schedule(kernel, target, hot))
+
+
+def schedule_kernels(block: Block, target: Target, hot: bool = False) -> None:
+    for number, statement in enumerate(block):
+        if isinstance(statement, Kernel):
+            block[number] = scheduled(statement, target, hot)
+        for inner in statement.blocks:
+            schedule_kernels(inner, target, hot or isinstance(statement, Repetition))

@@ -1,0 +1,166 @@
+"""Takes out of a scan the work that does not wait for the carry, and does it for all steps at once.
+
+A loop over tiny arrays leaves most vector lanes idle. But much of a step, above all its random
+draws, depends only on that step's inputs, or on a key or counter that evolves by itself. Batched
+over the steps, such work fills the lanes and the threads, and the loop just reads the results.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from sunsu.engine.compiler.cpu import maths
+from sunsu.engine.core import Array, Atom, Equation, Literal, Primitive, Program, Var, prune, stage
+from sunsu.engine.primitives.shape import reshape_to
+
+_FEWEST_STEPS = 16
+_LARGEST_STEP = 32  # Elements. A larger array fills the lanes where it is.
+_WORTHWHILE = 30  # Instructions saved in each step.
+_MOST_BYTES = 2 << 20  # Precomputed at a time.
+_BLOCKED = -1  # Among the carries that a value depends on, this marks work that must stay.
+
+
+class _Inputs(NamedTuple):
+    """The operands of a scan, or the inputs of its body."""
+
+    constants: Sequence[Any]
+    carry: Sequence[Any]
+    xs: Sequence[Any]
+
+    @classmethod
+    def of(cls, flat: Sequence[Any], params: dict[str, Any]) -> "_Inputs":
+        first, count = params["constant_count"], params["carry_count"]
+        return cls(flat[:first], flat[first : first + count], flat[first + count :])
+
+    def flat(self) -> list[Any]:
+        return [*self.constants, *self.carry, *self.xs]
+
+
+class _Analysis:
+    """Divides a body's equations into the `early` ones, which can be batched, and the rest."""
+
+    def __init__(self, body: Program, inputs: _Inputs) -> None:
+        needs: dict[Atom, frozenset[int]] = dict.fromkeys(inputs.xs, frozenset())
+        needs |= {var: frozenset({number}) for number, var in enumerate(inputs.carry)}
+        for equation in body.equations:
+            found = [needs[atom] for atom in equation.inputs if atom in needs]
+            if (
+                equation.effects
+                or equation.primitive.holds_programs
+                or found
+                and not _can_batch(equation)
+            ):
+                found.append(frozenset({_BLOCKED}))
+            if found:  # Otherwise it is invariant.
+                needs.update(dict.fromkeys(equation.outputs, frozenset().union(*found)))
+        closed = {
+            n for n, var in enumerate(inputs.carry) if var.type.kind in "kiu" and var.type.size <= 2
+        }
+        while leaking := {
+            n for n in closed if not needs.get(body.outputs[n], frozenset()) <= closed
+        }:
+            closed -= leaking
+        self.closed = sorted(closed)  # The keys and counters that depend on no other carry.
+        self.open = [number for number in range(len(inputs.carry)) if number not in closed]
+        self.results = [body.outputs[n] for n in self.open] + [*body.outputs[len(inputs.carry) :]]
+
+        early = {
+            var: None
+            for e in body.equations
+            for var in e.outputs
+            if var in needs and needs[var] <= closed
+        }
+        self.late = [e for e in body.equations if not any(var in early for var in e.outputs)]
+        read = {*self.results, *(atom for equation in self.late for atom in equation.inputs)}
+        self.frontier = [var for var in early if var in read]
+        known = [*inputs.constants, *inputs.xs, *(inputs.carry[n] for n in self.closed)]
+        self.early = _pruned(
+            Program(known, [e for e in body.equations if not e.effects], self.frontier)
+        )
+        work = (e for e in self.early.equations if e.inputs and e.outputs[0] in early)
+        costs = (maths.cost(e.primitive.name, e.inputs[0].dtype) for e in work)
+        self.saving = sum(cost for cost in costs if cost > 4)
+
+
+def _can_batch(equation: Equation) -> bool:
+    simple = equation.primitive.batch is not None and not equation.primitive.multiple_results
+    return simple and equation.outputs[0].type.size <= _LARGEST_STEP
+
+
+def _pruned(program: Program) -> Program:
+    return prune(program, (True,) * len(program.outputs))[0]
+
+
+def _batched(
+    program: Program, fixed: Sequence[Array], stacked: Sequence[Array], size: int
+) -> list[Array]:
+    values: dict[Atom, Array] = dict(zip(program.inputs, [*fixed, *stacked]))
+    batched: set[Atom] = set(program.inputs[len(fixed) :])
+    for equation in program.equations:
+        primitive, flags = equation.primitive, [atom in batched for atom in equation.inputs]
+        args = [a.value if isinstance(a, Literal) else values[a] for a in equation.inputs]
+        if any(flags):
+            results = primitive.rule("batch")(size, flags, *args, **equation.params)
+            batched.update(equation.outputs)
+        else:
+            results = primitive(*args, **equation.params)
+        values.update(zip(equation.outputs, results if primitive.multiple_results else [results]))
+    return [values[atom] for atom in program.outputs]
+
+
+def _run(scan: Primitive, body: Program, operands: _Inputs, params: dict[str, Any]) -> list[Array]:
+    counts = {"constant_count": len(operands.constants), "carry_count": len(operands.carry)}
+    return scan(*operands.flat(), **params | counts | {"body": body})
+
+
+def _in_blocks(
+    scan: Primitive, operands: _Inputs, params: dict[str, Any], steps: int
+) -> list[Array]:
+    """The same scan as a scan of scans, each of `steps` steps."""
+    length, carried = params["length"], len(operands.carry)
+    xs = [reshape_to(x, (length // steps, steps, *x.shape[1:])) for x in operands.xs]
+    types = [x.type for x in (*operands.constants, *operands.carry)]
+    types += [x.type.with_shape(x.shape[1:]) for x in xs]
+    block = stage(lambda *args: scan(*args, **params | {"length": steps}), types).program
+    results = _run(scan, block, operands._replace(xs=xs), params | {"length": length // steps})
+    return results[:carried] + [reshape_to(y, (length, *y.shape[2:])) for y in results[carried:]]
+
+
+def precomputed_scan(
+    scan: Primitive, args: Sequence[Array], params: dict[str, Any]
+) -> list[Array] | None:
+    """The results of a scan with a simplified body, or None if rearranging it would not pay."""
+    body, length = params["body"], params["length"]
+    if length < _FEWEST_STEPS:
+        return None
+    operands, inputs = _Inputs.of(args, params), _Inputs.of(body.inputs, params)
+    parts = _Analysis(body, inputs)
+    if parts.saving < _WORTHWHILE:
+        return None
+    clocks: list[Var] = [inputs.carry[number] for number in parts.closed]
+    room = _MOST_BYTES // max(sum(var.type.nbytes for var in (*parts.frontier, *clocks)), 1)
+    if length > room:
+        divisors = (n for n in range(min(room, 4096), 4 * _FEWEST_STEPS, -1) if not length % n)
+        steps = next(divisors, None)
+        return None if steps is None else _in_blocks(scan, operands, params, steps)
+
+    # First the keys and counters alone, noting their values at each step.
+    finals: dict[int, Array] = {}
+    history: list[Array] = []
+    if clocks:
+        advanced = [body.outputs[number] for number in parts.closed]
+        pure = [equation for equation in body.equations if not equation.effects]
+        ticking = _pruned(Program(inputs._replace(carry=clocks).flat(), pure, [*advanced, *clocks]))
+        starts = [operands.carry[number] for number in parts.closed]
+        results = _run(scan, ticking, operands._replace(carry=starts), params)
+        finals, history = dict(zip(parts.closed, results)), results[len(clocks) :]
+    known = [*operands.xs, *history]
+    known += _batched(parts.early, operands.constants, known, length)
+
+    carry = [inputs.carry[number] for number in parts.open]
+    rest = _Inputs(inputs.constants, carry, [*inputs.xs, *clocks, *parts.frontier])
+    remaining = _Inputs(
+        operands.constants, [operands.carry[number] for number in parts.open], known
+    )
+    results = _run(scan, Program(rest.flat(), parts.late, parts.results), remaining, params)
+    finals |= dict(zip(parts.open, results))
+    return [finals[number] for number in range(len(inputs.carry))] + results[len(carry) :]

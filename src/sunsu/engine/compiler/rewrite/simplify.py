@@ -1,0 +1,167 @@
+"""Rewrites a program into primitives that can be lowered, and removes repeated and dead work.
+
+It is one more trace: the program runs under it once, so the time taken is linear.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sunsu.engine.base.dtypes import I32
+from sunsu.engine.compiler.lowering import can_lower
+from sunsu.engine.compiler.rewrite.complex_products import complex_dot, fourier_transform
+from sunsu.engine.compiler.rewrite.precompute import precomputed_scan
+from sunsu.engine.core import (
+    Array,
+    Atom,
+    ConcreteArray,
+    Equation,
+    Literal,
+    Primitive,
+    Program,
+    Rule,
+    StagingTrace,
+    constant,
+    memoised,
+    prune,
+)
+from sunsu.engine.core.staging import JitTracer
+from sunsu.engine.primitives import elementwise, indexing
+
+# An array constant that a rule made, as opposed to one of the user's, which is an input.
+table = Primitive("table", infer=lambda type, data: type)
+
+# Forms that suit this back end better than the primitive itself. Each may decline.
+_REWRITES: dict[str, Rule] = {"dot": complex_dot, "fft": fourier_transform}
+
+_FEW = 64  # Elements below which updating an array in place saves nothing.
+
+
+def _identity(value: Array) -> Any:
+    if isinstance(value, JitTracer):
+        return value.variable
+    assert isinstance(value, ConcreteArray)
+    return value.type, value.buffer.tobytes()
+
+
+class _Simplifier(StagingTrace):
+    def __init__(self) -> None:
+        super().__init__("the compiler")
+        self.known: dict[tuple[Any, ...], Any] = {}
+        self.producers: dict[Atom, tuple[Equation, Sequence[Array]]] = {}
+
+    def atom(self, value: Array) -> Atom:
+        if isinstance(value, ConcreteArray):
+            if not value.type.ndim or not value.type.nbytes:
+                return Literal(value)
+            value = table(type=value.type, data=value.buffer.tobytes())
+        return super().atom(value)
+
+    def process(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        if primitive.holds_programs or primitive.effects or primitive.name == "barrier":
+            return self._rewrite(primitive, args, params)
+        key = (primitive, *map(_identity, args), *params.items())
+        if key not in self.known:
+            self.known[key] = self._rewrite(primitive, args, params)
+        return self.known[key]
+
+    def _rewrite(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        if primitive.name in _REWRITES:
+            rewritten = _REWRITES[primitive.name](*args, **params)
+            if rewritten is not NotImplemented:
+                return rewritten
+        if not can_lower(primitive, [arg.type for arg in args], params):
+            if primitive.expand is not None:
+                expanded = primitive.expand(*args, **params)
+                if expanded is not NotImplemented:
+                    return expanded
+            elif isinstance(params.get("program"), Program):
+                return params["program"](*args)
+        elif primitive.holds_programs:
+            params = {name: _simplified_param(each) for name, each in params.items()}
+            if primitive.name == "scan" and (split := precomputed_scan(primitive, args, params)):
+                return split
+        elif primitive is elementwise.add and args[0].type.size > _FEW:
+            for total, term in (args, args[::-1]):
+                if total.shape == term.shape and self._is_sparse(term):
+                    return self._add_sparse(total, term)
+        elif primitive is elementwise.multiply and (masked := self._masked(*args)) is not None:
+            return masked
+        results = super().process(primitive, args, params)
+        if not primitive.multiple_results:
+            self.producers[results.variable] = self.equations[-1], args
+        return results
+
+    def _producer(self, value: Array) -> tuple[str, Sequence[Array], dict[str, Any]]:
+        if not isinstance(value, JitTracer) or value.variable not in self.producers:
+            return "", (), {}
+        equation, args = self.producers[value.variable]
+        return equation.primitive.name, args, equation.params
+
+    def _masked(self, left: Array, right: Array) -> Array | None:
+        """`x * mask.astype(float)` as a select. Programs rely on XLA's doing so, to hide NaNs."""
+        for mask, x in ((left, right), (right, left)):
+            name, args, _ = self._producer(mask)
+            if name != "convert" or args[0].type.kind != "b" or x.type.kind != "f":
+                continue
+            if mask.shape == elementwise.broadcast_shape("multiply", [left.type, right.type]):
+                return elementwise.select(args[0], x, elementwise.like(mask, 0))
+        return None
+
+    def _is_zero(self, value: Array) -> bool:
+        name, args, _ = self._producer(value)
+        if name == "broadcast":
+            return self._is_zero(args[0])
+        return isinstance(value, ConcreteArray) and not value.buffer.any()
+
+    def _is_sparse(self, value: Array, depth: int = 8) -> bool:
+        """Whether `value` is zeros with a few updates, as the gradient of indexing is."""
+        name, args, params = self._producer(value)
+        if name == "pad":
+            plain = all(min(lo, hi) >= 0 and not gap for lo, hi, gap in params["config"])
+            return plain and self._is_zero(args[1]) and 8 * args[0].size <= value.size
+        if name != "scatter" or params["combine"] != "add" or not depth:
+            return False
+        return self._is_zero(args[0]) or self._is_sparse(args[0], depth - 1)
+
+    def _add_sparse(self, total: Array, term: Array) -> Array:
+        """Apply the updates to `total` itself. In a loop, that makes quadratic time linear."""
+        name, args, params = self._producer(term)
+        if name == "pad":
+            starts = [constant(before, I32) for before, _, _ in params["config"]]
+            options = {"axes": tuple(range(total.ndim)), "mode": "clip", "unique": True}
+            return indexing.scatter(total, args[0], *starts, combine="add", **options)
+        if name == "scatter" and not self._is_zero(args[0]):
+            total = self._add_sparse(total, args[0])
+        return indexing.scatter(total, *args[1:], **params)
+
+
+def _simplified_param(param: Any) -> Any:
+    if isinstance(param, tuple):
+        return tuple(map(_simplified_param, param))
+    return simplify(param) if isinstance(param, Program) else param
+
+
+def _updates_last(equations: Sequence[Equation]) -> list[Equation]:
+    """Delay each scatter until its result is needed, so that readers of the old array go first."""
+    ordered: list[Equation] = []
+    waiting: dict[Atom, Equation] = {}
+    for equation in equations:
+        if waiting:
+            ordered.extend(waiting.pop(atom) for atom in equation.inputs if atom in waiting)
+        if equation.primitive.name == "scatter":
+            waiting[equation.outputs[0]] = equation
+        else:
+            ordered.append(equation)
+    return [*ordered, *waiting.values()]
+
+
+@memoised
+def simplify(program: Program) -> Program:
+    """An equivalent program with calls inlined, and only primitives that the back end knows."""
+    every_output = (True,) * len(program.outputs)
+    with _Simplifier() as trace:
+        inputs = [trace.new_input(each) for each in program.input_types]
+        staged = trace.finish(prune(program, every_output)[0](*inputs))
+    assert not staged.captured, "an expand rule closed over a traced value"
+    pruned, _ = prune(staged.program, every_output)
+    return Program(pruned.inputs, _updates_last(pruned.equations), pruned.outputs)

@@ -1,0 +1,359 @@
+"""`cond` and `switch`: running one of several functions, with their primitive and rules.
+
+The primitive takes an index and then operands that all of its branches accept.
+"""
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from sunsu.engine import runtime
+from sunsu.engine.base import dtypes
+from sunsu.engine.base.settings import active
+from sunsu.engine.control.bodies import (
+    check_operands,
+    check_structure,
+    check_types,
+    cut,
+    flatten_operand,
+    reject_io_effects,
+    share_captures,
+    stage_groups,
+    trace_body,
+    types_of,
+)
+from sunsu.engine.control.variance import agreeing_branches
+from sunsu.engine.core import (
+    Array,
+    ArrayType,
+    ConcreteArray,
+    Equation,
+    Linear,
+    Primitive,
+    Program,
+    Tracer,
+    as_array,
+    constant,
+    keep_inputs,
+    memoised,
+    prune,
+    user_source,
+)
+from sunsu.engine.debugging.idle_checks import run_checking_if
+from sunsu.engine.guards.record import before_branches
+from sunsu.engine.primitives import elementwise
+from sunsu.engine.primitives.elementwise import instantiate, like
+from sunsu.engine.primitives.varying import varying_over
+from sunsu.engine.transforms.batch import BatchAxis, batch_flat, batch_program, stack_all
+from sunsu.engine.transforms.flags import (
+    Flags,
+    either,
+    invert,
+    merge,
+    nonzero,
+    partition,
+    pick,
+    with_zeros,
+)
+from sunsu.engine.transforms.functions import check_callable
+from sunsu.engine.transforms.jvp import jvp_program
+from sunsu.engine.transforms.split import Split, SplitTrace, split_program
+from sunsu.engine.transforms.transpose import backward, take_total
+
+Branches: TypeAlias = tuple[Program, ...]
+
+_NO_OPERAND: Any = object()
+# Outside jit, a branch of up to this many equations runs sooner on NumPy than it would compile.
+_INTERPRETED_EQUATIONS = 32
+
+
+def cond(
+    pred: Any,
+    true_fun: Callable[..., Any],
+    false_fun: Callable[..., Any],
+    *operands: Any,
+    operand: Any = _NO_OPERAND,
+) -> Any:
+    """`true_fun(*operands)` if the scalar `pred` holds, otherwise `false_fun(*operands)`.
+
+    Both are traced, and must return the same structure, shapes and dtypes. Only one runs, unless
+    `vmap` maps over `pred`. The older form `cond(pred, x, true_fun, y, false_fun)`, in which each
+    function has its own operand, works too.
+    """
+    if len(operands) == 2 and not callable(true_fun) and callable(false_fun):
+        first, second = false_fun, operands[1]
+        check_callable(second, "cond")
+        return cond(pred, lambda x, _: first(x), lambda _, y: second(y), true_fun, operands[0])
+    if pred is None:
+        raise TypeError("cond predicate is None: it must be a boolean or a number.")
+    predicate = _selector(pred, "The predicate of cond", "buifc", "a boolean or a number")
+    index = elementwise.cast(elementwise.cast(predicate, dtypes.BOOL), dtypes.I32)
+    return _choose("cond", predicate, index, [false_fun, true_fun], _operands(operands, operand))
+
+
+def switch(
+    index: Any, branches: Sequence[Callable[..., Any]], *operands: Any, operand: Any = _NO_OPERAND
+) -> Any:
+    """`branches[index](*operands)`, with an index out of range moved to the nearest end."""
+    branches, operands = list(branches), _operands(operands, operand)
+    index = _selector(index, "The index of switch", "ui", "an integer")
+    if not branches:
+        raise ValueError("Empty branch sequence: switch needs at least one function.")
+    if len(branches) == 1:
+        return branches[0](*operands)
+    return _choose("switch", index, elementwise.cast(index, dtypes.I32), branches, operands)
+
+
+def _operands(operands: tuple[Any, ...], operand: Any) -> tuple[Any, ...]:
+    if operand is _NO_OPERAND:
+        return operands
+    if operands:
+        raise TypeError("Pass operands either by position or as the keyword `operand`, not both.")
+    return (operand,)
+
+
+def _selector(value: Any, role: str, kinds: str, description: str) -> Array:
+    array = as_array(value)
+    if array.ndim or array.type.kind not in kinds:
+        raise TypeError(
+            f"{user_source()}: {role} must be a scalar, {description}, but it is {array.type}. "
+            "To choose element by element, use jnp.where."
+        )
+    return array
+
+
+def _clamped(index: Array, count: int) -> Array:
+    return elementwise.minimum(elementwise.maximum(index, like(index, 0)), like(index, count - 1))
+
+
+def _chosen(index: Any, options: Sequence[Any]) -> Any:
+    return options[max(0, min(int(index), len(options) - 1))]
+
+
+def _choose(
+    name: str, selector: Array, index: Array, functions: Sequence[Any], operands: tuple[Any, ...]
+) -> Any:
+    for function in functions:
+        check_callable(function, name)
+    if active.settings.jax_disable_jit and (known := index.known_value()) is not None:
+        return _chosen(known, functions)(*operands)
+    args, tree = flatten_operand(operands, "operands")
+    traced = [trace_body(each, tree.children(), types_of(args), name) for each in functions]
+    out_tree, out_types = traced[0].out_tree, traced[0].program.output_types
+    for number, other in enumerate(traced[1:], 1):
+        pair = "false_fun and true_fun" if name == "cond" else f"branch 0 and branch {number}"
+        requirement = f"the outputs of the {name} branches {pair}"
+        check_structure(other.out_tree, out_tree, requirement)
+        check_types(other.program.output_types, out_types, out_tree, "output", requirement)
+    before_branches([each.program for each in traced], selector, name == "cond", args)
+    branches, captured = share_captures(traced)
+    branches = agreeing_branches(branches, index.type.varying)
+    args = [varying_over(each, index.type.varying) for each in (*captured, *args)]
+    return out_tree.unflatten(cond_primitive(index, *args, branches=branches))
+
+
+def _infer(index: ArrayType, *types: ArrayType, branches: Branches) -> list[ArrayType]:
+    check_operands("cond", types, branches[0])
+    results = zip(*(branch.output_types for branch in branches), strict=True)
+    return [
+        first.with_varying(index.varying.union(*(each.varying for each in (first, *others))))
+        for first, *others in results
+    ]
+
+
+def _execute(index: Array, *args: Any, branches: Branches) -> list[Array]:
+    branch = _chosen(index, branches)
+    if active.settings.jax_disable_jit or len(branch.equations) <= _INTERPRETED_EQUATIONS:
+        results: Any = branch(*args)
+    else:
+        results = runtime.compile_program(branch)(*args)
+    return [ConcreteArray(type, x.buffer) for type, x in zip(branches[0].output_types, results)]
+
+
+def _in_any(flag_lists: Any) -> Flags:
+    return functools.reduce(either, flag_lists)
+
+
+def _agreeing(derive: Any, branches: Branches, *args: Any) -> tuple[Branches, Flags]:
+    """Apply `derive(branch, *args, force)` so that all branches flag the same outputs."""
+    first = [derive(branch, *args, None) for branch in branches]
+    flags = _in_any(found for _, found in first)
+    programs = (
+        program if found == flags else derive(branch, *args, flags)[0]
+        for branch, (program, found) in zip(branches, first)
+    )
+    return tuple(programs), flags
+
+
+def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, branches: Branches) -> Any:
+    given = nonzero(tangents[1:])
+    derived, produced = _agreeing(jvp_program, branches, given)
+    results = cond_primitive(*primals, *pick(given, tangents[1:]), branches=derived)
+    results, tangents = cut(results, len(produced))
+    return results, with_zeros(produced, tangents, types_of(results))
+
+
+# Splitting. The known branches must agree on their outputs, so they share one list of slots for
+# their residuals, each named by a type and a number. A branch fills the slots that it does not
+# use with zeros. Residuals that are operands need no slot.
+
+Slot: TypeAlias = tuple[ArrayType, int]
+
+
+def _slots_of(parts: Split) -> list[Slot]:
+    """A slot for each residual that the branch computes."""
+    seen: Counter[ArrayType] = Counter()
+    slots = []
+    for type, position in zip(parts.unknown.input_types, parts.forwarded):
+        if position is None:
+            slots.append((type, seen[type]))
+            seen[type] += 1
+    return slots
+
+
+@memoised
+def _slotted(
+    branch: Program,
+    unknown: Flags,
+    late: Flags,
+    slots: tuple[Slot, ...],
+    forwarded: tuple[int, ...],
+) -> tuple[Program, Program]:
+    """The two parts of one branch. The second takes (slots, forwarded, unknown operands)."""
+    parts = split_program(branch, unknown, late)
+    own, computed = _slots_of(parts), tuple(position is None for position in parts.forwarded)
+    known_types, unknown_types = partition(unknown, branch.input_types)
+
+    def first(known: Any) -> Any:
+        results, residuals = cut(parts.known(*known), late.count(False))
+        filled = dict(zip(own, pick(computed, residuals)))
+        return results + [filled[s] if s in filled else elementwise.zeros(s[0]) for s in slots]
+
+    def second(saved: Any, passed: Any, operands: Any) -> Any:
+        by_slot, by_position = dict(zip(slots, saved)), dict(zip(forwarded, passed))
+        passed = [by_position[each] for each in parts.forwarded if each is not None]
+        return parts.unknown(*merge(computed, passed, map(by_slot.get, own)), *operands)
+
+    groups = [type for type, _ in slots], [known_types[each] for each in forwarded], unknown_types
+    return stage_groups(first, known_types), stage_groups(second, *groups)
+
+
+def _split(
+    trace: SplitTrace, unknown: Flags, index: Array, *args: Array, branches: Branches
+) -> Any:
+    if unknown[0]:
+        return trace.defer(cond_primitive, [index, *args], {"branches": branches})
+    unknown = unknown[1:]
+    late = _in_any(split_program(branch, unknown, None).unknown_outputs for branch in branches)
+    splits = [split_program(branch, unknown, late) for branch in branches]
+    slots = tuple(dict.fromkeys(slot for parts in splits for slot in _slots_of(parts)))
+    forwarded = tuple(sorted({p for parts in splits for p in parts.forwarded if p is not None}))
+    first, second = zip(*(_slotted(each, unknown, late, slots, forwarded) for each in branches))
+    known_args, unknown_args = partition(unknown, args)
+    results, saved = cut(cond_primitive(index, *known_args, branches=first), late.count(False))
+    operands = [index, *saved, *(known_args[each] for each in forwarded), *unknown_args]
+    return merge(late, results, trace.defer(cond_primitive, operands, {"branches": second}))
+
+
+# Transposition. The branches add to the cotangents found so far, so one that reads a few
+# elements of a large operand, or none, does not have to produce a whole array of zeros.
+
+
+@memoised
+def _transposed(branch: Program, linear: Flags, started: Flags, given: Flags) -> Program:
+    fixed_types, linear_types = partition(linear, branch.input_types)
+
+    def transposed(fixed: Any, totals: Any, cotangents: Any) -> Any:
+        operands = merge(linear, fixed, map(Linear, linear_types))
+        running = dict(zip(pick(started, pick(linear, branch.inputs)), totals))
+        cotangents = with_zeros(given, cotangents, branch.output_types)
+        return list(map(instantiate, pick(linear, backward(branch, operands, cotangents, running))))
+
+    cotangent_types = [each.tangent() for each in pick(given, branch.output_types)]
+    return stage_groups(transposed, fixed_types, pick(started, linear_types), cotangent_types)
+
+
+def _transpose(cotangents: Sequence[Any], index: Array, *args: Any, branches: Branches) -> Any:
+    linear, given = tuple(isinstance(arg, Linear) for arg in args), nonzero(cotangents)
+    totals = [take_total(arg) for arg in pick(linear, args)]
+    started, fixed = nonzero(totals), pick(invert(linear), args)
+    derived = tuple(_transposed(branch, linear, started, given) for branch in branches)
+    operands = [*fixed, *pick(started, totals), *pick(given, cotangents)]
+    results = cond_primitive(index, *operands, branches=derived)
+    return [None, *merge(linear, [None] * len(fixed), results)]
+
+
+# Batching
+
+
+def _batch(axis: BatchAxis, batched: Flags, index: Array, *args: Array, branches: Branches) -> Any:
+    if not batched[0]:
+        derived, produced = _agreeing(batch_program, branches, axis, tuple(batched[1:]))
+        return cond_primitive(index, *args, branches=derived), produced
+    reject_io_effects(branches, "cond")
+    run_all = functools.partial(_run_all, branches)
+    results, flags = batch_flat(run_all, axis, batched, [index, *args])
+    results, mapped = list(stack_all(axis.size, flags, results)), [True] * len(results)
+    # An operand that every branch hands back is the same whichever of them an example takes.
+    for position in range(len(results)):
+        operands = {_position_among_inputs(branch, position) for branch in branches}
+        if len(operands) == 1 and (operand := operands.pop()) is not None:
+            results[position], mapped[position] = args[operand], batched[1 + operand]
+    return results, tuple(mapped)
+
+
+def _position_among_inputs(branch: Program, output: int) -> int | None:
+    return next((n for n, var in enumerate(branch.inputs) if var is branch.outputs[output]), None)
+
+
+def _run_all(branches: Branches, index: Array, *args: Array) -> list[Array]:
+    """The primitive's results by running every branch and selecting."""
+    index, results = _clamped(index, len(branches)), list[Array]()
+    for number, branch in enumerate(branches):
+        taken = elementwise.equal(index, constant(number, dtypes.I32))
+        found = run_checking_if(taken, branch, *(_detached_unless(taken, arg) for arg in args))
+        if results:
+            found = [
+                elementwise.select(taken, elementwise.cast(new, old.dtype, old.type.weak), old)
+                for new, old in zip(found, results)
+            ]
+        results = found
+    return results
+
+
+def _detached_unless(taken: Array, operand: Array) -> Array:
+    """Keep a NaN in the derivative of a branch that was not taken from reaching `operand`."""
+    if not isinstance(operand, Tracer) or operand.type.kind not in "fc":
+        return operand
+    return elementwise.select(taken, operand, elementwise.stop_gradient(operand))
+
+
+# Pruning
+
+
+@memoised
+def _trimmed(branch: Program, used: Flags, read: Flags) -> Program:
+    return keep_inputs(prune(branch, used)[0], read)
+
+
+def _prune(equation: Equation, used: Flags) -> Equation:
+    branches = equation.params["branches"]
+    read = _in_any(prune(branch, used)[1] for branch in branches)
+    params = {"branches": tuple(_trimmed(branch, used, read) for branch in branches)}
+    inputs, outputs = pick((True, *read), equation.inputs), pick(used, equation.outputs)
+    return Equation(cond_primitive, inputs, outputs, params, equation.source)
+
+
+cond_primitive: Primitive = Primitive(
+    "cond",
+    _infer,
+    execute=_execute,
+    jvp=_jvp,
+    split=_split,
+    transpose=_transpose,
+    batch=_batch,
+    prune=_prune,
+    multiple_results=True,
+    holds_programs=True,
+)

@@ -1,0 +1,153 @@
+"""`fori_loop` and `map`, two common shapes of `scan` and `while_loop`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from sunsu.engine.base.settings import active
+from sunsu.engine.base.trees import PyTreeDef, tree_structure
+from sunsu.engine.control.bodies import cut, flatten_operand, settle_carry, stage_groups, trace_body
+from sunsu.engine.control.scan import check_unroll, common_length, run_scan, scan
+from sunsu.engine.control.while_loop import run_while, while_loop
+from sunsu.engine.core import (
+    Array,
+    ArrayType,
+    ConcreteArray,
+    Program,
+    as_array,
+    memoised,
+    user_source,
+)
+from sunsu.engine.debugging.progress import Progress
+from sunsu.engine.guards.record import before_loop
+from sunsu.engine.primitives import elementwise, shape
+from sunsu.engine.transforms.batch import BatchAxis, batch_program
+from sunsu.engine.transforms.functions import Traced, check_callable
+
+_LEAF = tree_structure(0)
+
+
+def fori_loop(
+    lower: Any,
+    upper: Any,
+    body_fun: Callable[[Any, Any], Any],
+    init_val: Any,
+    *,
+    unroll: int | bool | None = None,
+) -> Any:
+    """Repeat `carry = body_fun(i, carry)` for `i` in `range(lower, upper)`, in native code.
+
+    With bounds that are not traced this is a `scan`, and has reverse-mode derivatives. Otherwise
+    it is a `while_loop`.
+    """
+    check_callable(body_fun, "fori_loop")
+    check_unroll(unroll or 0)
+    lower, upper = as_array(lower), as_array(upper)
+    known = [bound.known_value() for bound in (lower, upper)]
+    static = all(isinstance(bound, ConcreteArray) for bound in known)
+    if not static and (unroll is True or unroll not in (None, False, 1)):
+        raise ValueError("Can only use `unroll` in fori_loop if the loop bounds are not traced.")
+    if isinstance(body_fun, Progress):
+        return fori_loop(
+            lower, upper, body_fun.fori_step, (init_val, body_fun.start(lower, upper))
+        )[0]
+    lower, upper = _matching_bounds(lower, upper)
+    if active.settings.jax_disable_jit:
+        return while_loop(
+            lambda state: elementwise.less(state[0], upper),
+            lambda state: (_next(state[0]), body_fun(*state)),
+            (lower, init_val),
+        )[1]
+    carry, tree = flatten_operand(init_val, "init_val")
+
+    def trace(types: list[ArrayType]) -> tuple[Traced, PyTreeDef]:
+        body = trace_body(body_fun, [_LEAF, tree], [lower.type, *types], "fori_loop")
+        return body, body.out_tree
+
+    body, carry = settle_carry(trace, carry, tree, "fori_loop")
+    if static:
+        step = _counting(body.program, len(body.captured), ())
+        length = max(int(known[1]) - int(known[0]), 0)  # type: ignore[call-overload]
+        before_loop(body.program, carry, length=length, counters=1)
+        (_, *carry), _ = run_scan(step, body.captured, [lower, *carry], [], length)
+    else:
+        step = _counting(body.program, len(body.captured), (upper.type,))
+        below = _below_limit(step, len(body.captured))
+        before_loop(body.program, carry, counters=1)
+        _, *carry = run_while(below, step, [*body.captured, upper], [lower, *carry])
+    return tree.unflatten(carry)
+
+
+def _matching_bounds(lower: Array, upper: Array) -> tuple[Array, Array]:
+    """The bounds in one dtype. A Python integer takes on the other bound's."""
+    if lower.dtype != upper.dtype and {lower.type.kind, upper.type.kind} <= {"i", "u"}:
+        if lower.type.weak:
+            lower = elementwise.cast(lower, upper.dtype)
+        elif upper.type.weak:
+            upper = elementwise.cast(upper, lower.dtype)
+    if lower.dtype != upper.dtype or lower.ndim or upper.ndim:
+        raise TypeError(
+            f"{user_source()}: lower and upper arguments to fori_loop must be scalars of equal "
+            f"types, got {lower.type} and {upper.type}."
+        )
+    return lower, upper
+
+
+def _next(counter: Array) -> Array:
+    return elementwise.add(counter, elementwise.like(counter, 1))
+
+
+@memoised
+def _counting(body: Program, constant_count: int, limit: tuple[ArrayType, ...]) -> Program:
+    """`body` with its index as the first part of the carry, and any limit as the last constant."""
+
+    def step(constants: Any, limit: Any, counter: Any, carry: Any) -> Any:
+        return [_next(counter[0]), *body(*constants, *counter, *carry)]
+
+    constants, counter, carry = cut(body.input_types, constant_count, 1)
+    return stage_groups(step, constants, limit, counter, carry)
+
+
+@memoised
+def _below_limit(step: Program, constant_count: int) -> Program:
+    def condition(constants: Any, limit: Any, counter: Any, carry: Any) -> Any:
+        return [elementwise.less(*counter, *limit)]
+
+    return stage_groups(condition, *cut(step.input_types, constant_count, 1, 1))
+
+
+def map(f: Callable[[Any], Any], xs: Any, *, batch_size: int | None = None) -> Any:
+    """Apply `f` to each element along the leading axis of `xs` in turn, and stack the results.
+
+    This needs less memory than `vmap`. With `batch_size`, each step maps that many elements at
+    once, and 0 means all of them.
+    """
+    check_callable(f, "map")
+    arrays, tree = flatten_operand(xs, "xs")
+    length = common_length(arrays, tree, None, "map")
+    if batch_size is None and active.settings.jax_disable_jit:
+        return scan(lambda _, x: (None, f(x)), None, xs)[1]
+    if batch_size is not None and batch_size < 0:
+        raise ValueError(f"The batch_size of map cannot be negative, got {batch_size}.")
+    body = trace_body(f, [tree], [x.type.with_shape(x.shape[1:]) for x in arrays], "map")
+    before_loop(body.program, [], arrays, length)
+    if batch_size is None or not length:
+        return body.out_tree.unflatten(run_scan(body.program, body.captured, [], arrays, length)[1])
+    size = min(batch_size or length, length)
+    whole = length - length % size
+    results = _map_batches(body, [shape.slice_axis(x, 0, 0, whole) for x in arrays], size)
+    if whole < length:
+        rest = [shape.slice_axis(x, 0, whole, length) for x in arrays]
+        pairs = zip(results, _map_batches(body, rest, length - whole))
+        results = [shape.concatenate(*pair, axis=0) for pair in pairs]
+    return body.out_tree.unflatten(results)
+
+
+def _map_batches(body: Traced, xs: list[Array], size: int) -> list[Array]:
+    """Map over arrays whose length is a multiple of `size`."""
+    count = xs[0].shape[0] // size
+    batched = (False,) * len(body.captured) + (True,) * len(xs)
+    every_output = (True,) * len(body.program.outputs)
+    program, _ = batch_program(body.program, BatchAxis(size), batched, every_output)
+    batches = [shape.reshape_to(x, (count, size, *x.shape[1:])) for x in xs]
+    _, ys = run_scan(program, body.captured, [], batches, count)
+    return [shape.reshape_to(y, (count * size, *y.shape[2:])) for y in ys]

@@ -1,0 +1,149 @@
+"""`scan`: a loop of known length that carries a state and stacks a result from each step."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from sunsu.engine.base.settings import active
+from sunsu.engine.base.trees import PyTreeDef, leaf_names, tree_map
+from sunsu.engine.control.bodies import (
+    cut,
+    flatten_operand,
+    settle_carry,
+    stage_groups,
+    trace_body,
+    unchanged_carry,
+)
+from sunsu.engine.control.scan_rules import Scan, element, stack
+from sunsu.engine.core import (
+    Array,
+    ArrayType,
+    Program,
+    as_array,
+    concrete_value,
+    memoised,
+    user_source,
+)
+from sunsu.engine.debugging.progress import Progress
+from sunsu.engine.guards.record import before_loop
+from sunsu.engine.primitives.elementwise import zeros
+from sunsu.engine.transforms.flags import Flags, invert, merge, partition, pick
+from sunsu.engine.transforms.functions import Traced, check_callable
+
+
+def scan(
+    f: Callable[[Any, Any], tuple[Any, Any]],
+    init: Any,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+    unroll: int | bool = 1,
+    _split_transpose: bool = False,
+) -> tuple[Any, Any]:
+    """Loop `carry, y = f(carry, x)` along the leading axis of `xs`, in native code.
+
+    Args:
+        f: the step. It is traced once, and must keep the carry's structure, shapes and dtypes.
+        init: the first carry.
+        xs: a pytree of arrays that agree on their leading axis, or None.
+        length: the number of steps, needed only if `xs` has no leaves.
+        reverse: go from the last element to the first. The ys stay in the order of `xs`.
+        unroll: accepted as a hint. It never changes a result, and the compiler needs none.
+
+    Returns:
+        The last carry, and the ys stacked along a leading axis.
+    """
+    check_callable(f, "scan")
+    check_unroll(unroll)
+    arrays, xs_tree = flatten_operand(xs, "xs")
+    length = common_length(arrays, xs_tree, length, "scan")
+    if isinstance(f, Progress):
+        state, ys = scan(f.scan_step, (init, f.start(0, length)), xs, length, reverse)
+        return state[0], ys
+    if active.settings.jax_disable_jit and length:
+        return _in_python(f, init, arrays, xs_tree, length, reverse)
+    carry, carry_tree = flatten_operand(init, "init")
+    x_types = [x.type.with_shape(x.shape[1:]) for x in arrays]
+
+    def trace(types: list[ArrayType]) -> tuple[Traced, PyTreeDef]:
+        body = trace_body(f, [carry_tree, xs_tree], types + x_types, "scan")
+        if len(parts := body.out_tree.children()) != 2:
+            raise TypeError(
+                f"{user_source()}: scan body output must be a pair (carry, y), got "
+                f"{body.out_tree}. With nothing to stack, return (carry, None)."
+            )
+        return body, parts[0]
+
+    body, carry = settle_carry(trace, carry, carry_tree, "scan")
+    before_loop(body.program, carry, arrays, length)
+    carry, ys = run_scan(body.program, body.captured, carry, arrays, length, bool(reverse))
+    return carry_tree.unflatten(carry), body.out_tree.children()[1].unflatten(ys)
+
+
+def check_unroll(unroll: Any) -> None:
+    """Reject an `unroll` that JAX would."""
+    if concrete_value(unroll, "The `unroll` of a loop") < 0:
+        raise ValueError(f"`unroll` must be a bool or a non-negative int, not {unroll}.")
+
+
+def common_length(xs: Sequence[Array], tree: PyTreeDef, length: Any, name: str) -> int:
+    """The size of the leading axis that all of `xs` share, which `length` may state too."""
+    sizes = {x.shape[0] if x.ndim else None for x in xs}
+    if length is not None:
+        sizes.add(int(concrete_value(length, f"The `length` of {name}")))
+    if not sizes:
+        raise ValueError(f"{name} got no values to scan over and `length` not provided.")
+    if None in sizes or len(sizes) > 1:
+        problem = "no leading axis" if None in sizes else "different leading axis sizes"
+        found = [f"{leaf} is {x.type}" for leaf, x in zip(leaf_names(tree, "xs"), xs)]
+        found += [] if length is None else [f"length is {length}"]
+        raise ValueError(f"{user_source()}: {name} got values with {problem}: {', '.join(found)}.")
+    size: Any = sizes.pop()
+    if size < 0:
+        raise ValueError(f"The `length` of {name} cannot be negative, got {size}.")
+    if size >= 2**63:
+        raise OverflowError(f"The `length` of {name} must be below 2**63, got {size}.")
+    return size
+
+
+def run_scan(
+    body: Program,
+    constants: list[Array],
+    carry: list[Array],
+    xs: Sequence[Array],
+    length: int,
+    reverse: bool = False,
+) -> tuple[list[Array], list[Array]]:
+    """Scan a staged body. Returns the last carry and the stacked ys."""
+    if not length:
+        y_types = body.output_types[len(carry) :]
+        return carry, [zeros(y.with_shape((0, *y.shape))) for y in y_types]
+    unchanged = unchanged_carry(body, len(constants), len(carry))
+    changing, held = partition(unchanged, carry)
+    if held:
+        body = _holding(body, len(constants), unchanged)
+    loop = Scan(body, length, reverse, len(constants) + len(held), len(changing))
+    changing, ys = loop.apply(constants + held, changing, xs)
+    return merge(unchanged, changing, held), ys
+
+
+@memoised
+def _holding(body: Program, constant_count: int, unchanged: Flags) -> Program:
+    """`body` with the unchanged parts of its carry as further constants."""
+
+    def step(constants: Any, held: Any, changing: Any, x: Any) -> Any:
+        carry, y = cut(body(*constants, *merge(unchanged, changing, held), *x), len(unchanged))
+        return pick(invert(unchanged), carry) + y
+
+    constants, carry, x = cut(body.input_types, constant_count, len(unchanged))
+    changing, held = partition(unchanged, carry)
+    return stage_groups(step, constants, held, changing, x)
+
+
+def _in_python(
+    f: Any, carry: Any, xs: Sequence[Array], tree: PyTreeDef, length: int, reverse: bool
+) -> tuple[Any, Any]:
+    direction, ys = -1 if reverse else 1, []
+    for index in range(length)[::direction]:
+        carry, y = f(carry, tree.unflatten([element(x, index) for x in xs]))
+        ys.append(y)
+    return carry, tree_map(lambda *steps: stack(list(map(as_array, steps))), *ys[::direction])

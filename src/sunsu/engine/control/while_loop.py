@@ -1,0 +1,312 @@
+"""`while_loop`: a loop whose length depends on its data, with its primitive and rules."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+from sunsu.engine.base import dtypes
+from sunsu.engine.base.settings import active
+from sunsu.engine.base.trees import PyTreeDef, treedef_is_strict_leaf
+from sunsu.engine.control.bodies import (
+    check_operands,
+    cut,
+    flatten_operand,
+    reject_io_effects,
+    run_compiled,
+    settle_carry,
+    share_captures,
+    stage_groups,
+    trace_body,
+    types_of,
+    unchanged_carry,
+)
+from sunsu.engine.core import (
+    Array,
+    ArrayType,
+    Equation,
+    Primitive,
+    Program,
+    as_array,
+    keep_inputs,
+    memoised,
+    prune,
+    user_source,
+)
+from sunsu.engine.debugging.idle_checks import has_checks, run_checking_if
+from sunsu.engine.guards.record import before_loop
+from sunsu.engine.primitives import elementwise, reductions, shape
+from sunsu.engine.primitives.varying import varying_over
+from sunsu.engine.transforms.batch import BatchAxis, batch_program, stack_all
+from sunsu.engine.transforms.flags import (
+    Flags,
+    either,
+    fixpoint,
+    invert,
+    merge,
+    nonzero,
+    partition,
+    pick,
+    with_zeros,
+)
+from sunsu.engine.transforms.functions import Traced, check_callable
+from sunsu.engine.transforms.jvp import jvp_program
+from sunsu.engine.transforms.split import SplitTrace, split_program
+
+
+def while_loop(
+    cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any
+) -> Any:
+    """Repeat `carry = body_fun(carry)` for as long as `cond_fun(carry)` holds, in native code.
+
+    The carry keeps its structure, shapes and dtypes. Forward-mode derivatives go through the
+    loop. Reverse-mode ones do not, since the steps to store are not known in advance.
+    """
+    check_callable(cond_fun, "while_loop")
+    check_callable(body_fun, "while_loop")
+    carry, tree = flatten_operand(init_val, "init_val")
+    if active.settings.jax_disable_jit:
+        value = tree.unflatten(carry)
+        while (going := as_array(cond_fun(value)).known_value()) is not None:
+            if not going:
+                return value
+            value = body_fun(value)
+        carry, tree = flatten_operand(value, "init_val")  # Under vmap, Python cannot decide.
+
+    def trace(types: list[ArrayType]) -> tuple[Traced, PyTreeDef]:
+        body = trace_body(body_fun, [tree], types, "while_loop")
+        return body, body.out_tree
+
+    body, carry = settle_carry(trace, carry, tree, "while_loop")
+    condition = trace_body(cond_fun, [tree], types_of(carry), "while_loop")
+    results = condition.program.output_types
+    if not treedef_is_strict_leaf(condition.out_tree) or not results[0].matches(_PREDICATE):
+        raise TypeError(
+            f"{user_source()}: cond_fun must return a boolean scalar, but it returned "
+            f"{condition.out_tree.unflatten(map(str, results))}."
+        )
+    if not all(results[0].varying <= each.type.varying for each in carry):
+        # Devices may stop at different steps, so all of the carry may come to differ.
+        carry = [varying_over(each, results[0].varying) for each in carry]
+        return while_loop(cond_fun, body_fun, tree.unflatten(carry))
+    before_loop(body.program, carry, condition=condition.program)
+    (test, step), constants = share_captures([condition, body])
+    return tree.unflatten(run_while(test, step, constants, carry))
+
+
+_PREDICATE = ArrayType((), dtypes.BOOL)
+
+
+class While(NamedTuple):
+    """The parameters of the primitive. Both programs take `(constants, carry)`."""
+
+    condition: Program
+    body: Program
+    constant_count: int
+
+    def inputs(self, items: Sequence[Any]) -> list[Any]:
+        """The constants and the carry."""
+        return cut(items, self.constant_count)
+
+    def apply(self, constants: Sequence[Array], carry: Sequence[Array]) -> list[Array]:
+        if not carry and not self.body.effects and not self.condition.effects:
+            return []
+        return while_primitive(*constants, *carry, **self._asdict())
+
+
+def run_while(
+    condition: Program, body: Program, constants: list[Array], carry: list[Array]
+) -> list[Array]:
+    """Run a staged condition and body. Returns the last carry."""
+    unchanged = unchanged_carry(body, len(constants), len(carry))
+    changing, held = partition(unchanged, carry)
+    if held:
+        condition = _holding(condition, unchanged, (True,))
+        body = _holding(body, unchanged, invert(unchanged))
+    changing = While(condition, body, len(constants + held)).apply(constants + held, changing)
+    return merge(unchanged, changing, held)
+
+
+@memoised
+def _holding(program: Program, unchanged: Flags, outputs: Flags) -> Program:
+    """`program` with the unchanged parts of the carry as further constants."""
+
+    def step(constants: Any, held: Any, changing: Any) -> Any:
+        return pick(outputs, program(*constants, *merge(unchanged, changing, held)))
+
+    constants, carry = cut(program.input_types, len(program.inputs) - len(unchanged))
+    changing, held = partition(unchanged, carry)
+    return stage_groups(step, constants, held, changing)
+
+
+def _infer(*types: ArrayType, condition: Program, body: Program, constant_count: int) -> Any:
+    check_operands("while", types, condition)
+    check_operands("while", types, body)
+    return body.output_types
+
+
+def _execute(*args: Array, **params: Any) -> list[Array]:
+    loop = While(**params)
+    if not active.settings.jax_disable_jit:
+        return run_compiled(while_primitive, args, params, loop.body)
+    constants, carry = loop.inputs(args)
+    while loop.condition(*constants, *carry)[0]:
+        carry = loop.body(*constants, *carry)
+    return list(carry)
+
+
+# Forward mode: the constants and the carry are each followed by their tangents.
+
+
+@memoised
+def _taking_tangents(program: Program, constant_count: int, flags: Flags, derive: bool) -> Program:
+    """`program` for the loop with tangents. It gives theirs too if `derive`, or ignores them."""
+
+    def step(constants: Any, dconstants: Any, carry: Any, dcarry: Any) -> Any:
+        if not derive:
+            return program(*constants, *carry)
+        derived, _ = jvp_program(program, flags, flags[constant_count:])
+        return derived(*constants, *carry, *dconstants, *dcarry)
+
+    groups = []
+    for types, given in zip(cut(program.input_types, constant_count), cut(flags, constant_count)):
+        groups += [types, [each.tangent() for each in pick(given, types)]]
+    return stage_groups(step, *groups)
+
+
+def _jvp(primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> Any:
+    loop = While(**params)
+    fixed, start = loop.inputs(nonzero(tangents))
+    moving = fixpoint(lambda flags: jvp_program(loop.body, fixed + flags, flags)[1], start)
+    (constants, carry), (dconstants, dcarry) = loop.inputs(primals), loop.inputs(tangents)
+    constants = [*constants, *pick(fixed, dconstants)]
+    joint = While(
+        _taking_tangents(loop.condition, loop.constant_count, fixed + moving, False),
+        _taking_tangents(loop.body, loop.constant_count, fixed + moving, True),
+        len(constants),
+    )
+    results = joint.apply(constants, [*carry, *map(elementwise.instantiate, pick(moving, dcarry))])
+    carry, dcarry = cut(results, len(carry))
+    return carry, with_zeros(moving, dcarry, types_of(carry))
+
+
+def _known_part(program: Program, unknown: Flags, force: Flags) -> Program:
+    parts = split_program(program, unknown, force)
+    count = parts.unknown_outputs.count(False)
+    return prune(parts.known, (True,) * count + (False,) * len(parts.forwarded))[0]
+
+
+def _split(trace: SplitTrace, unknown: Flags, *args: Array, **params: Any) -> list[Array]:
+    """Residuals cannot be stored for an unknown number of steps, so the whole loop runs again."""
+    loop = While(**params)
+    fixed, start = loop.inputs(unknown)
+    late = fixpoint(
+        lambda flags: split_program(loop.body, fixed + flags, flags).unknown_outputs, start
+    )
+    if split_program(loop.condition, fixed + late, (False,)).unknown_outputs[0]:
+        return trace.defer(while_primitive, args, params)
+    constants, carry = loop.inputs(args)
+    constants, carry = pick(invert(fixed), constants), pick(invert(late), carry)
+    condition = _known_part(loop.condition, fixed + late, (False,))
+    known = While(condition, _known_part(loop.body, fixed + late, late), len(constants))
+    results = known.apply(constants, carry)
+    if not any(late):
+        return results
+    return merge(late, results, pick(late, trace.defer(while_primitive, args, params)))
+
+
+def _transpose(*args: Any, **params: Any) -> NoReturn:
+    raise ValueError(
+        f"{user_source()}: Reverse-mode differentiation does not work for lax.while_loop, or for "
+        "lax.fori_loop with traced bounds. Use lax.scan, or fori_loop with static bounds, and mask "
+        "the extra steps; or use forward mode (jvp, jacfwd); or give the loop a custom_vjp."
+    )
+
+
+# Batching
+
+
+def _batch(axis: BatchAxis, batched: Flags, *args: Array, **params: Any) -> Any:
+    loop = While(**params)
+    (fixed, start), (constants, carry) = loop.inputs(tuple(batched)), loop.inputs(args)
+    flags = fixpoint(lambda flags: batch_program(loop.body, axis, fixed + flags, flags)[1], start)
+    diverges = batch_program(loop.condition, axis, fixed + flags, None)[1][0]
+    if diverges:
+        reject_io_effects([loop.condition, loop.body], "while_loop")
+        if "check" in loop.condition.effects | loop.body.effects:
+            raise ValueError(
+                "A while_loop whose condition vmap maps over cannot hold a check, which would see "
+                "examples that have finished. Apply vmap outside checkify: vmap(checkify(f))."
+            )
+        flags = (True,) * len(carry)
+        if has_checks(loop.body):
+            loop = loop._replace(body=_checking_while_running(loop.body, loop.condition))
+    condition, _ = batch_program(loop.condition, axis, fixed + flags, None)
+    body, _ = batch_program(loop.body, axis, fixed + flags, flags)
+    carry = stack_all(axis.size, [had == has for had, has in zip(start, flags)], carry)
+    if not diverges:
+        return While(condition, body, len(constants)).apply(constants, carry), flags
+    masked = _masked(body, condition, len(constants))
+    *carry, _ = masked.apply(constants, [*carry, *condition(*constants, *carry)])
+    return carry, flags
+
+
+@memoised
+def _checking_while_running(body: Program, condition: Program) -> Program:
+    def step(args: Any) -> Any:
+        return run_checking_if(condition(*args)[0], body, *args)
+
+    return stage_groups(step, body.input_types)
+
+
+@memoised
+def _masked(body: Program, condition: Program, constant_count: int) -> While:
+    """A loop that also carries which examples still run, and leaves the others as they are."""
+
+    def any_running(constants: Any, carry: Any, mask: Any) -> Any:
+        return [reductions.reduce(mask[0], axes=(0,), operation="bit_or")]
+
+    def step(constants: Any, carry: Any, mask: Any) -> Any:
+        carry = [
+            elementwise.select(shape.align_batched(mask[0], old.ndim - 1), new, old)
+            for new, old in zip(body(*constants, *carry), carry)
+        ]
+        return carry + condition(*constants, *carry)
+
+    groups = *cut(body.input_types, constant_count), condition.output_types
+    return While(stage_groups(any_running, *groups), stage_groups(step, *groups), constant_count)
+
+
+# Pruning: a part of the carry stays if it is wanted at the end, or read on the way.
+
+
+@memoised
+def _keeping(program: Program, inputs: Flags) -> Program:
+    return keep_inputs(program, inputs)
+
+
+def _prune(equation: Equation, used: Flags) -> Equation:
+    loop = While(**equation.params)
+    condition, tested = prune(loop.condition, (True,))
+
+    def read(carry: Flags) -> list[Flags]:
+        return loop.inputs(either(tested, prune(loop.body, carry)[1]))
+
+    carry = fixpoint(lambda flags: read(flags)[1], used)
+    constants = read(carry)[0]
+    kept, (body, _) = constants + carry, prune(loop.body, carry)
+    smaller = While(_keeping(condition, kept), _keeping(body, kept), sum(constants))
+    inputs, outputs = pick(kept, equation.inputs), pick(carry, equation.outputs)
+    return Equation(while_primitive, inputs, outputs, smaller._asdict(), equation.source)
+
+
+while_primitive: Primitive = Primitive(
+    "while",
+    _infer,
+    execute=_execute,
+    jvp=_jvp,
+    split=_split,
+    transpose=_transpose,
+    batch=_batch,
+    prune=_prune,
+    multiple_results=True,
+    holds_programs=True,
+)

@@ -1,0 +1,27 @@
+"""The vocabulary of every other layer: types, arrays, primitives, traces and programs."""
+
+from sunsu.engine.core.array import Array
+from sunsu.engine.core.concrete import ConcreteArray, as_array, constant, from_buffer, type_of
+from sunsu.engine.core.primitive import Primitive, Rule
+from sunsu.engine.core.program import Atom, Equation, Literal, Program, Var, memoised
+from sunsu.engine.core.prune import keep_inputs, prune
+from sunsu.engine.core.source import Source, user_source
+from sunsu.engine.core.staging import Staged, StagingTrace, stage
+from sunsu.engine.core.trace import (
+    EAGER,
+    Trace,
+    Tracer,
+    concrete_value,
+    current,
+    escaped,
+    use_trace,
+)
+from sunsu.engine.core.types import ArrayType, Linear, Placeholder, Shape, Zero
+
+__all__ = [
+    "EAGER", "Array", "ArrayType", "Atom", "ConcreteArray", "Equation", "Linear", "Literal",
+    "Placeholder", "Primitive", "Program", "Rule", "Shape", "Source", "Staged", "StagingTrace",
+    "Trace", "Tracer", "Var", "Zero", "as_array", "concrete_value", "constant", "current",
+    "escaped", "from_buffer", "keep_inputs", "memoised", "prune", "stage", "type_of", "use_trace",
+    "user_source",
+]  # fmt: skip

@@ -1,0 +1,180 @@
+"""`Program`: a traced function, as a list of equations. It is all that a back end is given."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias, TypeVar, cast
+
+from sunsu.engine.core.array import Array
+from sunsu.engine.core.concrete import ConcreteArray
+from sunsu.engine.core.forking import cached_property
+from sunsu.engine.core.primitive import Primitive
+from sunsu.engine.core.source import UNKNOWN, Source, replay
+from sunsu.engine.core.types import ArrayType, Placeholder
+
+NO_EFFECTS: frozenset[Any] = frozenset()
+
+
+class Var(Placeholder):
+    """A value that is assigned once: an input of a program, or a result of an equation."""
+
+    __slots__ = ()
+
+
+class Literal(Placeholder):
+    """A scalar constant. Larger constants are inputs, so that code does not depend on them."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: ConcreteArray) -> None:
+        self.type = value.type
+        self.value = value
+
+    @property
+    def val(self) -> ConcreteArray:
+        return self.value
+
+
+Atom: TypeAlias = Var | Literal
+
+
+class Equation:
+    """`outputs = primitive(*inputs, **params)`, written by the user at `source`."""
+
+    __slots__ = ("inputs", "outputs", "params", "primitive", "source")
+
+    def __init__(
+        self,
+        primitive: Primitive,
+        inputs: Sequence[Atom],
+        outputs: Sequence[Var],
+        params: dict[str, Any],
+        source: Source = UNKNOWN,
+    ) -> None:
+        self.primitive, self.params, self.source = primitive, params, source
+        self.inputs, self.outputs = inputs, outputs
+
+    def programs(self) -> Iterator["Program"]:
+        """The programs among the parameters, alone or in a tuple."""
+        if self.primitive.holds_programs:
+            for param in self.params.values():
+                group = param if isinstance(param, tuple) else (param,)
+                yield from (each for each in group if isinstance(each, Program))
+
+    @property
+    def effects(self) -> frozenset[Any]:
+        if self.primitive.effects is not None:
+            return frozenset(self.primitive.effects(**self.params))
+        if self.primitive.holds_programs:
+            return NO_EFFECTS.union(*(program.effects for program in self.programs()))
+        return NO_EFFECTS
+
+
+class Program:
+    """A function from `inputs` to `outputs` with no free variables. It never changes."""
+
+    def __init__(
+        self, inputs: Sequence[Var], equations: Sequence[Equation], outputs: Sequence[Atom]
+    ) -> None:
+        self.inputs, self.equations, self.outputs = inputs, equations, outputs
+        self.derived: dict[Any, Any] = {}  # What `memoised` functions made of this program.
+
+    @property
+    def input_types(self) -> list[ArrayType]:
+        return [var.type for var in self.inputs]
+
+    @property
+    def output_types(self) -> list[ArrayType]:
+        return [atom.type for atom in self.outputs]
+
+    @cached_property
+    def effects(self) -> frozenset[Any]:
+        return NO_EFFECTS.union(*(equation.effects for equation in self.equations))
+
+    def __call__(self, *args: Any) -> list[Array]:
+        """Apply the equations, one by one, under the current trace."""
+        values: dict[Atom, Array] = dict(zip(self.inputs, args, strict=True))
+
+        def read(atom: Atom) -> Array:
+            return atom.value if isinstance(atom, Literal) else values[atom]
+
+        outer_source = replay.source
+        try:
+            for equation in self.equations:
+                replay.source = equation.source
+                results = equation.primitive(*map(read, equation.inputs), **equation.params)
+                if equation.primitive.multiple_results:
+                    values.update(zip(equation.outputs, results, strict=True))
+                else:
+                    values[equation.outputs[0]] = results
+        finally:
+            replay.source = outer_source
+        return [read(atom) for atom in self.outputs]
+
+    def verify(self) -> None:
+        """Raise AssertionError unless variables are defined once, before use, with right types."""
+        defined: set[Atom] = set(self.inputs)
+        for equation in self.equations:
+            name = equation.primitive.name
+            assert all(a in defined or isinstance(a, Literal) for a in equation.inputs), name
+            assert defined.isdisjoint(equation.outputs), f"{name} assigns a variable again"
+            types = equation.primitive.result_types(equation.inputs, equation.params)
+            types = types if equation.primitive.multiple_results else [types]
+            pairs = zip(equation.outputs, types, strict=True)
+            assert all(var.type.matches(each) for var, each in pairs), f"{name} gives {types}"
+            defined.update(equation.outputs)
+            for program in equation.programs():
+                program.verify()
+        assert all(a in defined or isinstance(a, Literal) for a in self.outputs), "unbound output"
+
+    def __repr__(self) -> str:
+        return _Printer().program(self, "")
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self.names: dict[Atom, str] = {}
+        letters = "abcdefghijklmnopqrstuvwxyz"
+        words = (itertools.product(letters, repeat=length) for length in itertools.count(1))
+        self.fresh = map("".join, itertools.chain.from_iterable(words))
+
+    def binders(self, variables: Sequence[Var]) -> str:
+        self.names.update(zip(variables, self.fresh, strict=False))
+        return " ".join(f"{self.names[var]}:{var.type}" for var in variables)
+
+    def atom(self, atom: Atom) -> str:
+        return str(atom.value) if isinstance(atom, Literal) else self.names.get(atom, "?")
+
+    def param(self, param: Any, indent: str) -> str:
+        if isinstance(param, Program):
+            return self.program(param, indent)
+        if isinstance(param, tuple) and param and isinstance(param[0], Program):
+            return "(" + ", ".join(self.program(each, indent) for each in param) + ")"
+        return str(param)
+
+    def program(self, program: Program, indent: str) -> str:
+        lines = [f"{{ lambda ; {self.binders(program.inputs)}. let"]
+        inner = indent + "    "
+        for equation in program.equations:
+            params = " ".join(f"{k}={self.param(v, inner)}" for k, v in equation.params.items())
+            head = equation.primitive.name + (f"[{params}]" if params else "")
+            operands = " ".join(map(self.atom, equation.inputs))
+            lines.append(f"{inner}{self.binders(equation.outputs)} = {head} {operands}".rstrip())
+        lines.append(f"{indent}  in ({', '.join(map(self.atom, program.outputs))}) }}")
+        return "\n".join(lines)
+
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def memoised(function: F) -> F:
+    """Remember `function(program, *hashable)` for as long as the program lives."""
+
+    @functools.wraps(function)
+    def lookup(program: Program, *args: Any) -> Any:
+        key = (function, *args)
+        if key not in program.derived:
+            program.derived[key] = function(program, *args)
+        return program.derived[key]
+
+    return cast(F, lookup)

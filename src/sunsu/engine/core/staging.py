@@ -1,0 +1,127 @@
+"""Staging: running a Python function on tracers, to record it as a `Program`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from sunsu.engine.core.array import Array
+from sunsu.engine.core.concrete import ConcreteArray, as_array
+from sunsu.engine.core.primitive import Primitive
+from sunsu.engine.core.program import Atom, Equation, Literal, Program, Var
+from sunsu.engine.core.source import user_source
+from sunsu.engine.core.trace import Trace, Tracer, escaped
+from sunsu.engine.core.types import ArrayType
+
+
+class Staged(NamedTuple):
+    """A program, and the values that it closed over. They are its leading inputs."""
+
+    program: Program
+    captured: list[Array]
+
+
+class JitTracer(Tracer):
+    """A value of the program that is being recorded."""
+
+    __slots__ = ("variable",)
+    owner: "StagingTrace"
+
+    def __init__(self, owner: "StagingTrace", var: Var) -> None:
+        self.owner, self.variable, self.type = owner, var, var.type
+
+    def provenance(self) -> str:
+        return self.owner.describe(self.variable)
+
+
+class StagingTrace(Trace):
+    """Records every primitive, even one whose operands are all known."""
+
+    def __init__(self, name: str, input_names: Callable[[], Sequence[str]] | None = None) -> None:
+        super().__init__()
+        self.name, self.input_names = name, input_names
+        self.inputs: list[Var] = []
+        self.equations: list[Equation] = []
+        self.captures: dict[int, tuple[Var, Array]] = {}
+
+    def new_input(self, type: ArrayType) -> JitTracer:
+        self.inputs.append(Var(type))
+        return JitTracer(self, self.inputs[-1])
+
+    def atom(self, value: Array) -> Atom:
+        """How the program refers to `value`. Anything from outside becomes an input."""
+        if isinstance(value, JitTracer) and value.owner is self:
+            return value.variable
+        if isinstance(value, ConcreteArray):
+            if not value.local.buffer.ndim and value.type.kind != "k":
+                return Literal(value)
+        elif isinstance(value, Tracer) and value.owner.ended:
+            raise escaped(value)
+        if id(value) not in self.captures:
+            self.captures[id(value)] = Var(value.type), value
+        return self.captures[id(value)][0]
+
+    def process(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        if primitive.inlined:
+            return self.inline(params["program"], args)
+        return self.record(primitive, args, params)
+
+    def inline(self, program: Program, args: Sequence[Array]) -> list[Array]:
+        """Copy the equations of `program`. Their types are known, so no rule runs again."""
+        atoms: dict[Atom, Atom] = dict(zip(program.inputs, map(self.atom, args), strict=True))
+        for equation in program.equations:
+            inputs = [
+                self.atom(atom.value) if isinstance(atom, Literal) else atoms[atom]
+                for atom in equation.inputs
+            ]
+            outputs = [Var(var.type) for var in equation.outputs]
+            atoms.update(zip(equation.outputs, outputs))
+            self.equations.append(
+                Equation(equation.primitive, inputs, outputs, equation.params, equation.source)
+            )
+        results = (atoms.get(atom, atom) for atom in program.outputs)
+        return [a.value if isinstance(a, Literal) else JitTracer(self, a) for a in results]
+
+    def record(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        """Append one equation, and return tracers for its results."""
+        inputs = [self.atom(arg) for arg in args]
+        types = primitive.result_types(args, params)
+        outputs = [Var(each) for each in types] if primitive.multiple_results else [Var(types)]
+        self.equations.append(Equation(primitive, inputs, outputs, params, user_source()))
+        if primitive.multiple_results:
+            return [JitTracer(self, var) for var in outputs]
+        return JitTracer(self, outputs[0])
+
+    def finish(self, results: Sequence[Any]) -> Staged:
+        outputs = [self.atom(as_array(result)) for result in results]
+        inputs = [var for var, _ in self.captures.values()] + self.inputs
+        captured = [value for _, value in self.captures.values()]
+        return Staged(Program(inputs, self.equations, outputs), captured)
+
+    def describe(self, var: Var) -> str:
+        """Say which line made `var`, and which arguments it depends on."""
+        needed: set[Atom] = {var}
+        made = ""
+        for equation in reversed(self.equations):
+            if not needed.isdisjoint(equation.outputs):
+                made = made or f" It was made at {equation.source}."
+                needed.update(equation.inputs)
+        names = self.input_names() if self.input_names else ()
+        used = [name for name, each in zip(names, self.inputs, strict=False) if each in needed]
+        if used:
+            return f"It depends on the argument {', '.join(used[:5])} of {self.name}.{made}"
+        return f"Inside {self.name} every array operation is traced, even on constants.{made}"
+
+
+def stage(
+    function: Callable[..., Sequence[Any]],
+    types: Sequence[ArrayType],
+    name: str = "a traced function",
+    input_names: Callable[[], Sequence[str]] | None = None,
+) -> Staged:
+    """Record `function`, which takes one array for each of `types` and returns a list of arrays.
+
+    `name` and `input_names` serve error messages, so the latter is only called for one.
+    """
+    with StagingTrace(name, input_names) as trace:
+        results = function(*[trace.new_input(each) for each in types])
+        staged: Staged = trace.finish(results)
+        return staged

@@ -1,0 +1,144 @@
+"""What is known about an array without its values, and the placeholders that carry only that."""
+
+import math
+import os
+import threading
+import weakref
+from typing import Any, TypeAlias
+
+from sunsu.engine.base import dtypes
+from sunsu.engine.base.dtypes import DType
+from sunsu.engine.base.placement.mesh import NO_MESH
+from sunsu.engine.base.placement.shardings import NamedSharding, PartitionSpec
+
+Shape: TypeAlias = tuple[int, ...]
+NO_AXES: frozenset[Any] = frozenset()
+
+_interned: "weakref.WeakValueDictionary[tuple[Any, ...], ArrayType]" = weakref.WeakValueDictionary()
+_interning = threading.RLock()
+if hasattr(os, "register_at_fork"):  # A child must not inherit the lock from another thread.
+    os.register_at_fork(
+        before=_interning.acquire,
+        after_in_parent=_interning.release,
+        after_in_child=_interning.release,
+    )
+
+
+class ArrayType:
+    """A shape and a dtype. Instances are interned, so equal types are the same object.
+
+    A `weak` type came from Python scalars alone and yields to the other operand in promotion.
+    `varying` names the mesh axes over which the value differs from device to device.
+    """
+
+    __slots__ = ("__weakref__", "dtype", "kind", "ndim", "shape", "size", "varying", "weak")
+    shape: Shape
+    dtype: DType
+    weak: bool
+    varying: frozenset[Any]
+    kind: str  # One of the letters in `dtypes.KINDS`.
+    ndim: int
+    size: int
+
+    def __new__(
+        cls, shape: Shape, dtype: DType, weak: bool = False, varying: frozenset[Any] = NO_AXES
+    ) -> "ArrayType":
+        key = (shape, dtype, weak, varying)
+        found = _interned.get(key)
+        if found is not None:
+            return found
+        if dtype not in dtypes.KINDS:
+            raise TypeError(f"Arrays cannot have dtype {dtype}: only numbers and bools can.")
+        self = super().__new__(cls)
+        self.shape = tuple(map(int, shape))
+        self.dtype, self.weak, self.varying = dtype, bool(weak), varying
+        self.kind, self.ndim, self.size = dtypes.KINDS[dtype], len(shape), math.prod(self.shape)
+        with _interning:
+            return _interned.setdefault(key, self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ArrayType, (self.shape, self.dtype, self.weak, self.varying)
+
+    def with_shape(self, shape: Shape) -> "ArrayType":
+        return ArrayType(shape, self.dtype, self.weak, self.varying)
+
+    def with_dtype(self, dtype: DType, weak: bool = False) -> "ArrayType":
+        return ArrayType(self.shape, dtype, weak, self.varying)
+
+    def with_varying(self, varying: frozenset[Any]) -> "ArrayType":
+        return ArrayType(self.shape, self.dtype, self.weak, varying)
+
+    def tangent(self) -> "ArrayType":
+        """The type of this value's derivatives: itself if inexact, otherwise float0."""
+        return self if self.kind in "fc" else self.with_dtype(dtypes.float0)
+
+    to_tangent_aval = tangent
+
+    def matches(self, other: "ArrayType") -> bool:
+        """Whether the two agree in all but weakness and variance."""
+        return self.shape == other.shape and self.dtype == other.dtype
+
+    @property
+    def sharding(self) -> NamedSharding:
+        """No axis is divided: arrays are placed, and types are not."""
+        return NamedSharding(NO_MESH, PartitionSpec(*[None] * self.ndim))
+
+    @property
+    def weak_type(self) -> bool:
+        return self.weak
+
+    @property
+    def vma(self) -> frozenset[Any]:
+        return self.varying
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.size * self.dtype.itemsize)
+
+    def __str__(self) -> str:
+        name = "float0" if self.kind == "0" else self.dtype.name
+        varying = "{V:" + ",".join(sorted(map(str, self.varying))) + "}" if self.varying else ""
+        return f"{name}[{','.join(map(str, self.shape))}]{varying}"
+
+    def __repr__(self) -> str:
+        return f"ShapedArray({self}{', weak_type=True' if self.weak else ''})"
+
+
+class Placeholder:
+    """Stands in for an array of which only the type is known."""
+
+    __slots__ = ("type",)
+
+    def __init__(self, type: ArrayType) -> None:
+        self.type = type
+
+    @property
+    def aval(self) -> ArrayType:
+        return self.type
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.type.ndim
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    def __repr__(self) -> str:
+        return f"{self.__class__.__name__}({self.type})"
+
+
+class Zero(Placeholder):
+    """A tangent or cotangent that is known to be zero, so that no work is spent on it."""
+
+    __slots__ = ()
+
+
+class Linear(Placeholder):
+    """Marks, for a transpose rule, an operand whose cotangent is wanted."""
+
+    __slots__ = ()

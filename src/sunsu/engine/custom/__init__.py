@@ -1,0 +1,1 @@
+"""Functions that carry their own rules: custom derivatives, checkpoints and implicit solves."""

@@ -1,0 +1,118 @@
+"""`custom_jvp`: a function with a forward derivative of the user's own."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar
+
+from sunsu.engine.base.trees import tree_flatten, tree_leaves, tree_map
+from sunsu.engine.core import EAGER, Array, Tracer, Zero, as_array, current, user_source
+from sunsu.engine.custom.rules import (
+    CustomFunction,
+    Invocation,
+    SymbolicZero,
+    custom_call,
+    for_rule,
+    zero_from_primal,
+)
+from sunsu.engine.primitives.elementwise import add_tangents, cast, stop_gradient
+from sunsu.engine.transforms.functions import function_name
+
+Result = TypeVar("Result")
+
+custom_jvp_call = custom_call("custom_jvp_call")
+
+
+class custom_jvp(CustomFunction, Generic[Result]):  # noqa: N801
+    """Decorate a function whose derivative `defjvp` or `defjvps` will give.
+
+    Reverse mode transposes that rule, so it must be linear in the tangents. Arguments listed in
+    `nondiff_argnums` or `nondiff_argnames` may be any Python values, and have no derivative.
+    """
+
+    jvp: Callable[..., Any] | None = None
+    symbolic_zeros = False
+
+    def defjvp(self, jvp: Callable[..., Any], symbolic_zeros: bool = False) -> Callable[..., Any]:
+        """Set the rule `jvp(*nondiff_args, primals, tangents) -> (result, tangent)`.
+
+        With `symbolic_zeros`, it gets a `SymbolicZero` for each tangent that is known to be zero.
+        """
+        self.jvp, self.symbolic_zeros = jvp, symbolic_zeros
+        return jvp
+
+    def defjvps(self, *jvps: Callable[..., Any] | None) -> None:
+        """Set one rule `(tangent, result, *primals) -> tangent` per argument, or None for zero."""
+        if self.nondiff_argnums:
+            raise TypeError("defjvps cannot be used with nondiff_argnums. Use defjvp.")
+
+        def jvp(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+            result, total = self(*primals), None
+            for partial, tangent in zip(jvps, tangents):
+                if partial and not all(isinstance(x, SymbolicZero) for x in tree_leaves(tangent)):
+                    term = partial(tree_map(_dense, tangent), result, *primals)
+                    total = term if total is None else tree_map(_add, total, term)
+            return result, zero_from_primal(result, True) if total is None else total
+
+        self.defjvp(jvp, symbolic_zeros=True)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self.jvp is None:
+            raise AttributeError(
+                f"No JVP defined for custom_jvp function {function_name(self.fun)}: call its "
+                "defjvp first."
+            )
+        args = self.positional(args, kwargs)
+        if current.trace is EAGER:
+            return self.fun(*args)
+        call = Invocation(self, args)
+        call.static = list(map(_detached, call.static))
+        jvp, symbolic_zeros = self.jvp, self.symbolic_zeros
+
+        def rule(primals: Sequence[Array], tangents: Sequence[Any]) -> tuple[Any, Any]:
+            given = call.in_tree.unflatten([for_rule(each, symbolic_zeros) for each in tangents])
+            pair = jvp(*call.static, call.in_tree.unflatten(primals), given)
+            result, tangent = call.pair(pair, jvp, "(result, tangent)")
+            outputs = call.outputs(result)
+            return outputs, _checked_tangents(call, outputs, tangent)
+
+        return call.run(custom_jvp_call, rule, jvp)
+
+
+def _dense(tangent: Any) -> Any:
+    return for_rule(Zero(tangent.type), False) if isinstance(tangent, SymbolicZero) else tangent
+
+
+def _add(first: Any, second: Any) -> Any:
+    return add_tangents(as_array(first), as_array(second))
+
+
+def _detached(value: Any) -> Any:
+    """An argument that has no derivative, with the tangents of any tracers in it dropped."""
+    if not any(isinstance(leaf, Tracer) for leaf in tree_leaves(value)):
+        return value
+    return tree_map(lambda leaf: stop_gradient(leaf) if isinstance(leaf, Tracer) else leaf, value)
+
+
+def _checked_tangents(call: Invocation, outputs: Sequence[Array], tangent: Any) -> list[Any]:
+    leaves, tree = tree_flatten(tangent)
+    if tree != call.out_tree:
+        raise TypeError(
+            f"{user_source()}: the JVP rule of {call.name} must produce primal and tangent outputs "
+            f"with equal pytree structures, but they are {call.out_tree} and {tree}."
+        )
+    tangents: list[Any] = []
+    for output, leaf in zip(outputs, leaves):
+        expected = output.type.tangent()
+        if expected.kind == "0" or isinstance(leaf, SymbolicZero):
+            tangents.append(Zero(expected))
+            continue
+        found = as_array(leaf)
+        if found.type.weak and found.type.kind == expected.kind and found.dtype != expected.dtype:
+            found = cast(found, expected.dtype, expected.weak)
+        if not found.type.matches(expected):
+            raise TypeError(
+                f"{user_source()}: the JVP rule of {call.name} must produce primal and tangent "
+                f"outputs with matching shapes and dtypes, but they are {output.type} and "
+                f"{found.type}."
+            )
+        tangents.append(found)
+    return tangents

@@ -1,0 +1,162 @@
+"""`custom_vjp`: a function with a reverse derivative of the user's own.
+
+It is a `custom_jvp` whose rule runs `fwd`, and leaves a `custom_linear` that transposes to `bwd`.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from sunsu.engine.base import errors
+from sunsu.engine.base.trees import tree_flatten, tree_leaves, tree_map
+from sunsu.engine.core import EAGER, Array, ArrayType, Tracer, Zero, as_array, current, user_source
+from sunsu.engine.custom.custom_linear import Transpose, custom_linear
+from sunsu.engine.custom.rules import (
+    CustomFunction,
+    Invocation,
+    SymbolicZero,
+    custom_call,
+    for_rule,
+)
+from sunsu.engine.primitives.elementwise import cast
+from sunsu.engine.transforms.flags import Flags, merge, nonzero, partition, pick, with_zeros
+from sunsu.engine.transforms.functions import function_name
+
+Result = TypeVar("Result")
+
+custom_vjp_call = custom_call("custom_vjp_call")
+
+
+@dataclass
+class CustomVJPPrimal:
+    """What `fwd` gets for each array with `symbolic_zeros`: it, and whether it has a tangent."""
+
+    value: Any
+    perturbed: bool
+
+
+def custom_vjp_primal_tree_values(tree: Any) -> Any:
+    """A pytree of `CustomVJPPrimal`, with each replaced by its value."""
+    return tree_map(lambda leaf: leaf.value, tree)
+
+
+class custom_vjp(CustomFunction, Generic[Result]):  # noqa: N801
+    """Decorate a function whose reverse derivative `defvjp` will give. It has no forward one.
+
+    Arguments listed in `nondiff_argnums` or `nondiff_argnames` may be any Python values but
+    traced arrays. For an array without a derivative, let `bwd` return None.
+    """
+
+    fwd: Callable[..., Any] | None = None
+    bwd: Callable[..., Any] | None = None
+    symbolic_zeros = False
+
+    def defvjp(
+        self,
+        fwd: Callable[..., Any],
+        bwd: Callable[..., Any],
+        symbolic_zeros: bool = False,
+        optimize_remat: bool = False,
+    ) -> None:
+        """Set the two halves of the rule.
+
+        Args:
+            fwd: `(*args) -> (result, residuals)`.
+            bwd: `(*nondiff_args, residuals, cotangent) -> tuple`, with a cotangent or None for
+                each of the other arguments.
+            symbolic_zeros: give `fwd` a `CustomVJPPrimal` for each array, and `bwd` a
+                `SymbolicZero` for each cotangent that is known to be zero.
+            optimize_remat: has no effect, as unused residuals are always pruned.
+        """
+        self.fwd, self.bwd, self.symbolic_zeros = fwd, bwd, symbolic_zeros
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self.fwd is None or self.bwd is None:
+            raise AttributeError(
+                f"No VJP defined for custom_vjp function {function_name(self.fun)}: call its "
+                "defvjp first."
+            )
+        args = self.positional(args, kwargs)
+        if current.trace is EAGER:
+            return self.fun(*args)
+        call = Invocation(self, args)
+        if any(isinstance(leaf, Tracer) for leaf in tree_leaves(call.static)):
+            raise errors.UnexpectedTracerError(
+                f"{user_source()}: a traced array is among the nondiff_argnums of {call.name}. "
+                "Make it an ordinary argument, and return None for it from the backward rule."
+            )
+        rule = _Rule(call, self.fwd, self.bwd, self.symbolic_zeros)
+        return call.run(custom_vjp_call, rule.forward, self.fwd, self.bwd)
+
+
+class _Rule:
+    """The user's `fwd` and `bwd`, over flat lists."""
+
+    def __init__(self, call: Invocation, fwd: Any, bwd: Any, symbolic_zeros: bool) -> None:
+        self.call, self.fwd, self.bwd, self.symbolic_zeros = call, fwd, bwd, symbolic_zeros
+
+    def forward(self, primals: Sequence[Array], tangents: Sequence[Any]) -> tuple[Any, Any]:
+        call, given = self.call, nonzero(tangents)
+        args = list(map(CustomVJPPrimal, primals, given)) if self.symbolic_zeros else primals
+        pair = self.fwd(*call.all_arguments(args))
+        result, saved = call.pair(pair, self.fwd, "(result, residuals)")
+        outputs = call.outputs(result)
+        leaves, saved_tree = tree_flatten(saved)
+        is_array = [isinstance(leaf, Array) for leaf in leaves]
+        others, residuals = partition(is_array, leaves)
+        in_types, out_types = [x.type for x in primals], [x.type for x in outputs]
+        inexact = tuple(each.kind in "fc" for each in out_types)
+
+        def pull(residuals: Sequence[Array], cotangents: Sequence[Any]) -> list[Any]:
+            saved = saved_tree.unflatten(merge(is_array, others, residuals))
+            return self.backward(saved, with_zeros(inexact, cotangents, out_types), in_types, given)
+
+        transpose = Transpose(call.name, pull, len(residuals), pick(inexact, out_types))
+        found = custom_linear(*residuals, *pick(given, tangents), transpose=transpose)
+        return outputs, with_zeros(inexact, found, out_types)
+
+    def backward(
+        self, saved: Any, cotangents: Sequence[Any], types: Sequence[ArrayType], wanted: Flags
+    ) -> list[Any]:
+        call = self.call
+        assert call.out_tree is not None
+        cotangent = call.out_tree.unflatten([for_rule(x, self.symbolic_zeros) for x in cotangents])
+        leaves = self._leaves(self.bwd(*call.static, saved, cotangent))
+        found: list[Any] = []
+        for position in pick(wanted, range(len(types))):
+            leaf, expected = leaves[position], types[position]
+            if leaf is None or isinstance(leaf, SymbolicZero) or as_array(leaf).type.kind == "0":
+                found.append(Zero(expected))
+                continue
+            array = as_array(leaf)
+            if array.shape != expected.shape:
+                raise ValueError(
+                    f"{user_source()}: the backward rule of {call.name} must produce cotangents "
+                    f"with the shapes of the arguments, but gave {array.type} for "
+                    f"{call.describe(position)}, which is {expected}."
+                )
+            found.append(array if array.dtype == expected.dtype else cast(array, expected.dtype))
+        return found
+
+    def _leaves(self, results: Any) -> list[Any]:
+        """One item for each leaf of the arguments. A None stands for all the leaves below it."""
+        tree = self.call.in_tree
+        results = tuple(results) if isinstance(results, list) else results
+        try:
+            leaves, prefix = tree_flatten(results, lambda node: node is None)
+            counts = [len(tree_leaves(each)) for each in prefix.flatten_up_to(_skeleton(tree))]
+        except ValueError:
+            leaves, counts = [0], [0]
+        if not isinstance(results, tuple) or any(
+            leaf is not None and count != 1 for leaf, count in zip(leaves, counts)
+        ):
+            raise TypeError(
+                f"{user_source()}: the backward rule of {self.call.name} must produce a tuple with "
+                f"one cotangent for each argument, structured as {tree}, but gave "
+                f"{tree_flatten(results)[1]}. For one argument, write `return (cotangent,)`."
+            )
+        return [leaf for leaf, count in zip(leaves, counts) for _ in range(count)]
+
+
+def _skeleton(tree: Any) -> Any:
+    return tree.unflatten([object()] * tree.num_leaves)

@@ -1,0 +1,357 @@
+"""What `custom_jvp` and `custom_vjp` share: a function that carries its own derivative rule.
+
+Both stay Python callables for as long as they can, so they may branch on concrete values. A JVP
+trace calls the rule in place of the function, and a batch trace wraps the two. Only staging turns
+the function into a program. The rule is not traced even then, since it may call the function.
+"""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from sunsu.engine.base import errors
+from sunsu.engine.base.trees import PyTreeDef, leaf_names, tree_flatten
+from sunsu.engine.control.call import program_results
+from sunsu.engine.core import (
+    EAGER,
+    Array,
+    ArrayType,
+    Placeholder,
+    Primitive,
+    Program,
+    Tracer,
+    Var,
+    Zero,
+    current,
+    stage,
+    type_of,
+    use_trace,
+    user_source,
+)
+from sunsu.engine.custom.captures import Substitution, closed_over_tracers
+from sunsu.engine.transforms.batch import (
+    BatchAxis,
+    BatchTrace,
+    batch_flat,
+    batch_program,
+    stack_all,
+)
+from sunsu.engine.transforms.flags import Flags, either, nonzero, pick, with_zeros
+from sunsu.engine.transforms.functions import (
+    as_arrays,
+    flatten_result,
+    function_name,
+    parameter_names,
+    positions_of,
+)
+from sunsu.engine.transforms.jvp import JVPTrace
+from sunsu.engine.transforms.linear import dense
+from sunsu.engine.transforms.split import SplitTrace
+from sunsu.engine.transforms.transpose import backward
+
+# `(primals, tangents) -> (outputs, tangents)` over flat lists, with `Zero` allowed in and out.
+FlatRule = Callable[[Sequence[Array], Sequence[Any]], tuple[list[Array], list[Any]]]
+
+
+class SymbolicZero(Placeholder):
+    """What a rule with `symbolic_zeros=True` gets, and may return, in place of zeros."""
+
+    __slots__ = ()
+
+    @property
+    def size(self) -> int:
+        return self.type.size
+
+    @property
+    def weak_type(self) -> bool:
+        return self.type.weak
+
+
+def for_rule(tangent: Any, symbolic_zeros: bool) -> Any:
+    """A tangent or cotangent in the form that a user's rule expects."""
+    if symbolic_zeros and isinstance(tangent, Zero):
+        return SymbolicZero(tangent.type)
+    return dense(tangent)
+
+
+def zero_from_primal(val: Any, symbolic_zeros: bool = False) -> Any:
+    """A zero tangent for the pytree `val`."""
+    leaves, tree = tree_flatten(val)
+    return tree.unflatten(for_rule(Zero(type_of(x).tangent()), symbolic_zeros) for x in leaves)
+
+
+class Custom(NamedTuple):
+    """A flat function with its rule. `sources` are the user's objects that the rule may read."""
+
+    primitive: Primitive
+    name: str
+    function: Callable[..., Sequence[Array]]
+    rule: FlatRule
+    sources: Sequence[Any]
+
+    def apply(self, args: Sequence[Array]) -> list[Array]:
+        """Call the function under the current trace."""
+        trace = current.trace
+        if trace is EAGER:
+            return list(self.function(*args))
+        if isinstance(trace, JVPTrace):
+            return self._differentiate(trace, args)
+        if isinstance(trace, BatchTrace):
+            arrays, batched = trace.unpack(args)
+            mapped = _Batched(self.function, self.rule, trace.axis, batched)
+            with use_trace(trace.parent):
+                results = self._replace(function=mapped.function, rule=mapped.rule).apply(arrays)
+            return trace.pack(mapped.produced or (), results)
+        if isinstance(trace, SplitTrace) and not any(map(trace.is_unknown, args)):
+            with use_trace(trace.parent):
+                return self.apply(args)
+        return self._stage(args)
+
+    def _differentiate(self, trace: JVPTrace, args: Sequence[Array]) -> list[Array]:
+        primals, tangents = trace.unpack(args)
+        try:
+            with use_trace(trace.parent):
+                if not any(nonzero(tangents)):
+                    return self.apply(primals)
+                outputs, tangents = self.rule(primals, tangents)
+        except errors.UnexpectedTracerError as error:
+            error.add_note(_CLOSURE_ADVICE.format(self.name))
+            raise
+        return list(map(trace.pack, outputs, tangents))
+
+    def _stage(self, args: Sequence[Array]) -> list[Array]:
+        # Tracers that only the rule reads become operands too, so that it can have them later.
+        extra = closed_over_tracers(self.sources)
+        program, captured = stage(self.function, [arg.type for arg in args], self.name)
+        read = {id(value) for value in captured}
+        extra = [tracer for tracer in extra if id(tracer) not in read]
+        if extra:
+            unused = [Var(each.type) for each in extra]
+            program = Program([*unused, *program.inputs], program.equations, program.outputs)
+        rule = self.rule
+        if extra or captured:
+            rule = functools.partial(self._rule_with_captures, extra, captured)
+        return list(self.primitive(*extra, *captured, *args, program=program, rule=Lazy(rule)))
+
+    def _rule_with_captures(
+        self,
+        extra: Sequence[Array],
+        captured: Sequence[Array],
+        primals: Sequence[Array],
+        tangents: Sequence[Any],
+    ) -> tuple[list[Array], list[Any]]:
+        count = len(extra) + len(captured)
+        if any(nonzero(tangents[len(extra) : count])):
+            raise errors.UnexpectedTracerError(
+                f"{user_source()}: {_CLOSURE_ADVICE.format(self.name)}"
+            )
+        pairs = [pair for pair in zip([*extra, *captured], primals) if isinstance(pair[0], Tracer)]
+        with Substitution([old for old, _ in pairs], [new for _, new in pairs]) as trace:
+            outputs, found = self.rule(primals[count:], tangents[count:])
+        return trace.replace(outputs), trace.replace(found)
+
+
+_CLOSURE_ADVICE = (
+    "The custom rule of {} gives no derivative for a value that the function or the rule closed "
+    "over. Pass that value as an argument (closure_convert does so), or apply stop_gradient to it."
+)
+
+
+class Lazy:
+    """A rule as the parameter of an equation."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def __repr__(self) -> str:
+        return "<rule>"
+
+
+class _Batched:
+    """A function and its rule over a batch. Whichever runs first settles what is batched."""
+
+    def __init__(self, function: Any, rule: FlatRule, axis: BatchAxis, batched: Flags) -> None:
+        self.example_function, self.example_rule = function, rule
+        self.axis, self.batched = axis, batched
+        self.produced: Flags | None = None
+
+    def differentiable(self, types: Sequence[ArrayType]) -> Flags:
+        """The outputs that must be batched, since the rule may give them batched tangents."""
+        return tuple(any(self.batched) and each.kind in "fc" for each in types)
+
+    def _conform(self, flags: Flags, wanted: Flags, arrays: Sequence[Array]) -> list[Array]:
+        if either(flags, wanted) != wanted:
+            raise NotImplementedError(
+                f"{user_source()}: under vmap, a custom rule gave a batched result where its "
+                "function did not. Pass the batched value as an argument of the function."
+            )
+        return stack_all(self.axis.size, [a == b for a, b in zip(flags, wanted)], arrays)
+
+    def _settle(self, flags: Flags, outputs: Sequence[Array]) -> Flags:
+        if self.produced is None:
+            self.produced = either(flags, self.differentiable([each.type for each in outputs]))
+        return self.produced
+
+    def function(self, *args: Array) -> list[Array]:
+        outputs, flags = batch_flat(self.example_function, self.axis, self.batched, args)
+        return self._conform(flags, self._settle(flags, outputs), outputs)
+
+    def rule(self, primals: Sequence[Array], tangents: Sequence[Any]) -> tuple[list[Array], Any]:
+        given = nonzero(tangents)
+        with BatchTrace(self.axis) as trace:
+            examples = trace.pack(self.batched, primals)
+            moving = trace.pack(pick(given, self.batched), pick(given, tangents))
+            tangents = with_zeros(given, moving, [each.type for each in examples])
+            outputs, tangents = self.example_rule(examples, tangents)
+        outputs, flags = trace.unpack(outputs)
+        tangents, tangent_flags = trace.unpack(tangents)
+        produced = self._settle(either(flags, tangent_flags), outputs)
+        outputs, found = self._conform(flags, produced, outputs), nonzero(tangents)
+        moving = self._conform(
+            tuple(pick(found, tangent_flags)), tuple(pick(found, produced)), pick(found, tangents)
+        )
+        return outputs, with_zeros(found, moving, [each.type for each in outputs])
+
+
+def custom_call(name: str) -> Primitive:
+    """Declare the primitive that a staged function with a custom rule becomes."""
+
+    def batch(axis: BatchAxis, batched: Flags, *args: Array, program: Program, rule: Lazy) -> Any:
+        mapped = _Batched(program, rule.function, BatchAxis(axis.size, axis.name), batched)
+        force = mapped.differentiable(program.output_types)
+        derived, mapped.produced = batch_program(program, axis, batched, force)
+        return primitive(*args, program=derived, rule=Lazy(mapped.rule)), mapped.produced
+
+    primitive = Primitive(
+        name,
+        program_results,
+        execute=lambda *args, program, rule: program(*args),
+        jvp=lambda primals, tangents, program, rule: rule.function(primals, tangents),
+        transpose=lambda cotangents, *args, program, rule: backward(program, args, cotangents),
+        batch=batch,
+        multiple_results=True,
+        holds_programs=True,
+    )
+    return primitive
+
+
+class CustomFunction:
+    """The base of the two decorators: it binds arguments to positions."""
+
+    def __init__(
+        self,
+        fun: Callable[..., Any],
+        nondiff_argnums: Sequence[int] = (),
+        nondiff_argnames: Sequence[str] = (),
+    ) -> None:
+        functools.update_wrapper(self, fun, updated=())  # type: ignore[arg-type]
+        self.fun = fun
+        numbers = list(nondiff_argnums)
+        if nondiff_argnames:
+            parameters = list(inspect.signature(fun).parameters)
+            if unknown := [name for name in nondiff_argnames if name not in parameters]:
+                raise ValueError(f"{function_name(fun)} has no parameter named {unknown[0]!r}.")
+            numbers += map(parameters.index, nondiff_argnames)
+        self.nondiff_argnums = tuple(sorted(set(numbers)))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        # The decorated function has lost its name to this object, so pickle could not find it.
+        name = getattr(self, "__qualname__", "")
+        if getattr(sys.modules.get(self.__module__), name, None) is self:
+            return name
+        return super().__reduce_ex__(protocol)
+
+    @functools.cached_property
+    def _signature(self) -> inspect.Signature | None:
+        try:
+            return inspect.signature(self.fun)
+        except (TypeError, ValueError):
+            return None
+
+    def positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        """All arguments by position, with defaults filled in, as rules receive them."""
+        signature = self._signature
+        if signature is None or isinstance(self.fun, functools.partial) and not kwargs:
+            extra = set(kwargs)
+        elif not kwargs and len(args) >= len(signature.parameters):
+            return args
+        else:
+            bound = signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            args, extra = bound.args, kwargs.keys() & bound.kwargs
+        if extra:
+            raise TypeError(
+                f"The keyword arguments {sorted(extra)} of {function_name(self.fun)} could not be "
+                "resolved to positions, which is how a custom rule receives its arguments."
+            )
+        return args
+
+
+class Invocation:
+    """One call of a decorated function, which converts between pytrees and flat lists."""
+
+    out_tree: PyTreeDef | None = None
+    out_types: Sequence[ArrayType] = ()
+
+    def __init__(self, decorated: CustomFunction, args: Sequence[Any]) -> None:
+        self.fun, self.name = decorated.fun, function_name(decorated.fun)
+        numbers = decorated.nondiff_argnums
+        self.positions = sorted(positions_of(numbers, len(args), "nondiff_argnums", ValueError))
+        self.static = [args[position] for position in self.positions]
+        dynamic = tuple(arg for at, arg in enumerate(args) if at not in self.positions)
+        leaves, self.in_tree = tree_flatten(dynamic)
+        fix = "List its argument in nondiff_argnums."
+        self.args = as_arrays(leaves, self.describe, fix)
+
+    def describe(self, position: int) -> str:
+        """Name one leaf of the differentiable arguments."""
+        subtrees = self.in_tree.children()
+        names = parameter_names(self.fun, len(subtrees) + len(self.static))
+        names = [name for at, name in enumerate(names) if at not in self.positions]
+        leaves = [leaf for pair in zip(subtrees, names) for leaf in leaf_names(*pair)]
+        return f"the argument {leaves[position]} of {self.name}"
+
+    def all_arguments(self, leaves: Sequence[Any]) -> list[Any]:
+        """The arguments around these leaves, with the others back in their places."""
+        args = list(self.in_tree.unflatten(leaves))
+        for position, value in zip(self.positions, self.static):
+            args.insert(position, value)
+        return args
+
+    def outputs(self, result: Any) -> list[Array]:
+        """Flatten a result of the function or of its rule. The two must agree."""
+        arrays, tree = flatten_result(self.fun, result)
+        types = [array.type for array in arrays]
+        if self.out_tree is None:
+            self.out_tree, self.out_types = tree, types
+        elif tree != self.out_tree or not all(map(ArrayType.matches, types, self.out_types)):
+            raise TypeError(
+                f"{user_source()}: the first result of the custom rule of {self.name} must be "
+                f"like that of the function, {self.out_tree} of {self.out_types}, but it is "
+                f"{tree} of {types}."
+            )
+        return arrays
+
+    def pair(self, result: Any, rule: Any, expected: str) -> Any:
+        """`result`, which `rule` returned, after checking that it has two items."""
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise TypeError(
+                f"{user_source()}: the rule {function_name(rule)} of {self.name} must produce a "
+                f"pair {expected}, but returned {result!r:.80}."
+            )
+        return result
+
+    def run(self, primitive: Primitive, rule: FlatRule, *sources: Any) -> Any:
+        """Call the function, with `rule` as its derivative."""
+
+        def function(*leaves: Array) -> list[Array]:
+            return self.outputs(self.fun(*self.all_arguments(leaves)))
+
+        custom = Custom(primitive, self.name, function, rule, (*sources, *self.static))
+        # The rule keeps this object until the backward pass, which must not keep the arguments.
+        args, self.args = self.args, []
+        results = custom.apply(args)
+        assert self.out_tree is not None
+        return self.out_tree.unflatten(results)

@@ -1,0 +1,1 @@
+"""Looking into running code: checks, callbacks, progress bars and kernel times."""

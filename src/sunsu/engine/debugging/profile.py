@@ -1,0 +1,214 @@
+"""Times each kernel of a program, and reports what the compiler made of it.
+
+The program is compiled once more, with routines that read the processor's clock around its
+statements. A kernel that stays in registers gets no clock, as that would cost more than it does.
+"""
+
+import functools
+import linecache
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from sunsu.engine.base.dtypes import I64, U8
+from sunsu.engine.base.settings import thread_count
+from sunsu.engine.compiler.cpu.codegen.builder import Function
+from sunsu.engine.compiler.generate import generate
+from sunsu.engine.compiler.ir.expr import Buffer, Op
+from sunsu.engine.compiler.ir.statements import (
+    Block,
+    Branch,
+    HostCall,
+    Kernel,
+    Loop,
+    Outlined,
+    Procedure,
+    Repetition,
+    Routine,
+    RoutineCall,
+    Statement,
+    Tasks,
+    flattened,
+)
+from sunsu.engine.core import ArrayType, ConcreteArray, Program, Source
+from sunsu.engine.runtime import machine, memory
+from sunsu.engine.runtime.code import Code, image_of
+from sunsu.engine.runtime.executable import runner
+
+_MEASURING_SECONDS = 0.2
+_MOST_RUNS = 100
+_MOST_LINES = 6
+_COLUMNS = "{:>9} {:>6} {:>9} {:>5} {:>7} {:>9}  {}"
+
+
+def _is_small(statement: Statement) -> bool:
+    return isinstance(statement, Kernel) and not (statement.schedule and statement.schedule.loops)
+
+
+def _read_clock(slot: int, stopping: bool, function: Function, call: RoutineCall) -> None:
+    """A slot holds the ticks that a statement has taken, and the number of its runs."""
+    ticks, runs = (call.pointers[0].offset(2 * slot + word, I64) for word in (0, 1))
+    if function.target.is_x86:  # Or the clock is read while earlier work is still under way.
+        function.call_external("llvm.x86.sse2.lfence", None, 1)
+    now = function.call_external("llvm.readcyclecounter", I64, 1)
+    function.store(ticks, function.load(ticks, I64) + (now if stopping else -now))
+    function.store(runs, function.load(runs, I64) + int(stopping))
+
+
+class _Clocks:
+    """Slot 0 times the whole procedure."""
+
+    def __init__(self) -> None:
+        self.slots: dict[Statement, int] = {}
+
+    def add_to(self, procedure: Procedure) -> None:
+        self.buffer = Buffer(I64, 2 + 2 * len(list(flattened(procedure.body))), "output")
+        procedure.outputs.append(self.buffer)
+        procedure.body[:] = self._around(0, self._timed(procedure.body))
+
+    def _timed(self, block: Block) -> Block:
+        timed: Block = []
+        for statement in block:
+            for inner in statement.blocks:
+                inner[:] = self._timed(inner)
+            if isinstance(statement, Kernel | Routine | Tasks | HostCall | Repetition) and (
+                not _is_small(statement)
+            ):
+                self.slots[statement] = len(self.slots) + 1
+                timed += self._around(self.slots[statement], [statement])
+            else:
+                timed.append(statement)
+        return timed
+
+    def _around(self, slot: int, block: Block) -> Block:
+        start, stop = (
+            Routine("clock", [], [self.buffer], functools.partial(_read_clock, slot, stopping))
+            for stopping in (False, True)
+        )
+        return [start, *block, stop]
+
+
+def _duration(seconds: float) -> str:
+    units = ((1, "s"), (1e-3, "ms"), (1e-6, "us"))
+    scale, unit = next((each for each in units if seconds >= each[0]), (1e-9, "ns"))
+    return f"{seconds / scale:.1f} {unit}"
+
+
+def _size(nbytes: float) -> str:
+    units = ((1 << 30, "GB"), (1 << 20, "MB"), (1 << 10, "KB"))
+    return next((f"{nbytes / n:.1f} {unit}" for n, unit in units if nbytes >= n), f"{nbytes} B")
+
+
+def _title(statement: Statement) -> str:
+    match statement:
+        case Kernel():
+            extents = " x ".join(str(axis.extent) for axis in statement.axes)
+            names = [node.name for node in reversed(statement.nodes) if isinstance(node, Op)]
+            verb = "reduce" if statement.reduce_axes else "scatter"
+            names += [f"{verb} {store.combine}" for store in statement.stores if store.combine]
+            return f"kernel {extents}: {', '.join(dict.fromkeys(names)) or 'copy'}"
+        case Routine():
+            return f"routine {statement.name}"
+        case HostCall():
+            return f"call to Python: {statement.function.primitive.name}"
+        case Tasks():
+            return f"{statement.count} tasks"
+        case Loop():
+            return f"loop of {statement.length:,} steps"
+    return "branch" if isinstance(statement, Branch) else "while loop"
+
+
+def _lanes(statement: Statement) -> int:
+    return statement.schedule.width if isinstance(statement, Kernel) and statement.schedule else 0
+
+
+def _unwrapped(block: Sequence[Statement]) -> Iterator[Statement]:
+    for statement in block:
+        if isinstance(statement, Outlined):
+            yield from _unwrapped(statement.body)
+        elif not (isinstance(statement, Routine) and statement.name == "clock"):
+            yield statement
+
+
+class _Table:
+    def __init__(self, slots: dict[Statement, int], readings: np.ndarray, seconds: float) -> None:
+        self.slots, self.readings, self.seconds = slots, readings, seconds
+
+    def measured(self, statement: Statement) -> tuple[str, str, str]:
+        if statement not in self.slots:
+            return "", "", ""
+        ticks, runs = self.readings[self.slots[statement]]
+        share = ticks / max(self.readings[0, 0], 1)
+        return _duration(share * self.seconds), f"{share:.0%}", f"{runs:,}"
+
+    def sources(self, sources: Iterable[Source], indent: str) -> Iterator[str]:
+        known = sorted({source for source in sources if source.line})
+        for file, line in known[:_MOST_LINES]:
+            text = f"{os.path.basename(file)}:{line}  {linecache.getline(file, line).strip():.80}"
+            yield _COLUMNS.format(*[""] * 6, f"{indent}    {text}")
+        if len(known) > _MOST_LINES:
+            yield _COLUMNS.format(*[""] * 6, f"{indent}    and {len(known) - _MOST_LINES} more")
+
+    def rows(self, block: Sequence[Statement], indent: str = "", threads: int = 1) -> Iterator[str]:
+        statements = list(_unwrapped(block))
+        small = [each for each in statements if isinstance(each, Kernel) and _is_small(each)]
+        if small:
+            title = f"{indent}{len(small)} small kernel{'s' * (len(small) > 1)}, in registers"
+            yield _COLUMNS.format("", "", "", max(map(_lanes, small)), 1, "", title)
+            yield from self.sources((each for kernel in small for each in kernel.sources), indent)
+        for statement in statements:
+            if isinstance(statement, Kernel | Routine | HostCall) and not _is_small(statement):
+                touched = _size(sum(each.nbytes for each in set.union(*statement.accesses())))
+                cells = _lanes(statement) or "", threads, touched, indent + _title(statement)
+                yield _COLUMNS.format(*self.measured(statement), *cells)
+                yield from self.sources(getattr(statement, "sources", ()), indent)
+            elif isinstance(statement, Tasks) or statement.blocks:
+                title = indent + _title(statement)
+                yield _COLUMNS.format(*self.measured(statement), "", "", "", title)
+                if isinstance(statement, Tasks):
+                    used = min(thread_count(), statement.count)
+                    yield from self.rows(statement.members, indent + "  ", used)
+                for inner in statement.blocks:
+                    yield from self.rows(inner, indent + "  ")
+
+
+def _fastest(run: Callable[[], np.ndarray], most_runs: int) -> tuple[float, np.ndarray, int]:
+    """The time and the clock readings of the fastest run, and how many runs there were."""
+    runs: list[tuple[float, np.ndarray]] = []
+    while len(runs) < most_runs and sum(seconds for seconds, _ in runs[1:]) < _MEASURING_SECONDS:
+        start = time.perf_counter()
+        readings = run()
+        runs.append((time.perf_counter() - start, readings))
+        if runs[0][0] > 10 * _MEASURING_SECONDS:
+            break
+    return *min(runs, key=lambda each: each[0]), len(runs)
+
+
+def profile(name: str, program: Program, arrays: Sequence[ConcreteArray]) -> str:
+    """Compile and run a program, and describe its kernels. One with effects runs only once."""
+    target, clocks, start = machine.runnable_target(), _Clocks(), time.perf_counter()
+    generated = generate(program, target, edit=clocks.add_to)
+    native = runner(Code(image_of(generated, target)), generated.host_calls, brief=False)
+    compiling = time.perf_counter() - start
+    buffers = [array.buffer for array in arrays] + list(map(memory.empty, program.output_types))
+    arena = memory.empty(ArrayType((max(generated.arena_bytes, memory.POOLED_BYTES),), U8))
+
+    def run() -> np.ndarray:
+        readings = np.zeros((clocks.buffer.size // 2, 2), np.int64)
+        native(*buffers, readings, arena)
+        return readings
+
+    seconds, readings, runs = _fastest(run, 1 if program.effects else _MOST_RUNS)
+    types = program.input_types, program.output_types
+    inputs, results = (_size(sum(each.nbytes for each in group)) for group in types)
+    lines = [
+        f"{name}: {_duration(seconds)} (best of {runs}), compiled in {_duration(compiling)}",
+        f"CPU {target.cpu}, threads {thread_count()}",
+        f"Memory: inputs {inputs}, results {results}, scratch {_size(generated.arena_bytes)}",
+        "",
+        _COLUMNS.format("time", "share", "runs", "lanes", "threads", "memory", "work"),
+        *_Table(clocks.slots, readings, seconds).rows(generated.report.body),
+    ]
+    return "\n".join(line.rstrip() for line in lines)

@@ -1,0 +1,135 @@
+"""`progress`: a tqdm bar for a compiled loop.
+
+The loop counts its steps in native code, and calls Python only at the step that the bar asked for.
+The bar aims at ten calls a second, so even a step of a few nanoseconds is hardly slowed.
+"""
+
+import functools
+import importlib
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from sunsu.engine.base.dtypes import I64
+from sunsu.engine.control.cond import cond
+from sunsu.engine.core import Array, ArrayType, Primitive, constant
+from sunsu.engine.primitives import elementwise
+from sunsu.engine.primitives.reductions import reduce
+from sunsu.engine.transforms.functions import check_callable, wraps
+
+_INTERVAL_SECONDS = 0.1
+_MOST_GROWTH = 8  # Of the gap between updates, as the first steps say little about the rest.
+_FEWEST_UPDATES = 20
+
+
+class _Bar(threading.local):
+    """The bar of the loop that this thread is running."""
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        self.options = options
+        self.shown: Any = None
+        self.done, self.time = 0, 0.0
+
+    def update(self, done: int, total: int) -> int:
+        """Show that `done` steps have finished, and say at which step to call again."""
+        if not done:
+            self.close()  # That of an interrupted run.
+            self.shown = importlib.import_module("tqdm.auto").tqdm(total=total, **self.options)
+            self.done = 0
+        now, steps = time.perf_counter(), done - self.done
+        gap = steps * min(_MOST_GROWTH, _INTERVAL_SECONDS / max(now - self.time, 1e-9))
+        self.done, self.time = done, now
+        if self.shown is not None:
+            self.shown.update(steps)
+        if done >= total:
+            self.close()
+        return min(total, done + max(1, min(int(gap), total // _FEWEST_UPDATES)))
+
+    def close(self) -> None:
+        if self.shown is not None:
+            self.shown.close()
+        self.shown = None
+
+
+def _batch(axis: Any, batched: Sequence[bool], *counts: Array, bar: _Bar) -> Any:
+    """Loops that vmap runs side by side share a bar, which follows the longest."""
+    longest = [reduce(x, axes=tuple(range(x.ndim)), operation="maximum") for x in counts]
+    return _update(*longest, bar=bar), (False,)
+
+
+_update: Primitive = Primitive(
+    "progress",
+    infer=lambda done, total, bar: [ArrayType((), I64)],
+    evaluate=lambda done, total, bar: [np.int64(bar.update(int(min(done, total)), int(total)))],
+    batch=_batch,
+    effects=lambda bar: {"debug"},
+    multiple_results=True,
+    holds_programs=True,
+)
+
+
+class Count(NamedTuple):
+    """What a loop carries for its bar."""
+
+    done: Array
+    due: Array
+    total: Array
+
+
+class Progress:
+    """A loop's body with a bar. `scan` and `fori_loop` run it through the methods below."""
+
+    def __init__(self, body: Callable[..., Any], options: dict[str, Any]) -> None:
+        self._body, self._bar, self.__name__ = body, _Bar(options), "body"
+        wraps(body, self)
+        # Loops remember the traces of a function for as long as it lives.
+        self.scan_step = wraps(body, lambda state, x: self._scan_step(state[0], state[1], x))
+        self.fori_step = wraps(body, lambda i, state: (body(i, state[0]), self._next(state[1])))
+
+    def start(self, first: Any, last: Any) -> Count:
+        """Open the bar, for a loop over `range(first, last)`."""
+        zero = constant(0, I64)
+        first, last = (
+            constant(each, I64) if isinstance(each, int) else elementwise.cast(each, I64)
+            for each in (first, last)
+        )
+        total = elementwise.maximum(elementwise.subtract(last, first), zero)
+        (due,) = _update(zero, total, bar=self._bar)
+        return Count(zero, due, total)
+
+    def _next(self, count: Count) -> Count:
+        count = count._replace(done=elementwise.add(count.done, constant(1, I64)))
+        is_due = elementwise.less_equal(count.due, count.done)
+        return count._replace(due=cond(is_due, self._show, lambda count: count.due, count))
+
+    def _show(self, count: Count) -> Any:
+        return _update(count.done, count.total, bar=self._bar)[0]
+
+    def _scan_step(self, carry: Any, count: Count, x: Any) -> Any:
+        result = self._body(carry, x)
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise TypeError("scan body output must be a pair (carry, y).")
+        return (result[0], self._next(count)), result[1]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError(
+            f"progress({self.__name__}) must itself be the body of a scan or a fori_loop. "
+            "Apply progress last, outside any other decorator."
+        )
+
+
+def progress(body: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Make the body of a `scan` or `fori_loop` show a progress bar while the loop runs.
+
+    Write `lax.scan(progress(step), init, xs)`, or decorate the step. The keywords are tqdm's, such
+    as `desc`, `unit` and `file`. With only keywords, this returns a decorator.
+    """
+    if "total" in options:
+        raise TypeError("progress takes its total from the loop, so leave `total` out.")
+    if body is None:
+        return functools.partial(progress, **options)
+    check_callable(body, "progress")
+    return Progress(body, options)

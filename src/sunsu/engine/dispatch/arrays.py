@@ -1,0 +1,117 @@
+"""Moving pytrees of arrays between NumPy and devices."""
+
+import functools
+from typing import Any
+
+from sunsu.engine.base.placement.mesh import get_abstract_mesh
+from sunsu.engine.base.placement.shardings import as_sharding, holds_devices
+from sunsu.engine.base.trees import broadcast_prefix, tree_flatten, tree_leaves, tree_map
+from sunsu.engine.core import (
+    EAGER,
+    Array,
+    ArrayType,
+    ConcreteArray,
+    Tracer,
+    as_array,
+    current,
+    type_of,
+)
+from sunsu.engine.core.concrete import placed
+from sunsu.engine.primitives.placing import constrain
+
+
+def _put(x: Any, places: Any, caller: str) -> Any:
+    def put(leaf: Any, place: Any) -> Any:
+        array = as_array(leaf)
+        sharding = None if place is None else as_sharding(place, caller)
+        if isinstance(array, ConcreteArray) and current.trace is EAGER:
+            # A new array on the same buffer survives the donation of the old one, and the reverse.
+            return placed(array, sharding)
+        if not holds_devices(sharding) or get_abstract_mesh().manual_axes:
+            return array
+        return constrain(array, sharding=sharding)
+
+    leaves, tree = tree_flatten(x)
+    if places is None:
+        return tree.unflatten([put(leaf, None) for leaf in leaves])
+    return tree.unflatten(map(put, leaves, broadcast_prefix(places, x, lambda p: p is None)))
+
+
+def device_put(
+    x: Any, device: Any = None, *, src: Any = None, donate: Any = False, may_alias: Any = None
+) -> Any:
+    """Turn every leaf into an array on `device`: a device, a sharding, or a prefix tree of them.
+
+    NumPy data is copied, so later changes to it are not seen.
+    """
+    return _put(x, device, "device_put")
+
+
+def put_on(x: Array, device: Any, out_sharding: Any = None) -> Array:
+    """For the functions that make arrays: honour their arguments of these names."""
+    if device is None and out_sharding is None:
+        return x
+    result: Array = _put(x, device if out_sharding is None else out_sharding, "A new array")
+    return result
+
+
+def with_sharding_constraint(x: Any, shardings: Any) -> Any:
+    """The same values with these shardings, which a result of `jit` keeps."""
+    return _put(x, shardings, "with_sharding_constraint")
+
+
+def reshard(xs: Any, out_shardings: Any) -> Any:
+    """The same values with other shardings."""
+    return _put(xs, out_shardings, "reshard")
+
+
+def auto_axes(f: Any = None, /, *, axes: Any = None, out_sharding: Any = None) -> Any:
+    """`f`, with its results put on `out_sharding`. Explicit axes act as Auto ones already."""
+    if f is None:
+        return functools.partial(auto_axes, axes=axes, out_sharding=out_sharding)
+
+    @functools.wraps(f)
+    def placing(*args: Any, out_sharding: Any = out_sharding, **kwargs: Any) -> Any:
+        return reshard(f(*args, **kwargs), out_sharding)
+
+    return placing
+
+
+def explicit_axes(f: Any = None, /, *, axes: Any = None, in_sharding: Any = None) -> Any:
+    """`f`, with its arguments put on `in_sharding`."""
+    if f is None:
+        return functools.partial(explicit_axes, axes=axes, in_sharding=in_sharding)
+
+    @functools.wraps(f)
+    def placing(*args: Any, in_sharding: Any = in_sharding, **kwargs: Any) -> Any:
+        return f(*reshard(args, in_sharding), **kwargs)
+
+    return placing
+
+
+def device_get(x: Any) -> Any:
+    """Turn every array into a read-only NumPy array. Tracers, keys and other leaves stay."""
+
+    def get(leaf: Any) -> Any:
+        stays = isinstance(leaf, Tracer) or (isinstance(leaf, Array) and leaf.type.kind == "k")
+        return leaf.__array__() if hasattr(leaf, "__array__") and not stays else leaf
+
+    return tree_map(get, x)
+
+
+def block_until_ready(x: Any) -> Any:
+    """Return `x`. Every computation has finished by the time that its call returns."""
+    for leaf in tree_leaves(x):
+        if hasattr(leaf, "block_until_ready"):
+            leaf.block_until_ready()
+    return x
+
+
+def copy_to_host_async(x: Any) -> Any:
+    """Return `x`, whose values are on the host already."""
+    return x
+
+
+def typeof(x: Any) -> ArrayType:
+    """The shape, dtype and weakness that tracing would see."""
+    return type_of(x)

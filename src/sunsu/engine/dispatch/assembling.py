@@ -1,0 +1,134 @@
+"""Building an array from its blocks, so that no process needs to see the others' data."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from sunsu.engine.base import dtypes
+from sunsu.engine.base.placement.devices import Device, job
+from sunsu.engine.base.placement.mesh import Mesh
+from sunsu.engine.base.placement.shardings import Index, Sharding, as_sharding, sharding_of
+from sunsu.engine.base.trees import broadcast_prefix, tree_flatten, tree_map
+from sunsu.engine.core import Array, ArrayType, ConcreteArray, Shape, as_array
+from sunsu.engine.core.concrete import with_placement
+from sunsu.engine.dispatch.arrays import device_put
+from sunsu.numpy import stack
+
+
+def _concrete(value: Any, caller: str) -> ConcreteArray:
+    array = as_array(value)
+    if not isinstance(array, ConcreteArray):
+        raise ValueError(f"{caller} needs values, so it cannot be called on traced arrays.")
+    return array
+
+
+def _assembled(
+    shape: Shape, sharding: Sharding, block_on: Callable[[Device], Any], dtype: Any, caller: str
+) -> ConcreteArray:
+    """An array of the blocks on this process's devices. Each distinct one is asked for once."""
+    sizes, local = sharding.shard_shape(shape), None
+    owners = sharding.addressable_devices_indices_map(shape)
+    holders = {sharding.local_block_of(device, len(shape)): device for device in reversed(owners)}
+    if not holders:
+        raise ValueError(f"{caller} was given {sharding}, which has no device in this process.")
+    for place, device in sorted(holders.items()):
+        block = _concrete(block_on(device), caller)
+        if local is None:
+            dtype = block.dtype if dtype is None else dtypes.canonicalize_dtype(dtype)
+            local = np.empty(sharding.local_shape(shape), dtypes.storage_dtype(dtype))
+        if (block.shape, block.dtype) != (sizes, dtype):
+            raise ValueError(
+                f"{caller} needs a block of type {ArrayType(sizes, dtype)} for {device}, but got "
+                f"{block.type}."
+            )
+        index: Any = (*(slice(n * size, (n + 1) * size) for n, size in zip(place, sizes)), ...)
+        local[index] = block.buffer
+    assert local is not None
+    job.places_arrays = True
+    return with_placement(ArrayType(shape, dtype), local, sharding)
+
+
+def make_array_from_callback(
+    shape: Sequence[int], sharding: Any, data_callback: Callable[[Index], Any], dtype: Any = None
+) -> Array:
+    """An array whose blocks are `data_callback(index)`, for the slices that this process holds."""
+    caller = "make_array_from_callback"
+    sharding = as_sharding(sharding, caller)
+    indices = sharding.devices_indices_map(shape)
+    return _assembled(tuple(shape), sharding, lambda d: data_callback(indices[d]), dtype, caller)
+
+
+def make_array_from_single_device_arrays(
+    shape: Sequence[int], sharding: Any, arrays: Sequence[Any], *, dtype: Any = None
+) -> Array:
+    """An array from one block for each of this process's devices, which `device_put` put there."""
+    caller = "make_array_from_single_device_arrays"
+    blocks = {_concrete(each, caller).device: each for each in arrays}
+    if len(blocks) != len(arrays) or blocks.keys() != sharding.addressable_devices:
+        raise ValueError(
+            f"{caller} needs an array on each of {sorted(map(str, sharding.addressable_devices))}, "
+            f"but they are on {[str(_concrete(each, caller).device) for each in arrays]}."
+        )
+    return _assembled(tuple(shape), sharding, blocks.__getitem__, dtype, caller)
+
+
+def _from_local(sharding: Any, data: Any, shape: Any) -> Array:
+    caller = "make_array_from_process_local_data"
+    sharding, local = as_sharding(sharding, caller), _concrete(data, caller)
+    held, counts = sharding.local_blocks(local.ndim), sharding.block_counts(local.ndim)
+    if not all(held) or any(size % len(blocks) for size, blocks in zip(local.shape, held)):
+        raise ValueError(
+            f"{caller} got a {local.type}, which is not divisible into the "
+            f"{tuple(map(len, held))} blocks that {sharding} gives this process."
+        )
+    if shape is None:
+        shape = (size // len(blocks) * n for size, blocks, n in zip(local.shape, held, counts))
+    shape = tuple(shape)
+    indices, sizes = sharding.devices_indices_map(shape), sharding.shard_shape(shape)
+    allowed = list(zip(shape, sharding.local_shape(shape)))
+    if len(shape) != local.ndim or any(
+        size not in each for size, each in zip(local.shape, allowed)
+    ):
+        raise ValueError(
+            f"{caller} got a {local.type} for an array of shape {shape}. Each axis must hold "
+            f"all of it, or this process's part, which has the shape {sharding.local_shape(shape)}."
+        )
+
+    def block_on(device: Device) -> Array:
+        place = sharding.local_block_of(device, local.ndim)
+        index = (
+            whole if have == total else slice(n * size, (n + 1) * size)
+            for whole, have, total, n, size in zip(
+                indices[device], local.shape, shape, place, sizes
+            )
+        )
+        return ConcreteArray(ArrayType(sizes, local.dtype), local.buffer[(*index, ...)])
+
+    return _assembled(shape, sharding, block_on, None, caller)
+
+
+def make_array_from_process_local_data(
+    sharding: Any, local_data: Any, global_shape: Any = None
+) -> Any:
+    """Arrays across all processes, from a pytree of the parts that this process holds."""
+
+    def is_shape(each: Any) -> bool:
+        return each is None or (type(each) is tuple and all(isinstance(n, int) for n in each))
+
+    leaves, tree = tree_flatten(local_data)
+    shapes = broadcast_prefix(global_shape, local_data, is_shape)
+    return tree.unflatten(map(_from_local, broadcast_prefix(sharding, local_data), leaves, shapes))
+
+
+def device_put_sharded(shards: Sequence[Any], devices: Sequence[Device]) -> Any:
+    """Stack pytrees along a new leading axis, with one on each device, as `pmap` takes them."""
+    if not len(shards) == len(devices) > 0:
+        raise ValueError(f"{len(shards)} shards cannot go on {len(devices)} devices, one on each.")
+    sharding = sharding_of(Mesh(devices, ("_pmap0",)), (("_pmap0",),))
+    return device_put(tree_map(lambda *leaves: stack(leaves), *shards), sharding)
+
+
+def device_put_replicated(x: Any, devices: Sequence[Device]) -> Any:
+    """`x` repeated along a new leading axis, with one copy on each device."""
+    return device_put_sharded([x] * len(devices), devices)

@@ -1,0 +1,157 @@
+"""The traces of each jitted function, by signature.
+
+The cache belongs to the Python function, so `jit(f)` made twice traces once. It goes when the
+function does.
+"""
+
+import contextlib
+import sys
+import warnings
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from sunsu.engine.base.collector import collector_paused
+from sunsu.engine.base.placement.devices import job
+from sunsu.engine.base.settings import Settings
+from sunsu.engine.base.trees import PyTreeDef
+from sunsu.engine.control.bodies import forget_bodies
+from sunsu.engine.core import ArrayType, Tracer, user_source
+from sunsu.engine.core.source import author_of
+from sunsu.engine.dispatch.options import argument_name
+from sunsu.engine.dispatch.placed import PlacedPlan
+from sunsu.engine.dispatch.plan import Plan
+from sunsu.engine.guards.record import record_of
+from sunsu.engine.transforms.functions import Traced, argument_names, function_name, stage_function
+
+MOST_TRACES = 1024  # For one function. The oldest goes first.
+TRACES_BEFORE_WARNING = 32
+
+
+class RecompilationWarning(UserWarning):
+    """A jitted function keeps being traced and compiled for new arguments."""
+
+
+class Signature(NamedTuple):
+    """All that a trace depends on. `tree` is that of `(args, kwargs)`, with static ones as None."""
+
+    tree: PyTreeDef
+    types: tuple[ArrayType, ...]
+    static: tuple[Any, ...]
+    settings: Settings
+    axes: tuple[Any, ...]  # The named axes that are mapped around the call.
+
+
+class Entry:
+    """One trace of a function.
+
+    Attributes:
+        record: what the guards check on every call, before anything runs or is donated, or None.
+    """
+
+    def __init__(self, traced: Traced) -> None:
+        self.traced = traced
+        self.record = record_of(traced.program)
+        self.tracers = [each for each in traced.captured if isinstance(each, Tracer)]
+        self._plans: dict[Any, Plan] = {}
+
+    def plan(self, donated_leaves: tuple[int, ...], leaves: Sequence[Any]) -> Plan:
+        """How to run the trace eagerly on arguments like these. The first request compiles it."""
+        if job.places_arrays:
+            key = donated_leaves, tuple(getattr(leaf, "placement", None) for leaf in leaves)
+            if key not in self._plans:
+                self._plans[key] = PlacedPlan(self.traced, *key)
+            return self._plans[key]
+        if donated_leaves not in self._plans:
+            self._plans[donated_leaves] = Plan(self.traced, donated_leaves)
+        return self._plans[donated_leaves]
+
+
+class TraceCache:
+    def __init__(self) -> None:
+        self.entries: dict[Signature, Entry] = {}
+        self.dependants: weakref.WeakSet[Any] = weakref.WeakSet()  # Holders of fast paths.
+        self.has_warned = False
+
+    def entry(self, function: Any, signature: Signature, static: Mapping[Any, Any]) -> Entry:
+        """The trace for a signature, made now if there is none that can still be used."""
+        found = self.entries.get(signature)
+        if found is not None and not (found.tracers and any(t.owner.ended for t in found.tracers)):
+            if found.record is None or not found.record.is_outdated():
+                return found
+            self.forget_fast_paths()
+        if len(self.entries) >= TRACES_BEFORE_WARNING and not self.has_warned and found is None:
+            self.has_warned = True
+            _warn_of_recompilation(function, list(self.entries)[-1], signature)
+        with collector_paused():
+            entry = Entry(stage_function(function, signature.tree, signature.types, "jit", static))
+        if len(self.entries) >= MOST_TRACES:
+            self.entries.pop(list(self.entries)[0], None)
+        self.entries[signature] = entry
+        return entry
+
+    def clear(self) -> None:
+        self.entries.clear()
+        self.forget_fast_paths()
+
+    def forget_fast_paths(self) -> None:
+        for dependant in list(self.dependants):
+            dependant.forget_fast_paths()
+
+
+def _change(function: Any, before: Signature, after: Signature) -> str:
+    earlier = dict(before.static)
+    for place, key in after.static:
+        if earlier.get(place) != key:
+            name = argument_name(function, place)
+            return f"the static argument {name} keeps changing. If it is a number, let it be traced"
+    if before.tree != after.tree:
+        pairs = zip(_subtrees(before.tree), _subtrees(after.tree))
+        changed = [new[0] for old, new in pairs if old != new]
+        name = f"the argument {argument_name(function, changed[0])}" if changed else "the arguments"
+        return f"the structure of {name} keeps changing. Keep its containers and static data fixed"
+    for name, old, new in zip(argument_names(function, after.tree), before.types, after.types):
+        if old is not new:
+            change = f"the argument {name} keeps changing, this time from {old} to {new}"
+            return f"{change}. Pad it to one of a few sizes"
+    return "the settings or the mapped axes keep changing"
+
+
+def _subtrees(tree: PyTreeDef) -> list[tuple[Any, PyTreeDef]]:
+    positional, keywords = tree.children()
+    node: Any = keywords.node_data()
+    return [*enumerate(positional.children()), *zip(node[1], keywords.children())]
+
+
+def _warn_of_recompilation(function: Any, before: Signature, after: Signature) -> None:
+    inner = getattr(function, "func", function)
+    code = getattr(getattr(inner, "__wrapped__", inner), "__code__", None)
+    if code is not None and author_of(code.co_filename) != "user":
+        return  # A library's helper is rightly called with many shapes.
+    message = (
+        f"jit({function_name(function)}) has been traced {TRACES_BEFORE_WARNING} times, because "
+        f"{_change(function, before, after)}."
+    )
+    warnings.warn_explicit(message, RecompilationWarning, *user_source())
+
+
+_shared: "weakref.WeakKeyDictionary[Any, TraceCache]" = weakref.WeakKeyDictionary()
+_all: "weakref.WeakSet[TraceCache]" = weakref.WeakSet()
+
+
+def cache_of(function: Any) -> TraceCache:
+    """The function's cache. One that is unhashable gets a new cache every time."""
+    cache = TraceCache()
+    with contextlib.suppress(TypeError):
+        cache = _shared.setdefault(function, cache)
+    _all.add(cache)
+    return cache
+
+
+def clear_caches() -> None:
+    """Forget every trace, and free the machine code and idle memory that nothing else uses."""
+    for cache in list(_all):
+        cache.clear()
+    forget_bodies()
+    if runtime := sys.modules.get("sunsu.engine.runtime.executable"):
+        runtime.release_unused()

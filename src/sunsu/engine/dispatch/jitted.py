@@ -1,0 +1,213 @@
+"""`jit`, and the general path of a call: flatten, find the trace, then run it or pass it on."""
+
+import functools
+import inspect
+import sys
+import types
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from sunsu.engine.base.settings import active, check_platform, check_xla_option
+from sunsu.engine.base.trees import PyTreeDef
+from sunsu.engine.control.call import call
+from sunsu.engine.core import EAGER, current
+from sunsu.engine.dispatch import stages
+from sunsu.engine.dispatch.cache import Entry, Signature, cache_of
+from sunsu.engine.dispatch.fast_path import Call, write_fast_path
+from sunsu.engine.dispatch.options import NOTHING, Options, select, static_keys
+from sunsu.engine.dispatch.placed import constrained
+from sunsu.engine.dispatch.plan import Plan
+from sunsu.engine.primitives.varying import named_axes
+from sunsu.engine.transforms.functions import check_callable, flatten_arguments, function_name
+
+_FAST_PATHS = 4  # They are tried in turn, so more would slow down the calls that match none.
+_CALLS_BEFORE_FAST_PATH = 2  # Writing one costs as much as a hundred calls save.
+_CALLS_BEFORE_REPLACING = 256
+
+
+class Dispatcher:
+    """Serves the calls that no fast path takes, and writes fast paths for those that recur."""
+
+    def __init__(self, function: Call, options: Options, owner: "PjitFunction") -> None:
+        self.given, self.options, self.name = function, options, function_name(function)
+        if options.in_shardings is not None or options.out_shardings is not None:
+            function = constrained(function, options)
+        self.function = function
+        self.owner = weakref.ref(owner)
+        self.cache = cache_of(function)
+        self.calls: weakref.WeakKeyDictionary[Plan, int] = weakref.WeakKeyDictionary()
+        self.links: list[Callable[[Call], Call]] = []
+
+    def split(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, Any, Any]:
+        """The arguments with None for each static one, and those by position or keyword."""
+        if self.options.static is NOTHING:
+            return args, kwargs, {}
+        places = self.options.static.among(args, kwargs)
+        static = {place: args[place] if type(place) is int else kwargs[place] for place in places}
+        args = [None if position in static else arg for position, arg in enumerate(args)]
+        return args, {name: None if name in static else arg for name, arg in kwargs.items()}, static
+
+    def find(self, tree: PyTreeDef, types: Any, static: Any) -> tuple[Signature, Entry]:
+        keys = static_keys(self.function, static) if static else ()
+        signature = Signature(tree, tuple(types), keys, active.settings, named_axes())
+        return signature, self.cache.entry(self.function, signature, static)
+
+    def donated_leaves(self, tree: PyTreeDef) -> tuple[int, ...]:
+        if self.options.donated is NOTHING:
+            return ()
+        args, kwargs = (each.children() for each in tree.children())
+        node: Any = tree.children()[1].node_data()
+        places = self.options.donated.among(args, node[1])
+        flags = []
+        for place, subtree in (*enumerate(args), *zip(node[1], kwargs)):
+            flags += [place in places] * subtree.num_leaves
+        return tuple(position for position, flag in enumerate(flags) if flag)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if active.settings.jax_disable_jit:
+            return self.function(*args, **kwargs)
+        traced_args, traced_kwargs, static = self.split(args, kwargs)
+        leaves, tree = flatten_arguments(self.function, traced_args, traced_kwargs, "jit")
+        signature, entry = self.find(tree, [leaf.type for leaf in leaves], static)
+        traced, record = entry.traced, entry.record
+        if record is not None:
+            record.before_call(leaves)
+        if current.trace is not EAGER:
+            results = call(*traced.captured, *leaves, program=traced.program, name=self.name)
+        else:
+            results = self.plan(entry, signature, leaves, args, kwargs)(leaves)
+        if record is not None:
+            record.after_call(leaves, results)
+        return traced.out_tree.unflatten(results)
+
+    def plan(self, entry: Entry, signature: Signature, leaves: Any, args: Any, kwargs: Any) -> Plan:
+        """How to run an eager call. One that recurs gets a fast path."""
+        plan = entry.plan(self.donated_leaves(signature.tree), leaves)
+        calls = self.calls[plan] = self.calls.get(plan, 0) + 1
+        has_room = len(self.links) < _FAST_PATHS
+        if (calls == _CALLS_BEFORE_FAST_PATH and has_room) or not calls % _CALLS_BEFORE_REPLACING:
+            self.add_fast_path(write_fast_path(entry, plan, signature, args, kwargs))
+        return plan
+
+    def add_fast_path(self, link: Callable[[Call], Call] | None) -> None:
+        if link is not None:
+            self.cache.dependants.add(self)
+            self.set_fast_paths([*self.links, link][-_FAST_PATHS:])
+
+    def forget_fast_paths(self) -> None:
+        self.set_fast_paths([])
+
+    def set_fast_paths(self, links: list[Callable[[Call], Call]]) -> None:
+        self.links = links
+        first: Call = self
+        for link in links:
+            first = link(first)
+        if (owner := self.owner()) is not None:
+            owner.__call__ = first
+
+
+class PjitFunction:
+    """What `jit` returns. Libraries recognise a jitted function by this name."""
+
+    # As a slot, `__call__` differs from one instance to the next. A call then reaches the newest
+    # fast path with no Python frame in between.
+    __slots__ = ("__call__", "__dict__", "__weakref__", "_dispatcher")
+    __call__: Call
+
+    def __init__(self, function: Call, options: Options) -> None:
+        functools.update_wrapper(self, function)
+        vars(self).setdefault("__name__", function_name(function))
+        self.__call__ = self._dispatcher = Dispatcher(function, options, self)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<PjitFunction of {self._fun!r}>"
+
+    def __reduce__(self) -> Any:
+        # Where `jit` was a decorator, the function's name leads here and not to the function.
+        name, found = vars(self).get("__qualname__", ""), sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        if found is self and self.__module__ != "__main__":
+            return name
+        return PjitFunction, (self._fun, self._dispatcher.options)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(self._fun)
+
+    @property
+    def _fun(self) -> Call:
+        return self._dispatcher.given
+
+    def _cache_size(self) -> int:
+        return len(self._dispatcher.cache.entries)
+
+    def clear_cache(self) -> None:
+        """Forget this function's traces."""
+        self._dispatcher.cache.clear()
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> stages.Traced:
+        """Trace for these arguments, or for their shapes and dtypes, and run nothing."""
+        return stages.Traced(self._dispatcher, args, kwargs)
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> stages.Lowered:
+        """Trace now, so that `compile()` can make the machine code ahead of the first call."""
+        return self.trace(*args, **kwargs).lower()
+
+    def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The shapes and dtypes of the result."""
+        return self.trace(*args, **kwargs).out_info
+
+
+_NO_FUNCTION: Any = object()
+
+
+def jit(
+    fun: Call = _NO_FUNCTION,
+    /,
+    *,
+    in_shardings: Any = None,
+    out_shardings: Any = None,
+    static_argnums: int | Sequence[int] | None = None,
+    static_argnames: str | Iterable[str] | None = None,
+    donate_argnums: int | Sequence[int] | None = None,
+    donate_argnames: str | Iterable[str] | None = None,
+    keep_unused: bool = False,
+    device: Any = None,
+    backend: str | None = None,
+    inline: bool = False,
+    compiler_options: Mapping[str, Any] | None = None,
+) -> Any:
+    """Compile a function of arrays to machine code. Without `fun`, return a decorator.
+
+    The Python body runs once for each combination of pytree structures, shapes, dtypes and static
+    values. Later calls run only the machine code.
+
+    Args:
+        in_shardings, out_shardings: where arguments and results are put, as prefix trees.
+        static_argnums, static_argnames: hashable arguments that stay Python values, so that they
+            can decide shapes and branches. Each new value compiles again.
+        donate_argnums, donate_argnames: arguments whose memory may hold the results. Using one
+            after the call is an error.
+        keep_unused, device, inline: accepted, as they change nothing on a CPU.
+        backend: None or "cpu".
+        compiler_options: XLA's. One that would change results is an error.
+    """
+    check_platform("backend", backend)
+    for name, value in (compiler_options or {}).items():
+        check_xla_option(name, value)
+
+    def decorate(function: Call) -> PjitFunction:
+        check_callable(function, "jit")
+        static = select(function, static_argnums, static_argnames, "static")
+        donated = select(function, donate_argnums, donate_argnames, "donate")
+        both = {*static.names} & {*donated.names} or {*static.numbers} & {*donated.numbers}
+        if both:
+            raise ValueError(f"The arguments {both} cannot be both static and donated.")
+        return PjitFunction(function, Options(static, donated, in_shardings, out_shardings))
+
+    return decorate if fun is _NO_FUNCTION else decorate(fun)

@@ -1,0 +1,80 @@
+"""How to run a traced function on concrete arrays: what is computed, passed on and donated."""
+
+import collections
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from sunsu.engine.core import ConcreteArray, Literal, Program, Tracer, escaped, user_source
+from sunsu.engine.runtime import compile_program
+from sunsu.engine.transforms.functions import Traced
+
+
+def _usable(program: Program, donated: Sequence[int]) -> list[int]:
+    """The donated inputs for which there is a result of the same size."""
+    wanted = collections.Counter(each.nbytes for each in program.output_types)
+    usable: list[int] = []
+    unusable: list[int] = []
+    for position in donated:
+        nbytes = program.inputs[position].type.nbytes
+        wanted[nbytes] -= 1
+        (usable if wanted[nbytes] >= 0 else unusable).append(position)
+    if unusable:
+        types = ", ".join(str(program.inputs[position].type) for position in unusable)
+        message = f"Some donated buffers were not usable, as no result has their size: {types}."
+        warnings.warn_explicit(message, UserWarning, *user_source())
+    return usable
+
+
+def _snapshot(array: Any) -> ConcreteArray:
+    """The same values, in an array that stays valid if the original is donated."""
+    if isinstance(array, Tracer):
+        raise escaped(array)
+    return ConcreteArray(array.type, array.buffer)
+
+
+class Plan:
+    """A result that is just an input or a constant shares its buffer, and costs no copy.
+
+    Attributes:
+        constants: the leading inputs. The leaves of the arguments follow.
+        executable: takes all the inputs and gives the computed results. None if there is no work.
+        sources: for each result, the position of an input, a constant, or None if it is computed.
+        deleted: the positions of the inputs that a call uses up.
+    """
+
+    def __init__(self, traced: Traced, donated_leaves: Sequence[int]) -> None:
+        program = traced.program
+        self.constants = [_snapshot(array) for array in traced.captured]
+        self.output_types = program.output_types
+        positions: dict[Any, int] = {var: i for i, var in enumerate(program.inputs)}
+        self.sources: list[int | ConcreteArray | None] = [
+            _snapshot(atom.value) if isinstance(atom, Literal) else positions.get(atom)
+            for atom in program.outputs
+        ]
+        self.deleted = _usable(program, [len(self.constants) + i for i in donated_leaves])
+        self.passed_on = {source for source in self.sources if isinstance(source, int)}
+        computed = [atom for atom, source in zip(program.outputs, self.sources) if source is None]
+        self.computes_all = len(computed) == len(self.sources)
+        if not self.computes_all:
+            program = Program(program.inputs, program.equations, computed)
+        reusable = [position for position in self.deleted if position not in self.passed_on]
+        has_work = computed or program.effects
+        self.executable = compile_program(program, reusable) if has_work else None
+
+    def __call__(self, leaves: Sequence[Any]) -> list[ConcreteArray]:
+        inputs = [*self.constants, *leaves]
+        if self.computes_all and self.executable and not self.deleted:
+            return self.executable(*inputs)
+        for array in inputs:
+            _snapshot(array)  # An array that was deleted earlier must not cost the others.
+        results = [
+            None if source is None else _snapshot(inputs[source] if type(source) is int else source)
+            for source in self.sources
+        ]
+        try:
+            computed = iter(self.executable(*inputs) if self.executable else ())
+        finally:
+            for position in self.deleted:
+                inputs[position].delete()
+        return [next(computed) if result is None else result for result in results]

@@ -1,0 +1,172 @@
+"""A jitted call taken one step at a time: `jit(f).trace(x).lower().compile()(x)`."""
+
+import dataclasses
+import importlib
+from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any, NamedTuple, Protocol
+
+from sunsu.engine.base.settings import check_platform, check_xla_option
+from sunsu.engine.base.trees import tree_flatten
+from sunsu.engine.core import EAGER, ArrayType, current, type_of
+from sunsu.engine.dispatch.cost import estimate_cost
+from sunsu.engine.transforms.abstract import ShapeDtypeStruct
+from sunsu.engine.transforms.functions import argument_names, flatten_arguments
+from sunsu.engine.transforms.jaxpr import ClosedJaxpr, Jaxpr
+
+
+class Wrapped(Protocol):
+    """A function that can be traced and compiled ahead of its first call."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+    def trace(self, *args: Any, **kwargs: Any) -> "Traced": ...
+
+    def lower(self, *args: Any, **kwargs: Any) -> "Lowered": ...
+
+
+@dataclasses.dataclass(frozen=True)
+class ArgInfo:
+    """What a stage knows about one array among its arguments."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+    donated: bool
+
+
+class MemoryStats(NamedTuple):
+    """The memory that one call needs. `temp_size_in_bytes` is its scratch space off the stack."""
+
+    argument_size_in_bytes: int
+    output_size_in_bytes: int
+    alias_size_in_bytes: int
+    temp_size_in_bytes: int
+
+
+def _without_static(args: Sequence[Any], kwargs: Mapping[str, Any], static: Any) -> Any:
+    kept = tuple(arg for position, arg in enumerate(args) if position not in static)
+    return kept, {name: arg for name, arg in kwargs.items() if name not in static}
+
+
+class Traced:
+    """A function's program for arguments of certain types."""
+
+    def __init__(self, dispatcher: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        args, kwargs, static = dispatcher.split(args, kwargs)
+        leaves, tree = tree_flatten((tuple(args), kwargs))
+        self.function, self.fun_name = dispatcher.function, dispatcher.name
+        self.signature, self.entry = dispatcher.find(tree, map(type_of, leaves), static)
+        self.places = [SimpleNamespace(placement=getattr(x, "placement", None)) for x in leaves]
+        self.donate_argnums = dispatcher.donated_leaves(tree)  # Positions among the leaves.
+        self.in_tree = tree_flatten(_without_static(args, kwargs, static))[1]
+        self.out_tree = self.entry.traced.out_tree
+
+    @property
+    def jaxpr(self) -> ClosedJaxpr:
+        traced = self.entry.traced
+        return ClosedJaxpr(Jaxpr(traced.program, len(traced.captured)), traced.captured)
+
+    @property
+    def args_info(self) -> Any:
+        types, donated = enumerate(self.signature.types), self.donate_argnums
+        return self.in_tree.unflatten(ArgInfo(x.shape, x.dtype, at in donated) for at, x in types)
+
+    @property
+    def in_avals(self) -> Any:
+        return self.in_tree.unflatten(self.signature.types)
+
+    @property
+    def out_avals(self) -> list[ArrayType]:
+        return list(self.entry.traced.program.output_types)
+
+    @property
+    def out_info(self) -> Any:
+        types = self.entry.traced.program.output_types
+        return self.out_tree.unflatten(map(ShapeDtypeStruct.like, types))
+
+    def lower(self, *, lowering_platforms: Sequence[str] | None = None) -> "Lowered":
+        """The next stage. Sunsu has no form between the program and its machine code."""
+        for platform in lowering_platforms or ():
+            check_platform("lowering_platforms", platform)
+        return Lowered(self)
+
+
+class _Stage:
+    def __init__(self, traced: Traced) -> None:
+        self._traced = traced
+        self.in_tree, self.out_tree = traced.in_tree, traced.out_tree
+        self.args_info, self.out_info = traced.args_info, traced.out_info
+        self.in_avals, self.donate_argnums = traced.in_avals, traced.donate_argnums
+
+    def cost_analysis(self) -> dict[str, float]:
+        """Estimates of the "flops" and "transcendentals" of one call."""
+        return estimate_cost(self._traced.entry.traced.program)
+
+
+class Lowered(_Stage):
+    """A program that is ready to be compiled."""
+
+    def as_text(self, dialect: str | None = None, *, debug_info: bool = False) -> str:
+        """The program, as `make_jaxpr` prints it."""
+        return repr(self._traced.jaxpr)
+
+    def compiler_ir(self, dialect: str | None = None) -> None:
+        """None, which is how JAX says that a back end has no such object. Use `as_text`."""
+
+    def compile(self, compiler_options: Mapping[str, Any] | None = None) -> "Compiled":
+        """Make the machine code, which later calls of the jitted function use too."""
+        for name, value in (compiler_options or {}).items():
+            check_xla_option(name, value)
+        return Compiled(self._traced)
+
+
+class Compiled(_Stage):
+    """Machine code for one signature. Call it without the static arguments."""
+
+    def __init__(self, traced: Traced) -> None:
+        super().__init__(traced)
+        self._plan = traced.entry.plan(traced.donate_argnums, traced.places)
+
+    def as_text(self) -> str:
+        """The LLVM assembly of the program."""
+        machine = importlib.import_module("sunsu.engine.runtime.machine")
+        generate = importlib.import_module("sunsu.engine.compiler.generate").generate
+        return str(generate(self._traced.entry.traced.program, machine.chosen_target(), ()).text)
+
+    def memory_analysis(self) -> MemoryStats:
+        """The memory that a call needs."""
+        code, program = self._plan.executable, self._traced.entry.traced.program
+        return MemoryStats(
+            sum(each.nbytes for each in self._traced.signature.types),
+            sum(each.nbytes for each in program.output_types),
+            sum(program.inputs[position].type.nbytes for position in self._plan.deleted),
+            code.arena_bytes if code else 0,
+        )
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        traced = self._traced
+        if current.trace is not EAGER:
+            raise TypeError(
+                f"The compiled {traced.fun_name} cannot be transformed. Call the jitted function."
+            )
+        leaves, tree = flatten_arguments(traced.function, args, kwargs, "jit")
+        if tree != self.in_tree:
+            raise TypeError(
+                f"{traced.fun_name} was compiled for the arguments {self.in_tree}, not {tree}."
+            )
+        for position, (leaf, expected) in enumerate(zip(leaves, traced.signature.types)):
+            if not ArrayType.matches(leaf.type, expected):
+                name = argument_names(traced.function, traced.signature.tree)[position]
+                raise TypeError(
+                    f"{traced.fun_name} was compiled with {expected} for the argument {name}, "
+                    f"and called with {leaf.type}."
+                )
+        record = traced.entry.record
+        if record is not None:
+            if record.captures is not None:
+                record.captures.examine(may_retrace=False)
+            record.before_call(leaves)
+        results = traced.entry.plan(traced.donate_argnums, leaves)(leaves)
+        if record is not None:
+            record.after_call(leaves, results)
+        return self.out_tree.unflatten(results)

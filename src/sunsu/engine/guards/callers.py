@@ -1,0 +1,109 @@
+"""Who is using a key: the user's lines on the stack, and the calls into packages among them."""
+
+import functools
+import os
+import sys
+from types import CodeType, FrameType
+from typing import Any, NamedTuple, TypeAlias
+
+from sunsu.engine.core import Source
+from sunsu.engine.core.source import author_of
+
+# An instruction. Its line is only worked out for a message, as that takes a search.
+Place: TypeAlias = tuple[CodeType, int]
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+# These call the user's function many times, and it should give the same numbers each time.
+_SOLVERS = tuple(os.path.join(_PACKAGE, name) for name in ("scipy", "experimental", "test_util"))
+# A derivative rule may draw again what its function drew, which saves storing it.
+_RULES = {
+    os.path.join(_PACKAGE, "engine", "custom", "custom_jvp.py"): "rule",
+    os.path.join(_PACKAGE, "engine", "custom", "custom_vjp.py"): "backward",
+}
+
+
+@functools.cache
+def role_of(file: str) -> str:
+    """Whose code this is: "user", "package", or "plumbing" that only passes calls along."""
+    author = author_of(file)
+    if author == "user":
+        return "user"
+    installed = author == "library" and ("site-packages" in file or "dist-packages" in file)
+    return "package" if installed or file.startswith(_SOLVERS) else "plumbing"
+
+
+class Caller(NamedTuple):
+    """A view of the stack that keeps no frame alive.
+
+    Attributes:
+        places: where the user's functions are, innermost first.
+        calls: a ticket for each call that crosses between the user's code and a package's,
+            outermost first. The first enters a package, the second calls the user back, and so on.
+    """
+
+    places: tuple[Place, ...]
+    calls: tuple[Any, ...]
+
+    @property
+    def is_package(self) -> bool:
+        return len(self.calls) % 2 == 1
+
+
+class _Ticket:
+    """Stands for one call. It rides in the frame's `f_trace`, so it must be callable."""
+
+    __slots__ = ()
+
+    def __call__(self, *event: Any) -> None:
+        return None
+
+
+def _ticket(frame: FrameType) -> Any:
+    # Frames allow no weak references, and the next call often gets the same address.
+    if frame.f_trace is None and sys.gettrace() is None:
+        frame.f_trace = _Ticket()
+    if isinstance(frame.f_trace, _Ticket):
+        return frame.f_trace
+    return frame.f_locals.setdefault(".call", _Ticket())
+
+
+def find_caller(boundary: FrameType | None) -> Caller | None:
+    """The stack inside `boundary`, or all of it. None inside a custom derivative rule."""
+    frame: FrameType | None = sys._getframe(2)
+    places, crossings = [], list[FrameType]()
+    inner, inner_role = None, ""
+    while frame is not None and frame is not boundary:
+        code = frame.f_code
+        role = role_of(code.co_filename)
+        if role != "plumbing":
+            if role == "user":
+                places.append((code, frame.f_lasti))
+            if inner is not None and role != inner_role:
+                crossings.append(inner)
+            inner, inner_role = frame, role
+        elif code.co_filename in _RULES and _RULES[code.co_filename] == code.co_name:
+            return None
+        frame = frame.f_back
+    if inner is not None and inner_role == "package":
+        if boundary is None and places:
+            crossings.pop()  # A notebook or a test runner is running the user's program.
+        else:
+            crossings.append(inner)
+    return Caller(tuple(places), tuple(map(_ticket, reversed(crossings))) if crossings else ())
+
+
+def package_is_to_blame(first: tuple[Any, ...], second: tuple[Any, ...]) -> bool:
+    """Whether the innermost call that contains two uses, given by their tickets, is a package's."""
+    shared = 0
+    for one, other in zip(first, second):
+        if one is not other:
+            break
+        shared += 1
+    return shared % 2 == 1
+
+
+def source_of(place: Place) -> Source:
+    """The line of an instruction."""
+    code, offset = place
+    lines = (line for start, end, line in code.co_lines() if start <= offset < end)
+    return Source(code.co_filename, next(lines, None) or code.co_firstlineno)

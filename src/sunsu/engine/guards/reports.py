@@ -1,0 +1,65 @@
+"""What a guard found, and how the user hears of it."""
+
+import warnings
+from typing import Any, NamedTuple
+
+from sunsu.engine.base.settings import active
+from sunsu.engine.core import Source
+
+
+class PurityWarning(UserWarning):
+    """A program breaks the rule that transformed functions are pure and keys are used once."""
+
+
+class KeyReuseWarning(PurityWarning):
+    """A random key was drawn from or split twice."""
+
+
+class StaleCaptureWarning(PurityWarning):
+    """A cached trace is about to run, although something that it read has changed."""
+
+
+class SideEffectWarning(PurityWarning):
+    """A traced function changed state outside itself, or read a hidden source of it."""
+
+
+_CATEGORIES = {
+    "keys": KeyReuseWarning,
+    "captures": StaleCaptureWarning,
+    "effects": SideEffectWarning,
+}
+
+_warned: set[Any] = set()
+
+
+class Finding(NamedTuple):
+    """A bug at `source`. Findings with the same `place` give one warning between them."""
+
+    guard: str
+    source: Source
+    place: Any
+    problem: str
+    fix: str
+
+
+def is_news(guard: str, place: Any) -> bool:
+    """Whether a finding at this place would be heard. If not, it need not be put into words."""
+    mode = getattr(active.guards, guard)
+    return bool(mode == "error" or (mode != "off" and (guard, place) not in _warned))
+
+
+def report(finding: Finding) -> None:
+    """Warn, raise or keep quiet, as the guard's mode says."""
+    if not is_news(finding.guard, finding.place):
+        return
+    warning = _CATEGORIES[finding.guard](f"{finding.source}: {finding.problem}\nFix: {finding.fix}")
+    if getattr(active.guards, finding.guard) == "error":
+        raise warning
+    warnings.warn_explicit(warning, type(warning), *finding.source)
+    # Not reached under a filter that turns warnings into errors, which then recur.
+    _warned.add((finding.guard, finding.place))
+
+
+def forget_warnings() -> None:
+    """Let every place warn once more."""
+    _warned.clear()

@@ -1,0 +1,146 @@
+"""Finding the lineage of an array, outside any trace or inside one.
+
+A trace may be run many times or never, so nothing in it touches the keys outside. It has stand-ins
+for them, and what it does to those is applied to the real keys at each call.
+"""
+
+import threading
+from collections.abc import Sequence
+from types import FrameType
+from typing import Any, NamedTuple
+
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array, ArrayType, ConcreteArray, Tracer, Var, current
+from sunsu.engine.guards.lineage import Lineage, Operand, Use
+from sunsu.engine.guards.reports import Finding, report
+
+_LARGEST_HASHED_BATCH = 4096
+
+
+class Condition(NamedTuple):
+    """Holds if the operand in `slot` picks one of `taken` among `count` branches (0 for a bool)."""
+
+    slot: int
+    count_: int
+    taken: frozenset[int]
+
+
+class Demand(NamedTuple):
+    """A use that a trace makes of a key from outside it. `route` is as in `Lineage`."""
+
+    route: tuple[Any, ...]
+    use: Use
+    condition: Condition | None = None
+
+
+class Scope:
+    """The keys of one function that is being traced.
+
+    Attributes:
+        operands: its arguments, then whatever else it took from outside. A slot indexes this list.
+        demands: each with the variable that holds what was drawn, if that is known.
+    """
+
+    def __init__(self, arguments: Sequence[Array], boundary: FrameType | None) -> None:
+        self.trace, self.boundary, self.mark = current.trace, boundary, object()
+        self.operands = list(arguments)
+        self.slots = {id(array): slot for slot, array in enumerate(arguments)}
+        self.stand_ins: dict[int, Lineage] = {}
+        self.demands: list[tuple[Demand, Var | None]] = []
+        self.findings: dict[Any, Finding] = {}
+
+    def slot(self, array: Array) -> int | None:
+        """Where `array` is among the operands, or None if it was computed in this trace."""
+        if id(array) not in self.slots:
+            if isinstance(array, Tracer):
+                trace = array.owner
+                while trace is not self.trace and trace.parent is not trace:
+                    trace = trace.parent
+                if trace is self.trace:
+                    return None
+            self.slots[id(array)] = len(self.operands)
+            self.operands.append(array)
+        return self.slots[id(array)]
+
+    def variable(self, array: Any) -> Var | None:
+        """The variable of the program that holds `array`, under any `vmap` or derivative."""
+        while isinstance(array, Tracer):
+            if array.owner is self.trace:
+                return getattr(array, "variable", None)
+            array = getattr(array, "stacked", getattr(array, "primal", None))
+        return None
+
+
+class _State(threading.local):
+    scope: Scope | None = None
+    sampling = False  # What a sampler does with its key is not the user's doing.
+
+
+state = _State()
+
+
+def deliver(finding: Finding) -> None:
+    """Report a finding, or inside a trace, keep it for when that trace runs."""
+    if state.scope is None:
+        report(finding)
+    else:
+        state.scope.findings.setdefault((finding.guard, finding.place), finding)
+
+
+def may_hold_keys(type: ArrayType) -> bool:
+    """Whether an array of this type could be typed or legacy keys."""
+    return type.kind == "k" or (type.kind == "u" and type.shape[-1:] == (2,) and _is_words(type))
+
+
+def _is_words(type: ArrayType) -> bool:
+    return bool(type.dtype == dtypes.U32)
+
+
+def lineage_of(array: Any) -> Lineage:
+    """The identity of `array` in the current scope. One that has none yet is a new key."""
+    scope, found = state.scope, getattr(array, "lineage", None)
+    if type(found) is Lineage and (scope is None or found.ledger.scope is scope.mark):
+        return found
+    if scope is not None and (slot := scope.slot(array)) is not None:
+        if slot not in scope.stand_ins:
+            scope.stand_ins[slot] = Lineage.new(scope.mark, (slot,))
+        return scope.stand_ins[slot]
+    if (stacked := getattr(array, "stacked", None)) is not None:
+        lineage = lineage_of(stacked).step("row", range(stacked.shape[0]))
+    else:
+        lineage = Lineage.new(scope and scope.mark)
+    if type(found) is tuple:  # A fast jitted call left a note, to save making a lineage.
+        for demand in found[0]:
+            target = lineage
+            for step in demand.route[1:]:
+                target = target.step(*step)
+            target.note(as_use(((demand,), *found[1:])))
+    array.lineage = lineage
+    return lineage
+
+
+def as_use(noted: Any) -> Use:
+    """A `Use` as it is, or the one meant by a fast call's note of `(demands, code, offset)`."""
+    if type(noted) is Use:
+        return noted
+    (demand,), code, offset = noted
+    return Use(demand.use.verb, (*demand.use.places, (code, offset)))
+
+
+def known_scalar(value: Any) -> Any:
+    """`value` as a Python number, or None if it is traced or deleted."""
+    if not isinstance(value, Array):
+        return value.item() if hasattr(value, "item") else value
+    return value.buffer.item() if type(value) is ConcreteArray else None
+
+
+def index_of(value: Any) -> Any:
+    """How a step of a lineage names an integer that is folded in, or that picks a row."""
+    if (known := known_scalar(value)) is not None:
+        return int(known)
+    if state.scope is not None and (slot := state.scope.slot(value)) is not None:
+        return Operand(slot)
+    stacked = getattr(value, "stacked", None)
+    if type(stacked) is ConcreteArray and stacked.size <= _LARGEST_HASHED_BATCH:
+        return ("batch", hash(stacked.buffer.tobytes()))
+    return ("traced", lineage_of(value).name)

@@ -1,0 +1,202 @@
+"""Remembering a value well enough to tell later whether it changed, without keeping it alive."""
+
+import functools
+import types
+import weakref
+from typing import Any
+
+import numpy as np
+
+from sunsu.engine.core import Array, ConcreteArray
+from sunsu.engine.guards.paths import Absent, entries, follow, is_a, is_plain, is_users, own_fields
+
+WHOLE_ARRAY_BYTES = 128 * 1024  # A larger array is compared at a fixed number of its elements.
+SAMPLED_ELEMENTS = 512
+_DIGEST_PARTS = 256
+
+
+@functools.lru_cache(256)
+def _sample_positions(size: int) -> np.ndarray:
+    # Multiples of the golden ratio spread evenly over rows and columns, whatever the shape.
+    spread = np.arange(SAMPLED_ELEMENTS - 1) * 0.6180339887498949 % 1
+    return np.sort(np.append((spread * size).astype(np.intp), size - 1))
+
+
+def contents(array: np.ndarray) -> bytes:
+    """The bytes of an array, or of a sample whose cost does not grow with it."""
+    if array.nbytes <= WHOLE_ARRAY_BYTES:
+        return np.ndarray.tobytes(array)
+    array = array if type(array) is np.ndarray else np.asarray(array)
+    positions = _sample_positions(array.size)
+    return (array.take(positions) if array.flags.c_contiguous else array.flat[positions]).tobytes()
+
+
+def same_plain(new: Any, old: Any) -> bool:
+    """Whether `new` equals the plain value `old`. NaN equals itself."""
+    if new is old:
+        return True
+    if not is_plain(new) or (type(new) is tuple) != (type(old) is tuple):
+        return False
+    return bool(new == old or (new != new and old != old))
+
+
+def _code_digest(code: types.CodeType) -> Any:
+    constants = (_code_digest(c) if type(c) is types.CodeType else c for c in code.co_consts)
+    return hash((code.co_code, code.co_names, *constants))
+
+
+def _digest(value: Any, budget: list[int]) -> Any:
+    """Equal for objects that were built alike. `budget` holds how many parts may yet be visited."""
+    budget[0] -= 1
+    kind = type(value)
+    if is_plain(value):
+        return value if value == value else "nan"
+    if kind is ConcreteArray or is_a(value, np.ndarray):
+        array = value.buffer if kind is ConcreteArray else value
+        return array.shape, array.dtype, hash(contents(array))
+    if kind is types.BuiltinFunctionType or kind is np.ufunc:
+        return value.__name__
+    name: Any = type.__dict__["__qualname__"].__get__(value if is_a(value, type) else kind)
+    if kind is types.FunctionType:
+        name = _code_digest(value.__code__), _plain_only(value.__defaults__)
+    if budget[0] <= 0 or is_a(value, (type, Array)):
+        return name
+    return name, *((key, _digest(part, budget)) for key, part in _parts(value) if budget[0] > 0)
+
+
+def _plain_only(values: Any) -> Any:
+    return tuple(value for value in values or () if is_plain(value) and value == value)
+
+
+def _parts(value: Any) -> list[tuple[Any, Any]]:
+    kind = type(value)
+    if kind is types.FunctionType:
+        return [(name, follow(value, "cell", name)) for name in value.__code__.co_freevars]
+    if is_a(value, types.ModuleType):
+        return [("name", own_fields(value).get("__name__"))]
+    if kind is types.MethodType:
+        return [("function", value.__func__), ("self", value.__self__)]
+    if is_a(value, functools.partial):
+        return [("function", value.func), ("args", value.args), ("keywords", value.keywords)]
+    # Private fields hold caches and serial numbers, in which equal objects differ.
+    fields = entries(own_fields(value), _DIGEST_PARTS)
+    public = [(name, part) for name, part in fields if name == "__wrapped__" or name[:1] != "_"]
+    return [*entries(value, _DIGEST_PARTS), *public]
+
+
+def describe(value: Any) -> str:
+    """A short text for a value, made without running any of the user's code."""
+    if type(value) is Absent:
+        return str(value.value)
+    if type(value) is ConcreteArray and value.type.kind != "k":
+        value = value.buffer
+    if is_a(value, np.ndarray) and value.dtype.kind != "O":
+        shown = np.asarray(value).flat[:6].tolist()
+        numbers = ", ".join(f"{x:.6g}" if type(x) is float else str(x) for x in shown)
+        return f"[{numbers}{', ...' * (value.size > 6)}]" if value.ndim else numbers
+    if is_plain(value) or (type(value) is set and all(map(is_plain, value))):
+        return f"{value!r:.60}"
+    if is_a(value, Array):
+        return f"an array of {value.type}"
+    if type(value) in (types.FunctionType, types.BuiltinFunctionType, np.ufunc):
+        return f"the function {value.__name__}"
+    return f"a {type(value).__name__} object"
+
+
+class Snapshot:
+    """A value as it was. Use `take` to make one."""
+
+    text: str
+
+    def matches(self, value: Any) -> bool:
+        raise NotImplementedError
+
+    def change(self, value: Any) -> str:
+        """Words for how `value` differs."""
+        now = describe(value)
+        return f"was {self.text} and is now {'a different one' if now == self.text else now}"
+
+
+class PlainSnapshot(Snapshot):
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    @property
+    def text(self) -> str:  # type: ignore[override]
+        return describe(self.value)
+
+    def matches(self, value: Any) -> bool:
+        return same_plain(value, self.value)
+
+
+class SetSnapshot(Snapshot):
+    def __init__(self, value: set[Any]) -> None:
+        self.members, self.text = frozenset(value), describe(value)
+
+    def matches(self, value: Any) -> bool:
+        return type(value) in (set, frozenset) and value == self.members
+
+
+class BufferSnapshot(Snapshot):
+    """A NumPy array, which can change in place."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.shape, self.dtype, self.contents = array.shape, array.dtype, contents(array)
+        self.text = describe(array)
+
+    def matches(self, value: Any) -> bool:
+        if type(value) is ConcreteArray:
+            value = value.buffer
+        return (
+            issubclass(type(value), np.ndarray)
+            and value.shape == self.shape
+            and value.dtype == self.dtype
+            and contents(value) == self.contents
+        )
+
+    def change(self, value: Any) -> str:
+        alike = is_a(value, np.ndarray) and (value.shape, value.dtype) == (self.shape, self.dtype)
+        if not alike or not value.ndim or self.dtype.kind not in "biufc":
+            return super().change(value)
+        old, new = (np.frombuffer(data, self.dtype) for data in (self.contents, contents(value)))
+        at = int(np.argmax((old != new) & ((old == old) | (new == new))))
+        flat = at if value.nbytes <= WHOLE_ARRAY_BYTES else _sample_positions(value.size)[at]
+        index = ", ".join(map(str, np.unravel_index(flat, self.shape)))
+        return f"had {old[at]} at [{index}] and now has {new[at]} there"
+
+
+class ObjectSnapshot(Snapshot):
+    """Anything else. It is unchanged if it is the same object, or another that was built alike.
+
+    Unless `deep`, the parts that matter have snapshots of their own, and only its kind counts.
+    """
+
+    def __init__(self, value: Any, deep: bool) -> None:
+        is_own_function = type(value) is types.FunctionType and is_users(value)
+        self.parts = _DIGEST_PARTS if deep and not is_own_function else 1
+        self.digest, self.text = _digest(value, [self.parts]), describe(value)
+        self.adopt(value)
+
+    def adopt(self, value: Any) -> None:
+        self.address = id(value)
+        try:
+            self.reference: Any = weakref.ref(value)
+        except TypeError:
+            self.reference = None
+
+    def matches(self, value: Any) -> bool:
+        if id(value) == self.address and (self.reference is None or self.reference() is value):
+            return True
+        if _digest(value, [self.parts]) != self.digest:
+            return False
+        self.adopt(value)
+        return True
+
+
+def take(value: Any, deep: bool) -> Snapshot:
+    """A snapshot of the right kind."""
+    if is_plain(value):
+        return PlainSnapshot(value)
+    if type(value) is set and all(map(is_plain, value)):
+        return SetSnapshot(value)
+    return BufferSnapshot(value) if is_a(value, np.ndarray) else ObjectSnapshot(value, deep)

@@ -1,0 +1,285 @@
+"""What a trace does with keys, and how a call, a branch or a loop applies that to real ones."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from sunsu.engine.base.settings import active
+from sunsu.engine.core import Array, ConcreteArray, Program
+from sunsu.engine.guards.callers import Caller, role_of
+from sunsu.engine.guards.keys import (
+    current_caller,
+    describe,
+    finding_at,
+    is_guarding,
+    note,
+    object_to,
+)
+from sunsu.engine.guards.lineage import REMEMBERED_USES, Lineage, Operand, Use
+from sunsu.engine.guards.scope import (
+    Condition,
+    Demand,
+    Scope,
+    as_use,
+    deliver,
+    index_of,
+    known_scalar,
+    lineage_of,
+    may_hold_keys,
+    state,
+)
+
+
+class Result(NamedTuple):
+    """A returned key that is not new: it has a `route` from an operand, or was `spent` inside."""
+
+    position: int
+    route: tuple[Any, ...] | None
+    spent: Use | None
+
+
+class Summary(NamedTuple):
+    """The keys that a trace uses and returns. Slots count its arguments and then `outside`."""
+
+    demands: tuple[Demand, ...]
+    results: tuple[Result, ...]
+    outside: tuple[Array, ...]
+
+
+def key_results(results: Sequence[Array]) -> tuple[Result, ...]:
+    """Describe the results of the function that is being traced."""
+    found = []
+    for position, array in enumerate(results):
+        if may_hold_keys(array.type):
+            lineage = lineage_of(array)
+            is_single = array.type.ndim == (array.type.kind != "k")
+            spent = lineage.earlier_use() if is_single else None
+            if lineage.route is not None or spent is not None:
+                found.append(Result(position, lineage.route, spent))
+    return tuple(found)
+
+
+def live_atoms(program: Program) -> set[Any]:
+    """The values that a result or an effect depends on."""
+    live: set[Any] = set(program.outputs)
+    for equation in reversed(program.equations):
+        if not live.isdisjoint(equation.outputs) or equation.effects:
+            live.update(equation.inputs)
+    return live
+
+
+def summarise(scope: Scope, count: int, program: Program, results: Any) -> Summary | None:
+    """The summary of a finished trace of `count` arguments, or None if it has nothing to say."""
+    live = live_atoms(program) if scope.demands else set()
+    # A draw that nothing depends on, such as dropout's at test time, uses nothing up.
+    demands: dict[Any, Demand] = {}
+    for demand, variable in scope.demands:
+        known = demands.get(demand.route)
+        if (variable is None or variable in live) and not (known and known.use.certain):
+            demands[demand.route] = demand
+    if not demands and not results:
+        return None
+    return Summary(tuple(demands.values()), results, tuple(scope.operands[count:]))
+
+
+def _follow(route: tuple[Any, ...], operands: Sequence[Any]) -> Lineage | None:
+    """Where a route leads for these operands. One that is None is not known."""
+    start = operands[route[0]]
+    if not isinstance(start, Array | Lineage):
+        return None
+    lineage = start if isinstance(start, Lineage) else lineage_of(start)
+    for kind, index in route[1:]:
+        if type(index) is Operand:
+            value = operands[index.slot]
+            if value is None or isinstance(value, Lineage):
+                return None
+            index = index_of(value)
+        lineage = lineage.step(kind, index)
+    return lineage
+
+
+def _chosen(value: Any, count: int) -> int | None:
+    known = known_scalar(value)
+    if known is None:
+        return None
+    return min(max(int(known), 0), count - 1) if count else int(bool(known))
+
+
+def _condition_on(selector: Any, count: int, taken: frozenset[int]) -> Condition | None:
+    slot = state.scope.slot(selector) if state.scope and isinstance(selector, Array) else None
+    return None if slot is None else Condition(slot, count, taken)
+
+
+def _uses(
+    demands: Iterable[Demand], operands: Sequence[Any], caller: Caller
+) -> Iterator[tuple[Lineage, Use, Condition | None]]:
+    """The demands of a trace, as uses of the caller's keys."""
+    for route, use, condition in demands:
+        certain = use.certain
+        if condition is not None:
+            selector = operands[condition.slot]
+            chosen = None if isinstance(selector, Lineage) else _chosen(selector, condition.count_)
+            if chosen is not None and chosen not in condition.taken:
+                continue
+            certain = chosen is not None
+            condition = None if certain else _condition_on(selector, *condition[1:])
+        if (lineage := _follow(route, operands)) is not None:
+            yield (
+                lineage,
+                Use(use.verb, use.places + caller.places, caller.calls, certain),
+                condition,
+            )
+
+
+def _apply(demands: Iterable[Demand], operands: Sequence[Any], caller: Caller) -> bool:
+    """Make the uses, and say whether any was a second one."""
+    reused = False
+    for lineage, use, condition in _uses(demands, operands, caller):
+        if (earlier := lineage.earlier_use()) is not None:
+            object_to(earlier, use)
+            reused = True
+        note(lineage, use, None, condition)
+    return reused
+
+
+def apply_call(summary: Summary, arguments: Sequence[Any]) -> None:
+    """Use the keys of one call."""
+    if summary.demands and is_guarding() and (caller := current_caller()) is not None:
+        _apply(summary.demands, (*arguments, *summary.outside), caller)
+
+
+def label_results(summary: Summary, arguments: Sequence[Any], results: Any) -> None:
+    """Say which keys the results of a call are. `results` is indexed by position."""
+    if not is_guarding():
+        return
+    operands = (*arguments, *summary.outside)
+    for position, route, spent in summary.results:
+        lineage = None if route is None else _follow(route, operands)
+        if lineage is None and spent is not None and (caller := current_caller()) is not None:
+            lineage = Lineage.new(state.scope and state.scope.mark)
+            lineage.note(spent._replace(places=spent.places + caller.places, calls=caller.calls))
+        if lineage is not None:
+            results[position].lineage = lineage
+
+
+def apply_branches(
+    summaries: Sequence[Summary | None], selector: Array, count: int, arguments: Sequence[Array]
+) -> None:
+    """Use the keys of whichever branch runs. `count` is as in `Condition`."""
+    if not is_guarding() or (caller := current_caller()) is None:
+        return
+    chosen = _chosen(selector, count)
+    merged: dict[Any, tuple[Lineage, Use, set[int]]] = {}
+    for number, summary in enumerate(summaries):
+        if summary is None or chosen not in (None, number):
+            continue
+        if chosen is not None:
+            return apply_call(summary, arguments)
+        for lineage, use, _ in _uses(summary.demands, (*arguments, *summary.outside), caller):
+            entry = merged.setdefault((id(lineage.ledger), lineage.name), (lineage, use, set()))
+            entry[2].update([number] if use.certain else [])
+    # Every branch is checked before any is noted, as they exclude each other.
+    uses = [(key, use._replace(certain=len(taken) == len(summaries)), taken)
+            for key, use, taken in merged.values()]  # fmt: skip
+    for lineage, use, _ in uses:
+        if (earlier := lineage.earlier_use()) is not None:
+            object_to(earlier, use)
+    for lineage, use, taken in uses:
+        depends = taken and not use.certain
+        note(
+            lineage,
+            use,
+            None,
+            _condition_on(selector, count, frozenset(taken)) if depends else None,
+        )
+
+
+class Loop(NamedTuple):
+    """What a loop gives its body: `counters` indices, the carry, and a row of each of `xs`."""
+
+    counters: int
+    carry: Sequence[Array]
+    unchanged: Sequence[bool]
+    xs: Sequence[Array]
+    length: int | None
+
+
+def apply_loop(summary: Summary, loop: Loop) -> None:
+    """Use the keys of a loop, and object to any that every step uses."""
+    if loop.length == 0 or not is_guarding() or (caller := current_caller()) is None:
+        return
+    start, every_row = loop.counters, range(loop.length or 0)
+    rows = [
+        lineage_of(x).step("row", every_row) if may_hold_keys(x.type) else None for x in loop.xs
+    ]
+    operands = [*[None] * start, *loop.carry, *rows, *summary.outside]
+    fixed = (
+        [False] * start + [*loop.unchanged] + [False] * len(rows) + [True] * len(summary.outside)
+    )
+    carried = [each for each in summary.results if each.position < len(loop.carry)]
+    for position, route, _ in carried:
+        fixed[start + position] |= route == (start + position,)
+    if loop.length != 1 and not caller.is_package:
+        spent = {(start + each.position,): each.spent for each in carried}
+        for route, use, _ in summary.demands:
+            slots = [route[0], *(index.slot for _, index in route[1:] if type(index) is Operand)]
+            located = Use(use.verb, use.places + caller.places, caller.calls, use.certain)
+            if not all(fixed[slot] for slot in slots):
+                if (earlier := spent.get(route)) is not None:  # By the step before.
+                    object_to(as_use(earlier)._replace(calls=()), located)
+            elif use.certain and located.places:
+                _object_to_constant(located)
+    _apply(summary.demands, operands, caller)
+
+
+def _object_to_constant(use: Use) -> None:
+    problem = (
+        f"a key is {describe(use)} in every step of a loop, so each gets the same random bits."
+    )
+    fix = "carry the key and split it in each step, or use random.fold_in(key, step)."
+    deliver(finding_at(use, problem, fix))
+
+
+def fast_steps(summary: Summary, count: int) -> list[tuple[Callable[..., Any], Sequence[int]]]:
+    """For `jit`'s fast path: functions to call, each with the positions of its arguments."""
+    by_slot: dict[int, list[Demand]] = {}
+    for demand in summary.demands:
+        slot, *steps = demand.route
+        if slot >= count or not demand.use.certain or any(type(i) is Operand for _, i in steps):
+            return [(lambda *arguments: apply_call(summary, arguments), range(count))]
+        by_slot.setdefault(slot, []).append(demand._replace(route=(0, *steps)))
+    return [(_spender(tuple(demands)), (slot,)) for slot, demands in by_slot.items()]
+
+
+def _spender(demands: tuple[Demand, ...]) -> Callable[[Any], None]:
+    """`apply_call` for one key. The usual cases are written out, as they take a tenth as long."""
+    is_direct = len(demands) == 1 and len(demands[0].route) == 1
+    get_frame = sys._getframe
+
+    def spend(key: Any) -> None:
+        mode = active.guards.keys
+        if mode == "off" or key.__class__ is not ConcreteArray:
+            return
+        try:
+            frame = get_frame(2)
+        except ValueError:  # The jitted function is the whole of a thread.
+            return
+        code, lineage = frame.f_code, key.lineage
+        mark = (demands, code, frame.f_lasti)
+        if lineage.__class__ is Lineage:
+            if lineage.use is None and is_direct and role_of(code.co_filename) == "user":
+                ledger = lineage.ledger
+                if not (lineage.name in ledger or ledger.spans or len(ledger) >= REMEMBERED_USES):
+                    ledger[lineage.name] = lineage.use = mark
+                    return
+            elif lineage.settled == mark and mode == "warn":
+                return
+        elif lineage is None and role_of(code.co_filename) == "user":
+            key.lineage = mark
+            return
+        if is_guarding() and (caller := current_caller()) is not None:
+            reused = _apply(demands, (key,), caller)
+            if reused and not caller.is_package:
+                lineage_of(key).settled = mark
+
+    return spend

@@ -1,0 +1,341 @@
+"""Following what the user's code reads and writes while one function is traced."""
+
+import collections
+import types
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sunsu.engine.core import Array, Source, Tracer
+from sunsu.engine.core.source import author_of
+from sunsu.engine.guards.bytecode import Action, Expression, actions_of
+from sunsu.engine.guards.captures import Read
+from sunsu.engine.guards.effects import ADDING_METHODS, MUTABLE, MUTATING_METHODS, Effects
+from sunsu.engine.guards.outside import MOST_ENTRIES, Outside
+from sunsu.engine.guards.paths import (
+    ARRAYS,
+    MISSING,
+    OPAQUE,
+    SEQUENCES,
+    Path,
+    entries,
+    follow,
+    is_a,
+    is_plain,
+    is_users,
+    own_fields,
+)
+from sunsu.engine.guards.snapshots import take
+
+_EXPANDED = (dict, *SEQUENCES)
+_PACKAGE = Path(None, "lost", None)  # Marks what belongs to an installed module.
+_OWN_STATE = ("importlib", "logging", "functools", "warnings")
+
+
+class Found(NamedTuple):
+    """What an expression gives, and its path if it is outside or in an argument."""
+
+    value: Any
+    path: Path | None = None
+
+
+_UNKNOWN = Found(OPAQUE)
+_NOTHING_RETURNED = (0, 0, _UNKNOWN)
+_CALL_BYTES = 8  # A frame that waits for a call may point into the cache after the instruction.
+
+
+class Watch:
+    """The observer of one trace.
+
+    Attributes:
+        values: what was read from outside, by path, and the line that first read it.
+        loose: for each of those, how often it went to code that may have read any part of it.
+        whole: those of which every part was certainly read.
+        arguments: the dicts and lists among the traced arguments, by address.
+        returned: the frame and instruction that were last given something from outside, and that.
+    """
+
+    def __init__(self, name: str, boundary: types.FrameType | None) -> None:
+        self.boundary, self.complete = boundary, True
+        self.outside, self.effects = Outside(), Effects(name)
+        self.values: dict[Path, tuple[Any, Source]] = {}
+        self.loose: collections.Counter[Path] = collections.Counter()
+        self.whole: set[Path] = set()
+        self.arguments: dict[int, tuple[Path, Any]] = {}
+        self.argument_paths: set[Path] = set()
+        self.inherited: dict[Path, Read] = {}  # From cached traces that this one calls.
+        self.returned = _NOTHING_RETURNED
+        self.frame: Any = None
+        self.variables: Any = None
+
+    def add_argument(self, path: Path, value: Any, depth: int = 4) -> None:
+        """Note the containers in a traced argument, which are copies of the caller's."""
+        if is_a(value, Array) or not depth:
+            return
+        self.arguments[id(value)] = path, value
+        self.argument_paths.add(path)
+        for kind, owner in (("item", value), ("attribute", own_fields(value))):
+            for key, part in entries(owner, MOST_ENTRIES):
+                if is_a(part, _EXPANDED):
+                    self.add_argument(self.outside.child(path, kind, key), part, depth - 1)
+
+    def enter(self, frame: types.FrameType) -> None:
+        """What is passed to a function of the user's is read there, where it can be seen."""
+        code, variables, caller = frame.f_code, frame.f_locals, frame.f_back
+        self.returned = _NOTHING_RETURNED
+        is_reached = caller is not None and author_of(caller.f_code.co_filename) == "user"
+        if caller and is_reached and (owner := actions_of(caller.f_code).get(~caller.f_lasti)):
+            self.step(caller, owner)
+        for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
+            if (path := self.outside.path_of(variables.get(name))) is not None:
+                self.loose[path] = max(self.loose[path] - 1, 0)
+
+    def step(self, frame: types.FrameType, actions: Sequence[Action]) -> None:
+        self.frame, self.variables = frame, frame.f_locals
+        try:
+            for kind, expression in actions:
+                if kind == "store" or kind == "remember":
+                    self.store(expression, kind == "remember")
+                else:
+                    found = self.evaluate(expression)
+                    self.use(found, kind)
+                    if kind == "return" and found.path and (caller := frame.f_back):
+                        self.returned = id(caller), caller.f_lasti, found
+        finally:
+            self.frame = self.variables = None
+
+    @property
+    def source(self) -> Source:
+        return Source(self.frame.f_code.co_filename, self.frame.f_lineno)
+
+    def is_exempt(self) -> bool:
+        """Whether this step is part of an import, a memoised call or the handling of a log."""
+        frame = self.frame
+        while frame is not None and frame is not self.boundary:
+            package = str(frame.f_globals.get("__name__")).partition(".")[0]
+            if id(frame.f_code) in self.outside.memoised or (
+                package in _OWN_STATE and frame.f_code.co_name != "wrapper"
+            ):
+                return True
+            frame = frame.f_back
+        return False
+
+    # Working out expressions
+
+    def recognise(self, value: Any) -> Found:
+        known = self.outside.objects.get(id(value)) or self.arguments.get(id(value))
+        if known is None and is_a(value, types.ModuleType) and not is_users(value):
+            return Found(value, _PACKAGE)
+        return Found(value, known and known[0])
+
+    def evaluate(self, expression: Expression) -> Found:
+        kind = expression[0]
+        if kind == "local":
+            return self.recognise(self.variables.get(expression[1], OPAQUE))
+        if kind == "result":
+            caller, offset, found = self.returned
+            is_that_call = caller == id(self.frame) and 0 <= offset - expression[1] <= _CALL_BYTES
+            return found if is_that_call else _UNKNOWN
+        if kind == "constant":
+            return Found(expression[1])
+        if kind == "tuple" or kind == "slice":
+            parts = tuple(self.key(part) for part in expression[1:])
+            if any(part is OPAQUE for part in parts):
+                return _UNKNOWN
+            return Found(parts if kind == "tuple" else slice(*parts))
+        place = self.place(expression)
+        if place is None:
+            is_cell = kind == "cell"
+            return (
+                self.recognise(self.variables.get(expression[1], OPAQUE)) if is_cell else _UNKNOWN
+            )
+        return self.select(*place)
+
+    def key(self, expression: Expression) -> Any:
+        found = self.evaluate(expression)
+        self.use(found, "pass")
+        return found.value if is_plain(found.value) or type(found.value) is slice else OPAQUE
+
+    def place(self, expression: Expression) -> tuple[Found, str, Any] | None:
+        """The owner of what an expression names, and the step from there."""
+        kind, subject = expression[:2]
+        if kind == "global":
+            variables = self.frame.f_globals
+            return Found(variables, self.outside.namespace(variables)), "item", subject
+        if kind == "cell":
+            cell = self.outside.cell(
+                self.frame.f_code, subject, self.variables.get(subject, MISSING)
+            )
+            return cell and (Found(cell[1], cell[0]), kind, subject)
+        owner = self.evaluate(subject)
+        if kind == "attribute" or len(expression) == 2:
+            return owner, kind, expression[2] if kind == "attribute" else None
+        key = self.key(expression[2])
+        if type(key) is slice:
+            return owner, "slice", (key.start, key.stop, key.step)
+        if kind == "named":
+            return owner, "attribute", key if type(key) is str else OPAQUE
+        return owner, kind, key
+
+    def select(self, owner: Found, kind: str, key: Any) -> Found:
+        """Take one step, and record it if it starts outside."""
+        if owner.value is OPAQUE:
+            return _UNKNOWN
+        value = OPAQUE if key is OPAQUE else follow(owner.value, kind, key)
+        if owner.path is None:
+            return self.recognise(value)
+        if owner.path is _PACKAGE:
+            self.notice_hidden(value, str(key))
+            return Found(value, _PACKAGE)
+        if kind == "attribute" and is_a(owner.value, MUTABLE) and key in MUTATING_METHODS:
+            self.mutate(owner, key in ADDING_METHODS)
+            return _UNKNOWN
+        if value is OPAQUE or (kind == "attribute" and _is_foreign_method(owner.value, key, value)):
+            self.use_opaquely(owner, kind, key, value)
+            return _UNKNOWN
+        path = self.outside.child(owner.path, kind, key)
+        if owner.path in self.argument_paths:
+            self.argument_paths.add(path)
+            return Found(value, path)
+        if value is MISSING and owner.value is self.frame.f_globals:
+            return _UNKNOWN  # A built-in.
+        if value is MISSING and is_a(owner.value, collections.defaultdict):
+            self.effects.expose(owner.path, owner.value, self.source, False)
+        if is_a(value, types.ModuleType) and not is_users(value):
+            return Found(value, _PACKAGE)
+        if path not in self.values:
+            self.values[path] = value, self.source
+            self.outside.add(path, value)
+        return Found(value, path)
+
+    def use_opaquely(self, owner: Found, kind: str, key: Any, value: Any) -> None:
+        """A step that runs code. If that code is the user's, it shows for itself what it reads."""
+        self.notice_hidden(value, str(key))
+        if is_a(owner.value, (dict, set)) and (kind == "contains" or key == "get"):
+            return
+        if is_a(owner.value, _EXPANDED) and kind == "attribute" and key != "setdefault":
+            self.use(owner, "iterate")
+        elif value is not OPAQUE or not is_users(owner.value):
+            self.use(owner, "pass")
+
+    # What is done with them
+
+    def use(self, found: Found, kind: str) -> None:
+        value, path = found
+        if path is None or path is _PACKAGE:
+            return
+        if path in self.argument_paths:
+            if kind != "alias":
+                self.effects.read_argument(path)
+            return
+        if path not in self.values:
+            self.values[path] = value, self.source
+        if kind == "alias" and is_plain(value):
+            kind = "pass"
+        if kind == "alias" or (kind == "return" and is_a(value, dict)):
+            return
+        self.loose[path] += 1
+        if kind == "iterate":
+            self.whole.add(path)
+        if is_a(value, Array) or is_plain(value):
+            return
+        self.outside.open(path, value)
+        if is_a(value, MUTABLE):
+            if path not in self.effects.containers and not self.is_exempt():
+                self.effects.expose(path, value, self.source, False)
+        elif kind in ("next", "iterate") and hasattr(type(value), "__next__"):
+            if not is_users(value) and not self.is_exempt():
+                self.effects.consult(value, f"next({path})", self.source)
+        else:
+            self.notice_hidden(value, path)
+
+    def notice_hidden(self, value: Any, name: Any) -> None:
+        if self.effects.is_hidden_source(value) and not self.is_exempt():
+            self.effects.consult(value, str(name), self.source)
+
+    def mutate(self, owner: Found, adds: bool) -> None:
+        assert owner.path is not None
+        if owner.path not in self.argument_paths:
+            if not self.is_exempt():
+                self.effects.expose(owner.path, owner.value, self.source, True)
+        elif adds:
+            self.effects.update_argument(owner.path, owner.value, self.source, False)
+        else:
+            self.effects.read_argument(owner.path)
+
+    def store(self, target: Expression, is_memo: bool) -> None:
+        place = self.place(target)
+        if place is None or place[0].path is None or place[0].path is _PACKAGE:
+            return
+        owner, kind, key = place
+        if key is OPAQUE or kind == "slice" or is_a(owner.value, np.ndarray):
+            if is_a(owner.value, MUTABLE) and not (is_memo and is_a(owner.value, dict)):
+                self.mutate(owner, True)
+            return
+        path = self.outside.child(owner.path, kind, key)  # type: ignore[arg-type]
+        if owner.path in self.argument_paths:
+            if kind == "item":
+                self.effects.update_argument(path, owner.value, self.source, True)
+        elif not self.is_exempt():
+            self.effects.store(path, owner.value, self.source, is_memo)
+            if is_a(held := follow(owner.value, kind, key), MUTABLE):  # `+=` works in place.
+                self.effects.expose(path, held, self.source, True)
+
+    # The result
+
+    def reads(self) -> list[Read]:
+        """What the trace depends on. A value that it changed itself is an effect, not a read."""
+        parents = {path.parent for path in self.values}
+        changed = self.effects.changed_paths()
+        found: dict[Path, Read] = {}
+        for path, (value, source) in list(self.values.items()):
+            parts: Iterable[tuple[Path, Any]] = ()
+            if is_a(value, _EXPANDED) and not is_plain(value):
+                if path in self.whole or (
+                    self.loose[path] and path not in parents and self.complete
+                ):
+                    parts = self.expand(path, value)
+            elif self.loose[path] or callable(value) or (_is_data(value) and path not in parents):
+                parts = [(path, value)]
+            for part, held in parts:
+                is_changed = part in changed or not changed.isdisjoint(part.ancestors())
+                if part not in found and not is_changed and self.is_capture(part, held):
+                    found[part] = Read(part, take(held, part not in parents), source)
+        return [*found.values(), *self.inherited.values()]
+
+    def expand(self, path: Path, container: Any) -> Iterator[tuple[Path, Any]]:
+        """The sizes and leaves of nested containers, nearest first, up to a limit."""
+        pending, count = collections.deque([(path, container)]), 0
+        while pending and count < MOST_ENTRIES:
+            path, value = pending.popleft()
+            count += 1
+            if is_a(value, _EXPANDED) and not is_plain(value):
+                # A dict that is only handed on is more often looked up than walked through.
+                if path in self.whole or not is_a(value, dict):
+                    yield self.outside.child(path, "length", None), follow(value, "length", None)
+                for key, part in entries(value, MOST_ENTRIES):
+                    pending.append((self.outside.child(path, "item", key), part))
+            else:
+                yield path, value
+
+    def is_capture(self, path: Path, value: Any) -> bool:
+        if path.parent is None and not is_a(value, np.ndarray):
+            return False
+        if value is OPAQUE or is_a(value, Tracer) or self.effects.is_hidden_source(value):
+            return False
+        now = path.value()
+        return now is value or (_is_data(value) and take(value, False).matches(now))
+
+
+def _is_data(value: Any) -> bool:
+    return is_plain(value) or is_a(value, ARRAYS)
+
+
+def _is_foreign_method(owner: Any, name: str, value: Any) -> bool:
+    """Whether `value` is a method, written by someone else, that may read any part of `owner`."""
+    if not callable(value) or is_a(value, type) or name in own_fields(owner):
+        return False
+    if is_a(owner, tuple) and name in getattr(type(owner), "_fields", ()):
+        return False
+    return not is_users(own_fields(value).get("__wrapped__", value))

@@ -1,0 +1,91 @@
+"""`call_if`: a call to Python that compiled code makes only when a flag is set, and its uses.
+
+While the flag is clear it costs one branch, so a check can sit in the tightest loop.
+"""
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array, Primitive, Source, as_array, constant, user_source
+from sunsu.engine.primitives import elementwise
+from sunsu.engine.primitives.reductions import reduce
+
+# These index out of range on purpose, as `nonzero` does to drop what does not fit.
+_LIBRARIES = ("sunsu.numpy", "sunsu.lax", "sunsu.scipy", "sunsu.random", "sunsu.nn", "sunsu.image")
+_INDEXING_MODULES = (
+    "sunsu.numpy.indexing", "sunsu.numpy.updates", "sunsu.numpy.methods",
+    "sunsu.lax.slicing", "sunsu.lax.scattering",
+)  # fmt: skip
+_INDEXING_FUNCTIONS = ("take", "take_along_axis", "put_along_axis")
+
+
+def any_of(flags: Array) -> Array:
+    """Whether any element of a bool array is set."""
+    axes = tuple(range(flags.ndim))
+    return reduce(flags, axes=axes, operation="bit_or") if axes else flags
+
+
+def _evaluate(flag: np.ndarray, *values: np.ndarray, function: Callable[..., None]) -> list[Any]:
+    if flag:
+        function(*values)
+    return []
+
+
+def _batch(axis: Any, batched: Sequence[bool], flag: Array, *values: Array, function: Any) -> Any:
+    return call_if(any_of(flag), *values, function=function), ()
+
+
+# What `function` raises reaches the caller as it is. Under vmap its operands gain leading axes.
+call_if: Primitive = Primitive(
+    "call_if",
+    infer=lambda *types, function: [],
+    evaluate=_evaluate,
+    batch=_batch,
+    effects=lambda function: {"debug"},
+    multiple_results=True,
+    holds_programs=True,
+)
+
+
+def _asked_by_a_library() -> bool:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and (module := frame.f_globals.get("__name__", "")).startswith(
+        "sunsu."
+    ):
+        is_indexing = module in _INDEXING_MODULES or frame.f_code.co_name in _INDEXING_FUNCTIONS
+        if module.startswith(_LIBRARIES) and not is_indexing:
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _out_of_bounds(source: Source, place: str, index: np.ndarray, outside: np.ndarray) -> None:
+    raise IndexError(f"{source}: index {index[outside][0]} is out of bounds for {place}.")
+
+
+def expects_in_bounds(mode: Any) -> bool:
+    """Whether a user's `mode` leaves open what happens to an index out of range."""
+    return mode is None or str(getattr(mode, "name", mode)).lower() == "promise_in_bounds"
+
+
+def check_index(index: Any, axis: int, size: int, window: int = 1, wraps: bool = True) -> None:
+    """Raise IndexError, whenever this runs, if a window at `index` does not fit along an axis."""
+    if _asked_by_a_library():
+        return
+    is_number = isinstance(index, int | np.integer)
+    asked = constant(index, dtypes.I64) if is_number else as_array(index)
+    start = elementwise.cast(asked, dtypes.I64)
+    zero, last = constant(0, dtypes.I64), constant(size - window, dtypes.I64)
+    if wraps and asked.type.kind == "i":
+        moved = elementwise.add(start, constant(size, dtypes.I64))
+        start = elementwise.select(elementwise.less(start, zero), moved, start)
+    outside = elementwise.bit_or(elementwise.less(start, zero), elementwise.less(last, start))
+    place = f"axis {axis} with size {size}" + (f", for a slice of {window}" * (window != 1))
+    report = functools.partial(_out_of_bounds, user_source(), place)
+    call_if(any_of(outside), asked, outside, function=report)

@@ -1,0 +1,499 @@
+"""Arithmetic, logic and conversions, element by element. Operands broadcast as in NumPy.
+
+Each primitive is a row: its NumPy function, the kinds of dtype that it takes, and one partial
+derivative `(tangent, result, *operands) -> tangent` for each operand.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from sunsu.engine.base import dtypes
+from sunsu.engine.base.dtypes import DType
+from sunsu.engine.core import Array, ArrayType, Linear, Primitive, Rule, Shape, Zero, constant
+from sunsu.engine.primitives import reductions
+from sunsu.engine.primitives import shape as shapes
+from sunsu.engine.primitives.varying import vary
+
+ANY, NUMBERS, INEXACT, REAL, INTEGERS, BITS = "buifck", "uifc", "fc", "f", "ui", "bui"
+_KIND_NAMES = {"b": "bool", "i": "integer", "f": "floating", "c": "complex"}
+
+
+def broadcast_shape(name: str, types: Sequence[ArrayType]) -> Shape:
+    found = {each.shape for each in types if each.shape} or {()}
+    try:
+        return found.pop() if len(found) == 1 else np.broadcast_shapes(*found)
+    except ValueError:
+        listed = ", ".join(str(each.shape) for each in types)
+        same_rank = len(set(map(len, found))) == 1
+        error = TypeError if same_rank else ValueError  # The classes that JAX raises.
+        raise error(
+            f"{name} got incompatible shapes for broadcasting: {listed}. Counted from the right, "
+            "sizes must be equal or 1; insert an axis with x[:, None], or reshape."
+        ) from None
+
+
+def common_type(name: str, kinds: str, types: Sequence[ArrayType]) -> ArrayType:
+    """Check that the operands share one dtype of an accepted kind, and broadcast them."""
+    first = types[0]
+    if any(each.dtype != first.dtype for each in types):
+        listed = ", ".join(str(each.dtype) for each in types)
+        raise TypeError(f"{name} requires arguments to have the same dtypes, got {listed}.")
+    if first.kind not in kinds:
+        accepted = " or ".join(word for kind, word in _KIND_NAMES.items() if kind in kinds)
+        raise TypeError(f"{name} does not accept dtype {first.dtype}; it takes {accepted} arrays.")
+    return ArrayType(broadcast_shape(name, types), first.dtype, all(each.weak for each in types))
+
+
+def elementwise(
+    name: str,
+    evaluate: Rule,
+    kinds: str,
+    *partials: Rule | None,
+    result: Callable[[ArrayType], ArrayType] | None = None,
+    infer: Rule | None = None,
+    transpose: Rule | None = None,
+    expand: Rule | None = None,
+) -> Primitive:
+    """Declare one row. A partial that is None, or absent, is zero.
+
+    `result` maps the operands' common type to the result's; `infer` replaces that rule whole.
+    """
+
+    def default_infer(*types: ArrayType, **params: Any) -> ArrayType:
+        common = common_type(name, kinds, types)
+        return common if result is None else result(common)
+
+    def jvp(primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
+        output = primitive(*primals, **params)
+        total = None
+        if output.type.kind in INEXACT:
+            for partial, tangent in zip(partials, tangents):
+                if partial is not None and not isinstance(tangent, Zero):
+                    term = partial(tangent, output, *primals, **params)
+                    total = term if total is None else add_tangents(total, term)
+        if total is None or isinstance(total, Zero):
+            return output, Zero(output.type.tangent())
+        return output, shapes.broadcast_to(total, output.type.shape)
+
+    def batch(size: int, batched: Sequence[bool], *operands: Array, **params: Any) -> Array:
+        rank = max(x.type.ndim - flag for x, flag in zip(operands, batched))
+        pairs = zip(operands, batched)
+        return primitive(*(shapes.align_batched(x, rank) if f else x for x, f in pairs), **params)
+
+    primitive = Primitive(
+        name,
+        infer or default_infer,
+        evaluate,
+        expand=expand,
+        jvp=jvp,
+        transpose=transpose,
+        batch=batch,
+    )
+    return primitive
+
+
+# Helpers for rules
+
+
+def like(x: Any, number: Any) -> Array:
+    """A scalar that combines with `x` without changing its type."""
+    return constant(number, x.type.dtype, x.type.weak)
+
+
+def zeros(type: ArrayType) -> Array:
+    scalar = constant((b"",) if type.kind == "0" else 0, type.dtype, type.weak)
+    array = shapes.broadcast_to(scalar, type.shape)
+    return vary(array, axes=type.varying) if type.varying else array
+
+
+def instantiate(tangent: Any) -> Array:
+    """A real array in place of a symbolic zero."""
+    return zeros(tangent.type) if isinstance(tangent, Zero) else tangent
+
+
+def add_tangents(first: Any, second: Any) -> Any:
+    if isinstance(first, Zero) or first.type.kind == "0":
+        return second
+    return first if isinstance(second, Zero) else add(first, second)
+
+
+def unbroadcast(cotangent: Array, type: ArrayType) -> Array:
+    """Sum a cotangent over the axes along which an operand of `type` was broadcast."""
+    full = cotangent.type.shape
+    if full == type.shape:
+        return cotangent
+    extra = len(full) - type.ndim
+    axes = [i for i, size in enumerate(full) if i < extra or size != type.shape[i - extra]]
+    return shapes.reshape_to(reductions.sum_over(cotangent, axes), type.shape)
+
+
+def _linear_in(*rules: Rule | None) -> Rule:
+    """A transpose rule, from one function `(cotangent, *operands)` for each operand."""
+
+    def transpose(cotangent: Array, *operands: Any, **params: Any) -> list[Array | None]:
+        cotangents: list[Array | None] = []
+        for rule, operand in zip(rules, operands):
+            if not isinstance(operand, Linear):
+                cotangents.append(None)
+            elif rule is None:
+                raise NotImplementedError("Cannot transpose a function that is not linear.")
+            else:
+                cotangents.append(unbroadcast(rule(cotangent, *operands), operand.type))
+        return cotangents
+
+    return transpose
+
+
+def _same(tangent: Array, *_: Any, **params: Any) -> Array:
+    return tangent
+
+
+def _negated(tangent: Array, *_: Any) -> Array:
+    return negate(tangent)
+
+
+def _known(operand: Any) -> Array:
+    if isinstance(operand, Linear):
+        raise NotImplementedError("Cannot transpose a product of two linear inputs.")
+    return operand
+
+
+def replace_zero(x: Array) -> Array:
+    return select(equal(x, like(x, 0)), like(x, 1), x)
+
+
+def _to_bool(type: ArrayType) -> ArrayType:
+    return type.with_dtype(dtypes.BOOL)
+
+
+def _to_real(type: ArrayType) -> ArrayType:
+    return type.with_dtype(dtypes.real_dtype(type.dtype), type.weak)
+
+
+# Arithmetic
+
+
+def _divide_values(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    if x.dtype.kind not in INTEGERS:
+        return np.divide(x, y)
+    return np.where(y == 0, ~x.dtype.type(0), (x - np.fmod(x, y)) // y)
+
+
+def _remainder_values(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return np.where(y == 0, x, np.fmod(x, y)) if x.dtype.kind in INTEGERS else np.fmod(x, y)
+
+
+def _remainder_by_divisor(tangent: Array, result: Array, x: Array, y: Array) -> Array:
+    quotient = divide(x, y)
+    return multiply(tangent, negate(multiply(sign(quotient), floor(absolute(quotient)))))
+
+
+def _extreme_values(extreme: np.ufunc, join_signs: np.ufunc) -> Rule:
+    """`extreme`, with -0.0 below 0.0. NumPy settles that tie by the order of the operands."""
+
+    def evaluate(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        result, fewer = extreme(x, y), x if x.size < y.size else y
+        if dtypes.KINDS[x.dtype] != "f" or np.count_nonzero(fewer) == fewer.size:
+            return result
+        if extreme is np.maximum and fewer.tobytes() == bytes(x.itemsize):  # As in relu.
+            result += fewer
+            return result
+        return join_signs(_as_kind(result, "u"), _as_kind(extreme(y, x), "u")).view(x.dtype)
+
+    return evaluate
+
+
+def _share_of_extreme(result: Array, own: Array, other: Array) -> Array:
+    """One for the operand that won, and a half for each in a tie."""
+    share = select(equal(other, result), like(result, 0.5), like(result, 1))
+    return select(equal(own, result), share, like(result, 0))
+
+
+_EXTREME_PARTIALS = (
+    lambda tangent, result, x, y: multiply(tangent, _share_of_extreme(result, x, y)),
+    lambda tangent, result, x, y: multiply(tangent, _share_of_extreme(result, y, x)),
+)
+
+
+def _absolute_partial(tangent: Array, result: Array, x: Array) -> Array:
+    if x.type.kind == "c":
+        return divide(real(multiply(tangent, conjugate(x))), replace_zero(result))
+    return select(greater_equal(x, like(x, 0)), tangent, negate(tangent))
+
+
+def _round_away_values(x: np.ndarray) -> np.ndarray:
+    whole = np.trunc(x)
+    return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
+
+
+def power_by_squaring(x: Any, exponent: int, times: Rule) -> Any:
+    """`x` to a positive power, with the same roundings whichever `times` multiplies."""
+    result = None
+    while exponent:
+        if exponent & 1:
+            result = x if result is None else times(result, x)
+        exponent >>= 1
+        x = times(x, x) if exponent else x
+    return result
+
+
+def _integer_power_type(x: ArrayType, *, exponent: int) -> ArrayType:
+    if exponent < 0 and x.kind in INTEGERS:
+        raise TypeError(f"Integers cannot be raised to negative powers, got {x} ** {exponent}.")
+    return common_type("integer_power", NUMBERS, [x])
+
+
+def _integer_power_values(x: np.ndarray, *, exponent: int) -> np.ndarray:
+    if not exponent:
+        return np.ones_like(x)
+    result = power_by_squaring(x, abs(exponent), np.multiply)
+    return result if exponent > 0 else x.dtype.type(1) / result
+
+
+def _integer_power_partial(tangent: Array, result: Array, x: Array, *, exponent: int) -> Any:
+    if not exponent:
+        return Zero(tangent.type)
+    lower = x if exponent == 2 else integer_power(x, exponent=exponent - 1)
+    return multiply(tangent, multiply(like(x, exponent), lower))
+
+
+add: Primitive = elementwise(
+    "add", np.add, NUMBERS, _same, _same, transpose=_linear_in(_same, _same)
+)
+subtract: Primitive = elementwise(
+    "subtract", np.subtract, NUMBERS, _same, _negated, transpose=_linear_in(_same, _negated)
+)
+negate: Primitive = elementwise(
+    "negate", np.negative, NUMBERS, _negated, transpose=_linear_in(_negated)
+)
+multiply: Primitive = elementwise(
+    "multiply",
+    np.multiply,
+    NUMBERS,
+    lambda tangent, result, x, y: multiply(tangent, y),
+    lambda tangent, result, x, y: multiply(x, tangent),
+    transpose=_linear_in(
+        lambda cotangent, x, y: multiply(cotangent, _known(y)),
+        lambda cotangent, x, y: multiply(_known(x), cotangent),
+    ),
+)
+divide: Primitive = elementwise(
+    "divide",
+    _divide_values,
+    NUMBERS,
+    lambda tangent, result, x, y: divide(tangent, y),
+    lambda tangent, result, x, y: multiply(
+        multiply(negate(tangent), x), integer_power(y, exponent=-2)
+    ),
+    transpose=_linear_in(lambda cotangent, x, y: divide(cotangent, _known(y)), None),
+)
+remainder: Primitive = elementwise(
+    "remainder", _remainder_values, "uif", _same, _remainder_by_divisor
+)
+maximum: Primitive = elementwise(
+    "maximum", _extreme_values(np.maximum, np.bitwise_and), "buifc", *_EXTREME_PARTIALS
+)
+minimum: Primitive = elementwise(
+    "minimum", _extreme_values(np.minimum, np.bitwise_or), "buifc", *_EXTREME_PARTIALS
+)
+absolute: Primitive = elementwise("absolute", np.abs, NUMBERS, _absolute_partial, result=_to_real)
+sign: Primitive = elementwise("sign", lambda x: np.where(x == 0, x, np.sign(x)), NUMBERS)
+floor: Primitive = elementwise("floor", np.floor, REAL)
+ceil: Primitive = elementwise("ceil", np.ceil, REAL)
+round_even: Primitive = elementwise("round_even", np.rint, REAL)
+round_away: Primitive = elementwise("round_away", _round_away_values, REAL)
+next_after: Primitive = elementwise("next_after", np.nextafter, REAL)
+stop_gradient: Primitive = elementwise("stop_gradient", lambda x: x, ANY + "0")
+integer_power: Primitive = elementwise(
+    "integer_power",
+    _integer_power_values,
+    NUMBERS,
+    _integer_power_partial,
+    infer=_integer_power_type,
+)
+log: Primitive = elementwise("log", np.log, INEXACT, lambda tangent, _, x: divide(tangent, x))
+power: Primitive = elementwise(
+    "power",
+    np.power,
+    INEXACT,
+    lambda tangent, _, x, y: multiply(tangent, multiply(y, power(x, subtract(y, like(y, 1))))),
+    lambda tangent, result, x, y: multiply(tangent, multiply(log(replace_zero(x)), result)),
+)
+
+
+# Bits. Shifts by the width or more move every bit out.
+
+
+def _as_kind(x: np.ndarray, kind: str) -> np.ndarray:
+    return x.view(f"{kind}{x.itemsize}")
+
+
+def _shift_right_values(kind: str) -> Rule:
+    return lambda x, y: np.right_shift(_as_kind(x, kind), _as_kind(y, kind)).view(x.dtype)
+
+
+def _leading_zeros_values(x: np.ndarray) -> np.ndarray:
+    smeared, width = _as_kind(x, "u"), 8 * x.itemsize
+    for step in range(width.bit_length() - 1):
+        smeared = smeared | (smeared >> (1 << step))
+    return width - np.bitwise_count(smeared)
+
+
+bit_and: Primitive = elementwise("bit_and", np.bitwise_and, BITS)
+bit_or: Primitive = elementwise("bit_or", np.bitwise_or, BITS)
+bit_xor: Primitive = elementwise("bit_xor", np.bitwise_xor, BITS)
+bit_not: Primitive = elementwise("bit_not", np.invert, BITS)
+shift_left = elementwise("shift_left", np.left_shift, INTEGERS)
+shift_right_logical = elementwise("shift_right_logical", _shift_right_values("u"), INTEGERS)
+shift_right_arithmetic = elementwise("shift_right_arithmetic", _shift_right_values("i"), INTEGERS)
+leading_zeros = elementwise("leading_zeros", _leading_zeros_values, INTEGERS)
+population_count = elementwise(
+    "population_count", lambda x: np.bitwise_count(_as_kind(x, "u")), INTEGERS
+)
+
+
+# Comparison and selection
+
+equal: Primitive = elementwise("equal", np.equal, ANY, result=_to_bool)
+not_equal: Primitive = elementwise("not_equal", np.not_equal, ANY, result=_to_bool)
+less: Primitive = elementwise("less", np.less, "buifc", result=_to_bool)
+less_equal: Primitive = elementwise("less_equal", np.less_equal, "buifc", result=_to_bool)
+is_finite: Primitive = elementwise("is_finite", np.isfinite, REAL, result=_to_bool)
+
+
+def greater(x: Any, y: Any) -> Array:
+    return less(y, x)
+
+
+def greater_equal(x: Any, y: Any) -> Array:
+    return less_equal(y, x)
+
+
+def _select_type(predicate: ArrayType, *cases: ArrayType) -> ArrayType:
+    if predicate.kind != "b":
+        raise TypeError(f"select needs a boolean predicate, not {predicate}.")
+    common = common_type("select", ANY + "0", cases)
+    return common.with_shape(broadcast_shape("select", [predicate, *cases]))
+
+
+def _select_jvp(primals: Sequence[Array], tangents: Sequence[Any]) -> tuple[Array, Array]:
+    cases = (like(each, 0) if isinstance(each, Zero) else each for each in tangents[1:])
+    result = select(*primals)
+    return result, shapes.broadcast_to(select(primals[0], *cases), result.shape)
+
+
+select: Primitive = elementwise(
+    "select",
+    np.where,
+    ANY,
+    infer=_select_type,
+    transpose=_linear_in(
+        None,
+        lambda cotangent, predicate, *_: select(predicate, cotangent, like(cotangent, 0)),
+        lambda cotangent, predicate, *_: select(predicate, like(cotangent, 0), cotangent),
+    ),
+)
+select.jvp = _select_jvp  # One select, where the table's rule would add two.
+
+
+# Conversions
+
+
+def _convert_type(x: ArrayType, *, dtype: DType, weak: bool) -> ArrayType:
+    result = x.with_dtype(dtype, weak)
+    if x.dtype != dtype and (x.kind in "k0" or result.kind in "k0"):
+        raise ValueError(f"Cannot convert {x.dtype} to {dtype}.")
+    return result
+
+
+def _convert_values(x: np.ndarray, *, dtype: DType, weak: bool) -> np.ndarray:
+    source, target = dtypes.KINDS[x.dtype], dtypes.KINDS[dtype]
+    if target == "k":
+        return x
+    if source == "c" and target not in "bc":
+        x = x.real
+    if source not in INEXACT or target not in INTEGERS:
+        return x.astype(dtype, copy=False)
+    # Floats saturate, and NaN becomes zero. NumPy leaves both undefined.
+    limits, wide = np.iinfo(dtype), x.astype(np.float64)
+    too_large = wide >= float(limits.max + 1)
+    fitting = np.where(too_large | np.isnan(wide), 0, np.maximum(wide, limits.min)).astype(dtype)
+    return np.where(too_large, dtype.type(limits.max), fitting)
+
+
+def cast(x: Array, dtype: DType, weak: bool = False) -> Array:
+    """`convert`, unless there is nothing to change."""
+    if x.type.dtype == dtype and x.type.weak == weak:
+        return x
+    return convert(x, dtype=dtype, weak=weak)
+
+
+def _bitcast_type(x: ArrayType, *, dtype: DType) -> ArrayType:
+    result = x.with_dtype(dtype)
+    if x.dtype.itemsize != dtype.itemsize or not {x.kind, result.kind} <= set("uif"):
+        raise TypeError(f"bitcast needs real numbers of one width, not {x.dtype} and {dtype}.")
+    return result
+
+
+def _make_complex_values(real: np.ndarray, imag: np.ndarray) -> np.ndarray:
+    result = np.empty(np.broadcast(real, imag).shape, dtypes.complex_dtype(real.dtype))
+    result.real, result.imag = real, imag
+    return result
+
+
+def _make_complex_type(*parts: ArrayType) -> ArrayType:
+    common = common_type("complex", REAL, parts)
+    if common.dtype.itemsize < 4:
+        raise TypeError(f"complex needs float32 or float64 parts, not {common.dtype}.")
+    return common.with_dtype(dtypes.complex_dtype(common.dtype), common.weak)
+
+
+convert: Primitive = elementwise(
+    "convert",
+    _convert_values,
+    ANY,
+    lambda tangent, result, x, dtype, weak: cast(tangent, dtype, weak),
+    infer=_convert_type,
+    transpose=_linear_in(lambda cotangent, x: cast(cotangent, x.dtype, x.type.weak)),
+)
+bitcast: Primitive = elementwise(
+    "bitcast", lambda x, dtype: x.view(dtype), ANY, infer=_bitcast_type
+)
+
+# Cotangents pair with tangents as Re(c * t), without conjugation, hence the minus signs.
+real: Primitive = elementwise(
+    "real",
+    np.real,
+    "c",
+    lambda tangent, *_: real(tangent),
+    result=_to_real,
+    transpose=lambda cotangent, x: [make_complex(cotangent, like(cotangent, 0))],
+)
+imag: Primitive = elementwise(
+    "imag",
+    np.imag,
+    "c",
+    lambda tangent, *_: imag(tangent),
+    result=_to_real,
+    transpose=lambda cotangent, x: [make_complex(like(cotangent, 0), negate(cotangent))],
+)
+make_complex: Primitive = elementwise(
+    "make_complex",
+    _make_complex_values,
+    REAL,
+    lambda tangent, *_: make_complex(tangent, like(tangent, 0)),
+    lambda tangent, *_: make_complex(like(tangent, 0), tangent),
+    infer=_make_complex_type,
+    transpose=_linear_in(
+        lambda cotangent, *_: real(cotangent), lambda cotangent, *_: negate(imag(cotangent))
+    ),
+)
+conjugate: Primitive = elementwise(
+    "conjugate",
+    np.conjugate,
+    "c",
+    lambda tangent, *_: conjugate(tangent),
+    transpose=lambda cotangent, x: [conjugate(cotangent)],
+)

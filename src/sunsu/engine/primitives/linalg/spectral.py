@@ -1,0 +1,160 @@
+"""Eigenvalues, singular values and the Schur form.
+
+The derivatives follow Giles, "An extended collection of matrix derivative results for forward and
+reverse mode algorithmic differentiation" (2008). Those of the vectors divide by the gaps between
+values, so they do not exist where two values coincide.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array, ArrayType
+from sunsu.engine.primitives import elementwise as ew
+from sunsu.engine.primitives import reductions, shape
+from sunsu.engine.primitives.linalg import matrices
+from sunsu.engine.primitives.linalg.elimination import solve
+from sunsu.engine.primitives.linalg.matrices import adjoint, as_column, as_row, diagonal, product
+from sunsu.engine.primitives.linalg.orthogonal import factorisation
+
+
+def _inverse_gaps(values: Array) -> Array:
+    """The matrix of `1 / (values[j] - values[i])`, with a zero diagonal."""
+    return matrices.reciprocal_off_diagonal(ew.subtract(as_row(values), as_column(values)))
+
+
+def _eigh_type(a: ArrayType, lower: bool) -> list[ArrayType]:
+    matrices.check_matrix("eigh", a)
+    return [a, ArrayType(a.shape[:-1], dtypes.real_dtype(a.dtype), a.weak)]
+
+
+def _eigh_jvp(
+    primals: Sequence[Array], tangents: Sequence[Array], lower: bool
+) -> tuple[list[Any], list[Any]]:
+    vectors, values = results = eigh(*primals, lower=lower)
+    projected = product(adjoint(vectors), tangents[0], vectors)
+    mixing = ew.multiply(ew.cast(_inverse_gaps(values), vectors.dtype), projected)
+    return results, [product(vectors, mixing), matrices.real_part(diagonal(projected))]
+
+
+# Gives the eigenvectors as columns, then the eigenvalues in ascending order.
+eigh = factorisation("eigh", _eigh_type, _eigh_jvp)
+
+
+def _svd_type(a: ArrayType, full_matrices: bool, compute_uv: bool) -> list[ArrayType]:
+    batch, rows, columns = matrices.check_matrix("svd", a, square=False)
+    rank = min(rows, columns)
+    values = ArrayType((*batch, rank), dtypes.real_dtype(a.dtype), a.weak)
+    u = a.with_shape((*batch, rows, rows if full_matrices else rank))
+    vh = a.with_shape((*batch, columns if full_matrices else rank, columns))
+    return [values, u, vh] if compute_uv else [values]
+
+
+def _svd_jvp(
+    primals: Sequence[Array], tangents: Sequence[Array], full_matrices: bool, compute_uv: bool
+) -> tuple[list[Any], list[Any]]:
+    (a,), (a_dot,) = primals, tangents
+    rows, columns = a.shape[-2:]
+    if full_matrices and compute_uv and rows != columns:
+        raise NotImplementedError(
+            "The full singular vectors of a rectangular matrix are not unique, so they have no "
+            "derivative. Pass full_matrices=False."
+        )
+    values, u, vh = results = svd(a, full_matrices=False, compute_uv=True)
+    v = adjoint(vh)
+    projected = product(adjoint(u), a_dot, v)
+    values_dot = matrices.real_part(diagonal(projected))
+    if not compute_uv:
+        return [values], [values_dot]
+    u_mixing, v_mixing = _singular_mixing(ew.cast(values, a.dtype), projected)
+    u_dot, v_dot = product(u, u_mixing), product(v, v_mixing)
+    divisor = as_row(ew.cast(values, a.dtype))
+    if rows > columns:
+        u_dot = ew.add(u_dot, ew.divide(_outside_span(u, product(a_dot, v)), divisor))
+    if columns > rows:
+        v_dot = ew.add(v_dot, ew.divide(_outside_span(v, product(adjoint(a_dot), u)), divisor))
+    return results, [values_dot, u_dot, adjoint(v_dot)]
+
+
+def _outside_span(basis: Array, x: Array) -> Array:
+    return ew.subtract(x, product(basis, product(adjoint(basis), x)))
+
+
+def _singular_mixing(values: Array, projected: Array) -> list[Array]:
+    """How much of each left, and each right, singular vector is added to the others."""
+    row, column = as_row(values), as_column(values)
+    gaps = ew.multiply(ew.add(row, column), ew.subtract(row, column))
+    weights = matrices.reciprocal_off_diagonal(gaps)
+    scaled = ew.multiply(projected, row), ew.multiply(column, projected)
+    left, right = (ew.multiply(weights, ew.add(each, adjoint(each))) for each in scaled)
+    if projected.type.kind == "c":  # A change of phase may go to either side; U takes it.
+        vanishes = ew.equal(row, ew.like(row, 0))
+        half_inverse = ew.divide(ew.like(row, 0.5), ew.select(vanishes, ew.like(row, 1), row))
+        phase = matrices.diagonal_part(ew.subtract(projected, adjoint(projected)))
+        left = ew.add(left, ew.multiply(phase, ew.select(vanishes, ew.like(row, 0), half_inverse)))
+    return [left, right]
+
+
+# Gives the singular values in descending order, then perhaps U and the adjoint of V.
+svd = factorisation("svd", _svd_type, _svd_jvp)
+
+
+def _eig_type(a: ArrayType, left: bool, right: bool, differentiable: bool) -> list[ArrayType]:
+    matrices.check_matrix("eig", a)
+    vectors = a.with_dtype(dtypes.complex_dtype(a.dtype))
+    return [vectors.with_shape(a.shape[:-1]), *[vectors] * (left + right)]
+
+
+def _eigenvector_tangent(values: Array, vectors: Array, a_dot: Array) -> Array:
+    """LAPACK's eigenvectors keep a norm of one, and their largest component stays real."""
+    if not a_dot.size:
+        return a_dot
+    projected = solve(vectors, product(a_dot, vectors))
+    free = product(vectors, ew.multiply(_inverse_gaps(values), projected))
+    down = vectors.ndim - 2
+    growth = ew.real(reductions.sum_over(ew.multiply(ew.conjugate(vectors), free), (down,)))
+    largest = reductions.arg_reduce(
+        ew.absolute(vectors), axis=down, operation="maximum", dtype=dtypes.I32
+    )
+    rows = as_column(shape.iota(dtype=dtypes.I32, size=values.shape[-1]))
+
+    def at_largest(x: Array) -> Array:
+        picked = ew.select(ew.equal(rows, as_row(largest)), x, ew.like(x, 0))
+        return reductions.sum_over(picked, (down,))
+
+    turn = ew.imag(ew.divide(at_largest(free), at_largest(vectors)))
+    return ew.subtract(free, ew.multiply(vectors, as_row(ew.make_complex(growth, turn))))
+
+
+def _eig_jvp(
+    primals: Sequence[Array],
+    tangents: Sequence[Array],
+    left: bool,
+    right: bool,
+    differentiable: bool,
+) -> tuple[list[Any], list[Any]]:
+    if (left or right) and not differentiable:
+        raise NotImplementedError(
+            "The eigenvectors of a general matrix have derivatives only if its eigenvalues are "
+            "distinct. If they are, call lax.linalg.eig with enable_eigvec_derivs=True."
+        )
+    values, *vectors = results = eig(*primals, left=left, right=True, differentiable=differentiable)
+    a_dot = ew.cast(tangents[0], values.dtype)
+    derivatives = [diagonal(solve(vectors[-1], product(a_dot, vectors[-1])))]
+    if left:
+        derivatives.append(_eigenvector_tangent(ew.conjugate(values), vectors[0], adjoint(a_dot)))
+    if right:
+        derivatives.append(_eigenvector_tangent(values, vectors[-1], a_dot))
+    return results[: len(derivatives)], derivatives
+
+
+# Gives the eigenvalues, then the left and the right eigenvectors that were asked for.
+eig = factorisation("eig", _eig_type, _eig_jvp)
+
+
+def _schur_type(a: ArrayType) -> list[ArrayType]:
+    matrices.check_matrix("schur", a)
+    return [a, a]
+
+
+schur = factorisation("schur", _schur_type)

@@ -1,0 +1,39 @@
+"""`constrain`: an identity that says where its result belongs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sunsu.engine.base.placement.shardings import NamedSharding, Sharding
+from sunsu.engine.core import Array, ArrayType, ConcreteArray, Primitive
+from sunsu.engine.core.concrete import placed
+
+
+def _infer(x: ArrayType, *, sharding: Sharding) -> ArrayType:
+    sharding.shard_shape(x.shape)
+    return x
+
+
+def _execute(x: ConcreteArray, *, sharding: Sharding) -> Array:
+    return placed(x, sharding)
+
+
+def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, sharding: Sharding) -> Any:
+    return constrain(*primals, sharding=sharding), constrain(*tangents, sharding=sharding)
+
+
+def _batch(size: int, batched: Sequence[bool], x: Array, *, sharding: Sharding) -> Any:
+    if isinstance(sharding, NamedSharding):
+        sharding = sharding.update(spec=(None, *sharding.spec))
+    return constrain(x, sharding=sharding)
+
+
+constrain: Primitive = Primitive(
+    "constrain",
+    _infer,
+    execute=_execute,
+    expand=lambda x, sharding: x,
+    jvp=_jvp,
+    transpose=lambda cotangent, x, sharding: [cotangent],
+    batch=_batch,
+    places=lambda sharding: [sharding],
+)

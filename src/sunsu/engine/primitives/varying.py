@@ -1,0 +1,73 @@
+"""Named axes, and `vary`, the cast that lets a value differ from device to device.
+
+Inside `shard_map`, a type lists the mesh axes over which its value may differ. A value that is the
+same everywhere may stand wherever a varying one can, so most casts are never written down. They
+show in derivatives: a cotangent is summed over the axes that its primal does not vary over.
+"""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+from sunsu.engine.core import Array, ArrayType, Primitive, as_array, current, user_source
+
+
+class NamedAxis(NamedTuple):
+    """An axis that collectives can name. It is `tracked` if types say what varies over it."""
+
+    name: Hashable
+    size: int
+    tracked: bool = False
+
+
+def named_axes() -> tuple[Any, ...]:
+    """The enclosing mapped axes that a function can ask about by name, innermost first."""
+    axes, trace = [], current.trace
+    while trace.parent is not trace:
+        axis = getattr(trace, "axis", None)
+        if axis is not None and axis.name is not None:
+            axes.append(axis)
+        trace = trace.parent
+    return tuple(axes)
+
+
+def find_axis(name: Hashable) -> NamedAxis:
+    """The innermost axis of this name."""
+    axes = named_axes()
+    for axis in axes:
+        if axis.name == name:
+            return axis if isinstance(axis, NamedAxis) else NamedAxis(name, axis.size)
+    raise NameError(
+        f"{user_source()}: Found an unbound axis name: {name}. The names bound here are "
+        f"{[axis.name for axis in axes]}. Call this inside a shard_map whose mesh has that axis, "
+        f"or inside pmap or vmap with axis_name={name!r}."
+    )
+
+
+def _vary_type(x: ArrayType, *, axes: frozenset[Hashable]) -> ArrayType:
+    return x.with_varying(x.varying | axes)
+
+
+def _vary_jvp(primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> Any:
+    return vary(*primals, **params), vary(*tangents, **params)
+
+
+vary: Primitive = Primitive(
+    "vary",
+    _vary_type,
+    execute=lambda x, axes: x,
+    expand=lambda x, axes: x,
+    jvp=_vary_jvp,
+    transpose=lambda cotangent, x, axes: [cotangent],
+    batch=lambda size, batched, x, axes: vary(x, axes=axes),
+)
+
+
+def varying_over(x: Array, axes: frozenset[Hashable]) -> Array:
+    """`x`, with a type that varies over `axes` at least."""
+    return x if axes <= x.type.varying else vary(x, axes=axes - x.type.varying)
+
+
+def varying_alike(values: Sequence[Any]) -> list[Any]:
+    """`values`, all varying over whatever any of them does."""
+    axes = frozenset().union(*(x.type.varying for x in values if isinstance(x, Array)))
+    return [varying_over(as_array(x), axes) for x in values] if axes else list(values)

@@ -1,0 +1,103 @@
+"""Finds machine code for a program: in memory, on disk, or by generating and compiling it.
+
+Code is filed under the program's structure, so that a hit skips generation too. A program that
+calls back into Python must be generated to learn its host calls, and is filed under its LLVM text.
+"""
+
+import collections
+import importlib
+import weakref
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from sunsu.engine.base import settings
+from sunsu.engine.compiler.target import Target
+from sunsu.engine.core import Program
+from sunsu.engine.core.background import in_background
+from sunsu.engine.runtime import disk, machine, structure
+
+_KEPT_UNUSED = 128
+
+
+class Image(NamedTuple):
+    """Object code and what its caller must know, in types that `marshal` can store."""
+
+    object_code: tuple[bytes, ...]
+    arena_bytes: int
+    externals: tuple[str, ...]
+    aliases: dict[int, int]
+    parallel: bool
+    has_long_routine: bool
+
+
+class Code:
+    """An image that is linked into this process."""
+
+    def __init__(self, image: Image) -> None:
+        self.library = machine.Library(image.object_code, ("entry",), {})
+        self.image = image._replace(object_code=())
+
+
+# Code lives while an executable uses it, and the newest a little longer, for a program that is
+# traced again and again, like the body of a `scan` outside `jit`.
+_linked: "weakref.WeakValueDictionary[str, Code]" = weakref.WeakValueDictionary()
+_recent: collections.deque[Code] = collections.deque(maxlen=_KEPT_UNUSED)
+
+
+def forget_unused() -> None:
+    """Drop the code that no executable uses."""
+    _recent.clear()
+    machine.free_abandoned()
+
+
+def _link(key: str, image: Image) -> Code:
+    code = _linked[key] = Code(image)
+    _recent.append(code)
+    return code
+
+
+def _find(key: str) -> Code | None:
+    if (code := _linked.get(key)) is not None:
+        return code
+    stored = disk.load(key)
+    return None if stored is None else _link(key, Image(*stored))
+
+
+def image_of(generated: Any, target: Target) -> Image:
+    """Compile what the generator wrote."""
+    aliases = {int(output): int(input) for output, input in generated.aliases.items()}
+    return Image(
+        # Ctrl-C then neither waits for LLVM, nor lands in the middle of llvmlite's cleanup.
+        in_background(machine.object_code, generated.text, target),
+        int(generated.arena_bytes),
+        tuple(generated.externals),
+        aliases,
+        bool(generated.parallel),
+        generated.has_long_routine,
+    )
+
+
+def _compile(key: str, generated: Any, target: Target) -> Code:
+    image = image_of(generated, target)
+    disk.store(key, tuple(image))
+    return _link(key, image)
+
+
+def code_for(program: Program, donated: tuple[int, ...]) -> tuple[Code, Sequence[Any]]:
+    """Linked code for a program, and the host calls that it makes."""
+    settings.check_environment()
+    target = machine.runnable_target()
+    key = None
+    if (description := structure.describe(program)) is not None:
+        key = disk.key(description, target, donated, vars(settings.active.settings))
+        if (code := _find(key)) is not None:
+            return code, ()
+    # A process that finds all of its code on disk never loads the generator.
+    generate = importlib.import_module("sunsu.engine.compiler.generate").generate
+    generated = generate(program, target, donated)
+    if key is None or generated.host_calls:
+        layout = generated.arena_bytes, list(generated.externals), generated.aliases
+        key = disk.key(generated.text, target, layout)
+        if (code := _find(key)) is not None:
+            return code, generated.host_calls
+    return _compile(key, generated, target), generated.host_calls

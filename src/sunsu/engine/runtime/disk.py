@@ -1,0 +1,176 @@
+"""The cache of machine code on disk. Any failure here only costs the time to compile again.
+
+An entry is one file: a checksum, then a marshalled value. It is written under another name and
+renamed, so processes need no lock. The code is executed, so only a folder that belongs to this
+user, and that nobody else can write to, is trusted.
+"""
+
+import contextlib
+import functools
+import marshal
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from hashlib import blake2b
+from importlib import import_module
+from typing import Any
+
+from sunsu.engine.base import settings
+from sunsu.engine.compiler.target import Target
+
+_SUFFIX = ".sunsu"
+_CHECKSUM_BYTES = 16
+_DEFAULT_MEGABYTES = 512
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+
+# The packages whose source decides what code a program becomes.
+SOURCE_PACKAGES = (
+    "base",
+    "compiler",
+    "control",
+    "core",
+    "custom",
+    "debugging",
+    "primitives",
+    "runtime",
+    "spmd",
+)
+
+
+def folder() -> str | None:
+    """Where the cache is, or None if it is switched off."""
+    if not size_limit():
+        return None
+    if chosen := os.environ.get("SUNSU_CACHE_DIR"):
+        return os.path.expanduser(chosen)
+    if sys.platform == "win32":
+        base = os.environ.get("LOCALAPPDATA") or "~/AppData/Local"
+    elif sys.platform == "darwin":
+        base = "~/Library/Caches"
+    else:
+        base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return os.path.join(os.path.expanduser(base), "sunsu")
+
+
+def size_limit() -> int:
+    """The most bytes that the cache keeps."""
+    return settings.environment_integer("SUNSU_CACHE_MB", _DEFAULT_MEGABYTES, minimum=0) << 20
+
+
+def _source_files(path: str) -> Iterator[tuple[str, int, float]]:
+    with os.scandir(path) as found:
+        for entry in found:
+            if entry.name.endswith(".py"):
+                yield entry.name, entry.stat().st_size, entry.stat().st_mtime
+            elif entry.name != "__pycache__" and entry.is_dir():
+                yield from _source_files(entry.path)
+
+
+@functools.cache
+def _compiler_version() -> bytes | None:
+    """Identifies Sunsu's source and LLVM. None if the files may differ from the code running."""
+    try:
+        paths = [os.path.join(_PACKAGE, name) for name in SOURCE_PACKAGES]
+        files = sorted(file for path in paths for file in _source_files(path))
+    except OSError:
+        return None
+    if not files or any(modified > settings.LOADED_AT for _, _, modified in files):
+        return None
+    versions = [import_module(name).__version__ for name in ("llvmlite", "numpy", "sunsu")]
+    llvm = import_module("llvmlite.binding").llvm_version_info
+    return blake2b(repr((files, versions, llvm, sys.hexversion)).encode()).digest()
+
+
+def key(description: str, target: Target, *details: Any) -> str:
+    """The name of the entry for some code, for this compiler and this processor."""
+    digest = blake2b(_compiler_version() or b"", digest_size=20)
+    digest.update(repr((target.triple, target.cpu, sorted(target.features), details)).encode())
+    digest.update(description.encode())
+    return digest.hexdigest()
+
+
+def is_exposed() -> bool:
+    """Whether someone else could put code into the folder."""
+    try:
+        status = os.stat(folder() or "")
+    except OSError:
+        return False
+    return hasattr(os, "getuid") and (status.st_uid != os.getuid() or bool(status.st_mode & 0o022))
+
+
+def _trusted_folder() -> str | None:
+    path = folder()
+    if path is None or _compiler_version() is None:
+        return None
+    try:
+        if not os.path.isdir(path):
+            os.makedirs(path, mode=0o700, exist_ok=True)
+    except OSError:
+        return None
+    return None if is_exposed() else path
+
+
+def _checksum(name: str, payload: bytes) -> bytes:
+    return blake2b(payload, digest_size=_CHECKSUM_BYTES, key=name.encode()).digest()
+
+
+def load(name: str) -> Any:
+    """The value stored under a key, or None if it is missing or damaged."""
+    if (path := _trusted_folder()) is None:
+        return None
+    path = os.path.join(path, name + _SUFFIX)
+    try:
+        with open(path, "rb") as file:
+            checksum, payload = file.read(_CHECKSUM_BYTES), file.read()
+    except OSError:
+        return None
+    if checksum != _checksum(name, payload):
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)  # Eviction goes by the time of last use.
+    return marshal.loads(payload)
+
+
+def store(name: str, value: Any) -> None:
+    """Keep a value made of Python's basic types."""
+    if (path := _trusted_folder()) is None:
+        return
+    payload = marshal.dumps(value)
+    partial = os.path.join(path, f"{name}.{os.getpid()}.{threading.get_ident()}{_SUFFIX}")
+    try:
+        with open(partial, "wb", opener=functools.partial(os.open, mode=0o600)) as file:
+            file.write(_checksum(name, payload) + payload)
+        os.replace(partial, os.path.join(path, name + _SUFFIX))
+    except OSError:
+        _remove(partial)
+    # Listing the folder is slow, so it is done once for every sixteenth of the limit written, on
+    # average. The key serves as the random number, so that processes need no shared count.
+    if int(name[:8], 16) / 16**8 < 16 * max(len(payload), 4096) / size_limit():
+        trim(size_limit() * 3 // 4)
+
+
+def _remove(path: str) -> None:
+    with contextlib.suppress(OSError):
+        os.remove(path)
+
+
+def entries() -> list[tuple[float, int, str]]:
+    """The time of last use, size and path of each entry, oldest first."""
+    found = []
+    if (path := folder()) is not None:
+        with contextlib.suppress(OSError), os.scandir(path) as listing:
+            for entry in listing:
+                with contextlib.suppress(OSError):
+                    if entry.name.endswith(_SUFFIX):
+                        found.append((entry.stat().st_mtime, entry.stat().st_size, entry.path))
+    return sorted(found)
+
+
+def trim(limit: int) -> None:
+    """Delete the least recently used entries until at most `limit` bytes remain."""
+    total = 0
+    for _, size, path in reversed(entries()):
+        total += size
+        if total > limit or not limit:
+            _remove(path)

@@ -1,0 +1,153 @@
+"""`Executable`: a program's machine code, ready to be called on arrays."""
+
+import functools
+import importlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from sunsu.engine.base.dtypes import U8
+from sunsu.engine.compiler.cpu.context import Slot
+from sunsu.engine.core import ArrayType, ConcreteArray, Program, Tracer, escaped
+from sunsu.engine.core.background import in_background
+from sunsu.engine.runtime import memory, trampoline
+from sunsu.engine.runtime.code import Code, code_for, forget_unused
+from sunsu.engine.runtime.host import Server
+from sunsu.engine.runtime.pool import the_pool
+from sunsu.engine.runtime.trampoline import Field
+
+_BRIEF_ELEMENTS = 2048
+_LARGEST_BYTES = 1 << 56  # Beyond any address space, and safe from overflow in 64-bit offsets.
+
+
+def _is_brief(program: Program) -> bool:
+    """Whether the program ends sooner than another thread could make use of the GIL."""
+    elements = 0
+    for equation in program.equations:
+        elements += sum(atom.type.size for atom in (*equation.inputs, *equation.outputs))
+        if elements > _BRIEF_ELEMENTS or equation.primitive.holds_programs:
+            return False
+    return True
+
+
+def _check_sizes(program: Program) -> None:
+    for equation in program.equations:
+        for var in equation.outputs:
+            if var.type.size > _LARGEST_BYTES // 16:
+                raise memory.out_of_memory(var.type.nbytes)
+        for inner in equation.programs():
+            _check_sizes(inner)
+
+
+def runner(code: Code, host_calls: Sequence[Any], brief: bool) -> Callable[..., Any]:
+    """A function that runs the code on bare buffers. If `brief`, it keeps the GIL."""
+    image = code.image
+    pool = the_pool() if image.parallel else None
+    fields = pool.slots if pool else {}
+    fields[Field.RELEASES_GIL] = image.parallel or not brief
+    server = Server(host_calls, pool)
+    run = _builtin(code, server, fields)  # Which also loads the libraries that the code calls.
+    # Callbacks and collectives must stay on the caller's thread.
+    is_tied = host_calls or any(name.startswith("devices:") for name in image.externals)
+    if image.has_long_routine and not is_tied:
+        return functools.partial(_run_in_background, code, server, fields)
+    return run
+
+
+def _run_in_background(code: Code, server: Server, fields: dict[int, int], *buffers: Any) -> None:
+    """Let Ctrl-C abandon a routine. The program then stops as soon as that routine ends."""
+    abandoned = np.zeros(1, np.uint64)
+
+    def serve(request: int, pointers: int) -> None:
+        if abandoned[0]:
+            raise KeyboardInterrupt
+        server(request, pointers)
+
+    try:
+        in_background(_builtin(code, serve, fields | {Slot.DUE: abandoned.ctypes.data}), *buffers)
+    finally:
+        abandoned[0] = 1
+
+
+def _builtin(code: Code, server: Callable[..., None], fields: dict[int, int]) -> Callable[..., Any]:
+    image = code.image
+    if not image.externals:
+        return trampoline.builtin(code.library, server, fields, ())
+    externals = importlib.import_module("sunsu.engine.runtime.externals")
+    addresses = [externals.address(name) for name in image.externals]
+    run = trampoline.builtin(code.library, server, fields, addresses)
+    if all(name.startswith("devices:") for name in image.externals):
+        return run
+    limited: Callable[..., Any] = externals.on_one_blas_thread(run)
+    return limited
+
+
+class Executable:
+    """A compiled program. Call it on concrete arrays to get a list of them.
+
+    The caller must delete the arrays that it donates, as their buffers may now hold results.
+
+    Attributes:
+        run: `(*inputs, *allocated)`, on bare buffers, which it does not check.
+        allocations: for each output, then for the arena if one is needed, a function
+            and the arguments with which it makes the buffer.
+        aliases: for an output that must be the memory of a donated input, that input's position.
+    """
+
+    def __init__(self, program: Program, donated: tuple[int, ...]) -> None:
+        _check_sizes(program)
+        self.input_types, self.output_types = program.input_types, program.output_types
+        self._code, host_calls = code_for(program, donated)
+        self.run = runner(self._code, host_calls, _is_brief(program))
+        self.aliases, self.arena_bytes = self._code.image.aliases, self._code.image.arena_bytes
+        # Only a pooled buffer is aligned as an arena must be.
+        arena = ArrayType((max(self.arena_bytes, memory.POOLED_BYTES),), U8)
+        scratch = [arena] if self.arena_bytes else []
+        self.allocations = [memory.allocation(t) for t in self.output_types + scratch]
+
+    writable_buffer = staticmethod(memory.writable_buffer)
+
+    def _check(self, arrays: Sequence[Any]) -> None:
+        for array in arrays:
+            if isinstance(array, Tracer):
+                raise escaped(array)
+        types = [array.type for array in arrays]
+        if len(types) != len(self.input_types) or not all(
+            map(ArrayType.matches, types, self.input_types)
+        ):
+            raise TypeError(f"This code was compiled for {self.input_types}, not for {types}.")
+
+    def __call__(self, *arrays: Any) -> list[ConcreteArray]:
+        if [array.type for array in arrays] != self.input_types:
+            self._check(arrays)
+        try:
+            inputs = [array.buffer for array in arrays]
+        except AttributeError:
+            self._check(arrays)
+            raise
+        if self.aliases:
+            outputs = self._outputs_in_place(arrays, inputs)
+        else:
+            outputs = [allocate(*args) for allocate, args in self.allocations]
+        self.run(*inputs, *outputs)
+        return list(map(ConcreteArray, self.output_types, outputs))
+
+    def _outputs_in_place(self, arrays: Sequence[ConcreteArray], inputs: list[Any]) -> list[Any]:
+        outputs = []
+        for position, (allocate, args) in enumerate(self.allocations):
+            donor = self.aliases.get(position)
+            if donor is None:
+                outputs.append(allocate(*args))
+                continue
+            # The other inputs stay in the list, so an array passed twice counts as shared.
+            inputs[donor] = None
+            inputs[donor] = memory.writable_buffer(arrays[donor], self.output_types[position])
+            outputs.append(inputs[donor])
+        return outputs
+
+
+def release_unused() -> None:
+    """Free the cached code that no executable uses, and idle memory."""
+    forget_unused()
+    memory.release_idle()

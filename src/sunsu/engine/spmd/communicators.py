@@ -1,0 +1,159 @@
+"""The Python side of running on devices: it starts teams, and describes groups to native code.
+
+Generated code asks for all of this by name, as "devices:launch" or "devices:groups:<members>".
+"""
+
+import _thread
+import ctypes
+import functools
+import importlib
+import json
+import os
+import sys
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sunsu.engine.base.errors import JaxRuntimeError
+from sunsu.engine.base.placement.devices import job
+from sunsu.engine.base.settings import thread_count, usable_cores
+from sunsu.engine.compiler.cpu.codegen.builder import Module
+from sunsu.engine.compiler.cpu.context import Request
+from sunsu.engine.runtime import machine
+from sunsu.engine.runtime.pool import LINE, STACK_BYTES, Pool, held_lock, the_pool, yield_address
+from sunsu.engine.runtime.trampoline import python_functions, support_library
+from sunsu.engine.spmd.exchange import Fault, Group, Link, emit_exchange
+from sunsu.engine.spmd.teams import Seat, Team, emit_teams
+
+# Spins and yields before a device sleeps, with a core for each device and without.
+_PATIENCE, _CROWDED_PATIENCE = (50, 500), (0, 10)
+_PYTHON_FUNCTIONS = (
+    "PyErr_Fetch", "PyErr_Restore", "PyGILState_Ensure", "PyGILState_Release",
+    "PyThread_acquire_lock", "PyThread_acquire_lock_timed", "PyThread_release_lock",
+)  # fmt: skip
+_FAULTS = {
+    Fault.MISMATCH: (
+        "The devices did not all reach the same collective. One inside a cond or a while_loop "
+        "needs a predicate that is the same on all the devices that take part."
+    ),
+    Fault.TOO_LARGE: (
+        "A collective's message is too large: MPI takes under 2 GiB for each process, and all "
+        "that arrives must fit in memory. Divide the array."
+    ),
+    Fault.MPI: "MPI reported an error in a collective. Do all processes run the same program?",
+}
+
+_teams = machine.keep_forever(np.zeros(1, np.uint64))  # The head of their list.
+if hasattr(os, "register_at_fork"):  # A child has none of their threads.
+    os.register_at_fork(after_in_child=lambda: _teams.fill(0))
+
+links: dict[tuple[int, ...], np.ndarray] = machine.keep_forever({})  # By their devices' ids.
+link_processes: dict[tuple[int, ...], list[int]] = {}
+
+
+def emit_devices(module: Module) -> None:
+    emit_teams(module)
+    emit_exchange(module)
+
+
+@functools.cache
+def _library() -> machine.Library:
+    imports = python_functions(_PYTHON_FUNCTIONS) | {"yield_core": yield_address()}
+    if sys.platform == "win32":
+        c, nap = ctypes.cdll.msvcrt, ctypes.windll.kernel32.Sleep
+    else:
+        c = ctypes.CDLL(None)
+        nap = c.usleep
+    functions = {"malloc": c.malloc, "free": c.free, "nap": nap}
+    imports |= {name: machine.address_of(function) for name, function in functions.items()}
+    return support_library(emit_devices, ("launch", "worker", "exchange", "release"), imports)
+
+
+def _words(values: Sequence[int]) -> int:
+    """The address of a lasting array of these words."""
+    return int(machine.keep_forever(np.array(values, np.uint64)).ctypes.data)
+
+
+def _pools(size: int) -> list[Pool]:
+    """The threads are shared out equally, since the slowest device sets the pace."""
+    each = max(thread_count() // size, 1)
+    if size == 1:
+        return [the_pool()]
+    return [Pool(each) for _ in range(size)] if each > 1 else [Pool(1)] * size
+
+
+def _start_team(size: int) -> None:
+    stride = Seat.GREETINGS + -(-size // LINE) * LINE
+    words = machine.keep_forever(np.zeros(Team.SEATS + size * stride + LINE, np.uint64))
+    team = words[-words.ctypes.data // 8 % LINE :]
+    seats = team[Team.SEATS :][: size * stride].reshape(size, stride)
+    team[Team.SIZE], team[Team.STRIDE], team[Team.ALWAYS] = size, stride, 1
+    is_crowded = size * job.neighbours > usable_cores()
+    team[Team.SPINS], team[Team.YIELDS] = _CROWDED_PATIENCE if is_crowded else _PATIENCE
+    for index, (seat, pool) in enumerate(zip(seats, _pools(size))):
+        pool.start_workers()
+        seat[Seat.TEAM], seat[Seat.INDEX], seat[Seat.LOCK] = team.ctypes.data, index, held_lock()
+        seat[Seat.PARALLEL], seat[Seat.POOL] = pool.library["parallel"], pool.state.ctypes.data
+    worker = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(_library()["worker"])
+    with machine.lock:
+        stack_bytes = threading.stack_size(STACK_BYTES)
+        try:
+            for seat in seats[1:]:
+                _thread.start_new_thread(worker, (seat.ctypes.data,))
+        finally:
+            threading.stack_size(stack_bytes)
+        team[Team.NEXT] = _teams[0]
+        _teams[0] = team.ctypes.data
+
+
+def _group(members: list[list[int]], me: int, seated: list[int]) -> int:
+    """The `Group` record of the device with the id `me`. Members are pairs of id and process."""
+    ids = tuple(id for id, _ in members)
+    homes: dict[int, list[int]] = {}
+    for id, process in members:
+        homes.setdefault(process, []).append(id)
+    neighbours, link = homes[job.process_index], 0
+    if any(len(each) != len(neighbours) for each in homes.values()):
+        raise ValueError(
+            f"A collective over the devices {list(ids)} needs equally many of them in each of "
+            "their processes. Arrange the mesh so that each process has a block of it."
+        )
+    if len(homes) > 1:
+        link_processes[ids] = list(homes)
+        link = links.setdefault(ids, np.zeros(len(Link), np.uint64)).ctypes.data
+    places = {id: place for place, id in enumerate(id for each in homes.values() for id in each)}
+    fields = {
+        Group.SIZE: len(ids),
+        Group.POSITION: ids.index(me),
+        Group.LOCALS: len(neighbours),
+        Group.SLOT: neighbours.index(me),
+        Group.LINK: link,
+        Group.NEIGHBOURS: _words([seated.index(id) for id in neighbours]),
+        Group.PLACES: _words([places[id] for id in ids]),
+    }
+    return _words([fields[field] for field in Group])
+
+
+@functools.cache
+def address(name: str) -> int:
+    """The address that generated code knows as "devices:<name>"."""
+    if name == "teams":
+        return int(_teams.ctypes.data)
+    if not name.startswith("groups:"):
+        return _library()[name]
+    seated, groups = json.loads(name.partition(":")[2])
+    return _words([_group(next(g for g in groups if me in dict(g)), me, seated) for me in seated])
+
+
+def serve(request: int, pointer: int) -> None:
+    """Answer what a team asks of Python."""
+    word: Any = ctypes.c_int64.from_address(pointer).value
+    if request == Request.START_TEAM:
+        _start_team(word)
+    elif request == Request.CONNECT:
+        ids = next(ids for ids, link in list(links.items()) if link.ctypes.data == pointer)
+        importlib.import_module("sunsu.engine.spmd.mpi").connect(ids)
+    else:
+        raise JaxRuntimeError(_FAULTS[word])

@@ -1,0 +1,214 @@
+"""Where the results of a program belong, and what one process of several runs of it.
+
+Within a process, placing changes nothing that is computed. Across processes, an array may be
+*distributed*: each process holds only its own blocks. There is no partitioner, so such an array
+may only be handed to per-device maps, through loops, and out as a result.
+"""
+
+import importlib
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from sunsu.engine.base.dtypes import I32
+from sunsu.engine.base.placement.devices import job
+from sunsu.engine.base.placement.shardings import Sharding, follow, holds_devices, sharding_of
+from sunsu.engine.control.bodies import cut
+from sunsu.engine.core import (
+    Array,
+    ArrayType,
+    Atom,
+    ConcreteArray,
+    Equation,
+    Literal,
+    Program,
+    as_array,
+    memoised,
+)
+from sunsu.engine.core.concrete import NO_PARTITIONER, with_placement
+from sunsu.engine.primitives import collectives, indexing, shape
+from sunsu.engine.primitives.varying import NamedAxis
+from sunsu.engine.transforms.closing import stage_closed
+
+if TYPE_CHECKING:
+    from sunsu.engine.spmd.per_device import DeviceMap
+
+Layout: TypeAlias = Any  # The NamedSharding of a distributed array, and None for a whole one.
+
+
+class Placed(NamedTuple):
+    """A program from this process's parts of the inputs to its parts of the results."""
+
+    program: Program
+    types: Sequence[ArrayType]  # Of the whole results.
+    placements: Sequence[Sharding | None]
+
+    def wrap(self, results: Sequence[ConcreteArray]) -> list[ConcreteArray]:
+        return list(map(with_placement, self.types, (x.buffer for x in results), self.placements))
+
+
+@memoised
+def place_program(program: Program, given: tuple[Sharding | None, ...]) -> Placed:
+    """How to run `program` on inputs that have these placements."""
+    placements, types = _result_placements(program, given), program.output_types
+    if len(job.device_counts) < 2:
+        return Placed(program, types, placements)
+    layouts = list(map(_layout, given, program.input_types))
+    local, found = _local_program(program, layouts)
+    for position, (placement, layout) in enumerate(zip(placements, found)):
+        if layout is not None or _layout(placement, types[position]) is not None:
+            placements[position] = layout or (placement and placement.replicated)
+    return Placed(local, types, placements)
+
+
+def _result_placements(program: Program, given: Sequence[Any]) -> list[Sharding | None]:
+    """A value is where its primitive puts it, or else follows an operand or input of its shape."""
+    found: dict[Atom, Any] = {var: each for var, each in zip(program.inputs, given) if each}
+    inputs = [(var.shape, each) for var, each in found.items()]
+    stated: set[Atom] = set()
+    for equation in program.equations:
+        if equation.primitive.places is not None:
+            pairs = zip(equation.outputs, equation.primitive.places(**equation.params))
+            placed = {var: each for var, each in pairs if holds_devices(each)}
+            found.update(placed.items())
+            stated.update(placed)
+            inputs += [((-1,), each) for each in placed.values()]
+        elif known := [(atom.shape, found[atom]) for atom in equation.inputs if atom in found]:
+            found.update((var, follow(var.shape, known)) for var in equation.outputs)
+    stated.update(var for var in program.inputs if var in found)
+    results = []
+    for atom in program.outputs:
+        own = [(atom.shape, found[atom])] if atom in found else []
+        results.append(found[atom] if atom in stated else follow(atom.shape, own + inputs))
+    return results
+
+
+def _layout(sharding: Any, type: Any) -> Layout:
+    if not holds_devices(sharding) or sharding.is_fully_addressable:
+        return None
+    return sharding if sharding.local_shape(type.shape) != type.shape else None
+
+
+def _gathered(x: Array, layout: Layout) -> Array:
+    """The whole of a distributed array."""
+    mesh, division = layout.mesh, layout.spec.division(x.ndim)
+    manual = tuple(NamedAxis(*each) for each in mesh.shape_tuple)
+    maps = importlib.import_module("sunsu.engine.spmd.per_device")  # It imports this module.
+    mapping = maps.DeviceMap(None, mesh, manual, (division,), (((),) * x.ndim,), local=True)
+
+    def gather(block: Array) -> list[Array]:
+        for axis, names in enumerate(division):
+            if axes := tuple(NamedAxis(name, mesh.shape[name]) for name in names):
+                [stacked] = collectives.all_gather(block, axes=axes, groups=None, invariant=True)
+                sizes = list(block.shape)
+                sizes[axis] *= stacked.shape[0]
+                block = shape.reshape_to(shape.move_axis(stacked, 0, axis), sizes)
+        return [block]
+
+    program = stage_closed(gather, [mapping.block_type(x.type, division)])
+    whole: Array = mapping._replace(program=program).apply(x)[0]
+    return whole
+
+
+def _redistributed(x: Array, have: Layout, want: Layout) -> Array:
+    if have is not None:
+        if want is not None and have.is_equivalent_to(want, x.ndim):
+            return x
+        x = _gathered(x, have)
+    if want is not None:
+        pairs = zip(want.shard_shape(x.shape), want.local_blocks(x.ndim))
+        for axis, (size, blocks) in enumerate(pairs):
+            if blocks[-1] - blocks[0] == len(blocks) - 1:
+                x = shape.slice_axis(x, axis, blocks[0] * size, (blocks[-1] + 1) * size)
+            else:
+                rows = np.add.outer(np.multiply(blocks, size), np.arange(size))
+                x = indexing.take(x, as_array(rows.ravel().astype(I32)), axis)
+    return x
+
+
+def on_whole_arrays(mapping: "DeviceMap", args: Sequence[Array]) -> list[Array]:
+    """A map across processes, from and to arrays of which every process holds all."""
+    wanted = [_layout(mapping.sharding(each), x) for each, x in zip(mapping.inputs, args)]
+    blocks = map(_redistributed, args, [None] * len(args), wanted)
+    results = mapping._replace(local=True).apply(*blocks)
+    types = map(mapping.whole_type, mapping.program.output_types, mapping.outputs)
+    layouts = map(_layout, map(mapping.sharding, mapping.outputs), types)
+    return [_redistributed(x, layout, None) for x, layout in zip(results, layouts)]
+
+
+def _local_program(
+    program: Program, layouts: Sequence[Layout], wanted: Sequence[Layout] = ()
+) -> tuple[Program, list[Layout]]:
+    """The program on this process's blocks, and the layouts of its results, `wanted` first."""
+    found: list[Layout] = []
+
+    def local(*args: Array) -> list[Array]:
+        results, have = _run_locally(program, args, layouts)
+        found.extend([*wanted, *have[len(wanted) :]])
+        return list(map(_redistributed, results, have, found))
+
+    types = [
+        each if layout is None else each.with_shape(layout.local_shape(each.shape))
+        for each, layout in zip(program.input_types, layouts)
+    ]
+    return stage_closed(local, types), found
+
+
+def _run_locally(program: Program, args: Sequence[Array], layouts: Sequence[Layout]) -> Any:
+    values: dict[Atom, Any] = dict(zip(program.inputs, zip(args, layouts)))
+
+    def read(atoms: Sequence[Atom]) -> tuple[list[Array], list[Layout]]:
+        pairs = [(a.value, None) if isinstance(a, Literal) else values[a] for a in atoms]
+        return [value for value, _ in pairs], [layout for _, layout in pairs]
+
+    for equation in program.equations:
+        values.update(zip(equation.outputs, zip(*_apply(equation, *read(equation.inputs)))))
+    return read(program.outputs)
+
+
+def _apply(equation: Equation, args: list[Array], layouts: list[Layout]) -> Any:
+    primitive, params = equation.primitive, equation.params
+    if primitive.places is not None and not params.get("local"):
+        results = list(map(_layout, primitive.places(**params), equation.outputs))
+        if primitive.name == "constrain":
+            return list(map(_redistributed, args, layouts, results)), results
+        shardings = [sharding_of(params["mesh"], each) for each in params["inputs"]]
+        blocks = map(_redistributed, args, layouts, map(_layout, shardings, equation.inputs))
+        return primitive(*blocks, **params | {"local": params["mesh"].is_multi_process}), results
+    if primitive.name == "scan" and (any(layouts) or _places_values(params["body"])):
+        return _scan(equation, args, layouts)
+    if not any(layouts):
+        found = primitive(*args, **params)
+        return found if primitive.multiple_results else [found], [None] * len(equation.outputs)
+    if primitive.places is None and isinstance(params.get("program"), Program):
+        return _run_locally(params["program"], args, layouts)
+    if primitive.name in ("barrier", "stop_gradient"):
+        return args, layouts
+    raise _needs_partitioner(equation, layouts)
+
+
+def _needs_partitioner(equation: Equation, layouts: Sequence[Layout]) -> ValueError:
+    atom, layout = next(pair for pair in zip(equation.inputs, layouts) if pair[1])
+    return ValueError(
+        f"{equation.source}: {equation.primitive.name} was given a {atom.type} that {layout.spec} "
+        f"divides among processes. {NO_PARTITIONER}"
+    )
+
+
+def _places_values(program: Program) -> bool:
+    return any(
+        each.primitive.places or any(map(_places_values, each.programs()))
+        for each in program.equations
+    )
+
+
+def _scan(equation: Equation, args: list[Array], layouts: list[Layout]) -> Any:
+    params = equation.params
+    constants, carry, xs = cut(layouts, params["constant_count"], params["carry_count"])
+    if any(each and len(each.spec) and each.spec[0] is not None for each in xs):
+        raise _needs_partitioner(equation, [None] * len(constants + carry) + xs)
+    steps = [each and each.update(spec=each.spec[1:]) for each in xs]
+    body, found = _local_program(params["body"], constants + carry + steps, carry)
+    ys = [each and each.update(spec=(None, *each.spec)) for each in found[len(carry) :]]
+    return equation.primitive(*args, **params | {"body": body}), carry + ys

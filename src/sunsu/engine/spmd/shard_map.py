@@ -1,0 +1,231 @@
+"""`shard_map`: run a function on every device of a mesh, each on its blocks of the arguments."""
+
+import functools
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+from sunsu.engine.base.placement.mesh import AbstractMesh, AxisType, Mesh, mesh_in_force, set_mesh
+from sunsu.engine.base.placement.shardings import Division, NamedSharding, PartitionSpec
+from sunsu.engine.base.trees import (
+    PyTreeDef,
+    broadcast_prefix,
+    leaf_names,
+    tree_flatten,
+    tree_leaves,
+    tree_map,
+)
+from sunsu.engine.core import Array, user_source
+from sunsu.engine.guards.record import record_of
+from sunsu.engine.primitives.varying import NamedAxis, named_axes
+from sunsu.engine.spmd.per_device import DeviceMap, binding
+from sunsu.engine.transforms.functions import (
+    Traced,
+    argument_names,
+    as_arrays,
+    check_callable,
+    function_name,
+    stage_function,
+    wraps,
+)
+
+_INFER: Any = object()
+
+
+def is_on_a_device() -> bool:
+    """Whether the caller is being traced for one device of a map."""
+    return any(isinstance(axis, NamedAxis) for axis in named_axes())
+
+
+def empty_map(mesh: Any, names: Iterable[Hashable], tracked: bool) -> DeviceMap:
+    """A map over these axes, which has no program yet."""
+    manual = tuple(NamedAxis(name, mesh.shape[name], tracked) for name in names)
+    program: Any = None
+    return DeviceMap(program, mesh, manual, (), (), nested=is_on_a_device())
+
+
+def stage_blocks(
+    function: Callable[..., Any],
+    mapping: DeviceMap,
+    tree: PyTreeDef,
+    leaves: Sequence[Array],
+    divisions: Sequence[Division],
+    transformation: str,
+) -> tuple[DeviceMap, Traced]:
+    """Stage `function` on blocks. The map takes what it captures, then `leaves`."""
+    types = [mapping.block_type(leaf.type, each) for leaf, each in zip(leaves, divisions)]
+    with binding(mapping.manual):
+        traced = stage_function(function, tree, types, transformation)
+    whole = [((),) * value.ndim for value in traced.captured]
+    return mapping.running(traced.program, [*whole, *divisions], ()), traced
+
+
+def run_blocks(mapping: DeviceMap, traced: Traced, leaves: Sequence[Array]) -> Any:
+    """Apply a staged map under the guards, and rebuild its result."""
+    if record := record_of(traced.program):
+        record.before_call(leaves)
+    return traced.out_tree.unflatten(mapping.apply(*traced.captured, *leaves))
+
+
+def _is_none(value: Any) -> bool:
+    return value is None
+
+
+def _flat_specs(specs: Any, tree: Any, option: str) -> list[Any]:
+    try:
+        return list(broadcast_prefix(specs, tree, _is_none))
+    except ValueError as error:
+        raise ValueError(
+            f"{user_source()}: shard_map's {option} must be a prefix of the pytree that it "
+            f"describes. {error}"
+        ) from None
+
+
+def _division(mapping: DeviceMap, spec: PartitionSpec, x: Any, name: Callable[[], str]) -> Division:
+    axes = NamedSharding(mapping.mesh, spec).axes
+    if others := set(axes).difference(axis.name for axis in mapping.manual):
+        raise ValueError(f"{spec} for {name()} names {others}, which shard_map does not map over.")
+    if len(spec) > x.ndim:
+        advice = " To join scalars, give them an axis with x[None]." if not x.ndim else ""
+        raise ValueError(
+            f"{user_source()}: {spec} is too long for {name()}, which is {x.type}.{advice}"
+        )
+    return spec.division(x.ndim)
+
+
+def _input_division(mapping: DeviceMap, spec: Any, x: Array, name: Callable[[], str]) -> Division:
+    division = _division(mapping, spec, x, name)
+    for axis, (size, count) in enumerate(zip(x.shape, mapping.block_counts(division))):
+        if size % count:
+            raise ValueError(
+                f"{user_source()}: {name()} is {x.type}, and {spec} cuts its axis {axis} among "
+                f"{count} devices, but {size} is not evenly divisible by {count}. Pad the array, "
+                "or choose another mesh."
+            )
+    return division
+
+
+def _output_division(mapping: DeviceMap, spec: Any, x: Any, name: Callable[[], str]) -> Division:
+    division = _division(mapping, spec, x, name)
+    cutting = {each for names in division for each in names}
+    differing = [a.name for a in mapping.manual if a.name in x.type.varying - cutting]
+    if differing:
+        raise ValueError(
+            f"{user_source()}: out_specs has {spec} for {name()}, which declares it replicated "
+            f"over {differing}, but it may differ from device to device. Reduce it with a "
+            "collective such as psum, or name the axis in out_specs. If it is replicated in "
+            "fact, pass check_vma=False."
+        )
+    return division
+
+
+def _resolved(mesh: Any, axis_names: Any) -> tuple[Any, list[Hashable]]:
+    """The mesh, and the axes of it to map over."""
+    in_force = mesh_in_force()
+    if not isinstance(mesh, Mesh | AbstractMesh | None):
+        raise TypeError(f"shard_map's mesh must be a Mesh, not {mesh!r:.80}.")
+    if in_force is not None and (mesh is None or mesh.shape_tuple == in_force.shape_tuple):
+        mesh = in_force if in_force.manual_axes or not isinstance(mesh, Mesh) else mesh
+    if mesh is None or mesh.empty:
+        raise ValueError("shard_map needs a mesh: pass mesh=, or call jax.set_mesh(mesh) first.")
+    free = [name for name in mesh.axis_names if name not in mesh.manual_axes]
+    if not free or not set(axis_names) <= set(free):
+        raise ValueError(f"shard_map cannot map over {set(axis_names)}: {mesh} offers {free}.")
+    return mesh, [name for name in free if name in axis_names or not axis_names]
+
+
+def _inferred_spec(leaf: Any, names: Sequence[Hashable]) -> PartitionSpec:
+    known = leaf.known_value() if isinstance(leaf, Array) else leaf
+    if known is None:
+        raise TypeError("shard_map needs in_specs here, since a traced array has no sharding.")
+    sharding = getattr(known, "placement", None)
+    division = sharding.spec.division(leaf.ndim) if isinstance(sharding, NamedSharding) else ()
+    return PartitionSpec(*([name for name in each if name in names] for each in division))
+
+
+def _with_fixed_leaves(function: Any, tree: PyTreeDef, leaves: Any, traced_at: list[int]) -> Any:
+    """`function` of just the traced leaves. One whose spec is None reaches it as it is."""
+
+    def with_fixed(*blocks: Array) -> Any:
+        given = dict(zip(traced_at, blocks))
+        return function(*tree.unflatten(given.get(*each) for each in enumerate(leaves))[0])
+
+    return wraps(function, with_fixed)
+
+
+def _apply(function: Any, mapping: DeviceMap, in_specs: Any, out_specs: Any, args: Any) -> Any:
+    leaves, tree = tree_flatten((args, {}))
+    specs = _flat_specs(in_specs, args, "in_specs")
+    traced_at = [position for position, spec in enumerate(specs) if spec is not None]
+    title = f"of shard_map({function_name(function)})"
+
+    def argument(number: int) -> str:
+        return f"the argument {argument_names(function, tree)[traced_at[number]]} {title}"
+
+    arrays = as_arrays([leaves[position] for position in traced_at], argument)
+    divisions = [
+        _input_division(mapping, specs[position], x, functools.partial(argument, number))
+        for number, (position, x) in enumerate(zip(traced_at, arrays))
+    ]
+    body, body_tree = function, tree
+    if len(arrays) < len(leaves):
+        body = _with_fixed_leaves(function, tree, leaves, traced_at)
+        body_tree = tree_flatten((tuple(arrays), {}))[1]
+    manual = {axis.name for axis in mapping.manual}
+    pairs = zip(mapping.mesh.axis_names, mapping.mesh.axis_types)
+    types = [AxisType.Manual if name in manual else kind for name, kind in pairs]
+    with set_mesh(mapping.mesh.update(axis_types=types)):
+        mapping, traced = stage_blocks(body, mapping, body_tree, arrays, divisions, "shard_map")
+
+    def result(number: int) -> str:
+        return f"the {leaf_names(traced.out_tree, 'result')[number]} {title}"
+
+    blocks = traced.program.outputs
+    specs = _flat_specs(out_specs, traced.out_tree.unflatten(blocks), "out_specs")
+    outputs = (
+        _output_division(mapping, spec or PartitionSpec(), x, functools.partial(result, number))
+        for number, (spec, x) in enumerate(zip(specs, blocks))
+    )
+    return run_blocks(mapping._replace(outputs=tuple(outputs)), traced, arrays)
+
+
+def shard_map(
+    f: Any = None,
+    /,
+    *,
+    out_specs: Any,
+    in_specs: Any = _INFER,
+    mesh: Any = None,
+    axis_names: Any = frozenset(),
+    check_vma: bool = True,
+) -> Any:
+    """A function that applies `f` on every device of a mesh at once. Without `f`, a decorator.
+
+    Args:
+        in_specs: a `PartitionSpec` for each argument, as a prefix tree. It says how to cut the
+            argument into the blocks that `f` sees. Outside `jit`, the default is its sharding.
+        out_specs: how to join the blocks that `f` returns. A result must be the same along the
+            mesh axes that its spec leaves out.
+        mesh: by default, the one that `set_mesh` put in force.
+        axis_names: the mesh axes to map over, by default all.
+        check_vma: track which values vary from device to device. Then a result that is wrongly
+            declared replicated is an error, and the gradient of a replicated value is summed
+            over the devices.
+    """
+    options = {"in_specs": in_specs, "mesh": mesh, "axis_names": axis_names, "check_vma": check_vma}
+    if f is None:
+        return functools.partial(shard_map, out_specs=out_specs, **options)
+    check_callable(f, "shard_map")
+    for option, specs in (("in_specs", in_specs), ("out_specs", out_specs)):
+        if specs is not _INFER and not all(
+            isinstance(s, PartitionSpec) for s in tree_leaves(specs)
+        ):
+            raise TypeError(f"shard_map's {option} must hold PartitionSpecs, but it is {specs!r}.")
+
+    def mapped(*args: Any) -> Any:
+        chosen, names = _resolved(mesh, axis_names)
+        specs = tuple(in_specs) if isinstance(in_specs, list) else in_specs
+        if specs is _INFER:
+            specs = tree_map(lambda leaf: _inferred_spec(leaf, names), args)
+        return _apply(f, empty_map(chosen, names, check_vma), specs, out_specs, args)
+
+    return wraps(f, mapped)

@@ -1,0 +1,196 @@
+"""Looking at a function without running it: the types of its results, and its program."""
+
+import contextlib
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from sunsu.engine.base import dtypes
+from sunsu.engine.base.trees import tree_flatten
+from sunsu.engine.core import (
+    EAGER,
+    ArrayType,
+    Primitive,
+    Trace,
+    Tracer,
+    type_of,
+    use_trace,
+    user_source,
+)
+from sunsu.engine.transforms.batch import BatchAxis, BatchTrace
+from sunsu.engine.transforms.functions import (
+    Traced,
+    argument_names,
+    check_callable,
+    positions_of,
+    stage_function,
+    wraps,
+)
+from sunsu.engine.transforms.jaxpr import ClosedJaxpr, Jaxpr
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class ShapeDtypeStruct:
+    """The shape and dtype of an array, without its values."""
+
+    __slots__ = ("dtype", "shape", "sharding", "weak_type")
+    shape: tuple[int, ...]
+    dtype: Any
+    sharding: Any
+    weak_type: bool
+    manual_axis_type = None
+    is_ref = False
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        dtype: Any,
+        *,
+        sharding: Any = None,
+        weak_type: bool = False,
+        manual_axis_type: Any = None,
+        is_ref: bool = False,
+    ) -> None:
+        if dtype is None:
+            raise ValueError("ShapeDtypeStruct: dtype must be specified.")
+        if is_ref or manual_axis_type is not None:
+            raise NotImplementedError("ShapeDtypeStruct takes neither is_ref nor manual_axis_type.")
+        self.shape = tuple(shape)
+        self.dtype = dtype if isinstance(dtype, dtypes.ExtendedDType) else np.dtype(dtype)
+        self.sharding, self.weak_type = sharding, weak_type
+
+    @classmethod
+    def like(cls, x: Any) -> "ShapeDtypeStruct":
+        """The shape, dtype and weakness of an array, a scalar or a type."""
+        found = type_of(x)
+        return cls(found.shape, found.dtype, weak_type=found.weak)
+
+    def update(self, **changes: Any) -> "ShapeDtypeStruct":
+        """A copy with some attributes replaced."""
+        return ShapeDtypeStruct(**{name: getattr(self, name) for name in self.__slots__} | changes)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object: this shape has no axes.")
+        return self.shape[0]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ShapeDtypeStruct) and _fields(self) == _fields(other)
+
+    def __hash__(self) -> int:
+        return hash(_fields(self))
+
+    def __repr__(self) -> str:
+        extras = "" if self.sharding is None else f", sharding={self.sharding}"
+        extras += ", weak_type=True" if self.weak_type else ""
+        return f"ShapeDtypeStruct(shape={self.shape}, dtype={self.dtype.name}{extras})"
+
+
+_fields = operator.attrgetter(*ShapeDtypeStruct.__slots__)
+
+
+def stage_on_types(
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    transformation: str,
+    static: dict[Any, Any] | None = None,
+) -> Traced:
+    """Stage `function` on arguments of which only shapes and dtypes are read."""
+    check_callable(function, transformation)
+    dynamic = tuple(None if static and at in static else arg for at, arg in enumerate(args))
+    leaves, tree = tree_flatten((dynamic, kwargs))
+    types: list[ArrayType] = []
+    for leaf in leaves:
+        try:
+            types.append(type_of(leaf))
+        except TypeError:
+            raise TypeError(
+                f"{user_source()}: {transformation} needs a shape and a dtype for the argument "
+                f"{argument_names(function, tree)[len(types)]}, but {leaf!r:.80} is not a valid "
+                "JAX type. Close over the value instead."
+            ) from None
+    return stage_function(function, tree, types, transformation, static)
+
+
+def _result_shapes(traced: Traced) -> Any:
+    return traced.out_tree.unflatten(map(ShapeDtypeStruct.like, traced.program.output_types))
+
+
+def eval_shape(fun: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """The result of `fun`, with a `ShapeDtypeStruct` for each array. Nothing is computed."""
+    return _result_shapes(stage_on_types(fun, args, kwargs, "eval_shape"))
+
+
+def make_jaxpr(
+    fun: Callable[..., Any],
+    static_argnums: int | Sequence[int] = (),
+    axis_env: Sequence[tuple[Any, int]] | None = None,
+    return_shape: bool = False,
+) -> Callable[..., Any]:
+    """A function that gives the program of `fun` for some arguments.
+
+    `axis_env` lists the names and sizes of mapped axes that `fun` may refer to. With
+    `return_shape`, the result is a pair whose second item is what `eval_shape` gives.
+    """
+    check_callable(fun, "make_jaxpr")
+
+    def program_of(*args: Any, **kwargs: Any) -> Any:
+        positions = positions_of(static_argnums, len(args), "static_argnums", ValueError)
+        with contextlib.ExitStack() as axes:
+            for name, size in axis_env or ():
+                axes.enter_context(BatchTrace(BatchAxis(size, name)))
+            static = {position: args[position] for position in positions}
+            traced = stage_on_types(fun, args, kwargs, "make_jaxpr", static)
+        closed = ClosedJaxpr(Jaxpr(traced.program, len(traced.captured)), traced.captured)
+        return (closed, _result_shapes(traced)) if return_shape else closed
+
+    return wraps(fun, program_of)
+
+
+class named_scope(contextlib.ContextDecorator):  # noqa: N801
+    """Label a block or a function. Equations carry source lines instead, so it changes nothing."""
+
+    def __init__(self, name: str) -> None:
+        if not isinstance(name, str):
+            raise TypeError(f"The name of a named_scope must be a string, not {name!r}.")
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, *exception: object) -> None:
+        return None
+
+
+def named_call(fun: F, *, name: str | None = None) -> F:
+    """`fun` inside a `named_scope`."""
+    return named_scope(name or "")(fun)
+
+
+class _FoldingTrace(Trace):
+    """Computes at once whatever has concrete operands and no effects."""
+
+    def process(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        waits = primitive.effects is not None or any(isinstance(arg, Tracer) for arg in args)
+        trace = self.parent if waits else EAGER
+        with use_trace(trace):
+            return trace.process(primitive, args, params)
+
+
+@contextlib.contextmanager
+def ensure_compile_time_eval() -> Iterator[None]:
+    """Inside this block, operations on concrete arrays are computed even under `jit`."""
+    with _FoldingTrace():
+        yield

@@ -1,0 +1,164 @@
+"""The boundary between a user's function over pytrees and the flat lists that traces work on."""
+
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from sunsu.engine.base.trees import PyTreeDef, leaf_names, tree_flatten, tree_unflatten
+from sunsu.engine.core import (
+    Array,
+    ArrayType,
+    Program,
+    Tracer,
+    as_array,
+    escaped,
+    stage,
+    user_source,
+)
+from sunsu.engine.guards.record import Session
+
+
+class Traced(NamedTuple):
+    """A staged function. Its program takes `captured`, then the leaves of the arguments."""
+
+    program: Program
+    captured: list[Array]
+    out_tree: PyTreeDef
+
+
+def check_callable(function: Any, transformation: str) -> None:
+    """Reject anything that `transformation` could not call for a result."""
+    if not callable(function):
+        raise TypeError(
+            f"Expected a callable value, got {function!r:.80}. Pass {transformation} the "
+            "function itself, not the result of calling it."
+        )
+    if getattr(getattr(function, "__code__", None), "co_flags", 0) & inspect.CO_GENERATOR:
+        raise TypeError(f"{transformation} expected a function, got a generator function.")
+
+
+def function_name(function: Any) -> str:
+    """What messages call `function`."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    return str(getattr(function, "__name__", function.__class__.__name__))
+
+
+def wraps(function: Any, wrapper: Any) -> Any:
+    """Give `wrapper` the name, docstring and signature of `function`."""
+    wrapper.__name__ = getattr(function, "__name__", wrapper.__name__)
+    wrapper.__qualname__ = getattr(function, "__qualname__", wrapper.__name__)
+    wrapper.__module__ = getattr(function, "__module__", None)
+    wrapper.__doc__ = getattr(function, "__doc__", None)
+    wrapper.__wrapped__ = function
+    return wrapper
+
+
+def parameter_names(function: Any, count: int) -> list[str]:
+    """The names of the first `count` positional arguments."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    rest = next((each.name for each in parameters if each.kind == each.VAR_POSITIONAL), "args")
+    return names[:count] + [f"{rest}[{position}]" for position in range(count - len(names))]
+
+
+def argument_names(function: Any, tree: PyTreeDef) -> list[str]:
+    """A name for each leaf of the `(args, kwargs)` that `tree` describes."""
+    positional, keywords = tree.children()
+    names = parameter_names(function, len(positional.children()))
+    node: Any = keywords.node_data()
+    names += node[1]
+    subtrees = positional.children() + keywords.children()
+    return [leaf for name, each in zip(names, subtrees) for leaf in leaf_names(each, name)]
+
+
+def positions_of(numbers: Any, count: int, option: str, error: type[Exception]) -> list[int]:
+    """The positions among `count` arguments that an option such as `argnums` names."""
+    listed = numbers if isinstance(numbers, Iterable) else [numbers]
+    positions = [operator.index(each) for each in listed]
+    if not all(-count <= position < count for position in positions):
+        raise error(
+            f"{user_source()}: {option}={numbers} names an argument that is missing, as only "
+            f"{count} positional arguments were passed. Pass it by position, not by keyword."
+        )
+    return [position % count for position in positions]
+
+
+def as_arrays(leaves: Sequence[Any], describe: Callable[[int], str], fix: str = "") -> list[Array]:
+    """Convert the leaves of a pytree. `describe` names the one at a position, for an error."""
+    arrays = []
+    for leaf in leaves:
+        if isinstance(leaf, Tracer) and leaf.owner.ended:
+            raise escaped(leaf)
+        try:
+            arrays.append(leaf if isinstance(leaf, Array) else as_array(leaf))
+        except TypeError:
+            raise TypeError(
+                f"{user_source()}: {describe(len(arrays))} is {leaf!r:.80} of type "
+                f"{leaf.__class__}, which is not a valid JAX type: leaves must be arrays or "
+                f"numbers. {fix}".rstrip()
+            ) from None
+    return arrays
+
+
+def flatten_arguments(
+    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], transformation: str
+) -> tuple[list[Array], PyTreeDef]:
+    """The leaves of `(args, kwargs)` as arrays, and their structure."""
+    leaves, tree = tree_flatten((tuple(args), kwargs))
+
+    def describe(position: int) -> str:
+        name = argument_names(function, tree)[position]
+        return f"the argument {name} of {transformation}({function_name(function)})"
+
+    fix = "Close over the value, mark it as static, or register its class as a pytree."
+    return as_arrays(leaves, describe, fix), tree
+
+
+def flatten_result(function: Any, result: Any) -> tuple[list[Array], PyTreeDef]:
+    """The leaves of what `function` returned as arrays, and their structure."""
+    leaves, tree = tree_flatten(result)
+
+    def describe(position: int) -> str:
+        return f"the {leaf_names(tree, 'result')[position]} of {function_name(function)}"
+
+    return as_arrays(leaves, describe), tree
+
+
+def stage_function(
+    function: Callable[..., Any],
+    tree: PyTreeDef,
+    types: Sequence[ArrayType],
+    transformation: str,
+    static: Mapping[Any, Any] | None = None,
+) -> Traced:
+    """Record a user's function. Every transformation that stages one does it here.
+
+    Args:
+        tree: the structure of `(args, kwargs)`, which has one leaf for each of `types`.
+        static: values that are not traced, by position or keyword. They replace what `tree` has
+            in those places, which should be None.
+    """
+    name = f"{transformation}({function_name(function)})"
+    session, out_trees = Session(transformation, name), []
+
+    def flat(*leaves: Array) -> list[Array]:
+        args, kwargs = tree_unflatten(tree, leaves)
+        if static:
+            args = [static.get(position, arg) for position, arg in enumerate(args)]
+            kwargs |= {name: value for name, value in static.items() if isinstance(name, str)}
+        results, out_tree = flatten_result(
+            function, session.run(function, args, kwargs, leaves, static or {})
+        )
+        session.note_results(results)
+        out_trees.append(out_tree)
+        return results
+
+    program, captured = stage(flat, types, name, lambda: argument_names(function, tree))
+    session.finish(program)
+    return Traced(program, captured, out_trees[0])

@@ -1,0 +1,138 @@
+"""Forward-mode differentiation: every value carries its tangent along."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from sunsu.engine.core import (
+    Array,
+    Primitive,
+    Program,
+    Trace,
+    Tracer,
+    Zero,
+    current,
+    memoised,
+    use_trace,
+)
+from sunsu.engine.primitives.elementwise import instantiate
+from sunsu.engine.primitives.varying import varying_over
+from sunsu.engine.transforms.closing import stage_closed
+from sunsu.engine.transforms.flags import Flags, nonzero, pick, with_zeros
+
+
+class JVPTracer(Tracer):
+    """A value and its tangent. A value whose tangent is `Zero` needs no tracer, and gets none."""
+
+    __slots__ = ("primal", "tangent")
+
+    def __init__(self, owner: "JVPTrace", primal: Array, tangent: Array) -> None:
+        self.owner = owner
+        self.type = primal.type
+        self.primal = primal
+        self.tangent = tangent
+
+    def known_value(self) -> Array | None:
+        return self.primal.known_value()
+
+    def provenance(self) -> str:
+        if isinstance(self.primal, Tracer) and not self.owner.ended:
+            return self.primal.provenance()
+        return f"It is being differentiated by {self.owner.name}; lax.stop_gradient detaches it."
+
+
+class JVPTrace(Trace):
+    """Applies each primitive's `jvp` rule under the parent trace."""
+
+    def __init__(self, name: str = "jvp") -> None:
+        super().__init__()
+        self.name = name
+
+    def pack(self, primal: Array, tangent: Any) -> Array:
+        """The value that stands for this pair."""
+        if isinstance(tangent, Zero) or primal.type.kind not in "fc":
+            return primal
+        if primal.type.varying:
+            tangent = varying_over(tangent, primal.type.varying)
+        return JVPTracer(self, primal, tangent)
+
+    def unpack(self, values: Sequence[Any]) -> tuple[list[Array], list[Any]]:
+        """The primals and the tangents of `values`."""
+        primals, tangents = [], list[Any]()
+        for value in values:
+            if value.__class__ is JVPTracer and value.owner is self:
+                primals.append(value.primal)
+                tangents.append(value.tangent)
+            else:
+                primals.append(value)
+                tangents.append(Zero(value.type.tangent()))
+        return primals, tangents
+
+    def process(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        parent = current.trace = self.parent
+        try:
+            for arg in args:
+                if arg.__class__ is JVPTracer and arg.owner is self:
+                    break
+            else:
+                return parent.process(primitive, args, params)
+            if primitive.jvp is None:
+                return self._without_rule(primitive, args, params)
+            result, tangent = primitive.jvp(*self.unpack(args), **params)
+        finally:
+            current.trace = self
+        if primitive.multiple_results:
+            return [self.pack(*pair) for pair in zip(result, tangent, strict=True)]
+        return self.pack(result, tangent)
+
+    def _without_rule(
+        self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]
+    ) -> Any:
+        types = primitive.result_types(args, params)
+        if all(
+            each.kind not in "fc" for each in (types if primitive.multiple_results else [types])
+        ):
+            return self.parent.process(primitive, self.unpack(args)[0], params)
+        if primitive.expand is not None:
+            with use_trace(self):
+                if (expanded := primitive.expand(*args, **params)) is not NotImplemented:
+                    return expanded
+        raise NotImplementedError(
+            f"Differentiation rule for '{primitive.name}' not implemented. Give the function "
+            "that uses it a custom_jvp, or pass its operands through lax.stop_gradient."
+        )
+
+
+def jvp_flat(
+    function: Callable[..., Sequence[Array]],
+    primals: Sequence[Array],
+    tangents: Sequence[Any],
+    name: str = "jvp",
+) -> tuple[list[Array], list[Any]]:
+    """The results of `function` and their tangents. Tangents in and out may be `Zero`."""
+    trace = JVPTrace(name)
+    with trace:
+        results = function(*[trace.pack(*pair) for pair in zip(primals, tangents, strict=True)])
+    return trace.unpack(results)
+
+
+@memoised
+def jvp_program(program: Program, given: Flags, force: Flags | None) -> tuple[Program, Flags]:
+    """The program `(*primals, *tangents) -> (*outputs, *tangents)`, without the zero tangents.
+
+    `given` flags the inputs that have a tangent, and the flags returned the outputs that do.
+    Those include every inexact output flagged in `force`.
+    """
+    types = program.input_types
+    produced: list[bool] = []
+
+    def derivative(*args: Array) -> list[Array]:
+        primals, tangents = args[: len(types)], with_zeros(given, args[len(types) :], types)
+        outputs, tangents = jvp_flat(program, primals, tangents)
+        for position, output in enumerate(outputs):
+            if force and force[position] and output.type.kind in "fc":
+                tangents[position] = instantiate(tangents[position])
+        produced.extend(nonzero(tangents))
+        return outputs + pick(produced, tangents)
+
+    derived = stage_closed(derivative, types + [each.tangent() for each in pick(given, types)])
+    return derived, tuple(produced)

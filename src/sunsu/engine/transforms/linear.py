@@ -1,0 +1,148 @@
+"""Linear maps: the derivative of a function at one point, to be applied forwards or backwards."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sunsu.engine.base import dtypes
+from sunsu.engine.base.trees import PyTreeDef, leaf_names, register_pytree_node, tree_flatten
+from sunsu.engine.core import Array, ArrayType, Linear, Program, Zero, user_source
+from sunsu.engine.primitives.elementwise import zeros
+from sunsu.engine.transforms.flags import Flags, nonzero, pick, with_zeros
+from sunsu.engine.transforms.functions import as_arrays
+from sunsu.engine.transforms.jvp import JVPTrace, JVPTracer
+from sunsu.engine.transforms.split import SplitTrace
+from sunsu.engine.transforms.transpose import backward
+
+
+class LinearMap(NamedTuple):
+    """A linear program, which takes some residuals and then one tangent for each input.
+
+    It returns tangents only for the outputs flagged in `produced`. The others are zero.
+    """
+
+    program: Program
+    input_types: tuple[ArrayType, ...]
+    output_types: tuple[ArrayType, ...]
+    produced: Flags
+
+    def push(self, residuals: Sequence[Array], tangents: Sequence[Any]) -> list[Any]:
+        """The tangents of the outputs, some of which may be `Zero`."""
+        dense = [zeros(each.type) if isinstance(each, Zero) else each for each in tangents]
+        return with_zeros(self.produced, self.program(*residuals, *dense), self.output_types)
+
+    def pull(self, residuals: Sequence[Array], cotangents: Sequence[Any]) -> list[Any]:
+        """The cotangents of the inputs, some of which may be `Zero`."""
+        operands = [*residuals, *map(Linear, self.input_types)]
+        return backward(self.program, operands, pick(self.produced, cotangents))[len(residuals) :]
+
+
+class _LinearizingTrace(JVPTrace):
+    """Differentiates under a `SplitTrace` whose unknowns are the tangents of the inputs."""
+
+    parent: SplitTrace
+
+    def pack(self, primal: Array, tangent: Any) -> Array:
+        # Tangents are linear in the unknowns, so one that does not depend on them is zero.
+        if self.parent.is_unknown(tangent) and primal.type.kind in "fc":
+            return JVPTracer(self, primal, tangent)
+        return primal
+
+
+def linearize_flat(
+    function: Callable[[JVPTrace, list[Array]], Sequence[Array]],
+    primals: Sequence[Array],
+    name: str,
+) -> tuple[list[Array], LinearMap, list[Array]]:
+    """Run `function` with unknown tangents. Returns its results, its derivative and residuals."""
+    types = tuple(primal.type.tangent() for primal in primals)
+    with SplitTrace(name) as recorder:
+        tangents = [recorder.new_input(each) for each in types]
+        with _LinearizingTrace(name) as trace:
+            results = function(trace, list(map(trace.pack, primals, tangents)))
+    outputs, tangents = trace.unpack(results)
+    if any(map(recorder.is_unknown, outputs)):
+        raise ValueError(
+            f"{user_source()}: {name} found a result that depends on a tangent. In a custom_jvp "
+            "rule, compute the first result from the primals alone."
+        )
+    produced = nonzero(tangents)
+    program, residuals = recorder.finish(pick(produced, tangents))
+    return outputs, LinearMap(program, types, tuple(x.type for x in outputs), produced), residuals
+
+
+def dense(tangent: Any) -> Any:
+    """A tangent as users see it: an array, which for the empty dtype float0 is a NumPy one."""
+    if tangent.type.kind == "0":
+        return np.zeros(tangent.type.shape, dtypes.float0)
+    return zeros(tangent.type) if isinstance(tangent, Zero) else tangent
+
+
+def checked_tangents(
+    given: Any, tree: PyTreeDef, types: Sequence[ArrayType], name: str, error: type[Exception]
+) -> list[Any]:
+    """The leaves of `given`, which must match `tree` and `types`. Those of integers are `Zero`."""
+    leaves, found = tree_flatten(given)
+    if found != tree:
+        raise error(
+            f"{user_source()}: the {name} must have the tree structure {tree}, not {found}."
+        )
+    tangents: list[Any] = as_arrays(leaves, lambda position: leaf_names(tree, name)[position])
+    for position, (tangent, expected) in enumerate(zip(tangents, types, strict=True)):
+        if tangent.shape != expected.shape or (
+            expected.kind != "0" and tangent.dtype != expected.dtype
+        ):
+            raise (error if tangent.shape == expected.shape else ValueError)(
+                f"{user_source()}: the {leaf_names(tree, name)[position]} is {tangent.type}, but "
+                f"must be {expected}: the shape and dtype of the value that it belongs to."
+            )
+        if expected.kind == "0":
+            tangents[position] = Zero(expected)
+    return tangents
+
+
+class Derivative:
+    """A linear map between pytrees. It is a pytree itself, and its leaves are the residuals."""
+
+    def __init__(
+        self, linear: LinearMap, in_tree: PyTreeDef, out_tree: PyTreeDef, residuals: Sequence[Any]
+    ) -> None:
+        self.linear, self.in_tree, self.out_tree = linear, in_tree, out_tree
+        self.residuals = residuals
+
+    def __init_subclass__(cls) -> None:
+        register_pytree_node(
+            cls,
+            lambda self: (self.residuals, (self.linear, self.in_tree, self.out_tree)),
+            lambda static, residuals: cls(*static, residuals),  # type: ignore[call-arg]
+        )
+
+    def __repr__(self) -> str:
+        return f"{self.__class__.__name__}({len(self.residuals)} residuals)"
+
+    def _residuals(self) -> list[Array]:
+        return as_arrays(self.residuals, lambda position: f"residual {position} of a derivative")
+
+
+class Pushforward(Derivative):
+    """What `linearize` returns: maps one tangent for each argument to that of the result."""
+
+    def __call__(self, *tangents: Any) -> Any:
+        types = self.linear.input_types
+        given = checked_tangents(tangents, self.in_tree, types, "tangents", ValueError)
+        return self.out_tree.unflatten(map(dense, self.linear.push(self._residuals(), given)))
+
+
+class Pullback(Derivative):
+    """What `vjp` returns: maps a cotangent of the result to a tuple, one for each argument."""
+
+    def __call__(self, *cotangents: Any) -> Any:
+        if len(cotangents) != 1:
+            raise TypeError(
+                f"{user_source()}: a pullback takes one argument, shaped like the function's "
+                f"result, but got {len(cotangents)}. For several results, pass them as one tuple."
+            )
+        types = [each.tangent() for each in self.linear.output_types]
+        given = checked_tangents(cotangents[0], self.out_tree, types, "cotangent", ValueError)
+        return self.in_tree.unflatten(map(dense, self.linear.pull(self._residuals(), given)))

@@ -1,0 +1,175 @@
+"""`vmap`: the public interface to batching, with its axes given as pytree prefixes."""
+
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
+
+from sunsu.engine.base.trees import (
+    PyTreeDef,
+    broadcast_prefix,
+    leaf_names,
+    tree_flatten,
+    tree_leaves,
+)
+from sunsu.engine.core import Array, user_source
+from sunsu.engine.guards.record import run_mapped
+from sunsu.engine.primitives.shape import move_axis, with_batch_axis
+from sunsu.engine.transforms.batch import BatchAxis, BatchTrace, BatchTracer
+from sunsu.engine.transforms.functions import (
+    argument_names,
+    as_arrays,
+    check_callable,
+    function_name,
+    wraps,
+)
+
+F = TypeVar("F", bound=Callable[..., Any])
+Axes = list[int | None]
+
+
+def _is_none(value: Any) -> bool:
+    return value is None
+
+
+def axes_of_leaves(option: str, axes: Any, value: Any, tree: PyTreeDef) -> Axes:
+    """One axis for each leaf of `value`, from `axes`, which is a prefix of its structure `tree`."""
+    if axes is None or isinstance(axes, int):
+        return [axes] * tree.num_leaves
+    try:
+        return broadcast_prefix(axes, value, _is_none)
+    except ValueError as error:
+        raise ValueError(
+            f"{user_source()}: vmap {option} specification must be a tree prefix of the "
+            f"corresponding value, got {axes} for {tree}. {error}"
+        ) from None
+
+
+def _input_axes(in_axes: Any, args: tuple[Any, ...], kwargs: Any, tree: PyTreeDef) -> Axes:
+    if isinstance(in_axes, tuple) and len(in_axes) != len(args):
+        raise ValueError(
+            f"{user_source()}: vmap in_axes must be an int, None, or a tuple with one entry for "
+            f"each positional argument, but len(in_axes)={len(in_axes)} and len(args)={len(args)}. "
+            "Keyword arguments are always mapped over axis 0."
+        )
+    axes = axes_of_leaves("in_axes", in_axes, args, tree.children()[0])
+    return axes + [0] * (tree.num_leaves - len(axes))
+
+
+def _mapped_arrays(
+    leaves: list[Any], axes: Axes, names: Callable[[], list[str]]
+) -> dict[int, Array]:
+    """The mapped leaves by position, each with its mapped axis first."""
+    mapped = {position: axis for position, axis in enumerate(axes) if axis is not None}
+    for position, axis in mapped.items():
+        shape = getattr(leaves[position], "shape", ())
+        if not -len(shape) <= axis < len(shape):
+            raise ValueError(
+                f"{user_source()}: vmap was requested to map its argument {names()[position]} "
+                f"along axis {axis}, but its rank is only {len(shape)} (its shape is {shape}). "
+                "To pass it whole to every example, give it the entry None in in_axes."
+            )
+    positions = list(mapped)
+    arrays = as_arrays([leaves[each] for each in positions], lambda i: names()[positions[i]])
+    return {at: move_axis(x, mapped[at] % x.ndim, 0) for at, x in zip(positions, arrays)}
+
+
+def _common_size(
+    stacked: dict[int, Array], axes: Axes, given: int | None, names: Callable[[], list[str]]
+) -> int:
+    sizes = {array.shape[0] for array in stacked.values()}
+    if given is not None:
+        sizes.add(operator.index(given))
+    if len(sizes) == 1:
+        return sizes.pop()
+    if not sizes:
+        raise ValueError(
+            f"{user_source()}: vmap must have at least one non-None value in in_axes, on an "
+            "argument that holds an array, or else an axis_size."
+        )
+    lines = [] if given is None else [f"  axis_size is {given}"]
+    first_of_size = {array.shape[0]: position for position, array in reversed(stacked.items())}
+    for size, position in sorted(first_of_size.items(), key=operator.itemgetter(1)):
+        lines.append(f"  axis {axes[position]} of the argument {names()[position]} has size {size}")
+    raise ValueError(
+        f"{user_source()}: vmap got inconsistent sizes for array axes to be mapped:\n"
+        + "\n".join(lines)
+        + "\nGive an argument that all examples share the entry None in in_axes."
+    )
+
+
+def _gather_results(trace: BatchTrace, result: Any, out_axes: Any) -> Any:
+    leaves, tree = tree_flatten(result)
+    axes = axes_of_leaves("out_axes", out_axes, result, tree)
+    stacked, batched = trace.unpack(leaves)
+
+    def describe(position: int) -> str:
+        return f"the {leaf_names(tree, 'result')[position]} of {trace.name}"
+
+    wanted = [0 if axis is None else leaf for leaf, axis in zip(stacked, axes)]
+    for position, (array, axis) in enumerate(zip(as_arrays(wanted, describe), axes)):
+        if axis is not None:
+            array = with_batch_axis(array, batched[position], trace.axis.size)
+            if not -array.ndim <= axis < array.ndim:
+                raise ValueError(
+                    f"{user_source()}: out_axes asks for axis {axis}, but {describe(position)} "
+                    f"has only {array.ndim} axes, counting the mapped one."
+                )
+            stacked[position] = move_axis(array, 0, axis % array.ndim)
+        elif batched[position]:
+            raise ValueError(
+                f"{user_source()}: out_axes is None for {describe(position)}, but that differs "
+                "between examples. Give it an axis."
+            )
+    return tree.unflatten(stacked)
+
+
+def vmap(
+    fun: F,
+    in_axes: int | None | Sequence[Any] = 0,
+    out_axes: Any = 0,
+    axis_name: Hashable = None,
+    axis_size: int | None = None,
+    spmd_axis_name: Any = None,
+    sum_match: bool = False,
+) -> F:
+    """A function that applies `fun` to every slice of its arguments, all at once.
+
+    Args:
+        in_axes: the axis to map over, None for none, or a tuple with one such entry (or pytree
+            of them) for each positional argument. Keyword arguments are mapped over axis 0.
+        out_axes: where the mapped axis goes in the result, in the same form.
+        axis_name: what collectives call the axis.
+        axis_size: the number of examples, needed only if no argument is mapped.
+        spmd_axis_name: a hint for placing results on devices, which changes no value.
+    """
+    check_callable(fun, "vmap")
+    if sum_match:
+        raise NotImplementedError("vmap's sum_match is not supported. Sum the mapped result.")
+    in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
+    if not (in_axes is None or isinstance(in_axes, int | tuple)):
+        raise TypeError(
+            f"vmap in_axes must be an int, None, or a tuple with one entry for each positional "
+            f"argument, not {in_axes!r}. For a single pytree argument, write in_axes=(axes,)."
+        )
+    for option, axes in (("in_axes", in_axes), ("out_axes", out_axes)):
+        if not all(type(axis) is int for axis in tree_leaves(axes)):
+            raise TypeError(f"vmap {option} must hold only ints and None, but got {axes!r}.")
+
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        leaves, tree = tree_flatten((args, kwargs))
+
+        def names() -> list[str]:
+            return argument_names(fun, tree)
+
+        axes = _input_axes(in_axes, args, kwargs, tree)
+        stacked = _mapped_arrays(leaves, axes, names)
+        trace = BatchTrace(BatchAxis(_common_size(stacked, axes, axis_size, names), axis_name))
+        trace.name, trace.input_names = f"vmap({function_name(fun)})", names
+        for position, array in stacked.items():
+            leaves[position] = BatchTracer(trace, array, position)
+        with trace:
+            args, kwargs = tree.unflatten(leaves)
+            result = run_mapped(trace.name, fun, args, kwargs)
+        return _gather_results(trace, result, out_axes)
+
+    return wraps(fun, mapped)

@@ -1,0 +1,107 @@
+"""The special functions: compiled against SciPy, their edges and derivatives against JAX."""
+
+import jax
+import mpmath
+import numpy as np
+import pytest
+from engine.compiler.maths.kernels import compiled
+
+from sunsu.engine.base.dtypes import F32, F64
+from sunsu.engine.core import Zero, as_array
+from sunsu.engine.primitives import special
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+_random = np.random.default_rng(0)
+
+
+def spread(low, high, count=3000):
+    return np.exp(_random.uniform(np.log(low), np.log(high), count))
+
+
+def near(a):
+    return abs(a + 4 * np.sqrt(a) * _random.normal(size=a.shape))
+
+
+_SHAPES, _LARGE, _HUGE = spread(0.01, 100), spread(100, 1e5, 300), spread(1e6, 1e7, 50)
+_GAMMA_CASES = [
+    ([_SHAPES, spread(1e-3, 500)], 1e-11),
+    ([_LARGE, near(_LARGE)], 1e-9),
+]
+
+# Operands, and the relative error allowed in float64.
+CASES = [
+    *((name, *case) for name in ("igamma", "igammac", "igamma_grad_a") for case in _GAMMA_CASES),
+    ("igamma_grad_a", [_HUGE, near(_HUGE)], 1e-12),
+    ("zeta", [1 + spread(1e-3, 60), spread(1e-2, 1e4)], 1e-13),
+    ("zeta", [np.round(spread(2, 9)), -spread(1e-2, 50) // 1 + 0.3], 1e-13),
+    ("polygamma", [np.round(spread(1, 20)) - 1, spread(1e-2, 1e4)], 1e-13),
+    ("polygamma", [np.float64(1), _random.uniform(-9, 30, 3000)], 1e-14),
+    ("polygamma", [np.float64(2), spread(1e-2, 1e4)], 1e-14),
+    ("betainc", [spread(0.01, 300), spread(0.01, 300), _random.random(3000)], 1e-9),
+    ("bessel_i0e", [np.append(spread(1e-9, 1e9), _random.uniform(-40, 40, 3000))], 3e-15),
+    ("bessel_i1e", [np.append(spread(1e-9, 1e9), _random.uniform(-40, 40, 3000))], 3e-15),
+]
+ARITY = {name: len(arrays) for name, arrays, _ in CASES}
+
+
+@pytest.mark.parametrize("dtype", [F32, F64])
+@pytest.mark.parametrize(("name", "arrays", "tolerance"), CASES)
+def test_compiled_matches_eager(name, arrays, tolerance, dtype):
+    arrays = [each.astype(dtype) for each in arrays]
+    expected = getattr(special, name).evaluate(*arrays).astype(dtype)
+    tolerance, tiny = max(tolerance, 2 * np.finfo(dtype).eps), np.finfo(dtype).tiny ** 0.9
+    np.testing.assert_allclose(compiled(name, *arrays), expected, tolerance, tiny)
+
+
+@pytest.mark.parametrize(
+    ("a", "x"), [(0.01, 0.3), (2.5, 7), (40, 31), (2e6, 2.002e6), (1e6, 998e3)]
+)
+def test_incomplete_gamma_and_its_slope_match_mpmath(a, x):
+    def upper(a):
+        return mpmath.gammainc(a, x, regularized=True)
+
+    with mpmath.workdps(40):
+        step = mpmath.mpf(1) / 2**30 if a < 1e3 else 1  # mpmath is quick at whole huge shapes.
+        value, slope = float(upper(a)), float((upper(a - step) - upper(a + step)) / (2 * step))
+    arrays = np.array([[a], [x]], F64)
+    np.testing.assert_allclose(compiled("igammac", *arrays), value, 1e-11)
+    np.testing.assert_allclose(
+        compiled("igamma_grad_a", *arrays), slope, 1e-12 if a < 1e3 else 1e-6
+    )
+
+
+@pytest.mark.parametrize("name", ARITY)
+def test_edges_agree_compiled_eagerly_and_with_jax(name):
+    values = np.array([-2, -1.25, 0, 0.5, 1, 2, 3, np.inf, np.nan], F32)
+    arrays = [each.ravel() for each in np.meshgrid(*[values] * ARITY[name])]
+    eager = getattr(special, name).evaluate(*arrays)
+    np.testing.assert_allclose(compiled(name, *arrays), eager, 1e-6)
+    # JAX has NaN for some limits that exist, and poles where zeta's series diverges anyway.
+    finite = np.isfinite(arrays).all(0) & ((arrays[0] > 0) | (name not in ("igamma", "zeta")))
+    expected = np.asarray(getattr(jax.lax, name)(*arrays))
+    np.testing.assert_allclose(eager[finite], expected[finite], 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "position"),
+    [("zeta", 1), ("polygamma", 1), ("igamma", 0), ("igamma", 1), ("igammac", 0), ("igammac", 1),
+     ("betainc", 2), ("bessel_i0e", 0), ("bessel_i1e", 0)],
+)  # fmt: skip
+def test_derivatives_match_differences(name, position):
+    primitive = getattr(special, name)
+    arrays = np.array([[2, 3, 4], [0.7, 2.5, 6], [0.2, 0.5, 0.9]], F32)[: ARITY[name]]
+    arrays = np.array([[-2, 0, 0.5]], F32) if name.startswith("bessel") else arrays
+    primals = [as_array(each) for each in arrays]
+    tangents = [Zero(each.type) for each in primals]
+    tangents[position] = as_array(np.ones(3, F32))
+    step = 1e-5 * np.eye(len(arrays))[position, :, None]
+    expected = (primitive.evaluate(*(arrays + step)) - primitive.evaluate(*(arrays - step))) / 2e-5
+    np.testing.assert_allclose(np.asarray(primitive.jvp(primals, tangents)[1]), expected, 1e-4)
+
+
+@pytest.mark.parametrize("name", ["polygamma", "betainc"])
+def test_a_missing_derivative_is_an_error(name):
+    primals = [as_array(np.float32(1))] * ARITY[name]
+    with pytest.raises(ValueError, match="no derivative"):
+        getattr(special, name).jvp(primals, primals)
