@@ -18,7 +18,9 @@ _EXPORTS = {
     "engine.debugging.progress": "progress",
     "engine.core": "Array",
     "engine.dispatch": "clear_caches jit",
-    "engine.dispatch.arrays": "block_until_ready copy_to_host_async device_get device_put reshard typeof",
+    "engine.dispatch.arrays": """
+        block_until_ready copy_to_host_async device_get device_put reshard typeof
+    """,
     "engine.dispatch.cache": "RecompilationWarning",
     "engine.dispatch.explanation": "explain",
     "engine.dispatch.passes": "fwd_and_bwd",

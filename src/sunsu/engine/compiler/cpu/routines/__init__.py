@@ -7,7 +7,9 @@ import importlib
 
 _PRIMITIVES = {
     ".checks": "call_if",
-    "sunsu.engine.spmd.lowering": "launch axis_index all_reduce reduce_scatter all_gather all_to_all permute",
+    "sunsu.engine.spmd.lowering": """
+        launch axis_index all_reduce reduce_scatter all_gather all_to_all permute
+    """,
     ".cumulative": "cumulative",
     ".lapack": """
         cholesky triangular_solve lu pivots_to_permutation tridiagonal_solve reflectors
