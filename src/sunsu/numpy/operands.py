@@ -143,7 +143,7 @@ def pair(name: str, x: ArrayLike, y: ArrayLike) -> Sequence[Array]:
         pass  # The scalar wraps around when it is converted below.
     x, y = operand(name, x), operand(name, y)
     if active.settings.jax_numpy_rank_promotion != "allow":
-        _report_rank_promotion(name, x, y)
+        check_ranks(name, (x, y))
     if x.type.dtype is not y.type.dtype:
         return promote(name, x, y)
     return (x, y) if x.type.weak is y.type.weak else (_strengthened(x), _strengthened(y))
@@ -154,13 +154,16 @@ def _strengthened(x: Array) -> Array:
     return converted(x, x.type.dtype) if x.type.kind in "fc" and isinstance(x, Tracer) else x
 
 
-def _report_rank_promotion(name: str, x: Array, y: Array) -> None:
-    if x.ndim and y.ndim and x.ndim != y.ndim:
+def check_ranks(name: str, arrays: Sequence[Array]) -> None:
+    """Apply `jax_numpy_rank_promotion` to arrays that are about to be broadcast together."""
+    mode = active.settings.jax_numpy_rank_promotion
+    if mode != "allow" and len({each.ndim for each in arrays} - {0}) > 1:
+        shapes = " and ".join(str(each.shape) for each in arrays)
         message = (
-            f"{name} would broadcast shapes {x.shape} and {y.shape}, of different ranks, which "
+            f"{name} would broadcast shapes {shapes}, of different ranks, which "
             "jax_numpy_rank_promotion forbids. Add the missing axes with expand_dims."
         )
-        if active.settings.jax_numpy_rank_promotion == "raise":
+        if mode == "raise":
             raise ValueError(message)
         warn(message)
 
