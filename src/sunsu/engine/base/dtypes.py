@@ -1,7 +1,7 @@
 """Element types: which exist, their 32- and 64-bit defaults, and how they promote."""
 
 import functools
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import ml_dtypes
 import numpy as np
@@ -10,6 +10,15 @@ from sunsu.engine.base.errors import TypePromotionError
 from sunsu.engine.base.settings import active
 
 DType: TypeAlias = Any  # A `np.dtype`, or an `ExtendedDType`.
+
+
+@runtime_checkable
+class _HasDType(Protocol):
+    @property
+    def dtype(self) -> DType: ...
+
+
+DTypeLike: TypeAlias = str | type | np.dtype | _HasDType
 
 
 class extended(np.generic):  # noqa: N801

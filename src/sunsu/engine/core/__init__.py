@@ -1,10 +1,13 @@
 """The vocabulary of every other layer: types, arrays, primitives, traces and programs."""
 
-from sunsu.engine.core.array import Array
+from sunsu.engine.base.dtypes import DType, DTypeLike
+from sunsu.engine.base.trees import PyTree
+from sunsu.engine.core.array import Array, ArrayLike
 from sunsu.engine.core.concrete import ConcreteArray, as_array, constant, from_buffer, type_of
-from sunsu.engine.core.primitive import Primitive, Rule
+from sunsu.engine.core.primitive import MultiPrimitive, Primitive
 from sunsu.engine.core.program import Atom, Equation, Literal, Program, Var, memoised
 from sunsu.engine.core.prune import keep_inputs, prune
+from sunsu.engine.core.rules import BatchAxis, Flags, Operand, Params, Rule, Splitter, Tangent
 from sunsu.engine.core.source import Source, user_source
 from sunsu.engine.core.staging import Staged, StagingTrace, stage
 from sunsu.engine.core.trace import (
@@ -16,12 +19,13 @@ from sunsu.engine.core.trace import (
     escaped,
     use_trace,
 )
-from sunsu.engine.core.types import ArrayType, Linear, Placeholder, Shape, Zero
+from sunsu.engine.core.types import ArrayType, Axis, Linear, Placeholder, Shape, Zero
 
 __all__ = [
-    "EAGER", "Array", "ArrayType", "Atom", "ConcreteArray", "Equation", "Linear", "Literal",
-    "Placeholder", "Primitive", "Program", "Rule", "Shape", "Source", "Staged", "StagingTrace",
-    "Trace", "Tracer", "Var", "Zero", "as_array", "concrete_value", "constant", "current",
-    "escaped", "from_buffer", "keep_inputs", "memoised", "prune", "stage", "type_of", "use_trace",
-    "user_source",
+    "EAGER", "Array", "ArrayLike", "ArrayType", "Atom", "Axis", "BatchAxis", "ConcreteArray",
+    "DType", "DTypeLike", "Equation", "Flags", "Linear", "Literal", "MultiPrimitive", "Operand",
+    "Params", "Placeholder", "Primitive", "Program", "PyTree", "Rule", "Shape", "Source",
+    "Splitter", "Staged", "StagingTrace", "Tangent", "Trace", "Tracer", "Var", "Zero", "as_array",
+    "concrete_value", "constant", "current", "escaped", "from_buffer", "keep_inputs", "memoised",
+    "prune", "stage", "type_of", "use_trace", "user_source",
 ]  # fmt: skip

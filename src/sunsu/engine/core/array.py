@@ -1,15 +1,26 @@
 """`Array`: the interface that concrete arrays and tracers share."""
 
 import importlib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Concatenate, Self, TypeAlias
+
+import numpy as np
 
 from sunsu.engine.base.dtypes import DType
 from sunsu.engine.core.types import ArrayType, Shape
 
+if TYPE_CHECKING:
+    from sunsu.engine.base.placement.devices import Device
+    from sunsu.engine.base.placement.shardings import Sharding
+    from sunsu.engine.core.concrete import Shard
+    from sunsu.numpy.updates import Indexer
+
+_Method: TypeAlias = Callable[Concatenate["Array", ...], "Array"]
+_Operator: TypeAlias = Callable[["Array", "ArrayLike"], "Array"]
+
 
 class _Library:
-    """The core's one upward reference: array methods are written in `sunsu.numpy.methods`."""
+    """The engine's one upward reference: array methods are written in `sunsu.numpy.methods`."""
 
     def __getattr__(self, name: str) -> Any:
         function = getattr(importlib.import_module("sunsu.numpy.methods"), name)
@@ -20,8 +31,8 @@ class _Library:
 library = _Library()
 
 
-def _method(name: str) -> Any:
-    def method(self: "Array", *args: Any, **keywords: Any) -> Any:
+def _method(name: str) -> _Method:
+    def method(self: "Array", /, *args: object, **keywords: object) -> "Array":
         return getattr(library, name)(self, *args, **keywords)
 
     method.__name__ = name
@@ -29,20 +40,16 @@ def _method(name: str) -> Any:
     return method
 
 
-def _operators(name: str) -> tuple[Any, Any]:
+def _operators(name: str) -> tuple[_Operator, _Operator]:
     """An operator and its reflection. The library answers NotImplemented for foreign operands."""
 
-    def forward(self: "Array", other: Any) -> Any:
+    def forward(self: "Array", other: "ArrayLike") -> "Array":
         return library.operators[name](self, other)
 
-    def reflected(self: "Array", other: Any) -> Any:
+    def reflected(self: "Array", other: "ArrayLike") -> "Array":
         return library.operators[name](other, self)
 
     return forward, reflected
-
-
-def _property(name: str) -> Any:
-    return property(_method(name))
 
 
 class Array:
@@ -102,7 +109,7 @@ class Array:
     def __reversed__(self) -> Iterator["Array"]:
         return iter(self[::-1])
 
-    def __setitem__(self, index: Any, value: Any) -> None:
+    def __setitem__(self, index: object, value: object) -> None:
         raise TypeError(
             "Arrays are immutable, so `x[index] = value` cannot change one. "
             "Write `x = x.at[index].set(value)`, which returns an updated array."
@@ -114,7 +121,6 @@ class Array:
     __truediv__, __rtruediv__ = _operators("true_divide")
     __floordiv__, __rfloordiv__ = _operators("floor_divide")
     __mod__, __rmod__ = _operators("remainder")
-    __divmod__, __rdivmod__ = _operators("divmod")
     __pow__, __rpow__ = _operators("power")
     __matmul__, __rmatmul__ = _operators("matmul")
     __and__, __rand__ = _operators("bitwise_and")
@@ -124,22 +130,84 @@ class Array:
     __rshift__, __rrshift__ = _operators("right_shift")
     __lt__, __gt__ = _operators("less")
     __le__, __ge__ = _operators("less_equal")
-    __eq__ = _operators("equal")[0]
-    __ne__ = _operators("not_equal")[0]
+
+    def __eq__(self, other: object) -> "Array":  # type: ignore[override]
+        return library.operators["equal"](self, other)
+
+    def __ne__(self, other: object) -> "Array":  # type: ignore[override]
+        return library.operators["not_equal"](self, other)
+
+    def __divmod__(self, other: "ArrayLike") -> tuple["Array", "Array"]:
+        return library.operators["divmod"](self, other)
+
+    def __rdivmod__(self, other: "ArrayLike") -> tuple["Array", "Array"]:
+        return library.operators["divmod"](other, self)
+
+    def __contains__(self, value: object) -> bool:
+        return library.contains(self, value)
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        return library.array_namespace(self, api_version=api_version)
+
+    def nonzero(self, **options: object) -> tuple["Array", ...]:
+        """The method form of `sunsu.numpy.nonzero`."""
+        return library.nonzero(self, **options)
+
+    @property
+    def at(self) -> "Indexer":
+        """`x.at[index].set(value)` and its relatives, which return an updated array."""
+        return library.at(self)
+
+    @property
+    def T(self) -> "Array":
+        return library.transpose(self)
+
+    @property
+    def mT(self) -> "Array":
+        return library.matrix_transpose(self)
+
+    @property
+    def real(self) -> "Array":
+        return library.real(self)
+
+    @property
+    def imag(self) -> "Array":
+        return library.imag(self)
 
     __neg__, __pos__, __invert__ = map(_method, ("negative", "positive", "invert"))
     __abs__, __round__, __getitem__ = map(_method, ("absolute", "round_builtin", "getitem"))
-    __contains__, __array_namespace__ = map(_method, ("contains", "array_namespace"))
-
-    at, T, mT, real, imag = map(_property, ("at", "transpose", "matrix_transpose", "real", "imag"))
     all, any, max, min, ptp = map(_method, ("all", "any", "max", "min", "ptp"))
     sum, prod, mean, std, var = map(_method, ("sum", "prod", "mean", "std", "var"))
     argmax, argmin, cumsum, cumprod = map(_method, ("argmax", "argmin", "cumsum", "cumprod"))
     sort, argsort, argpartition = map(_method, ("sort", "argsort", "argpartition"))
-    searchsorted, nonzero, choose = map(_method, ("searchsorted", "nonzero", "choose"))
+    searchsorted, choose = map(_method, ("searchsorted", "choose"))
     astype, view, copy, byteswap = map(_method, ("astype", "view", "copy", "byteswap"))
     clip, round, conj, conjugate = map(_method, ("clip", "round", "conj", "conjugate"))
     reshape, ravel, flatten, squeeze = map(_method, ("reshape", "ravel", "flatten", "squeeze"))
     transpose, swapaxes, diagonal = map(_method, ("transpose", "swapaxes", "diagonal"))
     take, repeat, compress = map(_method, ("take", "repeat", "compress"))
     dot, trace, to_device = map(_method, ("dot", "trace", "to_device"))
+
+    if TYPE_CHECKING:  # What a concrete array does, and a tracer refuses or lacks.
+
+        def __int__(self) -> int: ...
+        def __float__(self) -> float: ...
+        def __complex__(self) -> complex: ...
+        def __index__(self) -> int: ...
+        def __array__(self, dtype: DType = None, copy: bool | None = None) -> np.ndarray: ...
+        def item(self, *index: int) -> Any: ...
+        def tolist(self) -> Any: ...
+        def tobytes(self, order: str = "C") -> bytes: ...
+        def block_until_ready(self) -> Self: ...
+        def is_deleted(self) -> bool: ...
+        def delete(self) -> None: ...
+        def devices(self) -> set[Device]: ...
+        @property
+        def device(self) -> Device | Sharding: ...
+        @property
+        def sharding(self) -> Sharding: ...
+        @property
+        def addressable_shards(self) -> list[Shard]: ...
+
+
+ArrayLike: TypeAlias = Array | np.ndarray | np.bool_ | np.number | bool | int | float | complex

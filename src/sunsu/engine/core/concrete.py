@@ -4,7 +4,7 @@ import collections
 import functools
 import operator
 import sys
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -61,7 +61,7 @@ class ConcreteArray(Array):
             raise TypeError(f"Only a scalar converts to {target}, and this array is {self.type}.")
         return self._numbers().item()
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DType = None, copy: bool | None = None) -> np.ndarray:
         view = self._numbers().view()
         view.flags.writeable = False
         return np.array(view, dtype, copy=copy)
@@ -88,7 +88,7 @@ class ConcreteArray(Array):
             raise TypeError(f"Only an integer scalar can be an index, not {self.type}.")
         return operator.index(self._scalar("an index"))
 
-    def item(self, *index: Any) -> Any:
+    def item(self, *index: int) -> Any:
         """One element, as a Python scalar."""
         return self._numbers().item(*index)
 
@@ -100,7 +100,10 @@ class ConcreteArray(Array):
         """The raw bytes of the values."""
         return self._numbers().tobytes(order)
 
-    def block_until_ready(self) -> "ConcreteArray":
+    def __bytes__(self) -> bytes:
+        return self.tobytes()
+
+    def block_until_ready(self) -> Self:
         """Return the array: every computation has finished by the time its call returns."""
         return self
 
@@ -152,7 +155,7 @@ class ConcreteArray(Array):
     @property
     def global_shards(self) -> list[Shard]:
         sharding, shards = self.sharding, []
-        seen: collections.Counter[Any] = collections.Counter()
+        seen: collections.Counter[object] = collections.Counter()
         for device, index in sharding.devices_indices_map(self.shape).items():
             block = sharding.block_of(device, self.ndim)
             data = self._data_on(device) if device.process_index == job.process_index else None
@@ -228,8 +231,9 @@ class DeletedArray(ConcreteArray):
     def is_deleted(self) -> bool:
         return True
 
-    def block_until_ready(self) -> ConcreteArray:
-        return ConcreteArray(self.type, self.buffer)  # Which raises.
+    def block_until_ready(self) -> Self:
+        self._numbers()  # Which raises.
+        return self
 
     def __repr__(self) -> str:
         return f"Array(<deleted>, {self.type})"
@@ -298,9 +302,9 @@ def from_buffer(type: ArrayType, values: Any) -> ConcreteArray:
 
 def constant(value: Any, dtype: DType, weak: bool = False) -> ConcreteArray:
     """A scalar of exactly this dtype."""
-    return ConcreteArray(
-        *_scalar_parts(value, dtype, weak) if value else _parts(value, dtype, weak)
-    )
+    # The cache could not tell 0.0 from -0.0, in a real number or in a part of a complex one.
+    is_cached = value and not isinstance(value, _COMPLEX)
+    return ConcreteArray(*(_scalar_parts if is_cached else _parts)(value, dtype, weak))
 
 
 def _parts(value: Any, dtype: DType, weak: bool) -> tuple[ArrayType, np.ndarray]:
@@ -308,11 +312,11 @@ def _parts(value: Any, dtype: DType, weak: bool) -> tuple[ArrayType, np.ndarray]
         return ArrayType((), dtype, weak), np.array(value, dtypes.storage_dtype(dtype))
 
 
-# Zeros bypass this cache, which could not tell 0.0 from -0.0.
+_COMPLEX = (complex, np.complexfloating)
 _scalar_parts = functools.lru_cache(maxsize=1024, typed=True)(_parts)
 
 
-def as_array(value: Any) -> Array:
+def as_array(value: object) -> Array:
     """Convert a Python scalar or NumPy value. NumPy data is copied, as its owner may change it."""
     if isinstance(value, Array):
         return value
@@ -325,12 +329,12 @@ def as_array(value: Any) -> Array:
     if isinstance(value, int | float | complex):
         dtype, weak = dtypes.dtype_and_weakness(value)
         return constant(value, dtypes.canonicalize_dtype(dtype), weak)
-    if getattr(value, "__jax_array__", None) is not None:
-        return as_array(value.__jax_array__())
+    if (convert := getattr(value, "__jax_array__", None)) is not None:
+        return as_array(convert())
     raise TypeError(f"{value!r:.80} of type {value.__class__} is not a valid JAX type or array.")
 
 
-def type_of(value: Any) -> ArrayType:
+def type_of(value: object) -> ArrayType:
     """The type that `as_array(value)` would have, or that a shape-and-dtype record describes."""
     if isinstance(value, Array):
         return value.type

@@ -1,21 +1,21 @@
 """`Primitive`: one operation, declared together with all of its rules."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
+from sunsu.engine.core import rules
 from sunsu.engine.core.array import Array
 from sunsu.engine.core.concrete import as_array
+from sunsu.engine.core.rules import Params, Rule
 from sunsu.engine.core.source import user_source
 from sunsu.engine.core.trace import Tracer, current
-from sunsu.engine.core.types import NO_AXES
-
-Rule: TypeAlias = Callable[..., Any]
+from sunsu.engine.core.types import NO_AXES, ArrayType, Placeholder
 
 _REMEMBERED_SIGNATURES = 2048
 
 
-def _locate(error: Exception, operands: Sequence[Any]) -> None:
+def _locate(error: Exception, operands: Sequence[Array | Placeholder]) -> None:
     """Add to a type error the user's line, and where its traced operands came from."""
     traced = (each for each in operands[:4] if isinstance(each, Tracer))
     origins = [f"One operand is {each.type}. {each.provenance()}" for each in traced]
@@ -26,66 +26,68 @@ def _locate(error: Exception, operands: Sequence[Any]) -> None:
 class Primitive:
     """An operation that transformations and the compiler understand.
 
-    Call it with array operands by position and hashable parameters by keyword. Every rule gets
-    those parameters as keywords. With `multiple_results`, each result below is a list.
+    Call it with array operands by position and hashable parameters by keyword. `core/rules.py`
+    has the signature of each rule.
 
     Attributes:
-        infer: `(*types) -> type`. Also rejects bad operands.
-        evaluate: `(*ndarrays) -> ndarray`. The eager rule, and the compiler's oracle. It may
-            return a view, and must not write to its operands.
-        execute: `(*arrays) -> array`. Replaces `evaluate` in eager mode, for primitives that
-            run compiled code.
-        expand: `(*arrays) -> array`. The same operation in simpler primitives. The compiler
-            uses it when it has no lowering of its own, and eager mode when `evaluate` is None.
-        jvp: `(primals, tangents) -> (result, tangent)`. Tangents may be `Zero`, though never
-            all of them. A primitive without this rule cannot be differentiated, unless all its
-            results are integers or bools.
-        transpose: `(cotangent, *operands) -> cotangents`, for a primitive that is linear in the
-            operands given as `Linear`. The list has None for the others.
-        batch: `(size, batched, *operands) -> result`. Operands flagged in `batched` have an
-            extra leading axis of `size`, and so has the result. With `multiple_results`, the
-            rule returns `(results, flags)`, as some of them may not be batched.
-        split: for a primitive that holds programs, how to divide it into a known and an unknown
-            part. See `transforms.split`.
-        prune: for a primitive that holds programs, how to drop unused results. See
-            `core.prune`.
-        effects: `() -> frozenset`. An equation with effects is never dropped or reordered.
-        places: `() -> shardings`, one for each result, if the primitive decides where they are.
-            Its `execute` rule then gets operands that other processes hold parts of, too.
+        infer: gives the result's type.
+        evaluate: the eager rule, in NumPy, which is also the compiler's oracle.
+        execute: replaces `evaluate` in eager mode, for primitives that run compiled code.
+        expand: the same operation in simpler primitives. The compiler uses it when it has no
+            lowering of its own, and eager mode when there is no `evaluate`.
+        jvp: the forward derivative. A primitive needs none if its results are integers or bools.
+        transpose: for a primitive that is linear in some operands. Reverse mode runs on these.
+        batch: the same operation on many examples at once.
+        split: divides the programs that a primitive holds into a known and an unknown part.
+        prune: drops unused results from the programs that a primitive holds.
+        effects: an equation with effects is never dropped or reordered.
+        places: where each result is, if the primitive decides that. Its `execute` rule then gets
+            operands that other processes hold parts of, too.
         collective: whether it communicates over the named axes in its parameter `axes`. Its
-            `infer` rule decides how its results vary, and its `batch` rule gets a `BatchAxis`.
-        holds_programs: whether parameters hold programs or functions. Such a primitive is not
-            memoised, and its `infer` rule decides how its results vary across devices.
-            Its `batch` rule gets a `BatchAxis` in place of `size`.
+            `infer` rule decides how its results vary across devices.
+        holds_programs: whether parameters hold programs or functions. Its `infer` rule is not
+            memoised, and decides how its results vary across devices.
         inlined: whether staging records the equations of its `program` in its place.
         deferred: whether it can only be transposed, so that splitting never counts it as known.
     """
 
     name: str
-    infer: Rule
-    evaluate: Rule | None = None
-    execute: Rule | None = None
-    expand: Rule | None = None
-    jvp: Rule | None = None
-    transpose: Rule | None = None
-    batch: Rule | None = None
-    split: Rule | None = None
-    prune: Rule | None = None
-    effects: Rule | None = None
-    places: Rule | None = None
+    infer: rules.InferRule
+    evaluate: rules.EvaluateRule | None = None
+    execute: rules.ApplyRule | None = None
+    expand: rules.ApplyRule | None = None
+    jvp: rules.JVPRule | None = None
+    transpose: rules.TransposeRule | None = None
+    batch: rules.BatchRule | None = None
+    split: rules.SplitRule | None = None
+    prune: rules.PruneRule | None = None
+    effects: rules.EffectsRule | None = None
+    places: rules.PlacesRule | None = None
     multiple_results: bool = False
     collective: bool = False
     holds_programs: bool = False
     inlined: bool = False
     deferred: bool = False
-    _inferred: dict[tuple[Any, ...], Any] = field(default_factory=dict, init=False)
+    _inferred: dict[tuple[object, ...], Any] = field(default_factory=dict, init=False)
 
-    def __call__(self, *args: Any, **params: Any) -> Any:
+    def __call__(self, *args: Any, **params: object) -> Array:
         for arg in args:
             if not isinstance(arg, Array):
                 args = tuple(map(as_array, args))
                 break
         return current.trace.process(self, args, params)
+
+    def apply(self, args: Sequence[Array], params: Params) -> list[Array]:
+        """Call the primitive, and list its results, however many they are."""
+        return self.listed(current.trace.process(self, args, params))
+
+    def listed(self, results: Any) -> list[Any]:
+        """What one of the rules gave, as a list with an item for each result."""
+        return list(results) if self.multiple_results else [results]
+
+    def unlisted(self, results: list[Any]) -> Any:
+        """Undo `listed`."""
+        return results if self.multiple_results else results[0]
 
     def rule(self, kind: str) -> Rule:
         """The named rule, or an error that says which one is missing."""
@@ -94,13 +96,13 @@ class Primitive:
             raise NotImplementedError(f"The primitive '{self.name}' has no {kind} rule.")
         return found
 
-    def result_types(self, args: Sequence[Any], params: dict[str, Any]) -> Any:
+    def result_types(self, args: Sequence[Array | Placeholder], params: Params) -> Any:
         """Apply `infer` to anything that has a `.type`, remembering the answer."""
         types = [arg.type for arg in args]
         if self.holds_programs:
             return self.infer(*types, **params)
         key = (*types, *params.items())
-        found = self._inferred.get(key)
+        found: Any = self._inferred.get(key)
         if found is None:
             try:
                 found = self.infer(*types, **params)
@@ -109,9 +111,8 @@ class Primitive:
                 raise
             varying = NO_AXES.union(*(each.varying for each in types))
             if varying and not self.collective:
-                listed = found if self.multiple_results else [found]
-                listed = [each.with_varying(varying | each.varying) for each in listed]
-                found = listed if self.multiple_results else listed[0]
+                listed: list[ArrayType] = self.listed(found)
+                found = self.unlisted([t.with_varying(varying | t.varying) for t in listed])
             if len(self._inferred) >= _REMEMBERED_SIGNATURES:
                 self._inferred.clear()
             self._inferred[key] = found
@@ -119,3 +120,14 @@ class Primitive:
 
     def __repr__(self) -> str:
         return self.name
+
+
+@dataclass(eq=False, repr=False)
+class MultiPrimitive(Primitive):
+    """A primitive whose call and rules give a list of results."""
+
+    multiple_results: bool = True
+
+    if TYPE_CHECKING:
+
+        def __call__(self, *args: Any, **params: object) -> list[Array]: ...  # type: ignore[override]

@@ -2,17 +2,19 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias, TypeVar, cast
 
-from sunsu.engine.core.array import Array
-from sunsu.engine.core.concrete import ConcreteArray
+from sunsu.engine.core.array import Array, ArrayLike
+from sunsu.engine.core.concrete import ConcreteArray, as_array
 from sunsu.engine.core.forking import cached_property
 from sunsu.engine.core.primitive import Primitive
+from sunsu.engine.core.rules import Params
 from sunsu.engine.core.source import UNKNOWN, Source, replay
 from sunsu.engine.core.types import ArrayType, Placeholder
 
-NO_EFFECTS: frozenset[Any] = frozenset()
+NO_EFFECTS: frozenset[Hashable] = frozenset()
+Value = TypeVar("Value")
 
 
 class Var(Placeholder):
@@ -48,11 +50,15 @@ class Equation:
         primitive: Primitive,
         inputs: Sequence[Atom],
         outputs: Sequence[Var],
-        params: dict[str, Any],
+        params: Params,
         source: Source = UNKNOWN,
     ) -> None:
         self.primitive, self.params, self.source = primitive, params, source
         self.inputs, self.outputs = inputs, outputs
+
+    def apply(self, operands: Sequence[Array]) -> list[Array]:
+        """The results of the same operation on these arrays, under the current trace."""
+        return self.primitive.apply(operands, self.params)
 
     def programs(self) -> Iterator["Program"]:
         """The programs among the parameters, alone or in a tuple."""
@@ -62,7 +68,7 @@ class Equation:
                 yield from (each for each in group if isinstance(each, Program))
 
     @property
-    def effects(self) -> frozenset[Any]:
+    def effects(self) -> frozenset[Hashable]:
         if self.primitive.effects is not None:
             return frozenset(self.primitive.effects(**self.params))
         if self.primitive.holds_programs:
@@ -77,7 +83,7 @@ class Program:
         self, inputs: Sequence[Var], equations: Sequence[Equation], outputs: Sequence[Atom]
     ) -> None:
         self.inputs, self.equations, self.outputs = inputs, equations, outputs
-        self.derived: dict[Any, Any] = {}  # What `memoised` functions made of this program.
+        self.derived: dict[Hashable, Any] = {}  # What `memoised` functions made of this program.
 
     @property
     def input_types(self) -> list[ArrayType]:
@@ -88,28 +94,38 @@ class Program:
         return [atom.type for atom in self.outputs]
 
     @cached_property
-    def effects(self) -> frozenset[Any]:
+    def effects(self) -> frozenset[Hashable]:
         return NO_EFFECTS.union(*(equation.effects for equation in self.equations))
 
-    def __call__(self, *args: Any) -> list[Array]:
-        """Apply the equations, one by one, under the current trace."""
-        values: dict[Atom, Array] = dict(zip(self.inputs, args, strict=True))
+    def interpret(
+        self,
+        args: Iterable[Value],
+        apply: Callable[[Equation, list[Value]], Iterable[Value]],
+        literal: Callable[[ConcreteArray], Value],
+    ) -> list[Value]:
+        """Run the program on values of any kind: arrays, flags, atoms of another program.
 
-        def read(atom: Atom) -> Array:
-            return atom.value if isinstance(atom, Literal) else values[atom]
+        `apply` gives an equation's results from its operands, and `literal` the value of a
+        constant. What they record inherits the user's line from the equation.
+        """
+        values: dict[Atom, Value] = dict(zip(self.inputs, args, strict=True))
+
+        def read(atoms: Sequence[Atom]) -> list[Value]:
+            return [literal(a.value) if isinstance(a, Literal) else values[a] for a in atoms]
 
         outer_source = replay.source
         try:
             for equation in self.equations:
                 replay.source = equation.source
-                results = equation.primitive(*map(read, equation.inputs), **equation.params)
-                if equation.primitive.multiple_results:
-                    values.update(zip(equation.outputs, results, strict=True))
-                else:
-                    values[equation.outputs[0]] = results
+                results = apply(equation, read(equation.inputs))
+                values.update(zip(equation.outputs, results, strict=True))
         finally:
             replay.source = outer_source
-        return [read(atom) for atom in self.outputs]
+        return read(self.outputs)
+
+    def __call__(self, *args: ArrayLike) -> list[Array]:
+        """Apply the equations, one by one, under the current trace."""
+        return self.interpret(map(as_array, args), Equation.apply, as_array)
 
     def verify(self) -> None:
         """Raise AssertionError unless variables are defined once, before use, with right types."""
@@ -119,8 +135,7 @@ class Program:
             assert all(a in defined or isinstance(a, Literal) for a in equation.inputs), name
             assert defined.isdisjoint(equation.outputs), f"{name} assigns a variable again"
             types = equation.primitive.result_types(equation.inputs, equation.params)
-            types = types if equation.primitive.multiple_results else [types]
-            pairs = zip(equation.outputs, types, strict=True)
+            pairs = zip(equation.outputs, equation.primitive.listed(types), strict=True)
             assert all(var.type.matches(each) for var, each in pairs), f"{name} gives {types}"
             defined.update(equation.outputs)
             for program in equation.programs():
@@ -145,7 +160,7 @@ class _Printer:
     def atom(self, atom: Atom) -> str:
         return str(atom.value) if isinstance(atom, Literal) else self.names.get(atom, "?")
 
-    def param(self, param: Any, indent: str) -> str:
+    def param(self, param: object, indent: str) -> str:
         if isinstance(param, Program):
             return self.program(param, indent)
         if isinstance(param, tuple) and param and isinstance(param[0], Program):
@@ -164,14 +179,14 @@ class _Printer:
         return "\n".join(lines)
 
 
-F = TypeVar("F", bound=Callable[..., Any])
+F = TypeVar("F", bound=Callable[..., object])
 
 
 def memoised(function: F) -> F:
     """Remember `function(program, *hashable)` for as long as the program lives."""
 
     @functools.wraps(function)
-    def lookup(program: Program, *args: Any) -> Any:
+    def lookup(program: Program, *args: Hashable) -> object:
         key = (function, *args)
         if key not in program.derived:
             program.derived[key] = function(program, *args)

@@ -1,15 +1,11 @@
-"""Dead-code removal.
-
-A primitive that holds programs may have a rule `prune(equation, used) -> equation`, where `used`
-flags the equation's outputs. The new equation binds at least the used ones, and may read fewer
-inputs.
-"""
+"""Dead-code removal."""
 
 from sunsu.engine.core.program import Atom, Program, memoised
+from sunsu.engine.core.rules import Flags
 
 
 @memoised
-def prune(program: Program, used: tuple[bool, ...]) -> tuple[Program, tuple[bool, ...]]:
+def prune(program: Program, used: Flags) -> tuple[Program, Flags]:
     """Keep the outputs flagged in `used`, and all effects.
 
     The result has the same inputs as `program`. The flags returned say which it still reads.
@@ -29,7 +25,7 @@ def prune(program: Program, used: tuple[bool, ...]) -> tuple[Program, tuple[bool
     return Program(program.inputs, equations[::-1], outputs), read
 
 
-def keep_inputs(program: Program, kept: tuple[bool, ...]) -> Program:
+def keep_inputs(program: Program, kept: Flags) -> Program:
     """Drop inputs that `prune` found to be unread."""
     inputs = [var for var, keep in zip(program.inputs, kept, strict=True) if keep]
     return Program(inputs, program.equations, program.outputs)

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from sunsu.engine.core.array import Array
+from sunsu.engine.core.array import Array, ArrayLike
 from sunsu.engine.core.concrete import ConcreteArray, as_array
 from sunsu.engine.core.primitive import Primitive
 from sunsu.engine.core.program import Atom, Equation, Literal, Program, Var
+from sunsu.engine.core.rules import Params
 from sunsu.engine.core.source import user_source
 from sunsu.engine.core.trace import Trace, Tracer, escaped
 from sunsu.engine.core.types import ArrayType
@@ -59,28 +60,25 @@ class StagingTrace(Trace):
             self.captures[id(value)] = Var(value.type), value
         return self.captures[id(value)][0]
 
-    def process(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+    def process(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
         if primitive.inlined:
             return self.inline(params["program"], args)
         return self.record(primitive, args, params)
 
     def inline(self, program: Program, args: Sequence[Array]) -> list[Array]:
         """Copy the equations of `program`. Their types are known, so no rule runs again."""
-        atoms: dict[Atom, Atom] = dict(zip(program.inputs, map(self.atom, args), strict=True))
-        for equation in program.equations:
-            inputs = [
-                self.atom(atom.value) if isinstance(atom, Literal) else atoms[atom]
-                for atom in equation.inputs
-            ]
+
+        def copy(equation: Equation, inputs: list[Atom]) -> list[Var]:
             outputs = [Var(var.type) for var in equation.outputs]
-            atoms.update(zip(equation.outputs, outputs))
             self.equations.append(
                 Equation(equation.primitive, inputs, outputs, equation.params, equation.source)
             )
-        results = (atoms.get(atom, atom) for atom in program.outputs)
+            return outputs
+
+        results = program.interpret(map(self.atom, args), copy, self.atom)
         return [a.value if isinstance(a, Literal) else JitTracer(self, a) for a in results]
 
-    def record(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+    def record(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
         """Append one equation, and return tracers for its results."""
         inputs = [self.atom(arg) for arg in args]
         types = primitive.result_types(args, params)
@@ -90,7 +88,7 @@ class StagingTrace(Trace):
             return [JitTracer(self, var) for var in outputs]
         return JitTracer(self, outputs[0])
 
-    def finish(self, results: Sequence[Any]) -> Staged:
+    def finish(self, results: Sequence[ArrayLike]) -> Staged:
         outputs = [self.atom(as_array(result)) for result in results]
         inputs = [var for var, _ in self.captures.values()] + self.inputs
         captured = [value for _, value in self.captures.values()]
@@ -112,7 +110,7 @@ class StagingTrace(Trace):
 
 
 def stage(
-    function: Callable[..., Sequence[Any]],
+    function: Callable[..., Sequence[ArrayLike]],
     types: Sequence[ArrayType],
     name: str = "a traced function",
     input_names: Callable[[], Sequence[str]] | None = None,
@@ -123,5 +121,4 @@ def stage(
     """
     with StagingTrace(name, input_names) as trace:
         results = function(*[trace.new_input(each) for each in types])
-        staged: Staged = trace.finish(results)
-        return staged
+        return trace.finish(results)

@@ -8,7 +8,7 @@ primitive by applying others under its parent. The outermost trace computes with
 import contextvars
 import threading
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from sunsu.engine.base.settings import active
 from sunsu.engine.core.array import Array
 from sunsu.engine.core.concrete import ConcreteArray, from_buffer, with_placement
 from sunsu.engine.core.invalid_values import checked
+from sunsu.engine.core.rules import Params
 from sunsu.engine.core.source import user_source
 from sunsu.engine.core.types import ArrayType
 
@@ -35,11 +36,11 @@ class Trace:
         self.parent: Trace = current.trace
         self.ended = False
 
-    def process(self, primitive: "Primitive", args: Sequence[Any], params: dict[str, Any]) -> Any:
+    def process(self, primitive: "Primitive", args: Sequence[Array], params: Params) -> Any:
         """Apply `primitive`, returning a list if it has multiple results."""
         raise NotImplementedError
 
-    def __enter__(self) -> Any:
+    def __enter__(self) -> Self:
         current.trace = self
         return self
 
@@ -77,13 +78,13 @@ class Tracer(Array):
         """A sentence on where this value came from, for error messages."""
         return f"It is traced by {self.owner.name}."
 
-    def refuse(self, error: Any, action: str, fix: str) -> NoReturn:
+    def refuse(self, error: type[Exception], action: str, fix: str) -> NoReturn:
         raise error(
             f"{user_source()}: {action} needs the value of a traced {self.type}, which is not "
             f"known yet. {self.provenance()}\n{fix}"
         )
 
-    def _value(self, error: Any, action: str, fix: str) -> Any:
+    def _value(self, error: type[Exception], action: str, fix: str) -> Any:
         value = self.known_value()
         return self.refuse(error, action, fix) if value is None else value
 
@@ -105,11 +106,11 @@ class Tracer(Array):
     def __complex__(self) -> complex:
         self.refuse(errors.ConcretizationTypeError, "complex()", _CAST)
 
-    def __array__(self, *args: Any, **keywords: Any) -> NoReturn:
+    def __array__(self, *args: object, **keywords: object) -> NoReturn:
         fix = "Use jnp in place of numpy here; to index a NumPy array, wrap it in jnp.asarray."
         self.refuse(errors.TracerArrayConversionError, "Conversion to NumPy", fix)
 
-    def item(self, *index: Any) -> Any:
+    def item(self, *index: int) -> Any:
         return self._value(errors.ConcretizationTypeError, "item()", _CAST).item(*index)
 
     def tolist(self) -> NoReturn:
@@ -118,13 +119,16 @@ class Tracer(Array):
     def tobytes(self, order: str = "C") -> NoReturn:
         self.refuse(errors.ConcretizationTypeError, "tobytes()", _RETURN)
 
+    def __bytes__(self) -> NoReturn:
+        self.refuse(errors.ConcretizationTypeError, "bytes()", _RETURN)
+
     def __reduce__(self) -> NoReturn:
         self.refuse(errors.ConcretizationTypeError, "Pickling", _RETURN)
 
     def __copy__(self) -> "Tracer":
         return self
 
-    def __deepcopy__(self, memo: Any) -> "Tracer":
+    def __deepcopy__(self, memo: object) -> "Tracer":
         return self
 
     def __repr__(self) -> str:
@@ -164,13 +168,13 @@ class EagerTrace(Trace):
     def __init__(self) -> None:
         self.parent, self.ended = self, False
 
-    def process(self, primitive: "Primitive", args: Sequence[Any], params: dict[str, Any]) -> Any:
+    def process(self, primitive: "Primitive", args: Sequence[Any], params: Params) -> Any:
         settings = active.settings
         if settings.jax_debug_nans or settings.jax_debug_infs:
             return checked(self._apply, primitive, args, params)
         return self._apply(primitive, args, params)
 
-    def _apply(self, primitive: "Primitive", args: Sequence[Any], params: dict[str, Any]) -> Any:
+    def _apply(self, primitive: "Primitive", args: Sequence[Any], params: Params) -> Any:
         if job.places_arrays and (primitive.places or any(map(_placement, args))):
             return self._process_placed(primitive, args, params)
         try:
@@ -182,12 +186,12 @@ class EagerTrace(Trace):
         types = primitive.result_types(args, params)
         if primitive.evaluate is None:
             return primitive.rule("expand")(*args, **params)
-        values = _QUIET.copy().run(primitive.evaluate, *buffers, **params)
+        values: Any = _QUIET.copy().run(primitive.evaluate, *buffers, **params)
         if primitive.multiple_results:
             return [_wrap(*pair) for pair in zip(types, values, strict=True)]
         return _wrap(types, values)
 
-    def _process_placed(self, primitive: "Primitive", args: Sequence[Any], params: Any) -> Any:
+    def _process_placed(self, primitive: "Primitive", args: Sequence[Any], params: Params) -> Any:
         """A result is where the primitive puts it, or else follows the operands."""
         for arg in args:
             if isinstance(arg, Tracer):
@@ -196,18 +200,17 @@ class EagerTrace(Trace):
             return primitive.rule("execute")(*args, **params)
         known = [(arg.shape, arg.placement) for arg in args if arg.placement]
         found = self._apply(primitive, [ConcreteArray(x.type, x.buffer) for x in args], params)
-        results = [
-            with_placement(x.type, x.buffer, follow(x.shape, known))
-            for x in (found if primitive.multiple_results else [found])
-        ]
-        return results if primitive.multiple_results else results[0]
+        results: list[ConcreteArray] = primitive.listed(found)
+        return primitive.unlisted(
+            [with_placement(x.type, x.buffer, follow(x.shape, known)) for x in results]
+        )
 
 
-def _placement(array: Array) -> Any:
+def _placement(array: Array) -> object:
     return getattr(array, "placement", None)
 
 
-def _wrap(result_type: ArrayType, values: Any) -> ConcreteArray:
+def _wrap(result_type: ArrayType, values: object) -> ConcreteArray:
     values = np.asarray(values, order="C")
     if values.dtype is result_type.dtype:
         return ConcreteArray(result_type, values)

@@ -4,7 +4,8 @@ import math
 import os
 import threading
 import weakref
-from typing import Any, TypeAlias
+from collections.abc import Hashable, Sequence
+from typing import TypeAlias
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
@@ -12,9 +13,10 @@ from sunsu.engine.base.placement.mesh import NO_MESH
 from sunsu.engine.base.placement.shardings import NamedSharding, PartitionSpec
 
 Shape: TypeAlias = tuple[int, ...]
-NO_AXES: frozenset[Any] = frozenset()
+Axis: TypeAlias = int | Sequence[int] | None  # What a reduction takes for its `axis`.
+NO_AXES: frozenset[Hashable] = frozenset()
 
-_interned: "weakref.WeakValueDictionary[tuple[Any, ...], ArrayType]" = weakref.WeakValueDictionary()
+_interned: "weakref.WeakValueDictionary[Hashable, ArrayType]" = weakref.WeakValueDictionary()
 _interning = threading.RLock()
 if hasattr(os, "register_at_fork"):  # A child must not inherit the lock from another thread.
     os.register_at_fork(
@@ -35,13 +37,13 @@ class ArrayType:
     shape: Shape
     dtype: DType
     weak: bool
-    varying: frozenset[Any]
+    varying: frozenset[Hashable]
     kind: str  # One of the letters in `dtypes.KINDS`.
     ndim: int
     size: int
 
     def __new__(
-        cls, shape: Shape, dtype: DType, weak: bool = False, varying: frozenset[Any] = NO_AXES
+        cls, shape: Shape, dtype: DType, weak: bool = False, varying: frozenset[Hashable] = NO_AXES
     ) -> "ArrayType":
         key = (shape, dtype, weak, varying)
         found = _interned.get(key)
@@ -56,7 +58,7 @@ class ArrayType:
         with _interning:
             return _interned.setdefault(key, self)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return ArrayType, (self.shape, self.dtype, self.weak, self.varying)
 
     def with_shape(self, shape: Shape) -> "ArrayType":
@@ -65,7 +67,7 @@ class ArrayType:
     def with_dtype(self, dtype: DType, weak: bool = False) -> "ArrayType":
         return ArrayType(self.shape, dtype, weak, self.varying)
 
-    def with_varying(self, varying: frozenset[Any]) -> "ArrayType":
+    def with_varying(self, varying: frozenset[Hashable]) -> "ArrayType":
         return ArrayType(self.shape, self.dtype, self.weak, varying)
 
     def tangent(self) -> "ArrayType":
@@ -88,7 +90,7 @@ class ArrayType:
         return self.weak
 
     @property
-    def vma(self) -> frozenset[Any]:
+    def vma(self) -> frozenset[Hashable]:
         return self.varying
 
     @property

@@ -1,27 +1,23 @@
 """Batching: one trace runs a function on many examples, stacked along a leading axis."""
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from sunsu.engine.core import Array, Primitive, Program, Trace, Tracer, current, memoised, use_trace
+from sunsu.engine.core import (
+    Array,
+    BatchAxis,
+    Primitive,
+    Program,
+    Trace,
+    Tracer,
+    current,
+    memoised,
+    use_trace,
+)
 from sunsu.engine.primitives.collectives import axes_used
 from sunsu.engine.primitives.shape import with_batch_axis
 from sunsu.engine.transforms.closing import stage_closed
 from sunsu.engine.transforms.flags import Flags, either
-
-
-@dataclass(frozen=True)
-class BatchAxis:
-    """The axis of one `vmap`. Primitives that hold programs get it in place of a bare size.
-
-    Traces with one `tag` accept each other's tracers. That lets a custom derivative rule, which
-    may run after its `vmap` has returned, read the batched values that it closed over.
-    """
-
-    size: int
-    name: Hashable = None
-    tag: object = field(default_factory=object, compare=False, repr=False)
 
 
 class BatchTracer(Tracer):
@@ -78,7 +74,7 @@ class BatchTrace(Trace):
             if primitive.batch is None:
                 return self._without_rule(primitive, args, params)
             knows_axes = primitive.holds_programs or primitive.collective
-            results = primitive.batch(
+            results = primitive.rule("batch")(
                 self.axis if knows_axes else self.axis.size, batched, *arrays, **params
             )
         finally:

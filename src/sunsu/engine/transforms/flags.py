@@ -2,11 +2,10 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
-from sunsu.engine.core import ArrayType, Zero
+from sunsu.engine.core import ArrayType, Flags, Zero
 
-Flags: TypeAlias = tuple[bool, ...]
 T = TypeVar("T")
 
 

@@ -77,7 +77,7 @@ class JVPTrace(Trace):
                 return parent.process(primitive, args, params)
             if primitive.jvp is None:
                 return self._without_rule(primitive, args, params)
-            result, tangent = primitive.jvp(*self.unpack(args), **params)
+            result, tangent = primitive.rule("jvp")(*self.unpack(args), **params)
         finally:
             current.trace = self
         if primitive.multiple_results:

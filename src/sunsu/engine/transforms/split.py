@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from sunsu.engine.core import (
     Array,
+    Params,
     Primitive,
     Program,
     StagingTrace,
@@ -33,7 +34,7 @@ class SplitTrace(StagingTrace):
         """Whether `value` will only exist when the recorded program runs."""
         return value.__class__ is JitTracer and value.owner is self
 
-    def defer(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+    def defer(self, primitive: Primitive, args: Sequence[Any], params: Params) -> list[Array]:
         """Record one equation, whatever its operands are."""
         return self.record(primitive, args, params)
 

@@ -7,6 +7,7 @@ from sunsu.engine.base.trees.keys import (
     GetAttrKey,
     KeyEntry,
     KeyPath,
+    PyTree,
     SequenceKey,
     keystr,
 )
@@ -50,7 +51,8 @@ from sunsu.engine.base.trees.structure import (
 )
 
 __all__ = [
-    "DictKey", "FlattenedIndexKey", "GetAttrKey", "KeyEntry", "KeyPath", "Partial", "PyTreeDef",
+    "DictKey", "FlattenedIndexKey", "GetAttrKey", "KeyEntry", "KeyPath", "Partial", "PyTree",
+    "PyTreeDef",
     "SequenceKey", "all_leaves", "broadcast_prefix", "default_registry", "flatten_one_level",
     "flatten_one_level_with_keys", "is_tree_node", "keystr", "leaf_names", "register_dataclass",
     "register_pytree_node", "register_pytree_node_class", "register_pytree_with_keys",

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable
 from typing import Any, TypeAlias
 
+PyTree: TypeAlias = Any  # A nest of containers, which no type can describe: anyone can add one.
 KeyEntry: TypeAlias = Any
 KeyPath = tuple[KeyEntry, ...]
 
