@@ -20,7 +20,7 @@ usage: sunsu run SCRIPT [ARG ...]     run a program as python does, with `import
 def _cache(clear: bool) -> int:
     disk = importlib.import_module("sunsu.engine.runtime.disk")
     if disk.folder() is None:
-        print("The cache is switched off, as SUNSU_CACHE_MB is 0.")
+        print("The cache is switched off, as SUNSU_CACHE_MB is 0 or there is no home folder.")
         return 0
     if clear:
         disk.trim(0)

@@ -1,6 +1,8 @@
 """Machine code is shared between equal programs, in memory and on disk, and only between those."""
 
 import os
+import pathlib
+import shutil
 import stat
 
 import numpy as np
@@ -12,6 +14,7 @@ import sunsu.numpy as jnp
 from sunsu import lax
 from sunsu.engine.base.dtypes import F32
 from sunsu.engine.core import ArrayType, Primitive, stage
+from sunsu.engine.primitives import elementwise, transcendental
 from sunsu.engine.runtime import compile_program, disk, machine, structure
 from sunsu.errors import JaxRuntimeError
 
@@ -56,6 +59,59 @@ def test_equal_programs_share_code_and_keep_their_own_callbacks_and_primitives()
         assert sunsu.jit(own)(0.0) == n
         spec = sunsu.ShapeDtypeStruct((), F32)
         assert sunsu.jit(lambda n=n, s=spec: sunsu.pure_callback(lambda: np.float32(n), s))() == n
+
+
+def test_a_primitive_made_of_the_engines_parts_is_not_taken_for_another_of_its_name():
+    for part, expected in [(transcendental.sin, 0.0), (transcendental.cos, 1.0)]:
+        own = elementwise.elementwise("wave", part.evaluate, elementwise.REAL, None, expand=part)
+        assert sunsu.jit(own)(0.0) == expected
+
+
+def test_every_primitive_of_the_engine_can_be_described_and_has_its_own_name():
+    code = """
+        import gc, pkgutil, importlib, sunsu.engine
+        from sunsu.engine.runtime import structure
+        for module in pkgutil.walk_packages(sunsu.engine.__path__, "sunsu.engine."):
+            if not module.name.endswith(".mpi"):
+                importlib.import_module(module.name)
+        found = [each for each in gc.get_objects() if isinstance(each, sunsu.engine.core.Primitive)]
+        names = [each.name for each in found]
+        print([each for each in found if not structure._is_built_in(each)], end=" ")
+        print([name for name in names if names.count(name) > 1], len(found) > 100)
+    """
+    assert output_of(code) == "[] [] True"
+
+
+def test_the_key_follows_the_content_of_the_source_and_not_its_times(tmp_path, monkeypatch):
+    def version(package):
+        monkeypatch.setattr(disk, "_PACKAGE", str(package))
+        return disk._compiler_version.__wrapped__()
+
+    original, copy = version(disk._PACKAGE), tmp_path / "sunsu"
+    shutil.copytree(disk._PACKAGE, copy, ignore=shutil.ignore_patterns("__pycache__"))
+    assert version(copy) is None  # These files are newer than what was imported.
+    monkeypatch.setattr(disk.settings, "LOADED_AT", float("inf"))
+    versions = [version(copy)]
+    for name in ("engine/base/dtypes.py", "engine/transforms/batch.py", "numpy/methods.py"):
+        path = pathlib.Path(copy, name)
+        before = path.stat()
+        path.write_bytes(path.read_bytes().replace(b"def ", b"fed ", 1))
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+        versions.append(version(copy))
+    assert versions[0] == original and len(set(versions) - {None}) == 4
+
+
+@pytest.mark.skipif(not hasattr(os, "getuid"), reason="follows the conventions of Unix")
+def test_the_folder_is_never_relative_by_accident(tmp_path, monkeypatch):
+    monkeypatch.delenv("SUNSU_CACHE_DIR")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", "somewhere")
+    assert pathlib.Path(disk.folder()).is_relative_to(tmp_path)
+    monkeypatch.delenv("HOME")
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    assert disk.folder() is None
+    monkeypatch.setenv("SUNSU_CACHE_DIR", "~/code")
+    assert disk.folder() is None
 
 
 def test_an_executable_refuses_arrays_of_other_types():

@@ -7,14 +7,19 @@ user, and that nobody else can write to, is trusted.
 
 import contextlib
 import functools
+import importlib.util
 import marshal
 import os
 import sys
 import threading
+import zlib
 from collections.abc import Iterator
 from hashlib import blake2b
-from importlib import import_module
 from typing import Any
+
+import llvmlite.binding
+import ml_dtypes
+import numpy as np
 
 from sunsu.engine.base import settings
 from sunsu.engine.compiler.target import Target
@@ -22,35 +27,26 @@ from sunsu.engine.compiler.target import Target
 _SUFFIX = ".sunsu"
 _CHECKSUM_BYTES = 16
 _DEFAULT_MEGABYTES = 512
-_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 
-# The packages whose source decides what code a program becomes.
-SOURCE_PACKAGES = (
-    "base",
-    "compiler",
-    "control",
-    "core",
-    "custom",
-    "debugging",
-    "primitives",
-    "runtime",
-    "spmd",
-)
+# The source that decides what code a program becomes. Rules reach `numpy` through operators.
+_SOURCE_FOLDERS = ("engine", "numpy")
 
 
 def folder() -> str | None:
-    """Where the cache is, or None if it is switched off."""
+    """Where the cache is, or None if it is switched off or the user has no home."""
     if not size_limit():
         return None
     if chosen := os.environ.get("SUNSU_CACHE_DIR"):
-        return os.path.expanduser(chosen)
-    if sys.platform == "win32":
-        base = os.environ.get("LOCALAPPDATA") or "~/AppData/Local"
-    elif sys.platform == "darwin":
-        base = "~/Library/Caches"
-    else:
-        base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    return os.path.join(os.path.expanduser(base), "sunsu")
+        path = os.path.expanduser(chosen)
+        return None if path.startswith("~") else path
+    import platformdirs  # It takes longer to load than an entry does.
+
+    try:
+        path = platformdirs.user_cache_dir("sunsu", appauthor=False, opinion=False)
+    except (KeyError, OSError, RuntimeError):
+        return None
+    return path if os.path.isabs(path) else None
 
 
 def size_limit() -> int:
@@ -58,34 +54,53 @@ def size_limit() -> int:
     return settings.environment_integer("SUNSU_CACHE_MB", _DEFAULT_MEGABYTES, minimum=0) << 20
 
 
-def _source_files(path: str) -> Iterator[tuple[str, int, float]]:
+def _fingerprint(path: str) -> tuple[int, int]:
+    """A file's size and CRC, which is five times as fast as a hash and has no attacker to fear."""
+    descriptor = os.open(path, os.O_RDONLY)  # A file object would cost as much as the reading.
+    try:
+        status = os.fstat(descriptor)
+        if max(status.st_mtime, status.st_ctime) > settings.LOADED_AT:
+            raise OSError(f"{path} may have changed since it was imported.")
+        return status.st_size, zlib.crc32(os.read(descriptor, status.st_size))
+    finally:
+        os.close(descriptor)
+
+
+def _sources(path: str) -> Iterator[tuple[str, tuple[int, int]]]:
     with os.scandir(path) as found:
         for entry in found:
             if entry.name.endswith(".py"):
-                yield entry.name, entry.stat().st_size, entry.stat().st_mtime
+                yield entry.path.removeprefix(_PACKAGE), _fingerprint(entry.path)
             elif entry.name != "__pycache__" and entry.is_dir():
-                yield from _source_files(entry.path)
+                yield from _sources(entry.path)
+
+
+def _scipy_version() -> tuple[int, int] | None:
+    """Code holds sizes and constants that SciPy gave. Importing it would take too long."""
+    spec = importlib.util.find_spec("scipy")
+    if spec is None or spec.origin is None:
+        return None
+    return _fingerprint(os.path.join(os.path.dirname(spec.origin), "version.py"))
 
 
 @functools.cache
 def _compiler_version() -> bytes | None:
-    """Identifies Sunsu's source and LLVM. None if the files may differ from the code running."""
+    """Identifies Sunsu's source and its libraries. None if files may differ from what runs."""
     try:
-        paths = [os.path.join(_PACKAGE, name) for name in SOURCE_PACKAGES]
-        files = sorted(file for path in paths for file in _source_files(path))
+        paths = [os.path.join(_PACKAGE, name) for name in _SOURCE_FOLDERS]
+        files, scipy = sorted(file for path in paths for file in _sources(path)), _scipy_version()
     except OSError:
         return None
-    if not files or any(modified > settings.LOADED_AT for _, _, modified in files):
-        return None
-    versions = [import_module(name).__version__ for name in ("llvmlite", "numpy", "sunsu")]
-    llvm = import_module("llvmlite.binding").llvm_version_info
-    return blake2b(repr((files, versions, llvm, sys.hexversion)).encode()).digest()
+    versions = [each.__version__ for each in (llvmlite, ml_dtypes, np)]
+    identity = files, versions, scipy, llvmlite.binding.llvm_version_info, sys.hexversion
+    return blake2b(repr(identity).encode()).digest() if files else None
 
 
 def key(description: str, target: Target, *details: Any) -> str:
     """The name of the entry for some code, for this compiler and this processor."""
     digest = blake2b(_compiler_version() or b"", digest_size=20)
-    digest.update(repr((target.triple, target.cpu, sorted(target.features), details)).encode())
+    processor = vars(target) | {"features": sorted(target.features)}
+    digest.update(repr((processor, details)).encode())
     digest.update(description.encode())
     return digest.hexdigest()
 

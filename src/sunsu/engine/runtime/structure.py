@@ -1,6 +1,7 @@
 """Describes a program as text that is the same, in any process, only if its code would be."""
 
 import enum
+import sys
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,14 @@ from sunsu.engine.base.dtypes import ExtendedDType
 from sunsu.engine.base.placement.devices import job
 from sunsu.engine.base.placement.mesh import Mesh
 from sunsu.engine.base.placement.shardings import Sharding
-from sunsu.engine.core import ArrayType, Atom, Equation, Literal, Primitive, Program
-from sunsu.engine.runtime.disk import SOURCE_PACKAGES
+from sunsu.engine.core import ArrayType, Atom, Equation, Literal, MultiPrimitive, Primitive, Program
 
-_PLAIN = (int, float, complex, str, bytes, type(None), np.dtype, ExtendedDType, enum.Enum)
-_OWN_MODULES = tuple(f"sunsu.engine.{name}." for name in SOURCE_PACKAGES)
+_PLAIN = (int, str, bytes, type(None), np.dtype, ExtendedDType, enum.Enum)
+_PRIMITIVE_CLASSES = (Primitive, MultiPrimitive)
+_WITHOUT_PRIMITIVES = ("sunsu.engine.base.", "sunsu.engine.compiler.", "sunsu.engine.guards.")
+
+# The engine's own primitives, as far as their modules are loaded.
+_built_in: set[Primitive] = set()
 
 
 class _Opaque(Exception):
@@ -22,11 +26,13 @@ class _Opaque(Exception):
 
 def _is_built_in(primitive: Primitive) -> bool:
     """Whether the primitive's name settles its meaning, given the version of Sunsu."""
-    rule = primitive.expand or primitive.infer
-    while hasattr(rule, "func"):
-        rule = rule.func
-    module = getattr(rule, "__module__", None) or ""
-    return type(primitive) is Primitive and module.startswith(_OWN_MODULES)
+    if primitive not in _built_in:
+        # Its rules cannot tell, since a user may build a primitive out of the engine's.
+        for name, module in sys.modules.copy().items():
+            if name.startswith("sunsu.engine.") and not name.startswith(_WITHOUT_PRIMITIVES):
+                found = list(vars(module).values())
+                _built_in.update(each for each in found if type(each) in _PRIMITIVE_CLASSES)
+    return primitive in _built_in
 
 
 class _Describer:
@@ -48,6 +54,8 @@ class _Describer:
         return self.define(primitive, primitive.name)
 
     def param(self, value: Any) -> str:
+        if isinstance(value, float | complex | np.generic):  # By its bits: a NaN has a sign.
+            return f"{type(value).__name__}:{np.array(value).tobytes().hex()}"
         if isinstance(value, _PLAIN):
             return repr(value)
         if isinstance(value, tuple | list):
@@ -63,17 +71,20 @@ class _Describer:
             return self.param((value.shape_tuple, devices, job.process_index))
         if isinstance(value, Sharding):
             return "sharding"  # It changes nothing that is computed.
-        if isinstance(value, np.generic):
-            return f"{value.dtype}:{value.tobytes().hex()}"
         raise _Opaque
 
     def operation(self, equation: Equation) -> str:
         primitive, params = equation.primitive, equation.params
         name = self.names.get(primitive) or self.primitive(primitive)
-        if "program" in params and primitive.expand is None and primitive.effects is None:
-            # The compiler inlines the program, so the derivative rules beside it do not matter.
-            params = {k: v for k, v in params.items() if isinstance(v, (Program, *_PLAIN))}
-        return name + "".join([f" {key}={self.param(value)}" for key, value in params.items()])
+        is_inlined = "program" in params and primitive.expand is None and primitive.effects is None
+        for key, value in params.items():
+            try:
+                name += f" {key}={self.param(value)}"
+            except _Opaque:
+                # Where the compiler inlines the program, derivative rules beside it do not matter.
+                if key == "program" or not is_inlined:
+                    raise
+        return name
 
     def program(self, program: Program) -> str:
         numbers: dict[Atom, str] = {}
