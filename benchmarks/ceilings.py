@@ -7,7 +7,7 @@ import time
 import numpy as np
 import timing
 
-from sunsu.engine.base import settings
+from sunsu.engine.base.cores import usable_cores
 from sunsu.engine.compiler.cpu.codegen.builder import POINTER, Function, Module, Variable
 from sunsu.engine.runtime import machine
 
@@ -52,7 +52,7 @@ def _operations_per_second(dtype):
         numbers = np.full(lanes + chains, 0.5, dtype)
         spin(numbers.ctypes.data)
 
-    threads = settings.usable_cores()
+    threads = usable_cores()
     return 2 * ROUNDS * lanes * chains * threads / _best_seconds([task] * threads)
 
 
@@ -63,7 +63,7 @@ def arithmetic():
 
 def bandwidth(footprint):
     """Bytes read and written per second by `np.add` on all cores, over that much memory."""
-    threads, repeats = settings.usable_cores(), round(STREAMED_BYTES / int(footprint))
+    threads, repeats = usable_cores(), round(STREAMED_BYTES / int(footprint))
 
     def task(x, y, out):
         return lambda: [np.add(x, y, out=out) for _ in range(repeats)]

@@ -117,7 +117,7 @@ class Peers:
         if "PyTorch" in self.commands:
             versions["PyTorch"] = self.run("PyTorch", "-c", code, "torch", folder=folder)[0].strip()
         code = (
-            "import platform, sunsu.engine.base.settings as s, sunsu.engine.runtime.machine as m;"
+            "import platform, sunsu.engine.base.cores as s, sunsu.engine.runtime.machine as m;"
             "t = m.host_target(); print(platform.python_version(), s.usable_cores(), t.cpu,"
             "8 * t.vector_bytes)"
         )

@@ -308,18 +308,6 @@ def environment_integer(name: str, default: int, minimum: int) -> int:
     return int(text) if text else default
 
 
-def usable_cores() -> int:
-    """How many cores this process may run on."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
-def thread_count() -> int:
-    """How many threads compiled code runs on, the caller's included."""
-    return environment_integer("SUNSU_THREADS", usable_cores(), minimum=1)
-
-
 def check_platform(name: str, platforms: Any) -> None:
     """Reject a comma-separated list of platforms that leaves out the CPU."""
     if platforms and "cpu" not in str(platforms).lower().split(","):

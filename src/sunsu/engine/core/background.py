@@ -1,9 +1,11 @@
-"""Long NumPy calls, such as one sort or matrix product, on other threads.
+"""Starting threads, and long NumPy calls, such as one sort or matrix product, on them.
 
 Python serves Ctrl-C on its main thread, between bytecodes. So the work goes to another thread, and
-the main thread only waits. When that wait is interrupted, the work is left to end unobserved.
+the caller only waits. When that wait is interrupted, the work is left to end unobserved. The other
+thread also has a stack that is large enough for LLVM and LAPACK, which the caller's may not be.
 """
 
+import _thread
 import atexit
 import contextlib
 import contextvars
@@ -11,65 +13,97 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Generic, ParamSpec, TypeVar
 
-from sunsu.engine.base.settings import thread_count
+from sunsu.engine.base.cores import thread_count
 
-_running: set[threading.Event] = set()
+Arguments = ParamSpec("Arguments")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_STACK_BYTES = 8 << 20
+
+_starting = threading.RLock()
+_awaited_by_main: set[threading.Event] = set()
 
 
-def in_background(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
-    """`function(*args, **keywords)`, which a signal can abandon. It must release the GIL."""
-    if threading.current_thread() is not threading.main_thread():
-        return function(*args, **keywords)
-    results: list[Any] = []
-    errors: list[BaseException] = []
-    finished = threading.Event()
-
-    def work() -> None:
-        _running.add(finished)
+def start_thread(function: Callable[..., object], *args: object) -> None:
+    """Run `function(*args)` on a thread that exit does not wait for, with a stack of 8 MB."""
+    with _starting:  # The size is a setting of the whole process, which the user may have lowered.
+        before = threading.stack_size(_STACK_BYTES)
         try:
-            results.append(function(*args, **keywords))
+            _thread.start_new_thread(function, args)
+        finally:
+            threading.stack_size(before)
+
+
+class _Job(Generic[Result]):
+    """One call, which `run` makes on some thread, and whose outcome another can wait for."""
+
+    def __init__(self, call: Callable[[], Result]) -> None:
+        self.calls, self.finished = [call], threading.Event()
+        self.results: list[Result] = []
+        self.errors: list[BaseException] = []
+
+    def run(self, awaited: set[threading.Event]) -> None:
+        awaited.add(self.finished)
+        try:
+            self.results.append(self.calls.pop()())  # Its operands go before the caller resumes.
         except BaseException as error:
-            errors.append(error)
-        _running.discard(finished)
-        finished.set()
+            self.errors.append(error)
+        awaited.discard(self.finished)
+        self.finished.set()
 
+    def start(self) -> "_Job[Result]":
+        is_main = threading.get_ident() == threading.main_thread().ident
+        start_thread(
+            contextvars.copy_context().run, self.run, _awaited_by_main if is_main else set()
+        )
+        return self
+
+    def wait(self) -> None:
+        while not self.finished.wait(0.2):  # The signal may have woken another thread.
+            pass
+
+    def result(self) -> Result:
+        self.wait()
+        if self.errors:
+            raise self.errors.pop()
+        return self.results.pop()
+
+
+def in_background(
+    function: Callable[Arguments, Result], *args: Arguments.args, **keywords: Arguments.kwargs
+) -> Result:
+    """`function(*args, **keywords)`, which a signal can abandon. It must release the GIL."""
     try:
-        threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
+        job = _Job(lambda: function(*args, **keywords)).start()
     except RuntimeError:  # The system has no thread to spare.
-        work()
-    while not finished.wait(0.2):  # The signal may have woken another thread, and not this one.
-        pass
-    if errors:
-        raise errors.pop()
-    return results.pop()
+        return function(*args, **keywords)
+    return job.result()
 
 
-def on_all_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+def on_all_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """`function` of each item, on this thread and others. It must release the GIL."""
-    results: list[Any] = [None] * len(items)
-    errors: list[BaseException] = []
+    results: dict[int, Result] = {}
     pending = iter(range(len(items)))
 
     def work() -> None:
-        try:
-            for number in pending:
-                results[number] = function(items[number])
-        except BaseException as error:
-            errors.append(error)
+        for number in pending:
+            results[number] = function(items[number])
 
     helpers = []
     with contextlib.suppress(RuntimeError):  # The system has no thread to spare.
         for _ in range(min(thread_count(), len(items)) - 1):
-            (helper := threading.Thread(target=work, daemon=True)).start()
-            helpers.append(helper)
-    work()
+            helpers.append(_Job(work).start())
+    try:
+        work()
+    finally:
+        for helper in helpers:
+            helper.wait()
     for helper in helpers:
-        helper.join()
-    if errors:
-        raise errors.pop()
-    return results
+        helper.result()
+    return [results[number] for number in range(len(items))]
 
 
 def interruptible(rule: Callable[..., Any], elements: int) -> Callable[..., Any]:
@@ -87,9 +121,14 @@ def interruptible(rule: Callable[..., Any], elements: int) -> Callable[..., Any]
 def _wait_for_abandoned_work() -> None:
     """BLAS frees its memory at exit. After an uncaught Ctrl-C, the process ends before that."""
     if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
-        for finished in _running.copy():
+        for finished in _awaited_by_main.copy():
             finished.wait()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_running.clear)
+    os.register_at_fork(after_in_child=_awaited_by_main.clear)
+    os.register_at_fork(
+        before=_starting.acquire,
+        after_in_parent=_starting.release,
+        after_in_child=_starting.release,
+    )

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
+from sunsu.engine.base.cores import thread_count
 from sunsu.engine.base.dtypes import I64, U8
-from sunsu.engine.base.settings import thread_count
 from sunsu.engine.compiler.cpu.codegen.builder import Function
 from sunsu.engine.compiler.generate import generate
 from sunsu.engine.compiler.ir.expr import Buffer, Op

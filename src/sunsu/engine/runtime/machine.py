@@ -11,8 +11,8 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from sunsu.engine.base.cores import thread_count, usable_cores
 from sunsu.engine.base.errors import JaxRuntimeError
-from sunsu.engine.base.settings import thread_count, usable_cores
 from sunsu.engine.compiler.target import Target, named_target
 from sunsu.engine.core.background import on_all_threads
 from sunsu.engine.runtime.division import divided

@@ -9,18 +9,17 @@ A thread reads the job only after it has claimed a task. The job cannot end befo
 so what it reads is never stale.
 """
 
-import _thread
+import contextlib
 import ctypes
 import enum
 import functools
 import os
 import sys
-import threading
 
 import numpy as np
 
+from sunsu.engine.base.cores import thread_count, usable_cores
 from sunsu.engine.base.dtypes import BOOL, I32, I64
-from sunsu.engine.base.settings import thread_count, usable_cores
 from sunsu.engine.compiler.cpu.codegen.builder import POINTER, Function, Module, Value, Variable
 from sunsu.engine.compiler.cpu.context import (
     Request,
@@ -32,12 +31,12 @@ from sunsu.engine.compiler.cpu.context import (
     read,
     write,
 )
+from sunsu.engine.core.background import start_thread
 from sunsu.engine.runtime import machine
 from sunsu.engine.runtime.trampoline import python_functions, support_library
 
 LINE = 16  # Words that different threads write stay this far apart, on separate cache lines.
 _SPINS = 10_000  # A few hundred microseconds: longer than the Python between two calls.
-STACK_BYTES = 8 << 20
 _LOW_HALF = 0xFFFFFFFF
 
 
@@ -212,14 +211,18 @@ def yield_address() -> int:
     return machine.address_of(ctypes.CDLL(None).sched_yield)
 
 
+@functools.cache
+def _library() -> machine.Library:
+    imports = python_functions(("PyThread_acquire_lock", "PyThread_release_lock"))
+    imports["yield_core"] = yield_address()
+    return support_library(emit_pool, ("parallel", "worker"), imports)
+
+
 class Pool:
     """The state that the threads share, and the code that they run."""
 
     def __init__(self, threads: int | None = None) -> None:
-        imports = python_functions(("PyThread_acquire_lock", "PyThread_release_lock"))
-        imports["yield_core"] = yield_address()
-        self.threads = threads or thread_count()
-        self.library = support_library(emit_pool, ("parallel", "worker"), imports)
+        self.threads, self.library = threads or thread_count(), _library()
         words = machine.keep_forever(np.zeros(Shared.SEATS + (self.threads + 1) * LINE, np.uint64))
         self.state = words[-words.ctypes.data // 8 % LINE :]
         if hasattr(os, "register_at_fork"):  # A child has no workers until it needs them.
@@ -238,22 +241,16 @@ class Pool:
                 return
             self.state[Shared.SPINS] = _SPINS if self.threads <= usable_cores() else 10
             self.state[Shared.THREADS] = 1
-            stack_bytes = threading.stack_size(STACK_BYTES)
-            try:
+            with contextlib.suppress(RuntimeError):  # Results do not depend on their number.
                 for number in range(1, self.threads):
                     self.state[Shared.SEATS + number * LINE + Seat.LOCK] = held_lock()
-                    _thread.start_new_thread(worker, (self.state.ctypes.data, number))
+                    start_thread(worker, self.state.ctypes.data, number)
                     self.state[Shared.THREADS] = number + 1
-            except RuntimeError:  # Results do not depend on the number of threads.
-                pass
-            finally:
-                threading.stack_size(stack_bytes)
 
 
-_the_pool = functools.cache(Pool)
+_pools: dict[None, Pool] = {}
 
 
 def the_pool() -> Pool:
-    """The one pool of this process."""
-    with machine.lock:
-        return _the_pool()
+    """The one pool of this process. If two threads make one, only the first is ever started."""
+    return _pools.get(None) or _pools.setdefault(None, Pool())

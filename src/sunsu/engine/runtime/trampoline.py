@@ -24,6 +24,7 @@ from sunsu.engine.compiler.cpu.context import (
     set_float_mode,
     write,
 )
+from sunsu.engine.core.background import in_background
 from sunsu.engine.runtime import disk, machine, signals
 
 _METH_FASTCALL = 0x80
@@ -131,7 +132,7 @@ def support_library(
     if code is None:
         module = Module(target)
         emit(module)
-        code = machine.object_code(str(module), target, level=0)
+        code = in_background(machine.object_code, str(module), target, level=0)
         disk.store(key, code)
     library: machine.Library = machine.keep_forever(machine.Library(code, exports, imports))
     return library

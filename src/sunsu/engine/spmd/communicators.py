@@ -3,26 +3,25 @@
 Generated code asks for all of this by name, as "devices:launch" or "devices:groups:<members>".
 """
 
-import _thread
 import ctypes
 import functools
 import importlib
 import json
 import os
 import sys
-import threading
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from sunsu.engine.base.cores import thread_count, usable_cores
 from sunsu.engine.base.errors import JaxRuntimeError
 from sunsu.engine.base.placement.devices import job
-from sunsu.engine.base.settings import thread_count, usable_cores
 from sunsu.engine.compiler.cpu.codegen.builder import Module
 from sunsu.engine.compiler.cpu.context import Request
+from sunsu.engine.core.background import start_thread
 from sunsu.engine.runtime import machine
-from sunsu.engine.runtime.pool import LINE, STACK_BYTES, Pool, held_lock, the_pool, yield_address
+from sunsu.engine.runtime.pool import LINE, Pool, held_lock, the_pool, yield_address
 from sunsu.engine.runtime.trampoline import python_functions, support_library
 from sunsu.engine.spmd.exchange import Fault, Group, Link, emit_exchange
 from sunsu.engine.spmd.teams import Seat, Team, emit_teams
@@ -98,12 +97,8 @@ def _start_team(size: int) -> None:
         seat[Seat.PARALLEL], seat[Seat.POOL] = pool.library["parallel"], pool.state.ctypes.data
     worker = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(_library()["worker"])
     with machine.lock:
-        stack_bytes = threading.stack_size(STACK_BYTES)
-        try:
-            for seat in seats[1:]:
-                _thread.start_new_thread(worker, (seat.ctypes.data,))
-        finally:
-            threading.stack_size(stack_bytes)
+        for seat in seats[1:]:
+            start_thread(worker, seat.ctypes.data)
         team[Team.NEXT] = _teams[0]
         _teams[0] = team.ctypes.data
 

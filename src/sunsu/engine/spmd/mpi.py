@@ -17,7 +17,7 @@ from typing import Any, NoReturn
 
 from mpi4py import MPI
 
-from sunsu.engine.base import settings
+from sunsu.engine.base.cores import thread_count, usable_cores
 from sunsu.engine.base.placement.devices import job
 from sunsu.engine.runtime import machine
 from sunsu.engine.spmd import communicators as devices
@@ -109,7 +109,8 @@ def join(device_count: int) -> None:
     job.process_index, job.device_counts = world.rank, tuple(count for count, _, _ in ranks)
     job.neighbours = sum(host == here and bool(theirs & cores) for _, host, theirs in ranks)
     job.places_arrays = True
-    os.environ.setdefault("SUNSU_THREADS", str(max(settings.usable_cores() // job.neighbours, 1)))
+    share = max(usable_cores() // job.neighbours, 1)
+    os.environ.setdefault("SUNSU_THREADS", str(min(share, thread_count())))
 
 
 def leave() -> None:
