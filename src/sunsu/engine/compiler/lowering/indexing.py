@@ -14,9 +14,9 @@ from sunsu.engine.compiler.lowering.state import (
     Lowering,
     flat_index,
     is_free,
+    loaded_buffers,
     lowers,
     positions,
-    reads_buffer,
     result_type,
     stored,
 )
@@ -76,7 +76,7 @@ def _writable_copy(lowering: Lowering, operand: Lazy, inputs: list[Lazy]) -> Buf
         return lowering.copy(operand)
     old = lowering.dense(operand)
     for number, value in enumerate(inputs):
-        if reads_buffer(value.expr, old):
+        if old in loaded_buffers(value.expr):
             inputs[number] = stored(lowering.copy(value), value.shape)
     lowering.scope.finish_reading(old)
     new = lowering.allocate(operand)

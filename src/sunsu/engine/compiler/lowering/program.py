@@ -15,7 +15,7 @@ from sunsu.engine.compiler.lowering.state import (
     Lazy,
     Lowering,
     is_free,
-    reads_buffer,
+    loaded_buffers,
     stored,
 )
 from sunsu.engine.compiler.target import Target
@@ -49,7 +49,8 @@ class Scope:
         self.demand: dict[Atom, float] = defaultdict(float)  # How often each element is read.
         self.results = set(program.outputs)
         self.finished: set[Equation] = set()
-        self.unread: list[Atom] = []
+        self.unfiled: list[Atom] = []  # The variables that `readers` does not know of yet.
+        self.readers: dict[Buffer, list[Atom]] = defaultdict(list)
         self.lines: dict[Atom, frozenset[Source]] = {}  # That each unstored formula comes from.
         for atom in program.outputs:
             self.demand[atom] += 1
@@ -88,7 +89,7 @@ class Scope:
                 elif self.demand[var] > 1.001:
                     value = lowering.share(value)
                 self.values[var] = value
-                self.unread.append(var)
+                self.unfiled.append(var)
                 if not is_free(value.expr):
                     self.lines[var] = fused | {equation.source}
         lowering.scope = outer
@@ -112,15 +113,17 @@ class Scope:
 
     def finish_reading(self, buffer: Buffer) -> None:
         """Compute the pending values that read a part of `buffer`, so it can change in place."""
-        self.unread = [
-            var
-            for var in self.unread
-            if var in self.results or not self.finished.issuperset(self.users[var])
-        ]
-        for var in self.unread:
-            value = self.values[var]
-            if value.size < buffer.size and reads_buffer(value.expr, buffer):
+        for var in filter(self._is_pending, self.unfiled):
+            for source in loaded_buffers(self.values[var].expr):
+                if var.type.size < source.size:
+                    self.readers[source].append(var)
+        self.unfiled = []
+        for var in filter(self._is_pending, self.readers.pop(buffer, ())):
+            if buffer in loaded_buffers((value := self.values[var]).expr):
                 self.values[var] = stored(self.lowering.copy(value), value.shape)
+
+    def _is_pending(self, var: Atom) -> bool:
+        return var in self.results or not self.finished.issuperset(self.users[var])
 
     def outputs(self) -> list[Lazy]:
         self.lowering.fused = self._lines_of(self.program.outputs)

@@ -122,8 +122,8 @@ def is_free(expr: Expr) -> bool:
     return isinstance(expr, Const | Axis) or (isinstance(expr, Index) and expr.cost <= 1)
 
 
-def reads_buffer(expr: Expr, buffer: Buffer) -> bool:
-    return any(isinstance(node, Load) and node.buffer is buffer for node in ex.walk([expr]))
+def loaded_buffers(expr: Expr) -> set[Buffer]:
+    return {node.buffer for node in ex.walk([expr]) if isinstance(node, Load)}
 
 
 class Lowering:

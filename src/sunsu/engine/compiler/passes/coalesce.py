@@ -5,104 +5,59 @@ scatters and donated arguments are updated in place. Two buffers can share memor
 written while the other is live (Chaitin, "Register allocation via coloring", 1981).
 """
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
+from sunsu.engine.base.dtypes import DType
 from sunsu.engine.compiler.ir import expr as ex
 from sunsu.engine.compiler.ir.expr import SMALL, Buffer
 from sunsu.engine.compiler.ir.statements import (
     Block,
-    Branch,
     Copy,
     Kernel,
     Procedure,
     Repetition,
-    Statement,
     Store,
-    While,
     flattened,
 )
 from sunsu.engine.compiler.lowering.state import flat_index, positions
+from sunsu.engine.compiler.passes.liveness import Liveness
 
 _SWAP_FROM = 2048  # Bytes. A smaller carry is quicker to copy than to reach through a pointer.
 
 
-def _may_overwrite(statement: Statement, written: Buffer, source: Buffer) -> bool:
-    """Whether each element of `source` is read only just before the same one is written."""
-    if not isinstance(statement, Kernel) or statement.ordered:
-        return False
-    stores = [store for store in statement.stores if store.buffer is written]
-    place = stores[0].index
-    if len(stores) > 1 or stores[0].combine or len(place.axes) < len(statement.axes):
-        return False
-    return all(load.index is place for load in statement.loads if load.buffer is source)
+class _Homes:
+    """Sets of buffers that share memory. Each set has one life, which is filed under its home."""
 
+    def __init__(self, liveness: Liveness) -> None:
+        self.times, self.lives = liveness.times, liveness.lives
+        self.members = {buffer: [buffer] for buffer in liveness.buffers}
 
-class _Interference:
-    """A backward liveness analysis of the `candidates`, which records who must stay apart."""
-
-    def __init__(self, procedure: Procedure, candidates: set[Buffer]) -> None:
-        self.candidates = candidates
-        self.conflicts: dict[Buffer, set[Buffer]] = defaultdict(set)
-        self.live_after: dict[Statement, set[Buffer]] = {}
-        self.births: dict[Buffer, Statement] = {}
-        for statement in flattened(procedure.body):
-            for buffer in statement.writes:
-                self.births.setdefault(buffer, statement)
-        self.live_before(procedure.body, candidates.intersection(procedure.outputs))
-
-    def live_before(self, block: Block, live: set[Buffer]) -> set[Buffer]:
-        live = set(live)
-        for statement in reversed(block):
-            if isinstance(statement, Branch):
-                live = set().union(*(self.live_before(each, live) for each in statement.options))
-            elif isinstance(statement, Repetition):
-                live = self._around(statement, live, self._around(statement, live, live))
-            else:
-                self._step(statement, live)
-        return live
-
-    def _around(self, loop: Repetition, after: set[Buffer], at_head: set[Buffer]) -> set[Buffer]:
-        live = after | self.live_before(loop.body, at_head)
-        return self.live_before(loop.test, live) if isinstance(loop, While) else live
-
-    def _step(self, statement: Statement, live: set[Buffer]) -> None:
-        reads = self.candidates.intersection(statement.reads)
-        writes = self.candidates.intersection(statement.writes)
-        for buffer in writes:
-            others = live | writes
-            if isinstance(statement, Copy):
-                if buffer.role == "temporary":  # Perhaps a loop's carry.
-                    self.live_after[statement] = set(live)
-                others.discard(statement.source)
-            else:
-                others.update(each for each in reads if not _may_overwrite(statement, buffer, each))
-            for other in others:
-                if other is not buffer and other.nbytes == buffer.nbytes:
-                    self.conflicts[buffer].add(other)
-                    self.conflicts[other].add(buffer)
-        for buffer in writes:
-            whole = isinstance(statement, Copy) or self.births[buffer] is statement
-            (live.discard if whole else live.add)(buffer)
-        live |= reads
-
-
-class _Classes:
-    """Sets of buffers that share a home."""
-
-    def __init__(self, interference: _Interference) -> None:
-        self.conflicts = interference.conflicts
-        self.members = {buffer: {buffer} for buffer in interference.candidates}
+    def _clash(self, small: Buffer, large: Buffer) -> bool:
+        """Whether one is written while the other is live, but by a copy that would vanish."""
+        few, many = self.lives[small], self.lives[large]
+        suspects = itertools.chain(
+            (write for write in few.writes if many.covers(write.time)),
+            (many.writes[number] for span in few.spans for number in many.writes_within(*span)),
+        )
+        return any(not copied or copied.home not in (small, large) for _, copied in suspects)
 
     def unite(self, first: Buffer, second: Buffer) -> bool:
-        """Move the class of `second` into the home of `first`, if nothing forbids it."""
-        home, other = first.home, second.home
-        if home is other or not self.conflicts[home].isdisjoint(self.members[other]):
+        """Give two sets one home, if nothing forbids it. An output stays the home of its set."""
+        small, large = sorted((first.home, second.home), key=lambda home: len(self.members[home]))
+        if small is large or self._clash(small, large):
             return False
+        absorbed, life = self.lives.pop(small), self.lives.pop(large)
+        for write in absorbed.writes:
+            life.add_write(write)
+        for span in absorbed.spans:
+            life.add_span(*span)
+        home, other = (small, large) if small.role == "output" else (large, small)
         for buffer in self.members[other]:
             buffer.home = home
-        self.members[home] |= self.members.pop(other)
-        self.conflicts[home] |= self.conflicts[other]
+        self.members[home] += self.members.pop(other)
+        self.lives[home] = life
         return True
 
 
@@ -128,63 +83,91 @@ def _write_results_directly(procedure: Procedure, copies: list[Copy], donating: 
 def coalesce(procedure: Procedure, donated: Sequence[int]) -> dict[int, int]:
     """Share memory and remove all `Copy`s. Returns the donated input that each output reuses."""
     ranked = sorted(_copies_innermost_first(procedure.body), key=lambda pair: pair[0])
-    gifts = [number for number in donated if procedure.inputs[number].size > SMALL]
+    gifts = {procedure.inputs[n]: n for n in donated if procedure.inputs[n].size > SMALL}
     _write_results_directly(procedure, [copy for _, copy in ranked], bool(gifts))
     # Small buffers are better off in registers, where LLVM removes the copies.
     copies = [c for _, c in ranked if c.source.size > SMALL and c.source.home is c.source]
     candidates = {buffer for copy in copies for buffer in (copy.destination, copy.source)}
     candidates = {buffer for buffer in candidates if buffer.role in ("temporary", "output")}
-    candidates.update(procedure.inputs[number] for number in gifts)
-    interference = _Interference(procedure, candidates)
-    classes = _Classes(interference)
+    homes = _Homes(Liveness(procedure, candidates.union(gifts)))
     for copy in copies:
-        first, second = sorted((copy.destination, copy.source), key=_is_temporary)
-        if _is_temporary(second) and first.home.role in ("temporary", "output"):
-            classes.unite(first, second)
-    aliases: dict[int, int] = {}
-    for gift in gifts:
-        given = procedure.inputs[gift]
-        for number, output in enumerate(procedure.outputs):
-            fits = (output.dtype, output.size) == (given.dtype, given.size)
-            if fits and number not in aliases and classes.unite(output, given):
-                aliases[number] = gift
-                break
-    _remove_copies(procedure.body, None, interference)
-    return aliases
+        roles = {copy.destination.home.role, copy.source.home.role}
+        if roles in ({"temporary"}, {"temporary", "output"}):
+            homes.unite(copy.destination, copy.source)
+    donors = _donate(procedure, list(gifts), homes) if gifts else {}
+    _remove_copies(procedure.body, homes)
+    return {n: gifts[donors[each]] for n, each in enumerate(procedure.outputs) if each in donors}
 
 
-def _is_temporary(buffer: Buffer) -> bool:
-    return buffer.home.role == "temporary"
+def _donate(procedure: Procedure, gifts: list[Buffer], homes: _Homes) -> dict[Buffer, Buffer]:
+    """Give outputs the memory of donated inputs. Only likely pairs are tried, to stay linear."""
+    donors: dict[Buffer, Buffer] = {}
+    unused = set(gifts)
+
+    def offer(gift: Buffer, output: Buffer) -> None:
+        free = gift in unused and output.role == "output" and output not in donors
+        fits = (output.dtype, output.size) == (gift.dtype, gift.size)
+        if free and fits and homes.unite(output, gift):
+            donors[output] = gift
+            unused.remove(gift)
+
+    # Best is an output that starts as a copy of the input, and next one that is computed from it.
+    for kind in (Copy, Kernel):
+        for statement in flattened(procedure.body):
+            for gift in statement.reads if isinstance(statement, kind) else ():
+                for written in statement.writes:
+                    offer(gift, written.home)
+    # Otherwise the input that dies first goes to the first output that is born after that.
+    waiting: dict[tuple[DType, int], list[Buffer]] = defaultdict(list)
+    ends = {g: max((end for _, end in homes.lives[g].spans), default=-1) for g in unused}
+    for gift in sorted((gift for gift in gifts if gift in unused), key=lambda g: -ends[g]):
+        waiting[gift.dtype, gift.size].append(gift)
+    outputs = [each for each in procedure.outputs if each in homes.lives and each not in donors]
+    for output in sorted(outputs, key=lambda each: homes.lives[each].spans[0]):
+        if queue := waiting[output.dtype, output.size]:
+            offer(queue[-1], output)
+            if output in donors:
+                queue.pop()
+    return donors
 
 
-def _remove_copies(block: Block, loop: Repetition | None, interference: _Interference) -> None:
+def _remove_copies(block: Block, homes: _Homes) -> None:
     """Drop the copies that do nothing, and turn the rest into swaps or kernels."""
-    remaining: Block = []
-    last_work = max((n for n, each in enumerate(block) if not isinstance(each, Copy)), default=-1)
+    block[:] = [s for s in block if not isinstance(s, Copy) or not _is_idle(s)]
     for number, statement in enumerate(block):
+        if isinstance(statement, Copy):
+            block[number] = _copying_kernel(statement)
+        elif isinstance(statement, Repetition):
+            _swap_carries(statement, homes)
         for inner in statement.blocks:
-            is_body = isinstance(statement, Repetition) and inner is statement.body
-            owner = statement if is_body and isinstance(statement, Repetition) else None
-            _remove_copies(inner, owner, interference)
-        if not isinstance(statement, Copy):
-            remaining.append(statement)
-        elif statement.destination.home is statement.source.home:
+            _remove_copies(inner, homes)
+
+
+def _is_idle(copy: Copy) -> bool:
+    return copy.destination.home is copy.source.home
+
+
+def _swap_carries(loop: Repetition, homes: _Homes) -> None:
+    """Replace copies that end an iteration by trading the memory of their two sides.
+
+    A swap spoils the source, which must therefore be dead. It also happens after the whole body,
+    so no copy that it moves past may touch either side.
+    """
+    staying: Block = []
+    touched: set[Buffer] = set()
+    while loop.body and isinstance(copy := loop.body[-1], Copy):
+        loop.body.pop()
+        if _is_idle(copy):
             continue
-        elif loop is not None and number > last_work and _can_swap(statement, loop, interference):
-            loop.swaps.append((statement.destination.home, statement.source.home))
+        sides = carry, source = copy.destination.home, copy.source.home
+        worthwhile = source.nbytes >= _SWAP_FROM and copy.source.role == "temporary"
+        is_dead = worthwhile and not homes.lives[source].covers(homes.times[copy] + 1)
+        if is_dead and touched.isdisjoint(sides):
+            loop.swaps.insert(0, (carry, source))
         else:
-            remaining.append(_copying_kernel(statement))
-    block[:] = remaining
-
-
-def _can_swap(copy: Copy, loop: Repetition, interference: _Interference) -> bool:
-    """Whether the source of a copy that ends an iteration is dead, and free to be next target."""
-    source = copy.source
-    if source.nbytes < _SWAP_FROM or source.role != "temporary":
-        return False
-    taken = {buffer for pair in loop.swaps for buffer in pair}
-    busy = taken | {buffer.home for buffer in interference.live_after[copy]}
-    return source.home not in busy and copy.destination.home not in taken
+            staying.append(copy)
+        touched.update(sides)
+    loop.body += reversed(staying)
 
 
 def _copying_kernel(copy: Copy) -> Kernel:
