@@ -1,13 +1,11 @@
 """Making the programs of a loop or a branch agree on what varies from device to device."""
 
-from collections.abc import Hashable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import Any
 
 from sunsu.engine.core import Atom, Equation, Program, Var, memoised
 from sunsu.engine.guards.record import share_record
-from sunsu.engine.primitives.varying import vary
-
-Names: TypeAlias = frozenset[Hashable]
+from sunsu.engine.primitives.varying import Names, vary
 
 
 def with_varying_outputs(program: Program, wanted: Sequence[Names]) -> Program:

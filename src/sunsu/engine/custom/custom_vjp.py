@@ -11,6 +11,7 @@ from sunsu.engine.base import errors
 from sunsu.engine.base.trees import tree_flatten, tree_leaves, tree_map
 from sunsu.engine.core import EAGER, Array, ArrayType, Tracer, Zero, as_array, current, user_source
 from sunsu.engine.custom.custom_linear import Transpose, custom_linear
+from sunsu.engine.custom.replicas import summing_once
 from sunsu.engine.custom.rules import (
     CustomFunction,
     Invocation,
@@ -96,7 +97,18 @@ class _Rule:
         self.call, self.fwd, self.bwd, self.symbolic_zeros = call, fwd, bwd, symbolic_zeros
 
     def forward(self, primals: Sequence[Array], tangents: Sequence[Any]) -> tuple[Any, Any]:
-        call, given = self.call, nonzero(tangents)
+        given = nonzero(tangents)
+        outputs, residuals, transpose = summing_once(
+            lambda primals: self._linearised(primals, given), primals, given
+        )
+        found = custom_linear(*residuals, *pick(given, tangents), transpose=transpose)
+        inexact = [x.type.kind in "fc" for x in outputs]
+        return outputs, with_zeros(inexact, found, [x.type for x in outputs])
+
+    def _linearised(
+        self, primals: Sequence[Array], given: Flags
+    ) -> tuple[list[Array], list[Array], Transpose]:
+        call = self.call
         args = list(map(CustomVJPPrimal, primals, given)) if self.symbolic_zeros else primals
         pair = self.fwd(*call.all_arguments(args))
         result, saved = call.pair(pair, self.fwd, "(result, residuals)")
@@ -112,8 +124,7 @@ class _Rule:
             return self.backward(saved, with_zeros(inexact, cotangents, out_types), in_types, given)
 
         transpose = Transpose(call.name, pull, len(residuals), pick(inexact, out_types))
-        found = custom_linear(*residuals, *pick(given, tangents), transpose=transpose)
-        return outputs, with_zeros(inexact, found, out_types)
+        return outputs, residuals, transpose
 
     def backward(
         self, saved: Any, cotangents: Sequence[Any], types: Sequence[ArrayType], wanted: Flags

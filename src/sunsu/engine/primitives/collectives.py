@@ -220,6 +220,14 @@ all_reduce: Primitive = Primitive(
 )
 
 
+def equal_share(cotangent: Array, axes: Sequence[NamedAxis]) -> Array:
+    """What each of the copies of a value along `axes` gets of its cotangent."""
+    count = math.prod(axis.size for axis in axes)
+    if count == 1 or cotangent.type.kind not in "fc":
+        return cotangent
+    return elementwise.divide(cotangent, elementwise.like(cotangent, count))
+
+
 def conform(cotangent: Array, primal: ArrayType) -> Array:
     """Transpose the casts between a primal and its use, so that its cotangent varies as it does."""
     if extra := cotangent.type.varying - primal.varying:

@@ -5,10 +5,12 @@ same everywhere may stand wherever a varying one can, so most casts are never wr
 show in derivatives: a cotangent is summed over the axes that its primal does not vary over.
 """
 
-from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from sunsu.engine.core import Array, ArrayType, Primitive, as_array, current, user_source
+
+Names: TypeAlias = frozenset[Hashable]
 
 
 class NamedAxis(NamedTuple):
@@ -67,7 +69,12 @@ def varying_over(x: Array, axes: frozenset[Hashable]) -> Array:
     return x if axes <= x.type.varying else vary(x, axes=axes - x.type.varying)
 
 
+def varying_axes(values: Iterable[object]) -> Names:
+    """The axes over which any array among `values` varies."""
+    return frozenset().union(*(x.type.varying for x in values if isinstance(x, Array)))
+
+
 def varying_alike(values: Sequence[Any]) -> list[Any]:
     """`values`, all varying over whatever any of them does."""
-    axes = frozenset().union(*(x.type.varying for x in values if isinstance(x, Array)))
+    axes = varying_axes(values)
     return [varying_over(as_array(x), axes) for x in values] if axes else list(values)

@@ -27,7 +27,7 @@ from sunsu.engine.core import (
     prune,
     use_trace,
 )
-from sunsu.engine.primitives import collectives, elementwise, shape
+from sunsu.engine.primitives import collectives, shape
 from sunsu.engine.primitives.collectives import Axes, tracked_names
 from sunsu.engine.primitives.varying import NamedAxis
 from sunsu.engine.runtime import compile_program
@@ -202,19 +202,14 @@ def _transposed(program: Program, mapping: DeviceMap, linear: Flags, given: Flag
     fixed_types, linear_types = partition(linear, program.input_types)
     produced: list[bool] = []
 
-    def shared(cotangent: Array, division: Division) -> Array:
-        count = collectives.group_size(mapping.untracked_copies(division))
-        if count == 1 or cotangent.type.kind not in "fc":
-            return cotangent
-        return elementwise.divide(cotangent, elementwise.like(cotangent, count))
-
     def summed(cotangent: Any, division: Division) -> Any:
         if isinstance(cotangent, Zero) or not (axes := mapping.untracked_copies(division)):
             return cotangent
         return collectives.all_reduce(cotangent, axes=axes, groups=None, operation="add")[0]
 
     def transposed(fixed: Any, cotangents: Any) -> Any:
-        cotangents = list(map(shared, cotangents, pick(given, mapping.outputs)))
+        copies = map(mapping.untracked_copies, pick(given, mapping.outputs))
+        cotangents = list(map(collectives.equal_share, cotangents, copies))
         operands = merge(linear, fixed, map(Linear, linear_types))
         found = backward(program, operands, with_zeros(given, cotangents, program.output_types))
         found = list(map(summed, pick(linear, found), pick(linear, mapping.inputs)))
