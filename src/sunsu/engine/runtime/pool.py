@@ -15,6 +15,7 @@ import enum
 import functools
 import os
 import sys
+from collections.abc import Callable
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from sunsu.engine.base.cores import thread_count, usable_cores
 from sunsu.engine.base.dtypes import BOOL, I32, I64
 from sunsu.engine.compiler.cpu.codegen.builder import POINTER, Function, Module, Value, Variable
 from sunsu.engine.compiler.cpu.context import (
+    WORKSPACE_BYTES,
     Request,
     Slot,
     emit_host_call,
@@ -58,6 +60,7 @@ class Seat(enum.IntEnum):
     RANGE = 0  # The first unclaimed task in the low half, and the end in the high half.
     ASLEEP = 1  # Whoever clears it decides: a waker must release LOCK, and the sleeper need not.
     LOCK = 2
+    WORKSPACE = 3  # Null for the caller, whose tasks use the program's arena.
 
 
 def word_at(record: Value, number: int) -> Value:
@@ -95,16 +98,16 @@ def pause(f: Function) -> None:
         f.call_external("llvm.aarch64.isb", None, 1, f.constant(15, I32))
 
 
-def _run_task(f: Function, context: Value, task: Value, closure: Value, number: Value) -> None:
+def _run_task(f: Function, context: Value, task: Value, *args: Value) -> None:
     with f.when(load_word(f, word_at(context, Slot.FAILED)).eq(0)):
-        f.call(task, None, 1, closure, number)
+        f.call(task, None, 1, *args)
 
 
 def _emit_work(f: Function) -> None:
     """`work(pool, me)`: run tasks until no seat has any left."""
     pool, me = f.parameter(POINTER), f.parameter(I64)
     seated = load_word(f, word_at(pool, Shared.SEATED))
-    done = Variable(f.index(0))
+    done, workspace = Variable(f.index(0)), read(f, _seat(pool, me), Seat.WORKSPACE)
     with f.loop(0, seated) as distance:
         word, own = _seat(pool, (me + distance) % seated), distance.eq(0)
         tasks = Variable(load_word(f, word))
@@ -113,7 +116,7 @@ def _emit_work(f: Function) -> None:
             with f.when(exchanged(f, word, old, f.select(own, old + 1, old - (1 << 32)))):
                 number = f.select(own, old & _LOW_HALF, (old >> 32) - 1)
                 context, task = read(f, pool, Shared.CONTEXT), read(f, pool, Shared.TASK)
-                _run_task(f, context, task, read(f, pool, Shared.CLOSURE), number)
+                _run_task(f, context, task, read(f, pool, Shared.CLOSURE), number, workspace)
                 done.set(done.get() + 1)
                 with f.when(me.eq(0)):
                     emit_poll(f, context)
@@ -187,7 +190,7 @@ def _emit_parallel(module: Module) -> None:
         _wait(f, pool, context)
         update_word(f, "xchg", word_at(pool, Shared.BUSY), 0)
     with f.when(~shares.get()), f.loop(0, count) as number:
-        _run_task(f, context, task, closure, number)
+        _run_task(f, context, task, closure, number, null(f))
         emit_poll(f, context)
     f.finish(name="parallel")
 
@@ -218,13 +221,18 @@ def _library() -> machine.Library:
     return support_library(emit_pool, ("parallel", "worker"), imports)
 
 
+def _lasting(words: int, allocate: Callable[..., np.ndarray]) -> np.ndarray:
+    """Words that start on a cache line, and that threads may use until the process ends."""
+    memory: np.ndarray = machine.keep_forever(allocate(words + LINE, np.uint64))
+    return memory[-memory.ctypes.data // 8 % LINE :]
+
+
 class Pool:
     """The state that the threads share, and the code that they run."""
 
     def __init__(self, threads: int | None = None) -> None:
         self.threads, self.library = threads or thread_count(), _library()
-        words = machine.keep_forever(np.zeros(Shared.SEATS + (self.threads + 1) * LINE, np.uint64))
-        self.state = words[-words.ctypes.data // 8 % LINE :]
+        self.state = _lasting(Shared.SEATS + self.threads * LINE, np.zeros)
         if hasattr(os, "register_at_fork"):  # A child has no workers until it needs them.
             os.register_at_fork(after_in_child=lambda: self.state.fill(0))
 
@@ -241,9 +249,11 @@ class Pool:
                 return
             self.state[Shared.SPINS] = _SPINS if self.threads <= usable_cores() else 10
             self.state[Shared.THREADS] = 1
-            with contextlib.suppress(RuntimeError):  # Results do not depend on their number.
+            with contextlib.suppress(RuntimeError, MemoryError):  # Fewer give the same results.
                 for number in range(1, self.threads):
-                    self.state[Shared.SEATS + number * LINE + Seat.LOCK] = held_lock()
+                    seat = self.state[Shared.SEATS + number * LINE :]
+                    seat[Seat.LOCK] = held_lock()
+                    seat[Seat.WORKSPACE] = _lasting(WORKSPACE_BYTES // 8, np.empty).ctypes.data
                     start_thread(worker, self.state.ctypes.data, number)
                     self.state[Shared.THREADS] = number + 1
 

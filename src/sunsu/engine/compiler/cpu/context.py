@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from sunsu.engine.base.dtypes import I32, I64, DType
 from sunsu.engine.compiler.cpu.codegen.builder import POINTER, Function, Value, Variable
 
+WORKSPACE_BYTES = 2 << 20  # What each worker of the pool has for its tasks.
+
 
 class Slot(enum.IntEnum):
     DUE = 0  # Points at a word that is nonzero when it is time to look for signals.
