@@ -1,4 +1,4 @@
-"""Element types, and how they promote."""
+"""Element types, and how they promote. Pickles of release 0.1 look for `key_dtype` here."""
 
 from sunsu.engine.base.dtypes import (
     ExtendedDType,

@@ -5,11 +5,14 @@ import dataclasses
 import functools
 import operator
 import pickle
+import time
 
 import jax
+import numpy as np
 import pytest
+import scipy.stats
 
-from sunsu import tree, tree_util
+from sunsu import jit, tree, tree_util
 
 Point = collections.namedtuple("Point", "x y")
 
@@ -38,7 +41,18 @@ for library in (tree_util, jax.tree_util):
         Pair, lambda pair: ((pair.first, pair.second), None), lambda _, both: Pair(*both)
     )
 
+
+def reordered():
+    mapping = collections.OrderedDict(a=1, b=2, c=3)
+    mapping.move_to_end("a")
+    mapping.move_to_end("c", last=False)
+    return mapping
+
+
 TREES = [
+    reordered(),
+    [time.gmtime(0)],
+    scipy.stats.spearmanr([1.0, 2.0, 3.0], [1.0, 3.0, 2.0]),
     1,
     None,
     (1,),
@@ -158,3 +172,30 @@ def test_a_registered_subclass_of_deque_is_a_container():
     plain = collections.deque([3])
     assert tree.leaves([Queue([1, 2]), plain]) == [1, 2, plain]
     assert tree.leaves([Queue([1, 2]), plain], is_leaf=callable) == [1, 2, plain]
+
+
+def test_every_call_of_a_jitted_function_keeps_values_with_their_keys():
+    doubled = jit(lambda mapping: tree.map(lambda x: 2 * x, mapping))
+    for _ in range(5):
+        assert list(doubled(reordered()).items()) == [("c", 6), ("b", 4), ("a", 2)]
+
+
+def test_mappings_match_by_key_and_keys_may_have_mixed_types():
+    pairs = tree.map(lambda *pair: pair, {"a": 1, "b": 2, "c": 3}, reordered())
+    assert pairs == {"a": (1, 1), "b": (2, 2), "c": (3, 3)}
+    assert tree.leaves({"b": 1, 2: 2, "a": 3, 1: 4}) == [4, 2, 3, 1]
+
+
+@pytest.mark.parametrize("flatten", [tree.flatten, tree.flatten_with_path])
+@pytest.mark.parametrize("answer", [[[1], None], (1, None), ([1],), None])
+def test_a_malformed_flatten_rule_is_named(flatten, answer):
+    kind = type("Malformed", (), {})
+    tree_util.register_pytree_node(kind, lambda node: answer, lambda *_: None)
+    with pytest.raises(ValueError, match="flattens a Malformed"):
+        flatten([kind()])
+
+
+def test_an_array_as_static_data_is_named():
+    one, other = (tree.structure(Layer(0, np.arange(2))) for _ in range(2))
+    with pytest.raises(ValueError, match="an array must be a child"):
+        operator.eq(one, other)

@@ -189,8 +189,9 @@ class ConcreteArray(Array):
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.buffer.__dlpack_device__()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return from_buffer, (self.type, self.buffer)
+    def __reduce__(self) -> tuple[object, ...]:
+        name = self.dtype.implementation if self.type.kind == "k" else None
+        return _unpickle_array, (self.buffer, name, self.type.weak)
 
     def __format__(self, specification: str) -> str:
         if self.type.kind == "k":
@@ -298,6 +299,16 @@ def from_buffer(type: ArrayType, values: Any) -> ConcreteArray:
     return ConcreteArray(
         type, np.require(values, dtypes.storage_dtype(type.dtype), ["C", "A", "E"])
     )
+
+
+def _unpickle_array(values: np.ndarray, generator: str | None, weak: bool) -> ConcreteArray:
+    """Rebuild a pickled array. It copies, as with protocol 5 the values may be the caller's."""
+    native = values.dtype.newbyteorder("=") if not values.dtype.isnative else values.dtype
+    type = ArrayType(values.shape, dtypes.key_dtype(generator) if generator else native, weak)
+    return ConcreteArray(type, np.array(values, dtypes.storage_dtype(type.dtype), order="C"))
+
+
+_unpickle_array.__module__ = "sunsu"  # Pickles hold this name, so it is one that need never move.
 
 
 def constant(value: Any, dtype: DType, weak: bool = False) -> ConcreteArray:

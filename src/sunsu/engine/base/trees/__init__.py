@@ -1,6 +1,5 @@
 """Pytrees: nests of containers, which transformations treat as flat lists of leaves."""
 
-from sunsu.engine.base.trees import lasting  # noqa: F401  It must be the first to import optree.
 from sunsu.engine.base.trees.keys import (
     DictKey,
     FlattenedIndexKey,
@@ -17,7 +16,6 @@ from sunsu.engine.base.trees.operations import (
     leaf_names,
     tree_all,
     tree_broadcast,
-    tree_flatten_with_path,
     tree_leaves_with_path,
     tree_map,
     tree_map_with_path,
@@ -36,11 +34,12 @@ from sunsu.engine.base.trees.registry import (
     register_pytree_with_keys,
     register_pytree_with_keys_class,
     register_static,
+    registry as default_registry,
 )
-from sunsu.engine.base.trees.registry import registry as default_registry
 from sunsu.engine.base.trees.structure import (
     PyTreeDef,
     tree_flatten,
+    tree_flatten_with_path,
     tree_leaves,
     tree_structure,
     tree_unflatten,

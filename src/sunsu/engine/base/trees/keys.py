@@ -15,13 +15,16 @@ class _Key:
     __match_args__: tuple[str]
     _label: Any
 
+    def __init_subclass__(cls) -> None:
+        cls.__module__ = "sunsu.tree_util"  # The name that pickles hold.
+
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and self._label == other._label  # type: ignore[attr-defined]
+        return isinstance(other, _Key) and (type(self), self._label) == (type(other), other._label)
 
     def __hash__(self) -> int:
         return hash(self._label)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self._label,)
 
     def __repr__(self) -> str:

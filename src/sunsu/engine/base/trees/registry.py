@@ -1,27 +1,25 @@
 """Which classes are containers, and how each comes apart into children and static data."""
 
+import contextlib
 import dataclasses
 import functools
-import warnings
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
-
-import optree
 
 from sunsu.engine.base.trees.keys import (
     DictKey,
     FlattenedIndexKey,
     GetAttrKey,
     KeyEntry,
+    PyTree,
     SequenceKey,
 )
 
-NAMESPACE = "sunsu"
-
-Class = TypeVar("Class", bound=type)
-Flatten = Callable[[Any], tuple[Iterable[Any], Any]]
-Unflatten = Callable[[Any, Any], Any]
+Class = TypeVar("Class", bound=type[Any])
+Opened = tuple[Iterable[Any], Any]  # A container's children, and its static data.
+Flatten = Callable[[PyTree], Opened]
+Unflatten = Callable[[Any, Any], PyTree]
 
 
 class Registration(NamedTuple):
@@ -32,92 +30,106 @@ class Registration(NamedTuple):
     to_keyed_iter: Flatten
 
 
+def open_node(flatten: Flatten, node: PyTree) -> Opened:
+    """Apply a rule that a user may have written, and check the form of its answer."""
+    opened = flatten(node)
+    children = opened[0] if isinstance(opened, tuple) and len(opened) == 2 else None
+    if hasattr(children, "__iter__") or hasattr(children, "__getitem__"):
+        return opened
+    raise ValueError(
+        f"The function that flattens a {type(node).__name__} must return a tuple "
+        f"(children, static_data), with iterable children, but it returned {opened!r:.80}."
+    )
+
+
+def sorted_keys(mapping: Mapping[Any, PyTree]) -> tuple[Hashable, ...]:
+    """Keys of mixed types are grouped by type. Those that have no order at all keep theirs."""
+    try:
+        return tuple(sorted(mapping))
+    except TypeError:
+        with contextlib.suppress(TypeError):
+            return tuple(sorted(mapping, key=lambda key: (_full_name(type(key)), key)))
+        return tuple(mapping)
+
+
+def _full_name(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
 def _by_position(flatten: Flatten, key: type) -> Flatten:
-    def keyed(node: Any) -> tuple[Iterable[Any], Any]:
-        children, data = flatten(node)
+    def keyed(node: PyTree) -> Opened:
+        children, data = open_node(flatten, node)
         return [(key(index), child) for index, child in enumerate(children)], data
 
     return keyed
 
 
 def _without_keys(keyed: Flatten) -> Flatten:
-    def flatten(node: Any) -> tuple[Iterable[Any], Any]:
-        pairs, data = keyed(node)
+    def flatten(node: PyTree) -> Opened:
+        pairs, data = open_node(keyed, node)
         return [child for _, child in pairs], data
 
     return flatten
 
 
 def _sequence(rebuild: Unflatten) -> Registration:
-    def flatten(node: Any) -> tuple[Iterable[Any], None]:
+    def flatten(node: PyTree) -> Opened:
         return node or (), None
 
     return Registration(flatten, rebuild, _by_position(flatten, SequenceKey))
 
 
-def _mapping(node: Any) -> tuple[Iterable[Any], Any]:
-    if type(node) is OrderedDict:
-        keys = tuple(node)
-    else:
-        keys = tuple(optree.utils.total_order_sorted(node))
-    data = (node.default_factory, keys) if type(node) is defaultdict else keys
-    return [(DictKey(key), node[key]) for key in keys], data
+def _mapping(rebuild: Unflatten) -> Registration:
+    def keyed(node: PyTree) -> Opened:
+        keys = tuple(node) if type(node) is OrderedDict else sorted_keys(node)
+        data = (node.default_factory, keys) if type(node) is defaultdict else keys
+        return [(DictKey(key), node[key]) for key in keys], data
 
-
-def _keyed(keyed: Flatten, rebuild: Unflatten) -> Registration:
     return Registration(_without_keys(keyed), rebuild, keyed)
 
 
-_NAMED_TUPLE = _keyed(
-    lambda node: (list(zip(map(GetAttrKey, node._fields), node)), type(node)),
+# The rules for any subclass of tuple that has `_fields`, and no rules of its own.
+NAMED_TUPLE = Registration(
+    lambda node: (node, type(node)),
     lambda kind, children: kind(*children),
-)
-_STRUCT_SEQUENCE = _keyed(
-    _by_position(lambda node: (node, type(node)), SequenceKey),
-    lambda kind, children: kind(children),
+    lambda node: (list(zip(map(GetAttrKey, node._fields), node, strict=True)), type(node)),
 )
 
 registry: dict[type, Registration] = {
     tuple: _sequence(lambda _, children: tuple(children)),
     list: _sequence(lambda _, children: list(children)),
     type(None): _sequence(lambda _, children: None),
-    dict: _keyed(_mapping, lambda keys, children: dict(zip(keys, children))),
-    OrderedDict: _keyed(_mapping, lambda keys, children: OrderedDict(zip(keys, children))),
-    defaultdict: _keyed(_mapping, lambda data, kids: defaultdict(data[0], zip(data[1], kids))),
+    dict: _mapping(lambda keys, children: dict(zip(keys, children))),
+    OrderedDict: _mapping(lambda keys, children: OrderedDict(zip(keys, children))),
+    defaultdict: _mapping(lambda data, children: defaultdict(data[0], zip(data[1], children))),
 }
-
-
-def registration_of(kind: type) -> Registration | None:
-    """The rules for instances of exactly this class, or None if they are leaves."""
-    found = registry.get(kind)
-    if found is None and issubclass(kind, tuple):
-        if optree.is_namedtuple_class(kind):
-            return _NAMED_TUPLE
-        if optree.is_structseq_class(kind):
-            return _STRUCT_SEQUENCE
-    return found
 
 
 def is_tree_node(typ: type) -> bool:
     """Whether instances of this class are containers, rather than leaves."""
-    return registration_of(typ) is not None
+    return typ in registry or (issubclass(typ, tuple) and hasattr(typ, "_fields"))
 
 
-def _registration_for(tree: Any) -> Registration:
+def registration_of(kind: type) -> Registration | None:
+    """The rules for instances of exactly this class, or None if they are leaves."""
+    return registry.get(kind, NAMED_TUPLE) if is_tree_node(kind) else None
+
+
+def _registration_for(tree: PyTree) -> Registration:
     found = registration_of(type(tree))
     if found is None:
         raise ValueError(f"A {type(tree).__name__} is a leaf, so it has no children to list.")
     return found
 
 
-def flatten_one_level(tree: Any) -> tuple[Iterable[Any], Hashable]:
+def flatten_one_level(tree: PyTree) -> Opened:
     """The immediate children of a container, and its static data."""
-    return _registration_for(tree).to_iter(tree)
+    return open_node(_registration_for(tree).to_iter, tree)
 
 
-def flatten_one_level_with_keys(tree: Any) -> tuple[Iterable[tuple[KeyEntry, Any]], Hashable]:
+def flatten_one_level_with_keys(tree: PyTree) -> tuple[Iterable[tuple[KeyEntry, PyTree]], Hashable]:
     """The immediate children of a container, each with its key, and its static data."""
-    pairs, data = _registration_for(tree).to_keyed_iter(tree)
+    pairs, data = open_node(_registration_for(tree).to_keyed_iter, tree)
     return tuple(pairs), data
 
 
@@ -134,9 +146,6 @@ def register_pytree_node(
     """
     if nodetype in registry:
         raise ValueError(f"Duplicate pytree registration: {nodetype} is a container already.")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # optree remarks on overriding a named tuple's rules.
-        optree.register_pytree_node(nodetype, flatten_func, unflatten_func, namespace=NAMESPACE)  # type: ignore[arg-type]
     keyed = flatten_with_keys_func or _by_position(flatten_func, FlattenedIndexKey)
     registry[nodetype] = Registration(flatten_func, unflatten_func, keyed)
 
@@ -154,7 +163,7 @@ def register_pytree_with_keys(
 
 def register_pytree_node_class(cls: Class) -> Class:
     """Register a class that has the methods `tree_flatten` and `tree_unflatten`."""
-    register_pytree_node(cls, lambda node: node.tree_flatten(), cls.tree_unflatten)  # type: ignore[attr-defined]
+    register_pytree_node(cls, lambda node: node.tree_flatten(), cls.tree_unflatten)
     return cls
 
 
@@ -163,7 +172,7 @@ def register_pytree_with_keys_class(cls: Class) -> Class:
     register_pytree_with_keys(
         cls,
         lambda node: node.tree_flatten_with_keys(),
-        cls.tree_unflatten,  # type: ignore[attr-defined]
+        cls.tree_unflatten,
         getattr(cls, "tree_flatten", None),
     )
     return cls
@@ -213,15 +222,15 @@ def register_dataclass(
     _check_fields(nodetype, data + meta, drop_fields)
     keys = [GetAttrKey(name) for name in data]
 
-    def flatten(node: Any) -> tuple[Iterable[Any], Any]:
+    def flatten(node: PyTree) -> Opened:
         children = [getattr(node, name) for name in data]
         return children, tuple([getattr(node, name) for name in meta])
 
-    def keyed(node: Any) -> tuple[Iterable[Any], Any]:
+    def keyed(node: PyTree) -> Opened:
         children, static = flatten(node)
         return list(zip(keys, children)), static
 
-    def unflatten(static: tuple[Any, ...], children: Iterable[Any]) -> Any:
+    def unflatten(static: tuple[object, ...], children: Iterable[PyTree]) -> PyTree:
         return nodetype(**dict(zip(meta + data, (*static, *children))))
 
     register_pytree_node(nodetype, flatten, unflatten, keyed)
@@ -231,11 +240,11 @@ def register_dataclass(
 class _Opaque:
     """Hides a partial function from `functools.partial`, which would merge its arguments."""
 
-    def __init__(self, function: "functools.partial[Any]") -> None:
+    def __init__(self, function: "functools.partial[object]") -> None:
         self.function = function
         self.func, self.args, self.keywords = function.func, function.args, function.keywords
 
-    def __call__(self, *args: Any, **keywords: Any) -> Any:
+    def __call__(self, *args: object, **keywords: object) -> object:
         return self.function(*args, **keywords)
 
     def __eq__(self, other: object) -> bool:
@@ -248,10 +257,14 @@ class _Opaque:
         return repr(self.function)
 
 
-class Partial(functools.partial):  # type: ignore[type-arg]
+class Partial(functools.partial):
     """`functools.partial` as a pytree: the arguments are children and the function is static."""
 
-    def __new__(cls, func: Callable[..., Any], /, *args: Any, **keywords: Any) -> "Partial":
+    __module__ = "sunsu.tree_util"  # The name that pickles hold.
+
+    def __new__(
+        cls, func: Callable[..., object], /, *args: PyTree, **keywords: PyTree
+    ) -> "Partial":
         if isinstance(func, functools.partial):
             func = _Opaque(func)
         return super().__new__(cls, func, *args, **keywords)

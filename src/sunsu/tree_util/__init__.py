@@ -1,5 +1,7 @@
 """Pytrees: nests of containers, which transformations treat as flat lists of leaves."""
 
+import sys as _sys
+
 from sunsu.engine.base.trees import (
     DictKey,
     FlattenedIndexKey,
@@ -52,3 +54,6 @@ __all__ = [
     "tree_transpose", "tree_unflatten", "treedef_children", "treedef_is_leaf",
     "treedef_is_strict_leaf", "treedef_tuple",
 ]  # fmt: skip
+
+# Where pickles of release 0.1 look for the keys and for `Partial`.
+_sys.modules[f"{__name__}.keys"] = _sys.modules[f"{__name__}.registry"] = _sys.modules[__name__]
