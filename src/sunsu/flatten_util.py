@@ -2,12 +2,12 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.trees import PyTreeDef, leaf_names, tree_flatten
-from sunsu.engine.core import Array, ArrayType, Shape, as_array
+from sunsu.engine.core import Array, ArrayLike, ArrayType, DType, PyTree, Shape, as_array
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives import shape as shapes
 from sunsu.engine.transforms.functions import as_arrays
@@ -19,10 +19,10 @@ class _Unravel:
 
     tree: PyTreeDef
     leaf_shapes: tuple[Shape, ...]
-    leaf_dtypes: tuple[Any, ...]
-    joined_dtype: Any
+    leaf_dtypes: tuple[DType, ...]
+    joined_dtype: DType
 
-    def __call__(self, flat: Any) -> Any:
+    def __call__(self, flat: ArrayLike) -> PyTree:
         vector = as_array(flat)
         bounds = list(itertools.accumulate(map(math.prod, self.leaf_shapes), initial=0))
         if vector.shape != (bounds[-1],):
@@ -41,7 +41,7 @@ class _Unravel:
         return self.tree.unflatten(leaves)
 
 
-def ravel_pytree(pytree: Any) -> tuple[Array, Any]:
+def ravel_pytree(pytree: PyTree) -> tuple[Array, Callable[[ArrayLike], PyTree]]:
     """All leaves, flattened and joined in their common dtype, and a function that undoes that."""
     leaves, tree = tree_flatten(pytree)
     arrays = as_arrays(leaves, lambda position: leaf_names(tree, "pytree")[position])

@@ -1,23 +1,25 @@
 """Checks of derivatives against central differences, for use in tests."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.trees import tree_leaves, tree_map, tree_structure
-from sunsu.engine.core import as_array
+from sunsu.engine.core import DType, PyTree, as_array
 from sunsu.engine.transforms.derivatives import jvp, vjp
+from sunsu.engine.transforms.functions import Function
 
 __all__ = ["check_grads", "check_jvp", "check_vjp"]
+
+Tolerance = float | dict[DType, float] | None
 
 _STEP = 1e-4
 _TOLERANCES = {dtypes.BF16: 1e-1, dtypes.F16: 1e-2, dtypes.F32: 2e-3, dtypes.C64: 1e-3}
 _DOUBLE_TOLERANCE = 1e-5
 
 
-def _numpy(value: Any) -> np.ndarray:
+def _numpy(value: PyTree) -> np.ndarray:
     return np.asarray(as_array(value))
 
 
@@ -25,10 +27,10 @@ def _is_inexact(value: np.ndarray) -> bool:
     return dtypes.KINDS[value.dtype] in "fc"
 
 
-def _random_like(tree: Any, generator: np.random.RandomState) -> Any:
+def _random_like(tree: PyTree, generator: np.random.RandomState) -> PyTree:
     """A random tangent for `tree`."""
 
-    def draw(leaf: Any) -> np.ndarray:
+    def draw(leaf: PyTree) -> np.ndarray:
         like = as_array(leaf).type.tangent()
         if like.kind == "0":
             return np.zeros(like.shape, like.dtype)
@@ -40,24 +42,27 @@ def _random_like(tree: Any, generator: np.random.RandomState) -> Any:
     return tree_map(draw, tree)
 
 
-def _differences(f: Callable[..., Any], args: Any, tangents: Any, step: float) -> Any:
-    def moved(amount: float) -> Any:
-        def move(x: Any, tangent: np.ndarray) -> Any:
+def _differences(f: Function, args: PyTree, tangents: PyTree, step: float) -> PyTree:
+    def moved(amount: float) -> PyTree:
+        def move(x: PyTree, tangent: np.ndarray) -> PyTree:
             if not _is_inexact(tangent):
                 return x
             return as_array(np.asarray(_numpy(x) + amount * tangent, tangent.dtype))
 
         return f(*tree_map(move, args, tangents))
 
-    def slope(after: Any, before: Any) -> np.ndarray:
+    def slope(after: PyTree, before: PyTree) -> np.ndarray:
         if as_array(after).type.kind not in "fc":
-            return np.zeros(after.shape, dtypes.float0)
-        return np.asarray((_numpy(after) - _numpy(before)) / (2 * step), _numpy(after).dtype)
+            return np.zeros(np.shape(after), dtypes.float0)
+        after, before = _numpy(after), _numpy(before)
+        # A result that stays infinite, as a masked logit does, has not moved.
+        change = np.subtract(after, before, np.zeros_like(after), where=after != before)
+        return np.asarray(change / (2 * step), after.dtype)
 
     return tree_map(slope, moved(step), moved(-step))
 
 
-def _inner_product(first: Any, second: Any) -> np.ndarray:
+def _inner_product(first: PyTree, second: PyTree) -> np.ndarray:
     """The pairing of tangents with cotangents, in the precision of the least precise leaf."""
     pairs = zip(map(_numpy, tree_leaves(first)), map(_numpy, tree_leaves(second)), strict=True)
     inexact = [(x, y) for x, y in pairs if _is_inexact(x)]
@@ -66,7 +71,9 @@ def _inner_product(first: Any, second: Any) -> np.ndarray:
     return np.asarray(total, min(precisions, key=lambda each: each.itemsize, default=dtypes.F32))
 
 
-def _assert_close(found: Any, expected: Any, atol: Any, rtol: Any, message: str) -> None:
+def _assert_close(
+    found: PyTree, expected: PyTree, atol: Tolerance, rtol: Tolerance, message: str
+) -> None:
     if tree_structure(found) != tree_structure(expected):
         raise AssertionError(f"{message}: {tree_structure(found)} != {tree_structure(expected)}")
     for x, y in zip(tree_leaves(found), tree_leaves(expected)):
@@ -83,11 +90,11 @@ def _assert_close(found: Any, expected: Any, atol: Any, rtol: Any, message: str)
 
 
 def check_jvp(
-    f: Callable[..., Any],
-    f_jvp: Callable[..., Any],
-    args: Sequence[Any],
-    atol: Any = None,
-    rtol: Any = None,
+    f: Function,
+    f_jvp: Function,
+    args: Sequence[PyTree],
+    atol: Tolerance = None,
+    rtol: Tolerance = None,
     eps: float = _STEP,
     err_msg: str = "",
 ) -> None:
@@ -99,11 +106,11 @@ def check_jvp(
 
 
 def check_vjp(
-    f: Callable[..., Any],
-    f_vjp: Callable[..., Any],
-    args: Sequence[Any],
-    atol: Any = None,
-    rtol: Any = None,
+    f: Function,
+    f_vjp: Function,
+    args: Sequence[PyTree],
+    atol: Tolerance = None,
+    rtol: Tolerance = None,
     eps: float = _STEP,
     err_msg: str = "",
 ) -> None:
@@ -120,12 +127,12 @@ def check_vjp(
 
 
 def check_grads(
-    f: Callable[..., Any],
-    args: Sequence[Any],
+    f: Function,
+    args: Sequence[PyTree],
     order: int,
     modes: Sequence[str] = ("fwd", "rev"),
-    atol: Any = None,
-    rtol: Any = None,
+    atol: Tolerance = None,
+    rtol: Tolerance = None,
     eps: float | None = None,
 ) -> None:
     """Check the derivatives of `f` at `args` up to `order`, in every sequence of `modes`.
@@ -135,11 +142,11 @@ def check_grads(
     if not set(modes) <= {"fwd", "rev"}:
         raise ValueError(f"modes must be a sequence of 'fwd' and 'rev', not {modes!r}.")
 
-    def check(f: Callable[..., Any], args: Sequence[Any], order: int, label: str) -> None:
-        def pushed(primals: Any, tangents: Any) -> Any:
+    def check(f: Function, args: Sequence[PyTree], order: int, label: str) -> None:
+        def pushed(primals: PyTree, tangents: PyTree) -> PyTree:
             return jvp(f, primals, tangents)
 
-        def pulled(*primals: Any) -> Any:
+        def pulled(*primals: PyTree) -> PyTree:
             result, pullback = vjp(f, *primals)
             return pullback(result)
 

@@ -11,9 +11,10 @@ from typing import Any
 import optree
 
 from sunsu.engine.base import trees
+from sunsu.engine.base.trees.structure import Node
 
 
-def _node(kind: type, data: Any, children: tuple[object, ...]) -> object:
+def _node(kind: type, data: Any, children: tuple[Node, ...]) -> Node:
     if kind is defaultdict:
         data = data[0], tuple(data[1])
     return kind, tuple(data) if kind in (dict, OrderedDict) else data, list(children)

@@ -157,3 +157,40 @@ def test_check_grads_tells_right_from_wrong(mode):
     wrong.defjvps(lambda tangent, result, x: tangent * result)
     with pytest.raises(AssertionError):
         check_grads(wrong, (INPUTS["x"],), 1, [mode])
+
+
+@pytest.mark.parametrize(("primal", "tangent"), [(1.5, 2), (2, 2), (2, 1.0), (jnp.ones(2), 1.0)])
+def test_tangents_must_have_the_type_of_their_primals_tangents(primal, tangent):
+    with pytest.raises(ValueError, match="must be"):
+        sunsu.linearize(lambda x: x, primal)[1](tangent)
+    with pytest.raises((TypeError, ValueError), match="must be"):
+        sunsu.jvp(lambda x: x, (primal,), (tangent,))
+
+
+def test_a_transposed_function_passes_through_jit_with_what_it_closed_over():
+    weights = jnp.array([2, 3, 5])
+    transposed = sunsu.linear_transpose(lambda x: (weights * x)[::-1], weights)
+    (found,) = sunsu.jit(lambda f, y: f(y))(transposed, jnp.array([1, 10, 100]))
+    assert found.tolist() == [200, 30, 5]
+
+
+def test_check_grads_takes_an_infinite_result_that_does_not_move_for_flat():
+    def masked(x):
+        return jnp.where(jnp.array([True, False]), jnp.sin(x), jnp.inf)
+
+    check_grads(masked, (jnp.array([0.3, 0.4]),), order=1, eps=1e-2)
+
+
+def test_a_callable_need_not_have_a_string_for_its_name():
+    kernel = type("Kernel", (), {"__call__": lambda self, x: x * x})()
+    kernel.__name__ = 7
+    assert sunsu.vmap(sunsu.grad(kernel))(jnp.arange(2.0)).tolist() == [0, 2]
+
+
+def test_a_shape_stands_for_an_array_only_where_nothing_runs():
+    shape = sunsu.ShapeDtypeStruct((4, 2), jnp.int8)
+    assert sunsu.eval_shape(lambda: [shape]) == [shape]
+    assert sunsu.eval_shape(lambda: sunsu.vmap(jnp.max)(shape)).shape == (4,)
+    for function in (sunsu.jit(lambda: shape), lambda: sunsu.eval_shape(sunsu.jit(lambda: shape))):
+        with pytest.raises(TypeError, match="not a valid JAX type"):
+            function()

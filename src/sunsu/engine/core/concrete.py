@@ -4,6 +4,7 @@ import collections
 import functools
 import operator
 import sys
+import threading
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -19,6 +20,15 @@ from sunsu.engine.base.placement.shardings import (
 )
 from sunsu.engine.core.array import Array
 from sunsu.engine.core.types import ArrayType
+
+
+class _Epochs(threading.local):
+    """Tells the scalars that a function makes from those that it closes over: see `staging`."""
+
+    current = 0
+
+
+epochs = _Epochs()
 
 
 class Shard(NamedTuple):
@@ -40,6 +50,7 @@ class ConcreteArray(Array):
 
     placement: Sharding | None = None
     lineage: Any = None  # Which key this is, once the guard against reuse has met it.
+    epoch: float = 0  # For a scalar, the `epochs.current` in which it was made.
 
     def __init__(self, type: ArrayType, buffer: np.ndarray) -> None:
         self.type = type
@@ -296,9 +307,14 @@ def placed(array: ConcreteArray, sharding: Sharding | None) -> ConcreteArray:
 
 def from_buffer(type: ArrayType, values: Any) -> ConcreteArray:
     """Wrap NumPy values that nobody else will write to, copying only to fix their layout."""
-    return ConcreteArray(
-        type, np.require(values, dtypes.storage_dtype(type.dtype), ["C", "A", "E"])
-    )
+    return _dated(type, np.require(values, dtypes.storage_dtype(type.dtype), ["C", "A", "E"]))
+
+
+def _dated(type: ArrayType, buffer: np.ndarray) -> ConcreteArray:
+    array = ConcreteArray(type, buffer)
+    if epochs.current:
+        array.epoch = epochs.current
+    return array
 
 
 def _unpickle_array(values: np.ndarray, generator: str | None, weak: bool) -> ConcreteArray:
@@ -315,7 +331,7 @@ def constant(value: Any, dtype: DType, weak: bool = False) -> ConcreteArray:
     """A scalar of exactly this dtype."""
     # The cache could not tell 0.0 from -0.0, in a real number or in a part of a complex one.
     is_cached = value and not isinstance(value, _COMPLEX)
-    return ConcreteArray(*(_scalar_parts if is_cached else _parts)(value, dtype, weak))
+    return _dated(*(_scalar_parts if is_cached else _parts)(value, dtype, weak))
 
 
 def _parts(value: Any, dtype: DType, weak: bool) -> tuple[ArrayType, np.ndarray]:
@@ -336,7 +352,7 @@ def as_array(value: object) -> Array:
             raise ValueError("Masked arrays are not supported. Call array.filled() first.")
         type = ArrayType(value.shape, dtypes.canonicalize_dtype(value.dtype))
         with np.errstate(over="ignore"):
-            return ConcreteArray(type, np.array(value, type.dtype, order="C"))
+            return _dated(type, np.array(value, type.dtype, order="C"))
     if isinstance(value, int | float | complex):
         dtype, weak = dtypes.dtype_and_weakness(value)
         return constant(value, dtypes.canonicalize_dtype(dtype), weak)

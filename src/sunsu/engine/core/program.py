@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias, TypeVar, cast
 
@@ -29,8 +30,11 @@ class Literal(Placeholder):
     __slots__ = ("value",)
 
     def __init__(self, value: ConcreteArray) -> None:
-        self.type = value.type
-        self.value = value
+        self.type, self.value = value.type, value
+        if value.epoch < math.inf and not value.type.ndim:
+            # A copy that stays a literal wherever the program is traced again.
+            self.value = ConcreteArray(value.type, value.local.buffer)
+            self.value.epoch = math.inf
 
     @property
     def val(self) -> ConcreteArray:

@@ -1,10 +1,12 @@
 """Staging: running a Python function on tracers, to record it as a `Program`."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from sunsu.engine.core.array import Array, ArrayLike
-from sunsu.engine.core.concrete import ConcreteArray, as_array
+from sunsu.engine.core.concrete import ConcreteArray, as_array, epochs
 from sunsu.engine.core.primitive import Primitive
 from sunsu.engine.core.program import Atom, Equation, Literal, Program, Var
 from sunsu.engine.core.rules import Params
@@ -36,6 +38,8 @@ class JitTracer(Tracer):
 class StagingTrace(Trace):
     """Records every primitive, even one whose operands are all known."""
 
+    is_abstract = False  # Whether only the types of the program are wanted, so that it never runs.
+
     def __init__(self, name: str, input_names: Callable[[], Sequence[str]] | None = None) -> None:
         super().__init__()
         self.name, self.input_names = name, input_names
@@ -52,7 +56,8 @@ class StagingTrace(Trace):
         if isinstance(value, JitTracer) and value.owner is self:
             return value.variable
         if isinstance(value, ConcreteArray):
-            if not value.local.buffer.ndim and value.type.kind != "k":
+            is_number = not value.local.buffer.ndim and value.type.kind != "k"
+            if is_number and value.epoch >= epochs.current:
                 return Literal(value)
         elif isinstance(value, Tracer) and value.owner.ended:
             raise escaped(value)
@@ -107,6 +112,23 @@ class StagingTrace(Trace):
         if used:
             return f"It depends on the argument {', '.join(used[:5])} of {self.name}.{made}"
         return f"Inside {self.name} every array operation is traced, even on constants.{made}"
+
+
+_epoch_numbers = itertools.count(1)
+
+
+@contextlib.contextmanager
+def scalars_captured() -> Iterator[None]:
+    """Inside this block, scalar arrays that were made before it are captured like larger ones.
+
+    As literals they would give better code, but whoever is handed a program with its constants
+    may replace those, or differentiate by them.
+    """
+    outer, epochs.current = epochs.current, next(_epoch_numbers)
+    try:
+        yield
+    finally:
+        epochs.current = outer
 
 
 def stage(

@@ -3,8 +3,8 @@
 import contextlib
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,16 +12,25 @@ from sunsu.engine.base import dtypes
 from sunsu.engine.base.trees import tree_flatten
 from sunsu.engine.core import (
     EAGER,
+    Array,
     ArrayType,
+    BatchAxis,
+    DType,
+    DTypeLike,
+    Params,
     Primitive,
+    PyTree,
     Trace,
     Tracer,
     type_of,
     use_trace,
     user_source,
 )
-from sunsu.engine.transforms.batch import BatchAxis, BatchTrace
+from sunsu.engine.core.staging import scalars_captured
+from sunsu.engine.transforms.batch import BatchTrace
 from sunsu.engine.transforms.functions import (
+    F,
+    Function,
     Traced,
     argument_names,
     check_callable,
@@ -31,15 +40,13 @@ from sunsu.engine.transforms.functions import (
 )
 from sunsu.engine.transforms.jaxpr import ClosedJaxpr, Jaxpr
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 
 class ShapeDtypeStruct:
     """The shape and dtype of an array, without its values."""
 
     __slots__ = ("dtype", "shape", "sharding", "weak_type")
     shape: tuple[int, ...]
-    dtype: Any
+    dtype: DType
     sharding: Any
     weak_type: bool
     manual_axis_type = None
@@ -48,11 +55,11 @@ class ShapeDtypeStruct:
     def __init__(
         self,
         shape: Sequence[int],
-        dtype: Any,
+        dtype: DTypeLike | dtypes.ExtendedDType,
         *,
-        sharding: Any = None,
+        sharding: object = None,
         weak_type: bool = False,
-        manual_axis_type: Any = None,
+        manual_axis_type: object = None,
         is_ref: bool = False,
     ) -> None:
         if dtype is None:
@@ -64,7 +71,7 @@ class ShapeDtypeStruct:
         self.sharding, self.weak_type = sharding, weak_type
 
     @classmethod
-    def like(cls, x: Any) -> "ShapeDtypeStruct":
+    def like(cls, x: object) -> "ShapeDtypeStruct":
         """The shape, dtype and weakness of an array, a scalar or a type."""
         found = type_of(x)
         return cls(found.shape, found.dtype, weak_type=found.weak)
@@ -102,11 +109,11 @@ _fields = operator.attrgetter(*ShapeDtypeStruct.__slots__)
 
 
 def stage_on_types(
-    function: Callable[..., Any],
-    args: Sequence[Any],
-    kwargs: dict[str, Any],
+    function: Function,
+    args: Sequence[PyTree],
+    kwargs: dict[str, PyTree],
     transformation: str,
-    static: dict[Any, Any] | None = None,
+    static: dict[int | str, object] | None = None,
 ) -> Traced:
     """Stage `function` on arguments of which only shapes and dtypes are read."""
     check_callable(function, transformation)
@@ -125,21 +132,21 @@ def stage_on_types(
     return stage_function(function, tree, types, transformation, static)
 
 
-def _result_shapes(traced: Traced) -> Any:
+def _result_shapes(traced: Traced) -> PyTree:
     return traced.out_tree.unflatten(map(ShapeDtypeStruct.like, traced.program.output_types))
 
 
-def eval_shape(fun: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def eval_shape(fun: Function, *args: PyTree, **kwargs: PyTree) -> PyTree:
     """The result of `fun`, with a `ShapeDtypeStruct` for each array. Nothing is computed."""
     return _result_shapes(stage_on_types(fun, args, kwargs, "eval_shape"))
 
 
 def make_jaxpr(
-    fun: Callable[..., Any],
+    fun: Function,
     static_argnums: int | Sequence[int] = (),
-    axis_env: Sequence[tuple[Any, int]] | None = None,
+    axis_env: Sequence[tuple[Hashable, int]] | None = None,
     return_shape: bool = False,
-) -> Callable[..., Any]:
+) -> Function:
     """A function that gives the program of `fun` for some arguments.
 
     `axis_env` lists the names and sizes of mapped axes that `fun` may refer to. With
@@ -147,12 +154,12 @@ def make_jaxpr(
     """
     check_callable(fun, "make_jaxpr")
 
-    def program_of(*args: Any, **kwargs: Any) -> Any:
+    def program_of(*args: PyTree, **kwargs: PyTree) -> PyTree:
         positions = positions_of(static_argnums, len(args), "static_argnums", ValueError)
-        with contextlib.ExitStack() as axes:
+        with scalars_captured(), contextlib.ExitStack() as axes:
             for name, size in axis_env or ():
                 axes.enter_context(BatchTrace(BatchAxis(size, name)))
-            static = {position: args[position] for position in positions}
+            static: dict[int | str, object] = {position: args[position] for position in positions}
             traced = stage_on_types(fun, args, kwargs, "make_jaxpr", static)
         closed = ClosedJaxpr(Jaxpr(traced.program, len(traced.captured)), traced.captured)
         return (closed, _result_shapes(traced)) if return_shape else closed
@@ -182,7 +189,7 @@ def named_call(fun: F, *, name: str | None = None) -> F:
 class _FoldingTrace(Trace):
     """Computes at once whatever has concrete operands and no effects."""
 
-    def process(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+    def process(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
         waits = primitive.effects is not None or any(isinstance(arg, Tracer) for arg in args)
         trace = self.parent if waits else EAGER
         with use_trace(trace):

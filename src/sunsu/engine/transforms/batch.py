@@ -6,6 +6,7 @@ from typing import Any
 from sunsu.engine.core import (
     Array,
     BatchAxis,
+    Params,
     Primitive,
     Program,
     Trace,
@@ -64,7 +65,7 @@ class BatchTrace(Trace):
             batched.append(flag)
         return arrays, tuple(batched)
 
-    def process(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+    def process(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
         arrays, batched = self.unpack(args)
         parent = current.trace = self.parent
         try:
@@ -85,9 +86,7 @@ class BatchTrace(Trace):
             return [BatchTracer(self, each, origin) if flag else each for each, flag in pairs]
         return BatchTracer(self, results, origin)
 
-    def _without_rule(
-        self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]
-    ) -> Any:
+    def _without_rule(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
         if primitive.expand is not None:
             with use_trace(self):
                 if (expanded := primitive.expand(*args, **params)) is not NotImplemented:

@@ -1,10 +1,10 @@
 """Staging for rules, whose programs must stand alone so that they can be memoised."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from sunsu.engine.base import errors
 from sunsu.engine.core import (
+    Array,
     ArrayType,
     Atom,
     ConcreteArray,
@@ -16,7 +16,7 @@ from sunsu.engine.core import (
 )
 
 
-def stage_closed(function: Callable[..., Sequence[Any]], types: Sequence[ArrayType]) -> Program:
+def stage_closed(function: Callable[..., Sequence[Array]], types: Sequence[ArrayType]) -> Program:
     """Record `function` as a program that takes one input for each of `types`, and no others."""
     return close(stage(function, types))
 

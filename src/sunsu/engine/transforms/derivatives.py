@@ -1,12 +1,12 @@
 """The public derivatives of functions over pytrees: `grad`, `jvp`, `vjp` and their relatives."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 from sunsu.engine.base.trees import PyTreeDef, leaf_names, tree_flatten
-from sunsu.engine.core import Array, Linear, Zero, constant, type_of, user_source
+from sunsu.engine.core import Array, PyTree, constant, type_of, user_source
 from sunsu.engine.transforms.flags import pick
 from sunsu.engine.transforms.functions import (
+    Function,
     as_arrays,
     check_callable,
     flatten_result,
@@ -17,14 +17,15 @@ from sunsu.engine.transforms.functions import (
 )
 from sunsu.engine.transforms.jvp import JVPTrace, JVPTracer
 from sunsu.engine.transforms.linear import (
+    LinearMap,
     Pullback,
     Pushforward,
+    Transposed,
     checked_tangents,
     dense,
     linearize_flat,
 )
 from sunsu.engine.transforms.split import SplitTrace
-from sunsu.engine.transforms.transpose import backward
 
 
 class Differentiated:
@@ -40,11 +41,11 @@ class Differentiated:
     def __init__(
         self,
         transformation: str,
-        function: Callable[..., Any],
+        function: Function,
         has_aux: bool,
-        args: Sequence[Any],
-        kwargs: dict[str, Any] | None = None,
-        argnums: Any = None,
+        args: Sequence[PyTree],
+        kwargs: dict[str, PyTree] | None = None,
+        argnums: int | Sequence[int] | None = None,
     ) -> None:
         check_callable(function, transformation)
         self.name = f"{transformation}({function_name(function)})"
@@ -65,7 +66,7 @@ class Differentiated:
         leaves = [leaf for number, tree in pairs for leaf in leaf_names(tree, names[number])]
         return f"the argument {leaves[position]} of {self.name}"
 
-    def like_arguments(self, leaves: Iterable[Any]) -> Any:
+    def like_arguments(self, leaves: Iterable[PyTree]) -> PyTree:
         """A pytree like the argument that `argnums` names, or like the tuple of several."""
         tree = self.in_tree.unflatten(leaves)
         return tree[0] if self.single else tree
@@ -110,11 +111,11 @@ class Differentiated:
         return outputs
 
     @property
-    def aux(self) -> Any:
+    def aux(self) -> PyTree:
         """The extra result. It is built after the call, as a node may note the current trace."""
         return self.aux_tree.unflatten(self.aux_leaves)
 
-    def with_aux(self, *results: Any) -> tuple[Any, ...]:
+    def with_aux(self, *results: PyTree) -> tuple[PyTree, ...]:
         """`results`, followed by the extra result if there is one."""
         return (*results, self.aux) if self.has_aux else results
 
@@ -138,7 +139,7 @@ def check_reverse_outputs(call: Differentiated, outputs: list[Array], holomorphi
         call.require_outputs(outputs, "f", "real-valued outputs", fix)
 
 
-def _reject_reduce_axes(reduce_axes: Sequence[Any]) -> None:
+def _reject_reduce_axes(reduce_axes: Sequence[object]) -> None:
     if reduce_axes:
         raise NotImplementedError("reduce_axes is not supported. Apply lax.psum to the result.")
 
@@ -157,18 +158,18 @@ def _check_scalar(call: Differentiated, outputs: list[Array]) -> None:
 
 
 def value_and_grad(
-    fun: Callable[..., Any],
+    fun: Function,
     argnums: int | Sequence[int] = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
-    reduce_axes: Sequence[Any] = (),
-) -> Callable[..., tuple[Any, Any]]:
+    reduce_axes: Sequence[object] = (),
+) -> Callable[..., tuple[PyTree, PyTree]]:
     """Like `grad`, but the new function returns `(fun(*args), gradient)`."""
     check_callable(fun, "grad")
     _reject_reduce_axes(reduce_axes)
 
-    def value_and_gradient(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+    def value_and_gradient(*args: PyTree, **kwargs: PyTree) -> tuple[PyTree, PyTree]:
         call = Differentiated("grad", fun, has_aux, args, kwargs, argnums)
         check_reverse_inputs(call, holomorphic, allow_int)
         outputs, linear, residuals = linearize_flat(call, call.primals, call.name)
@@ -183,13 +184,13 @@ def value_and_grad(
 
 
 def grad(
-    fun: Callable[..., Any],
+    fun: Function,
     argnums: int | Sequence[int] = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
-    reduce_axes: Sequence[Any] = (),
-) -> Callable[..., Any]:
+    reduce_axes: Sequence[object] = (),
+) -> Function:
     """A function that gives the gradient of `fun`, which must return a scalar.
 
     Args:
@@ -201,7 +202,7 @@ def grad(
     """
     both = value_and_grad(fun, argnums, has_aux, holomorphic, allow_int, reduce_axes)
 
-    def gradient(*args: Any, **kwargs: Any) -> Any:
+    def gradient(*args: PyTree, **kwargs: PyTree) -> PyTree:
         value, found = both(*args, **kwargs)
         return (found, value[1]) if has_aux else found
 
@@ -209,8 +210,8 @@ def grad(
 
 
 def jvp(
-    fun: Callable[..., Any], primals: Any, tangents: Any, has_aux: bool = False
-) -> tuple[Any, ...]:
+    fun: Function, primals: PyTree, tangents: PyTree, has_aux: bool = False
+) -> tuple[PyTree, ...]:
     """`fun(*primals)` and its derivative along `tangents`, then the extra result if `has_aux`."""
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TypeError(
@@ -221,13 +222,6 @@ def jvp(
     call = Differentiated("jvp", fun, has_aux, primals)
     types = [primal.type.tangent() for primal in call.primals]
     given = checked_tangents(tuple(tangents), call.in_tree, types, "tangents", TypeError)
-    for position, leaf in enumerate(tree_flatten(tangents)[0]):
-        if types[position].kind == "0" and type_of(leaf).kind != "0":
-            raise TypeError(
-                f"{user_source()}: {call.describe(position)} is {call.primals[position].dtype}, "
-                f"so its tangent must have dtype float0, not {type_of(leaf).dtype}. To "
-                "differentiate by it, pass floats."
-            )
     with JVPTrace(call.name) as trace:
         results = call(trace, list(map(trace.pack, call.primals, given)))
     outputs, found = trace.unpack(results)
@@ -236,8 +230,8 @@ def jvp(
 
 
 def vjp(
-    fun: Callable[..., Any], *primals: Any, has_aux: bool = False, reduce_axes: Sequence[Any] = ()
-) -> tuple[Any, ...]:
+    fun: Function, *primals: PyTree, has_aux: bool = False, reduce_axes: Sequence[object] = ()
+) -> tuple[PyTree, ...]:
     """`fun(*primals)` and its pullback, then the extra result if `has_aux`.
 
     The pullback maps a cotangent of the result to a tuple with one for each of `primals`. It is
@@ -250,7 +244,7 @@ def vjp(
     return call.with_aux(call.out_tree.unflatten(outputs), pullback)
 
 
-def linearize(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+def linearize(fun: Function, *primals: PyTree, has_aux: bool = False) -> tuple[PyTree, ...]:
     """`fun(*primals)` and a function that does `jvp` there without running `fun` again."""
     call = Differentiated("linearize", fun, has_aux, primals)
     outputs, linear, residuals = linearize_flat(call, call.primals, call.name)
@@ -259,8 +253,8 @@ def linearize(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> 
 
 
 def linear_transpose(
-    fun: Callable[..., Any], *primals: Any, reduce_axes: Sequence[Any] = ()
-) -> Callable[..., Any]:
+    fun: Function, *primals: PyTree, reduce_axes: Sequence[object] = ()
+) -> Function:
     """The transpose of `fun`, which must be linear. Only the types of `primals` are read."""
     check_callable(fun, "linear_transpose")
     _reject_reduce_axes(reduce_axes)
@@ -276,14 +270,7 @@ def linear_transpose(
             f"{user_source()}: linear_transpose needs a function from floats to floats, or from "
             f"integers to integers, not from {in_types} to {out_types}."
         )
-    varies = [trace.is_unknown(output) for output in outputs]
+    varies = tuple(map(trace.is_unknown, outputs))
     program, residuals = trace.finish(pick(varies, outputs))
-
-    def transposed(cotangent: Any) -> Any:
-        given = checked_tangents(cotangent, out_tree, out_types, "cotangent", TypeError)
-        operands = [*residuals, *map(Linear, in_types)]
-        found = backward(program, operands, pick(varies, given))[len(residuals) :]
-        pairs = zip(found, in_types)
-        return in_tree.unflatten(dense(Zero(t) if isinstance(x, Zero) else x) for x, t in pairs)
-
-    return transposed
+    linear = LinearMap(program, tuple(in_types), tuple(out_types), varies)
+    return Transposed(linear, in_tree, out_tree, residuals)

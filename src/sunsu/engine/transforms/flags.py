@@ -2,11 +2,12 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from sunsu.engine.core import ArrayType, Flags, Zero
+from sunsu.engine.core import Array, ArrayType, Flags, Tangent, Zero
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 
 def pick(flags: Iterable[bool], items: Iterable[T]) -> list[T]:
@@ -19,10 +20,10 @@ def partition(flags: Sequence[bool], items: Sequence[T]) -> tuple[list[T], list[
     return pick(invert(flags), items), pick(flags, items)
 
 
-def merge(flags: Iterable[bool], unflagged: Iterable[Any], flagged: Iterable[Any]) -> list[Any]:
+def merge(flags: Iterable[bool], unflagged: Iterable[T], flagged: Iterable[U]) -> list[T | U]:
     """Undo `partition`."""
-    sources = iter(unflagged), iter(flagged)
-    return [next(sources[flag]) for flag in flags]
+    first, second = iter(unflagged), iter(flagged)
+    return [next(second) if flag else next(first) for flag in flags]
 
 
 def invert(flags: Iterable[bool]) -> Flags:
@@ -47,14 +48,19 @@ def fixpoint(step: Callable[[Flags], Sequence[bool]], flags: Sequence[bool]) -> 
     return flags
 
 
-def nonzero(tangents: Iterable[Any]) -> Flags:
+def nonzero(tangents: Iterable[object]) -> Flags:
     """Flag the tangents that are arrays."""
     return tuple(tangent is not None and not isinstance(tangent, Zero) for tangent in tangents)
 
 
+def arrays_among(tangents: Iterable[Tangent | None]) -> list[Array]:
+    """The tangents that `nonzero` flags."""
+    return [tangent for tangent in tangents if isinstance(tangent, Array)]
+
+
 def with_zeros(
-    flags: Iterable[bool], tangents: Iterable[Any], types: Iterable[ArrayType]
-) -> list[Any]:
+    flags: Iterable[bool], tangents: Iterable[Array], types: Iterable[ArrayType]
+) -> list[Tangent]:
     """One tangent for each of `types`: the next of `tangents` where flagged, otherwise `Zero`."""
     given = iter(tangents)
     pairs = zip(flags, types, strict=True)

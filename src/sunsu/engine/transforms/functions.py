@@ -4,20 +4,28 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsIndex, TypeAlias, TypeVar
 
 from sunsu.engine.base.trees import PyTreeDef, leaf_names, tree_flatten, tree_unflatten
 from sunsu.engine.core import (
     Array,
     ArrayType,
     Program,
+    PyTree,
+    StagingTrace,
     Tracer,
     as_array,
+    current,
     escaped,
     stage,
+    type_of,
     user_source,
 )
 from sunsu.engine.guards.record import Session
+from sunsu.engine.primitives.elementwise import zeros
+
+Function: TypeAlias = Callable[..., PyTree]  # One of the user's, from pytrees to a pytree.
+F = TypeVar("F", bound=Function)
 
 
 class Traced(NamedTuple):
@@ -28,7 +36,7 @@ class Traced(NamedTuple):
     out_tree: PyTreeDef
 
 
-def check_callable(function: Any, transformation: str) -> None:
+def check_callable(function: object, transformation: str) -> None:
     """Reject anything that `transformation` could not call for a result."""
     if not callable(function):
         raise TypeError(
@@ -39,24 +47,25 @@ def check_callable(function: Any, transformation: str) -> None:
         raise TypeError(f"{transformation} expected a function, got a generator function.")
 
 
-def function_name(function: Any) -> str:
+def function_name(function: object) -> str:
     """What messages call `function`."""
     while isinstance(function, functools.partial):
         function = function.func
     return str(getattr(function, "__name__", function.__class__.__name__))
 
 
-def wraps(function: Any, wrapper: Any) -> Any:
+def wraps(function: object, wrapper: Any) -> Any:
     """Give `wrapper` the name, docstring and signature of `function`."""
-    wrapper.__name__ = getattr(function, "__name__", wrapper.__name__)
-    wrapper.__qualname__ = getattr(function, "__qualname__", wrapper.__name__)
+    for attribute in ("__name__", "__qualname__"):
+        name = getattr(function, attribute, None)
+        setattr(wrapper, attribute, name if isinstance(name, str) else wrapper.__name__)
     wrapper.__module__ = getattr(function, "__module__", None)
     wrapper.__doc__ = getattr(function, "__doc__", None)
     wrapper.__wrapped__ = function
     return wrapper
 
 
-def parameter_names(function: Any, count: int) -> list[str]:
+def parameter_names(function: Function, count: int) -> list[str]:
     """The names of the first `count` positional arguments."""
     try:
         parameters = list(inspect.signature(function).parameters.values())
@@ -67,7 +76,7 @@ def parameter_names(function: Any, count: int) -> list[str]:
     return names[:count] + [f"{rest}[{position}]" for position in range(count - len(names))]
 
 
-def argument_names(function: Any, tree: PyTreeDef) -> list[str]:
+def argument_names(function: Function, tree: PyTreeDef) -> list[str]:
     """A name for each leaf of the `(args, kwargs)` that `tree` describes."""
     positional, keywords = tree.children()
     names = parameter_names(function, len(positional.children()))
@@ -77,7 +86,12 @@ def argument_names(function: Any, tree: PyTreeDef) -> list[str]:
     return [leaf for name, each in zip(names, subtrees) for leaf in leaf_names(each, name)]
 
 
-def positions_of(numbers: Any, count: int, option: str, error: type[Exception]) -> list[int]:
+def positions_of(
+    numbers: SupportsIndex | Iterable[SupportsIndex],
+    count: int,
+    option: str,
+    error: type[Exception],
+) -> list[int]:
     """The positions among `count` arguments that an option such as `argnums` names."""
     listed = numbers if isinstance(numbers, Iterable) else [numbers]
     positions = [operator.index(each) for each in listed]
@@ -89,7 +103,17 @@ def positions_of(numbers: Any, count: int, option: str, error: type[Exception]) 
     return [position % count for position in positions]
 
 
-def as_arrays(leaves: Sequence[Any], describe: Callable[[int], str], fix: str = "") -> list[Array]:
+def _only_types_matter() -> bool:
+    """Whether what is traced now is for `eval_shape`, where a shape can stand for an array."""
+    trace = current.trace
+    while type(trace) is not StagingTrace and trace.parent is not trace:
+        trace = trace.parent
+    return isinstance(trace, StagingTrace) and trace.is_abstract
+
+
+def as_arrays(
+    leaves: Sequence[object], describe: Callable[[int], str], fix: str = ""
+) -> list[Array]:
     """Convert the leaves of a pytree. `describe` names the one at a position, for an error."""
     arrays = []
     for leaf in leaves:
@@ -98,6 +122,9 @@ def as_arrays(leaves: Sequence[Any], describe: Callable[[int], str], fix: str = 
         try:
             arrays.append(leaf if isinstance(leaf, Array) else as_array(leaf))
         except TypeError:
+            if hasattr(leaf, "shape") and hasattr(leaf, "dtype") and _only_types_matter():
+                arrays.append(zeros(type_of(leaf)))
+                continue
             raise TypeError(
                 f"{user_source()}: {describe(len(arrays))} is {leaf!r:.80} of type "
                 f"{leaf.__class__}, which is not a valid JAX type: leaves must be arrays or "
@@ -107,7 +134,7 @@ def as_arrays(leaves: Sequence[Any], describe: Callable[[int], str], fix: str = 
 
 
 def flatten_arguments(
-    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], transformation: str
+    function: Function, args: Sequence[PyTree], kwargs: Mapping[str, PyTree], transformation: str
 ) -> tuple[list[Array], PyTreeDef]:
     """The leaves of `(args, kwargs)` as arrays, and their structure."""
     leaves, tree = tree_flatten((tuple(args), kwargs))
@@ -120,7 +147,7 @@ def flatten_arguments(
     return as_arrays(leaves, describe, fix), tree
 
 
-def flatten_result(function: Any, result: Any) -> tuple[list[Array], PyTreeDef]:
+def flatten_result(function: Function, result: PyTree) -> tuple[list[Array], PyTreeDef]:
     """The leaves of what `function` returned as arrays, and their structure."""
     leaves, tree = tree_flatten(result)
 
@@ -131,11 +158,11 @@ def flatten_result(function: Any, result: Any) -> tuple[list[Array], PyTreeDef]:
 
 
 def stage_function(
-    function: Callable[..., Any],
+    function: Function,
     tree: PyTreeDef,
     types: Sequence[ArrayType],
     transformation: str,
-    static: Mapping[Any, Any] | None = None,
+    static: Mapping[Any, object] | None = None,
 ) -> Traced:
     """Record a user's function. Every transformation that stages one does it here.
 
@@ -148,6 +175,8 @@ def stage_function(
     session, out_trees = Session(transformation, name), []
 
     def flat(*leaves: Array) -> list[Array]:
+        if transformation == "eval_shape" and isinstance(current.trace, StagingTrace):
+            current.trace.is_abstract = True
         args, kwargs = tree_unflatten(tree, leaves)
         if static:
             args = [static.get(position, arg) for position, arg in enumerate(args)]

@@ -2,19 +2,18 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array, ArrayType, Zero, constant
+from sunsu.engine.core import Array, ArrayType, BatchAxis, PyTree, Tangent, Zero, constant
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives import shape as shapes
-from sunsu.engine.transforms.batch import BatchAxis, BatchTrace, stack_all
+from sunsu.engine.transforms.batch import BatchTrace, stack_all
 from sunsu.engine.transforms.derivatives import (
     Differentiated,
     check_reverse_inputs,
     check_reverse_outputs,
 )
-from sunsu.engine.transforms.functions import check_callable, wraps
+from sunsu.engine.transforms.functions import Function, check_callable, wraps
 from sunsu.engine.transforms.jvp import JVPTrace
 from sunsu.engine.transforms.linear import linearize_flat
 
@@ -24,7 +23,9 @@ def _spans(types: Sequence[ArrayType]) -> list[tuple[int, int]]:
     return list(itertools.pairwise(itertools.accumulate((t.size for t in types), initial=0)))
 
 
-def _over_basis(function: Callable[..., Sequence[Any]], types: Sequence[ArrayType]) -> list[Array]:
+def _over_basis(
+    function: Callable[..., Sequence[Tangent]], types: Sequence[ArrayType]
+) -> list[Array]:
     """Stack what `function` gives for each unit vector in the space of arrays of `types`."""
     total = sum(each.size for each in types)
     basis = []
@@ -35,8 +36,9 @@ def _over_basis(function: Callable[..., Sequence[Any]], types: Sequence[ArrayTyp
         block = elementwise.cast(ones, each.dtype, each.weak)
         basis.append(shapes.reshape_to(block, (total, *each.shape)))
     with BatchTrace(BatchAxis(total)) as trace:
-        results = function(trace.pack([True] * len(basis), basis))
-        results = [elementwise.instantiate(result) for result in results]
+        results = list(
+            map(elementwise.instantiate, function(trace.pack([True] * len(basis), basis)))
+        )
     stacked, batched = trace.unpack(results)
     return stack_all(total, batched, stacked)
 
@@ -51,11 +53,11 @@ def _blocks(stacked: Array, axis: int, types: Sequence[ArrayType]) -> list[Array
 
 
 def jacfwd(
-    fun: Callable[..., Any],
+    fun: Function,
     argnums: int | Sequence[int] = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
-) -> Callable[..., Any]:
+) -> Function:
     """A function that gives the Jacobian of `fun` column by column: best for few inputs.
 
     The result has the structure of `fun`'s result with that of the argument at each leaf. Each
@@ -63,7 +65,7 @@ def jacfwd(
     """
     check_callable(fun, "jacfwd")
 
-    def jacobian(*args: Any, **kwargs: Any) -> Any:
+    def jacobian(*args: PyTree, **kwargs: PyTree) -> PyTree:
         call = Differentiated("jacfwd", fun, has_aux, args, kwargs, argnums)
         if holomorphic:
             check_reverse_inputs(call, holomorphic, allow_int=False)
@@ -71,13 +73,13 @@ def jacfwd(
             fix = "Pass floats; for complex ones, pass holomorphic=True or use jvp."
             call.require_inputs("f", "real-valued inputs", fix)
 
-        def push(tangents: list[Array]) -> list[Any]:
+        def push(tangents: list[Array]) -> list[Tangent]:
             with JVPTrace(call.name) as trace:
                 results = call(trace, list(map(trace.pack, call.primals, tangents)))
             outputs, found = trace.unpack(results)
             if holomorphic:
                 check_reverse_outputs(call, outputs, holomorphic)
-            return list(found)
+            return found
 
         types = [primal.type for primal in call.primals]
         rows = [shapes.move_axis(each, 0, each.ndim - 1) for each in _over_basis(push, types)]
@@ -89,22 +91,22 @@ def jacfwd(
 
 
 def jacrev(
-    fun: Callable[..., Any],
+    fun: Function,
     argnums: int | Sequence[int] = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
-) -> Callable[..., Any]:
+) -> Function:
     """Like `jacfwd`, but row by row: best for few outputs."""
     check_callable(fun, "jacrev")
 
-    def jacobian(*args: Any, **kwargs: Any) -> Any:
+    def jacobian(*args: PyTree, **kwargs: PyTree) -> PyTree:
         call = Differentiated("jacrev", fun, has_aux, args, kwargs, argnums)
         check_reverse_inputs(call, holomorphic, allow_int)
         outputs, linear, residuals = linearize_flat(call, call.primals, call.name)
         check_reverse_outputs(call, outputs, holomorphic)
 
-        def pull(cotangents: list[Array]) -> list[Any]:
+        def pull(cotangents: list[Array]) -> list[Tangent]:
             pairs = zip(linear.pull(residuals, cotangents), call.primals)
             return [Zero(x.type) if x.type.kind in "biu" else found for found, x in pairs]
 
@@ -121,10 +123,10 @@ jacobian = jacrev
 
 
 def hessian(
-    fun: Callable[..., Any],
+    fun: Function,
     argnums: int | Sequence[int] = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
-) -> Callable[..., Any]:
+) -> Function:
     """A function that gives the second derivatives of `fun`, forward over reverse."""
     return jacfwd(jacrev(fun, argnums, has_aux, holomorphic), argnums, has_aux, holomorphic)

@@ -5,8 +5,10 @@ from typing import Any
 
 from sunsu.engine.core import (
     Array,
+    Params,
     Primitive,
     Program,
+    Tangent,
     Trace,
     Tracer,
     Zero,
@@ -17,7 +19,7 @@ from sunsu.engine.core import (
 from sunsu.engine.primitives.elementwise import instantiate
 from sunsu.engine.primitives.varying import varying_over
 from sunsu.engine.transforms.closing import stage_closed
-from sunsu.engine.transforms.flags import Flags, nonzero, pick, with_zeros
+from sunsu.engine.transforms.flags import Flags, arrays_among, nonzero, pick, with_zeros
 
 
 class JVPTracer(Tracer):
@@ -47,7 +49,7 @@ class JVPTrace(Trace):
         super().__init__()
         self.name = name
 
-    def pack(self, primal: Array, tangent: Any) -> Array:
+    def pack(self, primal: Array, tangent: Tangent) -> Array:
         """The value that stands for this pair."""
         if isinstance(tangent, Zero) or primal.type.kind not in "fc":
             return primal
@@ -55,11 +57,11 @@ class JVPTrace(Trace):
             tangent = varying_over(tangent, primal.type.varying)
         return JVPTracer(self, primal, tangent)
 
-    def unpack(self, values: Sequence[Any]) -> tuple[list[Array], list[Any]]:
+    def unpack(self, values: Sequence[Array]) -> tuple[list[Array], list[Tangent]]:
         """The primals and the tangents of `values`."""
-        primals, tangents = [], list[Any]()
+        primals, tangents = [], list[Tangent]()
         for value in values:
-            if value.__class__ is JVPTracer and value.owner is self:
+            if type(value) is JVPTracer and value.owner is self:
                 primals.append(value.primal)
                 tangents.append(value.tangent)
             else:
@@ -67,11 +69,11 @@ class JVPTrace(Trace):
                 tangents.append(Zero(value.type.tangent()))
         return primals, tangents
 
-    def process(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+    def process(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
         parent = current.trace = self.parent
         try:
             for arg in args:
-                if arg.__class__ is JVPTracer and arg.owner is self:
+                if type(arg) is JVPTracer and arg.owner is self:
                     break
             else:
                 return parent.process(primitive, args, params)
@@ -84,13 +86,9 @@ class JVPTrace(Trace):
             return [self.pack(*pair) for pair in zip(result, tangent, strict=True)]
         return self.pack(result, tangent)
 
-    def _without_rule(
-        self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]
-    ) -> Any:
+    def _without_rule(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
         types = primitive.result_types(args, params)
-        if all(
-            each.kind not in "fc" for each in (types if primitive.multiple_results else [types])
-        ):
+        if all(each.kind not in "fc" for each in primitive.listed(types)):
             return self.parent.process(primitive, self.unpack(args)[0], params)
         if primitive.expand is not None:
             with use_trace(self):
@@ -105,9 +103,9 @@ class JVPTrace(Trace):
 def jvp_flat(
     function: Callable[..., Sequence[Array]],
     primals: Sequence[Array],
-    tangents: Sequence[Any],
+    tangents: Sequence[Tangent],
     name: str = "jvp",
-) -> tuple[list[Array], list[Any]]:
+) -> tuple[list[Array], list[Tangent]]:
     """The results of `function` and their tangents. Tangents in and out may be `Zero`."""
     trace = JVPTrace(name)
     with trace:
@@ -132,7 +130,7 @@ def jvp_program(program: Program, given: Flags, force: Flags | None) -> tuple[Pr
             if force and force[position] and output.type.kind in "fc":
                 tangents[position] = instantiate(tangents[position])
         produced.extend(nonzero(tangents))
-        return outputs + pick(produced, tangents)
+        return outputs + arrays_among(tangents)
 
     derived = stage_closed(derivative, types + [each.tangent() for each in pick(given, types)])
     return derived, tuple(produced)

@@ -3,9 +3,7 @@
 Under `jvp` with unknown tangents, the known part is the forward pass and the recorded part is a
 linear program. The known values that it reads are the residuals.
 
-A primitive that holds programs divides itself with a rule
-`split(trace, unknown, *operands, **params) -> results`, which runs under the parent trace. It
-applies primitives to the known operands as usual, and records the rest with `trace.defer`.
+A primitive that holds programs divides itself with its `split` rule, under the parent trace.
 """
 
 from collections.abc import Sequence
@@ -13,6 +11,7 @@ from typing import Any, NamedTuple
 
 from sunsu.engine.core import (
     Array,
+    Atom,
     Params,
     Primitive,
     Program,
@@ -30,17 +29,17 @@ from sunsu.engine.transforms.flags import Flags, either, merge, partition, pick
 class SplitTrace(StagingTrace):
     """Records the primitives that read an unknown value, and hands the others to its parent."""
 
-    def is_unknown(self, value: Any) -> bool:
+    def is_unknown(self, value: Array) -> bool:
         """Whether `value` will only exist when the recorded program runs."""
-        return value.__class__ is JitTracer and value.owner is self
+        return type(value) is JitTracer and value.owner is self
 
-    def defer(self, primitive: Primitive, args: Sequence[Any], params: Params) -> list[Array]:
+    def defer(self, primitive: Primitive, args: Sequence[Array], params: Params) -> list[Array]:
         """Record one equation, whatever its operands are."""
         return self.record(primitive, args, params)
 
-    def process(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+    def process(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
         for arg in args:
-            if arg.__class__ is JitTracer and arg.owner is self:
+            if type(arg) is JitTracer and arg.owner is self:
                 if primitive.split is None:
                     return self.record(primitive, args, params)
                 return self._divide(primitive, args, params)
@@ -52,7 +51,7 @@ class SplitTrace(StagingTrace):
         finally:
             current.trace = self
 
-    def _divide(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+    def _divide(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
         current.trace = self.parent
         try:
             return primitive.rule("split")(self, tuple(map(self.is_unknown, args)), *args, **params)
@@ -97,6 +96,6 @@ def split_program(program: Program, unknown: Flags, force: Flags | None) -> Spli
     first = stage_closed(known_part, known_types)
     first, _ = prune(first, (True,) * len(first.outputs))
     [(second, unknown_outputs)] = recorded
-    positions: dict[Any, int] = {var: position for position, var in enumerate(first.inputs)}
+    positions: dict[Atom, int] = {var: position for position, var in enumerate(first.inputs)}
     residuals = first.outputs[unknown_outputs.count(False) :]
     return Split(first, second, unknown_outputs, tuple(map(positions.get, residuals)))

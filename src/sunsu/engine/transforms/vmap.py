@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeVar
 
 from sunsu.engine.base.trees import (
     PyTreeDef,
@@ -11,11 +10,12 @@ from sunsu.engine.base.trees import (
     tree_flatten,
     tree_leaves,
 )
-from sunsu.engine.core import Array, user_source
+from sunsu.engine.core import Array, BatchAxis, PyTree, user_source
 from sunsu.engine.guards.record import run_mapped
 from sunsu.engine.primitives.shape import move_axis, with_batch_axis
-from sunsu.engine.transforms.batch import BatchAxis, BatchTrace, BatchTracer
+from sunsu.engine.transforms.batch import BatchTrace, BatchTracer
 from sunsu.engine.transforms.functions import (
+    F,
     argument_names,
     as_arrays,
     check_callable,
@@ -23,15 +23,14 @@ from sunsu.engine.transforms.functions import (
     wraps,
 )
 
-F = TypeVar("F", bound=Callable[..., Any])
 Axes = list[int | None]
 
 
-def _is_none(value: Any) -> bool:
+def _is_none(value: object) -> bool:
     return value is None
 
 
-def axes_of_leaves(option: str, axes: Any, value: Any, tree: PyTreeDef) -> Axes:
+def axes_of_leaves(option: str, axes: PyTree, value: PyTree, tree: PyTreeDef) -> Axes:
     """One axis for each leaf of `value`, from `axes`, which is a prefix of its structure `tree`."""
     if axes is None or isinstance(axes, int):
         return [axes] * tree.num_leaves
@@ -44,7 +43,7 @@ def axes_of_leaves(option: str, axes: Any, value: Any, tree: PyTreeDef) -> Axes:
         ) from None
 
 
-def _input_axes(in_axes: Any, args: tuple[Any, ...], kwargs: Any, tree: PyTreeDef) -> Axes:
+def _input_axes(in_axes: PyTree, args: tuple[PyTree, ...], kwargs: PyTree, tree: PyTreeDef) -> Axes:
     if isinstance(in_axes, tuple) and len(in_axes) != len(args):
         raise ValueError(
             f"{user_source()}: vmap in_axes must be an int, None, or a tuple with one entry for "
@@ -56,7 +55,7 @@ def _input_axes(in_axes: Any, args: tuple[Any, ...], kwargs: Any, tree: PyTreeDe
 
 
 def _mapped_arrays(
-    leaves: list[Any], axes: Axes, names: Callable[[], list[str]]
+    leaves: list[PyTree], axes: Axes, names: Callable[[], list[str]]
 ) -> dict[int, Array]:
     """The mapped leaves by position, each with its mapped axis first."""
     mapped = {position: axis for position, axis in enumerate(axes) if axis is not None}
@@ -97,7 +96,7 @@ def _common_size(
     )
 
 
-def _gather_results(trace: BatchTrace, result: Any, out_axes: Any) -> Any:
+def _gather_results(trace: BatchTrace, result: PyTree, out_axes: PyTree) -> PyTree:
     leaves, tree = tree_flatten(result)
     axes = axes_of_leaves("out_axes", out_axes, result, tree)
     stacked, batched = trace.unpack(leaves)
@@ -125,11 +124,11 @@ def _gather_results(trace: BatchTrace, result: Any, out_axes: Any) -> Any:
 
 def vmap(
     fun: F,
-    in_axes: int | None | Sequence[Any] = 0,
-    out_axes: Any = 0,
+    in_axes: int | None | Sequence[PyTree] = 0,
+    out_axes: PyTree = 0,
     axis_name: Hashable = None,
     axis_size: int | None = None,
-    spmd_axis_name: Any = None,
+    spmd_axis_name: Hashable = None,
     sum_match: bool = False,
 ) -> F:
     """A function that applies `fun` to every slice of its arguments, all at once.
@@ -155,7 +154,7 @@ def vmap(
         if not all(type(axis) is int for axis in tree_leaves(axes)):
             raise TypeError(f"vmap {option} must hold only ints and None, but got {axes!r}.")
 
-    def mapped(*args: Any, **kwargs: Any) -> Any:
+    def mapped(*args: PyTree, **kwargs: PyTree) -> PyTree:
         leaves, tree = tree_flatten((args, kwargs))
 
         def names() -> list[str]:

@@ -34,8 +34,8 @@ from sunsu.engine.base.trees.registry import (
     register_pytree_with_keys,
     register_pytree_with_keys_class,
     register_static,
-    registry as default_registry,
 )
+from sunsu.engine.base.trees.registry import registry as default_registry
 from sunsu.engine.base.trees.structure import (
     PyTreeDef,
     tree_flatten,
