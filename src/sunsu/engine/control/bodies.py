@@ -1,6 +1,5 @@
 """What loops and branches share: staging their functions, checking them, and running compiled."""
 
-import itertools
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -24,6 +23,7 @@ from sunsu.engine.core import (
     Primitive,
     Program,
     Var,
+    cut,
     memoised,
     user_source,
 )
@@ -87,17 +87,11 @@ def forget_bodies() -> None:
     _traced.clear()
 
 
-def cut(items: Sequence[Any], *counts: int) -> list[Any]:
-    """Consecutive groups of these sizes, and then one of the rest."""
-    bounds = [0, *itertools.accumulate(counts), len(items)]
-    return [items[start:stop] for start, stop in itertools.pairwise(bounds)]
-
-
 def stage_groups(function: Callable[..., Sequence[Any]], *groups: Sequence[ArrayType]) -> Program:
     """Stage a function that takes one list of arrays for each group of types."""
     counts = [len(group) for group in groups[:-1]]
     types = [each for group in groups for each in group]
-    return stage_closed(lambda *flat: function(*cut(list(flat), *counts)), types)
+    return stage_closed(lambda *flat: function(*cut(flat, *counts)), types)
 
 
 def share_captures(functions: Sequence[Any]) -> tuple[tuple[Program, ...], list[Array]]:

@@ -15,7 +15,6 @@ from sunsu.engine.control.bodies import (
     check_operands,
     check_structure,
     check_types,
-    cut,
     flatten_operand,
     reject_io_effects,
     share_captures,
@@ -28,6 +27,7 @@ from sunsu.engine.core import (
     Array,
     ArrayType,
     ConcreteArray,
+    Cond,
     Equation,
     Linear,
     Primitive,
@@ -35,6 +35,7 @@ from sunsu.engine.core import (
     Tracer,
     as_array,
     constant,
+    cut,
     keep_inputs,
     memoised,
     prune,
@@ -127,17 +128,13 @@ def _clamped(index: Array, count: int) -> Array:
     return elementwise.minimum(elementwise.maximum(index, like(index, 0)), like(index, count - 1))
 
 
-def _chosen(index: Any, options: Sequence[Any]) -> Any:
-    return options[max(0, min(int(index), len(options) - 1))]
-
-
 def _choose(
     name: str, selector: Array, index: Array, functions: Sequence[Any], operands: tuple[Any, ...]
 ) -> Any:
     for function in functions:
         check_callable(function, name)
     if active.settings.jax_disable_jit and (known := index.known_value()) is not None:
-        return _chosen(known, functions)(*operands)
+        return functions[int(_clamped(known, len(functions)))](*operands)
     args, tree = flatten_operand(operands, "operands")
     traced = [trace_body(each, tree.children(), types_of(args), name) for each in functions]
     out_tree, out_types = traced[0].out_tree, traced[0].program.output_types
@@ -150,46 +147,48 @@ def _choose(
     branches, captured = share_captures(traced)
     branches = agreeing_branches(branches, index.type.varying)
     args = [varying_over(each, index.type.varying) for each in (*captured, *args)]
-    return out_tree.unflatten(cond_primitive(index, *args, branches=branches))
+    return out_tree.unflatten(cond_primitive(index, *args, choice=Cond(branches)))
 
 
-def _infer(index: ArrayType, *types: ArrayType, branches: Branches) -> list[ArrayType]:
-    check_operands("cond", types, branches[0])
-    results = zip(*(branch.output_types for branch in branches), strict=True)
+def _infer(index: ArrayType, *types: ArrayType, choice: Cond) -> list[ArrayType]:
+    check_operands("cond", types, choice.branches[0])
+    results = zip(*(branch.output_types for branch in choice.branches), strict=True)
     return [
         first.with_varying(index.varying.union(*(each.varying for each in (first, *others))))
         for first, *others in results
     ]
 
 
-def _execute(index: Array, *args: Any, branches: Branches) -> list[Array]:
-    branch = _chosen(index, branches)
+def _execute(index: Array, *args: Array, choice: Cond) -> list[Array]:
+    branch = choice.chosen(int(index))
     if active.settings.jax_disable_jit or len(branch.equations) <= _INTERPRETED_EQUATIONS:
         results: Any = branch(*args)
     else:
         results = runtime.compile_program(branch)(*args)
-    return [ConcreteArray(type, x.buffer) for type, x in zip(branches[0].output_types, results)]
+    types = choice.branches[0].output_types
+    return [ConcreteArray(type, x.buffer) for type, x in zip(types, results)]
 
 
 def _in_any(flag_lists: Any) -> Flags:
     return functools.reduce(either, flag_lists)
 
 
-def _agreeing(derive: Any, branches: Branches, *args: Any) -> tuple[Branches, Flags]:
+def _agreeing(derive: Any, choice: Cond, *args: Any) -> tuple[Cond, Flags]:
     """Apply `derive(branch, *args, force)` so that all branches flag the same outputs."""
-    first = [derive(branch, *args, None) for branch in branches]
+    first = [derive(branch, *args, None) for branch in choice.branches]
     flags = _in_any(found for _, found in first)
     programs = (
         program if found == flags else derive(branch, *args, flags)[0]
-        for branch, (program, found) in zip(branches, first)
+        for branch, (program, found) in zip(choice.branches, first)
     )
-    return tuple(programs), flags
+    return Cond(tuple(programs)), flags
 
 
-def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, branches: Branches) -> Any:
-    given = nonzero(tangents[1:])
-    derived, produced = _agreeing(jvp_program, branches, given)
-    results = cond_primitive(*primals, *pick(given, tangents[1:]), branches=derived)
+def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, choice: Cond) -> Any:
+    tangents = choice.inputs(tangents).operands
+    given = nonzero(tangents)
+    derived, produced = _agreeing(jvp_program, choice, given)
+    results = cond_primitive(*primals, *pick(given, tangents), choice=derived)
     results, tangents = cut(results, len(produced))
     return results, with_zeros(produced, tangents, types_of(results))
 
@@ -239,21 +238,19 @@ def _slotted(
     return stage_groups(first, known_types), stage_groups(second, *groups)
 
 
-def _split(
-    trace: SplitTrace, unknown: Flags, index: Array, *args: Array, branches: Branches
-) -> Any:
-    if unknown[0]:
-        return trace.defer(cond_primitive, [index, *args], {"branches": branches})
-    unknown = unknown[1:]
+def _split(trace: SplitTrace, unknown: Flags, index: Array, *args: Array, choice: Cond) -> Any:
+    (index_is_unknown, unknown), branches = choice.inputs(unknown), choice.branches
+    if index_is_unknown:
+        return trace.defer(cond_primitive, [index, *args], {"choice": choice})
     late = _in_any(split_program(branch, unknown, None).unknown_outputs for branch in branches)
     splits = [split_program(branch, unknown, late) for branch in branches]
     slots = tuple(dict.fromkeys(slot for parts in splits for slot in _slots_of(parts)))
     forwarded = tuple(sorted({p for parts in splits for p in parts.forwarded if p is not None}))
     first, second = zip(*(_slotted(each, unknown, late, slots, forwarded) for each in branches))
     known_args, unknown_args = partition(unknown, args)
-    results, saved = cut(cond_primitive(index, *known_args, branches=first), late.count(False))
+    results, saved = cut(cond_primitive(index, *known_args, choice=Cond(first)), late.count(False))
     operands = [index, *saved, *(known_args[each] for each in forwarded), *unknown_args]
-    return merge(late, results, trace.defer(cond_primitive, operands, {"branches": second}))
+    return merge(late, results, trace.defer(cond_primitive, operands, {"choice": Cond(second)}))
 
 
 # Transposition. The branches add to the cotangents found so far, so one that reads a few
@@ -274,23 +271,24 @@ def _transposed(branch: Program, linear: Flags, started: Flags, given: Flags) ->
     return stage_groups(transposed, fixed_types, pick(started, linear_types), cotangent_types)
 
 
-def _transpose(cotangents: Sequence[Any], index: Array, *args: Any, branches: Branches) -> Any:
+def _transpose(cotangents: Sequence[Any], index: Array, *args: Any, choice: Cond) -> Any:
     linear, given = tuple(isinstance(arg, Linear) for arg in args), nonzero(cotangents)
     totals = [take_total(arg) for arg in pick(linear, args)]
     started, fixed = nonzero(totals), pick(invert(linear), args)
-    derived = tuple(_transposed(branch, linear, started, given) for branch in branches)
+    derived = tuple(_transposed(branch, linear, started, given) for branch in choice.branches)
     operands = [*fixed, *pick(started, totals), *pick(given, cotangents)]
-    results = cond_primitive(index, *operands, branches=derived)
+    results = cond_primitive(index, *operands, choice=Cond(derived))
     return [None, *merge(linear, [None] * len(fixed), results)]
 
 
 # Batching
 
 
-def _batch(axis: BatchAxis, batched: Flags, index: Array, *args: Array, branches: Branches) -> Any:
-    if not batched[0]:
-        derived, produced = _agreeing(batch_program, branches, axis, tuple(batched[1:]))
-        return cond_primitive(index, *args, branches=derived), produced
+def _batch(axis: BatchAxis, batched: Flags, index: Array, *args: Array, choice: Cond) -> Any:
+    given, branches = choice.inputs(batched), choice.branches
+    if not given.selector:
+        derived, produced = _agreeing(batch_program, choice, axis, given.operands)
+        return cond_primitive(index, *args, choice=derived), produced
     reject_io_effects(branches, "cond")
     run_all = functools.partial(_run_all, branches)
     results, flags = batch_flat(run_all, axis, batched, [index, *args])
@@ -299,7 +297,7 @@ def _batch(axis: BatchAxis, batched: Flags, index: Array, *args: Array, branches
     for position in range(len(results)):
         operands = {_position_among_inputs(branch, position) for branch in branches}
         if len(operands) == 1 and (operand := operands.pop()) is not None:
-            results[position], mapped[position] = args[operand], batched[1 + operand]
+            results[position], mapped[position] = args[operand], given.operands[operand]
     return results, tuple(mapped)
 
 
@@ -338,9 +336,9 @@ def _trimmed(branch: Program, used: Flags, read: Flags) -> Program:
 
 
 def _prune(equation: Equation, used: Flags) -> Equation:
-    branches = equation.params["branches"]
+    branches = equation.params["choice"].branches
     read = _in_any(prune(branch, used)[1] for branch in branches)
-    params = {"branches": tuple(_trimmed(branch, used, read) for branch in branches)}
+    params = {"choice": Cond(tuple(_trimmed(branch, used, read) for branch in branches))}
     inputs, outputs = pick((True, *read), equation.inputs), pick(used, equation.outputs)
     return Equation(cond_primitive, inputs, outputs, params, equation.source)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from sunsu.engine.base.settings import active
 from sunsu.engine.base.trees import PyTreeDef, tree_structure
-from sunsu.engine.control.bodies import cut, flatten_operand, settle_carry, stage_groups, trace_body
+from sunsu.engine.control.bodies import flatten_operand, settle_carry, stage_groups, trace_body
 from sunsu.engine.control.scan import check_unroll, common_length, run_scan, scan
 from sunsu.engine.control.while_loop import run_while, while_loop
 from sunsu.engine.core import (
@@ -14,6 +14,7 @@ from sunsu.engine.core import (
     ConcreteArray,
     Program,
     as_array,
+    cut,
     memoised,
     user_source,
 )

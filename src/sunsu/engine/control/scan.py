@@ -6,20 +6,22 @@ from typing import Any
 from sunsu.engine.base.settings import active
 from sunsu.engine.base.trees import PyTreeDef, leaf_names, tree_map
 from sunsu.engine.control.bodies import (
-    cut,
     flatten_operand,
     settle_carry,
     stage_groups,
     trace_body,
     unchanged_carry,
 )
-from sunsu.engine.control.scan_rules import Scan, element, stack
+from sunsu.engine.control.scan_rules import apply_scan, element, stack
 from sunsu.engine.core import (
     Array,
     ArrayType,
+    LoopInputs,
     Program,
+    Scan,
     as_array,
     concrete_value,
+    cut,
     memoised,
     user_source,
 )
@@ -122,8 +124,8 @@ def run_scan(
     if held:
         body = _holding(body, len(constants), unchanged)
     loop = Scan(body, length, reverse, len(constants) + len(held), len(changing))
-    changing, ys = loop.apply(constants + held, changing, xs)
-    return merge(unchanged, changing, held), ys
+    changing, ys = apply_scan(loop, LoopInputs(constants + held, changing, xs))
+    return merge(unchanged, changing, held), list(ys)
 
 
 @memoised

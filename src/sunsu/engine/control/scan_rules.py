@@ -4,20 +4,25 @@ Every rule has the same outline: find by a fixpoint which parts of the carry are
 a new body, and run a scan of that.
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from sunsu.engine.base.settings import active
-from sunsu.engine.control.bodies import check_operands, cut, run_compiled, stage_groups, types_of
+from sunsu.engine.control.bodies import check_operands, run_compiled, stage_groups, types_of
 from sunsu.engine.core import (
     Array,
     ArrayType,
     Atom,
     Equation,
     Linear,
+    LoopInputs,
+    LoopOutputs,
     Primitive,
     Program,
+    Scan,
     Var,
+    cut,
     keep_inputs,
     memoised,
     prune,
@@ -40,74 +45,33 @@ from sunsu.engine.transforms.split import SplitTrace, split_program
 from sunsu.engine.transforms.transpose import backward, take_total
 
 
-class Inputs(NamedTuple):
-    """Something for each operand of a scan, or each input of its body."""
-
-    constants: Any
-    carry: Any
-    xs: Any
-
-    def flat(self) -> tuple[Any, ...]:
-        return (*self.constants, *self.carry, *self.xs)
-
-    def pick(self, flags: "Inputs") -> "Inputs":
-        return Inputs(*map(pick, flags, self))
-
-    def invert(self) -> "Inputs":
-        return Inputs(*map(invert, self))
+def apply_scan(loop: Scan, operands: LoopInputs[Array]) -> LoopOutputs[Array]:
+    """The final carry and the stacked ys."""
+    if not loop.body.outputs and not loop.body.effects:
+        return LoopOutputs([], [])
+    return loop.outputs(scan_primitive(*operands.flat(), loop=loop))
 
 
-class Scan(NamedTuple):
-    """The parameters of the primitive. `body` is `(constants, carry, x) -> (carry, y)`."""
-
-    body: Program
-    length: int
-    reverse: bool
-    constant_count: int
-    carry_count: int
-
-    def inputs(self, items: Sequence[Any]) -> Inputs:
-        return Inputs(*cut(items, self.constant_count, self.carry_count))
-
-    def outputs(self, items: Sequence[Any]) -> list[Any]:
-        """The carry and the ys."""
-        return cut(items, self.carry_count)
-
-    @property
-    def types(self) -> Inputs:
-        """What one step takes."""
-        return self.inputs(self.body.input_types)
-
-    def on_carry(self, flags: Flags) -> Flags:
-        """Flags over all outputs, from those over the carry."""
-        return flags + (False,) * (len(self.body.outputs) - self.carry_count)
-
-    def with_body(self, body: Program, constants: Sequence[Any], carry: Sequence[Any]) -> "Scan":
-        return Scan(body, self.length, self.reverse, len(constants), len(carry))
-
-    def apply(self, constants: Any, carry: Any, xs: Any) -> list[list[Array]]:
-        """The final carry and the stacked ys."""
-        if not self.body.outputs and not self.body.effects:
-            return [[], []]
-        return self.outputs(scan_primitive(*constants, *carry, *xs, **self._asdict()))
+def _on_carry(loop: Scan, flags: Sequence[bool]) -> Flags:
+    """Flags over all outputs, from those over the carry."""
+    return (*flags, *(False for _ in loop.outputs(loop.body.outputs).ys))
 
 
 def _memoised_on_body(function: Any) -> Any:
-    """Remember `function(scan, *hashable)`, so that its programs are compiled only once."""
-    cached = memoised(lambda body, scan, *args: function(scan, *args))
-    return lambda scan, *args: cached(scan.body, scan, *args)
+    """Remember `function(loop, *hashable)`, so that its programs are compiled only once."""
+    cached = memoised(lambda body, loop, *args: function(loop, *args))
+    return lambda loop, *args: cached(loop.body, loop, *args)
 
 
-def _infer(*types: ArrayType, **params: Any) -> list[ArrayType]:
-    scan = Scan(**params)
-    constants, carry, xs = scan.inputs(types)
-    if any(x.shape[:1] != (scan.length,) for x in xs):
-        raise TypeError(f"A scan of length {scan.length} cannot go along {list(xs)}.")
+def _infer(*types: ArrayType, loop: Scan) -> list[ArrayType]:
+    constants, carry, xs = loop.inputs(types)
+    if any(x.shape[:1] != (loop.length,) for x in xs):
+        raise TypeError(f"A scan of length {loop.length} cannot go along {list(xs)}.")
     check_operands(
-        "scan", [*constants, *carry, *(x.with_shape(x.shape[1:]) for x in xs)], scan.body
+        "scan", [*constants, *carry, *(x.with_shape(x.shape[1:]) for x in xs)], loop.body
     )
-    carry, ys = scan.outputs(scan.body.output_types)
-    return carry + [y.with_shape((scan.length, *y.shape)) for y in ys]
+    carry, ys = loop.outputs(loop.body.output_types)
+    return [*carry, *(y.with_shape((loop.length, *y.shape)) for y in ys)]
 
 
 def element(array: Array, index: int) -> Array:
@@ -120,16 +84,15 @@ def stack(arrays: Sequence[Array]) -> Array:
     return shape.concatenate(*(shape.expand_dims(each, [0]) for each in arrays), axis=0)
 
 
-def _execute(*args: Array, **params: Any) -> list[Array]:
-    scan = Scan(**params)
-    constants, carry, xs = scan.inputs(args)
-    if not scan.length:
-        return [*carry, *map(zeros, scan.outputs(_infer(*types_of(args), **params))[1])]
+def _execute(*args: Array, loop: Scan) -> list[Array]:
+    constants, carry, xs = loop.inputs(args)
+    if not loop.length:
+        return [*carry, *map(zeros, loop.outputs(_infer(*types_of(args), loop=loop)).ys)]
     if not active.settings.jax_disable_jit:
-        return run_compiled(scan_primitive, args, params, scan.body)
-    direction, steps = -1 if scan.reverse else 1, []
-    for index in range(scan.length)[::direction]:
-        carry, ys = scan.outputs(scan.body(*constants, *carry, *(element(x, index) for x in xs)))
+        return run_compiled(scan_primitive, args, {"loop": loop}, loop.body)
+    direction, steps = -1 if loop.reverse else 1, []
+    for index in range(loop.length)[::direction]:
+        carry, ys = loop.outputs(loop.body(*constants, *carry, *(element(x, index) for x in xs)))
         steps.append(ys)
     return [*carry, *map(stack, zip(*steps[::direction]))]
 
@@ -138,38 +101,38 @@ def _execute(*args: Array, **params: Any) -> list[Array]:
 
 
 @_memoised_on_body
-def _with_tangents(scan: Scan, given: Flags) -> tuple[Scan, Inputs, Flags]:
-    """The scan with tangents, which of its inputs have one, and which of its ys."""
-    start = scan.inputs(given)
+def _with_tangents(loop: Scan, given: Flags) -> tuple[Scan, LoopInputs[bool], LoopOutputs[bool]]:
+    """The scan with tangents, and which of its operands and results have one."""
+    start = loop.inputs(given)
 
-    def derive(carry: Flags) -> tuple[Program, Flags]:
-        return jvp_program(scan.body, start._replace(carry=carry).flat(), scan.on_carry(carry))
+    def derive(carry: Sequence[bool]) -> tuple[Program, Flags]:
+        return jvp_program(loop.body, start._replace(carry=carry).flat(), _on_carry(loop, carry))
 
     flags = start._replace(
-        carry=fixpoint(lambda carry: scan.outputs(derive(carry)[1])[0], start.carry)
+        carry=fixpoint(lambda carry: loop.outputs(derive(carry)[1]).carry, start.carry)
     )
     derived, produced = derive(flags.carry)
 
     def body(constants: Any, dconstants: Any, carry: Any, dcarry: Any, x: Any, dx: Any) -> Any:
         results = derived(*constants, *carry, *x, *dconstants, *dcarry, *dx)
-        primals, tangents = cut(results, len(scan.body.outputs))
-        (carry, y), (dcarry, dy) = cut(primals, len(carry)), cut(tangents, len(dcarry))
-        return carry + dcarry + y + dy
+        primals, tangents = cut(results, len(loop.body.outputs))
+        (carry, y), (dcarry, dy) = loop.outputs(primals), cut(tangents, len(dcarry))
+        return [*carry, *dcarry, *y, *dy]
 
-    types = scan.types
-    dtypes = Inputs(*([each.tangent() for each in group] for group in types.pick(flags)))
+    types = loop.types
+    dtypes = LoopInputs(*([each.tangent() for each in group] for group in types.where(flags)))
     program = stage_groups(body, *(group for pair in zip(types, dtypes) for group in pair))
-    joint = scan.with_body(program, types.constants + dtypes.constants, types.carry + dtypes.carry)
-    return joint, flags, scan.outputs(produced)[1]
+    constants, carry, _ = ([*group, *dgroup] for group, dgroup in zip(types, dtypes))
+    return loop.with_body(program, constants, carry), flags, loop.outputs(produced)
 
 
-def _jvp(primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> Any:
-    scan = Scan(**params)
-    joint, flags, y_flags = _with_tangents(scan, nonzero(tangents))
-    pairs = zip(scan.inputs(primals), scan.inputs(tangents).pick(flags))
-    carry, ys = joint.apply(*([*group, *map(instantiate, dgroup)] for group, dgroup in pairs))
-    (carry, dcarry), (ys, dys) = cut(carry, scan.carry_count), cut(ys, len(y_flags))
-    return carry + ys, with_zeros(flags.carry + y_flags, dcarry + dys, types_of(carry + ys))
+def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, loop: Scan) -> Any:
+    joint, flags, produced = _with_tangents(loop, nonzero(tangents))
+    pairs = zip(loop.inputs(primals), loop.inputs(tangents).where(flags))
+    operands = LoopInputs(*([*group, *map(instantiate, dgroup)] for group, dgroup in pairs))
+    carry, ys = apply_scan(joint, operands)
+    (carry, dcarry), (ys, dys) = cut(carry, len(produced.carry)), cut(ys, len(produced.ys))
+    return carry + ys, with_zeros(produced.flat(), dcarry + dys, types_of(carry + ys))
 
 
 # Splitting: a known scan, then an unknown one that reads its residuals.
@@ -191,20 +154,18 @@ class _Division(NamedTuple):
     invariants: Program
     forwarded_xs: list[int]
     unknown: Scan
-    unknown_inputs: Inputs
-    unknown_ys: Flags
+    unknown_inputs: LoopInputs[bool]
+    unknown_outputs: LoopOutputs[bool]
 
-    def run_known(self, operands: Inputs) -> tuple[list[Array], Inputs]:
+    def run_known(self, operands: LoopInputs[Array]) -> tuple[list[Array], LoopInputs[Array]]:
         """The known results, and the operands of the unknown scan."""
-        known, late = (
-            operands.pick(self.unknown_inputs.invert()),
-            operands.pick(self.unknown_inputs),
-        )
-        carry, ys = self.known.apply(*known)
-        ys, stacked = cut(ys, self.unknown_ys.count(False))
-        constants = self.invariants(*known.constants) + late.constants
-        xs = [known.xs[position] for position in self.forwarded_xs] + stacked + late.xs
-        return carry + ys, Inputs(constants, late.carry, xs)
+        known = operands.where(self.unknown_inputs, False)
+        late = operands.where(self.unknown_inputs)
+        carry, ys = apply_scan(self.known, known)
+        ys, stacked = cut(ys, self.unknown_outputs.ys.count(False))
+        constants = [*self.invariants(*known.constants), *late.constants]
+        xs = [*(known.xs[position] for position in self.forwarded_xs), *stacked, *late.xs]
+        return [*carry, *ys], LoopInputs(constants, late.carry, xs)
 
 
 def _invariant_part(
@@ -223,20 +184,20 @@ def _invariant_part(
     return prune(whole, invariant)[0], invariant
 
 
-def _unknown_carry(scan: Scan, start: Inputs) -> Flags:
-    def step(carry: Flags) -> Flags:
-        parts = split_program(scan.body, start._replace(carry=carry).flat(), scan.on_carry(carry))
-        return parts.unknown_outputs[: scan.carry_count]
+def _unknown_carry(loop: Scan, start: LoopInputs[bool]) -> Flags:
+    def step(carry: Flags) -> Sequence[bool]:
+        parts = split_program(loop.body, start._replace(carry=carry).flat(), _on_carry(loop, carry))
+        return loop.outputs(parts.unknown_outputs).carry
 
     return fixpoint(step, start.carry)
 
 
 @_memoised_on_body
-def _divide(scan: Scan, unknown: Flags) -> _Division:
-    flags = scan.inputs(unknown)._replace(carry=_unknown_carry(scan, scan.inputs(unknown)))
-    parts = split_program(scan.body, flags.flat(), scan.on_carry(flags.carry))
-    early, late = scan.types.pick(flags.invert()), scan.types.pick(flags)
-    known = scan.with_body(parts.known, early.constants, early.carry)
+def _divide(loop: Scan, unknown: Flags) -> _Division:
+    flags = loop.inputs(unknown)._replace(carry=_unknown_carry(loop, loop.inputs(unknown)))
+    parts = split_program(loop.body, flags.flat(), _on_carry(loop, flags.carry))
+    early, late = loop.types.where(flags, False), loop.types.where(flags)
+    known = loop.with_body(parts.known, early.constants, early.carry)
     known_inputs = known.inputs(parts.known.inputs)
     results, residuals = cut(parts.known.outputs, parts.unknown_outputs.count(False))
 
@@ -256,82 +217,80 @@ def _divide(scan: Scan, unknown: Flags) -> _Division:
     program = stage_groups(
         body, fixed, late.constants, late.carry, types_of(forwarded), types_of(stacked), late.xs
     )
-    rest = scan.with_body(program, fixed + late.constants, late.carry)
-    unknown_ys = scan.outputs(parts.unknown_outputs)[1]
-    return _Division(known, invariants, [positions[x] for x in forwarded], rest, flags, unknown_ys)
+    rest = loop.with_body(program, [*fixed, *late.constants], late.carry)
+    outputs = loop.outputs(parts.unknown_outputs)
+    return _Division(known, invariants, [positions[x] for x in forwarded], rest, flags, outputs)
 
 
-def _split(trace: SplitTrace, unknown: Flags, *args: Array, **params: Any) -> list[Array]:
-    scan = Scan(**params)
-    division = _divide(scan, unknown)
-    known, operands = division.run_known(scan.inputs(args))
-    late = trace.defer(scan_primitive, operands.flat(), division.unknown._asdict())
-    return merge(division.unknown_inputs.carry + division.unknown_ys, known, late)
+def _split(trace: SplitTrace, unknown: Flags, *args: Array, loop: Scan) -> list[Array]:
+    division = _divide(loop, unknown)
+    known, operands = division.run_known(loop.inputs(args))
+    late = trace.defer(scan_primitive, operands.flat(), {"loop": division.unknown})
+    return merge(division.unknown_outputs.flat(), known, late)
 
 
 # Transposition: the same steps in the other direction. Constants' cotangents join the carry.
 
 
 @_memoised_on_body
-def _transposed(scan: Scan, linear: Inputs, y_flags: Flags) -> Scan:
-    fixed, varied = scan.types.pick(linear.invert()), scan.types.pick(linear)
+def _transposed(loop: Scan, flags: Flags, y_flags: Flags) -> Scan:
+    linear = loop.inputs(flags)
+    fixed, varied = loop.types.where(linear, False), loop.types.where(linear)
 
     def body(constants: Any, totals: Any, dcarry: Any, x: Any, dy: Any) -> Any:
         operands = merge(linear.flat(), constants + x, map(Linear, varied.flat()))
         cotangents = dcarry + with_zeros(y_flags, dy, y_types)
-        running = dict(zip(pick(linear.constants, scan.body.inputs), totals))
-        results = backward(scan.body, operands, cotangents, running)
+        running = dict(zip(pick(linear.constants, loop.body.inputs), totals))
+        results = backward(loop.body, operands, cotangents, running)
         return [instantiate(each) for each in pick(linear.flat(), results)]
 
-    y_types = scan.outputs(scan.body.output_types)[1]
+    y_types = loop.outputs(loop.body.output_types).ys
     dy_types = [each.tangent() for each in pick(y_flags, y_types)]
     program = stage_groups(
         body, fixed.constants, varied.constants, varied.carry, fixed.xs, dy_types
     )
-    backwards = scan.with_body(program, fixed.constants, varied.constants + varied.carry)
-    return backwards._replace(reverse=not scan.reverse)
+    backwards = loop.with_body(program, fixed.constants, [*varied.constants, *varied.carry])
+    return backwards._replace(reverse=not loop.reverse)
 
 
-def _pull_back(scan: Scan, operands: Inputs, cotangents: Sequence[Any]) -> Inputs:
+def _pull_back(loop: Scan, operands: LoopInputs[Any], cotangents: Sequence[Any]) -> LoopInputs[Any]:
     """The cotangents of a scan whose whole carry is linear, with None for fixed inputs."""
-    linear = Inputs(*(tuple(isinstance(each, Linear) for each in group) for group in operands))
-    linear = linear._replace(carry=(True,) * scan.carry_count)
-    dcarry, dys = scan.outputs(cotangents)
-    fixed, varied = operands.pick(linear.invert()), operands.pick(linear)
-    initial = map(instantiate, [*map(take_total, varied.constants), *dcarry])
-    carry, dxs = _transposed(scan, linear, nonzero(dys)).apply(
-        fixed.constants, initial, fixed.xs + pick(nonzero(dys), dys)
+    linear = loop.inputs([isinstance(each, Linear) for each in operands.flat()])
+    linear = linear._replace(carry=[True for _ in linear.carry])
+    dcarry, dys = loop.outputs(cotangents)
+    fixed, varied = operands.where(linear, False), operands.where(linear)
+    initial = list(map(instantiate, [*map(take_total, varied.constants), *dcarry]))
+    carry, dxs = apply_scan(
+        _transposed(loop, linear.flat(), nonzero(dys)),
+        LoopInputs(fixed.constants, initial, [*fixed.xs, *pick(nonzero(dys), dys)]),
     )
-    dconstants, dcarry = cut(carry, len(varied.constants))
-    found = Inputs(dconstants, dcarry, dxs)
-    return Inputs(*(merge(flags, [None] * len(flags), each) for flags, each in zip(linear, found)))
+    return loop.inputs(merge(linear.flat(), itertools.repeat(None), [*carry, *dxs]))
 
 
-def _transpose(cotangents: Sequence[Any], *args: Any, **params: Any) -> list[Any]:
-    scan = Scan(**params)
+def _transpose(cotangents: Sequence[Any], *args: Any, loop: Scan) -> list[Any]:
     linear = tuple(isinstance(arg, Linear) for arg in args)
-    if all(_dependent_carry(scan, scan.inputs(linear))):
-        return list(_pull_back(scan, scan.inputs(args), cotangents).flat())
+    if all(_dependent_carry(loop, loop.inputs(linear))):
+        return list(_pull_back(loop, loop.inputs(args), cotangents).flat())
     # Part of the carry, such as a counter, is not linear and has to be run forwards first.
-    division = _divide(scan, linear)
+    division = _divide(loop, linear)
     flags = division.unknown_inputs
-    _, operands = division.run_known(scan.inputs(args))
+    _, operands = division.run_known(loop.inputs(args))
     found = _pull_back(
-        division.unknown, operands, pick(flags.carry + division.unknown_ys, cotangents)
+        division.unknown, operands, pick(division.unknown_outputs.flat(), cotangents)
     )
     own = [group[len(group) - sum(wanted) :] for group, wanted in zip(found, flags)]
-    return merge(flags.flat(), [None] * len(args), Inputs(*own).flat())
+    return merge(flags.flat(), [None] * len(args), LoopInputs(*own).flat())
 
 
-def _dependent_carry(scan: Scan, start: Inputs) -> Flags:
+def _dependent_carry(loop: Scan, start: LoopInputs[bool]) -> Flags:
     """The parts of the carry that the flagged inputs can reach."""
 
     def step(carry: Flags) -> list[bool]:
-        reached: set[Atom] = set(pick(start._replace(carry=carry).flat(), scan.body.inputs))
-        for equation in scan.body.equations:
+        reached: set[Atom] = set(pick(start._replace(carry=carry).flat(), loop.body.inputs))
+        for equation in loop.body.equations:
             if not reached.isdisjoint(equation.inputs):
                 reached.update(equation.outputs)
-        outputs = scan.outputs(scan.body.outputs)[0]
+        outputs = loop.outputs(loop.body.outputs).carry
         return [atom in reached and atom.type.kind in "fc" for atom in outputs]
 
     return fixpoint(step, start.carry)
@@ -340,43 +299,44 @@ def _dependent_carry(scan: Scan, start: Inputs) -> Flags:
 # Batching. Steps stay on the leading axis of xs and ys, so there the batch axis comes second.
 
 
-def _batch(axis: BatchAxis, batched: Flags, *args: Array, **params: Any) -> Any:
-    scan = Scan(**params)
-    start, (constants, carry, xs) = scan.inputs(tuple(batched)), scan.inputs(args)
+def _batch(axis: BatchAxis, batched: Flags, *args: Array, loop: Scan) -> Any:
+    start, (constants, carry, xs) = loop.inputs(batched), loop.inputs(args)
 
     def derive(flags: Flags) -> tuple[Program, Flags]:
         inputs = start._replace(carry=flags).flat()
-        return batch_program(scan.body, axis, inputs, scan.on_carry(flags))
+        return batch_program(loop.body, axis, inputs, _on_carry(loop, flags))
 
-    def swap(flags: Flags, arrays: Sequence[Array]) -> list[Array]:
+    def swap(flags: Sequence[bool], arrays: Sequence[Array]) -> list[Array]:
         return [shape.move_axis(each, 0, 1) if flag else each for flag, each in zip(flags, arrays)]
 
-    carry_flags = fixpoint(lambda flags: scan.outputs(derive(flags)[1])[0], start.carry)
+    carry_flags = fixpoint(lambda flags: loop.outputs(derive(flags)[1]).carry, start.carry)
     body, produced = derive(carry_flags)
     carry = stack_all(axis.size, [had == has for had, has in zip(start.carry, carry_flags)], carry)
-    carry, ys = scan._replace(body=body).apply(constants, carry, swap(start.xs, xs))
-    return carry + swap(scan.outputs(produced)[1], ys), produced
+    carry, ys = apply_scan(
+        loop._replace(body=body), LoopInputs(constants, carry, swap(start.xs, xs))
+    )
+    return [*carry, *swap(loop.outputs(produced).ys, ys)], produced
 
 
 # Pruning: a part of the carry stays if it is wanted at the end, or read on the way.
 
 
 @_memoised_on_body
-def _trimmed(scan: Scan, used: Flags) -> tuple[Scan, Flags, Flags]:
+def _trimmed(loop: Scan, used: Flags) -> tuple[Scan, Flags, Flags]:
     """The smaller scan, and which of the operands and results it keeps."""
-    carry, ys = scan.outputs(used)
-    carry = fixpoint(lambda flags: scan.inputs(prune(scan.body, flags + ys)[1]).carry, carry)
-    body, read = prune(scan.body, carry + ys)
-    kept = scan.inputs(read)._replace(carry=carry)
-    remaining = scan.types.pick(kept)
-    smaller = scan.with_body(keep_inputs(body, kept.flat()), remaining.constants, remaining.carry)
-    return smaller, kept.flat(), carry + ys
+    carry, ys = loop.outputs(used)
+    carry = fixpoint(lambda flags: loop.inputs(prune(loop.body, (*flags, *ys))[1]).carry, carry)
+    body, read = prune(loop.body, (*carry, *ys))
+    kept = loop.inputs(read)._replace(carry=carry)
+    remaining = loop.types.where(kept)
+    smaller = loop.with_body(keep_inputs(body, kept.flat()), remaining.constants, remaining.carry)
+    return smaller, kept.flat(), (*carry, *ys)
 
 
 def _prune(equation: Equation, used: Flags) -> Equation:
-    scan, read, kept = _trimmed(Scan(**equation.params), used)
+    loop, read, kept = _trimmed(equation.params["loop"], used)
     inputs, outputs = pick(read, equation.inputs), pick(kept, equation.outputs)
-    return Equation(scan_primitive, inputs, outputs, scan._asdict(), equation.source)
+    return Equation(scan_primitive, inputs, outputs, {"loop": loop}, equation.source)
 
 
 scan_primitive: Primitive = Primitive(

@@ -1,9 +1,8 @@
 """Making the programs of a loop or a branch agree on what varies from device to device."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from sunsu.engine.core import Atom, Equation, Program, Var, memoised
+from sunsu.engine.core import Atom, Equation, Program, Var, map_programs, memoised
 from sunsu.engine.guards.record import share_record
 from sunsu.engine.primitives.varying import Names, vary
 
@@ -42,14 +41,9 @@ def all_varying(program: Program, axes: Names) -> Program:
     def use(atoms: Sequence[Atom]) -> list[Atom]:
         return [renamed.get(atom, atom) for atom in atoms]
 
-    def inner(param: Any) -> Any:
-        if type(param) is tuple:
-            return tuple(map(inner, param))
-        return all_varying(param, axes) if isinstance(param, Program) else param
-
     inputs, equations = bind(program.inputs), []
     for each in program.equations:
-        params = {name: inner(param) for name, param in each.params.items()}
+        params = map_programs(lambda inner: all_varying(inner, axes), each.params)
         equations.append(
             Equation(each.primitive, use(each.inputs), bind(each.outputs), params, each.source)
         )

@@ -1,14 +1,13 @@
 """`while_loop`: a loop whose length depends on its data, with its primitive and rules."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.settings import active
 from sunsu.engine.base.trees import PyTreeDef, treedef_is_strict_leaf
 from sunsu.engine.control.bodies import (
     check_operands,
-    cut,
     flatten_operand,
     reject_io_effects,
     run_compiled,
@@ -23,9 +22,12 @@ from sunsu.engine.core import (
     Array,
     ArrayType,
     Equation,
+    LoopInputs,
     Primitive,
     Program,
+    While,
     as_array,
+    cut,
     keep_inputs,
     memoised,
     prune,
@@ -95,21 +97,11 @@ def while_loop(
 _PREDICATE = ArrayType((), dtypes.BOOL)
 
 
-class While(NamedTuple):
-    """The parameters of the primitive. Both programs take `(constants, carry)`."""
-
-    condition: Program
-    body: Program
-    constant_count: int
-
-    def inputs(self, items: Sequence[Any]) -> list[Any]:
-        """The constants and the carry."""
-        return cut(items, self.constant_count)
-
-    def apply(self, constants: Sequence[Array], carry: Sequence[Array]) -> list[Array]:
-        if not carry and not self.body.effects and not self.condition.effects:
-            return []
-        return while_primitive(*constants, *carry, **self._asdict())
+def apply_while(loop: While, constants: Sequence[Array], carry: Sequence[Array]) -> list[Array]:
+    """The last carry."""
+    if not carry and not loop.body.effects and not loop.condition.effects:
+        return []
+    return while_primitive(*constants, *carry, loop=loop)
 
 
 def run_while(
@@ -121,7 +113,9 @@ def run_while(
     if held:
         condition = _holding(condition, unchanged, (True,))
         body = _holding(body, unchanged, invert(unchanged))
-    changing = While(condition, body, len(constants + held)).apply(constants + held, changing)
+    changing = apply_while(
+        While(condition, body, len(constants + held)), constants + held, changing
+    )
     return merge(unchanged, changing, held)
 
 
@@ -137,17 +131,16 @@ def _holding(program: Program, unchanged: Flags, outputs: Flags) -> Program:
     return stage_groups(step, constants, held, changing)
 
 
-def _infer(*types: ArrayType, condition: Program, body: Program, constant_count: int) -> Any:
-    check_operands("while", types, condition)
-    check_operands("while", types, body)
-    return body.output_types
+def _infer(*types: ArrayType, loop: While) -> list[ArrayType]:
+    check_operands("while", types, loop.condition)
+    check_operands("while", types, loop.body)
+    return loop.body.output_types
 
 
-def _execute(*args: Array, **params: Any) -> list[Array]:
-    loop = While(**params)
+def _execute(*args: Array, loop: While) -> list[Array]:
     if not active.settings.jax_disable_jit:
-        return run_compiled(while_primitive, args, params, loop.body)
-    constants, carry = loop.inputs(args)
+        return run_compiled(while_primitive, args, {"loop": loop}, loop.body)
+    constants, carry, _ = loop.inputs(args)
     while loop.condition(*constants, *carry)[0]:
         carry = loop.body(*constants, *carry)
     return list(carry)
@@ -172,18 +165,19 @@ def _taking_tangents(program: Program, constant_count: int, flags: Flags, derive
     return stage_groups(step, *groups)
 
 
-def _jvp(primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> Any:
-    loop = While(**params)
-    fixed, start = loop.inputs(nonzero(tangents))
-    moving = fixpoint(lambda flags: jvp_program(loop.body, fixed + flags, flags)[1], start)
-    (constants, carry), (dconstants, dcarry) = loop.inputs(primals), loop.inputs(tangents)
+def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, loop: While) -> Any:
+    fixed, start, _ = loop.inputs(nonzero(tangents))
+    moving = fixpoint(lambda flags: jvp_program(loop.body, (*fixed, *flags), flags)[1], start)
+    (constants, carry, _), (dconstants, dcarry, _) = loop.inputs(primals), loop.inputs(tangents)
     constants = [*constants, *pick(fixed, dconstants)]
     joint = While(
-        _taking_tangents(loop.condition, loop.constant_count, fixed + moving, False),
-        _taking_tangents(loop.body, loop.constant_count, fixed + moving, True),
+        _taking_tangents(loop.condition, loop.constant_count, (*fixed, *moving), False),
+        _taking_tangents(loop.body, loop.constant_count, (*fixed, *moving), True),
         len(constants),
     )
-    results = joint.apply(constants, [*carry, *map(elementwise.instantiate, pick(moving, dcarry))])
+    results = apply_while(
+        joint, constants, [*carry, *map(elementwise.instantiate, pick(moving, dcarry))]
+    )
     carry, dcarry = cut(results, len(carry))
     return carry, with_zeros(moving, dcarry, types_of(carry))
 
@@ -194,26 +188,25 @@ def _known_part(program: Program, unknown: Flags, force: Flags) -> Program:
     return prune(parts.known, (True,) * count + (False,) * len(parts.forwarded))[0]
 
 
-def _split(trace: SplitTrace, unknown: Flags, *args: Array, **params: Any) -> list[Array]:
+def _split(trace: SplitTrace, unknown: Flags, *args: Array, loop: While) -> list[Array]:
     """Residuals cannot be stored for an unknown number of steps, so the whole loop runs again."""
-    loop = While(**params)
-    fixed, start = loop.inputs(unknown)
+    fixed, start, _ = loop.inputs(unknown)
     late = fixpoint(
-        lambda flags: split_program(loop.body, fixed + flags, flags).unknown_outputs, start
+        lambda flags: split_program(loop.body, (*fixed, *flags), flags).unknown_outputs, start
     )
-    if split_program(loop.condition, fixed + late, (False,)).unknown_outputs[0]:
-        return trace.defer(while_primitive, args, params)
-    constants, carry = loop.inputs(args)
+    if split_program(loop.condition, (*fixed, *late), (False,)).unknown_outputs[0]:
+        return trace.defer(while_primitive, args, {"loop": loop})
+    constants, carry, _ = loop.inputs(args)
     constants, carry = pick(invert(fixed), constants), pick(invert(late), carry)
-    condition = _known_part(loop.condition, fixed + late, (False,))
-    known = While(condition, _known_part(loop.body, fixed + late, late), len(constants))
-    results = known.apply(constants, carry)
+    condition = _known_part(loop.condition, (*fixed, *late), (False,))
+    known = While(condition, _known_part(loop.body, (*fixed, *late), late), len(constants))
+    results = apply_while(known, constants, carry)
     if not any(late):
         return results
-    return merge(late, results, pick(late, trace.defer(while_primitive, args, params)))
+    return merge(late, results, pick(late, trace.defer(while_primitive, args, {"loop": loop})))
 
 
-def _transpose(*args: Any, **params: Any) -> NoReturn:
+def _transpose(*args: object, loop: While) -> NoReturn:
     raise ValueError(
         f"{user_source()}: Reverse-mode differentiation does not work for lax.while_loop, or for "
         "lax.fori_loop with traced bounds. Use lax.scan, or fori_loop with static bounds, and mask "
@@ -224,11 +217,12 @@ def _transpose(*args: Any, **params: Any) -> NoReturn:
 # Batching
 
 
-def _batch(axis: BatchAxis, batched: Flags, *args: Array, **params: Any) -> Any:
-    loop = While(**params)
-    (fixed, start), (constants, carry) = loop.inputs(tuple(batched)), loop.inputs(args)
-    flags = fixpoint(lambda flags: batch_program(loop.body, axis, fixed + flags, flags)[1], start)
-    diverges = batch_program(loop.condition, axis, fixed + flags, None)[1][0]
+def _batch(axis: BatchAxis, batched: Flags, *args: Array, loop: While) -> Any:
+    (fixed, start, _), (constants, carry, _) = loop.inputs(batched), loop.inputs(args)
+    flags = fixpoint(
+        lambda flags: batch_program(loop.body, axis, (*fixed, *flags), flags)[1], start
+    )
+    diverges = batch_program(loop.condition, axis, (*fixed, *flags), None)[1][0]
     if diverges:
         reject_io_effects([loop.condition, loop.body], "while_loop")
         if "check" in loop.condition.effects | loop.body.effects:
@@ -239,13 +233,13 @@ def _batch(axis: BatchAxis, batched: Flags, *args: Array, **params: Any) -> Any:
         flags = (True,) * len(carry)
         if has_checks(loop.body):
             loop = loop._replace(body=_checking_while_running(loop.body, loop.condition))
-    condition, _ = batch_program(loop.condition, axis, fixed + flags, None)
-    body, _ = batch_program(loop.body, axis, fixed + flags, flags)
+    condition, _ = batch_program(loop.condition, axis, (*fixed, *flags), None)
+    body, _ = batch_program(loop.body, axis, (*fixed, *flags), flags)
     carry = stack_all(axis.size, [had == has for had, has in zip(start, flags)], carry)
     if not diverges:
-        return While(condition, body, len(constants)).apply(constants, carry), flags
+        return apply_while(While(condition, body, len(constants)), constants, carry), flags
     masked = _masked(body, condition, len(constants))
-    *carry, _ = masked.apply(constants, [*carry, *condition(*constants, *carry)])
+    *carry, _ = apply_while(masked, constants, [*carry, *condition(*constants, *carry)])
     return carry, flags
 
 
@@ -284,18 +278,18 @@ def _keeping(program: Program, inputs: Flags) -> Program:
 
 
 def _prune(equation: Equation, used: Flags) -> Equation:
-    loop = While(**equation.params)
+    loop = equation.params["loop"]
     condition, tested = prune(loop.condition, (True,))
 
-    def read(carry: Flags) -> list[Flags]:
+    def read(carry: Flags) -> LoopInputs[bool]:
         return loop.inputs(either(tested, prune(loop.body, carry)[1]))
 
-    carry = fixpoint(lambda flags: read(flags)[1], used)
-    constants = read(carry)[0]
-    kept, (body, _) = constants + carry, prune(loop.body, carry)
+    carry = fixpoint(lambda flags: read(flags).carry, used)
+    constants = read(carry).constants
+    kept, (body, _) = (*constants, *carry), prune(loop.body, carry)
     smaller = While(_keeping(condition, kept), _keeping(body, kept), sum(constants))
     inputs, outputs = pick(kept, equation.inputs), pick(carry, equation.outputs)
-    return Equation(while_primitive, inputs, outputs, smaller._asdict(), equation.source)
+    return Equation(while_primitive, inputs, outputs, {"loop": smaller}, equation.source)
 
 
 while_primitive: Primitive = Primitive(

@@ -5,8 +5,18 @@ from sunsu.engine.base.trees import PyTree
 from sunsu.engine.core.array import Array, ArrayLike
 from sunsu.engine.core.concrete import ConcreteArray, as_array, constant, from_buffer, type_of
 from sunsu.engine.core.primitive import MultiPrimitive, Primitive
-from sunsu.engine.core.program import Atom, Equation, Literal, Program, Var, memoised
+from sunsu.engine.core.program import (
+    Atom,
+    Equation,
+    Literal,
+    Program,
+    Var,
+    map_programs,
+    memoised,
+    programs_in,
+)
 from sunsu.engine.core.prune import keep_inputs, prune
+from sunsu.engine.core.records import Cond, LoopInputs, LoopOutputs, Scan, While, cut
 from sunsu.engine.core.rules import BatchAxis, Flags, Operand, Params, Rule, Splitter, Tangent
 from sunsu.engine.core.source import Source, user_source
 from sunsu.engine.core.staging import Staged, StagingTrace, stage
@@ -23,9 +33,10 @@ from sunsu.engine.core.types import ArrayType, Axis, Linear, Placeholder, Shape,
 
 __all__ = [
     "EAGER", "Array", "ArrayLike", "ArrayType", "Atom", "Axis", "BatchAxis", "ConcreteArray",
-    "DType", "DTypeLike", "Equation", "Flags", "Linear", "Literal", "MultiPrimitive", "Operand",
-    "Params", "Placeholder", "Primitive", "Program", "PyTree", "Rule", "Shape", "Source",
-    "Splitter", "Staged", "StagingTrace", "Tangent", "Trace", "Tracer", "Var", "Zero", "as_array",
-    "concrete_value", "constant", "current", "escaped", "from_buffer", "keep_inputs", "memoised",
+    "Cond", "DType", "DTypeLike", "Equation", "Flags", "Linear", "Literal", "LoopInputs",
+    "LoopOutputs", "MultiPrimitive", "Operand", "Params", "Placeholder", "Primitive", "Program",
+    "PyTree", "Rule", "Scan", "Shape", "Source", "Splitter", "Staged", "StagingTrace", "Tangent",
+    "Trace", "Tracer", "Var", "While", "Zero", "as_array", "concrete_value", "constant", "current",
+    "cut", "escaped", "from_buffer", "keep_inputs", "map_programs", "memoised", "programs_in",
     "prune", "stage", "type_of", "use_trace", "user_source",
 ]  # fmt: skip

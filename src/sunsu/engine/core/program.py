@@ -65,11 +65,8 @@ class Equation:
         return self.primitive.apply(operands, self.params)
 
     def programs(self) -> Iterator["Program"]:
-        """The programs among the parameters, alone or in a tuple."""
-        if self.primitive.holds_programs:
-            for param in self.params.values():
-                group = param if isinstance(param, tuple) else (param,)
-                yield from (each for each in group if isinstance(each, Program))
+        """The programs among the parameters."""
+        return programs_in(self.params.values() if self.primitive.holds_programs else ())
 
     @property
     def effects(self) -> frozenset[Hashable]:
@@ -150,6 +147,28 @@ class Program:
         return _Printer().program(self, "")
 
 
+def programs_in(params: Iterable[object]) -> Iterator[Program]:
+    """The programs among these parameters: alone, or at any depth in tuples and records."""
+    for param in params:
+        if isinstance(param, Program):
+            yield param
+        elif isinstance(param, tuple):
+            yield from programs_in(param)
+
+
+def map_programs(function: Callable[[Program], Program], params: Params) -> Params:
+    """`params`, with `function` applied to each of the programs that `programs_in` finds."""
+
+    def mapped(param: object) -> object:
+        if isinstance(param, Program):
+            return function(param)
+        if isinstance(param, tuple) and any(programs_in(param)):
+            return getattr(param, "_make", tuple)(map(mapped, param))
+        return param
+
+    return {name: mapped(param) for name, param in params.items()}
+
+
 class _Printer:
     def __init__(self) -> None:
         self.names: dict[Atom, str] = {}
@@ -167,15 +186,21 @@ class _Printer:
     def param(self, param: object, indent: str) -> str:
         if isinstance(param, Program):
             return self.program(param, indent)
-        if isinstance(param, tuple) and param and isinstance(param[0], Program):
-            return "(" + ", ".join(self.program(each, indent) for each in param) + ")"
+        if isinstance(param, tuple) and any(programs_in(param)):
+            return "(" + ", ".join(self.param(each, indent) for each in param) + ")"
         return str(param)
+
+    def named(self, name: str, param: Any, indent: str) -> str:
+        """A record that holds programs is shown as its fields."""
+        if hasattr(param, "_fields") and any(programs_in(param)):
+            return " ".join(self.named(*field, indent) for field in zip(param._fields, param))
+        return f"{name}={self.param(param, indent)}"
 
     def program(self, program: Program, indent: str) -> str:
         lines = [f"{{ lambda ; {self.binders(program.inputs)}. let"]
         inner = indent + "    "
         for equation in program.equations:
-            params = " ".join(f"{k}={self.param(v, inner)}" for k, v in equation.params.items())
+            params = " ".join(self.named(*each, inner) for each in equation.params.items())
             head = equation.primitive.name + (f"[{params}]" if params else "")
             operands = " ".join(map(self.atom, equation.inputs))
             lines.append(f"{inner}{self.binders(equation.outputs)} = {head} {operands}".rstrip())

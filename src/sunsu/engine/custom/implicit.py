@@ -13,7 +13,6 @@ from sunsu.engine.base.trees import PyTreeDef, tree_structure
 from sunsu.engine.control.bodies import (
     check_operands,
     check_structure,
-    cut,
     flatten_operand,
     share_captures,
     stage_groups,
@@ -26,6 +25,7 @@ from sunsu.engine.core import (
     Primitive,
     Program,
     Zero,
+    cut,
     memoised,
     user_source,
 )
@@ -217,10 +217,10 @@ def _batch_rule(primitive: Callable[[], Primitive]) -> Any:
 
     def batch(axis: BatchAxis, batched: Flags, *args: Array, **params: Any) -> Any:
         count = params["constant_count"]
-        (fixed, flags), (constants, rest) = cut(tuple(batched), count), cut(args, count)
+        (fixed, flags), (constants, rest) = cut(batched, count), cut(args, count)
         for name, program in params.items():
             if isinstance(program, Program):
-                inputs = fixed + (True,) * (len(program.inputs) - count)
+                inputs = (*fixed, *(True,) * (len(program.inputs) - count))
                 params[name], _ = batch_program(
                     program, axis, inputs, (True,) * len(program.outputs)
                 )

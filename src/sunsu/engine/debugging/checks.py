@@ -12,19 +12,23 @@ import numpy as np
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.trees import PyTreeDef, tree_structure
-from sunsu.engine.control.bodies import cut, stage_groups
+from sunsu.engine.control.bodies import stage_groups
 from sunsu.engine.control.cond import cond_primitive
-from sunsu.engine.control.scan_rules import Scan
-from sunsu.engine.control.while_loop import While
+from sunsu.engine.control.scan_rules import apply_scan
+from sunsu.engine.control.while_loop import apply_while
 from sunsu.engine.core import (
     Array,
     ArrayType,
+    Cond,
     Equation,
+    LoopInputs,
     Primitive,
     Program,
     Trace,
+    While,
     Zero,
     constant,
+    cut,
     memoised,
     use_trace,
 )
@@ -294,7 +298,7 @@ def _custom_call(kinds: Kinds, primitive: Primitive, args: Any, params: dict[str
 
 
 def _scan(kinds: Kinds, primitive: Primitive, args: Any, params: dict[str, Any]) -> Any:
-    scan = Scan(**params)
+    scan = params["loop"]
     checked, types = _checked(scan.body, kinds), scan.types
 
     def step(constants: Any, carry: Any, so_far: Any, x: Any) -> list[Array]:
@@ -306,16 +310,16 @@ def _scan(kinds: Kinds, primitive: Primitive, args: Any, params: dict[str, Any])
     clean = checked.clean().arrays()
     body = stage_groups(step, types.constants, types.carry, [x.type for x in clean], types.xs)
     carry = [*carry, *clean]
-    carry, ys = scan.with_body(body, constants, carry).apply(constants, carry, xs)
+    carry, ys = apply_scan(scan.with_body(body, constants, carry), LoopInputs(constants, carry, xs))
     carry, (code, *values) = cut(carry, scan.carry_count)
     return [*carry, *ys], Outcome(checked.sites, code, values)
 
 
 def _while(kinds: Kinds, primitive: Primitive, args: Any, params: dict[str, Any]) -> Any:
     """The condition moves to the end of the body, where its checks can join the carry."""
-    loop = While(**params)
+    loop = params["loop"]
     condition, body = _checked(loop.condition, kinds), _checked(loop.body, kinds)
-    constants, carry = loop.inputs(args)
+    constants, carry, _ = loop.inputs(args)
 
     def step(constants: Any, going: Any, carry: Any, so_far: Any) -> list[Array]:
         carry, stepped = body.unpack(body.program(*constants, *carry))
@@ -324,18 +328,18 @@ def _while(kinds: Kinds, primitive: Primitive, args: Any, params: dict[str, Any]
 
     going, tested = condition.unpack(condition.program(*args))
     start = body.clean().then(tested)
-    constant_types, carry_types = loop.inputs(loop.body.input_types)
+    constant_types, carry_types, _ = loop.types
     groups = constant_types, [going[0].type], carry_types, [x.type for x in start.arrays()]
     test = stage_groups(lambda constants, going, carry, so_far: going, *groups)
     wider = While(test, stage_groups(step, *groups), loop.constant_count)
-    results = wider.apply(constants, [*going, *carry, *start.arrays()])
+    results = apply_while(wider, constants, [*going, *carry, *start.arrays()])
     _, carry, (code, *values) = cut(results, 1, len(carry))
     return carry, Outcome(start.sites, code, values)
 
 
 def _cond(kinds: Kinds, primitive: Primitive, args: Any, params: dict[str, Any]) -> Any:
     """Every branch returns the outcome of all of them, in which the others pass."""
-    branches = [_checked(branch, kinds) for branch in params["branches"]]
+    branches = [_checked(branch, kinds) for branch in params["choice"].branches]
 
     def widened(chosen: int) -> Program:
         def run(*operands: Array) -> list[Array]:
@@ -347,7 +351,7 @@ def _cond(kinds: Kinds, primitive: Primitive, args: Any, params: dict[str, Any])
 
         return stage_closed(run, branches[chosen].program.input_types)
 
-    outputs = cond_primitive(*args, branches=tuple(map(widened, range(len(branches)))))
+    outputs = cond_primitive(*args, choice=Cond(tuple(map(widened, range(len(branches))))))
     sites = tuple(site for branch in branches for site in branch.sites)
     return branches[0]._replace(sites=sites).unpack(outputs)
 

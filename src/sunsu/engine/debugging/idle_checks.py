@@ -5,7 +5,7 @@ An index that is out of range only there is no fault of the program's.
 """
 
 from sunsu.engine.base.dtypes import BOOL
-from sunsu.engine.core import Array, ArrayType, Equation, Program, Var, memoised
+from sunsu.engine.core import Array, ArrayType, Equation, Program, Var, map_programs, memoised
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives.checks import call_if
 
@@ -37,13 +37,10 @@ def _switched(program: Program) -> Program:
             both = Var(inputs[0].type)
             equations.append(Equation(elementwise.bit_and, [wanted, inputs[0]], [both], {}))
             inputs[0] = both
-        elif name == "cond" and _holds_checks(each):
-            inputs.insert(1, wanted)
-            params["branches"] = tuple(map(_switched, params["branches"]))
-        elif name in ("scan", "while", "checkpoint") and _holds_checks(each):
-            inputs.insert(0, wanted)
-            params |= {k: _switched(v) for k, v in params.items() if isinstance(v, Program)}
-            if "constant_count" in params:
-                params["constant_count"] += 1
+        elif name in ("scan", "while", "cond", "checkpoint") and _holds_checks(each):
+            inputs.insert(name == "cond", wanted)
+            params = map_programs(_switched, params)
+            if loop := params.get("loop"):
+                params["loop"] = loop._replace(constant_count=loop.constant_count + 1)
         equations.append(Equation(each.primitive, inputs, each.outputs, params, each.source))
     return Program([wanted, *program.inputs], equations, program.outputs)

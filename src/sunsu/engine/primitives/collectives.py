@@ -25,6 +25,7 @@ from sunsu.engine.core import (
     as_array,
     constant,
     memoised,
+    programs_in,
 )
 from sunsu.engine.primitives import elementwise, indexing, reductions, shape
 from sunsu.engine.primitives.varying import NamedAxis, find_axis, varying_over
@@ -358,9 +359,7 @@ def axes_used(primitive: Primitive, params: dict[str, Any]) -> frozenset[Hashabl
     if primitive.collective:
         names.update(axis.name for axis in params["axes"])
     elif primitive.holds_programs:
-        for param in params.values():
-            for each in param if isinstance(param, tuple) else (param,):
-                names.update(_free_axes(each) if isinstance(each, Program) else ())
+        names.update(*map(_free_axes, programs_in(params.values())))
         names.difference_update(axis.name for axis in params.get("manual", ()))
     return frozenset(names)
 

@@ -19,11 +19,13 @@ from sunsu.engine.core import (
     Array,
     Atom,
     ConcreteArray,
+    Cond,
     Equation,
     Literal,
     Program,
     Source,
     StagingTrace,
+    While,
     constant,
     from_buffer,
     prune,
@@ -177,9 +179,9 @@ class _Stamper:
             return self.run(program, _Stamped.of(flat), None if clock is None else time).flat()
 
         args = [self.time(clock), *operands.flat()[2:]]
-        programs = equation.params["branches"]
+        programs = equation.params["choice"].branches
         branches = tuple(_stage(functools.partial(branch, each), args) for each in programs)
-        return _Stamped.of(equation.primitive(operands.values[0], *args, branches=branches))
+        return _Stamped.of(equation.primitive(operands.values[0], *args, choice=Cond(branches)))
 
     def launch(self, equation: Equation, operands: _Stamped, clock: Array | None) -> _Stamped:
         """Every device reads the operands' stamps, and writes a block of stamps of its own."""
@@ -206,25 +208,24 @@ class _Stamper:
         return _Stamped(values, [reduce(x, axes=(0,), operation="minimum") for x in stacks])
 
     def while_loop(self, equation: Equation, operands: _Stamped, clock: Array | None) -> _Stamped:
-        params, tick = equation.params, _number(1 << _SITE_BITS if clock is None else 0)
+        loop, tick = equation.params["loop"], _number(1 << _SITE_BITS if clock is None else 0)
 
         def condition(*flat: Array) -> Sequence[Array]:
-            return self.run(params["condition"], _Stamped.of(flat[:-1]), flat[-1]).values
+            return self.run(loop.condition, _Stamped.of(flat[:-1]), flat[-1]).values
 
         def body(*flat: Array) -> list[Array]:
             time = ops.add(flat[-1], tick)
-            return [*self.run(params["body"], _Stamped.of(flat[:-1]), time).flat(), time]
+            return [*self.run(loop.body, _Stamped.of(flat[:-1]), time).flat(), time]
 
         args = [*operands.flat(), self.time(clock)]
-        changes = {"condition": _stage(condition, args), "body": _stage(body, args)}
-        count = 2 * params["constant_count"]
-        return _Stamped.of(equation.primitive(*args, **changes, constant_count=count)[:-1])
+        wider = While(_stage(condition, args), _stage(body, args), 2 * loop.constant_count)
+        return _Stamped.of(equation.primitive(*args, loop=wider)[:-1])
 
     def scan(self, equation: Equation, operands: _Stamped, clock: Array | None) -> _Stamped:
         """The stamps of the stacked results are carried, and those of the xs are constants."""
-        params, tick = equation.params, _number(1 << _SITE_BITS if clock is None else 0)
-        body, carried = params["body"], params["carry_count"]
-        leading, stacked = params["constant_count"] + carried, len(body.outputs) - carried
+        loop, tick = equation.params["loop"], _number(1 << _SITE_BITS if clock is None else 0)
+        body, carried = loop.body, loop.carry_count
+        leading, stacked = loop.constant_count + carried, len(body.outputs) - carried
         xs, x_stamps = operands.values[leading:], operands.stamps[leading:]
         state = operands.flat()[: 2 * leading]
 
@@ -241,12 +242,12 @@ class _Stamper:
             return [*results.flat()[: 2 * carried], time, *y_stamps, *results.values[carried:]]
 
         args = [*x_stamps, *state, self.time(clock), *[_number(_CLEAN)] * stacked]
-        changes = {
-            "body": _stage(step, [*args, *body.inputs[leading:]]),
-            "constant_count": len(xs) + 2 * params["constant_count"],
-            "carry_count": 2 * carried + 1 + stacked,
-        }
-        results = equation.primitive(*args, *xs, **params | changes)
+        wider = loop._replace(
+            body=_stage(step, [*args, *body.inputs[leading:]]),
+            constant_count=len(xs) + 2 * loop.constant_count,
+            carry_count=2 * carried + 1 + stacked,
+        )
+        results = equation.primitive(*args, *xs, loop=wider)
         rest = results[2 * carried + 1 :]
         return _Stamped.of(results[: 2 * carried] + _Stamped(rest[stacked:], rest[:stacked]).flat())
 

@@ -13,7 +13,16 @@ import numpy as np
 
 from sunsu.engine.base.placement.devices import Device
 from sunsu.engine.base.placement.shardings import Division
-from sunsu.engine.core import Array, ArrayType, Atom, Equation, Primitive, Program, memoised
+from sunsu.engine.core import (
+    Array,
+    ArrayType,
+    Atom,
+    Equation,
+    Primitive,
+    Program,
+    map_programs,
+    memoised,
+)
 from sunsu.engine.primitives import collectives, shape
 from sunsu.engine.transforms.batch import BatchAxis, batch_program
 
@@ -142,15 +151,9 @@ def packed(program: Program, any_size: bool) -> Program:
                 rounds[var] = number + 1
             continue
         if equation.primitive.holds_programs and equation.primitive.expand is None:
-            params = {name: _packed_param(each, any_size) for name, each in params.items()}
+            params = map_programs(lambda inner: packed(inner, any_size), params)
             equation = Equation(equation.primitive, inputs, outputs, params, equation.source)
         work[number].append(equation)
         rounds.update(dict.fromkeys(outputs, number))
     ordered = [e for n in sorted({*work, *merged}) for e in (*work[n], *merged[n].values())]
     return Program(program.inputs, ordered, program.outputs)
-
-
-def _packed_param(param: Any, any_size: bool) -> Any:
-    if type(param) is tuple:
-        return tuple(_packed_param(each, any_size) for each in param)
-    return packed(param, any_size) if isinstance(param, Program) else param

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from sunsu.engine.base.placement.shardings import Division, NamedSharding, sharding_of
-from sunsu.engine.control.bodies import cut, stage_groups
+from sunsu.engine.control.bodies import stage_groups
 from sunsu.engine.core import (
     Array,
     ArrayType,
@@ -22,6 +22,7 @@ from sunsu.engine.core import (
     Trace,
     Var,
     Zero,
+    cut,
     keep_inputs,
     memoised,
     prune,

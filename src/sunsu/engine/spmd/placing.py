@@ -14,7 +14,6 @@ import numpy as np
 from sunsu.engine.base.dtypes import I32
 from sunsu.engine.base.placement.devices import job
 from sunsu.engine.base.placement.shardings import Sharding, follow, holds_devices, sharding_of
-from sunsu.engine.control.bodies import cut
 from sunsu.engine.core import (
     Array,
     ArrayType,
@@ -23,6 +22,7 @@ from sunsu.engine.core import (
     Equation,
     Literal,
     Program,
+    Scan,
     as_array,
     memoised,
 )
@@ -176,7 +176,7 @@ def _apply(equation: Equation, args: list[Array], layouts: list[Layout]) -> Any:
         shardings = [sharding_of(params["mesh"], each) for each in params["inputs"]]
         blocks = map(_redistributed, args, layouts, map(_layout, shardings, equation.inputs))
         return primitive(*blocks, **params | {"local": params["mesh"].is_multi_process}), results
-    if primitive.name == "scan" and (any(layouts) or _places_values(params["body"])):
+    if primitive.name == "scan" and (any(layouts) or _places_values(params["loop"].body)):
         return _scan(equation, args, layouts)
     if not any(layouts):
         found = primitive(*args, **params)
@@ -204,11 +204,11 @@ def _places_values(program: Program) -> bool:
 
 
 def _scan(equation: Equation, args: list[Array], layouts: list[Layout]) -> Any:
-    params = equation.params
-    constants, carry, xs = cut(layouts, params["constant_count"], params["carry_count"])
+    loop: Scan = equation.params["loop"]
+    constants, carry, xs = loop.inputs(layouts)
     if any(each and len(each.spec) and each.spec[0] is not None for each in xs):
-        raise _needs_partitioner(equation, [None] * len(constants + carry) + xs)
+        raise _needs_partitioner(equation, [*(None for _ in (*constants, *carry)), *xs])
     steps = [each and each.update(spec=each.spec[1:]) for each in xs]
-    body, found = _local_program(params["body"], constants + carry + steps, carry)
-    ys = [each and each.update(spec=(None, *each.spec)) for each in found[len(carry) :]]
-    return equation.primitive(*args, **params | {"body": body}), carry + ys
+    body, found = _local_program(loop.body, (*constants, *carry, *steps), carry)
+    ys = [each and each.update(spec=(None, *each.spec)) for each in loop.outputs(found).ys]
+    return equation.primitive(*args, loop=loop._replace(body=body)), [*carry, *ys]

@@ -13,12 +13,15 @@ from sunsu.engine.core import (
     Array,
     ArrayType,
     Atom,
+    Cond,
     Equation,
     Literal,
     Primitive,
     Program,
+    Scan,
     Source,
     Var,
+    While,
     as_array,
     memoised,
 )
@@ -118,26 +121,42 @@ class _While(JaxprPrimitive):
     """Both programs take the same constants, and JAX lists them once for each."""
 
     def show(self, equation: Equation) -> Any:
-        params, count = equation.params, equation.params["constant_count"]
-        shown = {"cond_jaxpr": _closed(params["condition"]), "body_jaxpr": _closed(params["body"])}
-        operands = [*equation.inputs[:count], *equation.inputs]
+        loop: While = equation.params["loop"]
+        shown = {"cond_jaxpr": _closed(loop.condition), "body_jaxpr": _closed(loop.body)}
+        operands = [*loop.inputs(equation.inputs).constants, *equation.inputs]
+        count = loop.constant_count
         return operands, shown | {"cond_nconsts": count, "body_nconsts": count}
 
     def bind(self, *args: Any, **params: Any) -> Any:
         tested, stepped = params["cond_nconsts"], params["body_nconsts"]
         condition, body = _own(params["cond_jaxpr"]), _own(params["body_jaxpr"])
         types = condition.input_types[:tested] + body.input_types
-        return self.core(
-            *args,
-            condition=stage_closed(
-                lambda *x: condition(*x[:tested], *x[tested + stepped :]), types
-            ),
-            body=stage_closed(lambda *x: body(*x[tested:]), types),
-            constant_count=tested + stepped,
+        loop = While(
+            stage_closed(lambda *x: condition(*x[:tested], *x[tested + stepped :]), types),
+            stage_closed(lambda *x: body(*x[tested:]), types),
+            tested + stepped,
         )
+        return self.core(*args, loop=loop)
 
 
-_SPECIAL = {"select": _Select, "broadcast": _Broadcast, "dot": _Dot, "while": _While}
+class _Recorded(JaxprPrimitive):
+    """Its one parameter is a record, whose fields JAX lists separately."""
+
+    def show(self, equation: Equation) -> Any:
+        [record] = equation.params.values()
+        fields = record._asdict().items()
+        return list(equation.inputs), {self.renamed.get(k, k): _shown(v) for k, v in fields}
+
+    def bind(self, *args: Any, **params: Any) -> Any:
+        name, kind = ("loop", Scan) if self.name == "scan" else ("choice", Cond)
+        record = kind(*(_own(params[self.renamed.get(k, k)]) for k in kind._fields))
+        return self.core(*args, **{name: record})
+
+
+_SPECIAL = {
+    "select": _Select, "broadcast": _Broadcast, "dot": _Dot, "while": _While, "scan": _Recorded,
+    "cond": _Recorded,
+}  # fmt: skip
 
 # Primitives that are not listed keep their own names. After a colon comes an `operation`.
 _NAMES = {

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from sunsu.engine import core
 from sunsu.engine.base import dtypes
 from sunsu.engine.compiler.ir import expr as ex
 from sunsu.engine.compiler.ir.expr import Buffer
@@ -17,7 +18,7 @@ from sunsu.engine.compiler.lowering.state import (
     positions,
     stored,
 )
-from sunsu.engine.core import Atom, Equation, Literal, Program, Shape
+from sunsu.engine.core import Atom, Equation, Literal, Program, Scan, Shape
 
 
 class _Body:
@@ -100,44 +101,44 @@ def assign(lowering: Lowering, buffers: Sequence[Buffer], values: Sequence[Lazy]
 
 @lowers("scan")
 def _scan(lowering: Lowering, equation: Equation, *operands: Lazy) -> list[Lazy]:
-    params, length = equation.params, equation.params["length"]
-    constants, rest = operands[: params["constant_count"]], operands[params["constant_count"] :]
-    initial, sequences = rest[: params["carry_count"]], rest[params["carry_count"] :]
-    stacked_types = [var.type for var in equation.outputs[len(initial) :]]
+    loop: Scan = equation.params["loop"]
+    (constants, initial, sequences), length = loop.inputs(operands), loop.length
+    stacked_types = [var.type for var in loop.outputs(equation.outputs).ys]
     if not length:
         return [*initial, *map(nothing, stacked_types)]
     sequences = tuple(_sequence(lowering, x) for x in sequences)
-    body = _Body(lowering, params["body"], constants)
-    carry = _Carry(lowering, initial, params["body"])
+    body = _Body(lowering, loop.body, constants)
+    carry = _Carry(lowering, initial, loop.body)
     stacks = [lowering.allocate(each) for each in stacked_types]
     lowering.block.extend(map(Declare, stacks))
 
     counter = Buffer(dtypes.I64, 1)
     counter.bounds = 0, length - 1
     count = ex.load(counter, ex.index(()))
-    step = ex.index([(count, -1)], length - 1) if params["reverse"] else ex.index([(count, 1)])
+    step = ex.index([(count, -1)], length - 1) if loop.reverse else ex.index([(count, 1)])
     with lowering.nested() as block:
         slices = [Lazy(x.shape[1:], x.at([step, *positions(x.shape[1:])])) for x in sequences]
-        results = body.run([*carry.values, *slices])
+        results = loop.outputs(body.run([*carry.values, *slices]))
         stacked = []
-        for stack, value in zip(stacks, results[len(initial) :]):
+        for stack, value in zip(stacks, results.ys):
             shape, inner = (length, *value.shape), value.memory_order()
             order = [0, *(axis + 1 for axis in inner)]
             place = ordered_index(shape, order, [step, *positions(value.shape)])
             lowering.write(stack, place, value, inner)
             stacked.append(stored(stack, shape, order))
-        carry.update(results[: len(initial)])
+        carry.update(results.carry)
     lowering.append(Loop(block, counter, length))
     return [*carry.values, *stacked]
 
 
 @lowers("while")
 def _while(lowering: Lowering, equation: Equation, *operands: Lazy) -> list[Lazy]:
-    params = equation.params
-    constants = [lowering.share(each) for each in operands[: params["constant_count"]]]
-    condition = _Body(lowering, params["condition"], constants)
-    body = _Body(lowering, params["body"], constants)
-    carry = _Carry(lowering, operands[len(constants) :], params["body"])
+    loop: core.While = equation.params["loop"]
+    inputs = loop.inputs(operands)
+    constants = [lowering.share(each) for each in inputs.constants]
+    condition = _Body(lowering, loop.condition, constants)
+    body = _Body(lowering, loop.body, constants)
+    carry = _Carry(lowering, inputs.carry, loop.body)
     with lowering.nested() as test:
         proceed = lowering.copy(condition.run(carry.values)[0])
     with lowering.nested() as block:
@@ -148,7 +149,7 @@ def _while(lowering: Lowering, equation: Equation, *operands: Lazy) -> list[Lazy
 
 @lowers("cond")
 def _cond(lowering: Lowering, equation: Equation, which: Lazy, *operands: Lazy) -> list[Lazy]:
-    branches = equation.params["branches"]
+    branches = equation.params["choice"].branches
     number = ex.converted(ex.clamped(which.expr, len(branches) - 1), dtypes.I32)
     shared = [lowering.share(each) for each in operands]
     if isinstance(number, ex.Const):

@@ -6,10 +6,21 @@ over the steps, such work fills the lanes and the threads, and the loop just rea
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 from sunsu.engine.compiler.cpu import maths
-from sunsu.engine.core import Array, Atom, Equation, Literal, Primitive, Program, Var, prune, stage
+from sunsu.engine.core import (
+    Array,
+    Atom,
+    Equation,
+    Literal,
+    LoopInputs,
+    LoopOutputs,
+    Primitive,
+    Program,
+    Scan,
+    prune,
+    stage,
+)
 from sunsu.engine.primitives.shape import reshape_to
 
 _FEWEST_STEPS = 16
@@ -19,26 +30,12 @@ _MOST_BYTES = 2 << 20  # Precomputed at a time.
 _BLOCKED = -1  # Among the carries that a value depends on, this marks work that must stay.
 
 
-class _Inputs(NamedTuple):
-    """The operands of a scan, or the inputs of its body."""
-
-    constants: Sequence[Any]
-    carry: Sequence[Any]
-    xs: Sequence[Any]
-
-    @classmethod
-    def of(cls, flat: Sequence[Any], params: dict[str, Any]) -> "_Inputs":
-        first, count = params["constant_count"], params["carry_count"]
-        return cls(flat[:first], flat[first : first + count], flat[first + count :])
-
-    def flat(self) -> list[Any]:
-        return [*self.constants, *self.carry, *self.xs]
-
-
 class _Analysis:
     """Divides a body's equations into the `early` ones, which can be batched, and the rest."""
 
-    def __init__(self, body: Program, inputs: _Inputs) -> None:
+    def __init__(self, loop: Scan) -> None:
+        body = loop.body
+        inputs, outputs = loop.inputs(body.inputs), loop.outputs(body.outputs)
         needs: dict[Atom, frozenset[int]] = dict.fromkeys(inputs.xs, frozenset())
         needs |= {var: frozenset({number}) for number, var in enumerate(inputs.carry)}
         for equation in body.equations:
@@ -56,12 +53,12 @@ class _Analysis:
             n for n, var in enumerate(inputs.carry) if var.type.kind in "kiu" and var.type.size <= 2
         }
         while leaking := {
-            n for n in closed if not needs.get(body.outputs[n], frozenset()) <= closed
+            n for n in closed if not needs.get(outputs.carry[n], frozenset()) <= closed
         }:
             closed -= leaking
         self.closed = sorted(closed)  # The keys and counters that depend on no other carry.
         self.open = [number for number in range(len(inputs.carry)) if number not in closed]
-        self.results = [body.outputs[n] for n in self.open] + [*body.outputs[len(inputs.carry) :]]
+        self.results = [outputs.carry[n] for n in self.open] + [*outputs.ys]
 
         early = {
             var: None
@@ -107,60 +104,55 @@ def _batched(
     return [values[atom] for atom in program.outputs]
 
 
-def _run(scan: Primitive, body: Program, operands: _Inputs, params: dict[str, Any]) -> list[Array]:
-    counts = {"constant_count": len(operands.constants), "carry_count": len(operands.carry)}
-    return scan(*operands.flat(), **params | counts | {"body": body})
+def _run(
+    scan: Primitive, loop: Scan, body: Program, operands: LoopInputs[Array]
+) -> LoopOutputs[Array]:
+    loop = loop.with_body(body, operands.constants, operands.carry)
+    return loop.outputs(scan(*operands.flat(), loop=loop))
 
 
-def _in_blocks(
-    scan: Primitive, operands: _Inputs, params: dict[str, Any], steps: int
-) -> list[Array]:
+def _in_blocks(scan: Primitive, loop: Scan, operands: LoopInputs[Array], steps: int) -> list[Array]:
     """The same scan as a scan of scans, each of `steps` steps."""
-    length, carried = params["length"], len(operands.carry)
-    xs = [reshape_to(x, (length // steps, steps, *x.shape[1:])) for x in operands.xs]
+    inner, outer = loop._replace(length=steps), loop._replace(length=loop.length // steps)
+    xs = [reshape_to(x, (outer.length, steps, *x.shape[1:])) for x in operands.xs]
     types = [x.type for x in (*operands.constants, *operands.carry)]
     types += [x.type.with_shape(x.shape[1:]) for x in xs]
-    block = stage(lambda *args: scan(*args, **params | {"length": steps}), types).program
-    results = _run(scan, block, operands._replace(xs=xs), params | {"length": length // steps})
-    return results[:carried] + [reshape_to(y, (length, *y.shape[2:])) for y in results[carried:]]
+    block = stage(lambda *args: scan(*args, loop=inner), types).program
+    carry, ys = _run(scan, outer, block, operands._replace(xs=xs))
+    return [*carry, *(reshape_to(y, (loop.length, *y.shape[2:])) for y in ys)]
 
 
-def precomputed_scan(
-    scan: Primitive, args: Sequence[Array], params: dict[str, Any]
-) -> list[Array] | None:
+def precomputed_scan(scan: Primitive, args: Sequence[Array], loop: Scan) -> list[Array] | None:
     """The results of a scan with a simplified body, or None if rearranging it would not pay."""
-    body, length = params["body"], params["length"]
+    body, length = loop.body, loop.length
     if length < _FEWEST_STEPS:
         return None
-    operands, inputs = _Inputs.of(args, params), _Inputs.of(body.inputs, params)
-    parts = _Analysis(body, inputs)
+    operands, inputs = loop.inputs(args), loop.inputs(body.inputs)
+    parts = _Analysis(loop)
     if parts.saving < _WORTHWHILE:
         return None
-    clocks: list[Var] = [inputs.carry[number] for number in parts.closed]
+    clocks = [inputs.carry[number] for number in parts.closed]
     room = _MOST_BYTES // max(sum(var.type.nbytes for var in (*parts.frontier, *clocks)), 1)
     if length > room:
         divisors = (n for n in range(min(room, 4096), 4 * _FEWEST_STEPS, -1) if not length % n)
         steps = next(divisors, None)
-        return None if steps is None else _in_blocks(scan, operands, params, steps)
+        return None if steps is None else _in_blocks(scan, loop, operands, steps)
 
     # First the keys and counters alone, noting their values at each step.
-    finals: dict[int, Array] = {}
-    history: list[Array] = []
+    ticked = LoopOutputs[Array]([])
     if clocks:
         advanced = [body.outputs[number] for number in parts.closed]
         pure = [equation for equation in body.equations if not equation.effects]
         ticking = _pruned(Program(inputs._replace(carry=clocks).flat(), pure, [*advanced, *clocks]))
         starts = [operands.carry[number] for number in parts.closed]
-        results = _run(scan, ticking, operands._replace(carry=starts), params)
-        finals, history = dict(zip(parts.closed, results)), results[len(clocks) :]
-    known = [*operands.xs, *history]
+        ticked = _run(scan, loop, ticking, operands._replace(carry=starts))
+    known = [*operands.xs, *ticked.ys]
     known += _batched(parts.early, operands.constants, known, length)
 
     carry = [inputs.carry[number] for number in parts.open]
-    rest = _Inputs(inputs.constants, carry, [*inputs.xs, *clocks, *parts.frontier])
-    remaining = _Inputs(
-        operands.constants, [operands.carry[number] for number in parts.open], known
-    )
-    results = _run(scan, Program(rest.flat(), parts.late, parts.results), remaining, params)
-    finals |= dict(zip(parts.open, results))
-    return [finals[number] for number in range(len(inputs.carry))] + results[len(carry) :]
+    rest = LoopInputs(inputs.constants, carry, [*inputs.xs, *clocks, *parts.frontier])
+    starts = [operands.carry[number] for number in parts.open]
+    remaining = LoopInputs(operands.constants, starts, known)
+    results = _run(scan, loop, Program(rest.flat(), parts.late, parts.results), remaining)
+    finals = dict(zip([*parts.closed, *parts.open], [*ticked.carry, *results.carry]))
+    return [*(finals[number] for number in sorted(finals)), *results.ys]

@@ -21,6 +21,7 @@ from sunsu.engine.core import (
     Rule,
     StagingTrace,
     constant,
+    map_programs,
     memoised,
     prune,
 )
@@ -77,8 +78,8 @@ class _Simplifier(StagingTrace):
             elif isinstance(params.get("program"), Program):
                 return params["program"](*args)
         elif primitive.holds_programs:
-            params = {name: _simplified_param(each) for name, each in params.items()}
-            if primitive.name == "scan" and (split := precomputed_scan(primitive, args, params)):
+            params = map_programs(simplify, params)
+            if primitive.name == "scan" and (split := precomputed_scan(primitive, args, **params)):
                 return split
         elif primitive is elementwise.add and args[0].type.size > _FEW:
             for total, term in (args, args[::-1]):
@@ -133,12 +134,6 @@ class _Simplifier(StagingTrace):
         if name == "scatter" and not self._is_zero(args[0]):
             total = self._add_sparse(total, args[0])
         return indexing.scatter(total, *args[1:], **params)
-
-
-def _simplified_param(param: Any) -> Any:
-    if isinstance(param, tuple):
-        return tuple(map(_simplified_param, param))
-    return simplify(param) if isinstance(param, Program) else param
 
 
 def _updates_last(equations: Sequence[Equation]) -> list[Equation]:
