@@ -11,7 +11,8 @@ import sunsu.numpy as jnp
 from sunsu import lax
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.trees import tree_map
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, type_of
+from sunsu.engine.primitives.varying import varying_as_results
 from sunsu.engine.transforms.derivatives import value_and_grad
 from sunsu.numpy.operands import ArrayLike, inexact
 
@@ -177,4 +178,5 @@ def minimize(
     if x.ndim != 1:
         raise ValueError(f"minimize needs a vector x0, not shape {x.shape}. Use ravel_pytree.")
     settings: dict[str, Any] = ({} if tol is None else {"gtol": tol}) | dict(options or {})
+    [x] = varying_as_results([x], lambda xs: [type_of(fun(*xs, *args))])
     return _bfgs(value_and_grad(lambda x: fun(x, *args)), x, **settings)

@@ -215,6 +215,16 @@ def test_a_device_whose_cotangents_are_not_finite_drops_only_its_own_share():
     np.testing.assert_allclose(found[1], (np.cos(W * X) * X)[2:, 1].sum(), rtol=1e-5)
 
 
+@pytest.mark.exhaustive
+def test_each_device_minimises_its_own_function_from_a_shared_start():
+    from sunsu.scipy.optimize import minimize
+
+    def best(w, x):
+        return minimize(lambda y: ((y - x[0]) ** 2).sum(), w, method="BFGS").x[None]
+
+    np.testing.assert_allclose(mapped(best, P(("i", "j")))(W, X), X[::2], rtol=1e-4)
+
+
 def test_a_rule_whose_cotangent_is_shared_sees_the_total():
     clipped = with_rule(lambda *args: tuple(jnp.clip(each, -1, 1) for each in by_vjp(*args)))
     found = sunsu.grad(lambda w: mapped(clipped, P(("i", "j")))(w, X).sum())(W)

@@ -5,7 +5,7 @@ same everywhere may stand wherever a varying one can, so most casts are never wr
 show in derivatives: a cotangent is summed over the axes that its primal does not vary over.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from sunsu.engine.core import Array, ArrayType, Primitive, as_array, current, user_source
@@ -72,6 +72,23 @@ def varying_over(x: Array, axes: frozenset[Hashable]) -> Array:
 def varying_axes(values: Iterable[object]) -> Names:
     """The axes over which any array among `values` varies."""
     return frozenset().union(*(x.type.varying for x in values if isinstance(x, Array)))
+
+
+def varying_as_results(
+    values: Sequence[Array], results: Callable[[Sequence[Array]], Iterable[ArrayType]]
+) -> list[Array]:
+    """`values`, each varying as its result does. `results` is only called inside `shard_map`.
+
+    A solver needs this of the point at which it differentiates a function that closes over varying
+    data. At a point that the devices share, the derivative would be their total.
+    """
+    values = list(values)
+    while any(isinstance(axis, NamedAxis) and axis.tracked for axis in named_axes()):
+        widened = [varying_over(x, each.varying) for x, each in zip(values, results(values))]
+        if all(new is old for new, old in zip(widened, values)):
+            break
+        values = widened
+    return values
 
 
 def varying_alike(values: Sequence[Any]) -> list[Any]:
