@@ -65,7 +65,6 @@ OPTIONS |= {
         "jax_check_static_indices": False,
         "jax_high_dynamic_range_gumbel": False,
         "jax_no_execution": False,
-        "jax_no_tracing": False,
         "jax_random_seed_offset": 0,
         "jax_softmax_custom_jvp": False,
     }.items()
@@ -87,7 +86,8 @@ INERT: dict[str, Any] = {
             "jax_check_tracer_leaks", "jax_compilation_cache_include_metadata_in_key",
             "jax_debug_key_reuse", "jax_disable_most_optimizations", "jax_distributed_debug",
             "jax_enable_checks", "jax_enable_pgle", "jax_explain_cache_misses",
-            "jax_log_checkpoint_residuals", "jax_log_compiles", "jax_raise_persistent_cache_errors",
+            "jax_log_checkpoint_residuals", "jax_log_compiles", "jax_no_tracing",
+            "jax_raise_persistent_cache_errors",
         ),
         False,
     ),
@@ -285,6 +285,7 @@ enable_x64 = Switch("jax_enable_x64")
 explain_cache_misses = Switch("jax_explain_cache_misses")
 legacy_prng_key = Switch("jax_legacy_prng_key")
 log_compiles = Switch("jax_log_compiles")
+no_tracing = Switch("jax_no_tracing")
 numpy_dtype_promotion = Switch("jax_numpy_dtype_promotion")
 numpy_rank_promotion = Switch("jax_numpy_rank_promotion")
 softmax_custom_jvp = Switch("jax_softmax_custom_jvp")

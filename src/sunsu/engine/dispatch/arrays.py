@@ -108,7 +108,10 @@ def block_until_ready(x: Any) -> Any:
 
 
 def copy_to_host_async(x: Any) -> Any:
-    """Return `x`, whose values are on the host already."""
+    """Return `x`. Arrays are on the host already, but other leaves may have work to do."""
+    for leaf in tree_leaves(x):
+        if hasattr(leaf, "copy_to_host_async") and not isinstance(leaf, Tracer):
+            leaf.copy_to_host_async()
     return x
 
 

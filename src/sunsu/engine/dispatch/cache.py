@@ -11,12 +11,14 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from sunsu.engine.base.collector import collector_paused
 from sunsu.engine.base.placement.devices import job
-from sunsu.engine.base.settings import Settings
+from sunsu.engine.base.settings import Settings, config
 from sunsu.engine.base.trees import PyTreeDef
 from sunsu.engine.control.bodies import forget_bodies
-from sunsu.engine.core import ArrayType, Tracer, user_source
+from sunsu.engine.core import Array, ArrayType, PyTree, Tracer, user_source
 from sunsu.engine.core.source import author_of
 from sunsu.engine.dispatch.options import argument_name
 from sunsu.engine.dispatch.placed import PlacedPlan
@@ -54,6 +56,14 @@ class Entry:
         self.record = record_of(traced.program)
         self.tracers = [each for each in traced.captured if isinstance(each, Tracer)]
         self._plans: dict[Any, Plan] = {}
+        self._has_float0 = any(each.kind == "0" for each in traced.program.output_types)
+
+    def result(self, leaves: Sequence[Array]) -> PyTree:
+        """What a call returns. The derivative of an integer is a NumPy array, as without `jit`."""
+        if not self._has_float0:
+            return self.traced.out_tree.unflatten(leaves)
+        shown = (np.zeros(x.shape, x.dtype) if x.type.kind == "0" else x for x in leaves)
+        return self.traced.out_tree.unflatten(shown)
 
     def plan(self, donated_leaves: tuple[int, ...], leaves: Sequence[Any]) -> Plan:
         """How to run the trace eagerly on arguments like these. The first request compiles it."""
@@ -75,11 +85,25 @@ class TraceCache:
 
     def entry(self, function: Any, signature: Signature, static: Mapping[Any, Any]) -> Entry:
         """The trace for a signature, made now if there is none that can still be used."""
-        found = self.entries.get(signature)
+        try:
+            found = self.entries.get(signature)
+        except Exception as error:
+            if not static:
+                raise
+            raise ValueError(
+                f"{user_source()}: static arguments should be comparable using __eq__, but "
+                f"comparing those of jit({function_name(function)}) with an earlier call's raised "
+                f"{error!r:.200}."
+            ) from error
         if found is not None and not (found.tracers and any(t.owner.ended for t in found.tracers)):
             if found.record is None or not found.record.is_outdated():
                 return found
             self.forget_fast_paths()
+        if config.jax_no_tracing:
+            raise RuntimeError(
+                f"{user_source()}: jit({function_name(function)}) is re-tracing, or tracing for "
+                "the first time, which 'no_tracing' forbids."
+            )
         if len(self.entries) >= TRACES_BEFORE_WARNING and not self.has_warned and found is None:
             self.has_warned = True
             _warn_of_recompilation(function, list(self.entries)[-1], signature)

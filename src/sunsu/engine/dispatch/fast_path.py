@@ -231,7 +231,9 @@ class _Writer:
                 buffer = self.constant(source.buffer)
             else:
                 buffer = next(remaining) if source is None else self.buffers[source]
-            if self.placed and (placement := self.placed.placed.placements[len(results)]):
+            if type.kind == "0":
+                results.append(self.call(np.zeros, *map(self.constant, (type.shape, type.dtype))))
+            elif self.placed and (placement := self.placed.placed.placements[len(results)]):
                 whole = self.constant(self.placed.placed.types[len(results)])
                 results.append(self.call(with_placement, whole, buffer, self.constant(placement)))
             else:

@@ -17,7 +17,7 @@ from sunsu.engine.dispatch.cache import Entry, Signature, cache_of
 from sunsu.engine.dispatch.fast_path import Call, write_fast_path
 from sunsu.engine.dispatch.options import NOTHING, Options, select, static_keys
 from sunsu.engine.dispatch.placed import constrained
-from sunsu.engine.dispatch.plan import Plan
+from sunsu.engine.dispatch.plan import Plan, inputs_read
 from sunsu.engine.primitives.varying import named_axes
 from sunsu.engine.transforms.functions import check_callable, flatten_arguments, function_name
 
@@ -58,11 +58,19 @@ class Dispatcher:
             return ()
         args, kwargs = (each.children() for each in tree.children())
         node: Any = tree.children()[1].node_data()
-        places = self.options.donated.among(args, node[1])
+        places = set(self.options.donated.among(args, dict.fromkeys(node[1])))
         flags = []
         for place, subtree in (*enumerate(args), *zip(node[1], kwargs)):
             flags += [place in places] * subtree.num_leaves
         return tuple(position for position, flag in enumerate(flags) if flag)
+
+    def used_up(self, entry: Entry, tree: PyTreeDef) -> tuple[int, ...]:
+        """The donated leaves, less those that the function ignores. JAX leaves them alive."""
+        donated = self.donated_leaves(tree)
+        if not donated or self.options.keep_unused:
+            return donated
+        read = inputs_read(entry.traced.program)[len(entry.traced.captured) :]
+        return tuple(position for position in donated if read[position])
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if active.settings.jax_disable_jit:
@@ -79,11 +87,11 @@ class Dispatcher:
             results = self.plan(entry, signature, leaves, args, kwargs)(leaves)
         if record is not None:
             record.after_call(leaves, results)
-        return traced.out_tree.unflatten(results)
+        return entry.result(results)
 
     def plan(self, entry: Entry, signature: Signature, leaves: Any, args: Any, kwargs: Any) -> Plan:
         """How to run an eager call. One that recurs gets a fast path."""
-        plan = entry.plan(self.donated_leaves(signature.tree), leaves)
+        plan = entry.plan(self.used_up(entry, signature.tree), leaves)
         calls = self.calls[plan] = self.calls.get(plan, 0) + 1
         has_room = len(self.links) < _FAST_PATHS
         if (calls == _CALLS_BEFORE_FAST_PATH and has_room) or not calls % _CALLS_BEFORE_REPLACING:
@@ -193,7 +201,8 @@ def jit(
             can decide shapes and branches. Each new value compiles again.
         donate_argnums, donate_argnames: arguments whose memory may hold the results. Using one
             after the call is an error.
-        keep_unused, device, inline: accepted, as they change nothing on a CPU.
+        keep_unused: let a donated argument be used up even if the function ignores it.
+        device, inline: accepted, as they change nothing on a CPU.
         backend: None or "cpu".
         compiler_options: XLA's. One that would change results is an error.
     """
@@ -208,6 +217,7 @@ def jit(
         both = {*static.names} & {*donated.names} or {*static.numbers} & {*donated.numbers}
         if both:
             raise ValueError(f"The arguments {both} cannot be both static and donated.")
-        return PjitFunction(function, Options(static, donated, in_shardings, out_shardings))
+        options = Options(static, donated, in_shardings, out_shardings, keep_unused)
+        return PjitFunction(function, options)
 
     return decorate if fun is _NO_FUNCTION else decorate(fun)

@@ -32,6 +32,7 @@ class Options(NamedTuple):
     donated: Selection = NOTHING
     in_shardings: Any = None
     out_shardings: Any = None
+    keep_unused: bool = False
 
 
 def _numbers(numbers: Any, option: str) -> tuple[int, ...]:
@@ -64,10 +65,11 @@ def _check(function: Any, parameters: Sequence[Any], chosen: Selection, option: 
         if known.get(name) == kind.POSITIONAL_ONLY:
             raise ValueError(f"{name!r} is positional-only, so list it in {option}_argnums.")
         by_keyword = known.get(name) in (kind.POSITIONAL_OR_KEYWORD, kind.KEYWORD_ONLY)
-        if not by_keyword and kind.VAR_KEYWORD not in kinds:
+        takes_any = kind.VAR_KEYWORD in kinds and known.get(name) != kind.VAR_POSITIONAL
+        if not by_keyword and not takes_any:
             raise ValueError(
                 f"{option}_argnames lists {name!r}, but {function_name(function)} takes no such "
-                "argument."
+                "argument by keyword."
             )
 
 
@@ -87,10 +89,11 @@ def select(function: Any, numbers: Any, names: Any, option: str) -> Selection:
     either_way = [
         (i, p.name) for i, p in enumerate(parameters) if p.kind == p.POSITIONAL_OR_KEYWORD
     ]
+    listed = {*chosen.numbers, *chosen.names}
     if names is None:
-        return chosen._replace(names=tuple(name for i, name in either_way if i in chosen.numbers))
+        return chosen._replace(names=tuple(name for i, name in either_way if i in listed))
     if numbers is None:
-        return chosen._replace(numbers=tuple(i for i, name in either_way if name in chosen.names))
+        return chosen._replace(numbers=tuple(i for i, name in either_way if name in listed))
     return chosen
 
 

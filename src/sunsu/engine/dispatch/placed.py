@@ -16,7 +16,7 @@ def constrained(function: Callable[..., Any], options: Options) -> Callable[...,
 
     def placing(*args: Any, **kwargs: Any) -> Any:
         if (wanted := options.in_shardings) is not None:
-            static = options.static.among(args, kwargs)
+            static = set(options.static.among(args, kwargs))
             if any(name not in static for name in kwargs):
                 raise ValueError("With in_shardings, a jitted function takes no traced keywords.")
             traced = tuple(arg for position, arg in enumerate(args) if position not in static)

@@ -5,25 +5,52 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from sunsu.engine.core import ConcreteArray, Literal, Program, Tracer, escaped, user_source
+import numpy as np
+
+from sunsu.engine.base.dtypes import storage_dtype
+from sunsu.engine.core import (
+    ConcreteArray,
+    Flags,
+    Literal,
+    Program,
+    Tracer,
+    escaped,
+    prune,
+    user_source,
+)
+from sunsu.engine.core.concrete import DeletedArray
 from sunsu.engine.runtime import compile_program
 from sunsu.engine.transforms.functions import Traced
 
 
+def inputs_read(program: Program) -> Flags:
+    """Which inputs a result or an effect depends on."""
+    return prune(program, (True,) * len(program.outputs))[1]
+
+
+def _stand_in(array: ConcreteArray) -> ConcreteArray:
+    return ConcreteArray(array.type, np.empty(array.shape, storage_dtype(array.dtype)))
+
+
 def _usable(program: Program, donated: Sequence[int]) -> list[int]:
-    """The donated inputs for which there is a result of the same size."""
-    wanted = collections.Counter(each.nbytes for each in program.output_types)
-    usable: list[int] = []
-    unusable: list[int] = []
-    for position in donated:
-        nbytes = program.inputs[position].type.nbytes
-        wanted[nbytes] -= 1
-        (usable if wanted[nbytes] >= 0 else unusable).append(position)
+    """The donated inputs that find a result with as many elements, which is JAX's rule.
+
+    Those with as many bytes too choose first, since their memory can hold that result.
+    """
+    unusable = {position: program.inputs[position].type for position in donated}
+    exact = collections.Counter((each.size, each.nbytes) for each in program.output_types)
+    wanted = collections.Counter(each.size for each in program.output_types)
+    for any_bytes in (False, True):
+        for position, each in list(unusable.items()):
+            if wanted[each.size] and (any_bytes or exact[each.size, each.nbytes]):
+                wanted[each.size] -= 1
+                exact[each.size, each.nbytes] -= 1
+                del unusable[position]
     if unusable:
-        types = ", ".join(str(program.inputs[position].type) for position in unusable)
+        types = ", ".join(map(str, unusable.values()))
         message = f"Some donated buffers were not usable, as no result has their size: {types}."
         warnings.warn_explicit(message, UserWarning, *user_source())
-    return usable
+    return [position for position in donated if position not in unusable]
 
 
 def _snapshot(array: Any) -> ConcreteArray:
@@ -44,7 +71,7 @@ class Plan:
     """
 
     def __init__(self, traced: Traced, donated_leaves: Sequence[int]) -> None:
-        program = traced.program
+        program = self.program = traced.program
         self.constants = [_snapshot(array) for array in traced.captured]
         self.output_types = program.output_types
         positions: dict[Any, int] = {var: i for i, var in enumerate(program.inputs)}
@@ -64,6 +91,9 @@ class Plan:
 
     def __call__(self, leaves: Sequence[Any]) -> list[ConcreteArray]:
         inputs = [*self.constants, *leaves]
+        if DeletedArray in map(type, inputs):  # As in JAX, that matters only if it is read.
+            pairs = zip(inputs_read(self.program), inputs)
+            inputs = [_stand_in(x) if not read and x.is_deleted() else x for read, x in pairs]
         if self.computes_all and self.executable and not self.deleted:
             return self.executable(*inputs)
         for array in inputs:

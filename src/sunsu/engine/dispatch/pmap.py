@@ -159,6 +159,9 @@ def pmap(
             return fun(*(fixed.get(*each) for each in enumerate(args)), **kwargs)
 
         traced = tuple(None if position in fixed else arg for position, arg in enumerate(args))
+        if isinstance(axes, tuple):  # Static arguments need no entry, and theirs is not read.
+            axes += (None,) * sum(position >= len(axes) for position in fixed)
+            axes = tuple(None if position in fixed else each for position, each in enumerate(axes))
         return _apply(wraps(fun, with_static), traced, kwargs, axes, out_axes, options)
 
     return jit(wraps(fun, mapped), static_argnums=static, donate_argnums=_numbers(donate_argnums))

@@ -58,6 +58,7 @@ class Traced:
         self.signature, self.entry = dispatcher.find(tree, map(type_of, leaves), static)
         self.places = [SimpleNamespace(placement=getattr(x, "placement", None)) for x in leaves]
         self.donate_argnums = dispatcher.donated_leaves(tree)  # Positions among the leaves.
+        self.used_up = dispatcher.used_up(self.entry, tree)
         self.in_tree = tree_flatten(_without_static(args, kwargs, static))[1]
         self.out_tree = self.entry.traced.out_tree
 
@@ -68,7 +69,7 @@ class Traced:
 
     @property
     def args_info(self) -> Any:
-        types, donated = enumerate(self.signature.types), self.donate_argnums
+        types, donated = enumerate(self.signature.types), set(self.donate_argnums)
         return self.in_tree.unflatten(ArgInfo(x.shape, x.dtype, at in donated) for at, x in types)
 
     @property
@@ -125,7 +126,7 @@ class Compiled(_Stage):
 
     def __init__(self, traced: Traced) -> None:
         super().__init__(traced)
-        self._plan = traced.entry.plan(traced.donate_argnums, traced.places)
+        self._plan = traced.entry.plan(traced.used_up, traced.places)
 
     def as_text(self) -> str:
         """The LLVM assembly of the program."""
@@ -166,7 +167,7 @@ class Compiled(_Stage):
             if record.captures is not None:
                 record.captures.examine(may_retrace=False)
             record.before_call(leaves)
-        results = traced.entry.plan(traced.donate_argnums, leaves)(leaves)
+        results = traced.entry.plan(traced.used_up, leaves)(leaves)
         if record is not None:
             record.after_call(leaves, results)
-        return self.out_tree.unflatten(results)
+        return traced.entry.result(results)

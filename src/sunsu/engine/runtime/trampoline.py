@@ -28,11 +28,12 @@ from sunsu.engine.core.background import in_background
 from sunsu.engine.runtime import disk, machine, signals
 
 _METH_FASTCALL = 0x80
+_BUFFERS_ON_STACK = 1024  # The caller's may be small.
 _DATA_OFFSET = object.__basicsize__  # An ndarray's first field is its data pointer.
 _PYTHON_FUNCTIONS = (
     "PyEval_RestoreThread", "PyEval_SaveThread", "PyGILState_Ensure", "PyGILState_Release",
-    "PyLong_FromLong", "PyObject_CallFunction", "PyThread_get_thread_ident", "PyTuple_GetItem",
-    "Py_DecRef",
+    "PyLong_FromLong", "PyMem_Free", "PyMem_Malloc", "PyObject_CallFunction",
+    "PyThread_get_thread_ident", "PyTuple_GetItem", "Py_DecRef",
 )  # fmt: skip
 
 
@@ -59,7 +60,12 @@ def _emit_call(module: Module) -> None:
     descriptor = _data(f, f.call_external("PyTuple_GetItem", POINTER, 1, owner, f.index(0)))
     context = f.scratch(8 * len(Slot))
     f.copy(context, descriptor, 8 * len(Slot))
-    buffers = f.value(f"alloca ptr, {count}", POINTER)
+    heap = Variable(null(f))
+    with f.when(count > _BUFFERS_ON_STACK, rare=True):
+        heap.set(f.call_external("PyMem_Malloc", POINTER, 1, count * 8))
+    on_stack = heap.get().eq(null(f))
+    stack = f.value(f"alloca ptr, {f.select(on_stack, count, 0)}", POINTER)
+    buffers = f.select(on_stack, stack, heap.get())
     last = Variable(null(f))
     with f.loop(0, count) as i:
         last.set(_data(f, f.load(arrays.offset(i, POINTER), POINTER)))
@@ -80,6 +86,8 @@ def _emit_call(module: Module) -> None:
         f.call(read(f, descriptor, Field.ENTRY), I32, 1, buffers, arena, context)
     with f.when(releases):
         f.call_external("PyEval_RestoreThread", None, 1, thread_state.get())
+    with f.when(~on_stack, rare=True):
+        f.call_external("PyMem_Free", None, 1, buffers)
     result = Variable(null(f))
     with f.when(read(f, context, Slot.FAILED, I64).eq(0)):
         result.set(f.call_external("PyLong_FromLong", POINTER, 1, f.index(0)))

@@ -77,10 +77,12 @@ def _result_placements(program: Program, given: Sequence[Any]) -> list[Sharding 
         elif known := [(atom.shape, found[atom]) for atom in equation.inputs if atom in found]:
             found.update((var, follow(var.shape, known)) for var in equation.outputs)
     stated.update(var for var in program.inputs if var in found)
+    divided = {pair[0]: [pair] for pair in reversed(inputs) if not pair[1].is_fully_replicated}
     results = []
     for atom in program.outputs:
         own = [(atom.shape, found[atom])] if atom in found else []
-        results.append(found[atom] if atom in stated else follow(atom.shape, own + inputs))
+        leaders = own + inputs[:1] + divided.get(atom.shape, [])
+        results.append(found[atom] if atom in stated else follow(atom.shape, leaders))
     return results
 
 
