@@ -156,7 +156,7 @@ class _Elements:
         elif self.is_whole and mask is None:
             function.store(self.pointer, self._arranged(values, self.masked_span))
         elif self.is_solid and mask is None:
-            self._write_span(self._arranged(values, self.masked_span))
+            store_run(self.pointer, self._arranged(values, self.masked_span), self.span)
         elif self.is_few and mask is None:
             for part, value in enumerate(values):
                 for lane, offset in enumerate(self.offsets(part)):
@@ -167,14 +167,6 @@ class _Elements:
         else:
             for part, value in enumerate(values):
                 function.store(self.pointers(part), value, mask)
-
-    def _write_span(self, whole: Value) -> None:
-        start = 0
-        while start < self.span:
-            length = 1 << ((self.span - start).bit_length() - 1)
-            piece = whole.shuffle(range(start, start + length))
-            self.function.store(self.pointer.offset(start, self.raw), piece)
-            start += length
 
     def _arranged(self, values: Sequence[Value], length: int) -> Value:
         """The parts of all lanes, in the order that they have in memory."""
@@ -201,6 +193,33 @@ def write(
 ) -> None:
     raw = maths.encode(value, buffer.dtype)
     _Elements(pointer, buffer, position).write(raw if isinstance(raw, Pair) else [raw], mask)
+
+
+def load_run(pointer: Value, dtype: DType, count: int, padding: float = 0) -> Value:
+    """`count` consecutive raw elements, and then `padding` up to a power of two lanes."""
+    function, lanes = pointer.function, power_of_two_above(count)
+    if count == lanes:
+        return function.load(pointer, dtype, lanes)
+    half = lanes // 2
+    first, last = (
+        function.load(pointer.offset(at, dtype), dtype, half) for at in (0, count - half)
+    )
+    joined = first.shuffle(
+        [*range(half), *range(half + lanes - count, lanes)] + [-1] * (lanes - count), last
+    )
+    return joined.shuffle(
+        [*range(count), *range(lanes + count, 2 * lanes)], function.constant(padding, dtype, lanes)
+    )
+
+
+def store_run(pointer: Value, vector: Value, count: int) -> None:
+    """Store the first `count` lanes, in pieces of a power of two."""
+    start = 0
+    while start < count:
+        length = 1 << ((count - start).bit_length() - 1)
+        piece = vector.shuffle(range(start, start + length))
+        pointer.function.store(pointer.offset(start, vector.dtype), piece)
+        start += length
 
 
 def read_transposed(pointer: Value, buffer: Buffer, position: Position, rows: int) -> list[Element]:

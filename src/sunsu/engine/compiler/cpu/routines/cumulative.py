@@ -6,18 +6,21 @@ kept in float64, so their error does not grow with the length.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import BOOL, F32, F64, KINDS, U8, DType
 from sunsu.engine.compiler.cpu import maths
+from sunsu.engine.compiler.cpu.codegen.access import load_run, store_run
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Value, Variable
 from sunsu.engine.compiler.cpu.maths import formats
+from sunsu.engine.compiler.ir.expr import power_of_two_above
 from sunsu.engine.compiler.ir.statements import Routine, RoutineCall
 from sunsu.engine.compiler.lowering.state import Lazy, Lowering, lowers, stored
 from sunsu.engine.core import ArrayType, Equation
 
 _COLUMNS = 1024  # The totals that one task keeps, when the axis is not the last.
+_IDENTITIES = {"add": -0.0, "multiply": 1, "maximum": -math.inf, "minimum": math.inf}
 
 
 class _Scan(NamedTuple):
@@ -39,9 +42,7 @@ class _Scan(NamedTuple):
         return min(function.target.vector_bytes // self.working.itemsize, 16)
 
     def identity(self, function: Function, lanes: int) -> Value:
-        number: Any = {"add": -0.0, "multiply": 1, "maximum": -math.inf, "minimum": math.inf}[
-            self.operation
-        ]
+        number = _IDENTITIES[self.operation]
         if KINDS[self.dtype] != "f":
             limits = dtypes.iinfo(self.dtype)
             number = int(min(max(number, limits.min), limits.max))
@@ -50,15 +51,13 @@ class _Scan(NamedTuple):
     def combine(self, a: Value, b: Value) -> Value:
         return maths.apply(a.function, self.operation, [a, b], self.working, self.working, {})
 
-    def load(self, array: Value, at: Value, lanes: int) -> Value:
-        raw = array.function.load(
-            array.offset(at, self.dtype), maths.memory_dtype(self.dtype)[0], lanes
-        )
+    def load(self, array: Value, at: Value, count: int) -> Value:
+        raw = load_run(array.offset(at, self.dtype), maths.memory_dtype(self.dtype)[0], count)
         return maths.decode(raw, self.dtype).cast(self.working)
 
-    def store(self, array: Value, at: Value, value: Value) -> None:
+    def store(self, array: Value, at: Value, value: Value, count: int) -> None:
         narrow = formats.convert(value, self.working, self.dtype)
-        array.function.store(array.offset(at, self.dtype), maths.encode(narrow, self.dtype))
+        store_run(array.offset(at, self.dtype), maths.encode(narrow, self.dtype), count)
 
     def along(self, function: Function, call: RoutineCall) -> None:
         """Scan rows of consecutive elements."""
@@ -70,13 +69,12 @@ class _Scan(NamedTuple):
             """Write the next `count` results, and give the combination of their own elements."""
             at = row * self.length + (self.length - count - done if self.reverse else done)
             vector, sign = self.load(source, at, count), 1 if self.reverse else -1
+            size = vector.lanes  # Those from `count` on are spare, and no other lane reads them.
             for level in range((count - 1).bit_length()):
-                picks = [lane + (sign << level) for lane in range(count)]
-                picks = [
-                    pick if 0 <= pick < count else count + lane for lane, pick in enumerate(picks)
-                ]
-                vector = self.combine(vector.shuffle(picks, self.identity(function, count)), vector)
-            self.store(destination, at, self.combine(total.shuffle(range(count)), vector))
+                picks = [lane + (sign << level) for lane in range(size)]
+                picks = [pick if 0 <= pick < count else size + n for n, pick in enumerate(picks)]
+                vector = self.combine(vector.shuffle(picks, self.identity(function, size)), vector)
+            self.store(destination, at, self.combine(total.shuffle(range(size)), vector), count)
             return vector.shuffle([0 if self.reverse else count - 1] * lanes)
 
         with function.loop(call.begin, call.end) as row:
@@ -94,9 +92,9 @@ class _Scan(NamedTuple):
         odd = self.width % lanes
         totals = function.scratch(min(self.width, _COLUMNS) * self.working.itemsize)
 
-        def step(at: Value, total: Value) -> Value:
-            total = self.combine(total, self.load(source, at, total.lanes))
-            self.store(destination, at, total)
+        def step(at: Value, total: Value, count: int = lanes) -> Value:
+            total = self.combine(total, self.load(source, at, count))
+            self.store(destination, at, total, count)
             return total
 
         with function.loop(call.begin, call.end) as strip:
@@ -104,7 +102,7 @@ class _Scan(NamedTuple):
             whole = function.intrinsic("smin", self.width - odd - first, _COLUMNS)
             with function.loop(0, whole, lanes) as column:
                 function.store(totals.offset(column, self.working), self.identity(function, lanes))
-            odd_total = Variable(self.identity(function, max(odd, 1)))
+            odd_total = Variable(self.identity(function, power_of_two_above(max(odd, 1))))
             with function.loop(0, self.length) as done:
                 position = self.length - 1 - done if self.reverse else done
                 start = (strip / strips * self.length + position) * self.width + first
@@ -115,7 +113,7 @@ class _Scan(NamedTuple):
                     )
                 if odd:
                     with function.when(whole < _COLUMNS):
-                        odd_total.set(step(start + whole, odd_total.get()))
+                        odd_total.set(step(start + whole, odd_total.get(), odd))
 
 
 def _has_lowering(x: ArrayType, *, axis: int, operation: str, reverse: bool) -> bool:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sunsu.engine.base.dtypes import I32, I64, U8, U32, U64, DType
+from sunsu.engine.compiler.cpu.codegen.access import load_run, store_run
 from sunsu.engine.compiler.cpu.codegen.builder import (
     POINTER,
     Function,
@@ -57,14 +58,13 @@ def _sort_in_registers(source: Value, destination: Value, count: int, dtype: DTy
         if present <= 0:
             vectors.append(function.constant(padding, dtype, lanes))
             continue
-        vector = function.load(source.offset(start, dtype), dtype, present)
-        if present < lanes:
-            picks = [min(at, present) for at in range(lanes)]
-            vector = vector.shuffle(picks, function.constant(padding, dtype, present))
+        vector = load_run(source.offset(start, dtype), dtype, present, padding)
+        if vector.lanes < lanes:
+            picks = [min(at, vector.lanes) for at in range(lanes)]
+            vector = vector.shuffle(picks, function.constant(padding, dtype, vector.lanes))
         vectors.append(vector)
     for start, vector in zip(range(0, count, lanes), sort_vectors(vectors)):
-        kept = vector.shuffle(range(min(count - start, lanes)))
-        function.store(destination.offset(start, dtype), kept)
+        store_run(destination.offset(start, dtype), vector, min(count - start, lanes))
 
 
 def _parameters(function: Function) -> list[Value]:
