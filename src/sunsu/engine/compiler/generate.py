@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from sunsu.engine.compiler.cpu.codegen.builder import Module
-from sunsu.engine.compiler.cpu.codegen.statements import STACK_ARENA_BYTES, ProcedureWriter
+from sunsu.engine.compiler.cpu.codegen.statements import ProcedureWriter
 from sunsu.engine.compiler.ir.expr import expression_table
 from sunsu.engine.compiler.ir.statements import HostFunction, Procedure, Routine, Tasks, flattened
 from sunsu.engine.compiler.lowering import lower
@@ -52,11 +52,11 @@ def generate(
         if plan.arena_bytes > _LARGEST_BUFFER:
             raise MemoryError(f"This program needs {plan.arena_bytes} bytes for its intermediates.")
         writer = ProcedureWriter(Module(target), procedure, plan)
-        writer.write()
+        writer.write("entry")
     return Generated(
         text=str(writer.module),
-        arena_bytes=plan.arena_bytes if plan.arena_bytes > STACK_ARENA_BYTES else 0,
-        host_calls=writer.host_functions,
+        arena_bytes=writer.arena_bytes + writer.workspace_bytes,
+        host_calls=writer.module.host_functions,
         externals=writer.module.externals,
         aliases=aliases,
         parallel=any(isinstance(each, Tasks) for each in flattened(procedure.body)),

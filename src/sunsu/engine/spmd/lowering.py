@@ -61,21 +61,24 @@ def _launch(lowering: Lowering, equation: Equation, *operands: Lazy) -> list[Laz
         starts.append(starts[-1] + (_aligned(result.nbytes) if -1 in blocks else 0))
     count = len(mesh.local_devices)
 
-    def write_device(f: Function) -> str:
+    def write_device(f: Function, body: str, workspace_bytes: int) -> str:
         closure, index, context = f.parameter(POINTER), f.parameter(I64), f.parameter(POINTER)
-        *bases, scratch = (read(f, closure, n) for n in range(len(reads) + len(writes) + 1))
+        *bases, scratch, workspaces = (read(f, closure, n) for n in range(len(reads + writes) + 2))
         scratch, pointers = scratch.offset(index * starts[-1], U8), []
         types, spare = program.input_types + program.output_types, [0] * len(reads) + starts
         for base, block, blocks, start in zip(bases, types, reads + writes, spare):
             number = _entry(f, blocks, index)
             own = base.offset(number * block.nbytes, U8)
             pointers.append(f.select(number < 0, scratch.offset(start, U8), own))
-        body = ProcedureWriter(f.module, procedure, plan).write(name=None)
-        f.call(body, I32, 1, pointer_table(f, pointers), scratch, context)
+        workspace = workspaces.offset(index * workspace_bytes, U8)
+        f.call(body, I32, 1, pointer_table(f, pointers), scratch, context, workspace)
         return f.finish()
 
     def emit(f: Function, call: RoutineCall) -> None:
-        task, closure = write_device(Function(f.module)), pointer_table(f, call.pointers)
+        writer = ProcedureWriter(f.module, procedure, plan)
+        body = writer.write()
+        task = write_device(Function(f.module), body, writer.workspace_bytes)
+        closure = pointer_table(f, [*call.pointers, f.scratch(count * writer.workspace_bytes)])
         teams = emit_external(f, call.context, "devices:teams")
         args = call.context, teams, f.index(count), Value(f, task, POINTER), closure
         f.call(emit_external(f, call.context, "devices:launch"), None, 1, *args)

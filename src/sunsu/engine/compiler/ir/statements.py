@@ -104,6 +104,11 @@ class Kernel(Statement):
     def size(self) -> int:
         return math.prod(axis.extent for axis in self.axes)
 
+    @property
+    def is_inline(self) -> bool:
+        """Whether it is straight-line code in its caller, and no function of its own."""
+        return self.schedule is not None and not self.schedule.loops
+
     @cached_property
     def nodes(self) -> list[Expr]:
         return walk(expr for store in self.stores for expr in store.expressions)
@@ -295,7 +300,7 @@ class Tasks(Statement):
     """Kernels that run one after another on each block of rows, while it is in the cache.
 
     Every member's split loop is cut into `parts` equal parts, and a task does `step` of them. A
-    `local` buffer lives on the task's stack, at the given offset, and only holds the task's rows.
+    `local` buffer lives in the task's scratch, at the given offset, and only holds the task's rows.
     A reduction over the split axis writes to the task's own slice of its buffer in `partials`.
     """
 

@@ -27,7 +27,7 @@ from sunsu.engine.compiler.target import Target
 _TASK_CYCLES = 16_000  # Less work than twice this does not pay for waking another thread.
 _MOST_TASKS = 64  # Unless the cache needs more.
 _TASK_BYTES = 192 << 10
-_STACK_BYTES = 768 << 10
+_LOCAL_BYTES = 768 << 10
 _MOST_DEFERRED = 24
 _MOST_MEMBERS = 48
 
@@ -137,9 +137,9 @@ class _Group:
             yield scheduled(_combine_partials(store, partial, tasks.count), target)
 
     def _keep_local(self, tasks: Tasks, mentions: Counter[Buffer]) -> None:
-        """Move to the task's stack the buffers that only this group uses, and only by rows."""
+        """Move to the task's own memory the buffers that only this group uses, and only by rows."""
         uses = Counter(buffer for member in self.members for buffer in member.reads | member.writes)
-        remaining, stack = uses.copy(), Allocator()
+        remaining, memory = uses.copy(), Allocator()
         for member in self.members:
             statement = member.statement
             for buffer in (each.home for each in statement.writes):
@@ -150,7 +150,7 @@ class _Group:
                 )
                 fresh = remaining[buffer] == uses[buffer] and buffer not in member.reads
                 nbytes = buffer.nbytes // self.parts * tasks.step
-                fits = stack.peak + nbytes <= _STACK_BYTES or stack.has_room(nbytes)
+                fits = memory.peak + nbytes <= _LOCAL_BYTES or memory.has_room(nbytes)
                 if (
                     private
                     and fresh
@@ -158,14 +158,14 @@ class _Group:
                     and fits
                     and buffer not in tasks.local
                 ):
-                    tasks.local[buffer] = stack.take(buffer, nbytes)
+                    tasks.local[buffer] = memory.take(buffer, nbytes)
             for buffer in dict.fromkeys(
                 each.home for each in (*statement.reads, *statement.writes)
             ):
                 remaining[buffer] -= 1
                 if not remaining[buffer] and buffer in tasks.local:
-                    stack.release(buffer)
-        tasks.local_bytes = stack.peak
+                    memory.release(buffer)
+        tasks.local_bytes = memory.peak
 
 
 def _combine_partials(store: Store, partial: Buffer, count: int) -> Kernel:

@@ -1,14 +1,22 @@
-"""Gives each temporary buffer a place: a stack slot if it is small, or else part of one arena.
+"""Gives each temporary buffer a place: a stack slot that can become registers, or part of an arena.
 
 Buffers whose lives do not overlap share their part of the arena.
 """
 
 import bisect
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from sunsu.engine.compiler.ir.expr import Buffer
-from sunsu.engine.compiler.ir.statements import Block, Outlined, Repetition, Statement
+from sunsu.engine.compiler.ir.expr import Axis, Buffer
+from sunsu.engine.compiler.ir.statements import (
+    Block,
+    Branch,
+    Kernel,
+    Outlined,
+    Repetition,
+    Statement,
+)
 
 ALIGNMENT = 64
 _STACK_SLOT_BYTES = 512
@@ -55,12 +63,26 @@ class MemoryPlan(NamedTuple):
     arena_bytes: int
 
 
+def _addressed(statement: Statement) -> Iterable[Buffer]:
+    """What LLVM cannot keep in registers: buffers passed to a call, or indexed by data."""
+    if isinstance(statement, Branch | Repetition):
+        return ()
+    if not (isinstance(statement, Kernel) and statement.is_inline):
+        return (*statement.reads, *statement.writes)
+    return (
+        access.buffer
+        for access in statement.memory_accesses
+        if not all(isinstance(term, Axis) for term, _ in access.index.affine[0])
+    )
+
+
 class _Lifetimes:
     def __init__(self, block: Block) -> None:
         self.time = 0
         self.first: dict[Buffer, int] = {}
         self.last: dict[Buffer, int] = {}
         self.functions: dict[Buffer, set[Statement | None]] = defaultdict(set)
+        self.addressed: set[Buffer] = set()
         self._visit(block, None)
 
     def _touch(self, statement: Statement, function: Statement | None) -> set[Buffer]:
@@ -71,6 +93,7 @@ class _Lifetimes:
             self.first.setdefault(home, self.time)
             self.last[home] = self.time
             self.functions[home].add(function)
+        self.addressed.update(buffer.home for buffer in _addressed(statement))
         return set(temporaries)
 
     def _visit(self, block: Block, function: Statement | None) -> set[Buffer]:
@@ -81,12 +104,15 @@ class _Lifetimes:
                 touched |= self._visit(
                     inner, statement if isinstance(statement, Outlined) else function
                 )
-            if isinstance(
-                statement, Repetition
-            ):  # The next iteration needs what came from outside.
+            if isinstance(statement, Repetition):
+                # The next iteration needs what came from outside.
                 self.last.update((home, self.time) for home in touched if self.first[home] <= start)
             seen |= touched
         return seen
+
+    def fits_registers(self, buffer: Buffer) -> bool:
+        is_local = len(self.functions[buffer]) == 1 and buffer not in self.addressed
+        return is_local and buffer.nbytes <= _STACK_SLOT_BYTES
 
 
 def plan_memory(block: Block) -> MemoryPlan:
@@ -94,7 +120,7 @@ def plan_memory(block: Block) -> MemoryPlan:
     events = [
         (time, ends, number, buffer)
         for number, buffer in enumerate(lives.first)
-        if buffer.nbytes > _STACK_SLOT_BYTES or len(lives.functions[buffer]) > 1
+        if not lives.fits_registers(buffer)
         for ends, time in enumerate((lives.first[buffer], lives.last[buffer]))
     ]
     for _, ends, _, buffer in sorted(events):

@@ -10,7 +10,7 @@ _CALL = 6
 
 def weight(statement: Statement) -> int:
     """Roughly the instructions that a statement adds to the function that holds it."""
-    if isinstance(statement, Kernel) and statement.schedule and not statement.schedule.loops:
+    if isinstance(statement, Kernel) and statement.schedule and statement.is_inline:
         return statement.cost * math.prod(axis.extent for axis in statement.schedule.unrolled)
     if isinstance(statement, Outlined):
         return _CALL

@@ -16,6 +16,7 @@ from sunsu.engine.base.dtypes import BOOL, F32, F64, I32, I64, DType
 from sunsu.engine.compiler.target import Target
 
 POINTER = np.dtype(object)  # Stands for LLVM's `ptr`.
+_STACK_SCRATCH_BYTES = 8 << 10  # In one function. The caller's thread may have a small stack.
 
 _NAMES = {np.dtype(f"{kind}{size}"): f"i{8 * size}" for kind in "iu" for size in (1, 2, 4, 8)}
 _NAMES |= {BOOL: "i1", F32: "float", F64: "double", POINTER: "ptr"}
@@ -219,6 +220,8 @@ class Function:
         self.slots: list[str] = []
         self.lines: list[str] = []
         self.count = 0
+        self.workspace: Value | None = None  # A parameter: memory that no other thread is using.
+        self.workspace_bytes = self.stack_bytes = 0  # The scratch that it holds in each.
 
     def parameter(self, dtype: DType, lanes: int = 1, attributes: str = "") -> Value:
         name = f"%p{len(self.parameters)}"
@@ -327,7 +330,14 @@ class Function:
         return Value(self, name, POINTER)
 
     def scratch(self, nbytes: int) -> Value:
-        return self.reserve(f"[{nbytes} x i8]", 64 if nbytes >= 256 else 16)
+        """Memory that lasts for the whole call: on the stack, or in the workspace if it is much."""
+        if self.workspace is None or self.stack_bytes + nbytes <= _STACK_SCRATCH_BYTES:
+            self.stack_bytes += nbytes
+            return self.reserve(f"[{nbytes} x i8]", 64 if nbytes >= 256 else 16)
+        name, start = f"%s{len(self.slots)}", self.workspace_bytes
+        self.slots.append(f"{name} = getelementptr i8, {self.workspace}, i64 {start}")
+        self.workspace_bytes += -(-nbytes // 64) * 64
+        return Value(self, name, POINTER)
 
     def load(
         self, pointer: Value, dtype: DType, lanes: int = 1, mask: Value | None = None
@@ -483,6 +493,8 @@ class Module:
     def __str__(self) -> str:
         width = 8 * self.target.vector_bytes
         attributes = f'"min-legal-vector-width"="{width}" "prefer-vector-width"="{width}"'
+        if "windows" not in self.target.triple:  # There, LLVM always probes.
+            attributes += ' "probe-stack"="inline-asm"'  # No frame steps over the guard page.
         if self.target.is_x86 and width > 128:
             # LLVM's models of AMD's cores add a scheduling pass that is slow and gains us nothing.
             attributes += f' "tune-cpu"="x86-64-v{4 if width == 512 else 3}"'

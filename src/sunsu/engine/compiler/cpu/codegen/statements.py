@@ -9,13 +9,18 @@ from sunsu.engine.compiler.cpu.codegen.builder import POINTER, Function, Module,
 from sunsu.engine.compiler.cpu.codegen.expressions import Evaluator, Point
 from sunsu.engine.compiler.cpu.codegen.kernel import Poll, Rows, write_kernel
 from sunsu.engine.compiler.cpu.codegen.polling import is_long, polled_axis, return_if_stopped
-from sunsu.engine.compiler.cpu.context import emit_host_call, emit_parallel, emit_poll
+from sunsu.engine.compiler.cpu.context import (
+    WORKSPACE_BYTES,
+    emit_host_call,
+    emit_parallel,
+    emit_poll,
+    null,
+)
 from sunsu.engine.compiler.ir.expr import Buffer, Const
 from sunsu.engine.compiler.ir.statements import (
     Block,
     Branch,
     HostCall,
-    HostFunction,
     Kernel,
     Loop,
     Outlined,
@@ -29,7 +34,7 @@ from sunsu.engine.compiler.ir.statements import (
 from sunsu.engine.compiler.passes.memory import MemoryPlan
 from sunsu.engine.compiler.passes.outline import weight
 
-STACK_ARENA_BYTES = 64 << 10  # An arena this small goes on the stack, and costs no allocation.
+_STACK_ARENA_BYTES = 32 << 10  # An arena this small goes on the stack, and costs no allocation.
 _TIGHT_LOOP = 1000  # Instructions. In a longer body, long operations are calls to shared code.
 _FEW_FUNCTIONS = 8
 
@@ -47,47 +52,56 @@ def _coefficients(kernel: Kernel) -> list[Const]:
     return [node for node in floats if 0.5 < abs(math.frexp(node.value)[0]) < 1]
 
 
-def _call_member(
-    caller: Function,
-    member: Kernel | Routine,
-    address: Address,
-    context: Value,
-    rows: Rows | None,
-    calls: int = 1,
-) -> None:
-    """Put a kernel or a routine in a function of its own, which its twins share, and call that."""
-    callee, arguments = Function(caller.module), []
+class _Call:
+    """A function for one kernel or routine, which its twins share, and a call to it."""
 
-    def pass_on(value: Value) -> Value:
+    def __init__(self, caller: Function, address: Address, context: Value) -> None:
+        self.caller, self.address, self.context = caller, address, context
+        self.callee = Function(caller.module)
+        self.arguments: list[Value] = []
+
+    def _passed(self, value: Value) -> Value:
         if value.number is not None:
-            return callee.constant(value.number, value.dtype)
-        arguments.append(value)
-        return callee.parameter(value.dtype)
+            return self.callee.constant(value.number, value.dtype)
+        self.arguments.append(value)
+        return self.callee.parameter(value.dtype)
 
-    if isinstance(member, Routine):
+    def write(
+        self, member: Kernel | Routine, workspace: Value, rows: Rows | None = None, calls: int = 1
+    ) -> int:
+        """Emit both, and return how many bytes of the workspace they use."""
+        if isinstance(member, Routine):
+            self._routine(member, workspace, rows)
+        else:
+            self._kernel(member, rows, calls)
+        self.caller.call(self.callee.finish(), None, 1, *self.arguments)
+        return self.callee.workspace_bytes
+
+    def _routine(self, routine: Routine, workspace: Value, rows: Rows | None) -> None:
+        caller, address, passed = self.caller, self.address, self._passed
         evaluator = Evaluator(caller, address, inline=True)
         pointers = [
             address(view.buffer).offset(evaluator.value(view.offset, Point()), view.buffer.dtype)
-            for view in member.inputs
+            for view in routine.inputs
         ]
-        pointers = [pass_on(each) for each in (*pointers, *map(address, member.outputs))]
-        begin, end, _ = rows or (caller.index(0), caller.index(member.rows), 1)
-        member.emit(callee, RoutineCall(pointers, pass_on(begin), pass_on(end), pass_on(context)))
-    else:
-        buffers = {buffer.home: buffer for buffer in (*member.reads, *member.writes)}
-        parameters = {home: pass_on(address(buffer)) for home, buffer in buffers.items()}
-        rows = rows and Rows(pass_on(rows.begin), pass_on(rows.end), rows.grain)
-        evaluator = Evaluator(
-            callee, lambda buffer: parameters[buffer.home], _may_inline(caller.module, member)
-        )
-        for factor in _coefficients(member):  # So that kernels which differ only in them are twins.
-            arguments.append(caller.constant(factor.value, factor.dtype))
-            evaluator.known[factor] = callee.parameter(factor.dtype)
-        axis = polled_axis(member, calls)
-        write_kernel(
-            evaluator, member, rows, None if axis is None else Poll(axis, pass_on(context))
-        )
-    caller.call(callee.finish(), None, 1, *arguments)
+        pointers = [passed(each) for each in (*pointers, *map(address, routine.outputs))]
+        begin, end, _ = rows or (caller.index(0), caller.index(routine.rows), 1)
+        call = RoutineCall(pointers, passed(begin), passed(end), passed(self.context))
+        self.callee.workspace = passed(workspace)
+        routine.emit(self.callee, call)
+
+    def _kernel(self, kernel: Kernel, rows: Rows | None, calls: int) -> None:
+        buffers = {buffer.home: buffer for buffer in (*kernel.reads, *kernel.writes)}
+        parameters = {home: self._passed(self.address(each)) for home, each in buffers.items()}
+        rows = rows and Rows(self._passed(rows.begin), self._passed(rows.end), rows.grain)
+        inline = _may_inline(self.caller.module, kernel)
+        evaluator = Evaluator(self.callee, lambda buffer: parameters[buffer.home], inline)
+        for factor in _coefficients(kernel):  # So that kernels which differ only in them are twins.
+            self.arguments.append(self.caller.constant(factor.value, factor.dtype))
+            evaluator.known[factor] = self.callee.parameter(factor.dtype)
+        axis = polled_axis(kernel, calls)
+        poll = None if axis is None else Poll(axis, self._passed(self.context))
+        write_kernel(evaluator, kernel, rows, poll)
 
 
 def pointer_table(function: Function, pointers: Sequence[Value]) -> Value:
@@ -97,12 +111,17 @@ def pointer_table(function: Function, pointers: Sequence[Value]) -> Value:
     return table
 
 
-def _write_task(module: Module, tasks: Tasks, shared: Sequence[Buffer]) -> str:
-    """The function for one task. Its closure holds the addresses of `shared`, then the context."""
+def _write_rows(module: Module, tasks: Tasks, shared: Sequence[Buffer]) -> tuple[str, int]:
+    """The function for one task, and the bytes of workspace that it needs.
+
+    Its closure holds the addresses of `shared`, then the context.
+    """
     function = Function(module)
     closure, number = function.parameter(POINTER), function.parameter(I64)
+    workspace = function.workspace = function.parameter(POINTER)
     slots = {home: slot for slot, home in enumerate(shared)}
-    stack = function.scratch(tasks.local_bytes)
+    local = function.scratch(tasks.local_bytes)
+    rest, rest_bytes = workspace.offset(function.workspace_bytes, U8), 0
     first = number * tasks.step
     last = function.intrinsic("smin", first + tasks.step, tasks.parts)
 
@@ -114,7 +133,7 @@ def _write_task(module: Module, tasks: Tasks, shared: Sequence[Buffer]) -> str:
         if buffer in tasks.partials:
             return received(slots[tasks.partials[buffer]]).offset(number * buffer.nbytes, U8)
         if home in tasks.local:  # Kernels index from row 0, so point to where that would be.
-            return stack.offset(tasks.local[home] - first * (home.nbytes // tasks.parts), U8)
+            return local.offset(tasks.local[home] - first * (home.nbytes // tasks.parts), U8)
         return received(slots[home])
 
     for member in tasks.members:
@@ -124,41 +143,73 @@ def _write_task(module: Module, tasks: Tasks, shared: Sequence[Buffer]) -> str:
             assert member.schedule is not None and member.schedule.split is not None
             per_part = member.schedule.split.extent // tasks.parts
         rows = Rows(first * per_part, last * per_part, per_part * math.gcd(tasks.step, tasks.parts))
-        _call_member(function, member, address, received(len(shared)), rows, tasks.count)
+        call = _Call(function, address, received(len(shared)))
+        rest_bytes = max(rest_bytes, call.write(member, rest, rows, tasks.count))
         if is_long(member, tasks.count):
             return_if_stopped(function, received(len(shared)))
-    return function.finish(rough=True)
+    return function.finish(rough=True), function.workspace_bytes + rest_bytes
+
+
+def _write_task(module: Module, tasks: Tasks, shared: Sequence[Buffer]) -> tuple[str, int]:
+    """Like `_write_rows`. The program's own thread finds its workspace last in the closure."""
+    rows, nbytes = _write_rows(module, tasks, shared)
+    assert nbytes <= WORKSPACE_BYTES, "a task needs more scratch than a worker has"
+    if not nbytes:
+        return rows, 0
+    function = Function(module)
+    closure, number, given = map(function.parameter, (POINTER, I64, POINTER))
+    callers = function.load(closure.offset(len(shared) + 1, POINTER), POINTER)
+    workspace = function.select(given.eq(null(function)), callers, given)
+    function.call(rows, None, 1, closure, number, workspace)
+    return function.finish(rough=True), nbytes
 
 
 class ProcedureWriter:
-    """Writes the entry point, and keeps what all of its outlined parts share."""
+    """Writes a procedure, and keeps what all of its outlined parts share.
+
+    The stack only holds what is small. The rest lies in the arena, which the plan divides, or in
+    the workspace, which one routine or task after another has to itself.
+    """
 
     def __init__(self, module: Module, procedure: Procedure, plan: MemoryPlan) -> None:
         self.module, self.procedure, self.plan = module, procedure, plan
         external = (*procedure.inputs, *procedure.outputs)
         self.slots = {buffer: number for number, buffer in enumerate(external)}
-        self.host_functions: list[HostFunction] = module.host_functions
+        self.arena_bytes = plan.arena_bytes if plan.arena_bytes > _STACK_ARENA_BYTES else 0
+        self.workspace_bytes = 0  # Known once the code is written.
 
-    def write(self, name: str | None = "entry") -> str:
-        frame = _Frame(self, inline=False)
-        if 0 < self.plan.arena_bytes <= STACK_ARENA_BYTES:
+    def write(self, name: str | None = None) -> str:
+        """Define `i32 (buffers, arena, context, workspace)`.
+
+        With a `name` it is exported, and its workspace is no parameter but follows its arena.
+        """
+        frame = _Frame(self, inline=False, has_workspace=name is None)
+        if self.plan.arena_bytes != self.arena_bytes:
             frame.arena = frame.function.reserve(f"[{self.plan.arena_bytes} x i8]", 64)
         return frame.finish(self.procedure.body, name)
 
 
 class _Frame:
-    """One function `i32 (buffers, arena, context)`, which returns nonzero to stop the program."""
+    """One function of a procedure, which returns nonzero to stop the program."""
 
-    def __init__(self, writer: ProcedureWriter, inline: bool) -> None:
+    def __init__(self, writer: ProcedureWriter, inline: bool, has_workspace: bool = True) -> None:
         self.writer, self.inline = writer, inline
         self.function = function = Function(writer.module)
         self.buffers, self.arena, self.context = (function.parameter(POINTER) for _ in range(3))
+        self.workspace = (
+            function.parameter(POINTER)
+            if has_workspace
+            else self.arena.offset(writer.arena_bytes, U8)
+        )
         self.stack_slots: dict[Buffer, Value] = {}
         self.swapped: dict[Buffer, Variable] = {}
 
     def finish(self, block: Block, name: str | None = None) -> str:
         self.block(block)
         return self.function.finish(self.function.constant(0, I32), name)
+
+    def _need_workspace(self, nbytes: int) -> None:
+        self.writer.workspace_bytes = max(self.writer.workspace_bytes, nbytes)
 
     def address(self, buffer: Buffer) -> Value:
         home, function, writer = buffer.home, self.function, self.writer
@@ -177,10 +228,11 @@ class _Frame:
     def block(self, block: Block) -> None:
         for statement in block:
             match statement:
-                case Kernel(schedule=schedule) if schedule and not schedule.loops:
+                case Kernel(is_inline=True):
                     write_kernel(Evaluator(self.function, self.address, self.inline), statement)
                 case Kernel() | Routine():
-                    _call_member(self.function, statement, self.address, self.context, None)
+                    call = _Call(self.function, self.address, self.context)
+                    self._need_workspace(call.write(statement, self.workspace))
                     if is_long(statement):
                         self._stop_on(emit_poll(self.function, self.context))
                 case Tasks():
@@ -195,7 +247,7 @@ class _Frame:
                     self._branch(statement)
                 case Outlined():
                     name = _Frame(self.writer, self.inline).finish(statement.body)
-                    arguments = self.buffers, self.arena, self.context
+                    arguments = self.buffers, self.arena, self.context, self.workspace
                     self._stop_on(self.function.call(name, I32, 1, *arguments))
 
     def _stop_on(self, status: Value) -> None:
@@ -207,13 +259,15 @@ class _Frame:
 
     def _tasks(self, tasks: Tasks) -> None:
         shared = list(dict.fromkeys(buffer.home for buffer in (*tasks.reads, *tasks.writes)))
-        closure = pointer_table(self.function, [*map(self.address, shared), self.context])
-        task = _write_task(self.writer.module, tasks, shared)
+        pointers = [*map(self.address, shared), self.context, self.workspace]
+        closure = pointer_table(self.function, pointers)
+        task, nbytes = _write_task(self.writer.module, tasks, shared)
+        self._need_workspace(nbytes)
         emit_parallel(self.function, self.context, task, closure, tasks.count)
         self._stop_on(emit_poll(self.function, self.context))
 
     def _host_call(self, call: HostCall) -> None:
-        functions = self.writer.host_functions
+        functions = self.writer.module.host_functions
         functions.append(call.function)
         table = pointer_table(self.function, [*map(self.address, (*call.inputs, *call.outputs))])
         self._stop_on(emit_host_call(self.function, self.context, len(functions) - 1, table))

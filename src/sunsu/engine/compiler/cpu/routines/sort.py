@@ -20,7 +20,7 @@ from sunsu.engine.compiler.lowering.state import Lazy, Lowering, lowers, positio
 from sunsu.engine.core import Equation
 from sunsu.engine.primitives.shape import inverse_permutation
 
-STACK_BYTES = 1 << 18  # A routine's scratch for a row lies on the stack up to this size.
+SCRATCH_BYTES = 1 << 18  # Up to this size, a task uses the same spare row again and again.
 
 _SIGNED = {1: I8, 2: I16, 4: I32, 8: I64}
 
@@ -104,16 +104,16 @@ def _sorted_rows(lowering: Lowering, words: Lazy, floats: DType = None) -> Lazy:
     """Sort words along the last axis. They may be the shifted ranks of `floats`."""
     length, dtype = words.shape[-1], words.dtype
     outputs, row_bytes = [lowering.allocate(words)], length * dtype.itemsize
-    if row_bytes > STACK_BYTES:
+    if row_bytes > SCRATCH_BYTES:
         outputs.append(Buffer(dtype, words.size))
 
     def emit(function: Function, call: RoutineCall) -> None:
-        on_stack = len(outputs) == 1 and length > leaf_size(function, dtype)
+        is_private = len(outputs) == 1 and length > leaf_size(function, dtype)
         with function.loop(call.begin, call.end) as row:
             source, destination, *rest = (
                 each.offset(row * length, dtype) for each in call.pointers
             )
-            spare = function.scratch(row_bytes) if on_stack else [destination, *rest][-1]
+            spare = function.scratch(row_bytes) if is_private else [destination, *rest][-1]
             sort_words(source, destination, spare, length, length, dtype)
         if floats is not None:
             _restore_ties(function, call, length, floats)
@@ -130,7 +130,8 @@ def _restore_ties(function: Function, call: RoutineCall, length: int, floats: DT
     dtype, (source, destination) = I64 if floats.itemsize == 8 else I32, call.pointers[:2]
     negative_zero = -1 - _fraction_mask(floats)
     infinity = _sign_bit(floats) - 1 - 2 * _fraction_mask(floats)
-    lanes, stop = min(function.target.vector_bytes // dtype.itemsize, length), call.end * length
+    lanes = min(function.target.vector_bytes // dtype.itemsize, 1 << (length.bit_length() - 1))
+    stop = call.end * length
     found = Variable(function.constant(False, BOOL, lanes))
     with function.loop(call.begin * length, stop, lanes) as at:
         start = function.intrinsic("smin", at, stop - lanes)

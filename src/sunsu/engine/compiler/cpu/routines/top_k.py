@@ -104,7 +104,7 @@ def _least_positions(lowering: Lowering, words: Lazy, k: int) -> Lazy:
     length, dtype = words.shape[-1], words.dtype
     rows, scratch_bytes = words.size // length, 4 * length * dtype.itemsize
     outputs = [Buffer(I32, rows * k)]
-    if scratch_bytes > 2 * sort.STACK_BYTES:
+    if scratch_bytes > 2 * sort.SCRATCH_BYTES:
         outputs.append(Buffer(dtype, 4 * words.size))
 
     def emit(function: Function, call: RoutineCall) -> None:
