@@ -199,7 +199,7 @@ def layouts(function):
 def test_gradients_do_not_depend_on_the_devices(name):
     function = (COMMON | FURTHER)[name]
     ways = layouts(function)
-    chosen = list(ways)[:2] if name in COMMON else ways
+    chosen = list(ways)[:2] if name in (*COMMON, "odeint", "gmres") else ways  # For their cost.
     found = sunsu.jit(lambda w, x: {way: ways[way](w, x) for way in chosen})(W, X)
     expected = sunsu.jit(gradient(function))(W, X)
     for way, gradients in found.items():

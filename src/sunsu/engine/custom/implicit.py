@@ -24,12 +24,14 @@ from sunsu.engine.core import (
     Linear,
     Primitive,
     Program,
+    PyTree,
     Zero,
     cut,
     memoised,
     user_source,
 )
 from sunsu.engine.primitives.elementwise import add_tangents, cast, instantiate, negate
+from sunsu.engine.primitives.varying import varying_as_results
 from sunsu.engine.transforms.batch import BatchAxis, batch_program, stack_all
 from sunsu.engine.transforms.derivatives import linear_transpose, linearize
 from sunsu.engine.transforms.flags import Flags
@@ -57,6 +59,7 @@ def custom_linear_solve(
     """
     arrays, tree = flatten_operand(b, "b")
     name = "custom_linear_solve"
+    arrays = _varying_as(matvec, tree, arrays, name, "matvec")
     solver = _stage_solver(functools.partial(solve, matvec), tree, arrays, has_aux, name, "solve")
     found = solver.program.output_types
     if any(x.dtype != each.dtype for x, each in zip(arrays, found)):  # Such as an integer `b`.
@@ -103,6 +106,7 @@ def custom_root(
     """
     guess, tree = flatten_operand(initial_guess, "initial_guess")
     name = "custom_root"
+    guess = _varying_as(f, tree, guess, name, "f")
     solver = _stage_solver(functools.partial(solve, f), tree, guess, has_aux, name, "solve")
     residual = _stage_solver(f, tree, guess, False, name, "f")
 
@@ -114,6 +118,15 @@ def custom_root(
     params = dict(zip(("program", "residual", "tangent_solve"), programs))
     return solver.out_tree.unflatten(
         root(*constants, *guess, **params, constant_count=len(constants))
+    )
+
+
+def _varying_as(
+    function: Callable[..., PyTree], tree: PyTreeDef, arrays: Sequence[Array], name: str, role: str
+) -> list[Array]:
+    """Inside `shard_map`, each device has its own unknown if it has its own equation."""
+    return varying_as_results(
+        arrays, lambda xs: _stage_solver(function, tree, xs, False, name, role).program.output_types
     )
 
 
