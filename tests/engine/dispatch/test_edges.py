@@ -8,7 +8,6 @@ import pytest
 
 import sunsu
 import sunsu.numpy as jnp
-from sunsu.engine.base import settings
 
 CALLS = range(4)  # The later ones take the fast path.
 
@@ -97,10 +96,25 @@ def test_pmap_needs_no_axis_for_a_static_argument(in_axes):
 def test_no_tracing_allows_only_calls_that_were_traced_before():
     function = sunsu.jit(lambda x: x + 1)
     function(1.0)
-    with settings.no_tracing():
+    with sunsu.no_tracing():
         assert function(2.0) == 3
         with pytest.raises(RuntimeError, match="no_tracing"):
             function(jnp.ones(2))
+
+
+def test_no_execution_refuses_every_call_and_allows_tracing():
+    function = sunsu.jit(lambda x: x + 1)
+    assert [function(1) for _ in CALLS] == [2] * 4
+    with sunsu.no_execution():
+        assert function.eval_shape(1).shape == ()
+        for _ in CALLS:
+            with pytest.raises(RuntimeError, match="no_execution"):
+                function(1)
+
+
+def test_a_staticmethod_is_refused():
+    with pytest.raises(TypeError, match="above @jit"):
+        sunsu.jit(staticmethod(lambda x: x))
 
 
 @pytest.mark.exhaustive

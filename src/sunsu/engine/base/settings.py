@@ -54,6 +54,7 @@ OPTIONS: dict[str, Option] = {
     "jax_default_prng_impl": Option("threefry2x32", ("threefry2x32", "philox4x32")),
     "jax_enable_custom_prng": Option(False),
     "jax_threefry_partitionable": Option(True, (True,)),
+    "jax_no_execution": Option(False),
     "jax_num_cpu_devices": Option(-1),
     "sunsu_check_bounds": Option(False),
     "sunsu_mesh": Option(None),  # What `set_mesh` sets.
@@ -64,7 +65,6 @@ OPTIONS |= {
     for name, default in {
         "jax_check_static_indices": False,
         "jax_high_dynamic_range_gumbel": False,
-        "jax_no_execution": False,
         "jax_random_seed_offset": 0,
         "jax_softmax_custom_jvp": False,
     }.items()
@@ -285,6 +285,7 @@ enable_x64 = Switch("jax_enable_x64")
 explain_cache_misses = Switch("jax_explain_cache_misses")
 legacy_prng_key = Switch("jax_legacy_prng_key")
 log_compiles = Switch("jax_log_compiles")
+no_execution = Switch("jax_no_execution")
 no_tracing = Switch("jax_no_tracing")
 numpy_dtype_promotion = Switch("jax_numpy_dtype_promotion")
 numpy_rank_promotion = Switch("jax_numpy_rank_promotion")

@@ -270,8 +270,10 @@ def write_fast_path(
 ) -> Callable[[Call], Call] | None:
     """Specialise for calls like this one. The result takes what to call for all the others.
 
-    It is None for arguments that only the general path can convert.
+    It is None for arguments that only the general path can convert, or must refuse.
     """
+    if signature.settings.jax_no_execution:
+        return None
     writer = _Writer(signature, plan)
     trace, settings = f"{writer.constant(current)}.trace", f"{writer.constant(active)}.settings"
     writer.refuse(f"{trace} is not {writer.constant(EAGER)}")

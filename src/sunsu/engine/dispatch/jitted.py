@@ -212,6 +212,8 @@ def jit(
 
     def decorate(function: Call) -> PjitFunction:
         check_callable(function, "jit")
+        if isinstance(function, staticmethod):
+            raise TypeError("jit cannot take a staticmethod. Put @staticmethod above @jit.")
         static = select(function, static_argnums, static_argnames, "static")
         donated = select(function, donate_argnums, donate_argnames, "donate")
         both = {*static.names} & {*donated.names} or {*static.numbers} & {*donated.numbers}

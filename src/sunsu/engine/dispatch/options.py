@@ -83,7 +83,12 @@ def select(function: Any, numbers: Any, names: Any, option: str) -> Selection:
         return NOTHING
     try:
         parameters = list(inspect.signature(function).parameters.values())
-    except (TypeError, ValueError):
+    except (TypeError, ValueError) as error:
+        if option == "donate" and chosen.names:
+            raise ValueError(
+                f"{function_name(function)} has no signature in which to find donate_argnames. "
+                "Give donate_argnums."
+            ) from error
         return chosen
     _check(function, parameters, chosen, option)
     either_way = [

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sunsu.engine.base.dtypes import storage_dtype
+from sunsu.engine.base.settings import active
 from sunsu.engine.core import (
     ConcreteArray,
     Flags,
@@ -90,6 +91,10 @@ class Plan:
         self.executable = compile_program(program, reusable) if has_work else None
 
     def __call__(self, leaves: Sequence[Any]) -> list[ConcreteArray]:
+        if active.settings.jax_no_execution:
+            raise RuntimeError(
+                f"{user_source()}: 'no_execution' forbids a jitted call."
+            )
         inputs = [*self.constants, *leaves]
         if DeletedArray in map(type, inputs):  # As in JAX, that matters only if it is read.
             pairs = zip(inputs_read(self.program), inputs)

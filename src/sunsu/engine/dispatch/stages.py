@@ -134,6 +134,10 @@ class Compiled(_Stage):
         generate = importlib.import_module("sunsu.engine.compiler.generate").generate
         return str(generate(self._traced.entry.traced.program, machine.chosen_target(), ()).text)
 
+    def runtime_executable(self) -> object:
+        """What runs the code. Nothing about it is promised, as in JAX."""
+        return self._plan
+
     def memory_analysis(self) -> MemoryStats:
         """The memory that a call needs."""
         code, program = self._plan.executable, self._traced.entry.traced.program

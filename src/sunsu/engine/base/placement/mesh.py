@@ -5,6 +5,7 @@ import contextlib
 import enum
 import functools
 import math
+import threading
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -106,6 +107,16 @@ class AbstractMesh(_Grid):
         return self.update(axis_types=[name_to_type.get(*pair) for pair in pairs])
 
 
+class _Entered(threading.local):
+    """What the open `with mesh:` blocks of this thread have to undo."""
+
+    def __init__(self) -> None:
+        self.meshes: list[set_mesh] = []
+
+
+_entered = _Entered()
+
+
 class Mesh(_Grid, contextlib.ContextDecorator):
     """An array of devices with a name for each axis. `with mesh:` puts it in force."""
 
@@ -121,7 +132,6 @@ class Mesh(_Grid, contextlib.ContextDecorator):
         self._key = self.shape_tuple, self.axis_types, self.device_list
         self.local_devices = [d for d in self.device_list if d.process_index == job.process_index]
         self.is_multi_process = len(self.local_devices) < self.size
-        self._entered: list[Any] = []
         if self.size:
             job.places_arrays = True
 
@@ -164,11 +174,11 @@ class Mesh(_Grid, contextlib.ContextDecorator):
         return Mesh, (self.devices, self.axis_names, self.axis_types)
 
     def __enter__(self) -> "Mesh":
-        self._entered.append(set_mesh(self))
+        _entered.meshes.append(set_mesh(self))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._entered.pop().__exit__()
+        _entered.meshes.pop().__exit__()
 
 
 NO_MESH = AbstractMesh((), ())
