@@ -93,6 +93,15 @@ def slope_at(make):
     return lambda w, x: sunsu.grad(lambda d: layer(w + d, x).sum())(make(x))
 
 
+def repeated(w):
+    return lax.scan(lambda carry, _: (jnp.sin(carry), None), w, length=2)[0]
+
+
+def called_back(w, x):
+    result = sunsu.ShapeDtypeStruct(x.shape, x.dtype)
+    return w * sunsu.pure_callback(np.exp, result, lax.stop_gradient(x))
+
+
 def branch_of_row(w, x):
     return lax.cond(x[0] > 1, layer, lambda w, x: w * w, w, x)
 
@@ -153,6 +162,9 @@ FURTHER = {
     "imag": slope_at(jnp.imag),
     "power": slope_at(lambda x: x**0),
     "zero gradient": slope_at(sunsu.grad(lambda x: 1.0)),
+    "own tangent": rowwise(lambda w, x: sunsu.jvp(repeated, (w,), (x,))[1]),
+    "own tangent, later": rowwise(lambda w, x: sunsu.linearize(repeated, w)[1](x)),
+    "callback": called_back,
     "linear_solve": rowwise(solved),
     "root": rowwise(root),
     "odeint": rowwise(integrated),

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from sunsu.engine.core import Atom, Equation, Program, Var, map_programs, memoised
+from sunsu.engine.core import Equation, Program, Var, memoised
 from sunsu.engine.guards.record import share_record
-from sunsu.engine.primitives.varying import Names, vary
+from sunsu.engine.primitives.varying import Names, all_varying, vary
 
 
 def with_varying_outputs(program: Program, wanted: Sequence[Names]) -> Program:
@@ -22,32 +22,6 @@ def _cast_outputs(program: Program, wanted: tuple[Names, ...]) -> Program:
             var = outputs[position] = Var(atom.type.with_varying(atom.type.varying | missing))
             equations.append(Equation(vary, [atom], [var], {"axes": missing}))
     return Program(program.inputs, equations, outputs)
-
-
-@memoised
-def all_varying(program: Program, axes: Names) -> Program:
-    """`program` with every variable varying over `axes`.
-
-    A branch that only some devices take must be typed so. Its transpose would otherwise sum
-    cotangents over devices that are elsewhere.
-    """
-    renamed: dict[Atom, Var] = {}
-
-    def bind(variables: Sequence[Var]) -> list[Var]:
-        fresh = [Var(var.type.with_varying(var.type.varying | axes)) for var in variables]
-        renamed.update(zip(variables, fresh))
-        return fresh
-
-    def use(atoms: Sequence[Atom]) -> list[Atom]:
-        return [renamed.get(atom, atom) for atom in atoms]
-
-    inputs, equations = bind(program.inputs), []
-    for each in program.equations:
-        params = map_programs(lambda inner: all_varying(inner, axes), each.params)
-        equations.append(
-            Equation(each.primitive, use(each.inputs), bind(each.outputs), params, each.source)
-        )
-    return Program(inputs, equations, use(program.outputs))
 
 
 def agreeing_branches(branches: Sequence[Program], selector: Names) -> tuple[Program, ...]:

@@ -186,10 +186,15 @@ def _execute(*args: ConcreteArray, callback: Callback, **params: Any) -> list[Ar
     return list(map(from_buffer, callback.result_types, results))
 
 
+def _result_types(*types: ArrayType, callback: Callback, **params: object) -> list[ArrayType]:
+    varying = frozenset().union(*(each.varying for each in types))
+    return [each.with_varying(each.varying | varying) for each in callback.result_types]
+
+
 def _declare(name: str, effect: str | None, **rules: Any) -> Primitive:
     return Primitive(
         name,
-        infer=lambda *types, callback, **params: list(callback.result_types),
+        infer=_result_types,
         evaluate=lambda *buffers, callback, **params: callback(*buffers),
         effects=(lambda **params: {effect}) if effect else None,
         multiple_results=True,

@@ -8,7 +8,20 @@ show in derivatives: a cotangent is summed over the axes that its primal does no
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from sunsu.engine.core import Array, ArrayType, Primitive, as_array, current, user_source
+from sunsu.engine.core import (
+    Array,
+    ArrayType,
+    Atom,
+    Equation,
+    Primitive,
+    Program,
+    Var,
+    as_array,
+    current,
+    map_programs,
+    memoised,
+    user_source,
+)
 
 Names: TypeAlias = frozenset[Hashable]
 
@@ -67,6 +80,32 @@ vary: Primitive = Primitive(
 def varying_over(x: Array, axes: frozenset[Hashable]) -> Array:
     """`x`, with a type that varies over `axes` at least."""
     return x if axes <= x.type.varying else vary(x, axes=axes - x.type.varying)
+
+
+@memoised
+def all_varying(program: Program, axes: Names) -> Program:
+    """`program` with every variable varying over `axes`.
+
+    A branch that only some devices take must be typed so. Its transpose would otherwise sum
+    cotangents over devices that are elsewhere.
+    """
+    renamed: dict[Atom, Var] = {}
+
+    def bind(variables: Sequence[Var]) -> list[Var]:
+        fresh = [Var(var.type.with_varying(var.type.varying | axes)) for var in variables]
+        renamed.update(zip(variables, fresh))
+        return fresh
+
+    def use(atoms: Sequence[Atom]) -> list[Atom]:
+        return [renamed.get(atom, atom) for atom in atoms]
+
+    inputs, equations = bind(program.inputs), []
+    for each in program.equations:
+        params = map_programs(lambda inner: all_varying(inner, axes), each.params)
+        equations.append(
+            Equation(each.primitive, use(each.inputs), bind(each.outputs), params, each.source)
+        )
+    return Program(inputs, equations, use(program.outputs))
 
 
 def varying_axes(values: Iterable[object]) -> Names:

@@ -17,7 +17,7 @@ from sunsu.engine.core import (
     use_trace,
 )
 from sunsu.engine.primitives.elementwise import instantiate
-from sunsu.engine.primitives.varying import varying_over
+from sunsu.engine.primitives.varying import varying_alike
 from sunsu.engine.transforms.closing import stage_closed
 from sunsu.engine.transforms.flags import Flags, arrays_among, nonzero, pick, with_zeros
 
@@ -53,8 +53,8 @@ class JVPTrace(Trace):
         """The value that stands for this pair."""
         if isinstance(tangent, Zero) or primal.type.kind not in "fc":
             return primal
-        if primal.type.varying:
-            tangent = varying_over(tangent, primal.type.varying)
+        if primal.type.varying != tangent.type.varying:  # Rules type a tangent by its primal.
+            primal, tangent = varying_alike([primal, tangent])
         return JVPTracer(self, primal, tangent)
 
     def unpack(self, values: Sequence[Array]) -> tuple[list[Array], list[Tangent]]:

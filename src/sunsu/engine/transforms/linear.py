@@ -19,6 +19,7 @@ from sunsu.engine.core import (
     user_source,
 )
 from sunsu.engine.primitives.elementwise import instantiate
+from sunsu.engine.primitives.varying import all_varying
 from sunsu.engine.transforms.flags import arrays_among, nonzero, pick, with_zeros
 from sunsu.engine.transforms.functions import as_arrays
 from sunsu.engine.transforms.jvp import JVPTrace, JVPTracer
@@ -39,7 +40,10 @@ class LinearMap(NamedTuple):
 
     def push(self, residuals: Sequence[Array], tangents: Sequence[Tangent]) -> list[Tangent]:
         """The tangents of the outputs, some of which may be `Zero`."""
-        found = self.program(*residuals, *map(instantiate, tangents))
+        program, pairs = self.program, zip(tangents, self.input_types)
+        if axes := frozenset().union(*(x.type.varying - each.varying for x, each in pairs)):
+            program = all_varying(program, axes)  # Each device has its own tangent at one point.
+        found = program(*residuals, *map(instantiate, tangents))
         return with_zeros(self.produced, found, self.output_types)
 
     def pull(self, residuals: Sequence[Array], cotangents: Sequence[Tangent]) -> list[Tangent]:
