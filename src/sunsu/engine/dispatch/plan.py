@@ -92,9 +92,7 @@ class Plan:
 
     def __call__(self, leaves: Sequence[Any]) -> list[ConcreteArray]:
         if active.settings.jax_no_execution:
-            raise RuntimeError(
-                f"{user_source()}: 'no_execution' forbids a jitted call."
-            )
+            raise RuntimeError(f"{user_source()}: 'no_execution' forbids a jitted call.")
         inputs = [*self.constants, *leaves]
         if DeletedArray in map(type, inputs):  # As in JAX, that matters only if it is read.
             pairs = zip(inputs_read(self.program), inputs)
