@@ -206,7 +206,7 @@ def with_metadata(**fields):
         (lambda data: data[:-1] + b"?", r"tree\['numbers'\]\[5\] has been altered"),
         (lambda data: data + b"\n", "damaged"),
         (lambda data: b"step,loss\n1,0.5\n", "no safetensors file"),
-        (lambda data: with_metadata(version="2"), "newer Sunsu"),
+        (lambda data: with_metadata(version="3"), "newer Sunsu"),
         (lambda data: with_metadata(tree="[]"), "fails its checksum"),
         (lambda data: rewritten(lambda h: h["weak"].update(dtype="I32")), r"\['weak'\] has been"),
         (lambda data: rewritten(lambda h: h.update(x=h.pop("weak"))), r"\['weak'\] is missing"),

@@ -12,10 +12,10 @@ from sunsu.engine.base import dtypes
 from sunsu.engine.base.errors import CheckpointError
 from sunsu.engine.base.trees import tree_structure
 from sunsu.engine.core import Array
-from sunsu.storage import files, leaves, outline
+from sunsu.storage import files, leaves, outline, rebuilding
 from sunsu.storage.outline import Place, Record
 
-VERSION = 1
+VERSION = 2  # It adds static data. A tree that has none is written as version 1.
 
 # Any one of these marks a file as Sunsu's, so damage to another cannot make it pass as foreign.
 _FIELDS = ("sunsu.version", "sunsu.tree", "sunsu.sha256")
@@ -70,16 +70,18 @@ def save(path: str | os.PathLike[str], tree: Any) -> None:
             record |= {"tensor": name, "sha256": _checksum(files.chunks(tensors[name]))}
         records.append(record)
     text = json.dumps(records, separators=(",", ":"))
-    files.write(path, tensors, dict(zip(_FIELDS, (str(VERSION), text, _checksum([text.encode()])))))
+    version = VERSION if any("static" in record for record in records) else 1
+    files.write(path, tensors, dict(zip(_FIELDS, (str(version), text, _checksum([text.encode()])))))
 
 
 def load(path: str | os.PathLike[str], like: Any = None) -> Any:
     """Read a file that `save` wrote, or any other safetensors file. No code in it is run.
 
     Args:
-        like: a pytree with the file's keys, shapes and dtypes, whose containers the result gets.
-            Its leaves may be `ShapeDtypeStruct`s. Without it, the result is made of dicts, lists
-            and tuples, and another tool's file gives one dict of arrays by name.
+        like: a pytree with the file's keys, shapes and dtypes, whose containers the result gets,
+            with the file's static data. Its leaves may be `ShapeDtypeStruct`s. Without it, the
+            result is made of dicts, lists and tuples, and another tool's file gives one dict of
+            arrays by name.
 
     Raises:
         CheckpointError: the file is damaged, too new, or does not match `like`.
@@ -92,7 +94,7 @@ def load(path: str | os.PathLike[str], like: Any = None) -> Any:
             return arrays if like is None else _by_name(arrays, like)
         records, ends = _contents(tensors, metadata)
         if like is not None:
-            return _by_place(ends, like)
+            return _by_place(records, ends, like)
         _refuse_narrowing(ends)
         return outline.assembled(records, [end.value for end in ends if end.is_leaf])
     except CheckpointError as error:
@@ -103,10 +105,10 @@ def _contents(
     tensors: dict[str, np.ndarray], metadata: Mapping[str, str]
 ) -> tuple[list[Record], list[_End]]:
     version, text, checksum = (metadata.get(field, "") for field in _FIELDS)
-    if version != str(VERSION):
+    if version not in ("1", "2"):
         newer = version.isdecimal() and len(version) < 10 and int(version) > VERSION
         advice = "It was written by a newer Sunsu, so upgrade" if newer else "It is damaged"
-        raise CheckpointError(f"its format version is {version!r:.20}, not {VERSION}. {advice}.")
+        raise CheckpointError(f"its format version is {version!r:.20}, not 1 or 2. {advice}.")
     if _checksum([text.encode()]) != checksum:
         raise CheckpointError("its list of leaves has been altered, and fails its checksum.")
     try:
@@ -164,10 +166,10 @@ def _matched(stored: Mapping[str, _End], wanted: Mapping[str, _End]) -> list[Any
     return [stored[key].value for key, like in wanted.items() if like.is_leaf]
 
 
-def _by_place(ends: Iterable[_End], like: Any) -> Any:
-    structure = tree_structure(like)
+def _by_place(records: list[Record], ends: Iterable[_End], like: Any) -> Any:
+    tree_structure(like)  # Refuses a tree that has no bottom.
     stored, wanted = ({end.place.identity: end for end in each} for each in (ends, _ends_of(like)))
-    return structure.unflatten(_matched(stored, wanted))
+    return rebuilding.rebuilt(like, _matched(stored, wanted), records)
 
 
 def _by_name(arrays: Mapping[str, Any], like: Any) -> Any:

@@ -3,9 +3,8 @@
 Nothing here recurses over the tree, so a file cannot exhaust the stack.
 """
 
-import enum
 import json
-import re
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -13,10 +12,12 @@ import numpy as np
 
 from sunsu.engine.base.trees import DictKey, FlattenedIndexKey, GetAttrKey, SequenceKey
 from sunsu.engine.base.trees.registry import registration_of
+from sunsu.storage import static
 
 Record: TypeAlias = dict[str, Any]  # One node. Its "kind" says what else it holds.
 
 _CONTAINERS = ("dict", "list", "tuple", "none")
+_BUILT_IN = (dict, list, tuple, type(None), OrderedDict, defaultdict)
 
 
 class Place(NamedTuple):
@@ -26,7 +27,7 @@ class Place(NamedTuple):
 
     @property
     def identity(self) -> str:
-        return json.dumps(_encoded(self.path))
+        return json.dumps(static.describe(self.path))
 
     @property
     def name(self) -> str:
@@ -52,17 +53,6 @@ def _is_plain(key: Any) -> bool:
     return key is None or type(key) in (str, int, float, bool, bytes)
 
 
-def _text(key: Any) -> str:
-    """Text for a key that is the same in every process."""
-    if isinstance(key, enum.Enum):
-        return f"{type(key).__name__}.{key.name}"
-    if isinstance(key, frozenset):
-        return "{" + ", ".join(sorted(map(_text, key))) + "}"
-    if isinstance(key, tuple):
-        return "(" + ", ".join(map(_text, key)) + ")"
-    return re.sub(" at 0x[0-9a-fA-F]+", "", repr(key))
-
-
 def _label(entry: Any) -> Any:
     match entry:
         case DictKey(key) | GetAttrKey(key) | SequenceKey(key) | FlattenedIndexKey(key):
@@ -76,22 +66,32 @@ def _plain_keys(entries: Sequence[Any]) -> list[Any]:
     reserved, taken = set(filter(_is_plain, keys)), set()
     for position, key in enumerate(keys):
         if not _is_plain(key) or key in taken or key != key:
-            keys[position] = unused(_text(key), reserved)
+            keys[position] = unused(static.stable_text(key), reserved)
             reserved.add(keys[position])
         taken.add(keys[position])
     return keys
 
 
-def _encoded(key: Any) -> Any:
-    if isinstance(key, tuple):
-        return list(map(_encoded, key))
-    return {"bytes": key.hex()} if isinstance(key, bytes) else key
-
-
-def _decoded(key: Any) -> Any:
-    if isinstance(key, list):
-        return tuple(map(_decoded, key))
-    return bytes.fromhex(key["bytes"]) if isinstance(key, dict) else key
+def opened(node: Any) -> tuple[Record, list[Any]] | None:
+    """The record and the children of a container, or None for a leaf."""
+    kind = type(node)
+    rules = registration_of(kind)
+    if rules is None:
+        return None
+    keyed, data = rules.to_keyed_iter(node)
+    pairs = list(keyed)
+    keys = _plain_keys([entry for entry, _ in pairs])
+    numbered = all(isinstance(entry, SequenceKey | FlattenedIndexKey) for entry, _ in pairs)
+    record: Record
+    if node is None:
+        record = {"kind": "none"}
+    elif numbered and keys == list(range(len(keys))) and not isinstance(node, dict):
+        record = {"kind": "tuple" if isinstance(node, tuple) else "list", "length": len(keys)}
+    else:
+        record = {"kind": "dict", "keys": list(map(static.describe, keys))}
+    if kind not in _BUILT_IN and data is not kind:  # A named tuple's static data is its class.
+        record |= {"class": kind.__name__, "static": static.describe(data)}
+    return record, [child for _, child in pairs]
 
 
 def nodes(tree: Any) -> Iterator[tuple[Place, Record | None, Any]]:
@@ -99,22 +99,11 @@ def nodes(tree: Any) -> Iterator[tuple[Place, Record | None, Any]]:
     pending = [(Place(()), tree)]
     while pending:
         place, node = pending.pop()
-        rules = registration_of(type(node))
-        if rules is None:
-            yield place, None, node
-            continue
-        pairs = list(rules.to_keyed_iter(node)[0])
-        keys = _plain_keys([entry for entry, _ in pairs])
-        numbered = all(isinstance(entry, SequenceKey | FlattenedIndexKey) for entry, _ in pairs)
-        if node is None:
-            yield place, {"kind": "none"}, node
-        elif numbered and keys == list(range(len(keys))) and not isinstance(node, dict):
-            kind = "tuple" if isinstance(node, tuple) else "list"
-            yield place, {"kind": kind, "length": len(keys)}, node
-        else:
-            yield place, {"kind": "dict", "keys": list(map(_encoded, keys))}, node
-        children = [(Place((*place.path, key)), child) for key, (_, child) in zip(keys, pairs)]
-        pending.extend(reversed(children))
+        record, children = opened(node) or (None, [])
+        yield place, record, node
+        if record is not None:
+            below = [Place((*place.path, key)) for key in keys_of(record)]
+            pending.extend(reversed(list(zip(below, children))))
 
 
 def is_leaf(record: Record) -> bool:
@@ -124,7 +113,7 @@ def is_leaf(record: Record) -> bool:
 def keys_of(record: Record) -> Sequence[Any]:
     """The keys or positions of a node's children."""
     if record["kind"] == "dict":
-        return list(map(_decoded, record["keys"]))
+        return list(map(static.plain, record["keys"]))
     return range(record["length"] if record["kind"] in ("list", "tuple") else 0)
 
 
