@@ -93,6 +93,9 @@ OPTIMIZERS = [
     lambda o: o.lars(0.1, 0.1, trust_coefficient=0.5, trust_ratio_mask=MASK),
     lambda o: o.chain(o.centralize(), o.adaptive_grad_clip(0.5), o.apply_every(3)),
     lambda o: o.selective_transform(o.adam(0.1), freeze_mask=MASK),
+    lambda o: o.chain(
+        o.scale_by_lion(mode="smooth", smooth_beta=3.0), o.scale_by_lion(mode="refined")
+    ),
 ]
 ROBUST_OPTIMIZERS = [
     lambda o: o.apply_if_finite(o.adam(0.1), 3),
@@ -174,7 +177,7 @@ SCHEDULES = [
 def test_schedule(make):
     def run(library, o, wrap):
         schedule = wrap(make(o))
-        return [schedule(library.numpy.asarray(count, "int32")) for count in range(13)]
+        return [schedule(library.numpy.asarray(count, "int32")) for count in range(-1, 13)]
 
     check(run)
 
@@ -189,6 +192,8 @@ LOSSES = [
         x.reshape(2, 2, 5), LABELS[:2], (2, 0)
     ),
     lambda o, x: o.softmax_cross_entropy_with_integer_labels(x, LABELS, where=LABELS > 0),
+    lambda o, x: o.softmax_cross_entropy(x[:, :4], CHANCES[:, :4], where=LABELS > 0),
+    lambda o, x: o.cosine_similarity(x, np.where(KEPT, TARGETS, np.nan), where=KEPT),
     lambda o, x: o.safe_softmax_cross_entropy(x + np.where(KEPT, 0, -np.inf), CHANCES * KEPT),
     lambda o, x: o.sigmoid_binary_cross_entropy(x, KEPT),
     lambda o, x: o.sigmoid_focal_loss(x, KEPT, alpha=0.3),
@@ -211,6 +216,56 @@ def test_loss(loss):
         return both(library.numpy.asarray(LOGITS))
 
     check(run)
+
+
+def clipped_zeros(o, x):
+    return o.clip_by_global_norm(1.0).update(0 * x, o.EmptyState())[0]
+
+
+@pytest.mark.exhaustive
+def test_clipping_a_zero_gradient_has_a_derivative():
+    check(lambda library, o, wrap: wrap(library.grad(lambda x: clipped_zeros(o, x).sum()))(LOGITS))
+
+
+MIXED = [
+    lambda o: o.inject_hyperparams(o.adam)(decay(o), b1=np.float32(0.5), b2=np.array(0.75)),
+    lambda o: o.adam(0.1),
+    lambda o: o.add_decayed_weights(0.0),
+    lambda o: o.MultiSteps(o.sgd(0.1, 0.9), 2),
+    lambda o: o.MultiSteps(o.identity(), 2, accumulator_dtype="float16"),
+    lambda o: o.MultiSteps(o.sgd(0.1), 2, True, lambda *a: o.skip_large_updates(*a, 80.0)),
+]
+
+
+@pytest.mark.parametrize("make", sample(MIXED, 1))
+def test_parameters_and_gradients_of_different_dtypes(make):
+    def run(library, o, wrap):
+        def arrays(*dtypes):
+            return [library.numpy.asarray(TARGETS[0], dtype) for dtype in dtypes]
+
+        optimizer, params = make(o), arrays("float16", "float32")
+        update, gradients = wrap(optimizer.update), arrays("float32", "float16")
+        first = update(gradients, optimizer.init(params), params)
+        return first, update(gradients, first[1], params), optimizer.init(params[:1])
+
+    check(run, 2e-3)
+
+
+@pytest.mark.exhaustive
+def test_everything_runs_under_strict_promotion():
+    uniform = [make for make in OPTIMIZERS if "bfloat16" not in make.__code__.co_consts]
+
+    def results():
+        trained = [train(make, GRADIENTS[:2])(sunsu, optim, lambda f: f) for make in uniform]
+        return sunsu.tree.leaves([trained, [make(optim)(np.int32(4)) for make in SCHEDULES]])
+
+    expected = results()
+    with sunsu.numpy_dtype_promotion("strict"), sunsu.numpy_rank_promotion("raise"):
+        np.testing.assert_equal(list(map(np.asarray, results())), list(map(np.asarray, expected)))
+
+
+def nested_counts(o, params):
+    return o.inject_hyperparams(o.adam)(decay(o)).init(params), {"count": 3, "b": {"count": 4}}
 
 
 def adam_state(o, params):
@@ -249,6 +304,15 @@ HELPERS = [
     lambda o, x, y, key: [
         (len(path), value) for path, value in o.tree.get_all_with_path(adam_state(o, x), "count")
     ],
+    lambda o, x, y, key: o.tree.set(nested_counts(o, x), count=7),
+    lambda o, x, y, key: o.tree.set(nested_counts(o, x), count=7, b1=0.5),
+    lambda o, x, y, key: o.tree.set(nested_counts(o, x), lambda path, _: len(path) > 2, count=7),
+    lambda o, x, y, key: o.tree.set(o.trace(0.5).init(x), TraceState=3),
+    lambda o, x, y, key: o.tree.get(o.trace(0.5).init(x), "TraceState"),
+    lambda o, x, y, key: [
+        len(path) for path, _ in o.tree.get_all_with_path(nested_counts(o, x), "count")
+    ],
+    lambda o, x, y, key: o.tree.cast_like([x["w"], x["w"]], [1, np.float16(1)]),
     lambda o, x, y, key: o.tree.map_params(o.adam(1), lambda a, b: a + b, o.adam(1).init(x), y),
     lambda o, x, y, key: o.tree_map_params(
         o.masked(o.adam(1), MASK), lambda a: a + 1, o.masked(o.adam(1), MASK).init(x)

@@ -35,8 +35,9 @@ def clip_by_global_norm(max_norm: Any) -> GradientTransformation:
     """Shrink all updates by one factor, to a joint norm of at most `max_norm`."""
 
     def shrink(updates: Updates, params: Params) -> Updates:
-        norm = tree.norm(updates)
-        within = norm < max_norm
+        square = tree.norm(updates, squared=True)
+        within = jnp.sqrt(square) < max_norm
+        norm = jnp.sqrt(jnp.where(within, 1, square))  # The root of zero has no derivative.
         return tree_map(
             lambda x: jnp.where(within, x, x / norm.astype(x.dtype) * max_norm), updates
         )

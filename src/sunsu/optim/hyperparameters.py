@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import sunsu.numpy as jnp
+from sunsu.engine.base import dtypes
 from sunsu.engine.base.trees import tree_leaves
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, ArrayLike, DType, DTypeLike
+from sunsu.numpy.modes import standard_modes
 from sunsu.optim.base import (
     GradientTransformationExtraArgs,
     OptState,
@@ -49,19 +51,28 @@ class WrappedSchedule:
         return self.schedule_fn(state.count)
 
 
+@standard_modes()
+def _widest_float(params: Params) -> DType:
+    inexact = [
+        each for each in map(dtypes.result_type, tree_leaves(params)) if dtypes.KINDS[each] in "fc"
+    ]
+    return dtypes.result_type(*inexact, float)
+
+
+def _as_setting(value: ArrayLike, floats: DTypeLike) -> Array:
+    """`value` as an array. A float takes the dtype `floats`, unless it is a typed array already."""
+    array = jnp.asarray(value)
+    is_typed = isinstance(value, Array) and not value.weak_type
+    return array.astype(floats) if array.type.kind == "f" and not is_typed else array
+
+
 def _injected(
     build: Callable[..., Any], numbers: dict[str, Any], schedules: dict[str, Any], dtype: Any
 ) -> GradientTransformationExtraArgs:
-    def current(values: dict[str, Any], states: Any, like: Any, **extra: Any) -> dict[str, Array]:
-        """The settings as arrays. Floats take the dtype asked for, or that of the first leaf."""
+    def current(values: dict[str, Any], states: Any, params: Any, **extra: Any) -> dict[str, Array]:
         scheduled = {name: each(states[name], **extra) for name, each in schedules.items()}
-        arrays = {name: jnp.asarray(value) for name, value in (values | scheduled).items()}
-        first = next(iter(tree_leaves(like)), None)
-        floats = getattr(first, "dtype", None) if dtype is None else dtype
-        return {
-            name: x.astype(floats) if floats is not None and x.type.kind == "f" else x
-            for name, x in arrays.items()
-        }
+        floats = _widest_float(params) if dtype is None else dtype
+        return {name: _as_setting(value, floats) for name, value in (values | scheduled).items()}
 
     def init(params: Params) -> InjectStatefulHyperparamsState:
         states = {name: schedule.init() for name, schedule in schedules.items()}
@@ -71,7 +82,7 @@ def _injected(
 
     def update(updates: Updates, state: Any, params: Params = None, **extra: Any) -> Any:
         before = state.hyperparams_states
-        values = current(state.hyperparams, before, updates, **extra)
+        values = current(state.hyperparams, before, params, **extra)
         states = {name: each.update(before[name], **extra) for name, each in schedules.items()}
         inner = with_extra_args_support(build(**values))
         updates, inner_state = inner.update(updates, state.inner_state, params, **extra)
@@ -105,7 +116,7 @@ def inject_hyperparams(
                 fixed[name] = value
             elif callable(value):
                 schedules[name] = value if hasattr(value, "init") else WrappedSchedule(value)
-            elif isinstance(value, int | float | Array | np.ndarray | np.number):
+            elif isinstance(value, int | float | Array | np.ndarray):
                 numbers[name] = value
             else:
                 fixed[name] = value

@@ -8,6 +8,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 import sunsu.numpy as jnp
 from sunsu import nn
 from sunsu.engine.core import Array
+from sunsu.numpy.modes import standard_modes
 
 __all__ = [
     "cosine_distance", "cosine_similarity", "hinge_loss", "huber_loss", "kl_divergence",
@@ -63,6 +64,7 @@ def cosine_similarity(
     """The cosine of the angle between vectors. Their squared norms count as at least `epsilon`."""
 
     def unit(x: Array) -> Array:
+        x = x if where is None else jnp.where(where, x, 0)  # A hidden NaN must reach no gradient.
         return x / jnp.sqrt(jnp.maximum((x * x).sum(axis, keepdims=True, where=where), epsilon))
 
     products = unit(_floats("predictions", predictions)) * unit(_floats("targets", targets))
@@ -100,7 +102,10 @@ def sigmoid_focal_loss(logits: Any, labels: Any, *, alpha: Any = None, gamma: An
 
 def softmax_cross_entropy(logits: Any, labels: Any, axis: Any = -1, where: Any = None) -> Array:
     """The cross entropy of softmax(logits) against the distribution in `labels`."""
-    log_chances = nn.log_softmax(_floats("logits", logits), axis, where)
+    logits = _floats("logits", logits)
+    if where is not None and jnp.ndim(where) != logits.ndim:  # It masks whole examples.
+        where = jnp.expand_dims(where, axis)
+    log_chances = nn.log_softmax(logits, axis, where)
     if where is not None:
         log_chances = jnp.where(where, log_chances, 0)
     return -jnp.sum(labels * log_chances, axis, where=where)
@@ -147,6 +152,7 @@ def kl_divergence_with_log_targets(
     return jnp.sum(jnp.exp(log_targets) * (log_targets - log_predictions), axis, where=where)
 
 
+@standard_modes()
 def smooth_labels(labels: Any, alpha: Any, *, axis: Any = -1, where: Any = None) -> Array:
     """Mix one-hot labels with a fraction `alpha` of the uniform distribution."""
     labels = _floats("labels", labels)

@@ -137,16 +137,35 @@ def scale_by_adam(
             debiased_mean(updates, mu, b1, count, nesterov),
             tree.bias_correction(nu, b2, count),
         )
-        return updates, ScaleByAdamState(count, tree.cast(mu, mu_dtype), nu)
+        return updates, ScaleByAdamState(
+            count, tree.cast(mu, mu_dtype), tree.cast_like(nu, state.nu)
+        )
 
     return GradientTransformation(init, update)
 
 
-def scale_by_lion(b1: Any = 0.9, b2: Any = 0.99, mu_dtype: Any = None) -> GradientTransformation:
-    """The sign of a blend of the update and its moving average (Chen and others, 2023)."""
+def scale_by_lion(
+    b1: Any = 0.9,
+    b2: Any = 0.99,
+    mu_dtype: Any = None,
+    *,
+    mode: str = "hard",
+    smooth_beta: Any = 1.0,
+) -> GradientTransformation:
+    """The sign of a blend of the update and its moving average (Chen and others, 2023).
+
+    In place of the sign, mode "smooth" takes `tanh(smooth_beta * x)` and "refined" clips to 1.
+    """
+    squashes = {
+        "hard": jnp.sign,
+        "smooth": lambda x: jnp.tanh(smooth_beta * x),
+        "refined": lambda x: jnp.where(abs(x) < 1, x, jnp.sign(x)),
+    }
+    if mode not in squashes:
+        raise ValueError(f"The mode of scale_by_lion is one of {list(squashes)}, not {mode!r}.")
 
     def update(updates: Updates, state: ScaleByLionState, params: Params = None) -> tuple[Any, Any]:
-        signs = tree_map(jnp.sign, tree.update_moment(updates, state.mu, b1, 1))
+        signs = tree_map(squashes[mode], tree.update_moment(updates, state.mu, b1, 1))
         mu = tree.cast(tree.update_moment(updates, state.mu, b2, 1), mu_dtype)
         return signs, ScaleByLionState(safe_increment(state.count), mu)
 
@@ -284,7 +303,10 @@ def add_decayed_weights(
     """Add `weight_decay * params` to the updates, for the leaves that `mask` selects."""
 
     def apply(rate: Any, updates: Updates, params: Params) -> Updates:
-        return tree.add_scale(updates, rate, required(params, "Weight decay"))
+        params = required(params, "Weight decay")
+        # Adding zero times a parameter could still change the dtype, or bring in a NaN.
+        is_off = isinstance(weight_decay, int | float) and weight_decay == 0
+        return updates if is_off else tree.add_scale(updates, rate, params)
 
     if callable(weight_decay):
         decay = _scheduled(WeightDecaySchedule, weight_decay, apply)

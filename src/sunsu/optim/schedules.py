@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import sunsu.numpy as jnp
+from sunsu.numpy.modes import standard_modes
 from sunsu.optim.base import Schedule
 from sunsu.optim.hyperparameters import inject_hyperparams
 
@@ -31,6 +32,7 @@ def polynomial_schedule(
     if transition_steps <= 0:
         return constant_schedule(init_value)
 
+    @standard_modes()
     def schedule(count: Any) -> Any:
         taken = jnp.clip(count - max(transition_begin, 0), 0, transition_steps)
         return (init_value - end_value) * (1 - taken / transition_steps) ** power + end_value
@@ -57,6 +59,7 @@ def exponential_decay(
     if transition_steps <= 0 or decay_rate == 0:
         return constant_schedule(init_value)
 
+    @standard_modes()
     def schedule(count: Any) -> Any:
         taken = count - max(transition_begin, 0)
         periods = jnp.floor(taken / transition_steps) if staircase else taken / transition_steps
@@ -78,8 +81,9 @@ def cosine_decay_schedule(
     """Fall along half a cosine to `alpha * init_value` (Loshchilov and Hutter, 2017)."""
     _check_steps("A cosine decay", decay_steps)
 
+    @standard_modes()
     def schedule(count: Any) -> Any:
-        angle = math.pi * jnp.minimum(count, float(decay_steps)) / decay_steps
+        angle = math.pi * jnp.minimum(count, float(decay_steps)) / float(decay_steps)
         return init_value * ((1 - alpha) * (0.5 * (1 + jnp.cos(angle))) ** exponent + alpha)
 
     return schedule
@@ -130,13 +134,14 @@ def piecewise_interpolate_schedule(
     values = list(itertools.accumulate((s for _, s in pairs), operator.mul, initial=init_value))
     ramps = list(zip(itertools.pairwise(steps), itertools.pairwise(values)))
 
+    @standard_modes()
     def schedule(count: Any) -> Any:
         value = jnp.asarray(values[-1], float)
         for (start, stop), (before, after) in reversed(ramps):
             done = (count - start) / max(stop - start, 1)
             done = done if interpolate_type == "linear" else (1 - jnp.cos(math.pi * done)) / 2
             value = jnp.where(count < stop, before + (after - before) * done, value)
-        return value
+        return jnp.where(count < 0, 0, value)
 
     return schedule
 

@@ -7,13 +7,12 @@ import builtins
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
 import sunsu.numpy as jnp
 from sunsu import random
-from sunsu.engine.base import dtypes
 from sunsu.engine.base.trees import (
     register_pytree_node,
     tree_flatten,
@@ -104,8 +103,8 @@ def cast(tree: Any, dtype: Any) -> Any:
 
 
 def cast_like(tree: Any, other_tree: Any) -> Any:
-    """Each leaf converted to the dtype of its counterpart."""
-    return tree_map(lambda x, other: jnp.astype(x, dtypes.result_type(other)), tree, other_tree)
+    """Each leaf converted to the dtype of its counterpart, if that has one."""
+    return tree_map(lambda x, other: cast(x, getattr(other, "dtype", None)), tree, other_tree)
 
 
 def size(tree: Any) -> int:
@@ -245,16 +244,36 @@ def _children(node: Any) -> tuple[list[tuple[Any, Any]], Any]:
     return [(path[0], child) for path, child in pairs if path], structure
 
 
-def _is_named(step: Any, child: Any, key: Any) -> bool:
-    names = [getattr(step, field) for field in ("name", "key") if hasattr(step, field)]
-    return key in names or (hasattr(child, "_fields") and type(child).__name__ == key)
+def _names(node: Any) -> Collection[Any]:
+    """The names that `node` itself answers to. Only dicts and named tuples have any."""
+    if isinstance(node, tuple) and hasattr(node, "_fields"):
+        return type(node).__name__, *node._fields
+    return node.keys() if isinstance(node, dict) else ()
 
 
-def _search(node: Any, key: Any, path: Path) -> Iterator[tuple[Path, Any]]:
-    for step, child in _children(node)[0]:
-        if _is_named(step, child, key):
-            yield (*path, step), child
-        yield from _search(child, key, (*path, step))
+def _name_of(step: Any) -> Any:
+    return step.name if isinstance(step, NamedTupleKey) else step.key
+
+
+def _holders(node: Any, key: Any, path: Path) -> list[tuple[Path, Any]]:
+    """The outermost nodes that answer to `key`."""
+    if key in _names(node):
+        return [(path, node)]
+    below = _children(node)[0]
+    return [found for step, child in below for found in _holders(child, key, (*path, step))]
+
+
+def _search(node: Any, key: Any, start: Path) -> list[tuple[Path, Any]]:
+    """In Optax's order: what the outermost nodes hold comes before anything inside them."""
+    outer, inner = [], []
+    for path, holder in _holders(node, key, start):
+        below = [((*path, step), child) for step, child in _children(holder)[0]]
+        if isinstance(holder, tuple) and type(holder).__name__ == key:
+            outer.append((path, holder))
+        else:
+            outer += [pair for pair in below if _name_of(pair[0][-1]) == key]
+        inner += [found for place, child in below for found in _search(child, key, place)]
+    return outer + inner
 
 
 def get_all_with_path(tree: Any, key: Any, filtering: Filter = None) -> list[tuple[Path, Any]]:
@@ -272,19 +291,30 @@ def get(tree: Any, key: Any, default: Any = None, filtering: Filter = None) -> A
 
 
 def set(tree: Any, filtering: Filter = None, /, **kwargs: Any) -> Any:
-    """A copy of `tree` in which every value that a keyword names is replaced."""
-    replacements: dict[Path, Any] = {}
-    for key, value in kwargs.items():
-        found = get_all_with_path(tree, key, filtering)
-        if not found:
+    """A copy of `tree` in which the values that the keywords name are replaced.
+
+    As in Optax, below a node that has one of the names the search goes on only through nodes that
+    have one too. So `count=0` resets a wrapper's count, and not those of the chain inside it.
+    """
+    for key in kwargs:
+        if not get_all_with_path(tree, key, filtering):
             raise KeyError(f"The tree has no value called {key!r}.")
-        replacements |= {path: value for path, _ in found}
 
-    def rebuild(node: Any, path: Path) -> Any:
-        if path in replacements:
-            return replacements[path]
+    def is_chosen(name: Any, path: Path, node: Any) -> bool:
+        return name in kwargs and (filtering is None or filtering(path, node))
+
+    def rebuild(node: Any, path: Path, is_inside: bool) -> Any:
+        holds = any(key in _names(node) for key in kwargs)
+        if holds and isinstance(node, tuple) and is_chosen(type(node).__name__, path, node):
+            return kwargs[type(node).__name__]
         children, structure = _children(node)
-        rebuilt = [rebuild(child, (*path, step)) for step, child in children]
-        return structure.unflatten(rebuilt) if children else node
+        if not children or (is_inside and not holds):
+            return node
+        return structure.unflatten(
+            kwargs[_name_of(step)]
+            if holds and is_chosen(_name_of(step), (*path, step), child)
+            else rebuild(child, (*path, step), holds)
+            for step, child in children
+        )
 
-    return rebuild(tree, ())
+    return rebuild(tree, (), False)

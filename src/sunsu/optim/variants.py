@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import sunsu.numpy as jnp
 from sunsu.engine.core import Array
+from sunsu.numpy.modes import standard_modes
 from sunsu.optim import tree
 from sunsu.optim.base import (
     GradientTransformation,
@@ -118,6 +119,7 @@ def scale_by_radam(
     """Momentum until the second moment has enough samples, then Adam (Liu and others, 2020)."""
     limit, adam_step = 2 / (1 - b2) - 1, _adam_step(b2, eps, eps_root)
 
+    @standard_modes()
     def step(mean: Array, nu: Array, count: Array) -> Array:
         decayed = b2**count
         samples = limit - 2 * count * decayed / (1 - decayed)

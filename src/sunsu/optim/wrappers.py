@@ -9,6 +9,7 @@ import sunsu.numpy as jnp
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.trees import tree_leaves, tree_map, tree_structure
 from sunsu.engine.core import Array
+from sunsu.numpy.modes import standard_modes
 from sunsu.optim import tree
 from sunsu.optim.base import (
     GradientTransformation,
@@ -58,7 +59,7 @@ class MultiStepsState(NamedTuple):
 def _resolved(labels: Any, params: Params) -> Any:
     """A tree of labels, given as itself or as a function. A callable model is not a function."""
     is_function = callable(labels) and all(map(callable, tree_leaves(labels)))
-    return labels(params) if is_function else labels
+    return labels(params) if is_function or isinstance(labels, functools.partial) else labels
 
 
 def masked(
@@ -189,10 +190,10 @@ class MultiSteps:
 
     def init(self, params: Params) -> MultiStepsState:
         """The state before any gradient."""
-        zeros = tree.zeros_like(params, self._dtype)
+        zeros = tree.zeros_like(params)
         report = self._should_skip(zeros, first_count(), params)[1] if self._should_skip else ()
-        inner_state = self.inner_opt.init(params)
-        return MultiStepsState(first_count(), first_count(), inner_state, zeros, report)
+        inner_state, totals = self.inner_opt.init(params), tree.zeros_like(params, self._dtype)
+        return MultiStepsState(first_count(), first_count(), inner_state, totals, report)
 
     def update(
         self, updates: Updates, state: MultiStepsState, params: Params = None, **extra_args: Any
@@ -201,14 +202,16 @@ class MultiSteps:
         period = self._period(state.gradient_step) if callable(self._period) else self._period
         seen = state.mini_step + 1
 
+        @standard_modes()
         def accumulate(update: Array, total: Array) -> Array:
             return total + ((update - total) / seen if self._use_mean else update)
 
-        totals = tree.cast_like(tree_map(accumulate, updates, state.acc_grads), state.acc_grads)
+        totals = tree_map(accumulate, updates, state.acc_grads)
         steps, inner_state = self.inner_opt.update(
             tree.cast_like(totals, updates), state.inner_opt_state, params, **extra_args
         )
-        due = seen == period
+        totals, due = tree.cast_like(totals, state.acc_grads), seen == period
+        inner_state = tree.cast_like(inner_state, state.inner_opt_state)
         after = MultiStepsState(
             seen % period,
             jnp.where(due, safe_increment(state.gradient_step), state.gradient_step),
@@ -240,6 +243,7 @@ def selective_transform(optimizer: Any, *, freeze_mask: Any) -> GradientTransfor
 def apply_every(k: int = 1) -> GradientTransformation:
     """Give the sum of the last k updates on every kth call, and zeros on the others."""
 
+    @standard_modes()
     def update(updates: Updates, state: ApplyEvery, params: Params = None) -> tuple[Any, Any]:
         position = state.count % k
         total = tree.add_scale(updates, position != 0, state.grad_acc)
