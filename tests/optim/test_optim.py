@@ -229,7 +229,7 @@ def test_clipping_a_zero_gradient_has_a_derivative():
 
 MIXED = [
     lambda o: o.inject_hyperparams(o.adam)(decay(o), b1=np.float32(0.5), b2=np.array(0.75)),
-    lambda o: o.adam(0.1),
+    lambda o: o.adam(0.1, eps=1e-3),
     lambda o: o.add_decayed_weights(0.0),
     lambda o: o.MultiSteps(o.sgd(0.1, 0.9), 2),
     lambda o: o.MultiSteps(o.identity(), 2, accumulator_dtype="float16"),
@@ -341,7 +341,9 @@ def test_the_tables_have_every_function():
     assert set(optim.tree_utils.__all__) <= set(dir(optax.tree_utils))
 
 
+HALVES = np.ones(2, np.float16)
 MISTAKES = [
+    (ValueError, "underflows", lambda o: o.adam(1).update(HALVES, o.adam(1).init(HALVES))),
     (ValueError, "parameters", lambda o: o.adamw(1).update(PARAMS, o.adamw(1).init(PARAMS))),
     (ValueError, "own init", lambda o: o.adam(1).update(PARAMS, o.adamw(1).init(PARAMS))),
     (ValueError, "labels", lambda o: o.partition({"a": o.sgd(1)}, {"w": "b"}).init(PARAMS)),

@@ -79,7 +79,7 @@ def test_plain_data_is_restored_with_its_type(tmp_path, note):
 
 @pytest.mark.parametrize("table", [Table, KeyedTable])
 def test_names_in_another_order_keep_their_leaves(tmp_path, table):
-    assert reloaded(tmp_path, table(x=1, y=2, z=3), table(z=0, x=0, y=0)) == dict(x=1, y=2, z=3)
+    assert reloaded(tmp_path, table(x=1, y=2, z=3), table(z=0, x=0, y=0)) == table(x=1, y=2, z=3)
 
 
 @pytest.mark.parametrize(

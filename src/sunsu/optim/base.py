@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import sunsu.numpy as jnp
 from sunsu.engine.base import dtypes
-from sunsu.engine.base.trees import tree_map
+from sunsu.engine.base.trees import tree_leaves, tree_map
 from sunsu.engine.core import Array
 
 ArrayTree: TypeAlias = Any
@@ -67,6 +67,17 @@ def required(params: Params, name: str) -> Params:
     if params is None:
         raise ValueError(f"{name} reads the parameters: call update(grads, state, params).")
     return params
+
+
+def check_epsilons(moments: Updates, *epsilons: Any) -> None:
+    """Refuse a guard against division by zero that would itself be zero in the moments' dtype."""
+    known = [eps for eps in epsilons if isinstance(eps, float) and 0 < eps < 2**-14]
+    for dtype in {dtypes.result_type(leaf) for leaf in tree_leaves(moments)} if known else ():
+        if dtypes.KINDS[dtype] in "fc" and min(known) < float(dtypes.finfo(dtype).tiny):
+            raise ValueError(
+                f"An epsilon of {min(known)} underflows in {dtype}, where zero gradients would "
+                "then give NaN. Use a larger one, or keep the parameters in float32."
+            )
 
 
 def stateless(f: Callable[[Updates, Params], Updates]) -> GradientTransformation:

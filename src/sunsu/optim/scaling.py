@@ -14,6 +14,7 @@ from sunsu.optim.base import (
     ScalarOrSchedule,
     Schedule,
     Updates,
+    check_epsilons,
     first_count,
     identity,
     map_present,
@@ -129,6 +130,7 @@ def scale_by_adam(
         return ScaleByAdamState(first_count(), mu, nu)
 
     def update(updates: Updates, state: ScaleByAdamState, params: Params = None) -> tuple[Any, Any]:
+        check_epsilons(state.nu, eps, eps_root)
         mu = tree.update_moment(updates, state.mu, b1, 1)
         nu = tree.update_moment_per_elem_norm(updates, state.nu, b2, 2)
         count = safe_increment(state.count)
@@ -178,6 +180,7 @@ def scale_by_rss(initial_accumulator_value: Any = 0.1, eps: Any = 1e-7) -> Gradi
     """Divide by the root of the sum of all squared updates so far (Duchi and others, 2011)."""
 
     def update(updates: Updates, state: ScaleByRssState, params: Params = None) -> tuple[Any, Any]:
+        check_epsilons(state.sum_of_squares, eps)
         sums = tree.add(tree_map(tree.squared_magnitude, updates), state.sum_of_squares)
         factors = tree_map(lambda total: jnp.where(total > 0, rsqrt(total + eps), 0.0), sums)
         return tree.mul(factors, updates), ScaleByRssState(sums)
@@ -203,6 +206,7 @@ def _scale_by_spread(
         return (rsqrt(square + eps) if eps_in_sqrt else 1 / (jnp.sqrt(square) + eps)) * update
 
     def update(updates: Updates, state: Any, params: Params = None) -> tuple[Any, Any]:
+        check_epsilons(state.nu, eps)
         state = state._replace(nu=tree.update_moment_per_elem_norm(updates, state.nu, decay, 2))
         if centred:
             state = state._replace(mu=tree.update_moment(updates, state.mu, decay, 1))

@@ -13,6 +13,7 @@ from sunsu.optim.base import (
     ScalarOrSchedule,
     Updates,
     chain,
+    check_epsilons,
     first_count,
     map_present,
     safe_increment,
@@ -50,6 +51,7 @@ class ScaleByAdaDeltaState(NamedTuple):
 
 def _like_adam(
     b1: Any,
+    epsilons: tuple[Any, ...],
     second_moment: Callable[[Array, Array, Array], Array],
     step: Callable[[Array, Array, Array], Array],
     nesterov: bool = False,
@@ -63,6 +65,7 @@ def _like_adam(
 
     def update(updates: Updates, state: Any, params: Params = None) -> tuple[Any, Any]:
         mu, count = tree.update_moment(updates, state.mu, b1, 1), safe_increment(state.count)
+        check_epsilons(state.nu, *epsilons)
         nu = map_present(second_moment, updates, mu, state.nu)
         mean = debiased_mean(updates, mu, b1, count, nesterov)
         updates = map_present(lambda first, second: step(first, second, count), mean, nu)
@@ -86,13 +89,16 @@ def scale_by_belief(
     def spread(update: Array, mu: Array, nu: Array) -> Array:
         return tree.update_moment_per_elem_norm(update - mu, nu, b2, 2) + eps_root
 
-    return _like_adam(b1, spread, _adam_step(b2, eps, 0.0), nesterov, ScaleByBeliefState)
+    return _like_adam(
+        b1, (eps, eps_root), spread, _adam_step(b2, eps, 0.0), nesterov, ScaleByBeliefState
+    )
 
 
 def scale_by_adamax(b1: Any = 0.9, b2: Any = 0.999, eps: Any = 1e-8) -> GradientTransformation:
     """Adam with a decaying maximum for the root mean square (Kingma and Ba, 2015)."""
     return _like_adam(
         b1,
+        (eps,),
         lambda update, mu, nu: jnp.maximum(abs(update) + eps, b2 * nu),
         lambda mean, nu, count: mean / nu,
     )
@@ -109,7 +115,7 @@ def scale_by_yogi(
         return nu - (1 - b2) * jnp.sign(nu - square) * square
 
     step = _adam_step(b2, eps, eps_root)
-    return _like_adam(b1, approach, step, initial=initial_accumulator_value)
+    return _like_adam(b1, (eps, eps_root), approach, step, initial=initial_accumulator_value)
 
 
 def scale_by_radam(
@@ -129,6 +135,7 @@ def scale_by_radam(
 
     return _like_adam(
         b1,
+        (eps, eps_root),
         lambda update, mu, nu: tree.update_moment_per_elem_norm(update, nu, b2, 2),
         step,
         nesterov,
@@ -147,6 +154,7 @@ def scale_by_amsgrad(
 
     def update(updates: Updates, state: Any, params: Params = None) -> tuple[Any, Any]:
         mu, count = tree.update_moment(updates, state.mu, b1, 1), safe_increment(state.count)
+        check_epsilons(state.nu, eps, eps_root)
         nu = tree.update_moment_per_elem_norm(updates, state.nu, b2, 2)
         mean = tree.bias_correction(mu, b1, count) if bias_correction_mu else mu
         square = tree.bias_correction(nu, b2, count) if bias_correction_nu else nu
@@ -164,6 +172,7 @@ def scale_by_adadelta(rho: Any = 0.9, eps: Any = 1e-6) -> GradientTransformation
         return jnp.sqrt(steps + eps) / jnp.sqrt(gradients + eps) * update
 
     def update(updates: Updates, state: Any, params: Params = None) -> tuple[Any, Any]:
+        check_epsilons(state.e_g, eps)
         e_g = tree.update_moment(updates, state.e_g, rho, 2)
         updates = map_present(rescale, updates, e_g, state.e_x)
         return updates, ScaleByAdaDeltaState(e_g, tree.update_moment(updates, state.e_x, rho, 2))
