@@ -249,3 +249,20 @@ ERRORS = [
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_an_inner_map_has_the_effects_of_the_branches_that_are_taken():
+    seen = []
+
+    def note_if_positive(x):
+        lax.cond(x > 0, lambda: sunsu.debug.callback(seen.append, x), lambda: None)
+        return -x
+
+    x = jnp.array([[1.0, -1.0], [2.0, 3.0]])
+    np.testing.assert_array_equal(sunsu.pmap(sunsu.pmap(note_if_positive))(x), -x)
+    assert sorted(map(float, seen)) == [1, 2, 3]
+
+
+def test_shards_of_different_types_are_refused():
+    with pytest.raises(ValueError, match="one shape and dtype"):
+        sunsu.device_put_sharded([jnp.ones(2), jnp.ones(2, "int32")], sunsu.devices()[:2])

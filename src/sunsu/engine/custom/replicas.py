@@ -23,7 +23,7 @@ from sunsu.engine.core import (
     prune,
 )
 from sunsu.engine.custom.custom_linear import Transpose
-from sunsu.engine.primitives.collectives import all_reduce, axes_used, equal_share
+from sunsu.engine.primitives.collectives import all_reduce, axes_used, equal_share, free_axes
 from sunsu.engine.primitives.varying import Names, find_axis, varying_axes, varying_over
 from sunsu.engine.transforms.flags import nonzero, pick, with_zeros
 
@@ -85,7 +85,7 @@ def _shares(
     silent = Program(program.inputs, [e for e in program.equations if e.outputs], program.outputs)
     results = silent(*captured, *arrays)
     for name in axes:
-        if any(name in axes_used(each.primitive, each.params) for each in silent.equations):
+        if name in free_axes(silent):
             for position, result in enumerate(results):
                 if name in result.type.varying and _is_total(silent, position, len(arrays), name):
                     results[position] = equal_share(result, [find_axis(name)])

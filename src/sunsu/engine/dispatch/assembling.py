@@ -10,10 +10,10 @@ from sunsu.engine.base.placement.devices import Device, job
 from sunsu.engine.base.placement.mesh import Mesh
 from sunsu.engine.base.placement.shardings import Index, Sharding, as_sharding, sharding_of
 from sunsu.engine.base.trees import broadcast_prefix, tree_flatten, tree_map
-from sunsu.engine.core import Array, ArrayType, ConcreteArray, Shape, as_array
+from sunsu.engine.core import Array, ArrayLike, ArrayType, ConcreteArray, Shape, as_array
 from sunsu.engine.core.concrete import with_placement
 from sunsu.engine.dispatch.arrays import device_put
-from sunsu.numpy import stack
+from sunsu.engine.primitives.shape import concatenate, expand_dims
 
 
 def _concrete(value: Any, caller: str) -> ConcreteArray:
@@ -121,12 +121,20 @@ def make_array_from_process_local_data(
     return tree.unflatten(map(_from_local, broadcast_prefix(sharding, local_data), leaves, shapes))
 
 
+def _stacked(*shards: ArrayLike) -> Array:
+    arrays = list(map(as_array, shards))
+    if not all(x.type.matches(arrays[0].type) for x in arrays):
+        types = ", ".join(str(x.type) for x in arrays)
+        raise ValueError(f"The shards of an array need one shape and dtype, but are {types}.")
+    return concatenate(*(expand_dims(x, [0]) for x in arrays), axis=0)
+
+
 def device_put_sharded(shards: Sequence[Any], devices: Sequence[Device]) -> Any:
     """Stack pytrees along a new leading axis, with one on each device, as `pmap` takes them."""
     if not len(shards) == len(devices) > 0:
         raise ValueError(f"{len(shards)} shards cannot go on {len(devices)} devices, one on each.")
     sharding = sharding_of(Mesh(devices, ("_pmap0",)), (("_pmap0",),))
-    return device_put(tree_map(lambda *leaves: stack(leaves), *shards), sharding)
+    return device_put(tree_map(_stacked, *shards), sharding)
 
 
 def device_put_replicated(x: Any, devices: Sequence[Device]) -> Any:

@@ -359,11 +359,12 @@ def axes_used(primitive: Primitive, params: dict[str, Any]) -> frozenset[Hashabl
     if primitive.collective:
         names.update(axis.name for axis in params["axes"])
     elif primitive.holds_programs:
-        names.update(*map(_free_axes, programs_in(params.values())))
+        names.update(*map(free_axes, programs_in(params.values())))
         names.difference_update(axis.name for axis in params.get("manual", ()))
     return frozenset(names)
 
 
 @memoised
-def _free_axes(program: Program) -> frozenset[Hashable]:
+def free_axes(program: Program) -> frozenset[Hashable]:
+    """The names of the axes, bound outside it, over which a program communicates."""
     return frozenset().union(*(axes_used(e.primitive, e.params) for e in program.equations))

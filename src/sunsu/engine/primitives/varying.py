@@ -45,6 +45,11 @@ def named_axes() -> tuple[Any, ...]:
     return tuple(axes)
 
 
+def is_device_axis(name: Hashable) -> bool:
+    """Whether an enclosing `shard_map` or `pmap` maps over an axis of this name."""
+    return any(isinstance(axis, NamedAxis) and axis.name == name for axis in named_axes())
+
+
 def find_axis(name: Hashable) -> NamedAxis:
     """The innermost axis of this name."""
     axes = named_axes()

@@ -13,6 +13,7 @@ import numpy as np
 
 from sunsu.engine.base.placement.devices import Device
 from sunsu.engine.base.placement.shardings import Division
+from sunsu.engine.control.scan_rules import apply_scan
 from sunsu.engine.core import (
     Array,
     ArrayType,
@@ -20,11 +21,14 @@ from sunsu.engine.core import (
     Equation,
     Primitive,
     Program,
+    Scan,
     map_programs,
     memoised,
 )
 from sunsu.engine.primitives import collectives, shape
+from sunsu.engine.primitives.varying import NamedAxis
 from sunsu.engine.transforms.batch import BatchAxis, batch_program
+from sunsu.engine.transforms.closing import stage_closed
 
 if TYPE_CHECKING:
     from sunsu.engine.spmd.per_device import DeviceMap
@@ -88,13 +92,23 @@ def on_threads(mapping: "DeviceMap", args: Sequence[Array]) -> list[Array]:
     return [_joined(x, mapping.block_counts(each)) for x, each in zip(results, mapping.outputs)]
 
 
+def _over_axis(program: Program, axis: NamedAxis) -> Program:
+    """The program for every instance along an axis, between arrays that are stacked along it."""
+    if program.effects and axis.name not in collectives.free_axes(program):
+        # A vmap would have the effects of the branches that an instance does not take.
+        loop = Scan(program, axis.size, reverse=False, constant_count=0, carry_count=0)
+        types = [each.with_shape((axis.size, *each.shape)) for each in program.input_types]
+        return stage_closed(lambda *xs: apply_scan(loop, loop.inputs(xs)).ys, types)
+    flags = (True,) * len(program.inputs), (True,) * len(program.outputs)
+    return batch_program(program, BatchAxis(axis.size, axis.name), *flags)[0]
+
+
 def by_batching(mapping: "DeviceMap", args: Sequence[Array]) -> list[Array]:
-    """Run the map's program on the current device, as a `vmap` for each axis."""
+    """Run the map's program on the current device, one axis at a time."""
     names, program = [axis.name for axis in mapping.manual], mapping.program
     sizes = [axis.size for axis in mapping.manual]
     for axis in reversed(mapping.manual):
-        flags = (True,) * len(program.inputs), (True,) * len(program.outputs)
-        program, _ = batch_program(program, BatchAxis(axis.size, axis.name), *flags)
+        program = _over_axis(program, axis)
 
     def spread(x: Array, division: Division) -> Array:
         cutting = [name for each in division for name in each]

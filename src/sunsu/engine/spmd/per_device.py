@@ -137,7 +137,8 @@ def _execute(*args: Any, **params: Any) -> Sequence[Array]:
 def _expand(*args: Array, **params: Any) -> list[Array]:
     mapping = DeviceMap(**params)
     if mapping.nested:
-        return launch.by_batching(mapping, args)
+        with binding(mapping.manual):
+            return launch.by_batching(mapping, args)
     if mapping.mesh.is_multi_process and not mapping.local:
         return placing.on_whole_arrays(mapping, args)
     return launch.on_threads(mapping, args)
