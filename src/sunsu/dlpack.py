@@ -1,5 +1,24 @@
 """Taking arrays from other libraries, through the DLPack protocol."""
 
-from sunsu.numpy.interchange import from_dlpack
+import numpy as np
 
-__all__ = ["from_dlpack"]
+from sunsu.engine.base import dtypes
+from sunsu.engine.base.placement.devices import Device
+from sunsu.engine.base.placement.shardings import Sharding
+from sunsu.engine.core import Array, DTypeLike
+from sunsu.engine.core.capsules import Exporter
+from sunsu.numpy import interchange
+
+__all__ = ["from_dlpack", "is_supported_dtype"]
+
+
+def from_dlpack(
+    external_array: Exporter, device: Device | Sharding | None = None, copy: bool | None = None
+) -> Array:
+    """An array from any object that supports DLPack. Another library's memory is copied."""
+    return interchange.from_dlpack(external_array, device=device, copy=copy)
+
+
+def is_supported_dtype(dtype: DTypeLike) -> bool:
+    """Whether arrays of this dtype can cross DLPack."""
+    return dtypes.KINDS.get(np.dtype(dtype), "0") in "biufc"

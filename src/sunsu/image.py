@@ -13,9 +13,11 @@ from sunsu import numpy as jnp
 from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array
 from sunsu.engine.primitives import indexing
-from sunsu.engine.primitives.shape import move_axis
-from sunsu.lax.products import Precision, PrecisionLike, dot_general
+from sunsu.engine.primitives.shape import move_axis, unshared
+from sunsu.lax.products import dot_general
+from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import ArrayLike, as_shape, converted, inexact, many_axes, operand
+from sunsu.numpy.precision import Precision, PrecisionLike
 
 __all__ = ["ResizeMethod", "resize", "scale_and_translate"]
 
@@ -113,6 +115,7 @@ def _arguments(name: str, image: ArrayLike, shape: Any, method: Any) -> tuple[Ar
     )
 
 
+@standard_modes()
 def scale_and_translate(
     image: ArrayLike,
     shape: Sequence[int],
@@ -138,9 +141,10 @@ def scale_and_translate(
     for axis, *motion in zip(axes, scale, translation):
         weights = _weights(x.shape[axis], shape[axis], *motion, method, antialias)  # type: ignore
         x = _resample(x, axis, weights, precision)
-    return x
+    return unshared(x, image)
 
 
+@standard_modes()
 def resize(
     image: ArrayLike,
     shape: Sequence[int],
@@ -165,4 +169,4 @@ def resize(
             x = _resample(
                 x, axis, _weights(size, new_size, scale, 0.0, method, antialias), precision
             )
-    return x
+    return unshared(x, image)

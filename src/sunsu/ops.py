@@ -7,14 +7,14 @@ from sunsu.engine.core import Array, constant
 from sunsu.engine.primitives import elementwise, indexing, reductions, shape
 from sunsu.lax.operators import named
 from sunsu.lax.scattering import primitive_mode
-from sunsu.numpy.operands import ArrayLike, converted, operand, require_kind, static_int
+from sunsu.numpy.operands import ArrayLike, converted, countable, operand, require_kind, static_int
 
 __all__ = ["segment_max", "segment_min", "segment_prod", "segment_sum"]
 
 
 def _segment_count(name: str, labels: Array, num_segments: Any) -> int:
     if num_segments is None:
-        num_segments = labels.max() + 1
+        num_segments = countable(labels.max()) + 1
     count = static_int(num_segments, f"The result's size (pass num_segments to {name})")
     if count < 0:
         raise ValueError(f"{name} needs num_segments to be at least 0, not {count}.")

@@ -46,9 +46,10 @@ from sunsu.lax.operators import (
 from sunsu.lax.ordering import approx_max_k, approx_min_k, sort, sort_key_val, top_k
 from sunsu.lax.padding import padtype_to_pads
 from sunsu.lax.products import (
-    DotDimensionNumbers, Precision, PrecisionLike, RaggedDotDimensionNumbers, batch_matmul, dot,
-    dot_general, ragged_dot, ragged_dot_general,
+    DotDimensionNumbers, RaggedDotDimensionNumbers, batch_matmul, dot, dot_general, ragged_dot,
+    ragged_dot_general,
 )
+from sunsu.numpy.precision import DotAlgorithm, DotAlgorithmPreset, Precision, PrecisionLike
 from sunsu.lax.reductions import (
     argmax, argmin, cumlogsumexp, cummax, cummin, cumprod, cumsum, reduce_and, reduce_max,
     reduce_min, reduce_or, reduce_prod, reduce_sum, reduce_xor,
@@ -58,8 +59,9 @@ from sunsu.lax.scattering import (
     scatter_add, scatter_apply, scatter_max, scatter_min, scatter_mul, scatter_sub,
 )
 from sunsu.lax.slicing import (
-    dynamic_index_in_dim, dynamic_slice, dynamic_slice_in_dim, dynamic_update_index_in_dim,
-    dynamic_update_slice, dynamic_update_slice_in_dim, index_in_dim, slice, slice_in_dim,
+    block_slice, block_update, dynamic_index_in_dim, dynamic_slice, dynamic_slice_in_dim,
+    dynamic_update_index_in_dim, dynamic_update_slice, dynamic_update_slice_in_dim, index_in_dim,
+    slice, slice_in_dim,
 )
 from sunsu.lax.special import (
     bessel_i0e, bessel_i1e, betainc, digamma, erf, erf_inv, erfc, igamma, igamma_grad_a, igammac,

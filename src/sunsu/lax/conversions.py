@@ -8,10 +8,11 @@ import numpy as np
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
-from sunsu.engine.core import Array, ArrayType, ConcreteArray, as_array, from_buffer, type_of
+from sunsu.engine.core import Array, ArrayType, as_array, from_buffer, type_of
 from sunsu.engine.primitives import elementwise, limits, reductions
 from sunsu.engine.primitives import shape as shapes
-from sunsu.numpy.operands import ArrayLike, as_shape, converted, requested_dtype, static_int
+from sunsu.engine.primitives.varying import varying_over
+from sunsu.numpy.operands import ArrayLike, as_shape, converted, exact, requested_dtype, static_int
 
 
 def dtype(x: Any) -> DType:
@@ -19,19 +20,12 @@ def dtype(x: Any) -> DType:
     return dtypes.canonicalize_dtype(dtypes.dtype_and_weakness(x)[0])
 
 
-def _full_width(value: ArrayLike) -> Array:
-    """An array that, if made from a Python number, has not yet lost digits to a 32-bit dtype."""
-    if type(value) not in (int, float, complex):
-        return as_array(value)
-    buffer = np.asarray(value)
-    return ConcreteArray(ArrayType((), buffer.dtype, True), buffer)
-
-
 def convert_element_type(operand: ArrayLike, new_dtype: Any) -> Array:
     """`operand` in another dtype, and no longer weak. Floats saturate on becoming integers."""
     if new_dtype is None:
         raise ValueError("lax.convert_element_type needs a dtype, not None.")
-    x, target = _full_width(operand), requested_dtype("lax.convert_element_type", new_dtype)
+    name = "lax.convert_element_type"
+    x, target = exact(name, operand), requested_dtype(name, new_dtype)
     if x.type.kind == "c" and dtypes.KINDS[target] != "c":
         message = "Casting complex values to real discards the imaginary part."
         warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=2)
@@ -46,7 +40,7 @@ def bitcast_convert_type(operand: ArrayLike, new_dtype: Any) -> Array:
     """
     x, target = as_array(operand), requested_dtype("lax.bitcast_convert_type", new_dtype)
     if x.dtype == target:
-        return converted(x, target)
+        return shapes.unshared(converted(x, target), x)
     if not {x.type.kind, dtypes.KINDS[target]} <= set("uif"):
         raise TypeError(f"lax.bitcast_convert_type needs real numbers, not {x.dtype} and {target}.")
     if x.itemsize == target.itemsize:
@@ -93,10 +87,11 @@ def full_like(
     """`full`, with the shape, dtype and weakness of `x` unless others are given."""
     model = type_of(x)
     shape = model.shape if shape is None else shape
-    if dtype is not None:
-        return full(shape, fill_value, dtype)
-    value = converted(_full_width(fill_value), model.dtype, model.weak)
-    return _filled("lax.full_like", shape, value)
+    if dtype is None:
+        value = converted(exact("lax.full_like", fill_value), model.dtype, model.weak)
+    else:
+        value = convert_element_type(fill_value, dtype)
+    return varying_over(_filled("lax.full_like", shape, value), model.varying)
 
 
 def empty(shape: Any, dtype: Any, *, out_sharding: Any = None) -> Array:
@@ -121,4 +116,4 @@ def broadcasted_iota(dtype: Any, shape: Any, dimension: int, *, out_sharding: An
 
 def shape_as_value(shape: Sequence[int]) -> Array:
     """A shape as a vector of integers."""
-    return as_array(np.array(as_shape("lax.shape_as_value", shape), np.int64))
+    return as_array(np.array(as_shape("lax.shape_as_value", shape), dtypes.default_int()))

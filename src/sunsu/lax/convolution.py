@@ -8,8 +8,9 @@ from sunsu.engine.core import Array, Shape, as_array
 from sunsu.engine.primitives import convolution, elementwise, shape, windows
 from sunsu.engine.primitives.windows import dilated
 from sunsu.lax.padding import Padding, padding_pairs, per_axis
-from sunsu.lax.products import PrecisionLike, check_precision, dot_general, product_operands
+from sunsu.lax.products import dot_general, product_operands
 from sunsu.numpy.operands import ArrayLike, converted, requested_dtype, static_int
+from sunsu.numpy.precision import PrecisionLike, check_precision
 
 
 class ConvDimensionNumbers(NamedTuple):
@@ -115,6 +116,8 @@ def conv_general_dilated(
     """
     check_precision(precision)
     x, kernel, name = as_array(lhs), as_array(rhs), "lax.conv_general_dilated"
+    if x.ndim != kernel.ndim and isinstance(dimension_numbers, ConvDimensionNumbers):
+        raise ValueError(f"{name} needs arrays of one rank, not {x.type} and {kernel.type}.")
     numbers = conv_dimension_numbers(x.shape, kernel.shape, dimension_numbers)
     if x.dtype != kernel.dtype:
         raise TypeError(f"{name} needs the same dtypes, got {x.dtype} and {kernel.dtype}.")

@@ -55,7 +55,7 @@ def broadcast_in_dim(
     if x.ndim:
         x = shapes.permute(x, shapes.inverse_permutation(places))
         x = shapes.reshape_to(x, [sizes.get(axis, 1) for axis in range(len(shape))])
-    return shapes.broadcast_to(x, shape)
+    return shapes.unshared(shapes.broadcast_to(x, shape), operand)
 
 
 def broadcast_like(arr: ArrayLike, like_arr: ArrayLike) -> Array:
@@ -78,7 +78,7 @@ def reshape(
 ) -> Array:
     """The elements in another shape, after transposing by `dimensions` if it is given."""
     x = as_array(operand) if dimensions is None else transpose(operand, dimensions)
-    return shapes.reshape_to(x, as_shape("lax.reshape", new_sizes))
+    return shapes.unshared(shapes.reshape_to(x, as_shape("lax.reshape", new_sizes)), operand)
 
 
 def collapse(operand: ArrayLike, start_dimension: int, stop_dimension: int | None = None) -> Array:
@@ -93,7 +93,8 @@ def collapse(operand: ArrayLike, start_dimension: int, stop_dimension: int | Non
 def expand_dims(array: ArrayLike, dimensions: Sequence[int]) -> Array:
     """`array` with axes of size one at these positions of the result."""
     x = as_array(array)
-    return shapes.expand_dims(x, many_axes(dimensions, x.ndim + len(dimensions)))
+    axes = many_axes(dimensions, x.ndim + len(dimensions))
+    return shapes.unshared(shapes.expand_dims(x, axes), x)
 
 
 def squeeze(array: ArrayLike, dimensions: Sequence[int]) -> Array:
@@ -148,7 +149,8 @@ def split(operand: ArrayLike, sizes: Sequence[int], axis: int = 0) -> list[Array
     if sum(sizes) != x.shape[axis] or min(sizes, default=0) < 0:
         raise ValueError(f"lax.split cannot cut axis {axis} of {x.type} into sizes {sizes}.")
     limits = itertools.accumulate(sizes)
-    return [shapes.slice_axis(x, axis, limit - size, limit) for size, limit in zip(sizes, limits)]
+    pieces = (shapes.slice_axis(x, axis, limit - size, limit) for size, limit in zip(sizes, limits))
+    return [shapes.unshared(piece, x) for piece in pieces]
 
 
 def unstack(x: ArrayLike, axis: int = 0) -> tuple[Array, ...]:
@@ -166,4 +168,5 @@ def tile(operand: ArrayLike, reps: Sequence[int]) -> Array:
         raise TypeError(f"lax.tile needs one count for each axis of {x.type}, not {reps}.")
     blocks = shapes.expand_dims(x, range(0, 2 * x.ndim, 2))
     blocks = shapes.broadcast_to(blocks, [size for pair in zip(reps, x.shape) for size in pair])
-    return shapes.reshape_to(blocks, [count * size for count, size in zip(reps, x.shape)])
+    sizes = [count * size for count, size in zip(reps, x.shape)]
+    return shapes.unshared(shapes.reshape_to(blocks, sizes), x)

@@ -28,7 +28,7 @@ def sort_key_val(
     return sort((keys, values), dimension)
 
 
-def top_k(operand: ArrayLike, k: int, *, axis: int = -1) -> list[Array]:
+def top_k(operand: ArrayLike, k: int, *, axis: int = -1, is_stable: bool = True) -> list[Array]:
     """The `k` largest values along `axis` in descending order, and their indices.
 
     Of equal values, the one with the lower index comes first.

@@ -31,8 +31,9 @@ def padtype_to_pads(
     name = padding.upper()
     if name not in ("VALID", "SAME", "SAME_LOWER"):
         raise RuntimeError(f'Unknown padding {padding!r}: use "VALID", "SAME" or "SAME_LOWER".')
+    sizes = [static_ints(each, "A size") for each in (in_shape, window_shape, window_strides)]
     pairs = []
-    for size, window, stride in zip(in_shape, window_shape, window_strides):
+    for size, window, stride in zip(*sizes):
         total = 0 if name == "VALID" else max(0, (size - 1) // stride * stride + window - size)
         low = (total + (name == "SAME_LOWER")) // 2
         pairs.append((low, total - low))

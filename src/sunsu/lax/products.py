@@ -1,6 +1,6 @@
 """Matrix products and their generalisations."""
 
-import enum
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -8,34 +8,17 @@ from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
 from sunsu.engine.core import Array, as_array
 from sunsu.engine.primitives import cumulative, elementwise, products, shape
-from sunsu.numpy.operands import ArrayLike, converted, requested_dtype, require_kind, static_ints
-
-
-class Precision(enum.Enum):
-    """How exactly an accelerator multiplies. On a CPU, all three mean full precision."""
-
-    DEFAULT = 0
-    HIGH = 1
-    HIGHEST = 2
-
-    @classmethod
-    def _missing_(cls, value: object) -> "Precision | None":
-        return next((cls(i) for i, names in enumerate(_PRECISION_NAMES) if value in names), None)
-
-    def __repr__(self) -> str:
-        return f"Precision.{self.name}"
-
-    def __str__(self) -> str:
-        return self.name
-
-
-_PRECISION_NAMES = (
-    (None, "default", "bfloat16", "fastest"),
-    ("high", "bfloat16_3x", "tensorfloat32"),
-    ("highest", "float32"),
+from sunsu.numpy.operands import (
+    ArrayLike,
+    converted,
+    countable,
+    refuse_order,
+    requested_dtype,
+    require_kind,
+    static_ints,
 )
+from sunsu.numpy.precision import PrecisionLike, with_precision
 
-PrecisionLike: TypeAlias = None | str | Precision | tuple[str, str] | tuple[Precision, Precision]
 DotDimensionNumbers: TypeAlias = tuple[
     tuple[Sequence[int], Sequence[int]], tuple[Sequence[int], Sequence[int]]
 ]
@@ -49,29 +32,11 @@ class RaggedDotDimensionNumbers(NamedTuple):
     rhs_group_dimensions: Sequence[int]
 
 
-def check_precision(precision: PrecisionLike) -> None:
-    """Reject what is neither a precision nor a pair of them."""
-    if precision is None:
-        return
-    pair = isinstance(precision, tuple | list) and len(precision) == 2
-    try:
-        for each in precision if pair else [precision]:  # type: ignore[union-attr]
-            Precision(each)
-    except ValueError:
-        raise ValueError(
-            f"precision must be None, a lax.Precision, its name or a pair of them, not "
-            f"{precision!r}. Sunsu has no dot algorithms: cast the operands, and give "
-            "preferred_element_type."
-        ) from None
-
-
 def product_operands(
     name: str, lhs: Array, rhs: Array, preferred: Any
 ) -> tuple[Array, Array, DType]:
     """Operands of one dtype, and the dtype of their product."""
-    common = lhs.dtype
-    if rhs.dtype != common:
-        common = dtypes.canonicalize_dtype(dtypes.promote_types(lhs.dtype, rhs.dtype))
+    common = products.common_dtype(lhs, rhs)
     result = common if preferred is None else requested_dtype(name, preferred)
     kinds = dtypes.KINDS[common], dtypes.KINDS[result]
     if kinds[0] in "iu" and kinds[1] in "iu" and result.itemsize < common.itemsize:
@@ -91,13 +56,14 @@ def dot_general(
     preferred_element_type: Any = None,
     *,
     out_sharding: Any = None,
+    reduction_order: object = None,
 ) -> Array:
     """Multiply, and sum over pairs of axes.
 
     `dimension_numbers` is ((lhs contracting, rhs contracting), (lhs batch, rhs batch)). The result
     has the batch axes, then the other axes of `lhs`, then the other axes of `rhs`.
     """
-    check_precision(precision)
+    refuse_order("lax.dot_general", reduction_order)
     lhs, rhs, dtype = product_operands(
         "lax.dot_general", as_array(lhs), as_array(rhs), preferred_element_type
     )
@@ -105,7 +71,8 @@ def dot_general(
         (static_ints(left, "A dimension number"), static_ints(right, "A dimension number"))
         for left, right in dimension_numbers
     )
-    result = products.dot(lhs, rhs, contracting=contracting, batch=batch, dtype=dtype)
+    product = functools.partial(products.dot, contracting=contracting, batch=batch)
+    result = with_precision(precision, product, lhs, rhs, dtype)
     return converted(result, dtype, lhs.type.weak and rhs.type.weak)
 
 
@@ -117,8 +84,10 @@ def dot(
     precision: PrecisionLike = None,
     preferred_element_type: Any = None,
     out_sharding: Any = None,
+    reduction_order: object = None,
 ) -> Array:
     """The product of vectors and matrices; with `dimension_numbers`, `dot_general`."""
+    refuse_order("lax.dot", reduction_order)
     lhs, rhs = as_array(lhs), as_array(rhs)
     if dimension_numbers is None:
         if not {lhs.ndim, rhs.ndim} <= {1, 2} or lhs.shape[-1] != rhs.shape[0]:
@@ -144,8 +113,10 @@ def ragged_dot(
     preferred_element_type: Any = None,
     group_offset: Any = None,
     out_sharding: Any = None,
+    reduction_order: object = None,
 ) -> Array:
     """Multiply consecutive groups of the rows of `lhs` (m, k), each by its matrix in (g, k, n)."""
+    refuse_order("lax.ragged_dot", reduction_order)
     numbers = RaggedDotDimensionNumbers((((1,), (1,)), ((), ())), (0,), (0,))
     return ragged_dot_general(
         lhs, rhs, group_sizes, numbers, precision, preferred_element_type, group_offset
@@ -179,12 +150,14 @@ def ragged_dot_general(
     preferred_element_type: Any = None,
     group_offset: Any = None,
     out_sharding: Any = None,
+    reduction_order: object = None,
 ) -> Array:
     """`dot_general` with one axis of `lhs` cut into groups. It costs a whole product per group.
 
     If that axis is free, each group meets its own slice of `rhs`. If it is contracted, each group
     has its own result, on a new first axis. If it is a batch axis, the groups change nothing.
     """
+    refuse_order("lax.ragged_dot_general", reduction_order)
     if group_offset is not None:
         raise NotImplementedError("lax.ragged_dot does not support group_offset.")
     lhs, sizes = as_array(lhs), require_kind("lax.ragged_dot", as_array(group_sizes), "iu")
@@ -196,7 +169,8 @@ def ragged_dot_general(
     if ragged in left_batch:
         return dot_general(lhs, rhs, numbers, precision, preferred_element_type)
     peers = free if ragged in free else left
-    masked = _masked_by_group(lhs, ragged, sizes, left_batch + peers[: peers.index(ragged)])
+    leading = left_batch + peers[: peers.index(ragged)]
+    masked = _masked_by_group(lhs, ragged, countable(sizes), leading)
     contracting = shape.shifted(left) + (0,) * len(group_axes), (*right, *group_axes)
     numbers = contracting, (shape.shifted(left_batch), right_batch)
     result = dot_general(masked, rhs, numbers, precision, preferred_element_type)

@@ -6,11 +6,13 @@ from typing import Any
 from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array, as_array
 from sunsu.engine.primitives import cumulative, reductions
+from sunsu.engine.primitives.shape import unshared
 from sunsu.lax.operators import named
 from sunsu.numpy.maths import logaddexp
 from sunsu.numpy.operands import (
     ArrayLike,
     converted,
+    refuse_order,
     requested_dtype,
     require_kind,
     static_int,
@@ -18,26 +20,44 @@ from sunsu.numpy.operands import (
 )
 
 
+def _reduce(operation: str, operand: ArrayLike, axes: Sequence[int]) -> Array:
+    axes = static_ints(axes, "The axes of a reduction")
+    return reductions.reduce(operand, axes=axes, operation=operation)
+
+
 def _reduction(name: str, operation: str, docstring: str) -> Any:
     def function(operand: ArrayLike, axes: Sequence[int]) -> Array:
-        axes = static_ints(axes, f"The axes of {name}")
-        return reductions.reduce(operand, axes=axes, operation=operation)
+        return _reduce(operation, operand, axes)
 
     return named(function, name, docstring)
 
 
 reduce_prod = _reduction("reduce_prod", "multiply", "The product over `axes`.")
-reduce_max = _reduction("reduce_max", "maximum", "The maximum over `axes`.")
-reduce_min = _reduction("reduce_min", "minimum", "The minimum over `axes`.")
 reduce_and = _reduction("reduce_and", "bit_and", "The bitwise AND over `axes`.")
 reduce_or = _reduction("reduce_or", "bit_or", "The bitwise OR over `axes`.")
 reduce_xor = _reduction("reduce_xor", "bit_xor", "The bitwise exclusive OR over `axes`.")
 
 
-def reduce_sum(operand: ArrayLike, axes: Sequence[int], *, out_sharding: Any = None) -> Array:
+def reduce_sum(
+    operand: ArrayLike, axes: Sequence[int], *, out_sharding: Any = None,
+    reduction_order: object = None,
+) -> Array:  # fmt: skip
     """The sum over `axes`, in the operand's own dtype."""
-    axes = static_ints(axes, "The axes of reduce_sum")
-    return reductions.reduce(operand, axes=axes, operation="add")
+    refuse_order("lax.reduce_sum", reduction_order)
+    return _reduce("add", operand, axes)
+
+
+def reduce_max(
+    operand: ArrayLike, axes: Sequence[int], *, out_sharding: Any = None,
+    reduction_order: object = None,
+) -> Array:  # fmt: skip
+    """The maximum over `axes`, which is the same in any order."""
+    return _reduce("maximum", operand, axes)
+
+
+def reduce_min(operand: ArrayLike, axes: Sequence[int], *, out_sharding: Any = None) -> Array:
+    """The minimum over `axes`."""
+    return _reduce("minimum", operand, axes)
 
 
 def _position_of(operation: str, operand: ArrayLike, axis: int, index_dtype: Any) -> Array:
@@ -78,4 +98,4 @@ def cumlogsumexp(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Ar
     if not 0 <= axis < x.ndim:
         raise ValueError(f"cumlogsumexp cannot run along axis {axis} of {x.type}.")
     (result,) = cumulative.prefix_scan(lambda a, b: [logaddexp(*a, *b)], [x], axis, bool(reverse))
-    return converted(result, x.dtype, x.type.weak)
+    return unshared(converted(result, x.dtype, x.type.weak), x)

@@ -22,7 +22,7 @@ from sunsu.engine.primitives.checks import check_index, expects_in_bounds
 from sunsu.engine.transforms.vmap import vmap
 from sunsu.lax.conversions import full_like
 from sunsu.lax.operators import named
-from sunsu.numpy.operands import ArrayLike, many_axes, static_ints
+from sunsu.numpy.operands import ArrayLike, countable, many_axes, static_ints
 
 
 class GatherDimensionNumbers(NamedTuple):
@@ -148,6 +148,7 @@ def gather(
     indices_are_sorted: bool = False,
     mode: str | GatherScatterMode | None = None,
     fill_value: Any = None,
+    out_sharding: Any = None,
 ) -> Array:
     """Slices of `slice_sizes`, one at each index vector. By default the indices are clipped."""
     x, sizes = as_array(operand), static_ints(slice_sizes, "The slice_sizes of gather")
@@ -174,7 +175,8 @@ def index_take(src: ArrayLike, idxs: Sequence[ArrayLike], axes: Sequence[int]) -
     """The slices at vectors of indices along `axes`, stacked on a new first axis. Indices wrap."""
     x = as_array(src)
     axes = many_axes(axes, x.ndim)
-    indices = [as_array(index) % x.shape[axis] for index, axis in zip(idxs, axes, strict=True)]
+    pairs = zip(idxs, axes, strict=True)
+    indices = [countable(as_array(index)) % x.shape[axis] for index, axis in pairs]
     sizes = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
     result = indexing.gather(x, *indices, axes=axes, sizes=sizes, mode="promise")
     return shape.squeeze(result, [result.ndim - x.ndim + axis for axis in axes])
@@ -198,7 +200,7 @@ def _scatter(
     _check_bounds(x, plan, window, mode)
     mode = primitive_mode(mode)
     if not (x.size and updates.size):
-        return x
+        return shape.distinct(x)
     updates = shape.reshape_to(updates, (*batch, *window))
     if indexing.batch_shape(plan.indices) == batch:
         return indexing.scatter(x, updates, *plan.indices, axes=plan.axes, mode=mode, **params)
@@ -221,6 +223,7 @@ def _scattering(name: str, combine: str, docstring: str) -> Any:
         indices_are_sorted: bool = False,
         unique_indices: bool = False,
         mode: str | GatherScatterMode | None = None,
+        out_sharding: Any = None,
     ) -> Array:
         updates = elementwise.negate(updates) if name == "scatter_sub" else as_array(updates)
         arrays = as_array(operand), as_array(scatter_indices), updates
@@ -248,6 +251,7 @@ def scatter_apply(
     indices_are_sorted: bool = False,
     unique_indices: bool = False,
     mode: str | GatherScatterMode | None = None,
+    out_sharding: Any = None,
 ) -> Array:
     """Apply a scalar function to each element, once for every window that covers it."""
     x = as_array(operand)

@@ -10,7 +10,15 @@ from sunsu.engine.base.settings import active
 from sunsu.engine.core import Array, as_array, constant
 from sunsu.engine.primitives import elementwise, indexing, shape
 from sunsu.engine.primitives.checks import check_index
-from sunsu.numpy.operands import ArrayLike, converted, one_axis, replaced, static_int, static_ints
+from sunsu.numpy.operands import (
+    ArrayLike,
+    converted,
+    countable,
+    one_axis,
+    replaced,
+    static_int,
+    static_ints,
+)
 
 
 def slice(
@@ -42,7 +50,9 @@ def slice_in_dim(
         bound + x.shape[axis] if bound < 0 else bound
         for bound in static_ints(bounds, "A bound of lax.slice_in_dim")
     )
-    return shape.slice_axis(x, axis, start, limit, static_int(stride, "A stride"))
+    return shape.unshared(
+        shape.slice_axis(x, axis, start, limit, static_int(stride, "A stride")), x
+    )
 
 
 def index_in_dim(operand: ArrayLike, index: int, axis: int = 0, keepdims: bool = True) -> Array:
@@ -53,7 +63,7 @@ def index_in_dim(operand: ArrayLike, index: int, axis: int = 0, keepdims: bool =
     if not -size <= index < size:
         raise IndexError(f"index {index} is out of bounds for axis {axis} with size {size}.")
     result = shape.slice_axis(x, axis, index % size, index % size + 1)
-    return result if keepdims else shape.squeeze(result, [axis])
+    return shape.unshared(result, x) if keepdims else shape.squeeze(result, [axis])
 
 
 def _start(name: str, index: ArrayLike, extent: int, wraps: bool) -> Array:
@@ -62,7 +72,7 @@ def _start(name: str, index: ArrayLike, extent: int, wraps: bool) -> Array:
         if index < 0 and not wraps:
             raise ValueError(f"{name} got the index {index} with allow_negative_indices=False.")
         start = int(index) + extent if index < 0 else int(index)
-        return constant(max(0, min(start, extent)), dtypes.I32 if extent < 2**31 else dtypes.I64)
+        return constant(max(0, min(start, extent)), shape.counter_dtype(extent))
     index = as_array(index)
     if index.ndim or index.type.kind not in "iu":
         raise TypeError(f"{name} needs start indices that are integer scalars, not {index.type}.")
@@ -109,7 +119,7 @@ def dynamic_slice(
     """A part of fixed size at a traced position, which is moved if the part would not fit."""
     x, sizes = as_array(operand), static_ints(slice_sizes, "The size of a dynamic slice")
     starts = _starts("lax.dynamic_slice", x, start_indices, allow_negative_indices, sizes)
-    return indexing.dynamic_slice(x, starts, sizes)
+    return shape.unshared(indexing.dynamic_slice(x, starts, sizes), x)
 
 
 def dynamic_update_slice(
@@ -187,3 +197,25 @@ def dynamic_update_index_in_dim(
     return dynamic_update_slice_in_dim(
         x, update, index, axis, allow_negative_indices=allow_negative_indices
     )
+
+
+def _block_starts(index: Sequence[ArrayLike], sizes: Sequence[int]) -> list[Array]:
+    return [countable(as_array(each)) * size for each, size in zip(index, sizes, strict=True)]
+
+
+def block_slice(
+    src: ArrayLike,
+    block_shape: Sequence[int],
+    index: Sequence[ArrayLike],
+    *,
+    revisits_tile: bool = True,
+) -> Array:
+    """One tile of an array that is cut into tiles of `block_shape`. `index` counts whole tiles."""
+    return dynamic_slice(src, _block_starts(index, block_shape), block_shape)
+
+
+def block_update(
+    dst: ArrayLike, tile: ArrayLike, index: Sequence[ArrayLike], *, disjoint: bool = True
+) -> Array:
+    """`dst` with the tile that `block_slice` would read replaced."""
+    return dynamic_update_slice(dst, tile, _block_starts(index, np.shape(tile)))

@@ -71,7 +71,7 @@ from sunsu.numpy.ranges import (
 )
 from sunsu.numpy.reductions import (
     all, any, argmax, argmin, count_nonzero, cumprod, cumsum, cumulative_prod, cumulative_sum, max,
-    mean, min, prod, ptp, std, sum, var,
+    mean, min, minmax, prod, ptp, std, sum, var,
 )
 from sunsu.numpy.scalar_types import (
     bfloat16, bool_, cdouble, complex128, complex64, complex_, csingle, double, float16, float32,
@@ -97,7 +97,7 @@ from sunsu.numpy.signals import (
     bartlett, blackman, convolve, correlate, hamming, hanning, i0, kaiser,
 )
 from sunsu.numpy.sorting import (
-    argpartition, argsort, digitize, lexsort, partition, searchsorted, sort, sort_complex,
+    argpartition, argsort, digitize, lexsort, partition, searchsorted, sort, sort_complex, top_k,
 )
 from sunsu.numpy.statistics import average, corrcoef, cov, median, percentile, quantile
 from sunsu.numpy.ufuncs import (

@@ -13,7 +13,14 @@ from sunsu.engine.core import Array, Shape
 from sunsu.engine.primitives import shape as layout
 from sunsu.engine.primitives.indexing import gather
 from sunsu.numpy.creation import astype
-from sunsu.numpy.operands import common_type, converted, numeric, refuse_out, requested_dtype
+from sunsu.numpy.operands import (
+    common_type,
+    converted,
+    numeric,
+    refuse_order,
+    refuse_out,
+    requested_dtype,
+)
 from sunsu.numpy.products import contract
 from sunsu.numpy.reductions import reduce_with
 
@@ -156,10 +163,11 @@ def einsum_path(subscripts: Any, /, *operands: Any, optimize: Any = "auto") -> t
 def einsum(
     subscripts: Any, /, *operands: Any, out: None = None, optimize: Any = "auto",
     precision: Any = None, preferred_element_type: Any = None, _dot_general: Any = None,
-    out_sharding: Any = None,
+    out_sharding: Any = None, reduction_order: object = None,
 ) -> Array:  # fmt: skip
     """A sum of products in Einstein's notation, such as `einsum('ij,jk->ik', a, b)`."""
     refuse_out("einsum", out)
+    refuse_order("einsum", reduction_order)
     values, labels, output = _arguments(subscripts, operands)
     arrays = [numeric("einsum", each, bools=True) for each in values]
     shapes = tuple(each.type.shape for each in arrays)
@@ -170,7 +178,7 @@ def einsum(
 
     def multiply(a: Array, b: Array, *pairings: Any) -> Array:
         if _dot_general is None:
-            return contract(a, b, *pairings)
+            return contract(a, b, *pairings, precision=precision)
         return _dot_general(a, b, pairings, precision, preferred_element_type=dtype)
 
     terms = [Term(astype(x, dtype), each) for x, each in zip(arrays, inputs)]
@@ -182,7 +190,7 @@ def einsum(
         terms = [term for position, term in enumerate(terms) if position not in step]
         terms.append(_contract_group(group, terms, output, sizes, multiply))
     result = layout.permute(terms[0].array, map(terms[0].labels.index, output))  # type: ignore[arg-type]
-    return converted(result, dtype, weak)
+    return layout.unshared(converted(result, dtype, weak), arrays[0])
 
 
 def _contract_group(

@@ -8,27 +8,41 @@ import numpy as np
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
 from sunsu.engine.core import Array, ArrayType, ConcreteArray, Tracer, as_array, constant, type_of
-from sunsu.engine.core.concrete import with_placement
 from sunsu.engine.dispatch.arrays import put_on
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives import shape as layout
-from sunsu.numpy.operands import ArrayLike, as_shape, converted, operand, requested_dtype, warn
+from sunsu.engine.primitives.varying import varying_over
+from sunsu.numpy.operands import (
+    ArrayLike,
+    as_shape,
+    converted,
+    exact,
+    operand,
+    requested_dtype,
+    warn,
+)
 
 _PYTHON_SCALARS = (bool, int, float, complex)
 
 
 def array(
-    object: Any, dtype: Any = None, copy: bool | None = True, order: str | None = "K",
-    ndmin: int = 0, *, device: Any = None, out_sharding: Any = None,
+    object: Any, dtype: Any = None, *args: Any, copy: bool | None = True, order: str | None = "K",
+    ndmin: int = 0, device: Any = None, out_sharding: Any = None,
 ) -> Array:  # fmt: skip
     """An array from scalars, arrays, nested sequences of them, or anything NumPy can read."""
+    if args:
+        changed = (copy is not True, order != "K", ndmin != 0)
+        if len(args) > 3 or any(changed[: len(args)]):
+            raise TypeError("array takes copy, order and ndmin once each, by keyword.")
+        warn("Pass copy, order and ndmin to array by keyword.", DeprecationWarning)
+        copy, order, ndmin = (*args, *(copy, order, ndmin)[len(args) :])
     if order not in (None, "K"):
         raise NotImplementedError(f"array supports only order='K', not {order!r}.")
     dtype = None if dtype is None else requested_dtype("array", dtype)
     result = _from_object(object, dtype)
     if result.type.ndim < ndmin:
         result = layout.reshape(result, shape=(1,) * (ndmin - result.ndim) + result.shape)
-    return put_on(_distinct(result) if copy and result is object else result, device, out_sharding)
+    return put_on(layout.unshared(result, object) if copy else result, device, out_sharding)
 
 
 def asarray(
@@ -38,14 +52,7 @@ def asarray(
     """Like `array`, but an array of the right dtype is returned as it is."""
     if dtype is None and order is None and not copy and isinstance(a, Array):
         return put_on(a, device, out_sharding)
-    return put_on(array(a, dtype, copy, order), device, out_sharding)
-
-
-def _distinct(x: Array) -> Array:
-    """A copy that outlives the donation of `x`. Buffers never change, so it can share one."""
-    if not isinstance(x, ConcreteArray):
-        return x
-    return with_placement(x.type, x.local.buffer.view(), x.placement)
+    return put_on(array(a, dtype, copy=copy, order=order), device, out_sharding)
 
 
 def _from_object(value: Any, dtype: DType | None) -> Array:
@@ -62,8 +69,6 @@ def _from_object(value: Any, dtype: DType | None) -> Array:
         return _from_nested(value, dtype)
     if value is None:
         raise ValueError("None is not a valid value for an array. Use nan for a missing number.")
-    if isinstance(value, np.ma.MaskedArray):
-        return as_array(value)
     values = np.asarray(memoryview(value) if isinstance(value, bytes) else value)
     if dtype is None or values.dtype.kind in "US":
         return as_array(values)
@@ -137,13 +142,13 @@ def _change_dtype(x: Array, dtype: DType) -> Array:
 def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = False, device: Any = None) -> Array:
     """`x` converted to `dtype`. Floats saturate when they become integers, and NaN becomes 0."""
     dtype = dtypes.default_float() if dtype is None else requested_dtype("astype", dtype)
-    result = _change_dtype(operand("astype", x), dtype)
-    return put_on(_distinct(result) if copy and result is x else result, device)
+    result = _change_dtype(exact("astype", x), dtype)
+    return put_on(layout.unshared(result, x) if copy else result, device)
 
 
 def copy(a: ArrayLike, order: str | None = None) -> Array:
     """A copy of `a`, which stays valid if `a` is donated or deleted."""
-    return _distinct(operand("copy", a))
+    return layout.unshared(operand("copy", a), a)
 
 
 def _filled(name: str, shape: Any, number: int, dtype: Any, weak: bool = False) -> Array:
@@ -180,10 +185,7 @@ def full(
 
 
 def _fill(name: str, value: ArrayLike, dtype: DType | None) -> Array:
-    if dtype is not None and type(value) is int and dtypes.KINDS[dtype] in "iu":
-        return _from_host(np.array(value), dtype)  # Wraps, so that -1 can fill unsigned arrays.
-    value = operand(name, value)
-    return value if dtype is None else _change_dtype(value, dtype)
+    return operand(name, value) if dtype is None else _change_dtype(exact(name, value), dtype)
 
 
 def stretched(name: str, x: Array, shape: tuple[int, ...]) -> Array:
@@ -209,7 +211,9 @@ def _filled_like(name: str, a: Any, number: int, dtype: Any, shape: Any) -> Arra
 
 
 def _put_like(model: Any, x: Array, device: Any, out_sharding: Any = None) -> Array:
-    """Unless told otherwise, an array made like another goes where that one is."""
+    """Unless told otherwise, an array made like another goes where that one is, and varies."""
+    if isinstance(model, Tracer):
+        x = varying_over(x, model.type.varying)
     if device is None and isinstance(model, ConcreteArray) and model.shape == x.shape:
         device = model.placement
     return put_on(x, device, out_sharding)

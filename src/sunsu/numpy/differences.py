@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array
 from sunsu.engine.primitives import indexing, sorting
 from sunsu.engine.primitives import shape as layout
+from sunsu.numpy.creation import astype
 from sunsu.numpy.joining import concatenate
-from sunsu.numpy.logic import where
+from sunsu.numpy.logic import isfinite, isinf, isnan, where
+from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import (
     ArrayLike,
     Axes,
@@ -40,11 +41,12 @@ def diff(
     if n < 0:
         raise ValueError(f"diff needs an order that is not negative, got {n}.")
     if not n:
-        return x
+        return layout.distinct(x)
     axis = one_axis(axis, x.ndim)
     parts = [operand("diff", each) for each in (prepend, x, append) if each is not None]
     edge = replaced(x.shape, axis, 1)
-    x = concatenate([y if y.ndim else layout.broadcast_to(y, edge) for y in parts], axis)
+    if len(parts) > 1:
+        x = concatenate([y if y.ndim else layout.broadcast_to(y, edge) for y in parts], axis)
     for _ in range(n):
         later, earlier = _part(x, axis, 1, None), _part(x, axis, None, -1)
         x = later != earlier if x.type.kind == "b" else later - earlier
@@ -89,15 +91,21 @@ def gradient(
     return slopes[0] if len(slopes) == 1 else slopes
 
 
+@standard_modes()
 def trapezoid(y: ArrayLike, x: ArrayLike = None, dx: ArrayLike = 1.0, axis: int = -1) -> Array:
     """The integral of samples at the points `x`, or `dx` apart, by the trapezoid rule."""
-    heights = moveaxis(inexact("trapezoid", y), axis, -1)
+    halves = 0.5 * inexact("trapezoid", y)  # Halved first, so that no sum of two overflows.
+    axis = one_axis(axis, halves.ndim)
     steps = operand("trapezoid", dx) if x is None else inexact("trapezoid", x)
+    if x is not None and steps.ndim == 1:
+        steps = moveaxis(with_rank(steps, halves.ndim), -1, axis)
     if x is not None:
-        steps = diff(steps if steps.ndim == 1 else moveaxis(steps, axis, -1))
-    return 0.5 * (with_rank(steps, heights.ndim) * (heights[..., 1:] + heights[..., :-1])).sum(-1)
+        steps = diff(with_rank(steps, halves.ndim), axis=axis)
+    areas = steps * (_part(halves, axis, 1, None) + _part(halves, axis, None, -1))
+    return areas.sum(axis - halves.ndim)
 
 
+@standard_modes()
 def unwrap(
     p: ArrayLike, discont: ArrayLike = None, axis: int = -1, period: ArrayLike = 2 * math.pi
 ) -> Array:
@@ -116,6 +124,30 @@ def unwrap(
     )
 
 
+def between(low: Array, high: Array, fraction: Array) -> Array:
+    """The value that lies `fraction` of the way from `low` to `high`.
+
+    Stepping from the nearer end makes both ends exact, and keeps a constant constant. Where the
+    step is not finite, because an end is infinite or huge, the ends are weighted instead.
+    """
+    usable = isfinite(high - low)
+    rise = where(usable, high - low, 0)
+    stepped = where(fraction < 0.5, low + fraction * rise, high - (1 - fraction) * rise)
+    low, high = where(usable | (fraction == 1), 0, low), where(usable | (fraction == 0), 0, high)
+    return where(usable, stepped, low * (1 - fraction) + high * fraction)
+
+
+def _fraction(x: Array, low: Array, high: Array) -> Array:
+    """How far `x` is along the way from `low` to `high`, which may coincide or be infinite."""
+    width = high * 0.5 - low * 0.5  # The whole of it could overflow.
+    jumps = (width == 0) | ~isfinite(width)
+    offset = where(jumps, 0, x * 0.5 - low * 0.5)
+    arrived = (x >= high) | (isinf(low) & (x > low))
+    return where(
+        jumps, where(isnan(x), x, astype(arrived, x.dtype)), offset / where(jumps, 1, width)
+    )
+
+
 def _periodic(points: Array, values: Array, period: ArrayLike) -> tuple[Array, Array]:
     """The samples moved into one period, with a neighbour from the next period at each end."""
     points, values = sorting.sort(points % period, values, axis=0, key_count=1)
@@ -123,6 +155,7 @@ def _periodic(points: Array, values: Array, period: ArrayLike) -> tuple[Array, A
     return points, concatenate([values[-1:], values, values[:1]])
 
 
+@standard_modes(promoted=("x", "xp"))
 def interp(
     x: ArrayLike, xp: ArrayLike, fp: ArrayLike, left: Any = None, right: Any = None,
     period: ArrayLike = None,
@@ -144,9 +177,11 @@ def interp(
         left = right = "extrapolate"
     upper = searchsorted(points, x, "right").clip(1, points.size - 1)
     x0, x1, f0, f1 = (indexing.take(y, i) for y in (points, values) for i in (upper - 1, upper))
-    flat = abs(x1 - x0) <= float(np.spacing(dtypes.finfo(x.dtype).eps))
-    result = where(flat, f0, f0 + (x - x0) / where(flat, 1, x1 - x0) * (f1 - f0))
-    for value, end, beyond in ((left, 0, x < points[0]), (right, -1, x > points[-1])):
-        if not isinstance(value, str):
-            result = where(beyond, values[end] if value is None else value, result)
+    sides = ((left, 0, x < points[0]), (right, -1, x > points[-1]))
+    sides = [(value, end, beyond) for value, end, beyond in sides if not isinstance(value, str)]
+    for _, end, beyond in sides:
+        x = where(beyond, points[end], x)  # Or a far point would put NaN into the gradient.
+    result = between(f0, f1, _fraction(x, x0, x1))
+    for value, end, beyond in sides:
+        result = where(beyond, values[end] if value is None else value, result)
     return result

@@ -4,13 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from sunsu.engine.core import Array
-from sunsu.numpy.creation import asarray, astype, ones_like, zeros
-from sunsu.numpy.differences import diff
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array, DType
+from sunsu.numpy.creation import asarray, astype, zeros
+from sunsu.numpy.differences import between, diff
 from sunsu.numpy.joining import stack
-from sunsu.numpy.logic import where
+from sunsu.numpy.logic import isfinite, where
+from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import (
     ArrayLike,
+    converted,
     inexact,
     numeric,
     operand,
@@ -18,6 +21,7 @@ from sunsu.numpy.operands import (
     require_kind,
     static_int,
     static_values,
+    widened,
 )
 from sunsu.numpy.ranges import arange, meshgrid
 from sunsu.numpy.shapes import ravel
@@ -36,9 +40,11 @@ def bincount(
     if length is None:
         known = static_values(x, "bincount without length=")
         length = max(static_int(minlength, "minlength"), int(known.max()) + 1 if x.size else 0)
-    return zeros(length, weights.dtype).at[x.clip(0)].add(weights, wrap_negative_indices=False)
+    totals = widened(zeros(length, weights.dtype)).at[x.clip(0)]
+    return converted(totals.add(widened(weights), wrap_negative_indices=False), weights.dtype)
 
 
+@standard_modes()
 def histogram_bin_edges(
     a: ArrayLike, bins: Any = 10, range: Any = None, weights: ArrayLike = None
 ) -> Array:
@@ -48,7 +54,9 @@ def histogram_bin_edges(
     x = inexact("histogram_bin_edges", a)
     if operand("histogram_bin_edges", bins).ndim == 1:
         return astype(bins, x.dtype)
-    ends = asarray([x.min(), x.max()] if range is None else range, x.dtype)
+    if range is None:
+        range = [x.min(), x.max()] if x.size else [0, 1]
+    ends = widened(asarray(range, x.dtype))
     if ends.shape != (2,):
         raise ValueError(f"range must be a pair of numbers, got {range}.")
     margin = where(ends[0] == ends[1], 0.5, 0)
@@ -57,36 +65,47 @@ def histogram_bin_edges(
         raise ValueError(f"A histogram needs at least one bin, got {count}.")
     low, high, steps = ends[0] - margin, ends[1] + margin, arange(count + 1)
     # Dividing last makes whole edges exact, which `linspace` does not, and data often lies on them.
-    return where(steps == count, high, low + (high - low) * astype(steps, x.dtype) / count)
+    edges = low + (high - low) * steps / count
+    edges = where(isfinite(edges), edges, between(low, high, astype(steps, low.dtype) / count))
+    return converted(where(steps == count, high, edges), x.dtype, x.weak_type)
 
 
-def _counts(columns: list[Array], edges: list[Array], weights: Array, density: Any) -> Array:
-    """Bins are closed on the left, and the last on the right too."""
+@standard_modes()
+def _counts(
+    columns: list[Array], edges: list[Array], weights: Array | None, density: bool | None,
+    dtype: DType,
+) -> Array:  # fmt: skip
+    """Bins are closed on the left, and the last on the right too.
+
+    Values are counted in integers, as adding 1 to a float stops changing it: from 256 in bfloat16.
+    """
     index = tuple(
         where(x == each[-1], each.size - 1, searchsorted(each, x, "right")) - 1
         for x, each in zip(columns, edges)
     )
+    weights = asarray(1, int) if weights is None else widened(weights)
     empty = zeros([each.size - 1 for each in edges], weights.dtype)
     counts = empty.at[index].add(weights, wrap_negative_indices=False)
     if density:
         counts = counts / counts.sum()
         for widths in meshgrid(*map(diff, edges), sparse=True, indexing="ij"):
             counts = counts / widths
-    return counts
+    return converted(counts, dtype)
 
 
 def histogram(
     a: ArrayLike, bins: Any = 10, range: Any = None, weights: ArrayLike = None,
-    density: bool | None = None,
+    density: bool | None = None, out_sharding: Any = None,
 ) -> tuple[Array, Array]:  # fmt: skip
     """The total weight in each bin, and the bins' edges."""
-    if weights is None:
-        weights = ones_like(inexact("histogram", a))
-    x, weights = promote_inexact("histogram", a, weights)
-    if x.shape != weights.shape:
-        raise ValueError(f"histogram needs a weight for each value: {x.type}, {weights.type}.")
+    x = inexact("histogram", a)
+    if weights is not None:
+        x, weights = promote_inexact("histogram", a, weights)
+        if x.shape != weights.shape:
+            raise ValueError(f"histogram needs a weight for each value: {x.type}, {weights.type}.")
+        weights = ravel(weights)
     edges = histogram_bin_edges(x, bins, range)
-    return _counts([ravel(x)], [edges], ravel(weights), density), edges
+    return _counts([ravel(x)], [edges], weights, density, x.dtype), edges
 
 
 def histogramdd(
@@ -106,8 +125,8 @@ def histogramdd(
     if not len(bins) == len(ranges) == len(columns):
         raise ValueError(f"histogramdd needs bins and a range for each of {len(columns)} axes.")
     edges = list(map(histogram_bin_edges, columns, bins, ranges))
-    weights = asarray(1, points.dtype if density else int) if weights is None else weights
-    return _counts(columns, edges, weights, density), edges
+    dtype = points.dtype if density or weights is not None else dtypes.default_int()
+    return _counts(columns, edges, weights, density, dtype), edges
 
 
 def histogram2d(

@@ -12,12 +12,21 @@ import numpy as np
 
 from sunsu.engine.base import dtypes, errors
 from sunsu.engine.base.settings import active
-from sunsu.engine.core import Array, ArrayType, ConcreteArray, Shape, Tracer, constant, from_buffer
+from sunsu.engine.core import (
+    Array,
+    ArrayLike,
+    ArrayType,
+    ConcreteArray,
+    Shape,
+    Tracer,
+    constant,
+    from_buffer,
+)
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives import shape as layout
 from sunsu.engine.primitives.checks import check_index, expects_in_bounds
 from sunsu.engine.primitives.indexing import gather
-from sunsu.numpy.creation import asarray, astype, zeros
+from sunsu.numpy.creation import asarray, astype
 from sunsu.numpy.operands import converted, operand, static_int
 
 # JAX's names for what happens out of bounds, and the mode of the primitives for each.
@@ -73,7 +82,15 @@ class Expanded(NamedTuple):
     adjacent: bool  # Whether the ints and arrays stood together, with nothing between them.
 
 
-def _entry(item: Any) -> Any:
+def as_index(name: str, value: ArrayLike, shape: Shape) -> Array:
+    """Positions in an array of `shape`. NumPy's keep their 64 bits if that shape needs them."""
+    if max(shape, default=0) >= 2**31 and not isinstance(value, Array):
+        values = np.array(value)
+        return from_buffer(ArrayType(values.shape, values.dtype), values)
+    return operand(name, value)
+
+
+def _entry(item: Any, shape: Shape = ()) -> Any:
     """An item of an index as an int or an array. A mask becomes a NumPy array."""
     if isinstance(item, np.integer):
         return int(item)
@@ -81,7 +98,7 @@ def _entry(item: Any) -> Any:
         raise TypeError(f"Arrays cannot be indexed with a string, got {item!r}.")
     if isinstance(item, list | tuple | range):
         item = asarray(item, None if len(item) else int)
-    index = operand("Indexing", item)
+    index = as_index("Indexing", item, shape)
     if index.type.kind == "b":
         if (known := index.known_value()) is None:
             raise errors.NonConcreteBooleanIndexError(
@@ -111,7 +128,7 @@ def expand(index: Any, shape: Shape) -> Expanded:
     if isinstance(index, list):
         raise TypeError("A list cannot be an index. Write x[jnp.array(list)] or x[tuple(list)].")
     items = [
-        item if item is None or item is ... or type(item) in _PLAIN else _entry(item)
+        item if item is None or item is ... or type(item) in _PLAIN else _entry(item, shape)
         for item in (index if isinstance(index, tuple) else (index,))
     ]
     used, ellipses, picks = 0, [], []
@@ -144,7 +161,7 @@ def _per_axis(items: list[Any], shape: Shape) -> tuple[Shape, list[Any]]:
                     f"A boolean index of shape {item.shape} did not match the array's shape "
                     f"{shape} at axis {axis}."
                 )
-            entries.extend(map(asarray, item.nonzero()))
+            entries.extend(as_index("A mask", each, shape) for each in item.nonzero())
             axis += item.ndim
         else:
             entries.append(_range(item, shape[axis]) if type(item) is slice else item)
@@ -188,8 +205,8 @@ def wrapped(index: Array, size: int) -> Array:
     """An index in which negative positions, which count from the end, have had `size` added."""
     if index.type.kind == "u":
         return index
-    if index.itemsize < 4:
-        index = converted(index, dtypes.I32)
+    if index.itemsize < 4 or size >= 2**31:
+        index = converted(index, layout.counter_dtype(size))
     if not isinstance(index, ConcreteArray):
         return elementwise.select(index < 0, index + size, index)
     values = index.buffer
@@ -233,7 +250,8 @@ def _index_shape(entries: Sequence[Any]) -> Shape:
 
 
 def _position(number: int) -> Array:
-    return constant(number, dtypes.I32 if abs(number) < 2**31 else dtypes.I64)
+    number = max(-(2**62), min(number, 2**62))  # Out of bounds all the same.
+    return constant(number, layout.counter_dtype(abs(number)))
 
 
 def _start(entry: Any, size: int, wrap: bool, trailing: int) -> Array:
@@ -325,10 +343,10 @@ def read(
     expanded = expand(index, x.type.shape)
     x = layout.reshape_to(x, expanded.shape)
     if wrap and (result := _sliced(x, expanded.entries)) is not None:
-        return result
+        return layout.unshared(result, x)
     selection = select(expanded, wrap)
     if 0 in selection.shape:
-        return _no_elements(x.type.with_shape(selection.shape))
+        return elementwise.zeros(x.type.with_shape(selection.shape))
     if not x.size:
         if mode != "drop":
             raise IndexError(f"index is out of bounds for axis {x.shape.index(0)} with size 0.")
@@ -342,10 +360,6 @@ def read(
     if mode == "drop":
         windows = _filled(x, windows, expanded, selection, fill_value)
     return selection.arranged(windows)
-
-
-def _no_elements(type: ArrayType) -> Array:
-    return converted(zeros(type.shape, type.dtype), type.dtype, type.weak)
 
 
 def getitem(x: Array, index: Any) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array
+from sunsu.engine.core.capsules import imported
 from sunsu.engine.primitives import shape as layout
 from sunsu.numpy.creation import array, asarray
 from sunsu.numpy.operands import ArrayLike, converted, like, operand, require_kind, truth
@@ -20,10 +21,10 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
     if not hasattr(x, "__dlpack__"):
         raise TypeError(f"from_dlpack needs an object with a __dlpack__ method, got {type(x)}.")
     if isinstance(x, Array):
-        return array(x, copy=copy)
+        return array(x, copy=copy is not False, device=device)
     if copy is False:
         raise ValueError("from_dlpack must copy, as the memory's owner could still change it.")
-    return asarray(np.from_dlpack(x))
+    return asarray(imported(x), device=device)
 
 
 def frombuffer(buffer: Any, dtype: Any = float, count: int = -1, offset: int = 0) -> Array:

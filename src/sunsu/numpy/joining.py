@@ -16,7 +16,6 @@ from sunsu.numpy.operands import (
     promote,
     refuse_out,
     replaced,
-    static_int,
     static_values,
 )
 from sunsu.numpy.shapes import atleast_3d, ravel, with_rank
@@ -43,7 +42,7 @@ def concatenate(arrays: Any, axis: int | None = 0, dtype: Any = None) -> Array:
     if not parts[0].ndim:
         raise ValueError("Zero-dimensional arrays cannot be concatenated. Use stack.")
     axis = one_axis(axis, parts[0].ndim)
-    return layout.concatenate(*parts, axis=axis) if len(parts) > 1 else parts[0]
+    return layout.concatenate(*parts, axis=axis) if len(parts) > 1 else layout.distinct(parts[0])
 
 
 def concat(arrays: Sequence[ArrayLike], /, *, axis: int | None = 0) -> Array:
@@ -56,7 +55,7 @@ def stack(arrays: Any, axis: int = 0, out: None = None, dtype: Any = None) -> Ar
     refuse_out("stack", out)
     if isinstance(arrays, Array | np.ndarray):
         x = operand("stack", arrays) if dtype is None else astype(arrays, dtype)
-        return layout.move_axis(x, 0, one_axis(axis, x.ndim))
+        return layout.unshared(layout.move_axis(x, 0, one_axis(axis, x.ndim)), arrays)
     parts = _parts("stack", arrays, dtype)
     shape = parts[0].shape
     if len(shapes := {each.type.shape for each in parts}) > 1:
@@ -105,7 +104,7 @@ def _block(arrays: Any) -> tuple[Array, int]:
 
 def block(arrays: Any) -> Array:
     """An array assembled from nested lists of blocks."""
-    return _block(arrays)[0]
+    return layout.unshared(_block(arrays)[0], arrays)
 
 
 def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Array:
@@ -128,11 +127,13 @@ def _split(name: str, ary: ArrayLike, cuts: Any, axis: int) -> list[Array]:
         if any(stop < start for start, stop in itertools.pairwise(bounds)):
             raise ValueError(f"{name} needs indices that rise from 0 to {size}, got {cuts}.")
     else:
-        count = static_int(cuts, f"The number of sections of {name}")
+        count = int(static_values(cuts, f"The number of sections of {name}"))
         if count <= 0 or (size % count and name != "array_split"):
             raise ValueError(f"{name} does not result in an equal division: {size} by {count}.")
         bounds = [part * (size // count) + min(part, size % count) for part in range(count + 1)]
-    return [layout.slice_axis(x, axis, *each) for each in itertools.pairwise(bounds)]
+    return [
+        layout.unshared(layout.slice_axis(x, axis, *cut), x) for cut in itertools.pairwise(bounds)
+    ]
 
 
 def split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Array]:

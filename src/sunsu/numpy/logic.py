@@ -10,9 +10,12 @@ from sunsu.engine.core import Array, constant
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives import shape as layout
 from sunsu.numpy.creation import asarray
+from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import (
     ArrayLike,
     converted,
+    exact,
+    filled_like,
     inexact,
     numeric,
     operand,
@@ -115,7 +118,7 @@ def bitwise_count(x: ArrayLike, /) -> Array:
 
 
 def _everywhere(x: Array, answer: bool) -> Array:
-    return layout.broadcast_to(constant(answer, dtypes.BOOL), x.shape)
+    return filled_like(x, answer, dtypes.BOOL, x.shape)
 
 
 def isnan(x: ArrayLike, /) -> Array:
@@ -166,6 +169,7 @@ def isreal(x: ArrayLike) -> Array:
     return operand("isreal", x).imag == 0
 
 
+@standard_modes("a", "b")
 def isclose(
     a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-05, atol: ArrayLike = 1e-08,
     equal_nan: bool = False,
@@ -197,6 +201,7 @@ def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
     return ((x == y) | (isnan(x) & isnan(y)) if equal_nan else x == y).all()
 
 
+@standard_modes(promoted=("a1", "a2"))
 def array_equiv(a1: ArrayLike, a2: ArrayLike) -> Array:
     """Whether two arrays broadcast together and then have the same elements."""
     x, y = asarray(a1), asarray(a2)
@@ -216,7 +221,7 @@ def where(
         raise TypeError("where needs both x and y, or neither of them.")
     if size is not None or fill_value is not None:
         raise ValueError("where takes size and fill_value only when it has no x and y.")
-    return elementwise.select(truth("where", condition), *pair("where", x, y))
+    return elementwise.select(truth("where", condition), *pair("where", x, y, any_ranks=True))
 
 
 def select(
@@ -244,10 +249,10 @@ def nan_to_num(
         parts = (nan_to_num(part, copy, nan, posinf, neginf) for part in (x.real, x.imag))
         return elementwise.make_complex(*parts)
     if x.type.kind != "f":
-        return x
+        return layout.distinct(x)
     limits = dtypes.finfo(x.dtype)
     posinf = limits.max if posinf is None else posinf
     neginf = limits.min if neginf is None else neginf
     for test, value in ((isnan, nan), (isposinf, posinf), (isneginf, neginf)):
-        x = elementwise.select(test(x), converted(operand("nan_to_num", value), x.dtype), x)
+        x = elementwise.select(test(x), converted(exact("nan_to_num", value), x.dtype), x)
     return x

@@ -5,13 +5,15 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from sunsu.engine.base.trees import tree_leaves
 from sunsu.engine.control.cond import switch
-from sunsu.engine.core import Array, Shape
+from sunsu.engine.core import Array, ArrayLike, Shape
+from sunsu.engine.dispatch.jitted import jit
 from sunsu.engine.primitives import shape as layout
 from sunsu.engine.transforms.vmap import vmap
 from sunsu.numpy.creation import asarray, astype
 from sunsu.numpy.logic import where
-from sunsu.numpy.operands import ArrayLike, as_shape, one_axis, operand, static_ints
+from sunsu.numpy.operands import as_shape, one_axis, operand, static_ints
 from sunsu.numpy.ranges import arange
 from sunsu.numpy.shapes import broadcast_shapes, expand_dims, with_rank
 
@@ -45,7 +47,7 @@ def _checked_results(results: Any, outputs: CoreAxes | None, sizes: dict[str, in
     if outputs is not None and len(listed) != len(outputs):
         raise TypeError(f"vectorize expected {len(outputs)} results, and got {len(listed)}.")
     for result, names in zip(listed, outputs or [()] * len(listed)):
-        shape = asarray(result).shape
+        shape = getattr(result, "shape", ())  # A pytree counts as one scalar, whatever it holds.
         if len(shape) != len(names):
             raise ValueError(f"vectorize: a result of shape {shape} should have axes {names}.")
         _record_sizes(shape, names, sizes)
@@ -124,7 +126,7 @@ def apply_along_axis(
         mapped = vmap(mapped, trailing, -1)
     for _ in range(axis):
         mapped = vmap(mapped)
-    return mapped(x)
+    return mapped(layout.distinct(x))
 
 
 def apply_over_axes(func: Callable[..., Array], a: ArrayLike, axes: Sequence[int]) -> Array:
@@ -164,12 +166,14 @@ def piecewise(x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, 
     for number, condition in enumerate(conditions):
         choice = where(condition, number, choice)
 
+    # As in JAX, a function is traced once for all calls, unless it is given more than numbers.
+    numbers = all(isinstance(each, ArrayLike) for each in tree_leaves((args, kw)))
+
     def branch(piece: Any) -> Callable[[Array], Array]:
-        return lambda value: astype(
-            piece(value, *args, **kw) if callable(piece) else piece, x.dtype
-        )
+        if not callable(piece):
+            return lambda value: astype(piece, x.dtype)
+        return lambda value: astype((jit(piece) if numbers else piece)(value, *args, **kw), x.dtype)
 
     # Unlike `where`, `switch` keeps a NaN in an unchosen piece out of the gradient.
-    return vectorize(lambda index, value: switch(index, list(map(branch, pieces)), value))(
-        choice, x
-    )
+    branches = list(map(branch, pieces))
+    return vectorize(lambda index, value: switch(index, branches, value))(choice, x)

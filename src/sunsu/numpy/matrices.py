@@ -15,6 +15,7 @@ from sunsu.numpy.operands import (
     ArrayLike,
     as_shape,
     converted,
+    countable,
     like,
     many_axes,
     numeric,
@@ -34,9 +35,12 @@ def _rows_and_columns(name: str, rows: int, columns: int | None, k: ArrayLike) -
     row, column = (layout.iota_along(dtypes.I32, shape, axis) for axis in (0, 1))
     if type(k) is int and not k:
         return row, column
-    offset = operand(name, k)
+    if isinstance(k, int | np.integer):
+        return row + max(-shape[0], min(int(k), shape[1])), column
+    offset = countable(operand(name, k))
     if offset.ndim or offset.type.kind not in "iu":
         raise ValueError(f"{name} needs an integer scalar for k, got {offset.type}.")
+    offset = offset.clip(-shape[0] if offset.type.kind == "i" else 0, shape[1])  # No sum overflows.
     return row + converted(offset, dtypes.I32), column
 
 
@@ -45,7 +49,7 @@ def eye(
 ) -> Array:
     """A matrix with ones on its kth diagonal and zeros elsewhere."""
     row, column = _rows_and_columns("eye", N, M, k)
-    return astype(row == column, dtype)
+    return astype(row == column, dtype, device=device)
 
 
 def identity(n: int, dtype: Any = None) -> Array:
@@ -96,8 +100,8 @@ def trace(
 ) -> Array:  # fmt: skip
     """The sum along a diagonal."""
     refuse_out("trace", out)
-    if isinstance(offset, int):
-        return diagonal(a, offset, axis1, axis2).sum(-1, dtype)
+    if isinstance(offset, int | np.integer):
+        return diagonal(a, int(offset), axis1, axis2).sum(-1, dtype)
     x = moveaxis(a, (axis1, axis2), (-2, -1))
     return x.sum((-2, -1), dtype, where=eye(x.shape[-2], x.shape[-1], offset, bool))
 

@@ -118,7 +118,7 @@ def array_namespace(x: Array, *, api_version: str | None = None) -> Any:
 
 
 def astype(x: Array, dtype: Any, copy: bool = False, device: Any = None) -> Array:
-    return creation.astype(x, dtype, copy=copy)
+    return creation.astype(x, dtype, copy=copy, device=device)
 
 
 def to_device(x: Array, device: Any, *, stream: Any = None) -> Array:

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from sunsu.engine.core import Array
+from sunsu.engine.primitives import elementwise
 from sunsu.numpy import logic, reductions
-from sunsu.numpy.operands import ArrayLike, Axes, operand
+from sunsu.numpy.operands import ArrayLike, Axes, operand, refuse_out
 from sunsu.numpy.statistics import quantiles
 
 
@@ -18,7 +19,7 @@ def _without_nans(name: str, a: ArrayLike, filler: float) -> Array:
 
 def _present(name: str, a: ArrayLike, where: ArrayLike) -> Array:
     present = ~logic.isnan(operand(name, a))
-    return present if where is None else present & operand(name, where)
+    return present if where is None else elementwise.bit_and(present, operand(name, where))
 
 
 def nansum(
@@ -49,16 +50,16 @@ def nancumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: No
 
 
 def _extreme(
-    reduction: Callable[..., Array], a: ArrayLike, axis: Axes, out: None, keepdims: Any,
-    filler: float, failure: Any, **options: Any,
+    reduction: Callable[..., Array], a: ArrayLike, axis: Axes, out: None, keepdims: bool,
+    initial: ArrayLike, where: ArrayLike, filler: float,
 ) -> Array:  # fmt: skip
-    """An extreme or its position, with `failure` as the answer where there is nothing but NaN."""
+    """An extreme, which is NaN where there is nothing else."""
     name = f"nan{reduction.__name__}"
     x = operand(name, a)
-    result = reduction(_without_nans(name, x, filler), axis, out, keepdims, **options)
-    if x.type.kind not in "fc" or options.get("initial") is not None:
+    result = reduction(_without_nans(name, x, filler), axis, out, keepdims, initial, where)
+    if x.type.kind not in "fc" or initial is not None:
         return result
-    return logic.where(logic.isnan(x).all(axis, keepdims=keepdims), failure, result)
+    return logic.where(logic.isnan(x).all(axis, keepdims=keepdims), np.nan, result)
 
 
 def nanmax(
@@ -66,8 +67,7 @@ def nanmax(
     initial: ArrayLike = None, where: ArrayLike = None,
 ) -> Array:  # fmt: skip
     """The largest element that is not NaN."""
-    options = {"initial": initial, "where": where}
-    return _extreme(reductions.max, a, axis, out, keepdims, -np.inf, np.nan, **options)
+    return _extreme(reductions.max, a, axis, out, keepdims, initial, where, -np.inf)
 
 
 def nanmin(
@@ -75,22 +75,38 @@ def nanmin(
     initial: ArrayLike = None, where: ArrayLike = None,
 ) -> Array:  # fmt: skip
     """The smallest element that is not NaN."""
-    options = {"initial": initial, "where": where}
-    return _extreme(reductions.min, a, axis, out, keepdims, np.inf, np.nan, **options)
+    return _extreme(reductions.min, a, axis, out, keepdims, initial, where, np.inf)
+
+
+def _position(
+    position: Callable[..., Array], a: ArrayLike, axis: int | None, keepdims: bool, filler: float
+) -> Array:
+    """The first place of the extreme, which is never one where a NaN was filled in."""
+    name = f"nan{position.__name__}"
+    x, filled = operand(name, a), _without_nans(name, a, filler)
+    result = position(filled, axis, keepdims=keepdims)
+    if x.type.kind != "f":
+        return result
+    present = ~logic.isnan(x)
+    first = reductions.argmax(present, axis, keepdims=keepdims)
+    result = logic.where((filled == filler).all(axis, keepdims=keepdims), first, result)
+    return logic.where(present.any(axis, keepdims=keepdims), result, -1)
 
 
 def nanargmax(
     a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None
 ) -> Array:
     """The index of the largest element that is not NaN, or -1 if all are."""
-    return _extreme(reductions.argmax, a, axis, out, keepdims, -np.inf, -1)
+    refuse_out("nanargmax", out)
+    return _position(reductions.argmax, a, axis, bool(keepdims), -np.inf)
 
 
 def nanargmin(
     a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None
 ) -> Array:
     """The index of the smallest element that is not NaN, or -1 if all are."""
-    return _extreme(reductions.argmin, a, axis, out, keepdims, np.inf, -1)
+    refuse_out("nanargmin", out)
+    return _position(reductions.argmin, a, axis, bool(keepdims), np.inf)
 
 
 def nanmean(
@@ -101,27 +117,36 @@ def nanmean(
     return reductions.mean(a, axis, dtype, out, keepdims, where=_present("nanmean", a, where))
 
 
+def _ddof(ddof: ArrayLike, correction: ArrayLike) -> ArrayLike:
+    if ddof is not None and correction is not None:
+        raise ValueError("Give either ddof or correction, not both.")
+    return next(each for each in (ddof, correction, 0) if each is not None)
+
+
 def nanvar(
-    a: ArrayLike, axis: Axes = None, dtype: Any = None, out: None = None, ddof: int = 0,
-    keepdims: bool = False, where: ArrayLike = None, mean: ArrayLike = None,
+    a: ArrayLike, axis: Axes = None, dtype: Any = None, out: None = None, ddof: ArrayLike = None,
+    keepdims: bool = False, where: ArrayLike = None, mean: ArrayLike = None, *,
+    correction: ArrayLike = None,
 ) -> Array:  # fmt: skip
     """The variance of the elements that are not NaN."""
-    x, present = _without_nans("nanvar", a, 0), _present("nanvar", a, where)
-    return reductions.var(x, axis, dtype, out, ddof, keepdims, where=present, mean=mean)
+    ddof, present = _ddof(ddof, correction), _present("nanvar", a, where)
+    return reductions.var(a, axis, dtype, out, ddof, keepdims, where=present, mean=mean)
 
 
 def nanstd(
-    a: ArrayLike, axis: Axes = None, dtype: Any = None, out: None = None, ddof: int = 0,
-    keepdims: bool = False, where: ArrayLike = None, mean: ArrayLike = None,
+    a: ArrayLike, axis: Axes = None, dtype: Any = None, out: None = None, ddof: ArrayLike = None,
+    keepdims: bool = False, where: ArrayLike = None, mean: ArrayLike = None, *,
+    correction: ArrayLike = None,
 ) -> Array:  # fmt: skip
     """The standard deviation of the elements that are not NaN."""
-    x, present = _without_nans("nanstd", a, 0), _present("nanstd", a, where)
-    return reductions.std(x, axis, dtype, out, ddof, keepdims, where=present, mean=mean)
+    ddof, present = _ddof(ddof, correction), _present("nanstd", a, where)
+    return reductions.std(a, axis, dtype, out, ddof, keepdims, where=present, mean=mean)
 
 
 def nanquantile(
     a: ArrayLike, q: ArrayLike, axis: Axes = None, out: None = None, overwrite_input: bool = False,
     method: str = "linear", keepdims: bool = False, *, weights: ArrayLike = None,
+    out_sharding: Any = None,
 ) -> Array:  # fmt: skip
     """Quantiles of the elements that are not NaN."""
     return quantiles("nanquantile", a, q, axis, out, overwrite_input, method, keepdims, weights)
@@ -130,6 +155,7 @@ def nanquantile(
 def nanpercentile(
     a: ArrayLike, q: ArrayLike, axis: Axes = None, out: None = None, overwrite_input: bool = False,
     method: str = "linear", keepdims: bool = False, *, weights: ArrayLike = None,
+    out_sharding: Any = None,
 ) -> Array:  # fmt: skip
     """Percentiles of the elements that are not NaN."""
     return quantiles("nanpercentile", a, q, axis, out, overwrite_input, method, keepdims, weights)

@@ -17,6 +17,7 @@ from sunsu.engine.base.settings import active
 from sunsu.engine.core import (
     EAGER,
     Array,
+    ArrayType,
     ConcreteArray,
     Shape,
     Tracer,
@@ -26,6 +27,8 @@ from sunsu.engine.core import (
     user_source,
 )
 from sunsu.engine.primitives import elementwise
+from sunsu.engine.primitives.shape import broadcast_to
+from sunsu.engine.primitives.varying import varying_over
 
 ArrayLike: TypeAlias = Any  # An array, a NumPy array or a scalar.
 Axes: TypeAlias = int | Sequence[int] | None
@@ -59,6 +62,30 @@ def converted(x: Array, dtype: DType, weak: bool = False) -> Array:
     if not x.type.ndim and isinstance(x, ConcreteArray):
         return EAGER.process(elementwise.convert, (x,), {"dtype": dtype, "weak": weak})
     return elementwise.convert(x, dtype=dtype, weak=weak)
+
+
+def exact(name: str, value: ArrayLike) -> Array:
+    """`value` as an array that is about to be converted. A Python number keeps all its digits."""
+    if type(value) not in (int, float, complex):
+        return operand(name, value)
+    buffer = np.asarray(value)
+    buffer = buffer if buffer.dtype.kind != "O" else buffer.astype(np.float64)
+    return ConcreteArray(ArrayType((), buffer.dtype, True), buffer)
+
+
+def countable(x: Array) -> Array:
+    """Integers in a dtype that also holds the sizes of arrays, which 8 and 16 bits may not."""
+    return converted(x, dtypes.I32) if x.type.kind in "biu" and x.itemsize < 4 else x
+
+
+def widened(x: Array) -> Array:
+    """`x`, in float32 if it has 16-bit floats, whose sums and counts soon overflow or stall."""
+    return converted(x, dtypes.F32) if x.type.kind == "f" and x.itemsize == 2 else x
+
+
+def filled_like(x: Array, number: complex, dtype: DType, shape: Shape) -> Array:
+    """A result that does not depend on the values of `x`, yet varies over devices as `x` does."""
+    return varying_over(broadcast_to(constant(number, dtype), shape), x.type.varying)
 
 
 def like(x: Array, number: Any) -> Array:
@@ -127,7 +154,7 @@ def require_kind(name: str, x: Array, kinds: str, error: type[Exception] = TypeE
     return x
 
 
-def pair(name: str, x: ArrayLike, y: ArrayLike) -> Sequence[Array]:
+def pair(name: str, x: ArrayLike, y: ArrayLike, any_ranks: bool = False) -> Sequence[Array]:
     """The operands of a broadcasting operation, in one dtype. Every operator passes here."""
     try:
         if isinstance(x, Array):
@@ -142,7 +169,7 @@ def pair(name: str, x: ArrayLike, y: ArrayLike) -> Sequence[Array]:
     except OverflowError:
         pass  # The scalar wraps around when it is converted below.
     x, y = operand(name, x), operand(name, y)
-    if active.settings.jax_numpy_rank_promotion != "allow":
+    if active.settings.jax_numpy_rank_promotion != "allow" and not any_ranks:
         check_ranks(name, (x, y))
     if x.type.dtype is not y.type.dtype:
         return promote(name, x, y)
@@ -185,6 +212,12 @@ def refuse_out(name: str, out: Any) -> None:
     """Reject NumPy's `out=` argument."""
     if out is not None:
         raise NotImplementedError(f"{name} does not support out=, as arrays are immutable.")
+
+
+def refuse_order(name: str, reduction_order: object) -> None:
+    """Reject a request to sum in a particular order, which would change the rounding."""
+    if reduction_order is not None and str(reduction_order).rpartition(".")[2] != "unordered":
+        raise NotImplementedError(f"{name} does not support reduction_order={reduction_order!r}.")
 
 
 def static_int(value: Any, purpose: str) -> int:

@@ -8,11 +8,13 @@ import numpy as np
 from sunsu.engine.core import Array
 from sunsu.engine.primitives import shape as layout
 from sunsu.numpy.creation import asarray
-from sunsu.numpy.joining import concatenate
+from sunsu.numpy.joining import concatenate, stack
 from sunsu.numpy.mapping import apply_along_axis
+from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import (
     ArrayLike,
     converted,
+    exact,
     one_axis,
     operand,
     replaced,
@@ -60,11 +62,18 @@ def _counts(name: str, values: Any, ndim: int) -> Widths:
     return [(int(before), int(after)) for before, after in _pairs(name, known, ndim)]
 
 
+def _fills(values: Any, x: Array) -> Array:
+    """Nested values in the dtype of `x`, without passing through a narrower one."""
+    if isinstance(values, tuple | list):
+        return stack([_fills(each, x) for each in values])
+    return converted(exact("pad", values), x.dtype)
+
+
 def _constant(x: Array, widths: Widths, values: Any) -> Array:
     if not isinstance(values, tuple | list) and not np.ndim(values):
-        fill = converted(operand("pad", values), x.dtype, x.weak_type)
+        fill = converted(exact("pad", values), x.dtype, x.weak_type)
         return layout.pad(x, fill, config=tuple((*each, 0) for each in widths))
-    for axis, fills in enumerate(_pairs("constant_values", asarray(values), x.ndim)):
+    for axis, fills in enumerate(_pairs("constant_values", _fills(values, x), x.ndim)):
         for amounts, fill in zip(((widths[axis][0], 0), (0, widths[axis][1])), fills):
             x = _constant(x, list(replaced([(0, 0)] * x.ndim, axis, amounts)), fill)
     return x
@@ -114,6 +123,7 @@ def _per_side(mode: str, option: Any, ndim: int) -> list[Any]:
     return [(option, option)] * ndim
 
 
+@standard_modes(callbacks=["mode"])
 def pad(array: ArrayLike, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Array:
     """`array` extended on each axis by `pad_width` (before, after), filled according to `mode`.
 
@@ -133,7 +143,7 @@ def pad(array: ArrayLike, pad_width: Any, mode: Any = "constant", **kwargs: Any)
         raise ValueError(f"pad does not take {sorted(unknown)} in the mode {mode!r}.")
     option = kwargs.get(keyword or "", option)
     if mode in ("constant", "empty"):
-        return _constant(x, widths, option) if any(map(any, widths)) else x
+        return _constant(x, widths, option) if any(map(any, widths)) else layout.distinct(x)
     for axis, (left, right) in enumerate(_per_side(mode, option, x.ndim)):
         before, after = widths[axis]
         if (before or after) and not x.shape[axis]:
@@ -142,4 +152,4 @@ def pad(array: ArrayLike, pad_width: Any, mode: Any = "constant", **kwargs: Any)
         if after:
             parts.append(flip(_lead(flip(x, axis), axis, after, mode, right), axis))
         x = concatenate(parts, axis)
-    return x
+    return layout.unshared(x, array)

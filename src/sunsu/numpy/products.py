@@ -1,8 +1,6 @@
-"""Products of vectors, matrices and tensors.
+"""Products of vectors, matrices and tensors."""
 
-`precision` is accepted and has no effect: products always use the full precision of their dtype.
-"""
-
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,16 +9,19 @@ from sunsu.engine.primitives import products
 from sunsu.engine.primitives import shape as layout
 from sunsu.numpy.creation import astype
 from sunsu.numpy.joining import stack
+from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import (
     ArrayLike,
     converted,
     many_axes,
     numeric,
     promote,
+    refuse_order,
     refuse_out,
     requested_dtype,
     static_int,
 )
+from sunsu.numpy.precision import PrecisionLike, with_precision
 from sunsu.numpy.shapes import broadcast_shapes, moveaxis, ravel, with_rank
 
 Pairing = tuple[Sequence[int], Sequence[int]]
@@ -32,41 +33,46 @@ def _factors(name: str, a: ArrayLike, b: ArrayLike) -> Sequence[Array]:
 
 
 def contract(
-    a: Array, b: Array, contracting: Pairing, batch: Pairing = ((), ()), dtype: Any = None
-) -> Array:
+    a: Array, b: Array, contracting: Pairing, batch: Pairing = ((), ()), dtype: Any = None,
+    precision: PrecisionLike = None,
+) -> Array:  # fmt: skip
     """The `dot` primitive, on operands of one dtype."""
     weak = dtype is None and a.type.weak and b.type.weak
     dtype = a.type.dtype if dtype is None else requested_dtype("preferred_element_type", dtype)
     pairs = [(tuple(left), tuple(right)) for left, right in (contracting, batch)]
-    return converted(
-        products.dot(a, b, contracting=pairs[0], batch=pairs[1], dtype=dtype), dtype, weak
-    )
+    product = functools.partial(products.dot, contracting=pairs[0], batch=pairs[1])
+    if precision is None:
+        return converted(product(a, b, dtype=dtype), dtype, weak)
+    return converted(with_precision(precision, product, a, b, dtype), dtype, weak)
 
 
 def dot(
     a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_type: Any = None,
-    out_sharding: Any = None,
+    out_sharding: Any = None, reduction_order: object = None,
 ) -> Array:  # fmt: skip
     """The sum of products over the last axis of `a` and the last but one, or only, of `b`."""
+    refuse_order("dot", reduction_order)
     a, b = _factors("dot", a, b)
     if not a.ndim or not b.ndim:
         if preferred_element_type is None:
             return a * b
         return astype(a, preferred_element_type) * astype(b, preferred_element_type)
-    return contract(a, b, ([a.ndim - 1], [max(b.ndim - 2, 0)]), dtype=preferred_element_type)
+    axes = [a.ndim - 1], [max(b.ndim - 2, 0)]
+    return contract(a, b, axes, dtype=preferred_element_type, precision=precision)
 
 
 def matmul(
     a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_type: Any = None,
-    out_sharding: Any = None,
+    out_sharding: Any = None, reduction_order: object = None,
 ) -> Array:  # fmt: skip
     """The matrix product over the last two axes. The others broadcast."""
+    refuse_order("matmul", reduction_order)
     a, b = _factors("matmul", a, b)
     if not a.type.ndim or not b.type.ndim:
         raise ValueError(f"matmul needs at least one axis in each operand: {a.type}, {b.type}.")
     if b.type.ndim <= 2 or a.type.ndim == 1:
         axes = [a.type.ndim - 1], [max(b.type.ndim - 2, 0)]
-        return contract(a, b, axes, dtype=preferred_element_type)
+        return contract(a, b, axes, dtype=preferred_element_type, precision=precision)
     rank = len(broadcast_shapes(a.shape[:-2], b.shape[:-2]))
     left, right = ((1,) * (rank + 2 - x.ndim) + x.shape for x in (a, b))
     # An axis that only one operand has is free, so the other is not copied along it.
@@ -79,7 +85,7 @@ def matmul(
         [sorted(shared + own).index(axis) for axis in shared] for own in (only_left, only_right)
     ]
     axes = [a.ndim - 1], [b.ndim - 2]
-    result = contract(a, b, axes, (batch[0], batch[1]), preferred_element_type)
+    result = contract(a, b, axes, (batch[0], batch[1]), preferred_element_type, precision)
     order = [*shared, *only_left, rank, *only_right, rank + 1]
     return layout.permute(result, layout.inverse_permutation(order))
 
@@ -98,7 +104,7 @@ def tensordot(
     if len(axes) != 2:
         raise TypeError(f"tensordot needs a number of axes or a pair of lists, got {axes}.")
     pairing = many_axes(axes[0], a.ndim), many_axes(axes[1], b.ndim)
-    return contract(a, b, pairing, dtype=preferred_element_type)
+    return contract(a, b, pairing, dtype=preferred_element_type, precision=precision)
 
 
 def inner(
@@ -108,14 +114,15 @@ def inner(
     a, b = _factors("inner", a, b)
     if not a.ndim or not b.ndim:
         return dot(a, b, preferred_element_type=preferred_element_type)
-    return tensordot(a, b, (-1, -1), preferred_element_type=preferred_element_type)
+    return contract(a, b, ([a.ndim - 1], [b.ndim - 1]), ((), ()), preferred_element_type, precision)
 
 
 def vdot(
     a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_type: Any = None
 ) -> Array:
     """The dot product of the flattened arrays, with `a` conjugated."""
-    return dot(ravel(a).conj(), ravel(b), preferred_element_type=preferred_element_type)
+    a, b = ravel(a).conj(), ravel(b)
+    return dot(a, b, precision=precision, preferred_element_type=preferred_element_type)
 
 
 def vecdot(
@@ -127,7 +134,8 @@ def vecdot(
     if a.shape[-1] != b.shape[-1]:
         raise ValueError(f"vecdot needs vectors of one length, got {a.type} and {b.type}.")
     row, column = a.conj()[..., None, :], b[..., None]
-    return matmul(row, column, preferred_element_type=preferred_element_type)[..., 0, 0]
+    result = matmul(row, column, precision=precision, preferred_element_type=preferred_element_type)
+    return result[..., 0, 0]
 
 
 def _matrices_and_vectors(name: str, matrices: Array, vectors: Array, axis: int) -> None:
@@ -165,6 +173,7 @@ def kron(a: ArrayLike, b: ArrayLike) -> Array:
     return layout.reshape_to(blocks, [m * n for m, n in zip(a.shape, b.shape)])
 
 
+@standard_modes(promoted=("a", "b"))
 def cross(
     a: ArrayLike, b: ArrayLike, axisa: int = -1, axisb: int = -1, axisc: int = -1,
     axis: int | None = None,

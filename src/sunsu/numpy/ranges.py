@@ -14,15 +14,18 @@ from sunsu.numpy.arithmetic import power, sign
 from sunsu.numpy.creation import array, asarray, astype
 from sunsu.numpy.joining import concatenate, stack
 from sunsu.numpy.maths import floor, log10
+from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import (
     ArrayLike,
     as_shape,
     converted,
+    exact,
     operand,
     requested_dtype,
     static_int,
+    widened,
 )
-from sunsu.numpy.shapes import broadcast_arrays, moveaxis, with_rank
+from sunsu.numpy.shapes import broadcast_arrays, expand_dims, moveaxis, with_rank
 
 
 def _known_number(value: Any) -> Any:
@@ -32,6 +35,8 @@ def _known_number(value: Any) -> Any:
     if number.ndim or number.dtype not in dtypes.KINDS:
         error = ValueError if number.ndim else TypeError
         raise error(f"arange needs scalar numbers, got {value!r}.")
+    if number.dtype.kind == "c":
+        raise ValueError(f"arange needs real numbers, as complex ones have no order: {value!r}.")
     return number.item()
 
 
@@ -43,73 +48,106 @@ def arange(
     if device is not None or out_sharding is not None:
         return asarray(arange(start, stop, step, dtype), device=device, out_sharding=out_sharding)
     first, last, stride = map(_known_number, (start, stop, step))
-    if dtype is None:
-        dtype = dtypes.result_type(*[each for each in (start, stop, step) if each is not None])
-    dtype = requested_dtype("arange", dtype)
+    given = [each for each in (start, stop, step) if each is not None]
+    dtype = dtypes.result_type(*given) if dtype is None else requested_dtype("arange", dtype)
     if last is None:
         first, last = 0, first
-    if first == 0 and stride in (None, 1) and not isinstance(last, complex):
+    if first == 0 and stride in (None, 1):
         return layout.iota(dtype=dtype, size=max(0, math.ceil(last)))
     if dtypes.KINDS[dtype] in "iu" and all(type(x) is int for x in (first, last, stride or 1)):
         values = range(first, last, 1 if stride is None else stride)
-        return layout.iota(dtype=dtype, size=len(values)) * values.step + first
-    return asarray(np.arange(first, last, stride, dtype=dtype))
+        ends = (*values[:1], *values[-1:])
+        if dtype == dtypes.I32 and not all(-(2**31) <= each < 2**31 for each in ends):
+            raise OverflowError(f"The values of {values} do not fit in int32. Set jax_enable_x64.")
+        steps = layout.iota(dtype=dtype, size=len(values)) * astype(values.step, dtype)
+        return steps + astype(first, dtype)
+    # In a narrow float, NumPy would round the step once and then repeat that error.
+    working = dtypes.F64 if dtypes.KINDS[dtype] == "f" else dtype
+    return asarray(np.arange(first, last, stride, dtype=working), dtype)
 
 
 def _endpoints(name: str, start: ArrayLike, stop: ArrayLike, dtype: Any) -> tuple[Any, ...]:
-    """The two ends, broadcast together in an inexact dtype, and the dtype of the result."""
-    ends = operand(name, start), operand(name, stop)
+    """The two ends, broadcast together in the dtype to work in, and the dtype of the result.
+
+    That has at least 32 bits, and 64 for integers, which rounding down would take one too low.
+    """
+    ends = exact(name, start), exact(name, stop)
     if dtype is None:
         dtype = dtypes.inexact_dtype(dtypes.result_type(*ends))
     dtype = requested_dtype(name, dtype)
-    return *broadcast_arrays(*[astype(x, dtypes.inexact_dtype(dtype)) for x in ends]), dtype
+    if dtypes.KINDS[dtype] in "fc":
+        return *broadcast_arrays(*[widened(astype(x, dtype)) for x in ends]), dtype
+    return *broadcast_arrays(*[converted(x, dtypes.F64) for x in ends]), dtype
 
 
+def _spaced(low: Array, high: Array, num: int, endpoint: bool, whole: bool = False) -> Array:
+    """Evenly spaced values along a new first axis. `whole` keeps whole numbers among them exact."""
+    num = static_int(num, "The number of samples")
+    if num < 0:
+        raise ValueError(f"The number of samples must not be negative, got {num}.")
+    if num <= 1:
+        return layout.broadcast_to(low, (num, *low.shape))
+    intervals, shape = num - 1 if endpoint else num, (num, *low.shape)
+    counts = layout.iota_along(dtypes.real_dtype(low.dtype), shape, 0)
+    low, high = low[None], high[None]
+    if whole:
+        values = low + (high - low) * counts / intervals
+    else:
+        fraction = converted(counts / intervals, low.dtype)
+        values = low * (1 - fraction) + high * fraction
+    return _with_ends(values, low, high, endpoint)
+
+
+def _with_ends(values: Array, low: Array, high: Array, endpoint: bool) -> Array:
+    positions = layout.iota_along(dtypes.I32, values.shape, 0)
+    if endpoint:
+        values = elementwise.select(positions == len(values) - 1, high, values)
+    return elementwise.select(positions == 0, low, values)
+
+
+@standard_modes(promoted=("start", "stop"))
 def linspace(
     start: ArrayLike, stop: ArrayLike, num: int = 50, endpoint: bool = True, retstep: bool = False,
     dtype: Any = None, axis: int = 0, *, device: Any = None,
 ) -> Any:  # fmt: skip
     """`num` evenly spaced values from `start` to `stop`, and with `retstep` their spacing."""
-    num = static_int(num, "The num of linspace")
-    if num < 0:
-        raise ValueError(f"linspace needs a number of samples that is not negative, got {num}.")
     low, high, dtype = _endpoints("linspace", start, stop, dtype)
-    intervals = num - 1 if endpoint else num
-    if num > 1:
-        counts = layout.iota_along(dtypes.real_dtype(low.dtype), (num, *low.shape), 0)
-        fraction = converted(counts / intervals, low.dtype)
-        values = low * (1 - fraction) + high * fraction
-        if endpoint:
-            last = layout.iota_along(dtypes.I32, (num, *low.shape), 0) == intervals
-            values = elementwise.select(last, high, values)
-    else:
-        values = layout.broadcast_to(low, (num, *low.shape))
-    if dtypes.KINDS[dtype] in "iu":
-        values = floor(values)
-    values = astype(moveaxis(values, 0, axis), dtype)
+    whole = dtypes.KINDS[dtype] in "iu"
+    values = _spaced(low, high, num, endpoint, whole)
+    intervals = len(values) - bool(endpoint)
+    values = astype(moveaxis(floor(values) if whole else values, 0, axis), dtype, device=device)
     if not retstep:
         return values
-    return values, (high - low) / intervals if intervals > 0 else astype(np.nan, low.dtype)
+    step = (high - low) / intervals if intervals > 0 else np.nan
+    return values, astype(step, dtypes.inexact_dtype(dtype))
 
 
+@standard_modes(promoted=("start", "stop"))
 def logspace(
     start: ArrayLike, stop: ArrayLike, num: int = 50, endpoint: bool = True, base: ArrayLike = 10.0,
-    dtype: Any = None, axis: int = 0,
+    dtype: Any = None, axis: int = 0, *, device: Any = None,
 ) -> Array:  # fmt: skip
     """Powers of `base` whose exponents are evenly spaced from `start` to `stop`."""
     low, high, dtype = _endpoints("logspace", start, stop, dtype)
-    return astype(power(base, linspace(low, high, num, endpoint, axis=axis)), dtype)
+    low, high, bases = broadcast_arrays(low, high, converted(exact("logspace", base), low.dtype))
+    values = power(bases[None], _spaced(low, high, num, endpoint, dtypes.KINDS[dtype] in "iu"))
+    return astype(moveaxis(values, 0, axis), dtype, device=device)
 
 
+@standard_modes(promoted=("start", "stop"))
 def geomspace(
     start: ArrayLike, stop: ArrayLike, num: int = 50, endpoint: bool = True, dtype: Any = None,
-    axis: int = 0,
+    axis: int = 0, *, device: Any = None,
 ) -> Array:  # fmt: skip
     """Values from `start` to `stop`, each a constant multiple of the one before."""
     low, high, dtype = _endpoints("geomspace", start, stop, dtype)
-    direction = sign(low)
-    magnitudes = logspace(log10(low / direction), log10(high / direction), num, endpoint)
-    return astype(moveaxis(direction * magnitudes, 0, axis), dtype)
+    direction, whole = sign(low), dtypes.KINDS[dtype] in "iu"
+    exponents = _spaced(log10(low / direction), log10(high / direction), num, endpoint, whole)
+    values = direction[None] * power(10.0, exponents)
+    if whole:  # Logarithms round, and a whole number must not be cut to the one below.
+        values = values * (1 + 2.0**-46)
+    values = _with_ends(values, low, high, endpoint)
+    return astype(moveaxis(values, 0, axis), dtype, device=device)
 
 
 def ix_(*args: ArrayLike) -> tuple[Array, ...]:
@@ -124,7 +162,7 @@ def ix_(*args: ArrayLike) -> tuple[Array, ...]:
 
 def _along_axes(vectors: Sequence[Array]) -> list[Array]:
     axes = range(len(vectors))
-    return [layout.expand_dims(x, [k for k in axes if k != axis]) for axis, x in enumerate(vectors)]
+    return [expand_dims(x, [k for k in axes if k != axis]) for axis, x in enumerate(vectors)]
 
 
 def meshgrid(
@@ -168,6 +206,7 @@ class Grid:
     def __init__(self, sparse: bool) -> None:
         self.sparse = sparse
 
+    @standard_modes()
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, slice):
             return _from_slice(key)

@@ -14,19 +14,25 @@ from sunsu.engine.primitives import shape as layout
 from sunsu.engine.primitives.cumulative import cumulative
 from sunsu.numpy import arithmetic
 from sunsu.numpy.creation import astype, full_like, stretched
+from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import (
     ArrayLike,
     Axes,
     converted,
+    exact,
+    filled_like,
+    inexact,
     like,
     many_axes,
     numeric,
     one_axis,
     operand,
+    refuse_order,
     refuse_out,
     replaced,
     requested_dtype,
     truth,
+    widened,
 )
 
 _HALVES = (dtypes.F16, dtypes.BF16)
@@ -68,11 +74,13 @@ def reduce_with(
     result = converted(x, dtype)
     if empty:
         shape = tuple(size for each, size in enumerate(x.shape) if each not in axes)
-        result = layout.broadcast_to(identity_of(operation, dtype), shape)
+        result = filled_like(x, reductions.identity(operation, dtype), dtype, shape)
     elif axes:
         result = reductions.reduce(result, axes=axes, operation=operation)
+    else:
+        result = layout.unshared(result, x)
     if initial is not None:
-        initial = astype(operand(name, initial), dtype)
+        initial = astype(exact(name, initial), dtype)
         if initial.ndim:
             raise ValueError(f"{name} needs a scalar for initial=, got {initial.type}.")
         result = getattr(elementwise, operation)(result, initial)
@@ -102,9 +110,11 @@ def _total(
 
 def sum(
     a: ArrayLike, axis: Axes = None, dtype: Any = None, out: None = None, keepdims: bool = False,
-    initial: ArrayLike = None, where: ArrayLike = None, promote_integers: bool = True,
+    initial: ArrayLike = None, where: ArrayLike = None, promote_integers: bool = True, *,
+    out_sharding: Any = None, reduction_order: object = None,
 ) -> Array:  # fmt: skip
     """The sum over some axes, or all of them."""
+    refuse_order("sum", reduction_order)
     refuse_out("sum", out)
     return _total("sum", "add", a, dtype, promote_integers, axis, keepdims, initial, where)
 
@@ -120,7 +130,8 @@ def prod(
 
 def max(
     a: ArrayLike, axis: Axes = None, out: None = None, keepdims: bool = False,
-    initial: ArrayLike = None, where: ArrayLike = None,
+    initial: ArrayLike = None, where: ArrayLike = None, *, out_sharding: Any = None,
+    reduction_order: object = None,
 ) -> Array:  # fmt: skip
     """The largest element, or NaN if there is one."""
     refuse_out("max", out)
@@ -134,6 +145,15 @@ def min(
     """The smallest element, or NaN if there is one."""
     refuse_out("min", out)
     return reduce_with("min", "minimum", operand("min", a), axis, keepdims, initial, where)
+
+
+def minmax(
+    a: ArrayLike, axis: Axes = None, out: None = None, keepdims: bool = False,
+    initial: ArrayLike | tuple[ArrayLike, ArrayLike] = None, where: ArrayLike = None,
+) -> tuple[Array, Array]:  # fmt: skip
+    """The results of `min` and `max`. `initial` is for both, or a pair with one for each."""
+    low, high = initial if isinstance(initial, tuple) else (initial, initial)
+    return min(a, axis, out, keepdims, low, where), max(a, axis, out, keepdims, high, where)
 
 
 def ptp(a: ArrayLike, axis: Axes = None, out: None = None, keepdims: bool = False) -> Array:
@@ -161,13 +181,24 @@ def any(
 
 def count_nonzero(a: ArrayLike, axis: Axes = None, keepdims: bool = False) -> Array:
     """The number of nonzero elements."""
-    return sum(truth("count_nonzero", a), axis, keepdims=keepdims)
+    mask = truth("count_nonzero", a)
+    most = int(_count("count_nonzero", mask, axis, keepdims, None))
+    layout.check_positions("count_nonzero", most + 1, dtypes.default_int())
+    return sum(mask, axis, keepdims=keepdims)
 
 
 def _count(name: str, x: Array, axis: Axes, keepdims: bool, where: ArrayLike) -> Any:
     if where is None:
         return float(math.prod([x.type.shape[each] for each in many_axes(axis, x.type.ndim)]))
-    return sum(_mask(name, where, x), axis, dtypes.real_dtype(x.dtype), keepdims=keepdims)
+    dtype = dtypes.real_dtype(dtypes.inexact_dtype(x.dtype))
+    return sum(_mask(name, where, x), axis, dtype, keepdims=keepdims)
+
+
+def _shared(total: Array, count: Array | float) -> Array:
+    """`total / count` for a real count. Complex division would let one part spoil the other."""
+    if total.type.kind == "c":
+        return elementwise.make_complex(total.real / count, total.imag / count)
+    return (total if total.type.kind == "f" else inexact("mean", total)) / count
 
 
 def mean(
@@ -182,9 +213,42 @@ def mean(
         x = converted(x, dtypes.F32 if dtype in _HALVES else dtype)
     else:
         dtype = requested_dtype("mean", dtype)
-        x = astype(x, dtype)
+        x = widened(astype(x, dtype))
     total = reduce_with("mean", "add", x, axis, keepdims, None, where)
-    return converted(total / _count("mean", x, axis, keepdims, where), dtype)
+    return converted(_shared(total, _count("mean", x, axis, keepdims, where)), dtype)
+
+
+@standard_modes()
+def _spread(
+    name: str, a: ArrayLike, axis: Axes, dtype: Any, ddof: ArrayLike, keepdims: bool,
+    where: ArrayLike, centre: ArrayLike, correction: ArrayLike,
+) -> Array:  # fmt: skip
+    """The variance, or for 'std' its root, which is taken before 16-bit floats could overflow."""
+    if correction is not None and not (isinstance(ddof, int) and ddof == 0):
+        raise ValueError("Give either ddof or correction, not both.")
+    x = numeric(name, a, bools=True)
+    if dtype is not None:
+        dtype = requested_dtype(name, dtype)
+        if x.type.kind == "c" and dtypes.KINDS[dtype] != "c":
+            raise ValueError(f"{name} cannot treat {x.type} as {dtype}: take the real part first.")
+    working = dtypes.inexact_dtype(x.dtype if dtype is None else dtype)
+    x = converted(x, dtypes.F32 if working in _HALVES else working)
+    centre = mean(x, axis, keepdims=True, where=where) if centre is None else centre
+    deviation = x - astype(centre, x.dtype)
+    if where is not None:  # Before squaring, or a NaN that is left out would reach the gradient.
+        deviation = elementwise.select(_mask(name, where, x), deviation, like(x, 0))
+    if x.type.kind == "c":
+        squares = arithmetic.square(deviation.real) + arithmetic.square(deviation.imag)
+    else:
+        squares = arithmetic.square(deviation)
+    total = reduce_with(name, "add", squares, axis, keepdims)
+    freedom = _count(name, x, axis, keepdims, where) - (ddof if correction is None else correction)
+    if isinstance(freedom, float):
+        result = total / freedom if freedom > 0 else full_like(total, np.nan)
+    else:
+        result = elementwise.select(freedom > 0, total / freedom, like(total, np.nan))
+    result = transcendental.sqrt(result) if name == "std" else result
+    return converted(result, dtypes.real_dtype(working) if dtype is None else dtype)
 
 
 def var(
@@ -194,31 +258,7 @@ def var(
 ) -> Array:  # fmt: skip
     """The variance: squared deviations from the mean, over their number less `ddof`."""
     refuse_out("var", out)
-    if correction is not None and not (isinstance(ddof, int) and ddof == 0):
-        raise ValueError("Give either ddof or correction, not both.")
-    x = numeric("var", a, bools=True)
-    if dtype is not None:
-        dtype = requested_dtype("var", dtype)
-        if x.type.kind == "c" and dtypes.KINDS[dtype] != "c":
-            raise ValueError(f"var cannot treat {x.type} as {dtype}: take the real part first.")
-    working = dtypes.inexact_dtype(x.dtype if dtype is None else dtype)
-    x = converted(x, dtypes.F32 if working in _HALVES else working)
-    centre = _mean(x, axis, keepdims=True, where=where) if mean is None else astype(mean, x.dtype)
-    deviation = x - centre
-    if x.type.kind == "c":
-        squares = arithmetic.square(deviation.real) + arithmetic.square(deviation.imag)
-    else:
-        squares = arithmetic.square(deviation)
-    total = reduce_with("var", "add", squares, axis, keepdims, None, where)
-    freedom = _count("var", x, axis, keepdims, where) - (ddof if correction is None else correction)
-    if isinstance(freedom, float):
-        result = total / freedom if freedom > 0 else full_like(total, np.nan)
-    else:
-        result = elementwise.select(freedom > 0, total / freedom, like(total, np.nan))
-    return converted(result, dtypes.real_dtype(working) if dtype is None else dtype)
-
-
-_mean = mean  # An argument of `var` hides the function.
+    return _spread("var", a, axis, dtype, ddof, keepdims, where, mean, correction)
 
 
 def std(
@@ -227,10 +267,10 @@ def std(
     correction: Any = None,
 ) -> Array:  # fmt: skip
     """The standard deviation: the square root of `var`."""
+    refuse_out("std", out)
     if dtype is not None and not dtypes.issubdtype(dtype, np.inexact):
         raise ValueError(f"std needs a floating-point or complex dtype, got {np.dtype(dtype)}.")
-    options = {"where": where, "mean": mean, "correction": correction}
-    return transcendental.sqrt(var(a, axis, dtype, out, ddof, keepdims, **options))
+    return _spread("std", a, axis, dtype, ddof, keepdims, where, mean, correction)
 
 
 def flat_or_axis(x: Array, axis: int | None) -> tuple[Array, int]:

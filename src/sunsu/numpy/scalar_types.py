@@ -1,5 +1,6 @@
 """The scalar types such as `float32`, and questions about dtypes and shapes."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array
 from sunsu.numpy.creation import asarray
-from sunsu.numpy.operands import ArrayLike, many_axes
+from sunsu.numpy.operands import ArrayLike, many_axes, warn
 
 
 class ScalarType(type):
@@ -101,6 +102,8 @@ def _described(a: Any) -> Any:
 
 def shape(a: ArrayLike) -> tuple[int, ...]:
     """The shape of an array or a scalar."""
+    if isinstance(a, list | tuple):
+        warn(f"Convert a {type(a).__name__} with jnp.array to ask its shape.", DeprecationWarning)
     return a.type.shape if isinstance(a, Array) else np.shape(_described(a))
 
 
@@ -112,7 +115,7 @@ def ndim(a: ArrayLike) -> int:
 def size(a: ArrayLike, axis: Any = None) -> int:
     """The number of elements, in all or along some axes."""
     sizes = shape(a)
-    return int(np.prod([sizes[each] for each in many_axes(axis, len(sizes))]))
+    return math.prod(sizes[each] for each in many_axes(axis, len(sizes)))
 
 
 def isscalar(element: Any) -> bool:

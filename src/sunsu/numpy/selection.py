@@ -14,10 +14,11 @@ from sunsu.numpy.creation import asarray, astype, full, ones, zeros, zeros_like
 from sunsu.numpy.joining import stack
 from sunsu.numpy.logic import where
 from sunsu.numpy.matrices import refuse_in_place
+from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import (
     ArrayLike,
     as_shape,
-    converted,
+    countable,
     many_axes,
     operand,
     refuse_out,
@@ -40,12 +41,12 @@ def _at_axis(axis: int, index: Any) -> tuple[Any, ...]:
 def take(
     a: ArrayLike, indices: ArrayLike, axis: int | None = None, out: None = None,
     mode: str | None = None, unique_indices: bool = False, indices_are_sorted: bool = False,
-    fill_value: Any = None,
+    fill_value: Any = None, *, out_sharding: Any = None,
 ) -> Array:  # fmt: skip
     """Elements along an axis. Out of bounds, `mode` is 'fill' (the default), 'clip' or 'wrap'."""
     refuse_out("take", out)
     x, axis = flat_or_axis(operand("take", a), axis)
-    index = require_kind("take", operand("take", indices), "iu", ValueError)
+    index = require_kind("take", indexing.as_index("take", indices, x.shape), "iu", ValueError)
     if mode not in (None, "fill", "clip", "wrap"):
         error = NotImplementedError if mode == "raise" else ValueError
         raise error(f"take supports the modes 'fill', 'clip' and 'wrap', not {mode!r}.")
@@ -55,17 +56,17 @@ def take(
     if mode in (None, "fill"):
         return indexing.read(x, _at_axis(axis, index), "drop", fill_value)
     if mode == "wrap":
-        index = (converted(index, dtypes.I32) if index.itemsize < 4 else index) % x.shape[axis]
+        index = countable(index) % x.shape[axis]
     return indexing.read(x, _at_axis(axis, index), "clip", wrap=False)
 
 
-def _along_axis(name: str, x: Array, index: Array, axis: int) -> tuple[Any, ...]:
+def _along_axis(name: str, x: Array, indices: ArrayLike, axis: int) -> tuple[Any, ...]:
     """An index that takes `index` along `axis` and keeps its place along the others."""
-    require_kind(name, index, "iu")
+    index = require_kind(name, indexing.as_index(name, indices, x.shape), "iu")
     if index.ndim != x.ndim:
         raise ValueError(f"{name} needs as many axes in the indices as in {x.type}: {index.type}.")
     places = [
-        indexing.InBounds(layout.iota_along(dtypes.I32, x.shape, other))
+        indexing.InBounds(layout.iota_along(layout.counter_dtype(x.shape[other]), x.shape, other))
         for other in range(x.ndim)
         if other != axis
     ]
@@ -74,12 +75,12 @@ def _along_axis(name: str, x: Array, index: Array, axis: int) -> tuple[Any, ...]
 
 def take_along_axis(
     arr: ArrayLike, indices: ArrayLike, axis: int | None = -1, mode: Any = None,
-    fill_value: Any = None, *, wrap_negative_indices: bool | None = None,
+    fill_value: Any = None, *, wrap_negative_indices: bool | None = True, out_sharding: Any = None,
 ) -> Array:  # fmt: skip
     """For each position on the other axes, the elements at `indices` along `axis`."""
     x, axis = flat_or_axis(operand("take_along_axis", arr), axis)
     wrap = wrap_negative_indices is not False
-    index = _along_axis("take_along_axis", x, operand("take_along_axis", indices), axis)
+    index = _along_axis("take_along_axis", x, indices, axis)
     indexing.check_bounds(x, index, mode, wrap)
     if mode == "one_hot":
         mode, fill_value = "fill", 0
@@ -94,7 +95,7 @@ def put_along_axis(
     refuse_in_place("put_along_axis", inplace)
     whole = operand("put_along_axis", arr)
     x, axis = flat_or_axis(whole, axis)
-    index = _along_axis("put_along_axis", x, operand("put_along_axis", indices), axis)
+    index = _along_axis("put_along_axis", x, indices, axis)
     indexing.check_bounds(x, index, mode)
     return write(x, index, values, "set", indexing.bounds_mode(mode, "drop")).reshape(whole.shape)
 
@@ -104,12 +105,12 @@ def put(
 ) -> Array:
     """A copy of `a` with `v`, repeated as needed, at the flat positions `ind`."""
     refuse_in_place("put", inplace)
-    x, index, values = operand("put", a), ravel(ind), ravel(v)
+    x, index, values = operand("put", a), countable(ravel(ind)), ravel(v)
     if mode not in (None, "clip", "wrap"):
         error = NotImplementedError if mode == "raise" else ValueError
         raise error(f"put supports the modes None, 'clip' and 'wrap', not {mode!r}.")
     if not (x.size and values.size):
-        return x
+        return layout.distinct(x)
     if mode is not None:
         index = index.clip(0, x.size - 1) if mode == "clip" else index % x.size
     return ravel(x).at[index].set(resize(values, index.size)).reshape(x.shape)
@@ -129,7 +130,7 @@ def choose(a: ArrayLike, choices: Any, out: None = None, mode: str = "raise") ->
     """At each position, the element of the choice that `a` numbers."""
     refuse_out("choose", out)
     index, count = require_kind("choose", operand("choose", a), "iu", ValueError), len(choices)
-    index = _within("choose", index, count, mode)
+    index = _within("choose", countable(index), count, mode)
     index, *options = broadcast_arrays(index, *choices)
     return take_along_axis(stack(options), index[None], 0, "clip")[0]
 
@@ -157,6 +158,7 @@ def result_size(name: str, size: int | None, mask: Array) -> int:
 
 def true_positions(mask: Array, size: int) -> Array:
     """The first `size` positions at which a vector is true, padded with its length."""
+    layout.check_positions("A search for true elements", mask.size + 1, dtypes.default_int())
     if not isinstance(mask, Tracer):
         found = np.flatnonzero(np.asarray(mask))[:size]
         return asarray(np.pad(found, (0, size - found.size), constant_values=mask.size))
@@ -218,12 +220,15 @@ def extract(
     return compress(ravel(condition), ravel(arr), size=size, fill_value=fill_value)
 
 
+@standard_modes()
 def unravel_index(indices: ArrayLike, shape: Any) -> tuple[Array, ...]:
     """Flat positions as an index into an array of this shape. Those out of bounds are clamped."""
     flat = require_kind("unravel_index", operand("unravel_index", indices), "iu")
     sizes = list(shape) if isinstance(shape, tuple | list) or np.ndim(shape) else [shape]
     if any(np.ndim(each) for each in sizes):
         raise ValueError(f"unravel_index needs a sequence of scalars as its shape, got {shape}.")
+    if not all(isinstance(each, int) for each in sizes) or max(sizes, default=0) > 127:
+        flat = countable(flat)
     index = []
     for size in reversed(sizes):
         flat, position = divmod(flat, size)

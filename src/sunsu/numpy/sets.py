@@ -3,6 +3,8 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from sunsu.engine.core import Array
 from sunsu.numpy.creation import asarray, astype, full, ones, zeros
 from sunsu.numpy.joining import concatenate
@@ -11,7 +13,7 @@ from sunsu.numpy.operands import ArrayLike, operand, promote
 from sunsu.numpy.ranges import arange
 from sunsu.numpy.selection import result_size, true_positions
 from sunsu.numpy.shapes import moveaxis, ravel, with_rank
-from sunsu.numpy.sorting import lexsort, searchsorted
+from sunsu.numpy.sorting import comparable, lexsort, searchsorted
 
 _FEW_TO_COMPARE = 32  # Up to this many test elements, comparing with each beats sorting them.
 
@@ -42,6 +44,8 @@ class UniqueInverseResult(NamedTuple):
 def _runs(x: Array, equal_nan: bool = True) -> tuple[Array, Array]:
     """The order that sorts the slices of `x`, and which of them then differ from the one before."""
     rows = x.reshape(len(x), math.prod(x.shape[1:]))
+    if equal_nan and x.type.kind == "c":
+        rows = where(isnan(rows), math.nan, rows)
     order = lexsort(rows.T[::-1]) if rows.shape[1] else arange(len(x))
     rows = rows[order]
     differs = rows[1:] != rows[:-1]
@@ -52,7 +56,7 @@ def _runs(x: Array, equal_nan: bool = True) -> tuple[Array, Array]:
 
 def _padded(x: Array, positions: Array, fill_value: ArrayLike) -> Array:
     """The slices of `x` at `positions`. Those past its end give `fill_value`."""
-    fill = astype(asarray(fill_value), x.dtype)
+    fill = astype(asarray(fill_value) if np.ndim(fill_value) else fill_value, x.dtype)
     if not len(x):
         return full((positions.size, *x.shape[1:]), fill)
     return where((positions < len(x)).reshape(-1, *[1] * (x.ndim - 1)), x[positions], fill)
@@ -129,7 +133,7 @@ def isin(
     """Which elements are among `test_elements`."""
     if method not in ("auto", "compare_all", "binary_search", "sort"):
         raise ValueError(f"isin has no method {method!r}.")
-    x, tests = promote("isin", element, ravel(test_elements))
+    x, tests = comparable("isin", element, ravel(test_elements))
     if method == "compare_all" or tests.size <= _FEW_TO_COMPARE:
         found = (x[..., None] == with_rank(tests, x.ndim + 1)).any(-1)
     else:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array, Shape, Tracer, as_array
 from sunsu.engine.primitives import indexing
 from sunsu.engine.primitives import shape as layout
@@ -16,6 +15,7 @@ from sunsu.numpy.operands import (
     Axes,
     as_shape,
     converted,
+    countable,
     many_axes,
     one_axis,
     operand,
@@ -44,7 +44,7 @@ def reshape(
             raise TypeError(f"cannot reshape array of shape {x.shape} (size {x.size}) to {sizes}.")
         sizes = replaced(sizes, sizes.index(-1), x.type.size // known)
     if order == "C":
-        return layout.reshape_to(x, sizes)
+        return layout.unshared(layout.reshape_to(x, sizes), a)
     if order == "F":
         return transpose(layout.reshape_to(transpose(x), sizes[::-1]))
     error = NotImplementedError if order in ("A", "K") else ValueError
@@ -72,17 +72,17 @@ def squeeze(a: ArrayLike, axis: Axes = None) -> Array:
     """`a` without some axes of size 1, or without all of them."""
     x = operand("squeeze", a)
     if axis is None:
-        return layout.reshape_to(x, [size for size in x.shape if size != 1])
+        axis = [each for each, size in enumerate(x.shape) if size == 1]
     axes = many_axes(axis, x.ndim)
     if any(x.shape[each] != 1 for each in axes):
         raise ValueError(f"squeeze cannot remove axis {axis} of {x.type}: its size is not 1.")
-    return layout.squeeze(x, axes)
+    return layout.unshared(layout.squeeze(x, axes), a)
 
 
 def expand_dims(a: ArrayLike, axis: int | Sequence[int]) -> Array:
     """`a` with axes of size 1 at these positions of the result."""
     x, axes = operand("expand_dims", a), static_ints(axis, "The axis of expand_dims")
-    return layout.expand_dims(x, many_axes(axes, x.ndim + len(axes)))
+    return layout.unshared(layout.expand_dims(x, many_axes(axes, x.ndim + len(axes))), a)
 
 
 def with_rank(x: Array, rank: int) -> Array:
@@ -91,6 +91,7 @@ def with_rank(x: Array, rank: int) -> Array:
 
 
 def _one_or_all(results: list[Array]) -> Any:
+    results = list(map(layout.distinct, results))
     return results[0] if len(results) == 1 else results
 
 
@@ -113,9 +114,9 @@ def atleast_3d(*arys: ArrayLike) -> Any:
 def transpose(a: ArrayLike, axes: Sequence[int] | None = None) -> Array:
     """`a` with its axes permuted, or reversed."""
     x = operand("transpose", a)
-    if axes is None:
-        return layout.permute(x, range(x.type.ndim - 1, -1, -1))
-    return layout.permute(x, [one_axis(each, x.type.ndim) for each in axes])
+    rank = x.type.ndim
+    order = range(rank - 1, -1, -1) if axes is None else [one_axis(each, rank) for each in axes]
+    return layout.unshared(layout.permute(x, order), a)
 
 
 def permute_dims(a: ArrayLike, /, axes: Sequence[int]) -> Array:
@@ -136,7 +137,7 @@ def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Array:
     x = operand("swapaxes", a)
     order, first, second = list(range(x.ndim)), one_axis(axis1, x.ndim), one_axis(axis2, x.ndim)
     order[first], order[second] = second, first
-    return layout.permute(x, order)
+    return layout.unshared(layout.permute(x, order), a)
 
 
 def moveaxis(a: ArrayLike, source: Axes, destination: Axes) -> Array:
@@ -148,7 +149,7 @@ def moveaxis(a: ArrayLike, source: Axes, destination: Axes) -> Array:
     order = [axis for axis in range(x.ndim) if axis not in sources]
     for position, axis in sorted(zip(destinations, sources)):
         order.insert(position, axis)
-    return layout.permute(x, order)
+    return layout.unshared(layout.permute(x, order), a)
 
 
 def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Array:
@@ -180,14 +181,14 @@ def broadcast_arrays(*args: ArrayLike) -> list[Array]:
     """The arguments, broadcast to one shape."""
     arrays = [operand("broadcast_arrays", each) for each in args]
     shape = broadcast_shapes(*[each.shape for each in arrays])
-    return [layout.broadcast_to(each, shape) for each in arrays]
+    return [layout.unshared(layout.broadcast_to(each, shape), each) for each in arrays]
 
 
 def flip(m: ArrayLike, axis: Axes = None) -> Array:
     """`m` reversed along some axes, or all of them."""
     x = operand("flip", m)
     axes = tuple(sorted(each for each in many_axes(axis, x.ndim) if x.shape[each] > 1))
-    return layout.reverse(x, axes=axes) if axes else x
+    return layout.reverse(x, axes=axes) if axes else layout.unshared(x, m)
 
 
 def fliplr(m: ArrayLike) -> Array:
@@ -212,7 +213,8 @@ def rot90(m: ArrayLike, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Array:
 def _roll_axis(x: Array, shift: Any, axis: int) -> Array:
     size = x.shape[axis]
     if isinstance(shift, Tracer) and size:
-        starts = replaced([as_array(0)] * x.ndim, axis, size - converted(shift, dtypes.I32) % size)
+        steps = converted(countable(shift) % size, layout.counter_dtype(2 * size))
+        starts = replaced([as_array(0)] * x.ndim, axis, size - steps)
         return indexing.dynamic_slice(layout.concatenate(x, x, axis=axis), starts, x.shape)
     cut = -int(shift) % size if size else 0
     if not cut:
@@ -231,7 +233,7 @@ def roll(a: ArrayLike, shift: Any, axis: Axes = None) -> Array:
     (count,) = broadcast_shapes(len(shifts), len(axes))
     for step in range(count):
         x = _roll_axis(x, shifts[step % len(shifts)], one_axis(axes[step % len(axes)], x.ndim))
-    return x
+    return layout.unshared(x, a)
 
 
 def tile(A: ArrayLike, reps: Any) -> Array:
@@ -240,7 +242,7 @@ def tile(A: ArrayLike, reps: Any) -> Array:
     x = with_rank(operand("tile", A), len(counts))
     pairs = list(zip((1,) * (x.ndim - len(counts)) + counts, x.shape))
     if all(count == 1 for count in counts):
-        return x
+        return layout.unshared(x, A)
     spaced = layout.expand_dims(x, range(0, 2 * x.ndim, 2))
     copies = layout.broadcast_to(spaced, [size for each in pairs for size in each])
     return layout.reshape_to(copies, [count * size for count, size in pairs])
@@ -257,7 +259,7 @@ def repeat(
         length = static_int(total_repeat_length, "total_repeat_length")
         if not size:
             return zeros(replaced(x.shape, axis, length), x.dtype)
-        counts = broadcast_to(ravel(repeats), size)
+        counts = broadcast_to(countable(ravel(repeats)), size)
         marks = zeros(length, int).at[counts.cumsum()[:-1]].add(1)
         return indexing.take(x, marks.cumsum(), axis)
     known = static_values(repeats, "repeat without total_repeat_length")

@@ -2,22 +2,26 @@
 
 from typing import Any
 
+import numpy as np
+
 from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array
 from sunsu.engine.primitives import indexing, sorting
 from sunsu.engine.primitives import shape as layout
-from sunsu.numpy.creation import full, zeros
+from sunsu.numpy.creation import zeros
 from sunsu.numpy.joining import concatenate
 from sunsu.numpy.logic import isnan, where
 from sunsu.numpy.operands import (
     ArrayLike,
+    common_type,
     converted,
+    filled_like,
     numeric,
     one_axis,
     operand,
-    promote,
     requested_dtype,
     require_kind,
+    static_int,
 )
 from sunsu.numpy.reductions import flat_or_axis
 from sunsu.numpy.shapes import flip, moveaxis
@@ -46,8 +50,8 @@ def argsort(
     """The indices that would sort `a`. Equal elements keep their order, even descending."""
     x, along = _sortable("argsort", a, axis, kind, order)
     dtype = requested_dtype("argsort", int if dtype is None else dtype)
-    if dtypes.KINDS[dtype] not in "iu" or x.shape[along] - 1 > dtypes.iinfo(dtype).max:
-        raise ValueError(f"argsort cannot number {x.shape[along]} elements in {dtype}.")
+    if dtypes.KINDS[dtype] not in "iu":
+        raise ValueError(f"argsort needs an integer dtype, got {dtype}.")
     if not descending:
         return sorting.argsort(x, along, dtype)
     return flip((x.shape[along] - 1) - sorting.argsort(flip(x, along), along, dtype), along)
@@ -59,8 +63,8 @@ def sort_complex(a: ArrayLike) -> Array:
     return converted(x, dtypes.complex_dtype(x.dtype))
 
 
-def lexsort(keys: Any, axis: int = -1) -> Array:
-    """The indices that sort by several keys, of which the last matters most."""
+def lexsort(keys: Any, axis: int = -1, *, batch_size: int = 16) -> Array:
+    """The indices that sort by several keys, of which the last matters most, in a single pass."""
     columns = [operand("lexsort", each) for each in keys][::-1]
     if not columns:
         raise TypeError("lexsort needs at least one key.")
@@ -70,6 +74,7 @@ def lexsort(keys: Any, axis: int = -1) -> Array:
     if not shape:
         return zeros((), int)
     axis = one_axis(axis, len(shape))
+    layout.check_positions("lexsort", shape[axis], dtypes.default_int())
     positions = layout.broadcast_to(layout.iota_along(dtypes.default_int(), shape, axis), shape)
     return sorting.sort(*columns, positions, axis=axis, key_count=len(columns))[-1]
 
@@ -93,9 +98,36 @@ def argpartition(a: ArrayLike, kth: int, axis: int = -1) -> Array:
     return moveaxis(concatenate([order[..., :count], sort(order[..., count:])], -1), -1, axis)
 
 
+def top_k(
+    a: ArrayLike, k: int, /, *, axis: int = -1, mode: str = "largest", sorted: bool = True
+) -> tuple[Array, Array]:
+    """The `k` largest or smallest elements along an axis, in order, and their indices."""
+    if mode not in ("largest", "smallest"):
+        raise ValueError(f"top_k needs the mode 'largest' or 'smallest', got {mode!r}.")
+    x = moveaxis(require_kind("top_k", operand("top_k", a), "biuf", ValueError), axis, -1)
+
+    def ranked(y: Array) -> Array:
+        return y if mode == "largest" else -y if y.type.kind == "f" else ~y
+
+    values, indices = sorting.top_k(ranked(x), k=static_int(k, "The k of top_k"))
+    return moveaxis(ranked(values), -1, axis), moveaxis(indices, -1, axis)
+
+
+def comparable(name: str, first: ArrayLike, second: ArrayLike) -> list[Array]:
+    """Two arrays in their common dtype, or in a wider one if integers would wrap around in it."""
+    arrays = operand(name, first), operand(name, second)
+    dtype, _ = common_type(name, arrays)
+    if all(each.type.kind in "iu" for each in arrays):
+        holding_both = np.promote_types(arrays[0].dtype, arrays[1].dtype)
+        dtype = holding_both if holding_both.kind in "iu" else dtype
+    return [converted(each, dtype) for each in arrays]
+
+
 def _precedes(x: Array, y: Array) -> Array:
     """Strictly before, in the order of `sort`."""
-    return (x < y) | (isnan(y) & ~isnan(x)) if x.type.kind in "fc" else x < y
+    if x.type.kind == "c":
+        return _precedes(x.real, y.real) | (~_precedes(y.real, x.real) & _precedes(x.imag, y.imag))
+    return (x < y) | (isnan(y) & ~isnan(x)) if x.type.kind == "f" else x < y
 
 
 def searchsorted(
@@ -107,14 +139,16 @@ def searchsorted(
         raise ValueError(f"searchsorted needs side 'left' or 'right', got {side!r}.")
     if method not in ("scan", "scan_unrolled", "sort", "compare_all"):
         raise ValueError(f"searchsorted has no method {method!r}.")
-    table, values = promote("searchsorted", a, v)
+    table, values = comparable("searchsorted", a, v)
     if table.ndim != 1:
         raise ValueError(f"searchsorted needs a sorted vector, got {table.type}.")
     if sorter is not None:
         table = table[operand("searchsorted", sorter)]
 
     # The steps are unrolled, as there are few of them and together they fuse into one kernel.
-    low, high = zeros(values.shape, dtypes.I32), full(values.shape, table.size, dtypes.I32)
+    dtype = dtypes.canonicalize_dtype(layout.counter_dtype(table.size))
+    layout.check_positions("searchsorted", table.size + 1, dtype)
+    low, high = (filled_like(values, end, dtype, values.shape) for end in (0, table.size))
     for _ in range(table.size.bit_length()):
         middle = low + ((high - low) >> 1)
         entry = indexing.take(table, middle)

@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, constant
 from sunsu.engine.primitives import elementwise, sorting
 from sunsu.engine.primitives import shape as layout
-from sunsu.numpy.creation import astype, full
+from sunsu.numpy.creation import full, ones_like
+from sunsu.numpy.differences import between
 from sunsu.numpy.joining import concatenate
 from sunsu.numpy.logic import isnan, where
-from sunsu.numpy.maths import ceil, floor, sqrt
+from sunsu.numpy.maths import ceil, floor, frexp, ldexp, sqrt
 from sunsu.numpy.matrices import diag
+from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import (
     ArrayLike,
     Axes,
@@ -23,11 +25,14 @@ from sunsu.numpy.operands import (
     operand,
     promote_inexact,
     require_kind,
+    widened,
 )
 from sunsu.numpy.selection import take_along_axis
 from sunsu.numpy.shapes import moveaxis, with_rank
 
 _METHODS = ("linear", "lower", "higher", "midpoint", "nearest", "inverted_cdf")
+_FLOAT32_ROUNDING = 2.0**-23
+_MOST_SLACK = 2.0**-8  # Less than the 0.01 by which a whole percentage can miss a whole rank.
 
 
 def _spread_weights(name: str, weights: Array, x: Array, axis: Axes) -> Array:
@@ -52,9 +57,10 @@ def average(
         total = full((), math.prod(x.shape[each] for each in many_axes(axis, x.ndim)), result.dtype)
     else:
         x, weights = promote_inexact("average", a, weights)
-        weights = _spread_weights("average", weights, x, axis)
+        weights = _spread_weights("average", widened(weights), x, axis)
         total = weights.sum(axis, keepdims=keepdims)
-        result = (x * weights).sum(axis, keepdims=keepdims) / total
+        result = converted((widened(x) * weights).sum(axis, keepdims=keepdims) / total, x.dtype)
+        total = converted(total, x.dtype)
     return (result, layout.broadcast_to(total, result.shape)) if returned else result
 
 
@@ -65,33 +71,42 @@ def _as_rows(x: Array, axes: tuple[int, ...]) -> Array:
     return layout.reshape_to(layout.permute(x, [*kept, *axes]), shape)
 
 
-def _interpolated(rows: Array, q: Array, count: Any, method: str) -> Array:
-    """Quantiles of the first `count` elements of sorted rows. `q` runs along the last axis."""
-    position = q * count - 1 if method == "inverted_cdf" else q * (count - 1)
-    fraction = position - floor(position)
+def _interpolated(rows: Array, q: Array, whole: int, count: Array, method: str) -> Array:
+    """Quantiles at `q / whole` of the first `count` elements of sorted rows.
+
+    Ranks are worked out in float64, which holds any count. One that misses a whole number by no
+    more than the rounding of a float32 `q` could explain is taken to be that number.
+    """
+    slack = _FLOAT32_ROUNDING if q.itemsize < 8 else 0.0
+    q, last = converted(q, dtypes.F64), converted(count, dtypes.F64) - 1
+    position = q * (last + 1) / whole - 1 if method == "inverted_cdf" else q * last / whole
+    slack = ((abs(position) + 1) * slack).clip(max=_MOST_SLACK)
+    below, above = floor(position + slack), ceil(position - slack)
+    counter = layout.counter_dtype(rows.shape[-1])
     low, high = (
-        take_along_axis(rows, astype(each.clip(max=count - 1).clip(0), int), -1, "clip")
-        for each in (floor(position), ceil(position))
+        take_along_axis(rows, converted(each.clip(max=last).clip(0), counter), -1, "clip")
+        for each in (below, above)
     )
     if method == "linear":
-        return astype(low, q.dtype) * (1 - fraction) + astype(high, q.dtype) * fraction
+        return between(low, high, converted(position - below, rows.dtype))
     if method == "midpoint":
-        return (low + high) * 0.5
+        return low * 0.5 + high * 0.5
     if method == "nearest":
-        return where(fraction <= 0.5, low, high)
+        return where(position - below <= 0.5 + slack, low, high)
     return low if method == "lower" else high
 
 
-def _weighted(rows: Array, weights: Array, q: Array) -> Array:
-    """The first element at which the running weight reaches each fraction of the total."""
+def _weighted(rows: Array, weights: Array, q: Array, whole: int) -> Array:
+    """The first element at which the running weight reaches `q / whole` of the total."""
     rows, weights = sorting.sort(
         rows, where(isnan(rows), 0, weights), axis=rows.ndim - 1, key_count=1
     )
-    running = weights.cumsum(-1)[..., None, :]
-    short = (running < q[..., None] * running[..., -1:]) | (running == 0)
+    running = widened(weights).cumsum(-1)[..., None, :]
+    short = (running < q[..., None] * running[..., -1:] / whole) | (running == 0)
     return take_along_axis(rows, short.sum(-1), -1, "clip")
 
 
+@standard_modes()
 def quantiles(
     name: str, a: ArrayLike, q: ArrayLike, axis: Axes, out: None, overwrite_input: bool,
     method: str, keepdims: bool, weights: ArrayLike = None,
@@ -105,19 +120,18 @@ def quantiles(
     if q.ndim > 1:
         raise ValueError(f"{name} needs a scalar or a vector of fractions, got {q.type}.")
     axes = many_axes(axis, x.ndim)
-    rows, fractions = (
-        _as_rows(x, axes),
-        converted(q.ravel(), dtypes.promote_types(q.dtype, np.float32)),
-    )
-    fractions = with_rank(fractions / 100 if "percentile" in name else fractions, rows.ndim)
+    rows, whole = widened(_as_rows(x, axes)), 100 if "percentile" in name else 1
+    shares = with_rank(widened(q.ravel()), rows.ndim)
     if not rows.shape[-1]:
         result = full((*rows.shape[:-1], q.size), np.nan, x.dtype)
     elif weights is not None:
         weights = _spread_weights(name, inexact(name, weights), x, axis)
-        result = _weighted(rows, _as_rows(weights, axes), fractions)
+        result = _weighted(rows, _as_rows(weights, axes), shares, whole)
     else:
-        count = (~isnan(rows)).sum(-1, keepdims=True) if name.startswith("nan") else rows.shape[-1]
-        result = _interpolated(rows.sort(), fractions, count, method)
+        count: Array = constant(rows.shape[-1], dtypes.I64)
+        if name.startswith("nan"):
+            count = (~isnan(rows)).sum(-1, keepdims=True)
+        result = _interpolated(rows.sort(), shares, whole, count, method)
     if not name.startswith("nan"):
         result = where(isnan(rows).any(-1, keepdims=True), np.nan, result)
     kept = [1 if each in axes else size for each, size in enumerate(x.shape)]
@@ -128,6 +142,7 @@ def quantiles(
 def quantile(
     a: ArrayLike, q: ArrayLike, axis: Axes = None, out: None = None, overwrite_input: bool = False,
     method: str = "linear", keepdims: bool = False, *, weights: ArrayLike = None,
+    out_sharding: Any = None,
 ) -> Array:  # fmt: skip
     """The values below which the fractions `q` of the data lie."""
     return quantiles("quantile", a, q, axis, out, overwrite_input, method, keepdims, weights)
@@ -150,10 +165,14 @@ def median(
     return quantiles("median", a, 0.5, axis, out, overwrite_input, "midpoint", keepdims)
 
 
-def _variables(m: Array, rowvar: bool) -> Array:
-    if m.ndim > 2:
-        raise ValueError(f"cov needs at most two axes, got {m.type}.")
-    return with_rank(m, 2) if rowvar or m.ndim < 2 else m.T
+def _variables(m: ArrayLike, y: ArrayLike, rowvar: bool, dtype: Any) -> Array:
+    """One row of observations for each variable."""
+    if dtype is not None and not dtypes.issubdtype(dtype, np.inexact):
+        raise ValueError(f"cov needs a floating-point or complex dtype, got {np.dtype(dtype)}.")
+    parts = promote_inexact("cov", *([m] if y is None else [m, y]))
+    if any(each.ndim > 2 for each in parts):
+        raise ValueError(f"cov needs at most two axes, got {[str(each.type) for each in parts]}.")
+    return concatenate([with_rank(x, 2) if rowvar or x.ndim < 2 else x.T for x in parts], 0, dtype)
 
 
 def _observation_weights(weights: ArrayLike, kinds: str, x: Array) -> Array:
@@ -163,17 +182,10 @@ def _observation_weights(weights: ArrayLike, kinds: str, x: Array) -> Array:
     return converted(abs(found), dtypes.real_dtype(x.dtype))
 
 
-def cov(
-    m: ArrayLike, y: ArrayLike = None, rowvar: bool = True, bias: bool = False,
-    ddof: int | None = None, fweights: ArrayLike = None, aweights: ArrayLike = None,
-    dtype: Any = None,
-) -> Array:  # fmt: skip
-    """The covariance matrix of variables in rows, or with `rowvar=False` in columns."""
-    if dtype is not None and not dtypes.issubdtype(dtype, np.inexact):
-        raise ValueError(f"cov needs a floating-point or complex dtype, got {np.dtype(dtype)}.")
-    parts = promote_inexact("cov", *([m] if y is None else [m, y]))
-    x = concatenate([_variables(each, rowvar) for each in parts], 0, dtype)
-    ddof = (0 if bias else 1) if ddof is None else ddof
+@standard_modes()
+def _covariance(
+    x: Array, ddof: int, fweights: ArrayLike = None, aweights: ArrayLike = None
+) -> Array:
     weights = reliability = full(x.shape[1], 1, dtypes.real_dtype(x.dtype))
     if aweights is not None:
         weights = reliability = _observation_weights(aweights, "biuf", x)
@@ -182,16 +194,33 @@ def cov(
     centre, total = average(x, 1, weights, keepdims=True), weights.sum()
     freedom = total - ddof * (weights * reliability).sum() / total
     x = x - centre
-    return (x @ (x * weights[None]).T.conj() / freedom).squeeze()
+    return (x @ (x * weights).T.conj() / freedom).squeeze()
 
 
+def cov(
+    m: ArrayLike, y: ArrayLike = None, rowvar: bool = True, bias: bool = False,
+    ddof: int | None = None, fweights: ArrayLike = None, aweights: ArrayLike = None,
+    dtype: Any = None,
+) -> Array:  # fmt: skip
+    """The covariance matrix of variables in rows, or with `rowvar=False` in columns."""
+    x, ddof = _variables(m, y, rowvar, dtype), (0 if bias else 1) if ddof is None else ddof
+    return converted(_covariance(widened(x), ddof, fweights, aweights), x.dtype)
+
+
+@standard_modes(promoted=("x", "y"))
 def corrcoef(x: ArrayLike, y: ArrayLike = None, rowvar: bool = True, dtype: Any = None) -> Array:
     """The matrix of Pearson's correlation coefficients."""
-    covariance = cov(x, y, rowvar, dtype=dtype)
+    rows = _variables(x, y, rowvar, dtype)
+    dtype, rows = rows.dtype, widened(rows)
+    # The scale of a variable makes no difference, but its square could overflow or vanish.
+    largest = elementwise.stop_gradient(abs(rows).max(1, keepdims=True, initial=0))
+    limit = dtypes.finfo(dtype).maxexp - 2
+    scale = ldexp(ones_like(largest), -frexp(largest)[1].clip(-limit, limit))
+    covariance = _covariance(rows * scale, 1)
     if not covariance.ndim:
-        return covariance / covariance
+        return converted(covariance / covariance, dtype)
     deviations = sqrt(diag(covariance).real)
-    result = covariance / deviations[:, None] / deviations[None]
+    result = covariance / deviations[:, None] / deviations
     if result.type.kind == "c":
         return elementwise.make_complex(result.real.clip(-1, 1), result.imag.clip(-1, 1))
-    return result.clip(-1, 1)
+    return converted(result.clip(-1, 1), dtype)

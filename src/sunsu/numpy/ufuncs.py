@@ -38,12 +38,26 @@ class ufunc:  # noqa: N801
     def __init__(
         self, func: Callable[..., Any], /, nin: int, nout: int, *, name: str | None = None,
         nargs: int | None = None, identity: Any = None, call: Any = None, reduce: Any = None,
-        accumulate: Any = None, at: Any = None,
+        accumulate: Any = None, at: Any = None, reduceat: Any = None,
     ) -> None:  # fmt: skip
         self.__name__, self.__doc__ = name or getattr(func, "__name__", "ufunc"), func.__doc__
-        self.nin, self.nout, self.nargs, self.identity = nin, nout, nargs or nin, identity
+        self._identity, self._counts = identity, (nin, nout, nargs or nin)
         self._call = call or vectorize(func)
-        self._reduce, self._accumulate, self._at = reduce, accumulate, at
+        self._reduce, self._accumulate, self._at, self._reduceat = reduce, accumulate, at, reduceat
+        self._key = (func, self.__name__, self._counts, call, reduce, accumulate, at, reduceat)
+
+    nin = property(lambda self: self._counts[0])
+    nout = property(lambda self: self._counts[1])
+    nargs = property(lambda self: self._counts[2])
+    identity = property(lambda self: self._identity)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, ufunc) or self._key != other._key:
+            return False
+        return self.identity is other.identity or bool(self.identity == other.identity)
+
+    def __hash__(self) -> int:
+        return hash(self._key)
 
     def __repr__(self) -> str:
         return f"<jnp.ufunc '{self.__name__}'>"
@@ -123,8 +137,10 @@ class ufunc:  # noqa: N801
         x, starts = self._first_argument("reduceat", a, out), asarray(indices)
         if starts.ndim != 1 or axis is None or isinstance(axis, tuple):
             raise ValueError("reduceat needs a vector of indices and one axis.")
+        if self._reduceat is not None:
+            return self._reduceat(x, starts, axis, dtype)
         rows = moveaxis(x if dtype is None else astype(x, dtype), axis, 0)
-        starts = with_rank(starts, x.ndim).T
+        starts = with_rank(astype(starts, int), x.ndim).T
         stops = starts.at[:-1].set(starts[1:]).at[-1:].set(len(rows))
 
         def step(totals: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
@@ -155,7 +171,11 @@ class ufunc:  # noqa: N801
             place, *other = update
             return flat.at[place].set(astype(self(flat[place], *other), x.dtype)), None
 
-        return scan(step, ravel(x), (ravel(places), *others))[0].reshape(x.shape) if x.size else x
+        return (
+            scan(step, ravel(x), (ravel(places), *others))[0].reshape(x.shape)
+            if x.size
+            else x.copy()
+        )
 
 
 def frompyfunc(func: Callable[..., Any], /, nin: int, nout: int, *, identity: Any = None) -> ufunc:

@@ -13,7 +13,7 @@ from sunsu.engine.transforms.vmap import vmap
 from sunsu.numpy import arithmetic
 from sunsu.numpy.creation import asarray, astype, ones_like, stretched, zeros
 from sunsu.numpy.indexing import bounds_mode, check_bounds, expand, read, select
-from sunsu.numpy.operands import ArrayLike, common_type, converted, operand, pair, warn
+from sunsu.numpy.operands import ArrayLike, common_type, converted, exact, operand, pair, warn
 
 _ON_BOOLS = {"add": "maximum", "multiply": "minimum"}
 
@@ -22,7 +22,9 @@ def _same_dtype(x: Array, values: ArrayLike) -> tuple[Array, Array]:
     """The operand and its updates, in the dtype in which they combine."""
     if isinstance(values, list | tuple):
         values = asarray(values)
-    if type(values) in (int, float) and x.type.kind == "f":
+    if type(values) is int and x.type.kind in "iufc":
+        return x, converted(exact("An update", values), x.type.dtype, True)
+    if type(values) is float and x.type.kind == "f":
         return x, pair("An update", x, values)[1]
     values = operand("An update", values)
     if values.type.dtype is x.type.dtype:
@@ -42,10 +44,14 @@ def write(
     expanded = expand(index, x.type.shape)
     selection = select(expanded, wrap)
     target, values = _same_dtype(x, values)
+    if combine == "subtract":
+        values, combine = elementwise.negate(values), "add"
     if values.type.ndim:
         values = selection.as_windows(stretched("An update", values, selection.shape))
     if 0 in selection.shape or not x.type.size:
-        return x
+        return layout.distinct(x)
+    if combine == "set" and target is not x:  # Or the other elements would be rounded twice.
+        target, values = x, converted(values, x.type.dtype)
     values = layout.broadcast_to(values, selection.batch + selection.window)
     if x.type.kind == "b":
         combine = _ON_BOOLS.get(combine, combine)
@@ -72,11 +78,6 @@ def _update(summary: str, apply: Callable[..., Array]) -> Callable[..., Array]:
 
 def _combining(combine: str) -> Callable[..., Array]:
     return lambda x, index, values, *options: write(x, index, values, combine, *options)
-
-
-def _subtract(x: Array, index: Any, values: ArrayLike, *options: Any) -> Array:
-    values = pair("subtract", x, values)[1]
-    return write(x, index, elementwise.negate(values), "add", *options)
 
 
 def _through_product(operation: Callable[..., Array]) -> Callable[..., Array]:
@@ -114,7 +115,7 @@ class Reference:
 
     set = _update("Replace the elements. Of repeated indices, the last wins.", _combining("set"))
     add = _update("Add to the elements, once for each time they appear.", _combining("add"))
-    subtract = _update("Subtract from the elements.", _subtract)
+    subtract = _update("Subtract from the elements.", _combining("subtract"))
     multiply = mul = _update("Multiply the elements.", _combining("multiply"))
     divide = _update("Divide the elements.", _through_product(arithmetic.true_divide))
     power = _update("Raise the elements to a power.", _through_product(arithmetic.power))

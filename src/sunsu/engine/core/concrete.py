@@ -19,6 +19,7 @@ from sunsu.engine.base.placement.shardings import (
     holds_devices,
 )
 from sunsu.engine.core.array import Array
+from sunsu.engine.core.capsules import exported
 from sunsu.engine.core.types import ArrayType
 
 
@@ -195,7 +196,7 @@ class ConcreteArray(Array):
     def __dlpack__(self, **options: Any) -> Any:
         # Only since its version 1 can DLPack mark memory as read-only.
         can_protect = tuple(options.get("max_version") or ()) >= (1,)
-        return (self.__array__() if can_protect else self._numbers()).__dlpack__(**options)
+        return exported(self.__array__() if can_protect else self._numbers(), **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.buffer.__dlpack_device__()

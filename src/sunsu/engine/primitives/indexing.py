@@ -16,7 +16,7 @@ import numpy as np
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array, ArrayType, Linear, Primitive, Shape, Zero, constant
-from sunsu.engine.primitives import elementwise, shape
+from sunsu.engine.primitives import cumulative, elementwise, shape, sorting
 
 MODES = ("clip", "drop", "promise")
 _COMBINERS: dict[str, Any] = {
@@ -145,7 +145,7 @@ def _aligned(indices: Sequence[Array], batched: Sequence[bool]) -> tuple[list[Ar
 
 def positions_along(axis: int, size: int, rank: int) -> Array:
     """The indices 0 to `size` - 1, shaped to run along one of `rank` batch axes."""
-    counter = shape.iota(dtype=dtypes.I32 if size < 2**31 else dtypes.I64, size=size)
+    counter = shape.iota(dtype=shape.counter_dtype(size), size=size)
     return shape.reshape_to(counter, (1,) * axis + (size,) + (1,) * (rank - axis - 1))
 
 
@@ -271,14 +271,42 @@ def _product_tangent(
         total = scatter(total, updates, *indices, **params)
     if isinstance(tangents[1], Zero):
         return total
-    if not params["unique"]:
-        raise NotImplementedError(
-            "A multiplying scatter has a derivative with respect to its updates only if no "
-            "element is updated twice. If none is, pass unique_indices=True."
-        )
+    shares = tangents[1]
+    if not params["unique"] and updates.size > 1:
+        others = _other_factors(operand, updates, indices, params["axes"], params["mode"])
+        shares = elementwise.multiply(shares, others)
     zeros = elementwise.zeros(operand.type)
-    spread = scatter(zeros, tangents[1], *indices, **params | {"combine": "add"})
+    spread = scatter(zeros, shares, *indices, **params | {"combine": "add"})
     return elementwise.add_tangents(total, elementwise.multiply(operand, spread))
+
+
+def _other_factors(
+    operand: Array, updates: Array, indices: Sequence[Array], axes: Shape, mode: str
+) -> Array:
+    """For each update, the product of the others that go to the same element.
+
+    Sorting puts those side by side, and running products from both ends leave one out. Nothing is
+    divided, so zeros are no special case, in higher derivatives either.
+    """
+    numbers = shape.reshape_to(positions_along(0, operand.size, 1) + 1, operand.shape)
+    sizes, mode = _window_of(updates, operand), "clip" if mode == "clip" else "drop"
+    targets = gather(numbers, *indices, axes=axes, sizes=sizes, mode=mode)  # 0 if it is dropped.
+    targets, factors = (shape.reshape_to(each, (updates.size,)) for each in (targets, updates))
+    order = positions_along(0, updates.size, 1)
+    targets, factors, order = sorting.sort(targets, factors, order, axis=0, key_count=1)
+    one = elementwise.like(factors, 1)
+
+    def extend(earlier: Sequence[Array], later: Sequence[Array]) -> list[Array]:
+        return [later[0], elementwise.select(earlier[0] == later[0], earlier[1], one) * later[1]]
+
+    def beside(step: int) -> Array:
+        running = cumulative.prefix_scan(extend, [targets, factors], 0, reverse=step < 0)[1]
+        shift = ((step, -step, 0),)
+        same = shape.pad(targets, elementwise.like(targets, -1), config=shift) == targets
+        return elementwise.select(same, shape.pad(running, one, config=shift), one)
+
+    others = sorting.sort(order, beside(1) * beside(-1), axis=0, key_count=1)[1]
+    return shape.reshape_to(others, updates.shape)
 
 
 def _extreme_tangent(

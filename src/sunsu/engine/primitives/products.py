@@ -9,6 +9,7 @@ import numpy as np
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
+from sunsu.engine.base.settings import override
 from sunsu.engine.core import Array, ArrayType, Linear, Primitive, Shape, Zero
 from sunsu.engine.core.background import in_background, on_all_threads
 from sunsu.engine.primitives import elementwise, shape
@@ -70,11 +71,20 @@ def bilinear_jvp(product: Callable[..., Array], primals: Any, tangents: Any, **p
     return product(*primals, **params), functools.reduce(elementwise.add_tangents, terms)
 
 
+def common_dtype(first: Array, second: Array) -> DType:
+    """The dtype that holds both factors. Products mix dtypes even under strict promotion."""
+    if first.dtype == second.dtype:
+        return first.dtype
+    with override("jax_numpy_dtype_promotion", "standard"):
+        dtype = dtypes.promote_types(first.dtype, second.dtype)
+    return dtype if dtype in (first.dtype, second.dtype) else dtypes.canonicalize_dtype(dtype)
+
+
 def same_dtype(cotangent: Array, operand: Array) -> tuple[Array, Array]:
     """Both in the wider of their dtypes, which differ when a product changes precision."""
     if cotangent.dtype == operand.dtype:
         return cotangent, operand
-    dtype = dtypes.promote_types(cotangent.dtype, operand.dtype)
+    dtype = common_dtype(cotangent, operand)
     return elementwise.cast(cotangent, dtype), elementwise.cast(operand, dtype)
 
 

@@ -145,6 +145,7 @@ def _arg_reduce_type(x: ArrayType, *, axis: int, operation: str, dtype: DType) -
         raise ValueError(f"attempt to get {name} of an empty sequence: axis {axis} of {x}.")
     if x.kind not in "buif":
         raise TypeError(f"{name} does not accept dtype {x.dtype}, which has no order.")
+    shapes.check_positions(name, x.shape[axis], dtype)
     return ArrayType(x.shape[:axis] + x.shape[axis + 1 :], dtype)
 
 
@@ -154,7 +155,7 @@ def _arg_reduce_in_two_passes(x: Array, *, axis: int, operation: str, dtype: DTy
     found = elementwise.equal(x, extreme)
     if x.type.kind == "f":
         found = elementwise.bit_or(found, elementwise.not_equal(x, x))
-    counter = dtypes.I32 if x.shape[axis] < 2**31 else dtypes.I64
+    counter = shapes.counter_dtype(x.shape[axis])
     last = constant(x.shape[axis] - 1, counter)
     positions = elementwise.select(found, shapes.iota_along(counter, x.shape, axis), last)
     return elementwise.cast(reduce(positions, axes=(axis,), operation="minimum"), dtype)

@@ -11,8 +11,23 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
-from sunsu.engine.core import Array, ArrayType, Linear, Primitive, Rule, Shape, constant
+from sunsu.engine.core import (
+    Array,
+    ArrayType,
+    ConcreteArray,
+    Linear,
+    Primitive,
+    Rule,
+    Shape,
+    StagingTrace,
+    Tangent,
+    Tracer,
+    constant,
+    current,
+)
+from sunsu.engine.core.concrete import with_placement
 from sunsu.engine.primitives import elementwise, reductions
 
 Axes: TypeAlias = tuple[int, ...]
@@ -37,6 +52,45 @@ def shifted(axes: Sequence[int]) -> Axes:
 
 def _unary_batch(rule: Rule) -> Rule:
     return lambda size, batched, x, **params: rule(size, x, **params)
+
+
+# copy
+
+
+def distinct(x: Array) -> Array:
+    """The same values in an array that can be donated or deleted while `x` lives on.
+
+    Buffers never change, so the two share one. A program's results are new arrays anyway, so
+    nothing is recorded while one is staged.
+    """
+    trace = current.trace
+    while trace.parent is not trace:
+        if type(trace) is StagingTrace:
+            return x
+        trace = trace.parent
+    if isinstance(x, ConcreteArray):
+        return with_placement(x.type, x.local.buffer, x.placement)
+    return x if isinstance(x, Tracer) and isinstance(x.owner, StagingTrace) else copy(x)
+
+
+def unshared(result: Array, x: object) -> Array:
+    """What a public function returns if it may have left its operand `x` as it was."""
+    return distinct(result) if result is x else result
+
+
+def _copy_jvp(primals: list[Array], tangents: list[Tangent]) -> tuple[Array, Array]:
+    return distinct(primals[0]), distinct(elementwise.instantiate(tangents[0]))
+
+
+copy: Primitive = Primitive(
+    "copy",
+    infer=lambda x: x,
+    execute=distinct,
+    expand=lambda x: x,
+    jvp=_copy_jvp,
+    transpose=lambda cotangent, x: [cotangent],
+    batch=lambda size, batched, x: distinct(x),
+)
 
 
 # broadcast
@@ -229,7 +283,8 @@ def kept_by_padding(size: int, before: int, after: int, between: int) -> tuple[r
 
 def _pad_type(x: ArrayType, value: ArrayType, *, config: Padding) -> ArrayType:
     if value.shape or value.dtype != x.dtype:
-        raise TypeError(f"pad needs a scalar of the operand's dtype, not {value} for {x}.")
+        error = ValueError if value.shape else TypeError
+        raise error(f"pad needs a scalar of the operand's dtype, not {value} for {x}.")
     shape = _padded_shape(x.shape, config)
     if len(config) != x.ndim or min((*shape, *(gap for _, _, gap in config)), default=0) < 0:
         raise ValueError(f"pad: the amounts {config} do not fit {x}.")
@@ -328,10 +383,24 @@ concatenate: Primitive = linear(
 # iota
 
 
+def counter_dtype(count: int) -> DType:
+    """A dtype for counting to `count` inside an operation, where 64 bits are always allowed."""
+    return dtypes.I32 if count < 2**31 else dtypes.I64
+
+
+def check_positions(name: str, count: int, dtype: DType) -> None:
+    """Refuse to number `count` elements in a dtype in which their positions would wrap around."""
+    if count > 128 and count - 1 > np.iinfo(dtype).max:
+        fix = "Set jax_enable_x64, or work in parts" if dtype.itemsize == 4 else "Use a wider dtype"
+        raise ValueError(f"{name} cannot number {count} elements in {dtype}. {fix}.")
+
+
 def _iota_type(*, dtype: DType, size: int) -> ArrayType:
     type = ArrayType((size,), dtype)
     if size < 0 or type.kind not in "iufc":
         raise TypeError(f"iota needs a numeric dtype and a size of at least 0, not {type}.")
+    if dtype == dtypes.I32:
+        check_positions("iota", size, dtype)
     return type
 
 

@@ -100,7 +100,7 @@ def _counter(x: Array, axis: int, dtype: DType) -> Array:
 def _sort_jvp(
     primals: Sequence[Array], tangents: Sequence[Any], *, axis: int, key_count: int
 ) -> tuple[list[Array], list[Any]]:
-    counter = _counter(primals[0], axis, dtypes.I32)
+    counter = _counter(primals[0], axis, shape.counter_dtype(primals[0].shape[axis]))
     *results, order = sort(*primals, counter, axis=axis, key_count=key_count)
     return results, [
         each if isinstance(each, Zero) else indexing.take_along_axis(each, order, axis, "promise")
@@ -127,6 +127,7 @@ sort = Primitive(
 
 def argsort(x: Array, axis: int, dtype: DType = dtypes.I32) -> Array:
     """The indices that sort `x` along `axis`."""
+    shape.check_positions("argsort", x.shape[axis], dtype)
     return sort(x, _counter(x, axis, dtype), axis=axis, key_count=1)[1]
 
 
@@ -137,6 +138,7 @@ def _top_k_types(x: ArrayType, *, k: int) -> list[ArrayType]:
         raise TypeError(f"top_k needs an array with an axis, not {x}.")
     if not 0 <= k <= x.shape[-1]:
         raise ValueError(f"top_k cannot take k={k} elements from an axis of {x.shape[-1]}.")
+    shape.check_positions("top_k", x.shape[-1], dtypes.I32)
     values = x.with_shape((*x.shape[:-1], k))
     return [values, values.with_dtype(dtypes.I32)]
 
