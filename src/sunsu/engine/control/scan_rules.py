@@ -23,6 +23,7 @@ from sunsu.engine.core import (
     Scan,
     Var,
     cut,
+    dependents,
     keep_inputs,
     memoised,
     prune,
@@ -172,15 +173,9 @@ def _invariant_part(
     program: Program, constants: Sequence[Var], wanted: Sequence[Atom]
 ) -> tuple[Program, Flags]:
     """Which of `wanted` follow from `constants` alone, and a program that computes those."""
-    changing = set[Atom](program.inputs).difference(constants)
-    equations = []
-    for equation in program.equations:
-        if changing.isdisjoint(equation.inputs) and not equation.effects:
-            equations.append(equation)
-        else:
-            changing.update(equation.outputs)
+    changing = dependents(program, set(program.inputs).difference(constants))
     invariant = tuple(atom not in changing for atom in wanted)
-    whole = Program(constants, equations, wanted)
+    whole = Program(constants, [each for each in program.equations if each not in changing], wanted)
     return prune(whole, invariant)[0], invariant
 
 
@@ -269,7 +264,7 @@ def _pull_back(loop: Scan, operands: LoopInputs[Any], cotangents: Sequence[Any])
 
 def _transpose(cotangents: Sequence[Any], *args: Any, loop: Scan) -> list[Any]:
     linear = tuple(isinstance(arg, Linear) for arg in args)
-    if all(_dependent_carry(loop, loop.inputs(linear))):
+    if _carry_is_linear(loop, linear):
         return list(_pull_back(loop, loop.inputs(args), cotangents).flat())
     # Part of the carry, such as a counter, is not linear and has to be run forwards first.
     division = _divide(loop, linear)
@@ -282,18 +277,12 @@ def _transpose(cotangents: Sequence[Any], *args: Any, loop: Scan) -> list[Any]:
     return merge(flags.flat(), [None] * len(args), LoopInputs(*own).flat())
 
 
-def _dependent_carry(loop: Scan, start: LoopInputs[bool]) -> Flags:
-    """The parts of the carry that the flagged inputs can reach."""
-
-    def step(carry: Flags) -> list[bool]:
-        reached: set[Atom] = set(pick(start._replace(carry=carry).flat(), loop.body.inputs))
-        for equation in loop.body.equations:
-            if not reached.isdisjoint(equation.inputs):
-                reached.update(equation.outputs)
-        outputs = loop.outputs(loop.body.outputs).carry
-        return [atom in reached and atom.type.kind in "fc" for atom in outputs]
-
-    return fixpoint(step, start.carry)
+def _carry_is_linear(loop: Scan, linear: Flags) -> bool:
+    """Whether the flagged inputs reach every part of the carry."""
+    body = loop.body
+    carry, results = loop.inputs(body.inputs).carry, loop.outputs(body.outputs).carry
+    feedback = [(atom, var) for atom, var in zip(results, carry) if var.type.kind in "fc"]
+    return dependents(body, pick(linear, body.inputs), lambda _: False, feedback).issuperset(carry)
 
 
 # Batching. Steps stay on the leading axis of xs and ys, so there the batch axis comes second.

@@ -4,6 +4,7 @@ from sunsu.engine.base.dtypes import DType, DTypeLike
 from sunsu.engine.base.trees import PyTree
 from sunsu.engine.core.array import Array, ArrayLike
 from sunsu.engine.core.concrete import ConcreteArray, as_array, constant, from_buffer, type_of
+from sunsu.engine.core.dependence import dependents, reachable
 from sunsu.engine.core.primitive import MultiPrimitive, Primitive
 from sunsu.engine.core.program import (
     Atom,
@@ -37,6 +38,6 @@ __all__ = [
     "LoopOutputs", "MultiPrimitive", "Operand", "Params", "Placeholder", "Primitive", "Program",
     "PyTree", "Rule", "Scan", "Shape", "Source", "Splitter", "Staged", "StagingTrace", "Tangent",
     "Trace", "Tracer", "Var", "While", "Zero", "as_array", "concrete_value", "constant", "current",
-    "cut", "escaped", "from_buffer", "keep_inputs", "map_programs", "memoised", "programs_in",
-    "prune", "stage", "type_of", "use_trace", "user_source",
+    "cut", "dependents", "escaped", "from_buffer", "keep_inputs", "map_programs", "memoised",
+    "programs_in", "prune", "reachable", "stage", "type_of", "use_trace", "user_source",
 ]  # fmt: skip

@@ -18,7 +18,8 @@ from sunsu.engine.compiler.lowering.state import (
     positions,
     stored,
 )
-from sunsu.engine.core import Atom, Equation, Literal, Program, Scan, Shape
+from sunsu.engine.core import Equation, Program, Scan, Shape, dependents
+from sunsu.engine.core.dependence import must_stay_in_loop
 
 
 class _Body:
@@ -27,18 +28,13 @@ class _Body:
     def __init__(self, lowering: Lowering, program: Program, constants: Sequence[Lazy]) -> None:
         self.scope = scope = Scope(lowering, program)
         self.changing = program.inputs[len(constants) :]
-        invariant: dict[Atom, None] = dict.fromkeys(program.inputs[: len(constants)])
+        invariant = list(program.inputs[: len(constants)])
         scope.values.update(zip(invariant, map(lowering.share, constants)))
-        hoisted, self.equations = [], []
-        for equation in program.equations:
-            fixed = all(atom in invariant or isinstance(atom, Literal) for atom in equation.inputs)
-            # A nested loop or a callback might never have run.
-            if fixed and not equation.primitive.holds_programs and not equation.effects:
-                hoisted.append(equation)
-                invariant.update(dict.fromkeys(equation.outputs))
-            else:
-                self.equations.append(equation)
+        changing = dependents(program, self.changing, must_stay_in_loop)
+        self.equations = [each for each in program.equations if each in changing]
+        hoisted = [each for each in program.equations if each not in changing]
         scope.run(hoisted, stores_results=False)
+        invariant += [var for equation in hoisted for var in equation.outputs]
         for var in invariant:
             inside = var in scope.results or not scope.finished.issuperset(scope.users[var])
             if inside and var.type.nbytes:

@@ -10,24 +10,23 @@ from collections.abc import Sequence
 from sunsu.engine.compiler.cpu import maths
 from sunsu.engine.core import (
     Array,
-    Atom,
     Equation,
-    Literal,
     LoopInputs,
     LoopOutputs,
     Primitive,
     Program,
     Scan,
+    dependents,
     prune,
     stage,
 )
+from sunsu.engine.core.dependence import must_stay_in_loop
 from sunsu.engine.primitives.shape import reshape_to
 
 _FEWEST_STEPS = 16
 _LARGEST_STEP = 32  # Elements. A larger array fills the lanes where it is.
 _WORTHWHILE = 30  # Instructions saved in each step.
 _MOST_BYTES = 2 << 20  # Precomputed at a time.
-_BLOCKED = -1  # Among the carries that a value depends on, this marks work that must stay.
 
 
 class _Analysis:
@@ -36,39 +35,22 @@ class _Analysis:
     def __init__(self, loop: Scan) -> None:
         body = loop.body
         inputs, outputs = loop.inputs(body.inputs), loop.outputs(body.outputs)
-        needs: dict[Atom, frozenset[int]] = dict.fromkeys(inputs.xs, frozenset())
-        needs |= {var: frozenset({number}) for number, var in enumerate(inputs.carry)}
-        for equation in body.equations:
-            found = [needs[atom] for atom in equation.inputs if atom in needs]
-            if (
-                equation.effects
-                or equation.primitive.holds_programs
-                or found
-                and not _can_batch(equation)
-            ):
-                found.append(frozenset({_BLOCKED}))
-            if found:  # Otherwise it is invariant.
-                needs.update(dict.fromkeys(equation.outputs, frozenset().union(*found)))
-        closed = {
-            n for n, var in enumerate(inputs.carry) if var.type.kind in "kiu" and var.type.size <= 2
-        }
-        while leaking := {
-            n for n in closed if not needs.get(outputs.carry[n], frozenset()) <= closed
-        }:
-            closed -= leaking
-        self.closed = sorted(closed)  # The keys and counters that depend on no other carry.
-        self.open = [number for number in range(len(inputs.carry)) if number not in closed]
-        self.results = [outputs.carry[n] for n in self.open] + [*outputs.ys]
+        changing = dependents(body, [*inputs.carry, *inputs.xs], must_stay_in_loop)
+        waiting = dependents(
+            body,
+            [var for var in inputs.carry if var.type.kind not in "kiu" or var.type.size > 2],
+            lambda each: must_stay_in_loop(each) or each in changing and not _can_batch(each),
+            zip(outputs.carry, inputs.carry),
+        )
+        # The closed parts of the carry are the keys and counters that depend on no other part.
+        self.closed = [n for n, var in enumerate(inputs.carry) if var not in waiting]
+        self.open = [n for n, var in enumerate(inputs.carry) if var in waiting]
+        self.results = [*(outputs.carry[n] for n in self.open), *outputs.ys]
 
-        early = {
-            var: None
-            for e in body.equations
-            for var in e.outputs
-            if var in needs and needs[var] <= closed
-        }
-        self.late = [e for e in body.equations if not any(var in early for var in e.outputs)]
+        early = changing - waiting
+        self.late = [each for each in body.equations if each not in early]
         read = {*self.results, *(atom for equation in self.late for atom in equation.inputs)}
-        self.frontier = [var for var in early if var in read]
+        self.frontier = [v for e in body.equations if e in early for v in e.outputs if v in read]
         known = [*inputs.constants, *inputs.xs, *(inputs.carry[n] for n in self.closed)]
         self.early = _pruned(
             Program(known, [e for e in body.equations if not e.effects], self.frontier)
@@ -90,18 +72,14 @@ def _pruned(program: Program) -> Program:
 def _batched(
     program: Program, fixed: Sequence[Array], stacked: Sequence[Array], size: int
 ) -> list[Array]:
-    values: dict[Atom, Array] = dict(zip(program.inputs, [*fixed, *stacked]))
-    batched: set[Atom] = set(program.inputs[len(fixed) :])
-    for equation in program.equations:
-        primitive, flags = equation.primitive, [atom in batched for atom in equation.inputs]
-        args = [a.value if isinstance(a, Literal) else values[a] for a in equation.inputs]
-        if any(flags):
-            results = primitive.rule("batch")(size, flags, *args, **equation.params)
-            batched.update(equation.outputs)
-        else:
-            results = primitive(*args, **equation.params)
-        values.update(zip(equation.outputs, results if primitive.multiple_results else [results]))
-    return [values[atom] for atom in program.outputs]
+    def apply(equation: Equation, operands: list[tuple[Array, bool]]) -> list[tuple[Array, bool]]:
+        args, flags = [x for x, _ in operands], tuple(flag for _, flag in operands)
+        if not any(flags):
+            return [(x, False) for x in equation.apply(args)]
+        return [(equation.primitive.rule("batch")(size, flags, *args, **equation.params), True)]
+
+    args = [*((x, False) for x in fixed), *((x, True) for x in stacked)]
+    return [x for x, _ in program.interpret(args, apply, lambda value: (value, False))]
 
 
 def _run(
