@@ -26,6 +26,7 @@ from sunsu.engine.control.variance import agreeing_branches
 from sunsu.engine.core import (
     Array,
     ArrayType,
+    Atom,
     ConcreteArray,
     Cond,
     Equation,
@@ -294,15 +295,16 @@ def _batch(axis: BatchAxis, batched: Flags, index: Array, *args: Array, choice: 
     results, flags = batch_flat(run_all, axis, batched, [index, *args])
     results, mapped = list(stack_all(axis.size, flags, results)), [True] * len(results)
     # An operand that every branch hands back is the same whichever of them an example takes.
-    for position in range(len(results)):
-        operands = {_position_among_inputs(branch, position) for branch in branches}
-        if len(operands) == 1 and (operand := operands.pop()) is not None:
+    for position, sources in enumerate(zip(*map(_forwarded, branches))):
+        if len(set(sources)) == 1 and (operand := sources[0]) is not None:
             results[position], mapped[position] = args[operand], given.operands[operand]
     return results, tuple(mapped)
 
 
-def _position_among_inputs(branch: Program, output: int) -> int | None:
-    return next((n for n, var in enumerate(branch.inputs) if var is branch.outputs[output]), None)
+def _forwarded(branch: Program) -> list[int | None]:
+    """For each output that is just an input, its position among those."""
+    positions: dict[Atom, int] = {var: number for number, var in enumerate(branch.inputs)}
+    return list(map(positions.get, branch.outputs))
 
 
 def _run_all(branches: Branches, index: Array, *args: Array) -> list[Array]:

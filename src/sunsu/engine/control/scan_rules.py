@@ -1,6 +1,6 @@
 """The `scan` primitive, a loop of known length, and how each transformation rewrites it.
 
-Every rule has the same outline: find by a fixpoint which parts of the carry are affected, derive
+Every rule has the same outline: find which parts of the carry are affected, derive
 a new body, and run a scan of that.
 """
 
@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from sunsu.engine.base.settings import active
+from sunsu.engine.control import carries
 from sunsu.engine.control.bodies import check_operands, run_compiled, stage_groups, types_of
 from sunsu.engine.core import (
     Array,
@@ -33,7 +34,6 @@ from sunsu.engine.primitives.elementwise import instantiate, zeros
 from sunsu.engine.transforms.batch import BatchAxis, batch_program, stack_all
 from sunsu.engine.transforms.flags import (
     Flags,
-    fixpoint,
     invert,
     merge,
     nonzero,
@@ -51,11 +51,6 @@ def apply_scan(loop: Scan, operands: LoopInputs[Array]) -> LoopOutputs[Array]:
     if not loop.body.outputs and not loop.body.effects:
         return LoopOutputs([], [])
     return loop.outputs(scan_primitive(*operands.flat(), loop=loop))
-
-
-def _on_carry(loop: Scan, flags: Sequence[bool]) -> Flags:
-    """Flags over all outputs, from those over the carry."""
-    return (*flags, *(False for _ in loop.outputs(loop.body.outputs).ys))
 
 
 def _memoised_on_body(function: Any) -> Any:
@@ -104,15 +99,8 @@ def _execute(*args: Array, loop: Scan) -> list[Array]:
 @_memoised_on_body
 def _with_tangents(loop: Scan, given: Flags) -> tuple[Scan, LoopInputs[bool], LoopOutputs[bool]]:
     """The scan with tangents, and which of its operands and results have one."""
-    start = loop.inputs(given)
-
-    def derive(carry: Sequence[bool]) -> tuple[Program, Flags]:
-        return jvp_program(loop.body, start._replace(carry=carry).flat(), _on_carry(loop, carry))
-
-    flags = start._replace(
-        carry=fixpoint(lambda carry: loop.outputs(derive(carry)[1]).carry, start.carry)
-    )
-    derived, produced = derive(flags.carry)
+    flags = carries.moving_inputs(loop, given)
+    derived, produced = jvp_program(loop.body, flags.flat(), carries.on_carry(loop, flags.carry))
 
     def body(constants: Any, dconstants: Any, carry: Any, dcarry: Any, x: Any, dx: Any) -> Any:
         results = derived(*constants, *carry, *x, *dconstants, *dcarry, *dx)
@@ -179,18 +167,10 @@ def _invariant_part(
     return prune(whole, invariant)[0], invariant
 
 
-def _unknown_carry(loop: Scan, start: LoopInputs[bool]) -> Flags:
-    def step(carry: Flags) -> Sequence[bool]:
-        parts = split_program(loop.body, start._replace(carry=carry).flat(), _on_carry(loop, carry))
-        return loop.outputs(parts.unknown_outputs).carry
-
-    return fixpoint(step, start.carry)
-
-
 @_memoised_on_body
 def _divide(loop: Scan, unknown: Flags) -> _Division:
-    flags = loop.inputs(unknown)._replace(carry=_unknown_carry(loop, loop.inputs(unknown)))
-    parts = split_program(loop.body, flags.flat(), _on_carry(loop, flags.carry))
+    flags = carries.unknown_inputs(loop, unknown)
+    parts = split_program(loop.body, flags.flat(), carries.on_carry(loop, flags.carry))
     early, late = loop.types.where(flags, False), loop.types.where(flags)
     known = loop.with_body(parts.known, early.constants, early.carry)
     known_inputs = known.inputs(parts.known.inputs)
@@ -289,18 +269,15 @@ def _carry_is_linear(loop: Scan, linear: Flags) -> bool:
 
 
 def _batch(axis: BatchAxis, batched: Flags, *args: Array, loop: Scan) -> Any:
-    start, (constants, carry, xs) = loop.inputs(batched), loop.inputs(args)
-
-    def derive(flags: Flags) -> tuple[Program, Flags]:
-        inputs = start._replace(carry=flags).flat()
-        return batch_program(loop.body, axis, inputs, _on_carry(loop, flags))
-
     def swap(flags: Sequence[bool], arrays: Sequence[Array]) -> list[Array]:
         return [shape.move_axis(each, 0, 1) if flag else each for flag, each in zip(flags, arrays)]
 
-    carry_flags = fixpoint(lambda flags: loop.outputs(derive(flags)[1]).carry, start.carry)
-    body, produced = derive(carry_flags)
-    carry = stack_all(axis.size, [had == has for had, has in zip(start.carry, carry_flags)], carry)
+    start, (constants, carry, xs) = loop.inputs(batched), loop.inputs(args)
+    flags = carries.batched_inputs(loop, axis, batched)
+    body, produced = batch_program(
+        loop.body, axis, flags.flat(), carries.on_carry(loop, flags.carry)
+    )
+    carry = stack_all(axis.size, [had == has for had, has in zip(start.carry, flags.carry)], carry)
     carry, ys = apply_scan(
         loop._replace(body=body), LoopInputs(constants, carry, swap(start.xs, xs))
     )
@@ -313,8 +290,7 @@ def _batch(axis: BatchAxis, batched: Flags, *args: Array, loop: Scan) -> Any:
 @_memoised_on_body
 def _trimmed(loop: Scan, used: Flags) -> tuple[Scan, Flags, Flags]:
     """The smaller scan, and which of the operands and results it keeps."""
-    carry, ys = loop.outputs(used)
-    carry = fixpoint(lambda flags: loop.inputs(prune(loop.body, (*flags, *ys))[1]).carry, carry)
+    carry, ys = carries.needed_carry(loop, used), loop.outputs(used).ys
     body, read = prune(loop.body, (*carry, *ys))
     kept = loop.inputs(read)._replace(carry=carry)
     remaining = loop.types.where(kept)

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.settings import active
 from sunsu.engine.base.trees import PyTreeDef, treedef_is_strict_leaf
+from sunsu.engine.control import carries
 from sunsu.engine.control.bodies import (
     check_operands,
     flatten_operand,
@@ -22,7 +23,6 @@ from sunsu.engine.core import (
     Array,
     ArrayType,
     Equation,
-    LoopInputs,
     Primitive,
     Program,
     While,
@@ -41,7 +41,6 @@ from sunsu.engine.transforms.batch import BatchAxis, batch_program, stack_all
 from sunsu.engine.transforms.flags import (
     Flags,
     either,
-    fixpoint,
     invert,
     merge,
     nonzero,
@@ -166,8 +165,7 @@ def _taking_tangents(program: Program, constant_count: int, flags: Flags, derive
 
 
 def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, loop: While) -> Any:
-    fixed, start, _ = loop.inputs(nonzero(tangents))
-    moving = fixpoint(lambda flags: jvp_program(loop.body, (*fixed, *flags), flags)[1], start)
+    fixed, moving, _ = carries.moving_inputs(loop, nonzero(tangents))
     (constants, carry, _), (dconstants, dcarry, _) = loop.inputs(primals), loop.inputs(tangents)
     constants = [*constants, *pick(fixed, dconstants)]
     joint = While(
@@ -190,10 +188,8 @@ def _known_part(program: Program, unknown: Flags, force: Flags) -> Program:
 
 def _split(trace: SplitTrace, unknown: Flags, *args: Array, loop: While) -> list[Array]:
     """Residuals cannot be stored for an unknown number of steps, so the whole loop runs again."""
-    fixed, start, _ = loop.inputs(unknown)
-    late = fixpoint(
-        lambda flags: split_program(loop.body, (*fixed, *flags), flags).unknown_outputs, start
-    )
+    fixed, late, _ = carries.unknown_inputs(loop, unknown)
+    late = tuple(late)
     if split_program(loop.condition, (*fixed, *late), (False,)).unknown_outputs[0]:
         return trace.defer(while_primitive, args, {"loop": loop})
     constants, carry, _ = loop.inputs(args)
@@ -219,9 +215,7 @@ def _transpose(*args: object, loop: While) -> NoReturn:
 
 def _batch(axis: BatchAxis, batched: Flags, *args: Array, loop: While) -> Any:
     (fixed, start, _), (constants, carry, _) = loop.inputs(batched), loop.inputs(args)
-    flags = fixpoint(
-        lambda flags: batch_program(loop.body, axis, (*fixed, *flags), flags)[1], start
-    )
+    flags = tuple(carries.batched_inputs(loop, axis, batched).carry)
     diverges = batch_program(loop.condition, axis, (*fixed, *flags), None)[1][0]
     if diverges:
         reject_io_effects([loop.condition, loop.body], "while_loop")
@@ -281,12 +275,10 @@ def _prune(equation: Equation, used: Flags) -> Equation:
     loop = equation.params["loop"]
     condition, tested = prune(loop.condition, (True,))
 
-    def read(carry: Flags) -> LoopInputs[bool]:
-        return loop.inputs(either(tested, prune(loop.body, carry)[1]))
-
-    carry = fixpoint(lambda flags: read(flags).carry, used)
-    constants = read(carry).constants
-    kept, (body, _) = (*constants, *carry), prune(loop.body, carry)
+    carry = carries.needed_carry(loop, either(used, loop.inputs(tested).carry))
+    body, read = prune(loop.body, carry)
+    constants = loop.inputs(either(tested, read)).constants
+    kept = (*constants, *carry)
     smaller = While(_keeping(condition, kept), _keeping(body, kept), sum(constants))
     inputs, outputs = pick(kept, equation.inputs), pick(carry, equation.outputs)
     return Equation(while_primitive, inputs, outputs, {"loop": smaller}, equation.source)

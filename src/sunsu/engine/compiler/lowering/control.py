@@ -18,7 +18,7 @@ from sunsu.engine.compiler.lowering.state import (
     positions,
     stored,
 )
-from sunsu.engine.core import Equation, Program, Scan, Shape, dependents
+from sunsu.engine.core import Equation, Program, Scan, Shape, dependents, memoised
 from sunsu.engine.core.dependence import must_stay_in_loop
 
 
@@ -46,20 +46,20 @@ class _Body:
         return self.scope.outputs()
 
 
-def _needs_rows(program: Program, shape: Shape) -> bool:
-    """Whether an array of this shape may be used in a way that wants it in row-major order."""
+@memoised
+def _shapes_in_rows(program: Program) -> set[Shape]:
+    """The shapes of arrays that may be used in a way that wants them in row-major order."""
+    shapes: set[Shape] = set()
     for equation in program.equations:
-        name, inputs = equation.primitive.name, equation.inputs
-        if name in ("scatter", "gather", "cond") and any(x.shape == shape for x in inputs):
-            return True
-        if any(_needs_rows(inner, shape) for inner in equation.programs()):
-            return True
-    return False
+        if equation.primitive.name in ("scatter", "gather", "cond"):
+            shapes.update(x.shape for x in equation.inputs)
+        shapes.update(*map(_shapes_in_rows, equation.programs()))
+    return shapes
 
 
 def _state_order(body: Program, shape: Shape) -> Sequence[int]:
     order = lanes_last(shape)
-    return sorted(order) if order != sorted(order) and _needs_rows(body, shape) else order
+    return sorted(order) if order != sorted(order) and shape in _shapes_in_rows(body) else order
 
 
 class _Carry:
