@@ -24,7 +24,7 @@ Result = TypeVar("Result")
 _STACK_BYTES = 8 << 20
 
 _starting = threading.RLock()
-_awaited_by_main: set[threading.Event] = set()
+_running: set[threading.Event] = set()  # What the main thread has handed over.
 
 
 def start_thread(function: Callable[..., object], *args: object) -> None:
@@ -56,9 +56,7 @@ class _Job(Generic[Result]):
 
     def start(self) -> "_Job[Result]":
         is_main = threading.get_ident() == threading.main_thread().ident
-        start_thread(
-            contextvars.copy_context().run, self.run, _awaited_by_main if is_main else set()
-        )
+        start_thread(contextvars.copy_context().run, self.run, _running if is_main else set())
         return self
 
     def wait(self) -> None:
@@ -121,12 +119,12 @@ def interruptible(rule: Callable[..., Any], elements: int) -> Callable[..., Any]
 def _wait_for_abandoned_work() -> None:
     """BLAS frees its memory at exit. After an uncaught Ctrl-C, the process ends before that."""
     if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
-        for finished in _awaited_by_main.copy():
+        for finished in _running.copy():
             finished.wait()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_awaited_by_main.clear)
+    os.register_at_fork(after_in_child=_running.clear)
     os.register_at_fork(
         before=_starting.acquire,
         after_in_parent=_starting.release,
