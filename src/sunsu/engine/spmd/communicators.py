@@ -5,12 +5,10 @@ Generated code asks for all of this by name, as "devices:launch" or "devices:gro
 
 import ctypes
 import functools
-import importlib
 import json
 import os
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -18,20 +16,18 @@ from sunsu.engine.base.cores import thread_count, usable_cores
 from sunsu.engine.base.errors import JaxRuntimeError
 from sunsu.engine.base.placement.devices import job
 from sunsu.engine.compiler.cpu.codegen.builder import Module
-from sunsu.engine.compiler.cpu.context import Request
-from sunsu.engine.core.background import start_thread
+from sunsu.engine.compiler.cpu.context import Request, Slot
 from sunsu.engine.runtime import machine
-from sunsu.engine.runtime.pool import LINE, Pool, held_lock, the_pool, yield_address
+from sunsu.engine.runtime.pool import Pool, the_pool
 from sunsu.engine.runtime.trampoline import python_functions, support_library
+from sunsu.engine.runtime.waiting import LINE, lasting_words, prepare_waiter, waiting_imports
 from sunsu.engine.spmd.exchange import Fault, Group, Link, emit_exchange
-from sunsu.engine.spmd.teams import Seat, Team, emit_teams
+from sunsu.engine.spmd.teams import Seat, Team, emit_launch
 
 # Spins and yields before a device sleeps, with a core for each device and without.
 _PATIENCE, _CROWDED_PATIENCE = (50, 500), (0, 10)
-_PYTHON_FUNCTIONS = (
-    "PyErr_Fetch", "PyErr_Restore", "PyGILState_Ensure", "PyGILState_Release",
-    "PyThread_acquire_lock", "PyThread_acquire_lock_timed", "PyThread_release_lock",
-)  # fmt: skip
+_NAP_MICROSECONDS = 200_000  # Device 0 wakes this often to look for Ctrl-C.
+_PYTHON_FUNCTIONS = ("PyErr_Fetch", "PyErr_Restore", "PyGILState_Ensure", "PyGILState_Release")
 _FAULTS = {
     Fault.MISMATCH: (
         "The devices did not all reach the same collective. One inside a cond or a while_loop "
@@ -44,22 +40,23 @@ _FAULTS = {
     Fault.MPI: "MPI reported an error in a collective. Do all processes run the same program?",
 }
 
-_teams = machine.keep_forever(np.zeros(1, np.uint64))  # The head of their list.
+_teams = lasting_words(1)  # The head of their list.
 if hasattr(os, "register_at_fork"):  # A child has none of their threads.
     os.register_at_fork(after_in_child=lambda: _teams.fill(0))
 
 links: dict[tuple[int, ...], np.ndarray] = machine.keep_forever({})  # By their devices' ids.
 link_processes: dict[tuple[int, ...], list[int]] = {}
+connectors: list[Callable[[tuple[int, ...]], None]] = []  # What fills a link in, once MPI runs.
 
 
 def emit_devices(module: Module) -> None:
-    emit_teams(module)
+    emit_launch(module)
     emit_exchange(module)
 
 
 @functools.cache
 def _library() -> machine.Library:
-    imports = python_functions(_PYTHON_FUNCTIONS) | {"yield_core": yield_address()}
+    imports = python_functions(_PYTHON_FUNCTIONS) | waiting_imports()
     if sys.platform == "win32":
         c, nap = ctypes.cdll.msvcrt, ctypes.windll.kernel32.Sleep
     else:
@@ -67,7 +64,7 @@ def _library() -> machine.Library:
         nap = c.usleep
     functions = {"malloc": c.malloc, "free": c.free, "nap": nap}
     imports |= {name: machine.address_of(function) for name, function in functions.items()}
-    return support_library(emit_devices, ("launch", "worker", "exchange", "release"), imports)
+    return support_library(emit_devices, ("launch", "exchange", "release"), imports)
 
 
 def _words(values: Sequence[int]) -> int:
@@ -85,20 +82,19 @@ def _pools(size: int) -> list[Pool]:
 
 def _start_team(size: int) -> None:
     stride = Seat.GREETINGS + -(-size // LINE) * LINE
-    words = machine.keep_forever(np.zeros(Team.SEATS + size * stride + LINE, np.uint64))
-    team = words[-words.ctypes.data // 8 % LINE :]
-    seats = team[Team.SEATS :][: size * stride].reshape(size, stride)
+    team = lasting_words(Team.SEATS + size * stride)
     team[Team.SIZE], team[Team.STRIDE], team[Team.ALWAYS] = size, stride, 1
-    is_crowded = size * job.neighbours > usable_cores()
-    team[Team.SPINS], team[Team.YIELDS] = _CROWDED_PATIENCE if is_crowded else _PATIENCE
-    for index, (seat, pool) in enumerate(zip(seats, _pools(size))):
+    patience = _CROWDED_PATIENCE if size * job.neighbours > usable_cores() else _PATIENCE
+    devices = Pool(size, pinned=True, patience=patience)
+    devices.start_workers()
+    for slot, value in (devices.slots | {Slot.DUE: team[Team.NEVER :].ctypes.data}).items():
+        team[slot] = value
+    for index, (seat, pool) in enumerate(zip(team[Team.SEATS :].reshape(size, -1), _pools(size))):
         pool.start_workers()
-        seat[Seat.TEAM], seat[Seat.INDEX], seat[Seat.LOCK] = team.ctypes.data, index, held_lock()
-        seat[Seat.PARALLEL], seat[Seat.POOL] = pool.library["parallel"], pool.state.ctypes.data
-    worker = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(_library()["worker"])
+        seat[Seat.TEAM], seat[Seat.INDEX] = team.ctypes.data, index
+        seat[Seat.POOL] = pool.state.ctypes.data
+        prepare_waiter(seat[Seat.WAITER :], *patience, nap=-1 if index else _NAP_MICROSECONDS)
     with machine.lock:
-        for seat in seats[1:]:
-            start_thread(worker, seat.ctypes.data)
         team[Team.NEXT] = _teams[0]
         _teams[0] = team.ctypes.data
 
@@ -144,11 +140,11 @@ def address(name: str) -> int:
 
 def serve(request: int, pointer: int) -> None:
     """Answer what a team asks of Python."""
-    word: Any = ctypes.c_int64.from_address(pointer).value
+    word = ctypes.c_int64.from_address(pointer).value
     if request == Request.START_TEAM:
         _start_team(word)
     elif request == Request.CONNECT:
         ids = next(ids for ids, link in list(links.items()) if link.ctypes.data == pointer)
-        importlib.import_module("sunsu.engine.spmd.mpi").connect(ids)
+        connectors[0](ids)
     else:
-        raise JaxRuntimeError(_FAULTS[word])
+        raise JaxRuntimeError(_FAULTS[Fault(word)])

@@ -14,11 +14,11 @@ import enum
 from sunsu.engine.base.dtypes import I32, I64, U8
 from sunsu.engine.compiler.cpu.codegen.builder import POINTER, Function, Module, Value, Variable
 from sunsu.engine.compiler.cpu.context import Request, emit_host_call, emit_poll, null, read, write
-from sunsu.engine.runtime.pool import load_word, word_at
+from sunsu.engine.runtime.waiting import load_word, word_at
 from sunsu.engine.spmd.teams import (
     LEFT,
     Seat,
-    advance,
+    greet,
     greetings,
     is_running,
     seat_of,
@@ -102,8 +102,7 @@ class _Member:
         f, seat = self.f, self.seat
         with f.when(is_running(f, seat)):
             with f.loop(0, self.locals) as slot:
-                other = self.neighbour(slot)
-                advance(f, greetings(f, seat, other), 1, other)
+                greet(f, seat, self.neighbour(slot))
             with f.loop(0, self.locals) as slot:
                 other = self.neighbour(slot)
                 goal, word = load_word(f, greetings(f, seat, other)), greetings(f, other, seat)

@@ -1,4 +1,4 @@
-"""Lowering of the per-device map and of collectives, onto `runtime.teams` and `runtime.exchange`.
+"""Lowering of the per-device map and of collectives, onto `teams` and `exchange`.
 
 The per-device program is compiled like any other, as one more function of the same module.
 """

@@ -13,7 +13,8 @@ import sys
 import threading
 import time
 import zlib
-from typing import Any, NoReturn
+from types import TracebackType
+from typing import NoReturn
 
 from mpi4py import MPI
 
@@ -57,7 +58,9 @@ class _World:
         sys.excepthook = self.raised
         atexit.register(self.leave)
 
-    def raised(self, kind: Any, error: BaseException, traceback: Any) -> None:
+    def raised(
+        self, kind: type[BaseException], error: BaseException, traceback: TracebackType | None
+    ) -> None:
         self.report(kind, error, traceback)
         if os.getpid() == self.pid:
             abort(f"process {self.rank} raised {kind.__name__}: {error}".rstrip("."))
@@ -103,6 +106,7 @@ def join(device_count: int) -> None:
     if MPI.Query_thread() < MPI.THREAD_MULTIPLE:
         raise RuntimeError("Sunsu needs an MPI library that provides MPI_THREAD_MULTIPLE.")
     _worlds.append(_World())
+    devices.connectors.append(_connect)
     cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
     here = MPI.Get_processor_name()
     ranks = _worlds[0].communicator.allgather((device_count, here, cores))
@@ -119,7 +123,7 @@ def leave() -> None:
         world.leave()
 
 
-def connect(ids: tuple[int, ...]) -> None:
+def _connect(ids: tuple[int, ...]) -> None:
     """Give a group of devices its communicator. Only the group's own processes take part."""
     world, link = _worlds[0].communicator, devices.links[ids]
     members = world.group.Incl(devices.link_processes[ids])
