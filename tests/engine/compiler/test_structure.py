@@ -100,6 +100,14 @@ def indexed_sum(x):
     return lax.fori_loop(0, 1000, lambda i, total: total + x[i] * x[2 * i] + x[0] * i, 0.0)
 
 
+def looked_up(x):
+    def step(i, total):
+        rows = i * jnp.arange(9) % 7
+        return total + (x[rows] * x[rows + 1]).sum()
+
+    return lax.fori_loop(0, 1000, step, jnp.zeros((), x.dtype))
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -107,6 +115,8 @@ def indexed_sum(x):
         conditional_write,
         read_after_write,
         sunsu.grad(indexed_sum),
+        sunsu.grad(looked_up),
+        lambda x: sunsu.grad(looked_up)(x.astype(jnp.bfloat16)),
         sunsu.grad(lambda x: read_modify_write(x).sum()),
     ],
 )

@@ -52,9 +52,10 @@ def null(f: Function) -> Value:
 def emit_parallel(
     f: Function, context: Value, task: str, closure: Value, count: int | Value
 ) -> None:
-    """Call `void task(closure, i64 i)` for each i below `count`, on any threads, and wait.
+    """Call `void task(closure, i64 i, workspace)` for each i below `count`, and wait.
 
-    A task may use 1 MB of stack and may nest this call, and poll, but must not call the host.
+    A worker passes its workspace, and the calling thread passes null. A task may poll, but must
+    not call the host.
     """
     args = context, Value(f, task, POINTER), closure, f.index(count)
     f.call(read(f, context, Slot.PARALLEL), None, 1, *args)

@@ -6,16 +6,18 @@ It is one more trace: the program runs under it once, so the time taken is linea
 from collections.abc import Sequence
 from typing import Any
 
-from sunsu.engine.base.dtypes import I32
+from sunsu.engine.base.dtypes import I64
 from sunsu.engine.compiler.lowering import can_lower
 from sunsu.engine.compiler.rewrite.complex_products import complex_dot, fourier_transform
 from sunsu.engine.compiler.rewrite.precompute import precomputed_scan
+from sunsu.engine.compiler.rewrite.sparse_sums import Sparse, Update
 from sunsu.engine.core import (
     Array,
     Atom,
     ConcreteArray,
     Equation,
     Literal,
+    Params,
     Primitive,
     Program,
     Rule,
@@ -26,7 +28,7 @@ from sunsu.engine.core import (
     prune,
 )
 from sunsu.engine.core.staging import JitTracer
-from sunsu.engine.primitives import elementwise, indexing
+from sunsu.engine.primitives import elementwise
 
 # An array constant that a rule made, as opposed to one of the user's, which is an input.
 table = Primitive("table", infer=lambda type, data: type)
@@ -49,6 +51,7 @@ class _Simplifier(StagingTrace):
         super().__init__("the compiler")
         self.known: dict[tuple[Any, ...], Any] = {}
         self.producers: dict[Atom, tuple[Equation, Sequence[Array]]] = {}
+        self.sparse: dict[Atom, Sparse] = {}
 
     def atom(self, value: Array) -> Atom:
         if isinstance(value, ConcreteArray):
@@ -81,15 +84,14 @@ class _Simplifier(StagingTrace):
             params = map_programs(simplify, params)
             if primitive.name == "scan" and (split := precomputed_scan(primitive, args, **params)):
                 return split
-        elif primitive is elementwise.add and args[0].type.size > _FEW:
-            for total, term in (args, args[::-1]):
-                if total.shape == term.shape and self._is_sparse(term):
-                    return self._add_sparse(total, term)
+        elif primitive is elementwise.add and (total := self._sparse_sum(*args)) is not None:
+            return total
         elif primitive is elementwise.multiply and (masked := self._masked(*args)) is not None:
             return masked
         results = super().process(primitive, args, params)
         if not primitive.multiple_results:
             self.producers[results.variable] = self.equations[-1], args
+            self._note_sparse(results, self._as_updates(primitive.name, args, params, results))
         return results
 
     def _producer(self, value: Array) -> tuple[str, Sequence[Array], dict[str, Any]]:
@@ -114,26 +116,39 @@ class _Simplifier(StagingTrace):
             return self._is_zero(args[0])
         return isinstance(value, ConcreteArray) and not value.buffer.any()
 
-    def _is_sparse(self, value: Array, depth: int = 8) -> bool:
-        """Whether `value` is zeros with a few updates, as the gradient of indexing is."""
-        name, args, params = self._producer(value)
-        if name == "pad":
-            plain = all(min(lo, hi) >= 0 and not gap for lo, hi, gap in params["config"])
-            return plain and self._is_zero(args[1]) and 8 * args[0].size <= value.size
-        if name != "scatter" or params["combine"] != "add" or not depth:
-            return False
-        return self._is_zero(args[0]) or self._is_sparse(args[0], depth - 1)
+    def _sparse(self, value: Array) -> Sparse | None:
+        if isinstance(value, JitTracer) and value.variable in self.sparse:
+            return self.sparse[value.variable]
+        return Sparse() if self._is_zero(value) else None
 
-    def _add_sparse(self, total: Array, term: Array) -> Array:
-        """Apply the updates to `total` itself. In a loop, that makes quadratic time linear."""
-        name, args, params = self._producer(term)
-        if name == "pad":
-            starts = [constant(before, I32) for before, _, _ in params["config"]]
-            options = {"axes": tuple(range(total.ndim)), "mode": "clip", "unique": True}
-            return indexing.scatter(total, args[0], *starts, combine="add", **options)
-        if name == "scatter" and not self._is_zero(args[0]):
-            total = self._add_sparse(total, args[0])
-        return indexing.scatter(total, *args[1:], **params)
+    def _note_sparse(self, value: Array, form: Sparse | None) -> None:
+        if form is not None and form.is_short and isinstance(value, JitTracer):
+            self.sparse[value.variable] = form
+
+    def _as_updates(
+        self, name: str, args: Sequence[Array], params: Params, result: Array
+    ) -> Sparse | None:
+        """A result as zeros with a few updates, if it is that."""
+        if name == "scatter" and params["combine"] == "add" and (base := self._sparse(args[0])):
+            options = params["axes"], params["mode"], params["unique"]
+            return base.then(Update(args[1], tuple(args[2:]), *options))
+        if name != "pad" or not self._is_zero(args[1]) or not 0 < 8 * args[0].size <= result.size:
+            return None
+        if any(min(low, high) < 0 or gap for low, high, gap in params["config"]):
+            return None
+        starts = tuple(constant(low, I64) for low, _, _ in params["config"])
+        return Sparse().then(Update(args[0], starts, tuple(range(result.ndim)), "clip", True))
+
+    def _sparse_sum(self, left: Array, right: Array) -> Array | None:
+        """A sum of which one term is sparse, as updates of the other."""
+        if left.size <= _FEW or left.shape != right.shape:
+            return None
+        for total, term in ((left, right), (right, left)):
+            if (form := self._sparse(term)) and form.is_worth_adding_to(total):
+                result, base = form.added_to(total), self._sparse(total)
+                self._note_sparse(result, base and base.plus(form))
+                return result
+        return None
 
 
 def _updates_last(equations: Sequence[Equation]) -> list[Equation]:
