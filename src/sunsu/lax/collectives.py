@@ -1,27 +1,30 @@
 """The collectives of `lax`. Each maps over a pytree, and takes an axis name or a tuple of them."""
 
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.trees import tree_flatten, tree_map
-from sunsu.engine.core import Array, as_array, constant, user_source
+from sunsu.engine.core import Array, ArrayLike, PyTree, as_array, constant, user_source
 from sunsu.engine.primitives import collectives, elementwise, indexing, shape
 from sunsu.engine.primitives.collectives import Axes, Groups, group_size, tracked_names
 from sunsu.engine.primitives.varying import find_axis, varying_over
 
+AxisName: TypeAlias = Hashable | Sequence[Hashable]
+IndexGroups: TypeAlias = Sequence[Sequence[int]] | None
 
-def _axes(axis_name: Any) -> Axes:
+
+def _axes(axis_name: AxisName) -> Axes:
     names = tuple(axis_name) if isinstance(axis_name, tuple | list) else (axis_name,)
     if len(set(names)) < len(names):
         raise ValueError(f"{user_source()}: a collective names an axis twice, in {names}.")
     return tuple(map(find_axis, names))
 
 
-def _groups(axis_index_groups: Any, axes: Axes) -> Groups:
+def _groups(axis_index_groups: IndexGroups, axes: Axes) -> Groups:
     if axis_index_groups is None:
         return None
     groups = tuple(tuple(map(operator.index, group)) for group in axis_index_groups)
@@ -34,11 +37,11 @@ def _groups(axis_index_groups: Any, axes: Axes) -> Groups:
     return groups
 
 
-def _operand(leaf: Any, axes: Axes) -> Array:
+def _operand(leaf: ArrayLike, axes: Axes) -> Array:
     return varying_over(as_array(leaf), tracked_names(axes))
 
 
-def _summand(name: str, leaf: Any, axes: Axes) -> Array:
+def _summand(name: str, leaf: ArrayLike, axes: Axes) -> Array:
     x = _operand(leaf, axes)
     adds = name.startswith("psum")
     if x.type.kind not in ("buifc" if adds else "buif"):
@@ -52,7 +55,9 @@ def _position(name: str, option: str, axis: int, ndim: int) -> int:
     return axis % ndim
 
 
-def _reduce(name: str, operation: str, x: Any, axis_name: Any, axis_index_groups: Any) -> Any:
+def _reduce(
+    name: str, operation: str, x: PyTree, axis_name: AxisName, axis_index_groups: IndexGroups
+) -> PyTree:
     axes, (leaves, tree) = _axes(axis_name), tree_flatten(x)
     groups = _groups(axis_index_groups, axes)
     if not axes:
@@ -66,24 +71,24 @@ def _reduce(name: str, operation: str, x: Any, axis_name: Any, axis_index_groups
     return tree.unflatten(results)
 
 
-def psum(x: Any, axis_name: Any, *, axis_index_groups: Any = None) -> Any:
+def psum(x: PyTree, axis_name: AxisName, *, axis_index_groups: IndexGroups = None) -> PyTree:
     """The sum of `x` over a mapped axis, added in the order of the axis. Bools count as int32."""
     return _reduce("psum", "add", x, axis_name, axis_index_groups)
 
 
-def pmean(x: Any, axis_name: Any, *, axis_index_groups: Any = None) -> Any:
+def pmean(x: PyTree, axis_name: AxisName, *, axis_index_groups: IndexGroups = None) -> PyTree:
     """The mean of `x` over a mapped axis."""
     count = psum(1, axis_name, axis_index_groups=axis_index_groups)
     totals = psum(x, axis_name, axis_index_groups=axis_index_groups)
     return tree_map(lambda total: total / count, totals)
 
 
-def pmax(x: Any, axis_name: Any, *, axis_index_groups: Any = None) -> Any:
+def pmax(x: PyTree, axis_name: AxisName, *, axis_index_groups: IndexGroups = None) -> PyTree:
     """The maximum of `x` over a mapped axis."""
     return _reduce("pmax", "maximum", x, axis_name, axis_index_groups)
 
 
-def pmin(x: Any, axis_name: Any, *, axis_index_groups: Any = None) -> Any:
+def pmin(x: PyTree, axis_name: AxisName, *, axis_index_groups: IndexGroups = None) -> PyTree:
     """The minimum of `x` over a mapped axis."""
     return _reduce("pmin", "minimum", x, axis_name, axis_index_groups)
 
@@ -111,19 +116,19 @@ def _shares(name: str, x: Array, axis: int, count: int, tiled: bool) -> Array:
     return shape.move_axis(x, axis, 0)
 
 
-def _each(function: Callable[[Any], Array], x: Any, axes: Axes) -> Any:
+def _each(function: Callable[[ArrayLike], Array], x: PyTree, axes: Axes) -> PyTree:
     return tree_map(function, x) if axes else x
 
 
 def all_gather(
-    x: Any,
-    axis_name: Any,
+    x: PyTree,
+    axis_name: AxisName,
     *,
-    axis_index_groups: Any = None,
+    axis_index_groups: IndexGroups = None,
     axis: int = 0,
     tiled: bool = False,
     to: str = "varying",
-) -> Any:
+) -> PyTree:
     """Everyone's `x`, stacked along a new `axis`, or if `tiled` concatenated along it.
 
     With `to="invariant"`, `shard_map` knows that the result is the same on all the devices.
@@ -131,13 +136,10 @@ def all_gather(
     if to not in ("varying", "invariant", "invarying"):
         raise ValueError(f"all_gather's `to` must be 'varying' or 'invarying', not {to!r}.")
     axes = _axes(axis_name)
-    params = {
-        "axes": axes,
-        "groups": _groups(axis_index_groups, axes),
-        "invariant": to != "varying",
-    }
+    groups = _groups(axis_index_groups, axes)
+    params = {"axes": axes, "groups": groups, "invariant": to != "varying"}
 
-    def gather(leaf: Any) -> Array:
+    def gather(leaf: ArrayLike) -> Array:
         [stacked] = collectives.all_gather(_operand(leaf, axes), **params)
         return _inserted(
             stacked, _position("all_gather", "axis", axis, stacked.ndim - tiled), tiled
@@ -147,18 +149,18 @@ def all_gather(
 
 
 def psum_scatter(
-    x: Any,
-    axis_name: Any,
+    x: PyTree,
+    axis_name: AxisName,
     *,
     scatter_dimension: int = 0,
-    axis_index_groups: Any = None,
+    axis_index_groups: IndexGroups = None,
     tiled: bool = False,
-) -> Any:
+) -> PyTree:
     """This instance's share of `psum(x)`: one slice, or if `tiled` one block, along an axis."""
     axes = _axes(axis_name)
     groups = _groups(axis_index_groups, axes)
 
-    def scatter(leaf: Any) -> Any:
+    def scatter(leaf: ArrayLike) -> Array:
         x = _summand("psum_scatter", leaf, axes)
         axis = _position("psum_scatter", "scatter_dimension", scatter_dimension, x.ndim)
         shares = _shares("psum_scatter", x, axis, group_size(axes, groups), tiled)
@@ -168,19 +170,19 @@ def psum_scatter(
 
 
 def all_to_all(
-    x: Any,
-    axis_name: Any,
+    x: PyTree,
+    axis_name: AxisName,
     split_axis: int,
     concat_axis: int,
     *,
-    axis_index_groups: Any = None,
+    axis_index_groups: IndexGroups = None,
     tiled: bool = False,
-) -> Any:
+) -> PyTree:
     """Deal `x` out along `split_axis`, and stack or concatenate what arrives on `concat_axis`."""
     axes = _axes(axis_name)
     groups = _groups(axis_index_groups, axes)
 
-    def exchange(leaf: Any) -> Array:
+    def exchange(leaf: ArrayLike) -> Array:
         x = _operand(leaf, axes)
         axis = _position("all_to_all", "split_axis", split_axis, x.ndim)
         shares = _shares("all_to_all", x, axis, group_size(axes, groups), tiled)
@@ -192,12 +194,14 @@ def all_to_all(
     return _each(exchange, x, axes)
 
 
-def pswapaxes(x: Any, axis_name: Any, axis: int, *, axis_index_groups: Any = None) -> Any:
+def pswapaxes(
+    x: PyTree, axis_name: AxisName, axis: int, *, axis_index_groups: IndexGroups = None
+) -> PyTree:
     """Swap the mapped axis with `axis`, which must have its size."""
     return all_to_all(x, axis_name, axis, axis, axis_index_groups=axis_index_groups)
 
 
-def ppermute(x: Any, axis_name: Any, perm: Sequence[tuple[int, int]]) -> Any:
+def ppermute(x: PyTree, axis_name: AxisName, perm: Sequence[tuple[int, int]]) -> PyTree:
     """Send `x` along each pair `(source, destination)`. Whoever is sent nothing gets zeros."""
     axes = _axes(axis_name)
     count = group_size(axes)
@@ -211,32 +215,32 @@ def ppermute(x: Any, axis_name: Any, perm: Sequence[tuple[int, int]]) -> Any:
     return _each(lambda leaf: collectives.permute(_operand(leaf, axes), **params)[0], x, axes)
 
 
-def pshuffle(x: Any, axis_name: Any, perm: Sequence[int]) -> Any:
+def pshuffle(x: PyTree, axis_name: AxisName, perm: Sequence[int]) -> PyTree:
     """Give instance `i` the `x` of instance `perm[i]`."""
     if sorted(perm) != list(range(len(perm))):
         raise ValueError(f"{user_source()}: pshuffle needs a permutation, not {perm}.")
     return ppermute(x, axis_name, list(zip(perm, range(len(perm)))))
 
 
-def pbroadcast(x: Any, axis_name: Any, source: int) -> Any:
+def pbroadcast(x: PyTree, axis_name: AxisName, source: int) -> PyTree:
     """The `x` of the instance numbered `source`."""
     index = _position("pbroadcast", "source", source, axis_size(axis_name))
     everyone = all_gather(x, axis_name)
     return tree_map(lambda stacked: indexing.take(stacked, constant(index, dtypes.I32)), everyone)
 
 
-def axis_index(axis_name: Any) -> Array:
+def axis_index(axis_name: AxisName) -> Array:
     """This instance's position along a mapped axis."""
     axes = _axes(axis_name)
     return collectives.axis_index(axes=axes)[0] if axes else constant(0, dtypes.I32)
 
 
-def axis_size(axis_name: Any) -> int:
+def axis_size(axis_name: AxisName) -> int:
     """The size of a mapped axis, as a Python integer."""
     return group_size(_axes(axis_name))
 
 
-def pcast(x: Any, axis_name: Any, *, to: str) -> Any:
+def pcast(x: PyTree, axis_name: AxisName, *, to: str) -> PyTree:
     """The same values, typed as varying. Their gradient is then not summed over the axis."""
     if to in ("reduced", "unreduced"):
         raise NotImplementedError(f"pcast supports only to='varying', not {to!r}.")

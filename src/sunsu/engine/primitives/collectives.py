@@ -8,9 +8,8 @@ The compiler lowers them for the axes of a mesh. For the axis of a `vmap`, their
 them into ordinary operations on the stacked values.
 """
 
-import functools
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,19 +18,27 @@ from sunsu.engine.base.dtypes import I32
 from sunsu.engine.core import (
     Array,
     ArrayType,
+    BatchAxis,
+    Flags,
+    MultiPrimitive,
+    Operand,
+    Params,
     Primitive,
     Program,
+    Tangent,
     Zero,
     as_array,
     constant,
     memoised,
     programs_in,
 )
+from sunsu.engine.core.rules import ApplyRule, BatchRule, InferRule, TransposeRule
 from sunsu.engine.primitives import elementwise, indexing, reductions, shape
 from sunsu.engine.primitives.varying import NamedAxis, find_axis, varying_over
 
 Axes: TypeAlias = tuple[NamedAxis, ...]
 Groups: TypeAlias = tuple[tuple[int, ...], ...] | None
+Batched: TypeAlias = tuple[list[Array], Sequence[bool]]
 
 
 def group_size(axes: Axes, groups: Groups = None) -> int:
@@ -51,21 +58,36 @@ def _agreed(x: ArrayType, axes: Axes, groups: Groups) -> ArrayType:
     return _varied(x, axes, x.shape) if groups else x.with_varying(x.varying - tracked_names(axes))
 
 
-def _linear_jvp(primitive: Callable[[], Primitive]) -> Any:
-    def jvp(primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> Any:
+def _collective(
+    name: str,
+    infer: InferRule,
+    batch: BatchRule,
+    transpose: TransposeRule,
+    expand: ApplyRule | None = None,
+) -> MultiPrimitive:
+    """Declare a collective that is linear, unless it takes an extreme."""
+
+    def jvp(
+        primals: list[Array], tangents: list[Tangent], **params: object
+    ) -> tuple[list[Array], list[Tangent]]:
         if params.get("operation", "add") != "add":
             raise NotImplementedError(
                 "Differentiation rule for 'pmax' and 'pmin' not implemented. Pass the operand "
                 "through lax.stop_gradient, or take the extreme of all_gather's result."
             )
-        results = primitive()(*primals, **params)
-        return results, _on_nonzero(lambda *xs: primitive()(*xs, **params), tangents, results)
+        results = primitive(*primals, **params)
+        return results, _on_nonzero(primitive, tangents, results, params)
 
-    return jvp
+    primitive = MultiPrimitive(
+        name, infer, expand=expand, jvp=jvp, transpose=transpose, batch=batch, collective=True
+    )
+    return primitive
 
 
-def _on_nonzero(function: Any, values: Sequence[Any], like: Sequence[Any]) -> list[Any]:
-    found = iter(function(*(value for value in values if not isinstance(value, Zero))))
+def _on_nonzero(
+    primitive: Primitive, values: Sequence[Tangent], like: Sequence[Operand], params: Params
+) -> list[Tangent]:
+    found = iter(primitive.apply([x for x in values if isinstance(x, Array)], params))
     pairs = zip(values, like)
     return [
         Zero(x.type.tangent()) if isinstance(value, Zero) else next(found) for value, x in pairs
@@ -75,15 +97,15 @@ def _on_nonzero(function: Any, values: Sequence[Any], like: Sequence[Any]) -> li
 # The axis of a vmap. Its examples are stacked in one array, so gathering over it is free.
 
 
-def _others(axis: Any, axes: Axes) -> Axes:
+def _others(axis: BatchAxis, axes: Axes) -> Axes:
     return tuple(each for each in axes if each.name != axis.name)
 
 
-def _table(numbers: Any, index: Array) -> Array:
+def _table(numbers: Sequence[object], index: Array) -> Array:
     return indexing.take(as_array(np.array(numbers, I32)), index)
 
 
-def _stacked_position(axis: Any, axes: Axes) -> Array:
+def _stacked_position(axis: BatchAxis, axes: Axes) -> Array:
     """Each example's position along all of `axes`."""
     position: Array = constant(0, I32)
     for each in axes:
@@ -93,7 +115,7 @@ def _stacked_position(axis: Any, axes: Axes) -> Array:
     return position
 
 
-def _stacked_gather(axis: Any, batched: bool, x: Array, axes: Axes) -> Array:
+def _stacked_gather(axis: BatchAxis, batched: bool, x: Array, axes: Axes) -> Array:
     """The values at all positions along `axes`, in order."""
     x, others = shape.with_batch_axis(x, batched, axis.size), _others(axis, axes)
     if not others:
@@ -104,7 +126,9 @@ def _stacked_gather(axis: Any, batched: bool, x: Array, axes: Axes) -> Array:
     return shape.reshape_to(x, (group_size(axes), *x.shape[3:]))
 
 
-def _seen(axis: Any, batched: bool, x: Array, axes: Axes, groups: Groups) -> tuple[Array, Array]:
+def _seen(
+    axis: BatchAxis, batched: bool, x: Array, axes: Axes, groups: Groups
+) -> tuple[Array, Array]:
     """For each example: the values of all the members of its group, and its place among them."""
     everything, position = _stacked_gather(axis, batched, x, axes), _stacked_position(axis, axes)
     if not groups:
@@ -122,22 +146,21 @@ def _pick(stacked: Array, axis: int, positions: Array) -> Array:
     return shape.squeeze(indexing.take_along_axis(moved, index, 1), [1])
 
 
-def _is_among(axis: Any, axes: Axes) -> bool:
+def _is_among(axis: BatchAxis, axes: Axes) -> bool:
     return any(each.name == axis.name for each in axes)
 
 
 # axis_index: the position along `axes`.
 
 
-def _index_batch(axis: Any, batched: Any, *, axes: Axes) -> Any:
+def _index_batch(axis: BatchAxis, batched: Flags, *, axes: Axes) -> Batched:
     return [_stacked_position(axis, axes)], [True]
 
 
-axis_index: Primitive = Primitive(
+axis_index: MultiPrimitive = MultiPrimitive(
     "axis_index",
     lambda axes: [ArrayType((), I32, False, tracked_names(axes))],
     batch=_index_batch,
-    multiple_results=True,
     collective=True,
 )
 
@@ -150,25 +173,24 @@ def _reduce_types(*xs: ArrayType, axes: Axes, groups: Groups, operation: str) ->
 
 
 def _reduce_transpose(
-    cotangents: Sequence[Any], *xs: Any, axes: Axes, groups: Groups, operation: str
-) -> list[Any]:
+    cotangents: list[Tangent], *xs: Operand, axes: Axes, groups: Groups, operation: str
+) -> list[Tangent]:
     # Over a tracked axis the sum is one value with one cotangent, which every term receives.
     if axes := tuple(axis for axis in axes if groups or not axis.tracked):
-        add_up = functools.partial(all_reduce, axes=axes, groups=groups, operation=operation)
-        return _on_nonzero(add_up, cotangents, xs)
+        params = {"axes": axes, "groups": groups, "operation": operation}
+        return _on_nonzero(all_reduce, cotangents, xs, params)
     return list(cotangents)
 
 
 def _reduce_batch(
-    axis: Any, batched: Sequence[bool], *xs: Array, axes: Axes, groups: Groups, operation: str
-) -> Any:
+    axis: BatchAxis, batched: Flags, *xs: Array, axes: Axes, groups: Groups, operation: str
+) -> Batched:
     if not _is_among(axis, axes):
         return all_reduce(*xs, axes=axes, groups=groups, operation=operation), batched
     if groups:
         seen = [_seen(axis, flag, x, axes, groups)[0] for flag, x in zip(batched, xs)]
-        return [reductions.reduce(x, axes=(1,), operation=operation) for x in seen], [True] * len(
-            xs
-        )
+        results = [reductions.reduce(x, axes=(1,), operation=operation) for x in seen]
+        return results, [True] * len(xs)
     stacked = [shape.with_batch_axis(x, flag, axis.size) for flag, x in zip(batched, xs)]
     results = [reductions.reduce(x, axes=(0,), operation=operation) for x in stacked]
     if others := _others(axis, axes):
@@ -209,15 +231,8 @@ def _reduce_vector(parts: list[Array], axes: Axes, groups: Groups, operation: st
     return shape.reshape_to(shares, joined.shape)
 
 
-all_reduce: Primitive = Primitive(
-    "all_reduce",
-    _reduce_types,
-    expand=_reduce_packed,
-    jvp=_linear_jvp(lambda: all_reduce),
-    transpose=_reduce_transpose,
-    batch=_reduce_batch,
-    multiple_results=True,
-    collective=True,
+all_reduce: MultiPrimitive = _collective(
+    "all_reduce", _reduce_types, _reduce_batch, _reduce_transpose, _reduce_packed
 )
 
 
@@ -247,16 +262,16 @@ def _gather_types(x: ArrayType, *, axes: Axes, groups: Groups, invariant: bool) 
 
 
 def _gather_transpose(
-    cotangents: Sequence[Array], x: Any, *, axes: Axes, groups: Groups, invariant: bool
+    cotangents: list[Tangent], x: Operand, *, axes: Axes, groups: Groups, invariant: bool
 ) -> list[Array]:
     if invariant and not groups and all(axis.tracked for axis in axes):
-        return [indexing.take(cotangents[0], axis_index(axes=axes)[0])]
-    return list(reduce_scatter(*cotangents, axes=axes, groups=groups, operation="add"))
+        return [indexing.take(elementwise.instantiate(cotangents[0]), axis_index(axes=axes)[0])]
+    return reduce_scatter(*cotangents, axes=axes, groups=groups, operation="add")
 
 
 def _gather_batch(
-    axis: Any, batched: Sequence[bool], x: Array, *, axes: Axes, groups: Groups, invariant: bool
-) -> Any:
+    axis: BatchAxis, batched: Flags, x: Array, *, axes: Axes, groups: Groups, invariant: bool
+) -> Batched:
     if not _is_among(axis, axes):
         [stacked] = all_gather(x, axes=axes, groups=groups, invariant=invariant)
         return [shape.move_axis(stacked, 1, 0)], batched
@@ -265,20 +280,14 @@ def _gather_batch(
     return [_stacked_gather(axis, batched[0], x, axes)], [False]
 
 
-all_gather: Primitive = Primitive(
-    "all_gather",
-    _gather_types,
-    jvp=_linear_jvp(lambda: all_gather),
-    transpose=_gather_transpose,
-    batch=_gather_batch,
-    multiple_results=True,
-    collective=True,
+all_gather: MultiPrimitive = _collective(
+    "all_gather", _gather_types, _gather_batch, _gather_transpose
 )
 
 
 def _scatter_batch(
-    axis: Any, batched: Sequence[bool], x: Array, *, axes: Axes, groups: Groups, operation: str
-) -> Any:
+    axis: BatchAxis, batched: Flags, x: Array, *, axes: Axes, groups: Groups, operation: str
+) -> Batched:
     if not _is_among(axis, axes):
         moved = shape.move_axis(x, 0, 1)
         return reduce_scatter(moved, axes=axes, groups=groups, operation=operation), batched
@@ -286,16 +295,13 @@ def _scatter_batch(
     return [reductions.reduce(_pick(seen, 2, place), axes=(1,), operation=operation)], [True]
 
 
-reduce_scatter: Primitive = Primitive(
+reduce_scatter: MultiPrimitive = _collective(
     "reduce_scatter",
     lambda x, axes, groups, operation: [_varied(x, axes, x.shape[1:])],
-    jvp=_linear_jvp(lambda: reduce_scatter),
-    transpose=lambda cotangents, x, axes, groups, operation: all_gather(
+    _scatter_batch,
+    lambda cotangents, x, axes, groups, operation: all_gather(
         *cotangents, axes=axes, groups=groups, invariant=False
     ),
-    batch=_scatter_batch,
-    multiple_results=True,
-    collective=True,
 )
 
 
@@ -303,8 +309,8 @@ reduce_scatter: Primitive = Primitive(
 
 
 def _exchange_batch(
-    axis: Any, batched: Sequence[bool], x: Array, *, axes: Axes, groups: Groups
-) -> Any:
+    axis: BatchAxis, batched: Flags, x: Array, *, axes: Axes, groups: Groups
+) -> Batched:
     if not _is_among(axis, axes):
         [exchanged] = all_to_all(shape.move_axis(x, 0, 1), axes=axes, groups=groups)
         return [shape.move_axis(exchanged, 1, 0)], batched
@@ -312,14 +318,11 @@ def _exchange_batch(
     return [_pick(seen, 2, place)], [True]
 
 
-all_to_all: Primitive = Primitive(
+all_to_all: MultiPrimitive = _collective(
     "all_to_all",
     lambda x, axes, groups: [_varied(x, axes, x.shape)],
-    jvp=_linear_jvp(lambda: all_to_all),
-    transpose=lambda cotangents, x, **params: all_to_all(*cotangents, **params),
-    batch=_exchange_batch,
-    multiple_results=True,
-    collective=True,
+    _exchange_batch,
+    lambda cotangents, x, **params: all_to_all(*cotangents, **params),
 )
 
 
@@ -332,28 +335,27 @@ def destinations(sources: Sequence[int]) -> tuple[int, ...]:
 
 
 def _permute_batch(
-    axis: Any, batched: Sequence[bool], x: Array, *, axes: Axes, sources: tuple[int, ...]
-) -> Any:
+    axis: BatchAxis, batched: Flags, x: Array, *, axes: Axes, sources: tuple[int, ...]
+) -> Batched:
     if not _is_among(axis, axes):
         return permute(x, axes=axes, sources=sources), batched
     chosen = _table(sources, _stacked_position(axis, axes))
     return [indexing.take(_stacked_gather(axis, batched[0], x, axes), chosen, mode="drop")], [True]
 
 
-permute: Primitive = Primitive(
+permute: MultiPrimitive = _collective(
     "permute",
     lambda x, axes, sources: [_varied(x, axes, x.shape)],
-    jvp=_linear_jvp(lambda: permute),
-    transpose=lambda cotangents, x, axes, sources: permute(
+    _permute_batch,
+    lambda cotangents, x, axes, sources: permute(
         *cotangents, axes=axes, sources=destinations(sources)
     ),
-    batch=_permute_batch,
-    multiple_results=True,
-    collective=True,
 )
 
+PRIMITIVES = (axis_index, all_reduce, all_gather, reduce_scatter, all_to_all, permute)
 
-def axes_used(primitive: Primitive, params: dict[str, Any]) -> frozenset[Hashable]:
+
+def axes_used(primitive: Primitive, params: Params) -> frozenset[Hashable]:
     """The names of the axes over which one application of a primitive communicates."""
     names: set[Hashable] = set()
     if primitive.collective:

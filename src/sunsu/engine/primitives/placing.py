@@ -1,10 +1,7 @@
 """`constrain`: an identity that says where its result belongs."""
 
-from collections.abc import Sequence
-from typing import Any
-
 from sunsu.engine.base.placement.shardings import NamedSharding, Sharding
-from sunsu.engine.core import Array, ArrayType, ConcreteArray, Primitive
+from sunsu.engine.core import Array, ArrayType, ConcreteArray, Flags, Primitive, Tangent
 from sunsu.engine.core.concrete import placed
 
 
@@ -17,11 +14,13 @@ def _execute(x: ConcreteArray, *, sharding: Sharding) -> Array:
     return placed(x, sharding)
 
 
-def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, sharding: Sharding) -> Any:
+def _jvp(
+    primals: list[Array], tangents: list[Tangent], *, sharding: Sharding
+) -> tuple[Array, Array]:
     return constrain(*primals, sharding=sharding), constrain(*tangents, sharding=sharding)
 
 
-def _batch(size: int, batched: Sequence[bool], x: Array, *, sharding: Sharding) -> Any:
+def _batch(size: int, batched: Flags, x: Array, *, sharding: Sharding) -> Array:
     if isinstance(sharding, NamedSharding):
         sharding = sharding.update(spec=(None, *sharding.spec))
     return constrain(x, sharding=sharding)

@@ -6,15 +6,18 @@ show in derivatives: a cotangent is summed over the axes that its primal does no
 """
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from sunsu.engine.core import (
     Array,
+    ArrayLike,
     ArrayType,
     Atom,
+    BatchAxis,
     Equation,
     Primitive,
     Program,
+    Tangent,
     Var,
     as_array,
     current,
@@ -24,6 +27,7 @@ from sunsu.engine.core import (
 )
 
 Names: TypeAlias = frozenset[Hashable]
+Value = TypeVar("Value", bound=ArrayLike)
 
 
 class NamedAxis(NamedTuple):
@@ -34,7 +38,7 @@ class NamedAxis(NamedTuple):
     tracked: bool = False
 
 
-def named_axes() -> tuple[Any, ...]:
+def named_axes() -> tuple[NamedAxis | BatchAxis, ...]:
     """The enclosing mapped axes that a function can ask about by name, innermost first."""
     axes, trace = [], current.trace
     while trace.parent is not trace:
@@ -63,12 +67,12 @@ def find_axis(name: Hashable) -> NamedAxis:
     )
 
 
-def _vary_type(x: ArrayType, *, axes: frozenset[Hashable]) -> ArrayType:
+def _vary_type(x: ArrayType, *, axes: Names) -> ArrayType:
     return x.with_varying(x.varying | axes)
 
 
-def _vary_jvp(primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> Any:
-    return vary(*primals, **params), vary(*tangents, **params)
+def _vary_jvp(primals: list[Array], tangents: list[Tangent], *, axes: Names) -> tuple[Array, Array]:
+    return vary(*primals, axes=axes), vary(*tangents, axes=axes)
 
 
 vary: Primitive = Primitive(
@@ -82,7 +86,7 @@ vary: Primitive = Primitive(
 )
 
 
-def varying_over(x: Array, axes: frozenset[Hashable]) -> Array:
+def varying_over(x: Array, axes: Names) -> Array:
     """`x`, with a type that varies over `axes` at least."""
     return x if axes <= x.type.varying else vary(x, axes=axes - x.type.varying)
 
@@ -135,7 +139,7 @@ def varying_as_results(
     return values
 
 
-def varying_alike(values: Sequence[Any]) -> list[Any]:
+def varying_alike(values: Sequence[Value]) -> list[Value | Array]:
     """`values`, all varying over whatever any of them does."""
     axes = varying_axes(values)
     return [varying_over(as_array(x), axes) for x in values] if axes else list(values)

@@ -6,44 +6,62 @@ leading axis is cut. The `launch` primitive then hands each device pointers to i
 
 import collections
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
 from sunsu.engine.base.placement.devices import Device
+from sunsu.engine.base.placement.mesh import Mesh
 from sunsu.engine.base.placement.shardings import Division
+from sunsu.engine.compiler.cpu import routines
 from sunsu.engine.control.scan_rules import apply_scan
 from sunsu.engine.core import (
     Array,
     ArrayType,
     Atom,
     Equation,
-    Primitive,
+    MultiPrimitive,
     Program,
     Scan,
+    Var,
     map_programs,
     memoised,
 )
 from sunsu.engine.primitives import collectives, shape
 from sunsu.engine.primitives.varying import NamedAxis
+from sunsu.engine.runtime import services
+from sunsu.engine.spmd.device_map import DeviceMap, binding
 from sunsu.engine.transforms.batch import BatchAxis, batch_program
 from sunsu.engine.transforms.closing import stage_closed
-
-if TYPE_CHECKING:
-    from sunsu.engine.spmd.per_device import DeviceMap
 
 _PACKED_BYTES = 64 << 10  # Between threads, copying a larger operand costs more than a meeting.
 
 
-def _launch_types(*types: ArrayType, program: Program, writes: Any, **params: Any) -> Any:
+def _launch_types(
+    *types: ArrayType, program: Program, writes: Sequence[Sequence[int]], **params: object
+) -> list[ArrayType]:
     pairs = zip(program.output_types, writes)
     return [ArrayType((max(blocks) + 1, *x.shape), x.dtype, x.weak) for x, blocks in pairs]
 
 
 # Operands and results are stacks of blocks. `reads` and `writes` hold, for each of them, the block
 # of each of this process's devices in `mesh`. A device whose block another writes has -1.
-launch = Primitive("launch", _launch_types, multiple_results=True, holds_programs=True)
+launch = MultiPrimitive("launch", _launch_types, holds_programs=True)
+
+
+# Both of these load the code generator, which most processes never need for devices.
+def _load_lowering() -> None:
+    from sunsu.engine.spmd import lowering  # noqa: F401
+
+
+def _load_communicators() -> services.Service:
+    from sunsu.engine.spmd import communicators
+
+    return communicators
+
+
+services.loaders["devices"] = _load_communicators
+routines.loaders.update({each.name: _load_lowering for each in (launch, *collectives.PRIMITIVES)})
 
 
 def _stacked(x: Array, counts: Sequence[int]) -> Array:
@@ -62,16 +80,18 @@ def _joined(x: Array, counts: Sequence[int]) -> Array:
     return shape.reshape_to(x, [count * size for count, size in zip(counts, block)])
 
 
-def _blocks(mapping: "DeviceMap", division: Division, devices: Sequence[Device]) -> list[int]:
+def _blocks(mapping: DeviceMap, division: Division, devices: Sequence[Device]) -> list[int]:
     sharding, counts = mapping.sharding(division), mapping.block_counts(division)
     held, rank = sharding.local_blocks(len(division)), len(division)
     places = [list(map(list.index, held, sharding.block_of(each, rank))) for each in devices]
     return [int(np.ravel_multi_index(place, counts)) if place else 0 for place in places]
 
 
-def on_threads(mapping: "DeviceMap", args: Sequence[Array]) -> list[Array]:
+def on_threads(mapping: DeviceMap, args: Sequence[Array]) -> list[Array]:
     """Run the map's program on this process's devices, all at the same time."""
     mesh, names = mapping.mesh, [axis.name for axis in mapping.manual]
+    if not isinstance(mesh, Mesh):
+        raise ValueError(f"{mesh} has no devices, so a map over it can only be traced.")
     if not mesh.is_multi_process:  # Along the other axes, devices would only repeat the work.
         kept = tuple(slice(None) if name in names else slice(1) for name in mesh.axis_names)
         mesh = mesh.update(mesh.devices[kept])
@@ -103,12 +123,13 @@ def _over_axis(program: Program, axis: NamedAxis) -> Program:
     return batch_program(program, BatchAxis(axis.size, axis.name), *flags)[0]
 
 
-def by_batching(mapping: "DeviceMap", args: Sequence[Array]) -> list[Array]:
+def by_batching(mapping: DeviceMap, args: Sequence[Array]) -> list[Array]:
     """Run the map's program on the current device, one axis at a time."""
     names, program = [axis.name for axis in mapping.manual], mapping.program
     sizes = [axis.size for axis in mapping.manual]
-    for axis in reversed(mapping.manual):
-        program = _over_axis(program, axis)
+    with binding(mapping.manual):
+        for axis in reversed(mapping.manual):
+            program = _over_axis(program, axis)
 
     def spread(x: Array, division: Division) -> Array:
         cutting = [name for each in division for name in each]
@@ -124,10 +145,8 @@ def by_batching(mapping: "DeviceMap", args: Sequence[Array]) -> list[Array]:
         cutting = [name for each in division for name in each]
         for position, name in enumerate(names):
             x = x if name in cutting else shape.slice_axis(x, position, 0, 1)
-        order, counts = (
-            cutting + [n for n in names if n not in cutting],
-            mapping.block_counts(division),
-        )
+        order = cutting + [name for name in names if name not in cutting]
+        counts = mapping.block_counts(division)
         x = shape.permute(x, [*map(names.index, order), *range(len(names), x.ndim)])
         return _joined(shape.reshape_to(x, (math.prod(counts), *x.shape[len(names) :])), counts)
 
@@ -143,7 +162,8 @@ def packed(program: Program, any_size: bool) -> Program:
     """
     rounds: dict[Atom, int] = {}
     work: dict[int, list[Equation]] = collections.defaultdict(list)
-    merged: dict[int, dict[Any, Equation]] = collections.defaultdict(dict)
+    merged: dict[int, dict[Hashable, Equation]] = collections.defaultdict(dict)
+    members: dict[Equation, list[tuple[Atom, Var]]] = collections.defaultdict(list)
     effects_round = 0
     for equation in program.equations:
         inputs, outputs, params = list(equation.inputs), list(equation.outputs), equation.params
@@ -153,15 +173,10 @@ def packed(program: Program, any_size: bool) -> Program:
         if equation.primitive is collectives.all_reduce:
             for atom, var in zip(inputs, outputs):
                 number = rounds.get(atom, 0)
-                key = (
-                    *params.values(),
-                    None if any_size or var.type.nbytes < _PACKED_BYTES else var,
-                )
-                joint: Any = merged[number].setdefault(
-                    key, Equation(equation.primitive, [], [], params, equation.source)
-                )
-                joint.inputs.append(atom)
-                joint.outputs.append(var)
+                alone = None if any_size or var.type.nbytes < _PACKED_BYTES else var
+                joint = Equation(equation.primitive, (), (), params, equation.source)
+                joint = merged[number].setdefault((*params.values(), alone), joint)
+                members[joint].append((atom, var))
                 rounds[var] = number + 1
             continue
         if equation.primitive.holds_programs and equation.primitive.expand is None:
@@ -169,5 +184,7 @@ def packed(program: Program, any_size: bool) -> Program:
             equation = Equation(equation.primitive, inputs, outputs, params, equation.source)
         work[number].append(equation)
         rounds.update(dict.fromkeys(outputs, number))
+    for joint, pairs in members.items():
+        joint.inputs, joint.outputs = zip(*pairs)
     ordered = [e for n in sorted({*work, *merged}) for e in (*work[n], *merged[n].values())]
     return Program(program.inputs, ordered, program.outputs)

@@ -7,7 +7,7 @@ import contextlib
 import contextvars
 import json
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import BOOL, I32, I64, KINDS, U8, DType
@@ -23,7 +23,13 @@ from sunsu.engine.compiler.lowering.state import Lazy, Lowering, lowers, stored
 from sunsu.engine.compiler.passes.memory import ALIGNMENT
 from sunsu.engine.compiler.passes.pipeline import run_passes
 from sunsu.engine.core import ArrayType, Equation
-from sunsu.engine.primitives.collectives import destinations, group_size, reduces_in_one_round
+from sunsu.engine.primitives.collectives import (
+    Axes,
+    Groups,
+    destinations,
+    group_size,
+    reduces_in_one_round,
+)
 from sunsu.engine.spmd.exchange import Group, Mode, own_group
 
 
@@ -126,7 +132,9 @@ class _Collective:
         return self.f.load(self.table.offset(member, POINTER), POINTER)
 
     @contextlib.contextmanager
-    def exchange(self, nbytes: int, mode: Mode, ends: Sequence[Any] = (-1, -1)) -> Iterator[None]:
+    def exchange(
+        self, nbytes: int, mode: Mode, ends: Sequence[int | Value] = (-1, -1)
+    ) -> Iterator[None]:
         """In this block, which is skipped after a failure, the members' data can be read."""
         f, who = self.f, (self.context, self.groups)
         args = *who, self.pointers[0], *map(f.index, (nbytes, int(mode), *ends)), self.table
@@ -147,7 +155,7 @@ class _Collective:
         lanes = min(f.target.vector_bytes // dtype.itemsize, 16)
 
         def step(at: Value, lanes: int) -> None:
-            def load(member: Value) -> Any:
+            def load(member: Value) -> Value:
                 return maths.decode(f.load(self.source(member).offset(at, raw), raw, lanes), dtype)
 
             total = Variable(load(f.index(0)))
@@ -198,7 +206,7 @@ def _axis_index(lowering: Lowering, equation: Equation) -> Lazy:
     )
 
 
-def _is_one_message(*xs: ArrayType, axes: Any, groups: Any, operation: str) -> bool:
+def _is_one_message(*xs: ArrayType, axes: Axes, groups: Groups, operation: str) -> bool:
     return len(xs) == 1 and reduces_in_one_round(xs[0].nbytes, group_size(axes, groups))
 
 

@@ -1,120 +1,60 @@
-"""The per-device map, on which `shard_map` and `pmap` are built: its primitive and its rules.
+"""The primitive `per_device`, on which `shard_map` and `pmap` are built, and its rules."""
 
-Each operand is cut into blocks, every device applies `program` to its own blocks, and the blocks
-of each result are joined. A `Division` says which mesh axes cut each axis of an array. Along the
-mesh axes that it leaves out, all devices get the same operand or give the same result.
-"""
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
-import contextlib
-import math
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
-
+from sunsu.engine.base.placement.mesh import Mesh
 from sunsu.engine.base.placement.shardings import Division, NamedSharding, sharding_of
 from sunsu.engine.control.bodies import stage_groups
 from sunsu.engine.core import (
     Array,
     ArrayType,
+    BatchAxis,
+    ConcreteArray,
     Equation,
+    Flags,
     Linear,
-    Primitive,
+    MultiPrimitive,
+    Operand,
     Program,
-    Trace,
+    Splitter,
+    Tangent,
     Var,
-    Zero,
     cut,
     keep_inputs,
     memoised,
     prune,
-    use_trace,
 )
 from sunsu.engine.primitives import collectives, shape
-from sunsu.engine.primitives.collectives import Axes, tracked_names
-from sunsu.engine.primitives.varying import NamedAxis
 from sunsu.engine.runtime import compile_program
 from sunsu.engine.spmd import launch, placing
-from sunsu.engine.transforms.batch import BatchAxis, batch_program
-from sunsu.engine.transforms.flags import Flags, invert, merge, nonzero, partition, pick, with_zeros
+from sunsu.engine.spmd.device_map import DeviceMap, binding
+from sunsu.engine.transforms.batch import batch_program
+from sunsu.engine.transforms.flags import arrays_among, merge, nonzero, partition, pick, with_zeros
 from sunsu.engine.transforms.jvp import jvp_program
-from sunsu.engine.transforms.split import SplitTrace, split_program
+from sunsu.engine.transforms.split import split_program
 from sunsu.engine.transforms.transpose import backward
 
-
-class _Binding(Trace):
-    """Gives an axis its name for the traces inside. It changes no primitive."""
-
-    def __init__(self, axis: NamedAxis) -> None:
-        super().__init__()
-        self.axis = axis
-
-    def process(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
-        with use_trace(self.parent):
-            return self.parent.process(primitive, args, params)
+Result = TypeVar("Result")
 
 
-@contextlib.contextmanager
-def binding(axes: Axes) -> Iterator[None]:
-    """Let collectives name these axes. Derivative rules that run late need this too."""
-    with contextlib.ExitStack() as stack:
-        for axis in axes:
-            stack.enter_context(_Binding(axis))
-        yield
+def apply_map(mapping: DeviceMap, *args: Array) -> list[Array]:
+    """The results of a map on whole arrays."""
+    if not mapping.program.outputs and not mapping.program.effects:
+        return []
+    return per_device(*args, **mapping._asdict())
 
 
-class DeviceMap(NamedTuple):
-    """The parameters of the primitive.
+def _on_map(rule: Callable[..., Result]) -> Callable[..., Result]:
+    """A rule that takes the parameters first, as one record."""
 
-    Attributes:
-        manual: the axes of `mesh` that are mapped.
-        nested: whether the map is inside another. Its instances then share that one's device.
-        local: whether operands and results hold only the blocks of this process.
-    """
+    def with_record(*args: object, **params: Any) -> Result:
+        return rule(DeviceMap(**params), *args)
 
-    program: Program
-    mesh: Any
-    manual: Axes
-    inputs: tuple[Division, ...]
-    outputs: tuple[Division, ...]
-    nested: bool = False
-    local: bool = False
-
-    def apply(self, *args: Array) -> list[Array]:
-        if not self.program.outputs and not self.program.effects:
-            return []
-        results: list[Array] = per_device(*args, **self._asdict())
-        return results
-
-    def running(self, program: Program, inputs: Any, outputs: Any) -> "DeviceMap":
-        return self._replace(program=program, inputs=tuple(inputs), outputs=tuple(outputs))
-
-    def sharding(self, division: Division) -> NamedSharding:
-        return sharding_of(self.mesh, division)
-
-    def block_counts(self, division: Division) -> Sequence[int]:
-        if self.local:
-            return list(map(len, self.sharding(division).local_blocks(len(division))))
-        return [math.prod(self.mesh.shape[name] for name in names) for names in division]
-
-    def block_type(self, whole: ArrayType, division: Division) -> ArrayType:
-        """The type of one device's block."""
-        sizes = (size // count for size, count in zip(whole.shape, self.block_counts(division)))
-        cutting = tracked_names(self.manual) & {name for names in division for name in names}
-        return ArrayType(tuple(sizes), whole.dtype, whole.weak, whole.varying | cutting)
-
-    def whole_type(self, block: ArrayType, division: Division) -> ArrayType:
-        """The type of the array that these blocks make."""
-        sizes = (size * count for size, count in zip(block.shape, self.block_counts(division)))
-        varying = block.varying - tracked_names(self.manual)
-        return ArrayType(tuple(sizes), block.dtype, block.weak, varying)
-
-    def untracked_copies(self, division: Division) -> Axes:
-        """The axes along which an array is repeated, with no type to say so."""
-        cutting = {name for names in division for name in names}
-        return tuple(axis for axis in self.manual if not axis.tracked and axis.name not in cutting)
+    return with_record
 
 
-def _infer(*types: ArrayType, **params: Any) -> list[ArrayType]:
-    mapping = DeviceMap(**params)
+def _infer(mapping: DeviceMap, *types: ArrayType) -> list[ArrayType]:
     expected = list(map(mapping.whole_type, mapping.program.input_types, mapping.inputs))
     if len(types) != len(expected) or not all(map(ArrayType.matches, types, expected)):
         raise TypeError(f"A per-device map that takes {expected} was given {list(types)}.")
@@ -123,36 +63,35 @@ def _infer(*types: ArrayType, **params: Any) -> list[ArrayType]:
 
 @memoised
 def _alone(program: Program, mapping: DeviceMap, types: tuple[ArrayType, ...]) -> Program:
-    params = mapping._asdict()
-    inputs, outputs = list(map(Var, types)), list(map(Var, _infer(*types, **params)))
-    return Program(inputs, [Equation(per_device, inputs, outputs, params)], outputs)
+    inputs, outputs = list(map(Var, types)), list(map(Var, _infer(mapping, *types)))
+    return Program(inputs, [Equation(per_device, inputs, outputs, mapping._asdict())], outputs)
 
 
-def _execute(*args: Any, **params: Any) -> Sequence[Array]:
-    program = _alone(params["program"], DeviceMap(**params), tuple(arg.type for arg in args))
+def _execute(mapping: DeviceMap, *args: ConcreteArray) -> Sequence[Array]:
+    program = _alone(mapping.program, mapping, tuple(arg.type for arg in args))
     placed = placing.place_program(program, tuple(arg.placement for arg in args))
     return placed.wrap(compile_program(placed.program)(*(arg.local for arg in args)))
 
 
-def _expand(*args: Array, **params: Any) -> list[Array]:
-    mapping = DeviceMap(**params)
+def _expand(mapping: DeviceMap, *args: Array) -> list[Array]:
     if mapping.nested:
-        with binding(mapping.manual):
-            return launch.by_batching(mapping, args)
+        return launch.by_batching(mapping, args)
     if mapping.mesh.is_multi_process and not mapping.local:
         return placing.on_whole_arrays(mapping, args)
     return launch.on_threads(mapping, args)
 
 
-def _jvp(primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> Any:
-    mapping, given = DeviceMap(**params), nonzero(tangents)
+def _jvp(
+    mapping: DeviceMap, primals: list[Array], tangents: list[Tangent]
+) -> tuple[list[Array], list[Tangent]]:
+    given = nonzero(tangents)
     with binding(mapping.manual):
         derived, produced = jvp_program(mapping.program, given, None)
     inputs = [*mapping.inputs, *pick(given, mapping.inputs)]
     outputs = [*mapping.outputs, *pick(produced, mapping.outputs)]
-    results = mapping.running(derived, inputs, outputs).apply(*primals, *pick(given, tangents))
-    results, tangents = cut(results, len(produced))
-    return results, with_zeros(produced, tangents, [result.type for result in results])
+    found = apply_map(mapping.running(derived, inputs, outputs), *primals, *arrays_among(tangents))
+    results, moved = cut(found, len(produced))
+    return results, with_zeros(produced, moved, [result.type for result in results])
 
 
 @memoised
@@ -163,11 +102,11 @@ def _halves(program: Program, unknown: Flags) -> tuple[Program, Program, list[Ar
     residual_types, unknown_types = cut(parts.unknown.input_types, len(computed))
     passed_types, saved_types = partition(computed, residual_types)
 
-    def first(known: Any) -> Any:
+    def first(known: list[Array]) -> list[Array]:
         results, residuals = cut(parts.known(*known), parts.unknown_outputs.count(False))
         return results + [shape.expand_dims(each, [0]) for each in pick(computed, residuals)]
 
-    def second(passed: Any, saved: Any, operands: Any) -> Any:
+    def second(passed: list[Array], saved: list[Array], operands: list[Array]) -> list[Array]:
         residuals = merge(computed, passed, [shape.squeeze(each, [0]) for each in saved])
         return parts.unknown(*residuals, *operands)
 
@@ -176,8 +115,7 @@ def _halves(program: Program, unknown: Flags) -> tuple[Program, Program, list[Ar
     return stage_groups(first, parts.known.input_types), second_half, saved_types
 
 
-def _split(trace: SplitTrace, unknown: Flags, *args: Array, **params: Any) -> list[Array]:
-    mapping = DeviceMap(**params)
+def _split(mapping: DeviceMap, trace: Splitter, unknown: Flags, *args: Array) -> list[Array]:
     with binding(mapping.manual):
         parts = split_program(mapping.program, unknown, None)
         first, second, saved_types = _halves(mapping.program, unknown)
@@ -190,7 +128,7 @@ def _split(trace: SplitTrace, unknown: Flags, *args: Array, **params: Any) -> li
     known_inputs, unknown_inputs = partition(unknown, mapping.inputs)
     known_outputs, unknown_outputs = partition(parts.unknown_outputs, mapping.outputs)
     early = mapping.running(first, known_inputs, known_outputs + saved_divisions)
-    results, saved = cut(early.apply(*known_args), len(known_outputs))
+    results, saved = cut(apply_map(early, *known_args), len(known_outputs))
     passed = [position for position in parts.forwarded if position is not None]
     inputs = [known_inputs[position] for position in passed] + saved_divisions + unknown_inputs
     operands = [known_args[position] for position in passed] + saved + unknown_args
@@ -199,24 +137,26 @@ def _split(trace: SplitTrace, unknown: Flags, *args: Array, **params: Any) -> li
 
 
 @memoised
-def _transposed(program: Program, mapping: DeviceMap, linear: Flags, given: Flags) -> Any:
+def _transposed(
+    program: Program, mapping: DeviceMap, linear: Flags, given: Flags
+) -> tuple[Program, Flags]:
     """Where no type tracks copies, each counts for an equal share of the one value."""
     fixed_types, linear_types = partition(linear, program.input_types)
     produced: list[bool] = []
 
-    def summed(cotangent: Any, division: Division) -> Any:
-        if isinstance(cotangent, Zero) or not (axes := mapping.untracked_copies(division)):
+    def summed(cotangent: Tangent | None, division: Division) -> Tangent | None:
+        if not isinstance(cotangent, Array) or not (axes := mapping.untracked_copies(division)):
             return cotangent
         return collectives.all_reduce(cotangent, axes=axes, groups=None, operation="add")[0]
 
-    def transposed(fixed: Any, cotangents: Any) -> Any:
+    def transposed(fixed: list[Array], cotangents: list[Array]) -> list[Array]:
         copies = map(mapping.untracked_copies, pick(given, mapping.outputs))
-        cotangents = list(map(collectives.equal_share, cotangents, copies))
+        shares = map(collectives.equal_share, cotangents, copies)
         operands = merge(linear, fixed, map(Linear, linear_types))
-        found = backward(program, operands, with_zeros(given, cotangents, program.output_types))
-        found = list(map(summed, pick(linear, found), pick(linear, mapping.inputs)))
-        produced.extend(nonzero(found))
-        return pick(produced, found)
+        found = backward(program, operands, with_zeros(given, shares, program.output_types))
+        totals = list(map(summed, pick(linear, found), pick(linear, mapping.inputs)))
+        produced.extend(nonzero(totals))
+        return arrays_among(totals)
 
     cotangent_types = [
         mapping.block_type(mapping.whole_type(block, division), division).tangent()
@@ -225,28 +165,32 @@ def _transposed(program: Program, mapping: DeviceMap, linear: Flags, given: Flag
     return stage_groups(transposed, fixed_types, cotangent_types), tuple(produced)
 
 
-def _transpose(cotangents: Sequence[Any], *args: Any, **params: Any) -> list[Any]:
-    mapping = DeviceMap(**params)
+def _transpose(
+    mapping: DeviceMap, cotangents: list[Tangent], *args: Operand
+) -> list[Tangent | None]:
     linear, given = tuple(isinstance(arg, Linear) for arg in args), nonzero(cotangents)
     with binding(mapping.manual):
         derived, produced = _transposed(mapping.program, mapping, linear, given)
     fixed_inputs, linear_inputs = partition(linear, mapping.inputs)
     inputs, outputs = fixed_inputs + pick(given, mapping.outputs), pick(produced, linear_inputs)
-    fixed = pick(invert(linear), args)
-    results = mapping.running(derived, inputs, outputs).apply(*fixed, *pick(given, cotangents))
+    fixed = [arg for arg in args if isinstance(arg, Array)]
+    results = apply_map(
+        mapping.running(derived, inputs, outputs), *fixed, *arrays_among(cotangents)
+    )
     found = with_zeros(produced, results, [arg.type for arg in pick(linear, args)])
     return merge(linear, [None] * len(fixed), found)
 
 
-def _batch(axis: BatchAxis, batched: Flags, *args: Array, **params: Any) -> Any:
-    mapping = DeviceMap(**params)
+def _batch(
+    mapping: DeviceMap, axis: BatchAxis, batched: Flags, *args: Array
+) -> tuple[list[Array], Flags]:
     if any(each.name == axis.name for each in mapping.manual):
         axis = BatchAxis(axis.size)  # Inside, the name means the mesh's axis.
     with binding(mapping.manual):
         derived, produced = batch_program(mapping.program, axis, tuple(batched), None)
     inputs = [((), *each) if flag else each for flag, each in zip(batched, mapping.inputs)]
     outputs = [((), *each) if flag else each for flag, each in zip(produced, mapping.outputs)]
-    return mapping.running(derived, inputs, outputs).apply(*args), produced
+    return apply_map(mapping.running(derived, inputs, outputs), *args), produced
 
 
 @memoised
@@ -263,21 +207,22 @@ def _prune(equation: Equation, used: Flags) -> Equation:
     return Equation(per_device, inputs, outputs, params._asdict(), equation.source)
 
 
-def _places(*, mesh: Any, outputs: Sequence[Division], local: bool, **params: Any) -> list[Any]:
-    return [sharding_of(mesh.local_mesh if local else mesh, each) for each in outputs]
+def _places(mapping: DeviceMap) -> list[NamedSharding]:
+    mesh = mapping.mesh
+    mesh = mesh.local_mesh if mapping.local and isinstance(mesh, Mesh) else mesh
+    return [sharding_of(mesh, each) for each in mapping.outputs]
 
 
-per_device: Primitive = Primitive(
+per_device: MultiPrimitive = MultiPrimitive(
     "per_device",
-    _infer,
-    execute=_execute,
-    expand=_expand,
-    jvp=_jvp,
-    split=_split,
-    transpose=_transpose,
-    batch=_batch,
+    _on_map(_infer),
+    execute=_on_map(_execute),
+    expand=_on_map(_expand),
+    jvp=_on_map(_jvp),
+    split=_on_map(_split),
+    transpose=_on_map(_transpose),
+    batch=_on_map(_batch),
     prune=_prune,
-    places=_places,
-    multiple_results=True,
+    places=_on_map(_places),
     holds_programs=True,
 )

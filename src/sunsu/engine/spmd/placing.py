@@ -5,22 +5,25 @@ Within a process, placing changes nothing that is computed. Across processes, an
 may only be handed to per-device maps, through loops, and out as a result.
 """
 
-import importlib
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from sunsu.engine.base.dtypes import I32
 from sunsu.engine.base.placement.devices import job
-from sunsu.engine.base.placement.shardings import Sharding, follow, holds_devices, sharding_of
+from sunsu.engine.base.placement.shardings import (
+    NamedSharding,
+    Sharding,
+    follow,
+    holds_devices,
+)
 from sunsu.engine.core import (
     Array,
     ArrayType,
     Atom,
     ConcreteArray,
     Equation,
-    Literal,
     Program,
     Scan,
     as_array,
@@ -29,12 +32,12 @@ from sunsu.engine.core import (
 from sunsu.engine.core.concrete import NO_PARTITIONER, with_placement
 from sunsu.engine.primitives import collectives, indexing, shape
 from sunsu.engine.primitives.varying import NamedAxis
+from sunsu.engine.spmd import launch
+from sunsu.engine.spmd.device_map import NO_PROGRAM, DeviceMap
 from sunsu.engine.transforms.closing import stage_closed
 
-if TYPE_CHECKING:
-    from sunsu.engine.spmd.per_device import DeviceMap
-
-Layout: TypeAlias = Any  # The NamedSharding of a distributed array, and None for a whole one.
+Layout: TypeAlias = NamedSharding | None  # How an array is distributed, or None for a whole one.
+Part: TypeAlias = tuple[Array, Layout]  # What this process holds of an array.
 
 
 class Placed(NamedTuple):
@@ -62,20 +65,20 @@ def place_program(program: Program, given: tuple[Sharding | None, ...]) -> Place
     return Placed(local, types, placements)
 
 
-def _result_placements(program: Program, given: Sequence[Any]) -> list[Sharding | None]:
+def _result_placements(program: Program, given: Sequence[Sharding | None]) -> list[Sharding | None]:
     """A value is where its primitive puts it, or else follows an operand or input of its shape."""
-    found: dict[Atom, Any] = {var: each for var, each in zip(program.inputs, given) if each}
+    found: dict[Atom, Sharding] = {var: each for var, each in zip(program.inputs, given) if each}
     inputs = [(var.shape, each) for var, each in found.items()]
     stated: set[Atom] = set()
     for equation in program.equations:
         if equation.primitive.places is not None:
             pairs = zip(equation.outputs, equation.primitive.places(**equation.params))
-            placed = {var: each for var, each in pairs if holds_devices(each)}
+            placed = {var: each for var, each in pairs if each and holds_devices(each)}
             found.update(placed.items())
             stated.update(placed)
             inputs += [((-1,), each) for each in placed.values()]
         elif known := [(atom.shape, found[atom]) for atom in equation.inputs if atom in found]:
-            found.update((var, follow(var.shape, known)) for var in equation.outputs)
+            found.update((var, at) for var in equation.outputs if (at := follow(var.shape, known)))
     stated.update(var for var in program.inputs if var in found)
     divided = {pair[0]: [pair] for pair in reversed(inputs) if not pair[1].is_fully_replicated}
     results = []
@@ -86,18 +89,19 @@ def _result_placements(program: Program, given: Sequence[Any]) -> list[Sharding 
     return results
 
 
-def _layout(sharding: Any, type: Any) -> Layout:
-    if not holds_devices(sharding) or sharding.is_fully_addressable:
+def _layout(sharding: Sharding | None, whole: ArrayType | Array | Atom) -> Layout:
+    if not isinstance(sharding, NamedSharding) or not holds_devices(sharding):
         return None
-    return sharding if sharding.local_shape(type.shape) != type.shape else None
+    if sharding.is_fully_addressable:
+        return None
+    return sharding if sharding.local_shape(whole.shape) != whole.shape else None
 
 
-def _gathered(x: Array, layout: Layout) -> Array:
+def _gathered(x: Array, layout: NamedSharding) -> Array:
     """The whole of a distributed array."""
     mesh, division = layout.mesh, layout.spec.division(x.ndim)
     manual = tuple(NamedAxis(*each) for each in mesh.shape_tuple)
-    maps = importlib.import_module("sunsu.engine.spmd.per_device")  # It imports this module.
-    mapping = maps.DeviceMap(None, mesh, manual, (division,), (((),) * x.ndim,), local=True)
+    mapping = DeviceMap(NO_PROGRAM, mesh, manual, (division,), (((),) * x.ndim,), local=True)
 
     def gather(block: Array) -> list[Array]:
         for axis, names in enumerate(division):
@@ -109,8 +113,7 @@ def _gathered(x: Array, layout: Layout) -> Array:
         return [block]
 
     program = stage_closed(gather, [mapping.block_type(x.type, division)])
-    whole: Array = mapping._replace(program=program).apply(x)[0]
-    return whole
+    return launch.on_threads(mapping._replace(program=program), [x])[0]
 
 
 def _redistributed(x: Array, have: Layout, want: Layout) -> Array:
@@ -129,11 +132,11 @@ def _redistributed(x: Array, have: Layout, want: Layout) -> Array:
     return x
 
 
-def on_whole_arrays(mapping: "DeviceMap", args: Sequence[Array]) -> list[Array]:
+def on_whole_arrays(mapping: DeviceMap, args: Sequence[Array]) -> list[Array]:
     """A map across processes, from and to arrays of which every process holds all."""
     wanted = [_layout(mapping.sharding(each), x) for each, x in zip(mapping.inputs, args)]
-    blocks = map(_redistributed, args, [None] * len(args), wanted)
-    results = mapping._replace(local=True).apply(*blocks)
+    blocks = list(map(_redistributed, args, [None] * len(args), wanted))
+    results = launch.on_threads(mapping._replace(local=True), blocks)
     types = map(mapping.whole_type, mapping.program.output_types, mapping.outputs)
     layouts = map(_layout, map(mapping.sharding, mapping.outputs), types)
     return [_redistributed(x, layout, None) for x, layout in zip(results, layouts)]
@@ -146,9 +149,9 @@ def _local_program(
     found: list[Layout] = []
 
     def local(*args: Array) -> list[Array]:
-        results, have = _run_locally(program, args, layouts)
-        found.extend([*wanted, *have[len(wanted) :]])
-        return list(map(_redistributed, results, have, found))
+        results = _run_locally(program, zip(args, layouts))
+        found.extend([*wanted, *(layout for _, layout in results[len(wanted) :])])
+        return [_redistributed(*part, layout) for part, layout in zip(results, found)]
 
     types = [
         each if layout is None else each.with_shape(layout.local_shape(each.shape))
@@ -157,41 +160,36 @@ def _local_program(
     return stage_closed(local, types), found
 
 
-def _run_locally(program: Program, args: Sequence[Array], layouts: Sequence[Layout]) -> Any:
-    values: dict[Atom, Any] = dict(zip(program.inputs, zip(args, layouts)))
-
-    def read(atoms: Sequence[Atom]) -> tuple[list[Array], list[Layout]]:
-        pairs = [(a.value, None) if isinstance(a, Literal) else values[a] for a in atoms]
-        return [value for value, _ in pairs], [layout for _, layout in pairs]
-
-    for equation in program.equations:
-        values.update(zip(equation.outputs, zip(*_apply(equation, *read(equation.inputs)))))
-    return read(program.outputs)
+def _run_locally(program: Program, parts: Iterable[Part]) -> list[Part]:
+    return program.interpret(parts, _apply, lambda value: (value, None))
 
 
-def _apply(equation: Equation, args: list[Array], layouts: list[Layout]) -> Any:
+def _apply(equation: Equation, parts: list[Part]) -> Iterable[Part]:
     primitive, params = equation.primitive, equation.params
+    args, layouts = [x for x, _ in parts], [layout for _, layout in parts]
     if primitive.places is not None and not params.get("local"):
         results = list(map(_layout, primitive.places(**params), equation.outputs))
         if primitive.name == "constrain":
-            return list(map(_redistributed, args, layouts, results)), results
-        shardings = [sharding_of(params["mesh"], each) for each in params["inputs"]]
-        blocks = map(_redistributed, args, layouts, map(_layout, shardings, equation.inputs))
-        return primitive(*blocks, **params | {"local": params["mesh"].is_multi_process}), results
+            return zip(map(_redistributed, args, layouts, results), results)
+        mapping = DeviceMap(**params)
+        wanted = map(_layout, map(mapping.sharding, mapping.inputs), equation.inputs)
+        blocks = list(map(_redistributed, args, layouts, wanted))
+        return zip(
+            primitive.apply(blocks, params | {"local": mapping.mesh.is_multi_process}), results
+        )
     if primitive.name == "scan" and (any(layouts) or _places_values(params["loop"].body)):
         return _scan(equation, args, layouts)
     if not any(layouts):
-        found = primitive(*args, **params)
-        return found if primitive.multiple_results else [found], [None] * len(equation.outputs)
+        return [(x, None) for x in equation.apply(args)]
     if primitive.places is None and isinstance(params.get("program"), Program):
-        return _run_locally(params["program"], args, layouts)
+        return _run_locally(params["program"], parts)
     if primitive.name in ("barrier", "stop_gradient"):
-        return args, layouts
+        return parts
     raise _needs_partitioner(equation, layouts)
 
 
 def _needs_partitioner(equation: Equation, layouts: Sequence[Layout]) -> ValueError:
-    atom, layout = next(pair for pair in zip(equation.inputs, layouts) if pair[1])
+    atom, layout = next((atom, each) for atom, each in zip(equation.inputs, layouts) if each)
     return ValueError(
         f"{equation.source}: {equation.primitive.name} was given a {atom.type} that {layout.spec} "
         f"divides among processes. {NO_PARTITIONER}"
@@ -205,7 +203,7 @@ def _places_values(program: Program) -> bool:
     )
 
 
-def _scan(equation: Equation, args: list[Array], layouts: list[Layout]) -> Any:
+def _scan(equation: Equation, args: list[Array], layouts: list[Layout]) -> Iterable[Part]:
     loop: Scan = equation.params["loop"]
     constants, carry, xs = loop.inputs(layouts)
     if any(each and len(each.spec) and each.spec[0] is not None for each in xs):
@@ -213,4 +211,4 @@ def _scan(equation: Equation, args: list[Array], layouts: list[Layout]) -> Any:
     steps = [each and each.update(spec=each.spec[1:]) for each in xs]
     body, found = _local_program(loop.body, (*constants, *carry, *steps), carry)
     ys = [each and each.update(spec=(None, *each.spec)) for each in loop.outputs(found).ys]
-    return equation.primitive(*args, loop=loop._replace(body=body)), [*carry, *ys]
+    return zip(equation.primitive.apply(args, {"loop": loop._replace(body=body)}), [*carry, *ys])

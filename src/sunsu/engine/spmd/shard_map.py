@@ -1,8 +1,7 @@
 """`shard_map`: run a function on every device of a mesh, each on its blocks of the arguments."""
 
 import functools
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 
 from sunsu.engine.base.placement.mesh import AbstractMesh, AxisType, Mesh, mesh_in_force, set_mesh
 from sunsu.engine.base.placement.shardings import Division, NamedSharding, PartitionSpec
@@ -14,11 +13,13 @@ from sunsu.engine.base.trees import (
     tree_leaves,
     tree_map,
 )
-from sunsu.engine.core import Array, user_source
+from sunsu.engine.core import Array, Atom, PyTree, user_source
 from sunsu.engine.guards.record import record_of
 from sunsu.engine.primitives.varying import NamedAxis, named_axes
-from sunsu.engine.spmd.per_device import DeviceMap, binding
+from sunsu.engine.spmd.device_map import NO_PROGRAM, DeviceMap, binding
+from sunsu.engine.spmd.per_device import apply_map
 from sunsu.engine.transforms.functions import (
+    Function,
     Traced,
     argument_names,
     as_arrays,
@@ -28,7 +29,7 @@ from sunsu.engine.transforms.functions import (
     wraps,
 )
 
-_INFER: Any = object()
+_INFER = object()
 
 
 def is_on_a_device() -> bool:
@@ -36,15 +37,14 @@ def is_on_a_device() -> bool:
     return any(isinstance(axis, NamedAxis) for axis in named_axes())
 
 
-def empty_map(mesh: Any, names: Iterable[Hashable], tracked: bool) -> DeviceMap:
+def empty_map(mesh: Mesh | AbstractMesh, names: Iterable[Hashable], tracked: bool) -> DeviceMap:
     """A map over these axes, which has no program yet."""
     manual = tuple(NamedAxis(name, mesh.shape[name], tracked) for name in names)
-    program: Any = None
-    return DeviceMap(program, mesh, manual, (), (), nested=is_on_a_device())
+    return DeviceMap(NO_PROGRAM, mesh, manual, (), (), nested=is_on_a_device())
 
 
 def stage_blocks(
-    function: Callable[..., Any],
+    function: Function,
     mapping: DeviceMap,
     tree: PyTreeDef,
     leaves: Sequence[Array],
@@ -59,28 +59,26 @@ def stage_blocks(
     return mapping.running(traced.program, [*whole, *divisions], ()), traced
 
 
-def run_blocks(mapping: DeviceMap, traced: Traced, leaves: Sequence[Array]) -> Any:
+def run_blocks(mapping: DeviceMap, traced: Traced, leaves: Sequence[Array]) -> PyTree:
     """Apply a staged map under the guards, and rebuild its result."""
     if record := record_of(traced.program):
         record.before_call(leaves)
-    return traced.out_tree.unflatten(mapping.apply(*traced.captured, *leaves))
+    return traced.out_tree.unflatten(apply_map(mapping, *traced.captured, *leaves))
 
 
-def _is_none(value: Any) -> bool:
-    return value is None
-
-
-def _flat_specs(specs: Any, tree: Any, option: str) -> list[Any]:
+def flat_option(option: PyTree, tree: PyTree, name: str) -> list[PyTree]:
+    """For each leaf of `tree`, its entry in an option that is a prefix of it. None is an entry."""
     try:
-        return list(broadcast_prefix(specs, tree, _is_none))
+        return broadcast_prefix(option, tree, lambda each: each is None)
     except ValueError as error:
         raise ValueError(
-            f"{user_source()}: shard_map's {option} must be a prefix of the pytree that it "
-            f"describes. {error}"
+            f"{user_source()}: {name} must be a prefix of the pytree that it describes. {error}"
         ) from None
 
 
-def _division(mapping: DeviceMap, spec: PartitionSpec, x: Any, name: Callable[[], str]) -> Division:
+def _division(
+    mapping: DeviceMap, spec: PartitionSpec, x: Array | Atom, name: Callable[[], str]
+) -> Division:
     axes = NamedSharding(mapping.mesh, spec).axes
     if others := set(axes).difference(axis.name for axis in mapping.manual):
         raise ValueError(f"{spec} for {name()} names {others}, which shard_map does not map over.")
@@ -92,7 +90,9 @@ def _division(mapping: DeviceMap, spec: PartitionSpec, x: Any, name: Callable[[]
     return spec.division(x.ndim)
 
 
-def _input_division(mapping: DeviceMap, spec: Any, x: Array, name: Callable[[], str]) -> Division:
+def _input_division(
+    mapping: DeviceMap, spec: PartitionSpec, x: Array, name: Callable[[], str]
+) -> Division:
     division = _division(mapping, spec, x, name)
     for axis, (size, count) in enumerate(zip(x.shape, mapping.block_counts(division))):
         if size % count:
@@ -104,7 +104,9 @@ def _input_division(mapping: DeviceMap, spec: Any, x: Array, name: Callable[[], 
     return division
 
 
-def _output_division(mapping: DeviceMap, spec: Any, x: Any, name: Callable[[], str]) -> Division:
+def _output_division(
+    mapping: DeviceMap, spec: PartitionSpec, x: Atom, name: Callable[[], str]
+) -> Division:
     division = _division(mapping, spec, x, name)
     cutting = {each for names in division for each in names}
     differing = [a.name for a in mapping.manual if a.name in x.type.varying - cutting]
@@ -118,7 +120,9 @@ def _output_division(mapping: DeviceMap, spec: Any, x: Any, name: Callable[[], s
     return division
 
 
-def _resolved(mesh: Any, axis_names: Any) -> tuple[Any, list[Hashable]]:
+def _resolved(
+    mesh: object, axis_names: Collection[Hashable]
+) -> tuple[Mesh | AbstractMesh, list[Hashable]]:
     """The mesh, and the axes of it to map over."""
     in_force = mesh_in_force()
     if not isinstance(mesh, Mesh | AbstractMesh | None):
@@ -133,7 +137,7 @@ def _resolved(mesh: Any, axis_names: Any) -> tuple[Any, list[Hashable]]:
     return mesh, [name for name in free if name in axis_names or not axis_names]
 
 
-def _inferred_spec(leaf: Any, names: Sequence[Hashable]) -> PartitionSpec:
+def _inferred_spec(leaf: PyTree, names: Sequence[Hashable]) -> PartitionSpec:
     known = leaf.known_value() if isinstance(leaf, Array) else leaf
     if known is None:
         raise TypeError("shard_map needs in_specs here, since a traced array has no sharding.")
@@ -142,19 +146,23 @@ def _inferred_spec(leaf: Any, names: Sequence[Hashable]) -> PartitionSpec:
     return PartitionSpec(*([name for name in each if name in names] for each in division))
 
 
-def _with_fixed_leaves(function: Any, tree: PyTreeDef, leaves: Any, traced_at: list[int]) -> Any:
+def _with_fixed_leaves(
+    function: Function, tree: PyTreeDef, leaves: list[PyTree], traced_at: list[int]
+) -> Function:
     """`function` of just the traced leaves. One whose spec is None reaches it as it is."""
 
-    def with_fixed(*blocks: Array) -> Any:
+    def with_fixed(*blocks: Array) -> PyTree:
         given = dict(zip(traced_at, blocks))
         return function(*tree.unflatten(given.get(*each) for each in enumerate(leaves))[0])
 
     return wraps(function, with_fixed)
 
 
-def _apply(function: Any, mapping: DeviceMap, in_specs: Any, out_specs: Any, args: Any) -> Any:
+def _apply(
+    function: Function, mapping: DeviceMap, in_specs: PyTree, out_specs: PyTree, args: PyTree
+) -> PyTree:
     leaves, tree = tree_flatten((args, {}))
-    specs = _flat_specs(in_specs, args, "in_specs")
+    specs = flat_option(in_specs, args, "shard_map's in_specs")
     traced_at = [position for position, spec in enumerate(specs) if spec is not None]
     title = f"of shard_map({function_name(function)})"
 
@@ -170,9 +178,8 @@ def _apply(function: Any, mapping: DeviceMap, in_specs: Any, out_specs: Any, arg
     if len(arrays) < len(leaves):
         body = _with_fixed_leaves(function, tree, leaves, traced_at)
         body_tree = tree_flatten((tuple(arrays), {}))[1]
-    manual = {axis.name for axis in mapping.manual}
-    pairs = zip(mapping.mesh.axis_names, mapping.mesh.axis_types)
-    types = [AxisType.Manual if name in manual else kind for name, kind in pairs]
+    manual = {axis.name: AxisType.Manual for axis in mapping.manual}
+    types = mapping.mesh.abstract_mesh.update_axis_types(manual).axis_types
     with set_mesh(mapping.mesh.update(axis_types=types)):
         mapping, traced = stage_blocks(body, mapping, body_tree, arrays, divisions, "shard_map")
 
@@ -180,7 +187,7 @@ def _apply(function: Any, mapping: DeviceMap, in_specs: Any, out_specs: Any, arg
         return f"the {leaf_names(traced.out_tree, 'result')[number]} {title}"
 
     blocks = traced.program.outputs
-    specs = _flat_specs(out_specs, traced.out_tree.unflatten(blocks), "out_specs")
+    specs = flat_option(out_specs, traced.out_tree.unflatten(blocks), "shard_map's out_specs")
     outputs = (
         _output_division(mapping, spec or PartitionSpec(), x, functools.partial(result, number))
         for number, (spec, x) in enumerate(zip(specs, blocks))
@@ -189,15 +196,15 @@ def _apply(function: Any, mapping: DeviceMap, in_specs: Any, out_specs: Any, arg
 
 
 def shard_map(
-    f: Any = None,
+    f: Function | None = None,
     /,
     *,
-    out_specs: Any,
-    in_specs: Any = _INFER,
-    mesh: Any = None,
-    axis_names: Any = frozenset(),
+    out_specs: PyTree,
+    in_specs: PyTree = _INFER,
+    mesh: Mesh | AbstractMesh | None = None,
+    axis_names: Collection[Hashable] = frozenset(),
     check_vma: bool = True,
-) -> Any:
+) -> Function:
     """A function that applies `f` on every device of a mesh at once. Without `f`, a decorator.
 
     Args:
@@ -211,9 +218,9 @@ def shard_map(
             declared replicated is an error, and the gradient of a replicated value is summed
             over the devices.
     """
-    options = {"in_specs": in_specs, "mesh": mesh, "axis_names": axis_names, "check_vma": check_vma}
     if f is None:
-        return functools.partial(shard_map, out_specs=out_specs, **options)
+        options = {"out_specs": out_specs, "in_specs": in_specs, "axis_names": axis_names}
+        return functools.partial(shard_map, mesh=mesh, check_vma=check_vma, **options)
     check_callable(f, "shard_map")
     for option, specs in (("in_specs", in_specs), ("out_specs", out_specs)):
         if specs is not _INFER and not all(
@@ -221,7 +228,7 @@ def shard_map(
         ):
             raise TypeError(f"shard_map's {option} must hold PartitionSpecs, but it is {specs!r}.")
 
-    def mapped(*args: Any) -> Any:
+    def mapped(*args: PyTree) -> PyTree:
         chosen, names = _resolved(mesh, axis_names)
         specs = tuple(in_specs) if isinstance(in_specs, list) else in_specs
         if specs is _INFER:

@@ -4,12 +4,10 @@ A module registers its lowering rules when it is imported, which is when a progr
 """
 
 import importlib
+from collections.abc import Callable
 
 _PRIMITIVES = {
     ".checks": "call_if",
-    "sunsu.engine.spmd.lowering": """
-        launch axis_index all_reduce reduce_scatter all_gather all_to_all permute
-    """,
     ".cumulative": "cumulative",
     ".lapack": """
         cholesky triangular_solve lu pivots_to_permutation tridiagonal_solve reflectors
@@ -20,8 +18,13 @@ _PRIMITIVES = {
 }
 _MODULES = {name: module for module, names in _PRIMITIVES.items() for name in names.split()}
 
+# For the primitives of the layers above, by name: what loads the module that has the rule.
+loaders: dict[str, Callable[[], None]] = {}
+
 
 def load_rule(primitive: str) -> None:
     """Make sure that the rule of this primitive is registered, if it is a routine's."""
     if primitive in _MODULES:
         importlib.import_module(_MODULES[primitive], __name__)
+    elif primitive in loaders:
+        loaders[primitive]()

@@ -1,0 +1,88 @@
+"""What a per-device map is: its mesh, its program, and how it cuts arrays into blocks.
+
+Each operand is cut into blocks, every device applies `program` to its own blocks, and the blocks
+of each result are joined. A `Division` says which mesh axes cut each axis of an array. Along the
+mesh axes that it leaves out, all devices get the same operand or give the same result.
+"""
+
+import contextlib
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from sunsu.engine.base.placement.mesh import AbstractMesh, Mesh
+from sunsu.engine.base.placement.shardings import Division, NamedSharding, sharding_of
+from sunsu.engine.core import Array, ArrayType, Params, Primitive, Program, Trace, use_trace
+from sunsu.engine.primitives.collectives import Axes, tracked_names
+from sunsu.engine.primitives.varying import NamedAxis
+
+NO_PROGRAM = Program((), (), ())  # For a map whose function is still to be staged.
+
+
+class _Binding(Trace):
+    """Gives an axis its name for the traces inside. It changes no primitive."""
+
+    def __init__(self, axis: NamedAxis) -> None:
+        super().__init__()
+        self.axis = axis
+
+    def process(self, primitive: Primitive, args: Sequence[Array], params: Params) -> object:
+        with use_trace(self.parent):
+            return self.parent.process(primitive, args, params)
+
+
+@contextlib.contextmanager
+def binding(axes: Axes) -> Iterator[None]:
+    """Let collectives name these axes. Derivative rules that run late need this too."""
+    with contextlib.ExitStack() as stack:
+        for axis in axes:
+            stack.enter_context(_Binding(axis))
+        yield
+
+
+class DeviceMap(NamedTuple):
+    """The parameters of the primitive `per_device`.
+
+    Attributes:
+        manual: the axes of `mesh` that are mapped.
+        nested: whether the map is inside another. Its instances then share that one's device.
+        local: whether operands and results hold only the blocks of this process.
+    """
+
+    program: Program
+    mesh: Mesh | AbstractMesh
+    manual: Axes
+    inputs: tuple[Division, ...]
+    outputs: tuple[Division, ...]
+    nested: bool = False
+    local: bool = False
+
+    def running(
+        self, program: Program, inputs: Iterable[Division], outputs: Iterable[Division]
+    ) -> "DeviceMap":
+        return self._replace(program=program, inputs=tuple(inputs), outputs=tuple(outputs))
+
+    def sharding(self, division: Division) -> NamedSharding:
+        return sharding_of(self.mesh, division)
+
+    def block_counts(self, division: Division) -> Sequence[int]:
+        if self.local:
+            return list(map(len, self.sharding(division).local_blocks(len(division))))
+        return [math.prod(self.mesh.shape[name] for name in names) for names in division]
+
+    def block_type(self, whole: ArrayType, division: Division) -> ArrayType:
+        """The type of one device's block."""
+        sizes = (size // count for size, count in zip(whole.shape, self.block_counts(division)))
+        cutting = tracked_names(self.manual) & {name for names in division for name in names}
+        return ArrayType(tuple(sizes), whole.dtype, whole.weak, whole.varying | cutting)
+
+    def whole_type(self, block: ArrayType, division: Division) -> ArrayType:
+        """The type of the array that these blocks make."""
+        sizes = (size * count for size, count in zip(block.shape, self.block_counts(division)))
+        varying = block.varying - tracked_names(self.manual)
+        return ArrayType(tuple(sizes), block.dtype, block.weak, varying)
+
+    def untracked_copies(self, division: Division) -> Axes:
+        """The axes along which an array is repeated, with no type to say so."""
+        cutting = {name for names in division for name in names}
+        return tuple(axis for axis in self.manual if not axis.tracked and axis.name not in cutting)
