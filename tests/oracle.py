@@ -12,6 +12,7 @@ import contextlib
 import functools
 import importlib
 import random
+import re
 import warnings
 from types import ModuleType
 
@@ -24,6 +25,7 @@ from sunsu.engine.base import settings
 
 _MODULES = {"jnp": "numpy", "lax": "lax", "jsp": "scipy"}
 _TOLERANCES = {"bfloat16": 2e-2, "float16": 3e-3, "float64": 1e-11, "complex128": 1e-11}
+_ACCIDENT = re.compile("module .* has no attribute|values to unpack|zip\\(\\) argument|NoneType")
 
 
 def _function(case, library: ModuleType, inputs):
@@ -84,7 +86,11 @@ def _assert_same_array(got, want, tolerance, weak, where):
         tolerance = _TOLERANCES.get(want.dtype.name, 1e-5)
     wide = np.complex128 if want.dtype.kind == "c" else np.float64
     got, want = np.asarray(got).astype(wide), np.asarray(want).astype(wide)
-    np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance, err_msg=where)
+    # An absolute tolerance would accept anything for a small result, so it shrinks with the result.
+    # One that is nothing but rounding error has no size to go by.
+    largest = np.abs(want[np.isfinite(want)]).max(initial=0)
+    scale = min(1.0, largest) if largest > tolerance else 0.1
+    np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * scale, err_msg=where)
 
 
 @contextlib.contextmanager
@@ -114,9 +120,11 @@ def check_error(case, /, **inputs):
     function, arrays = _function(case, jax, inputs)
     with pytest.raises(Exception) as theirs:
         function(**arrays)
+    assert theirs.type not in (NameError, SyntaxError), f"the case is mistyped: {theirs.value!r}"
     function, arrays = _function(case, sunsu, inputs)
     with pytest.raises(Exception) as ours:
         function(**arrays)
+    assert not _ACCIDENT.search(str(ours.value)), f"raised by accident: {ours.value!r}"
     classes = [each.__name__ for each in ours.type.__mro__]
     assert theirs.type.__name__ in classes, f"raised {ours.value!r}, JAX {theirs.value!r}"
 

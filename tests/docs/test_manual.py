@@ -14,14 +14,27 @@ def blocks_of(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M)
 
 
+def outputs_of(page):
+    """The text blocks that follow an example. One that holds times is marked `text varies`."""
+    return re.findall(r"^```\n\n```text\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M)
+
+
+def without_places(text):
+    return re.sub(r"\S+\.py:\d+", "", text)
+
+
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks_of(p)], ids=lambda page: page.name)
-def test_the_examples_of_a_page_run_as_one_script(page, tmp_path):
-    script = tmp_path / "page.py"
-    script.write_text("\n".join(blocks_of(page)), encoding="utf-8")
+def test_the_examples_of_a_page_print_and_warn_as_it_says(page, tmp_path):
+    source, script = "\n".join(blocks_of(page)), tmp_path / "page.py"
+    script.write_text(source, encoding="utf-8")
     done = python(script, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    if "Warning" not in script.read_text(encoding="utf-8"):
-        assert "Warning" not in done.stderr
+    for output in outputs_of(page):
+        assert without_places(output) in without_places(done.stdout)
+    lines = enumerate(source.splitlines(), 1)
+    marked = {(n, name) for n, line in lines for name in re.findall(r"# (\w+Warning)", line)}
+    warned = re.findall(r"^.*?(\d+): (\w*Warning): ", done.stderr, re.M)
+    assert {(int(number), name) for number, name in warned} == marked, done.stderr
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

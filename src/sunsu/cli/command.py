@@ -1,6 +1,5 @@
 """The `sunsu` command."""
 
-import importlib
 import sys
 
 import sunsu
@@ -18,7 +17,8 @@ usage: sunsu run SCRIPT [ARG ...]     run a program as python does, with `import
 
 
 def _cache(clear: bool) -> int:
-    disk = importlib.import_module("sunsu.engine.runtime.disk")
+    from sunsu.engine.runtime import disk  # It reads the settings, which `run` must leave unread.
+
     if disk.folder() is None:
         print("The cache is switched off, as SUNSU_CACHE_MB is 0 or there is no home folder.")
         return 0

@@ -80,7 +80,7 @@ KINDS: dict[DType, str] = {
 KINDS |= {BF16: "f", float0: "0"} | dict.fromkeys(KEY_DTYPES.values(), "k")
 
 _NARROWED = {U64: U32, I64: I32, F64: F32, C128: C64}
-_PYTHON_TYPES: dict[Any, DType] = {bool: BOOL, int: I64, float: F64, complex: C128}
+_PYTHON_TYPES: dict[object, DType] = {bool: BOOL, int: I64, float: F64, complex: C128}
 
 
 def key_dtype(implementation: str) -> KeyDType:
@@ -95,7 +95,7 @@ def storage_dtype(dtype: DType) -> DType:
     return U64 if isinstance(dtype, KeyDType) else dtype
 
 
-def canonicalize_dtype(dtype: Any, allow_extended_dtype: bool = True) -> DType:
+def canonicalize_dtype(dtype: DType, allow_extended_dtype: bool = True) -> DType:
     """The dtype that arrays really get: 64-bit types narrow unless `jax_enable_x64` is set."""
     if isinstance(dtype, ExtendedDType):
         if not allow_extended_dtype:
@@ -132,7 +132,7 @@ def inexact_dtype(dtype: DType) -> DType:
     return dtype
 
 
-def issubdtype(first: Any, second: Any) -> bool:
+def issubdtype(first: object, second: object) -> bool:
     """NumPy's test, knowing that bfloat16 is a float and that keys are `prng_key`s."""
     first, second = _scalar_class(first), _scalar_class(second)
     if first is bfloat16:
@@ -140,14 +140,15 @@ def issubdtype(first: Any, second: Any) -> bool:
     return issubclass(first, second)
 
 
-def _scalar_class(dtype: Any) -> type:
+def _scalar_class(dtype: DType) -> type:
     if isinstance(dtype, type) and issubclass(dtype, np.generic):
         return dtype
     return dtype.type if isinstance(dtype, ExtendedDType) else np.dtype(dtype).type
 
 
 # The promotion lattice. Each node lists those just above it; Python's types are the weak nodes.
-_ABOVE: dict[Any, tuple[Any, ...]] = {
+_Node: TypeAlias = str | type
+_ABOVE: dict[_Node, tuple[_Node, ...]] = {
     "bool": (int,),
     int: ("uint8", "int8"),
     "uint8": ("int16", "uint16"),
@@ -167,11 +168,11 @@ _ABOVE: dict[Any, tuple[Any, ...]] = {
     "complex64": ("complex128",),
     "complex128": (),
 }
-_WEAK_NODES = {"b": "bool", "i": int, "u": int, "f": float, "c": complex}
+_WEAK_NODES: dict[str, _Node] = {"b": "bool", "i": int, "u": int, "f": float, "c": complex}
 
 
 @functools.cache
-def _upper_bounds(node: Any) -> frozenset[Any]:
+def _upper_bounds(node: _Node) -> frozenset[_Node]:
     return frozenset({node}).union(*map(_upper_bounds, _ABOVE[node]))
 
 
@@ -201,7 +202,7 @@ def promote(*operands: tuple[DType, bool]) -> tuple[DType, bool]:
     return canonicalize_dtype(dtype), weak and dtype != BOOL
 
 
-def promote_types(first: Any, second: Any) -> DType:
+def promote_types(first: object, second: object) -> DType:
     """The dtype to which a binary operation casts these two."""
     operands = frozenset(dtype_and_weakness(each) for each in (first, second))
     return _join(operands, active.settings.jax_numpy_dtype_promotion == "strict")[0]
@@ -221,7 +222,7 @@ def dtype_and_weakness(value: Any) -> tuple[DType, bool]:
     return np.dtype(value), False
 
 
-def result_type(*values: Any, return_weak_type_flag: bool = False) -> Any:
+def result_type(*values: object, return_weak_type_flag: bool = False) -> Any:
     """The dtype that an operation on these arrays, scalars or dtypes would give."""
     if not values:
         raise ValueError("result_type needs at least one array or dtype.")
@@ -230,7 +231,7 @@ def result_type(*values: Any, return_weak_type_flag: bool = False) -> Any:
     return (dtype, weak) if return_weak_type_flag else dtype
 
 
-def scalar_type_of(value: Any) -> type:
+def scalar_type_of(value: object) -> type:
     """The Python type (bool, int, float or complex) that holds one element of `value`."""
     kind = KINDS[dtype_and_weakness(value)[0]]
     return {"b": bool, "i": int, "u": int, "f": float, "c": complex}[kind]

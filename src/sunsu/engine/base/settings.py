@@ -10,7 +10,9 @@ import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
+
+Override: TypeAlias = "contextlib._GeneratorContextManager[None]"  # Also a decorator.
 
 LOADED_AT = time.time()  # Source files that changed later may differ from the code that runs.
 
@@ -19,20 +21,18 @@ LOADED_AT = time.time()  # Source files that changed later may differ from the c
 class Option:
     """A setting, read at import from the environment variable of its name in upper case."""
 
-    default: Any
-    choices: tuple[Any, ...] | None = None
+    default: object
+    choices: tuple[object, ...] | None = None
 
-    def check(self, name: str, value: Any) -> Any:
+    def check(self, name: str, value: object) -> object:
         if isinstance(self.default, bool) and value in (0, 1):
             value = bool(value)
-        choices = (False, True) if isinstance(self.default, bool) else self.choices
-        if self.choices is not None:
-            choices = self.choices
+        choices = self.choices or ((False, True) if isinstance(self.default, bool) else None)
         if choices is not None and value not in choices:
             raise ValueError(f"{name} cannot be {value!r}: Sunsu supports {list(choices)}.")
         return value
 
-    def initial(self, name: str) -> Any:
+    def initial(self, name: str) -> object:
         text = os.environ.get(name.upper())
         if not text:
             return self.default
@@ -72,7 +72,7 @@ OPTIONS |= {
 
 # JAX's settings that cannot change a result here, with their defaults. They are remembered and
 # can be read back, but are no part of a snapshot, so changing one retraces nothing.
-INERT: dict[str, Any] = {
+INERT: dict[str, object] = {
     **dict.fromkeys(
         (
             "jax_array_garbage_collection_guard", "jax_compilation_cache_dir", "jax_default_device",
@@ -134,7 +134,7 @@ class GuardModes:
     effects: str = "warn"
 
     @classmethod
-    def parse(cls, name: str, text: Any) -> "GuardModes":
+    def parse(cls, name: str, text: object) -> "GuardModes":
         """Read a setting such as "error" or "error,keys=off", from left to right."""
         modes = vars(cls())
         for part in str(text).lower().split(","):
@@ -156,16 +156,16 @@ INERT["sunsu_guards"] = os.environ.get("SUNSU_GUARDS") or "warn"
 class Settings:
     """An immutable snapshot with one attribute per option."""
 
-    _interned: dict[tuple[Any, ...], "Settings"] = {}
+    _interned: dict[tuple[object, ...], "Settings"] = {}
     jax_enable_x64: bool
 
     @classmethod
-    def of(cls, values: dict[str, Any]) -> "Settings":
+    def of(cls, values: dict[str, object]) -> "Settings":
         snapshot = cls()
         vars(snapshot).update(values)
         return cls._interned.setdefault(tuple(values.items()), snapshot)
 
-    def changed(self, changes: dict[str, Any]) -> "Settings":
+    def changed(self, changes: dict[str, object]) -> "Settings":
         return Settings.of(vars(self) | changes)
 
     def __getattr__(self, name: str) -> Any:
@@ -177,9 +177,9 @@ class _Active(threading.local):
 
     settings = Settings.of({name: option.initial(name) for name, option in OPTIONS.items()})
     guards = GuardModes.parse("SUNSU_GUARDS", INERT["sunsu_guards"])
-    overrides: dict[str, Any] = {}
+    overrides: dict[str, object] = {}
 
-    def set_overrides(self, overrides: dict[str, Any]) -> None:
+    def set_overrides(self, overrides: dict[str, object]) -> None:
         self.overrides = overrides
         if "sunsu_guards" in overrides:
             self.guards = GuardModes.parse("sunsu_guards", overrides["sunsu_guards"])
@@ -194,7 +194,7 @@ class _Active(threading.local):
 active = _Active()
 
 
-def _checked(name: str, value: Any) -> dict[str, Any]:
+def _checked(name: str, value: object) -> dict[str, object]:
     if name in ("jax_platforms", "jax_platform_name"):
         check_platform(name, value)
     if name == "sunsu_guards":
@@ -207,7 +207,7 @@ def _checked(name: str, value: Any) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def override(name: str, value: Any) -> Iterator[None]:
+def override(name: str, value: object) -> Iterator[None]:
     """Change one setting for this thread, inside a `with` block."""
     before = active.overrides
     active.set_overrides(before | _checked(name, value))
@@ -220,7 +220,7 @@ def override(name: str, value: Any) -> Iterator[None]:
 class Config:
     """The type of `sunsu.config`: read settings as attributes, change them with `update`."""
 
-    def update(self, name: str, value: Any) -> None:
+    def update(self, name: str, value: object) -> None:
         """Change a setting for the whole process."""
         change = _checked(name, value)
         if name in INERT:
@@ -240,7 +240,7 @@ class Config:
         return self.read(name)
 
     @property
-    def values(self) -> dict[str, Any]:
+    def values(self) -> dict[str, object]:
         return {name: self.read(name) for name in (*OPTIONS, *INERT)}
 
     def parse_flags_with_absl(self) -> None:
@@ -262,13 +262,17 @@ class Switch:
     def __init__(self, name: str) -> None:
         self.name = self.__name__ = name
 
-    def __call__(self, new_val: Any = True) -> Any:
+    def __call__(self, new_val: object = True) -> Override:
         _checked(self.name, new_val)
         return override(self.name, new_val)
 
     @property
     def value(self) -> Any:
         return config.read(self.name)
+
+    def get_global(self) -> object:
+        """The value for the whole process, whatever this thread has overridden."""
+        return INERT[self.name] if self.name in INERT else getattr(_Active.settings, self.name)
 
 
 check_bounds = Switch("sunsu_check_bounds")
@@ -297,7 +301,7 @@ transfer_guard_device_to_host = Switch("jax_transfer_guard_device_to_host")
 transfer_guard_host_to_device = Switch("jax_transfer_guard_host_to_device")
 
 
-def disable_jit(disable: bool = True) -> Any:
+def disable_jit(disable: bool = True) -> Override:
     """Inside this block, a jitted function runs its Python body on every call."""
     return override("jax_disable_jit", disable)
 
@@ -310,13 +314,13 @@ def environment_integer(name: str, default: int, minimum: int) -> int:
     return int(text) if text else default
 
 
-def check_platform(name: str, platforms: Any) -> None:
+def check_platform(name: str, platforms: object) -> None:
     """Reject a comma-separated list of platforms that leaves out the CPU."""
     if platforms and "cpu" not in str(platforms).lower().split(","):
         raise RuntimeError(f"{name} cannot be {platforms!r}: Sunsu runs on 'cpu' only.")
 
 
-def check_xla_option(name: str, value: Any) -> None:
+def check_xla_option(name: str, value: object) -> None:
     """Accept an option of XLA's, unless it asks for other numbers than Sunsu gives."""
     if not name.startswith(("xla_", "exec_time", "memory_fitting", "optimization_", "intra_op")):
         raise ValueError(f"{name!r} is not an option of the compiler.")

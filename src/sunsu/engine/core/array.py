@@ -96,6 +96,18 @@ class Array:
         """The concrete array behind this one, if Python may look at it."""
         raise NotImplementedError
 
+    def _check_scalar(self, target: str, kinds: str = "") -> None:
+        if self.type.ndim or (kinds and self.type.kind not in kinds):
+            what = "an integer scalar" if kinds else "a scalar"
+            raise TypeError(f"Only {what} converts to {target}, and this array is {self.type}.")
+
+    def _check_truth(self) -> None:
+        if self.type.size != 1:
+            raise ValueError(
+                f"The truth value of an array with {self.size} elements is ambiguous. "
+                "Use a.any() or a.all()."
+            )
+
     def __len__(self) -> int:
         if not self.type.ndim:
             raise TypeError("len() of unsized object: this array has no axes.")

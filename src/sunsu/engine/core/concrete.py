@@ -2,7 +2,6 @@
 
 import collections
 import functools
-import operator
 import sys
 import threading
 from typing import Any, NamedTuple, Self
@@ -68,9 +67,8 @@ class ConcreteArray(Array):
             )
         return self.buffer
 
-    def _scalar(self, target: str) -> Any:
-        if self.type.ndim:
-            raise TypeError(f"Only a scalar converts to {target}, and this array is {self.type}.")
+    def _scalar(self, target: str, kinds: str = "") -> Any:
+        self._check_scalar(target, kinds)
         return self._numbers().item()
 
     def __array__(self, dtype: DType = None, copy: bool | None = None) -> np.ndarray:
@@ -79,11 +77,7 @@ class ConcreteArray(Array):
         return np.array(view, dtype, copy=copy)
 
     def __bool__(self) -> bool:
-        if self.type.size != 1:
-            raise ValueError(
-                f"The truth value of an array with {self.size} elements is ambiguous. "
-                "Use a.any() or a.all()."
-            )
+        self._check_truth()
         return bool(self._numbers())
 
     def __int__(self) -> int:
@@ -96,9 +90,7 @@ class ConcreteArray(Array):
         return complex(self._scalar("complex"))
 
     def __index__(self) -> int:
-        if self.type.kind not in "iu":
-            raise TypeError(f"Only an integer scalar can be an index, not {self.type}.")
-        return operator.index(self._scalar("an index"))
+        return int(self._scalar("an index", kinds="iu"))
 
     def item(self, *index: int) -> Any:
         """One element, as a Python scalar."""
@@ -121,6 +113,10 @@ class ConcreteArray(Array):
 
     def copy_to_host_async(self) -> None:
         """Do nothing: the values are on the host already."""
+
+    def unsafe_buffer_pointer(self) -> int:
+        """The address of the values. Arrays with equal values may share it."""
+        return self.buffer.ctypes.data
 
     def is_ready(self) -> bool:
         return True

@@ -89,21 +89,26 @@ class Tracer(Array):
         return self.refuse(error, action, fix) if value is None else value
 
     def __bool__(self) -> bool:
+        self._check_truth()
         fix = f"Branch with jnp.where, lax.cond or lax.while_loop. {_STATIC}"
         return bool(self._value(errors.TracerBoolConversionError, "A Python condition", fix))
 
     def __index__(self) -> int:
+        self._check_scalar("an index", kinds="iu")
         fix = f"Index an array rather than a list, and loop with lax.fori_loop. {_STATIC}"
         value = self._value(errors.TracerIntegerConversionError, "Use as a Python integer", fix)
         return int(value.__index__())
 
     def __int__(self) -> int:
+        self._check_scalar("int")
         return int(self._value(errors.ConcretizationTypeError, "int()", _CAST))
 
     def __float__(self) -> float:
+        self._check_scalar("float")
         self.refuse(errors.ConcretizationTypeError, "float()", _CAST)
 
     def __complex__(self) -> complex:
+        self._check_scalar("complex")
         self.refuse(errors.ConcretizationTypeError, "complex()", _CAST)
 
     def __array__(self, *args: object, **keywords: object) -> NoReturn:
