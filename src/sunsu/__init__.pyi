@@ -119,7 +119,6 @@ from .engine.transforms.abstract import (
     ShapeDtypeStruct as ShapeDtypeStruct,
     ensure_compile_time_eval as ensure_compile_time_eval,
     eval_shape as eval_shape,
-    make_jaxpr as make_jaxpr,
     named_call as named_call,
     named_scope as named_scope,
 )
@@ -144,6 +143,7 @@ from .guards import (
     SideEffectWarning as SideEffectWarning,
     StaleCaptureWarning as StaleCaptureWarning,
 )
+from .lax.primitives.jaxprs import make_jaxpr as make_jaxpr
 from .numpy.indexing import ds as ds
 from .storage import load as load, save as save
 

@@ -3,7 +3,9 @@
 from sunsu.engine.base.errors import (
     CheckpointError,
     ConcretizationTypeError,
+    InconclusiveDimensionOperation,
     JAXIndexError,
+    JaxprTypeError,
     JaxRuntimeError,
     JAXTypeError,
     KeyReuseError,
@@ -19,5 +21,6 @@ __all__ = [
     "CheckpointError", "ConcretizationTypeError", "JAXIndexError", "JAXTypeError",
     "JaxRuntimeError", "KeyReuseError", "NonConcreteBooleanIndexError",
     "TracerArrayConversionError", "TracerBoolConversionError", "TracerIntegerConversionError",
-    "TypePromotionError", "UnexpectedTracerError",
+    "InconclusiveDimensionOperation", "JaxprTypeError", "TypePromotionError",
+    "UnexpectedTracerError",
 ]  # fmt: skip

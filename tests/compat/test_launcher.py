@@ -79,7 +79,7 @@ def test_jax_is_sunsu_and_says_what_it_lacks():
         from jax.tree_util import tree_map
         assert jnp is sunsu.numpy and jit is sunsu.jit and random is sunsu.random
         assert jax.numpy.linalg is sunsu.numpy.linalg and jnp.__spec__.name == "sunsu.numpy"
-        assert jax.__version__ == jax.version.__version__ == "0.10.2" != sunsu.__version__
+        assert jax.__version__ == jax.version.__version__ == "0.12.2" != sunsu.__version__
         assert jnp.ones(1).dtype == "float64" and "jaxlib" not in sys.modules
         for code in ("jax.absent", "jnp.absent", "import jax.absent", "import jax.numpy.absent"):
             try:

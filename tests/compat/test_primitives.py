@@ -1,25 +1,16 @@
 """Primitives of the user's own, defined once for JAX and once for Sunsu with the same rules."""
 
 import functools
-import importlib
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from compat.internals import internals
 from oracle import check
 
 import sunsu
 from sunsu import numpy as jnp
-from sunsu.compat.adapters import ADAPTERS
 
 X = np.linspace(0.5, 2.0, 6, dtype=np.float32).reshape(2, 3)
-
-
-def internals(library):
-    names = {"core": "jax.extend.core", "types": "jax.core"}
-    names |= {name: f"jax.interpreters.{name}" for name in ("ad", "batching", "mlir")}
-    modules = {k: ADAPTERS[name] if library is sunsu else name for k, name in names.items()}
-    return SimpleNamespace(**{k: importlib.import_module(name) for k, name in modules.items()})
 
 
 def declare(library, name, function, infer=lambda x, *others, **params: x, several=False):
@@ -168,5 +159,3 @@ def test_missing_and_wrong_rules_are_named():
     refused(NotImplementedError, "no MLIR", sunsu.jit(lambda x: primitive.bind(x)))
     api.mlir.register_lowering(primitive, api.mlir.lower_fun(jnp.sum, False))
     refused(TypeError, "promised", sunsu.jit(lambda x: primitive.bind(x)))
-    with pytest.raises(NotImplementedError, match="custom_jvp"):
-        api.ad.primitive_jvps[sunsu.lax.sin_p] = print

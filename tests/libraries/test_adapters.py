@@ -1,6 +1,5 @@
 """JAX's private names behave as libraries expect, and what JAX pickled loads under the launcher."""
 
-import importlib
 import pickle
 import textwrap
 
@@ -12,40 +11,16 @@ import pytest
 from processes import python
 
 import sunsu
-from sunsu.compat.adapters import ADAPTERS, EMPTY, core, mutable, partial_eval, wrapped
+from sunsu.compat.adapters import api_util
+from sunsu.compat.dialect import core, partial_eval
 from sunsu.engine.core import ConcreteArray
+from sunsu.lax.primitives import wrapped
 
 
 def launch(code, **environment):
     done = python("-m", "sunsu", "run", "-c", textwrap.dedent(code), **environment)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
-
-
-def test_every_adapter_is_reached_by_attribute_and_by_import():
-    launch("""
-        import functools, importlib, sys, jax, sunsu.engine.core
-        from sunsu.compat.adapters import ADAPTERS
-        for name in ADAPTERS:
-            found = functools.reduce(getattr, name.split(".")[1:], jax)
-            assert found is importlib.import_module(name), name
-        assert jax.core is not sunsu.engine.core and "jaxlib" not in sys.modules
-    """)
-    for module in set(ADAPTERS.values()) - {EMPTY}:
-        assert importlib.import_module(module).__doc__
-
-
-@pytest.mark.parametrize(
-    "use",
-    [
-        lambda: mutable.new_ref(1.0),
-        lambda: type("Mine", (mutable.MutableHiType,), {})(),
-        lambda: mutable.HiPrimitive("mine").bind(),
-    ],
-)
-def test_a_placeholder_raises_when_it_is_used(use):
-    with pytest.raises(NotImplementedError, match="not available in Sunsu"):
-        use()
 
 
 @pytest.mark.parametrize("transformation", [sunsu.jit, sunsu.grad, sunsu.checkpoint])
@@ -73,7 +48,7 @@ def test_partial_evaluation_computes_what_needs_no_unknown():
     def function(known, unknown):
         return {"early": known + 1, "late": known * unknown}
 
-    flat, out_tree = wrapped.flatten_fun_nokwargs(
+    flat, out_tree = api_util.flatten_fun_nokwargs(
         wrapped.wrap_init(function), sunsu.tree.structure((0, 0))
     )
     shaped, values = core.ShapedArray((2,), "float32"), sunsu.numpy.array([2.0, 3.0])

@@ -1,41 +1,24 @@
 """The import hook that makes `import jax.x.y` give `sunsu.x.y`.
 
-Each submodule is Sunsu's own module under a second name, so classes and registries exist once.
-`adapters` lists the exceptions. `jax` itself is a module of its own, to report JAX's version.
+A submodule that has a namesake is Sunsu's own module under a second name, so classes and
+registries exist once. Any other is a view of what `modules` lists for it. So are `jax` itself,
+to report JAX's version, and the little of `jaxlib` that libraries read.
 """
 
 import importlib
 import importlib.util
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-import sunsu
-from sunsu.compat import version
-from sunsu.compat.adapters import ADAPTERS, ATTRIBUTES, EMPTY
-
-_PARENTS = {name[:end] for name in ADAPTERS for end, letter in enumerate(name) if letter == "."}
+from sunsu.compat import declared, version
+from sunsu.compat.modules import MODULES, PACKAGES, SOURCES
 
 _STARTUP = os.path.join(os.path.dirname(__file__), "startup")
 _WHY = "This program runs on Sunsu, which stands in for JAX and Optax."
-
-
-def _counterpart(name: str) -> str:
-    """The name of the module that stands for `name`, or EMPTY."""
-    root, dot, rest = name.partition(".")
-    if root == "optax":
-        private = "._" in name or rest == "transforms"
-        return "sunsu.compat.adapters.optax_internals" if private else f"sunsu.optim{dot}{rest}"
-    if name in ADAPTERS:
-        return ADAPTERS[name]
-    namesake = f"sunsu{dot}{rest}"
-    return EMPTY if name in _PARENTS and not _exists(namesake) else namesake
-
-
-def _is_adapted(name: str) -> bool:
-    return name in ADAPTERS or name in _PARENTS
+_MISSING = object()
 
 
 def _exists(name: str) -> bool:
@@ -47,40 +30,80 @@ def _exists(name: str) -> bool:
         return False
 
 
-def _missing(module: str, name: str) -> AttributeError:
-    return AttributeError(f"module {module!r} has no attribute {name!r} in Sunsu. {_WHY}")
+def _namesake(name: str) -> str | None:
+    """The module of Sunsu's that is also called `name`, if there is one."""
+    root, dot, rest = name.partition(".")
+    if root == "optax" and ("._" in name or rest == "transforms"):
+        return "sunsu.compat.adapters.optax_internals"
+    if root == "jaxlib" or name == "jax" or name in SOURCES:
+        return None
+    namesake = f"{'sunsu.optim' if root == 'optax' else 'sunsu'}{dot}{rest}"
+    return namesake if _exists(namesake) else None
 
 
-def _jax_attribute(name: str) -> object:
-    if _is_adapted(f"jax.{name}"):
-        return importlib.import_module(f"jax.{name}")
-    if name in ATTRIBUTES:
-        return getattr(importlib.import_module(ATTRIBUTES[name]), name)
-    if name[:2] == "__" or not (name in sunsu.__all__ or _exists(f"sunsu.{name}")):
-        raise _missing("jax", name)
-    value = getattr(sunsu, name)
-    if isinstance(value, ModuleType):
-        value = importlib.import_module(f"jax.{name}")
-    setattr(sys.modules["jax"], name, value)
-    return value
+def _sources(alias: str) -> Iterator[ModuleType]:
+    return (importlib.import_module(f"sunsu.{each}") for each in SOURCES.get(alias, ()))
 
 
-def _explaining(alias: str, module: ModuleType) -> Callable[[str], object]:
-    """A `__getattr__` for `module` whose errors say who it is that lacks the name."""
-    own = vars(module).get("__getattr__")
+def _attributes(alias: str, own: Callable[[str], object] | None) -> Callable[[str], object]:
+    """The `__getattr__` of the module `alias`, whose errors say who it is that lacks a name."""
 
     def find(name: str) -> object:
-        if _is_adapted(f"{alias}.{name}"):
+        if f"{alias}.{name}" in MODULES:
             return importlib.import_module(f"{alias}.{name}")
         try:
             if own is not None:
                 return own(name)
         except AttributeError as error:
-            if f"no attribute {name!r}" not in str(error):
+            if name not in str(error):
                 raise
-        raise _missing(alias, name)
+        if (found := declared.stand_in(alias, name)) is not None:
+            return found
+        raise AttributeError(f"module {alias!r} has no attribute {name!r} in Sunsu. {_WHY}")
 
     return find
+
+
+def _make_view(module: ModuleType) -> None:
+    """Let `module` take its names from its sources, each on first use."""
+    alias = module.__name__
+
+    def fetch(name: str) -> object:
+        for source in _sources(alias):
+            value = getattr(source, name, _MISSING)
+            is_shared = name[:2] != "__" or name.startswith("__version")
+            if value is not _MISSING and is_shared and not isinstance(value, ModuleType):
+                setattr(module, name, value)
+                return value
+        raise AttributeError(name)
+
+    def names() -> list[str]:
+        found = {name for source in _sources(alias) for name in dir(source)}
+        return sorted(name for name in found | {*declared.names_in(alias)} if hasattr(module, name))
+
+    vars(module).update(__getattr__=_attributes(alias, fetch), __dir__=names)
+
+
+def _make_jax(module: ModuleType) -> None:
+    import sunsu.engine.base.settings  # JAX reads its environment when it is imported.
+
+    def fetch(name: str) -> object:
+        if name in sunsu.__all__ and not isinstance(value := getattr(sunsu, name), ModuleType):
+            setattr(module, name, value)
+            return value
+        if name[0] != "_" and _namesake(f"jax.{name}"):
+            return importlib.import_module(f"jax.{name}")
+        raise AttributeError(name)
+
+    vars(module).update(
+        __all__=sunsu.__all__,
+        __dir__=sunsu.__dir__,
+        __doc__=sunsu.__doc__,
+        __file__=sunsu.__file__,
+        __getattr__=_attributes("jax", fetch),
+        __version__=version.__version__,
+        __version_info__=version.__version_info__,
+    )
 
 
 class _Alias:
@@ -102,12 +125,20 @@ class _Alias:
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         root = name.partition(".")[0]
-        if not (root == "jax" or (root == "optax" and self.stands_in_for_optax(name))):
+        if not (root in ("jax", "jaxlib") or (root == "optax" and self.stands_in_for_optax(name))):
             return None
-        counterpart = _counterpart(name)
-        if counterpart != EMPTY and not _exists(counterpart):
+        if name not in MODULES and not _namesake(name):
             raise ModuleNotFoundError(f"No module named {name!r} in Sunsu. {_WHY}", name=name)
         return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+
+    def find_distributions(self, context: object = None) -> list[object]:
+        """Answer `importlib.metadata`, from which libraries read JAX's version."""
+        name = str(getattr(context, "name", None)).lower()
+        if name not in ("jax", "jaxlib"):
+            return []
+        from sunsu.compat.metadata import Release  # Its imports would slow every start.
+
+        return [Release(name)]
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
@@ -115,27 +146,16 @@ class _Alias:
     def exec_module(self, placeholder: ModuleType) -> None:
         name = placeholder.__name__
         if name == "jax":
-            importlib.import_module(
-                "sunsu.engine.base.settings"
-            )  # JAX reads its environment at this moment.
-            vars(placeholder).update(
-                __all__=sunsu.__all__,
-                __dir__=sunsu.__dir__,
-                __doc__=sunsu.__doc__,
-                __file__=sunsu.__file__,
-                __getattr__=_jax_attribute,
-                __version__=version.__version__,
-                __version_info__=version.__version_info__,
-            )
-            return
-        counterpart = _counterpart(name)
-        module = placeholder if counterpart == EMPTY else importlib.import_module(counterpart)
-        sys.modules[name] = module
-        if name in _PARENTS or name.startswith("optax"):
+            return _make_jax(placeholder)
+        namesake = _namesake(name)
+        if namesake is None:
+            return _make_view(placeholder)
+        module = sys.modules[name] = importlib.import_module(namesake)
+        if name in PACKAGES or name.startswith("optax"):
             vars(module).setdefault("__path__", [])
         if name not in self.explained:
             self.explained.add(name)
-            vars(module)["__getattr__"] = _explaining(name, module)
+            vars(module)["__getattr__"] = _attributes(name, vars(module).get("__getattr__"))
 
 
 _ALIAS = _Alias()

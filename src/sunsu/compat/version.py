@@ -1,4 +1,4 @@
 """`jax.version`: the release of JAX whose behaviour Sunsu follows."""
 
-__version__ = "0.10.2"
-__version_info__ = (0, 10, 2)
+__version__ = "0.12.2"
+__version_info__ = (0, 12, 2)

@@ -5,7 +5,6 @@ Arguments that place data on devices (`sharding`, `out_sharding`) have no effect
 """
 
 # ruff: noqa: F401, I001
-import importlib
 from typing import Any
 
 # fmt: off
@@ -75,8 +74,13 @@ from sunsu.lax.collectives import (
 
 
 def __getattr__(name: str) -> Any:
+    # Few programs use these two, and they take long to import.
     if name.endswith("_p"):
-        return getattr(importlib.import_module("sunsu.lax.primitives"), name)
+        import sunsu.lax.primitives
+
+        return getattr(sunsu.lax.primitives, name)
     if name != "linalg":
         raise AttributeError(f"module 'sunsu.lax' has no attribute {name!r}")
-    return importlib.import_module("sunsu.lax.linalg")  # Few programs use it.
+    import sunsu.lax.linalg
+
+    return sunsu.lax.linalg

@@ -7,7 +7,7 @@ from oracle import check, check_error
 import sunsu
 import sunsu.numpy as jnp
 from sunsu import errors
-from sunsu.engine.transforms.jaxpr import eval_jaxpr
+from sunsu.lax.primitives.jaxprs import eval_jaxpr
 
 INPUTS = {"x": np.array([0.3, -1.2, 2.0], np.float32), "m": np.arange(6.0).reshape(2, 3)}
 

@@ -1,40 +1,43 @@
-"""`jax.extend.backend` and `jax.experimental.layout`: XLA's back ends and memory layouts."""
+"""`jax.extend.backend`, and what else libraries ask about the runtime: there is one, on the CPU."""
 
-from typing import Any
-
-import sunsu
-from sunsu.compat.adapters.placeholders import unavailable
 from sunsu.engine.base.placement import devices
+from sunsu.engine.base.placement.devices import CLIENT, Client
+from sunsu.engine.debugging.callbacks import effects_barrier as wait_for_tokens
+from sunsu.engine.dispatch import clear_caches as clear_backends
 
-_ROW_MAJOR = "every array is stored in row-major order"
+__all__ = [
+    "backends", "clear_backends", "get_backend", "get_default_device", "global_state",
+    "wait_for_tokens",
+]  # fmt: skip
 
-Format = unavailable("jax.experimental.layout.Format", _ROW_MAJOR)
-Layout = unavailable("jax.experimental.layout.Layout", _ROW_MAJOR)
+_backends: dict[str, Client] = {}  # The XLA clients that have been started: there are never any.
 
-_backends: dict[str, Any] = {}  # The XLA clients that have been started: there are never any.
-
-
-class _Backend:
-    """The only back end."""
-
-    platform = "cpu"
-    platform_version = f"Sunsu {sunsu.__version__}"
-    device_count = staticmethod(devices.device_count)
-    local_device_count = staticmethod(devices.local_device_count)
-    local_devices = staticmethod(devices.local_devices)
-    process_index = staticmethod(devices.process_index)
-    devices = staticmethod(devices.devices)
+get_default_device = devices.home_device
 
 
-_BACKEND = _Backend()
-
-
-def get_backend(platform: str | None = None) -> _Backend:
+def get_backend(platform: str | None = None) -> Client:
     """The CPU back end. Any other platform is an error."""
     devices.devices(platform)
-    return _BACKEND
+    return CLIENT
 
 
-def backends() -> dict[str, _Backend]:
+def backends() -> dict[str, Client]:
     """Every back end, by platform."""
-    return {"cpu": _BACKEND}
+    return {"cpu": CLIENT}
+
+
+class _Job:
+    """JAX's record of the processes. They meet through MPI, so there is no service to ask."""
+
+    client = service = coordinator_address = preemption_sync_manager = None
+
+    @property
+    def process_id(self) -> int:
+        return devices.process_index()
+
+    @property
+    def num_processes(self) -> int:
+        return devices.process_count()
+
+
+global_state = _Job()

@@ -1,11 +1,11 @@
-"""JAX's hooks for filtering tracebacks and counting events. They never change a result.
+"""JAX's hooks for filtering tracebacks. They never change a result.
 
-Sunsu shows whole tracebacks, tells a library's lines from the user's by where the file is
-installed, and collects no statistics. So most of these do nothing.
+Sunsu shows whole tracebacks, and tells a library's lines from the user's by where the file is
+installed.
 """
 
 from types import FrameType
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from sunsu.engine.core.source import author_of
 
@@ -25,13 +25,6 @@ def include_frame(frame: FrameType) -> bool:
     return author_of(file) != "sunsu" and not file.startswith(tuple(_exclude_paths))
 
 
-def api_boundary(fun: F, **options: Any) -> F:
+def api_boundary(fun: F, **options: object) -> F:
     """`fun` itself."""
     return fun
-
-
-def record_event(event: str, *values: Any, **details: Any) -> None:
-    """Discard an event."""
-
-
-record_event_duration_secs = record_event_time_span = record_scalar = record_event

@@ -1,17 +1,10 @@
 """The functions and classes that JAX's pickles of arrays and random keys refer to."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-from sunsu.compat.adapters.placeholders import unavailable
 from sunsu.engine.core import EAGER, ConcreteArray, as_array, use_trace
 from sunsu.random import wrap_key_data
-
-# A pickled key names its generator's four functions, but only the generator's name is read.
-for _generator in ("threefry", "philox4x32"):
-    for _step in ("seed", "split", "random_bits", "fold_in"):
-        _name = f"{_generator}_{_step}"
-        globals()[_name] = unavailable(f"jax._src.random.{_name}", "use jax.random")
 
 
 def _reconstruct_array(
@@ -23,16 +16,15 @@ def _reconstruct_array(
     return ConcreteArray(array.type.with_dtype(array.dtype, type_state["weak_type"]), array.buffer)
 
 
-class PRNGImpl(NamedTuple):
-    """JAX's description of a generator."""
+class PRNGImpl(tuple[object, ...]):
+    """JAX's description of a generator: a shape, four functions, its name, and what came later."""
 
-    key_shape: tuple[int, ...]
-    seed: Any
-    split: Any
-    random_bits: Any
-    fold_in: Any
-    name: str
-    tag: str
+    def __new__(cls, *fields: object) -> "PRNGImpl":
+        return super().__new__(cls, fields)
+
+    @property
+    def name(self) -> object:
+        return self[5]
 
 
 class PRNGKeyArray(ConcreteArray):

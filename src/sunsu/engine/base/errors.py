@@ -45,5 +45,13 @@ class JaxRuntimeError(RuntimeError):
     """Compiled code stopped, usually because a callback raised."""
 
 
+class JaxprTypeError(TypeError):
+    """A program that a library built is not well formed."""
+
+
+class InconclusiveDimensionOperation(Exception):
+    """JAX raises this about symbolic dimensions. Here every dimension is a number."""
+
+
 class CheckpointError(ValueError):
     """A checkpoint is damaged, too new, or does not match the tree that it should fill."""

@@ -20,10 +20,11 @@ _Operator: TypeAlias = Callable[["Array", "ArrayLike"], "Array"]
 
 
 class _Library:
-    """The engine's one upward reference: array methods are written in `sunsu.numpy.methods`."""
+    """The engine's one upward reference: to array methods, and to programs in JAX's vocabulary."""
 
     def __getattr__(self, name: str) -> Any:
-        function = getattr(importlib.import_module("sunsu.numpy.methods"), name)
+        home = "lax.primitives.jaxprs" if name in ("Jaxpr", "translated") else "numpy.methods"
+        function = getattr(importlib.import_module(f"sunsu.{home}"), name)
         setattr(self, name, function)
         return function
 

@@ -11,6 +11,7 @@ import numpy as np
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
 from sunsu.engine.base.placement.devices import Device, home_device, job
+from sunsu.engine.base.placement.layouts import Format, Layout
 from sunsu.engine.base.placement.shardings import (
     Index,
     Sharding,
@@ -132,6 +133,10 @@ class ConcreteArray(Array):
     @property
     def sharding(self) -> Sharding:
         return self.placement or SingleDeviceSharding(home_device())
+
+    @property
+    def format(self) -> Format:
+        return Format(Layout(tuple(range(self.ndim)), ()), self.sharding)
 
     @property
     def committed(self) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import threading
 import weakref
 from collections.abc import Hashable, Sequence
@@ -74,7 +75,23 @@ class ArrayType:
         """The type of this value's derivatives: itself if inexact, otherwise float0."""
         return self if self.kind in "fc" else self.with_dtype(dtypes.float0)
 
-    to_tangent_aval = tangent
+    to_tangent_aval = to_ct_aval = at_least_vspace = tangent
+
+    def update(
+        self, shape: Shape | None = None, dtype: DType | None = None, weak_type: bool | None = None
+    ) -> "ArrayType":
+        """A copy with some attributes replaced."""
+        made = self if shape is None else self.with_shape(tuple(shape))
+        dtype = self.dtype if dtype is None else dtypes.canonicalize_dtype(dtype)
+        return made.with_dtype(dtype, self.weak if weak_type is None else weak_type)
+
+    def strip_weak_type(self) -> "ArrayType":
+        return self.with_dtype(self.dtype)
+
+    def str_short(self, short_dtypes: bool = False) -> str:
+        """The type as text, such as `float32[2]`, or with `short_dtypes` `f32[2]`."""
+        pattern = r"(?<=^[fiuc])(loat|nt|int|omplex)(?=[1-9])|(?<=^bf)loat"
+        return re.sub(pattern, "", str(self)) if short_dtypes else str(self)
 
     def matches(self, other: "ArrayType") -> bool:
         """Whether the two agree in all but weakness and variance."""

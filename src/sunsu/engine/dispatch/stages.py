@@ -4,15 +4,18 @@ import dataclasses
 import importlib
 from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from sunsu.engine.base.settings import check_platform, check_xla_option
 from sunsu.engine.base.trees import tree_flatten
 from sunsu.engine.core import EAGER, ArrayType, current, type_of
+from sunsu.engine.core.array import library
 from sunsu.engine.dispatch.cost import estimate_cost
 from sunsu.engine.transforms.abstract import ShapeDtypeStruct
 from sunsu.engine.transforms.functions import argument_names, flatten_arguments
-from sunsu.engine.transforms.jaxpr import ClosedJaxpr, Jaxpr
+
+if TYPE_CHECKING:
+    from sunsu.lax.primitives.jaxprs import Jaxpr
 
 
 class Wrapped(Protocol):
@@ -63,9 +66,9 @@ class Traced:
         self.out_tree = self.entry.traced.out_tree
 
     @property
-    def jaxpr(self) -> ClosedJaxpr:
+    def jaxpr(self) -> "Jaxpr":
         traced = self.entry.traced
-        return ClosedJaxpr(Jaxpr(traced.program, len(traced.captured)), traced.captured)
+        return library.Jaxpr.of(traced.program, traced.captured)
 
     @property
     def args_info(self) -> Any:

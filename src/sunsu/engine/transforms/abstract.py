@@ -1,20 +1,20 @@
-"""Looking at a function without running it: the types of its results, and its program."""
+"""Looking at a function without running it: the types of its results."""
 
 import contextlib
 import math
 import operator
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from sunsu.engine.base import dtypes
+from sunsu.engine.base.placement.layouts import Format
 from sunsu.engine.base.trees import tree_flatten
 from sunsu.engine.core import (
     EAGER,
     Array,
     ArrayType,
-    BatchAxis,
     DType,
     DTypeLike,
     Params,
@@ -26,19 +26,14 @@ from sunsu.engine.core import (
     use_trace,
     user_source,
 )
-from sunsu.engine.core.staging import scalars_captured
-from sunsu.engine.transforms.batch import BatchTrace
 from sunsu.engine.transforms.functions import (
     F,
     Function,
     Traced,
     argument_names,
     check_callable,
-    positions_of,
     stage_function,
-    wraps,
 )
-from sunsu.engine.transforms.jaxpr import ClosedJaxpr, Jaxpr
 
 
 class ShapeDtypeStruct:
@@ -68,7 +63,8 @@ class ShapeDtypeStruct:
             raise NotImplementedError("ShapeDtypeStruct takes neither is_ref nor manual_axis_type.")
         self.shape = tuple(shape)
         self.dtype = dtype if isinstance(dtype, dtypes.ExtendedDType) else np.dtype(dtype)
-        self.sharding, self.weak_type = sharding, weak_type
+        self.sharding = sharding.sharding if isinstance(sharding, Format) else sharding
+        self.weak_type = weak_type
 
     @classmethod
     def like(cls, x: object) -> "ShapeDtypeStruct":
@@ -132,39 +128,14 @@ def stage_on_types(
     return stage_function(function, tree, types, transformation, static)
 
 
-def _result_shapes(traced: Traced) -> PyTree:
+def result_shapes(traced: Traced) -> PyTree:
+    """What a staged function returns, with a `ShapeDtypeStruct` for each array."""
     return traced.out_tree.unflatten(map(ShapeDtypeStruct.like, traced.program.output_types))
 
 
 def eval_shape(fun: Function, *args: PyTree, **kwargs: PyTree) -> PyTree:
     """The result of `fun`, with a `ShapeDtypeStruct` for each array. Nothing is computed."""
-    return _result_shapes(stage_on_types(fun, args, kwargs, "eval_shape"))
-
-
-def make_jaxpr(
-    fun: Function,
-    static_argnums: int | Sequence[int] = (),
-    axis_env: Sequence[tuple[Hashable, int]] | None = None,
-    return_shape: bool = False,
-) -> Function:
-    """A function that gives the program of `fun` for some arguments.
-
-    `axis_env` lists the names and sizes of mapped axes that `fun` may refer to. With
-    `return_shape`, the result is a pair whose second item is what `eval_shape` gives.
-    """
-    check_callable(fun, "make_jaxpr")
-
-    def program_of(*args: PyTree, **kwargs: PyTree) -> PyTree:
-        positions = positions_of(static_argnums, len(args), "static_argnums", ValueError)
-        with scalars_captured(), contextlib.ExitStack() as axes:
-            for name, size in axis_env or ():
-                axes.enter_context(BatchTrace(BatchAxis(size, name)))
-            static: dict[int | str, object] = {position: args[position] for position in positions}
-            traced = stage_on_types(fun, args, kwargs, "make_jaxpr", static)
-        closed = ClosedJaxpr(Jaxpr(traced.program, len(traced.captured)), traced.captured)
-        return (closed, _result_shapes(traced)) if return_shape else closed
-
-    return wraps(fun, program_of)
+    return result_shapes(stage_on_types(fun, args, kwargs, "eval_shape"))
 
 
 class named_scope(contextlib.ContextDecorator):  # noqa: N801

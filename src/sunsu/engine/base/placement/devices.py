@@ -1,7 +1,7 @@
 """Devices. Each is a thread of some process, and the devices of one process share its memory."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 from sunsu.engine.base import settings
 
@@ -19,6 +19,17 @@ class Device:
     def host_id(self) -> int:
         return self.process_index
 
+    @property
+    def client(self) -> "Client":
+        return CLIENT
+
+    def default_memory(self) -> "Memory":
+        """The only memory that a CPU has."""
+        return Memory(self)
+
+    def addressable_memories(self) -> list["Memory"]:
+        return [Memory(self)]
+
     def memory_stats(self) -> None:
         """None, as for JAX's CPU devices."""
 
@@ -30,6 +41,13 @@ class Device:
 
     def __repr__(self) -> str:
         return f"CpuDevice(id={self.id})"
+
+
+class Memory(NamedTuple):
+    """Where a device keeps its arrays."""
+
+    device: Device
+    kind: str = "device"
 
 
 @functools.cache
@@ -122,3 +140,18 @@ def home_device() -> Device:
     """The device of an array that nobody has placed."""
     chosen = settings.config.read("jax_default_device")
     return chosen if isinstance(chosen, Device) else local_devices()[0]
+
+
+class Client:
+    """The back end that all devices belong to."""
+
+    platform = "cpu"
+    platform_version = runtime_type = "sunsu"
+    device_count = staticmethod(device_count)
+    local_device_count = staticmethod(local_device_count)
+    local_devices = staticmethod(local_devices)
+    process_index = staticmethod(process_index)
+    devices = staticmethod(devices)
+
+
+CLIENT = Client()

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from sunsu.engine.base.placement.devices import Device, job
+from sunsu.engine.base.placement.layouts import Format
 from sunsu.engine.base.placement.mesh import AbstractMesh, Mesh, mesh_in_force
 
 Shape: TypeAlias = tuple[int, ...]
@@ -300,6 +301,7 @@ def follow(shape: Shape, operands: Sequence[tuple[Shape, Sharding]]) -> Sharding
 
 def as_sharding(place: Any, caller: str) -> Sharding:
     """Read a device, a sharding, or a `PartitionSpec` over the mesh in force."""
+    place = place.sharding if isinstance(place, Format) else place
     if isinstance(place, Device):
         return SingleDeviceSharding(place)
     if isinstance(place, PartitionSpec):

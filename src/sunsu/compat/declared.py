@@ -1,0 +1,151 @@
+"""Names for the features that Sunsu lacks. Declaring is free, and use is checked.
+
+A library may import, subclass, test for, decorate with or register any of these for a feature that
+its user never calls. Only running that feature raises. No other name exists, so `hasattr` tells
+the truth about the rest.
+"""
+
+import functools
+from collections import namedtuple
+
+# Each field but `why` lists names with spaces between them. `A.b` is an attribute of the class `A`.
+#   callables: functions and classes. They raise when called, and so do their subclasses.
+#   operations: classes whose instances can be made, and raise when they are applied.
+#   decorators: they give a function that raises when it is called.
+#   registrations: they accept anything. The values that they describe stay invalid arguments.
+#   tables: dictionaries of rules for an object that is never made.
+Feature = namedtuple(
+    "Feature", "why callables operations decorators registrations tables", defaults=[""] * 5
+)
+
+_REFERENCES = "arrays are immutable, so return the new value from the function"
+_TYPES = "it has no types but arrays, so use a pytree of them"
+_SPARSE = "there are no sparse arrays. Use a dense one, or index arrays with segment_sum"
+_XLA = "there is no XLA"
+_MLIR = "there is no MLIR. Register mlir.lower_fun(function), and use pure_callback inside it"
+_REMOTE = "there are no remote hosts to run Python on"
+_TOKENS = "effects keep their order without tokens"
+
+_CORE = Feature(_TOKENS, "AbstractToken Token")
+_MLIR_NAMES = Feature(
+    _MLIR,
+    "LoweringRuleContext ModuleContext aval_to_ir_type dtype_to_ir_type emit_python_callback "
+    "ir_constant",
+)
+_BATCHING = Feature(_TYPES, registrations="register_vmappable unregister_vmappable")
+_PXLA = Feature(
+    _XLA, "MeshComputation global_avals_to_results_handler", tables="global_result_handlers"
+)
+
+DECLARED: dict[str, Feature] = {
+    "jax": Feature(_REFERENCES, "Ref empty_ref free_ref freeze new_ref"),
+    "jax._src.core": _CORE,
+    "jax._src.earray": Feature(_TYPES, "EArray"),
+    "jax._src.interpreters.batching": _BATCHING,
+    "jax._src.interpreters.mlir": _MLIR_NAMES,
+    "jax._src.interpreters.pxla": _PXLA,
+    "jax._src.literals": Feature(
+        "a constant of a jaxpr is an array", "TypedComplex TypedFloat TypedInt TypedNdArray"
+    ),
+    "jax._src.random.philox4x32": Feature(
+        "use jax.random",
+        "philox4x32_fold_in philox4x32_random_bits philox4x32_raw_bits philox4x32_seed "
+        "philox4x32_split",
+    ),
+    "jax._src.random.threefry2x32": Feature(
+        "use jax.random",
+        "threefry_fold_in threefry_random_bits threefry_raw_bits threefry_seed threefry_split",
+    ),
+    "jax._src.state.types": Feature(_REFERENCES, "AbstractRef"),
+    "jax.experimental.array_serialization.serialization": Feature(
+        "use Orbax or sunsu.save",
+        "GlobalAsyncCheckpointManager GlobalAsyncCheckpointManagerBase get_tensorstore_spec",
+    ),
+    "jax.experimental.colocated_python": Feature(
+        _REMOTE, "colocated_cpu_devices", decorators="colocated_python colocated_python_class"
+    ),
+    "jax.experimental.colocated_python.func": Feature(_REMOTE),
+    "jax.experimental.colocated_python.serialization": Feature(_REMOTE, "DeviceList"),
+    "jax.experimental.hijax": Feature(
+        _TYPES,
+        "HiPrim HiPspec HiType MappingSpec MutableHiType VJPHiPrimitive",
+        operations="HiPrimitive aval_method aval_property",
+        registrations="control_flow_allowed_effects.add_type register_hitype",
+    ),
+    "jax.experimental.pallas.ops.tpu.splash_attention.splash_attention_kernel": Feature(
+        "there is no TPU", "SegmentIds make_splash_mha"
+    ),
+    "jax.experimental.pallas.ops.tpu.splash_attention.splash_attention_mask": Feature(
+        "there is no TPU", "CausalMask MultiHeadMask NumpyMask"
+    ),
+    "jax.experimental.sparse": Feature(
+        _SPARSE,
+        "BCOO.from_scipy_sparse BCOO.fromdense BCSR.from_scipy_sparse BCSR.fromdense COO CSC CSR "
+        "JAXSparse bcoo_broadcast_in_dim bcoo_concatenate bcoo_dot_general bcoo_fromdense "
+        "bcoo_multiply_dense bcoo_multiply_sparse bcoo_reduce_sum bcoo_reshape bcoo_squeeze "
+        "bcoo_sum_duplicates bcoo_transpose bcoo_update_layout empty eye",
+        decorators="sparsify",
+    ),
+    "jax.experimental.sparse.linalg": Feature(_SPARSE, "lobpcg_standard spsolve"),
+    "jax.export": Feature(
+        "programs cannot be exported, and every dimension is a number",
+        "Exported SymbolicScope deserialize export symbolic_args_specs symbolic_shape",
+        registrations="register_namedtuple_serialization register_pytree_node_serialization",
+    ),
+    "jax.extend.core": _CORE,
+    "jax.extend.ifrt_programs": Feature(_XLA, "ifrt_programs"),
+    "jax.ffi": Feature(
+        f"{_XLA} to call foreign code. Use pure_callback",
+        "ffi_call ffi_lowering include_dir",
+        registrations="pycapsule register_ffi_target register_ffi_type",
+    ),
+    "jax.interpreters.batching": _BATCHING,
+    "jax.interpreters.mlir": _MLIR_NAMES,
+    "jax.interpreters.pxla": _PXLA,
+    "jax.ref": Feature(
+        _REFERENCES, "AbstractRef Ref addupdate empty_ref free_ref freeze get new_ref set swap"
+    ),
+}
+
+# Names that are one object under two modules, so that `isinstance` and `is` agree.
+_HOMES = {"jax": "jax.ref", "jax._src.state.types": "jax.ref", "jax._src.core": "jax.extend.core"}
+
+
+def names_in(module: str) -> dict[str, str]:
+    """The kind of each name that is declared in `module`, a class's attributes included."""
+    feature = DECLARED.get(module, Feature(""))
+    return {name: kind for kind in Feature._fields[1:] for name in getattr(feature, kind).split()}
+
+
+@functools.cache
+def stand_in(module: str, name: str) -> object | None:
+    """The object that is declared under this name, or None."""
+    kinds = names_in(module)
+    members = [each.partition(".")[2] for each in kinds if each.startswith(f"{name}.")]
+    if name not in kinds and not members:
+        return None
+    if module in _HOMES:
+        return stand_in(_HOMES[module], name)
+    message = f"{module}.{name} is not available in Sunsu: {DECLARED[module].why}."
+
+    def refuse(*args: object, **keywords: object) -> None:
+        raise NotImplementedError(message)
+
+    def accept(*args: object, **keywords: object) -> None:
+        return None
+
+    def decorate(function: type, *args: object, **keywords: object) -> object:
+        return functools.wraps(function, updated=())(lambda *args, **keywords: refuse())
+
+    attributes: dict[str, object] = {each: stand_in(module, f"{name}.{each}") for each in members}
+    attributes |= {"__module__": module, "__slots__": ()}
+    match kinds.get(name):
+        case "decorators":
+            return decorate
+        case "registrations":
+            return accept
+        case "tables":
+            return {}
+        case "operations":
+            return type(name, (), {**attributes, "__init__": accept, "bind": refuse})
+    return type(name, (), {**attributes, "__new__": refuse})

@@ -1,0 +1,495 @@
+"""The rows of the table for operations on arrays."""
+
+import functools
+from collections.abc import Sequence
+from typing import NoReturn
+
+import numpy as np
+
+from sunsu import lax
+from sunsu.engine import core
+from sunsu.engine.base import dtypes
+from sunsu.engine.core import Array, ArrayLike, DType, Params, Rule, Shape, as_array, constant
+from sunsu.engine.primitives import (
+    convolution,
+    cumulative,
+    elementwise,
+    fft,
+    indexing,
+    limits,
+    placing,
+    products,
+    random,
+    reductions,
+    shape,
+    sorting,
+    special,
+    transcendental,
+    windows,
+)
+from sunsu.engine.primitives.linalg import elimination, orthogonal, spectral, triangular
+from sunsu.lax import linalg
+from sunsu.lax.primitives.vocabulary import BUILT_IN, Primitive, Shown, as_it_is, down, row, up
+
+
+def _calling(function: Rule, /, *ignored: str, **renamed: str) -> Rule:
+    """`function` with JAX's parameters. `renamed` gives its own name for those that differ."""
+
+    def call(*args: ArrayLike, **params: object) -> object:
+        return function(*args, **{renamed.get(k, k): params[k] for k in params.keys() - ignored})
+
+    return call
+
+
+def _of_list(function: Rule) -> Rule:
+    return lambda *args, **params: function(args, **params)
+
+
+# Elementwise operations. Ours broadcast as NumPy's do, and JAX's take scalars or one rank.
+
+_OUR_NAMES = {
+    "abs": "absolute", "and": "bit_and", "clz": "leading_zeros", "complex": "make_complex",
+    "conj": "conjugate", "div": "divide", "eq": "equal", "le": "less_equal", "lt": "less",
+    "max": "maximum", "min": "minimum", "mul": "multiply", "ne": "not_equal", "neg": "negate",
+    "nextafter": "next_after", "not": "bit_not", "or": "bit_or", "pow": "power",
+    "regularized_incomplete_beta": "betainc", "rem": "remainder", "sub": "subtract",
+    "xor": "bit_xor",
+}  # fmt: skip
+_FUNCTIONS = {"regularized_incomplete_beta": "betainc"}
+_FUNCTIONS |= {name: f"bitwise_{name}" for name in ("and", "not", "or", "xor")}
+_APPROXIMATED = "cbrt cos exp exp2 expm1 log log1p logistic rsqrt sin sqrt tan tanh"
+_ELEMENTWISE = f"""
+    {" ".join(_OUR_NAMES)} {_APPROXIMATED} acos acosh add asin asinh atan atan2 atanh bessel_i0e
+    bessel_i1e ceil cosh digamma erf erf_inv erfc floor ge gt igamma igamma_grad_a igammac imag
+    is_finite lgamma mulhi polygamma population_count real shift_left shift_right_arithmetic
+    shift_right_logical sign sinh square stop_gradient zeta
+"""
+_OURS = {
+    each.name: each
+    for family in (elementwise, transcendental, special)
+    for each in vars(family).values()
+    if isinstance(each, core.Primitive)
+}
+
+
+def _same_rank(args: Sequence[Array]) -> list[Array]:
+    rank = max(each.ndim for each in args)
+    return [shape.expand_dims(x, range(rank - x.ndim)) if x.ndim else x for x in args]
+
+
+def _same_shape(args: Sequence[Array], may_be_scalar: Sequence[bool]) -> list[Array]:
+    full = np.broadcast_shapes(*(each.shape for each in args))
+    pairs = zip(args, may_be_scalar)
+    return [x if flag and not x.ndim else shape.broadcast_to(x, full) for x, flag in pairs]
+
+
+def _elementwise(name: str) -> None:
+    primitive = down(name, getattr(lax, _FUNCTIONS.get(name, name)))
+    fixed: Params = {"accuracy": None} if name in _APPROXIMATED.split() else {}
+    fixed |= {"out_dtype": None} if name == "mul" else {}
+    primitive.core = _OURS.get(_OUR_NAMES.get(name, name))
+    if primitive.core is not None:  # Otherwise ours is a composition, and is shown as one.
+        up(primitive.core)(lambda *args: Shown(primitive, _same_rank(args), dict(fixed)))
+
+
+for _name in _ELEMENTWISE.split():
+    _elementwise(_name)
+
+
+def _convert(x: ArrayLike, new_dtype: DType, weak_type: bool, sharding: object = None) -> Array:
+    return elementwise.convert(x, dtype=np.dtype(new_dtype), weak=weak_type)
+
+
+_UNPLACED = {"sharding": None}
+_TO_EVEN = {"rounding_method": lax.RoundingMethod.TO_NEAREST_EVEN}
+_AWAY = {"rounding_method": lax.RoundingMethod.AWAY_FROM_ZERO}
+
+down("add_any", elementwise.add)
+down("copy", as_array)
+row("integer_pow", lax.integer_pow, elementwise.integer_power, y="exponent")
+row("bitcast_convert_type", lax.bitcast_convert_type, elementwise.bitcast, new_dtype="dtype")
+row(
+    "convert_element_type",
+    _convert,
+    elementwise.convert,
+    None,
+    _UNPLACED,
+    new_dtype="dtype",
+    weak_type="weak",
+)
+row(
+    "reduce_precision",
+    lax.reduce_precision,
+    limits.reduce_precision,
+    exponent_bits="exponent_bits",
+    mantissa_bits="mantissa_bits",
+)
+round_p = row("round", lax.round, elementwise.round_away, None, _AWAY)
+up(elementwise.round_even)(lambda x: Shown(round_p, [x], dict(_TO_EVEN)))
+clamp_p, select_n_p = down("clamp", lax.clamp), down("select_n", lax.select_n)
+up(limits.clamp)(lambda *args: Shown(clamp_p, _same_shape(args, [True, False, True]), {}))
+BUILT_IN["add_jaxvals_p"] = BUILT_IN["add_any_p"]
+
+
+@up(elementwise.select)
+def _select(predicate: Array, on_true: Array, on_false: Array) -> Shown:
+    return Shown(select_n_p, _same_shape([predicate, on_false, on_true], [True, False, False]), {})
+
+
+# Layout.
+
+broadcast_in_dim_p = down(
+    "broadcast_in_dim", _calling(lax.broadcast_in_dim, sharding="out_sharding")
+)
+iota_p = down("iota", _calling(lax.broadcasted_iota, sharding="out_sharding"))
+reshape_p = down("reshape", _calling(lax.reshape, sharding="out_sharding"))
+squeeze_p = down("squeeze", lax.squeeze)
+down("split", lax.split, several=True)
+down("stack", _of_list(lax.stack))
+down("tile", lax.tile)
+down("unstack", lax.unstack, several=True)
+row("concatenate", _of_list(lax.concatenate), shape.concatenate, dimension="axis")
+row("pad", lax.pad, shape.pad, padding_config="config")
+row("rev", lax.rev, shape.reverse, dimensions="axes")
+row(
+    "slice",
+    lax.slice,
+    shape.slice_,
+    start_indices="starts",
+    limit_indices="limits",
+    strides="strides",
+)
+row("transpose", lax.transpose, shape.transpose, permutation="permutation")
+row(
+    "sharding_constraint",
+    lambda x, sharding, **_: lax.with_sharding_constraint(x, sharding),
+    placing.constrain,
+    sharding="sharding",
+)
+
+
+@up(shape.iota)
+def _iota(dtype: DType, size: int) -> Shown:
+    return Shown(iota_p, [], {"dtype": dtype, "shape": (size,), "dimension": 0, **_UNPLACED})
+
+
+def _in_dim(x: Array, target: Shape, axes: Sequence[int]) -> Shown:
+    params = {"shape": target, "broadcast_dimensions": tuple(axes), **_UNPLACED}
+    return Shown(broadcast_in_dim_p, [x], params)
+
+
+up(shape.broadcast)(lambda x, shape: _in_dim(x, shape, range(len(shape) - x.ndim, len(shape))))
+
+
+def _kept_axes(longer: Shape, shorter: Shape) -> list[int] | None:
+    """Where `shorter` lies in `longer`, if the two differ only by axes of size one."""
+    kept: list[int] = []
+    for axis, size in enumerate(longer):
+        if shorter[len(kept) : len(kept) + 1] == (size,):
+            kept.append(axis)
+        elif size != 1:
+            return None
+    return kept if len(kept) == len(shorter) < len(longer) else None
+
+
+@up(shape.reshape)
+def _reshape(x: Array, shape: Shape) -> Shown:
+    if (kept := _kept_axes(shape, x.shape)) is not None:
+        return _in_dim(x, shape, kept)
+    if (kept := _kept_axes(x.shape, shape)) is not None:
+        return Shown(squeeze_p, [x], {"dimensions": tuple(sorted({*range(x.ndim)} - {*kept}))})
+    return Shown(reshape_p, [x], {"new_sizes": shape, "dimensions": None, **_UNPLACED})
+
+
+# Indexing. We have one gather and one scatter, with an array of indices for each axis.
+
+_MODES = dict(zip(("clip", "drop", "promise"), lax.GatherScatterMode))
+_SCATTERS = {"set": "", "add": "add", "multiply": "mul", "minimum": "min", "maximum": "max"}
+
+
+def _dynamic_slice(x: ArrayLike, *starts: ArrayLike, slice_sizes: Shape) -> Array:
+    return lax.dynamic_slice(x, starts, slice_sizes, allow_negative_indices=False)
+
+
+def _dynamic_update(x: ArrayLike, update: ArrayLike, *starts: ArrayLike) -> Array:
+    return lax.dynamic_update_slice(x, update, starts, allow_negative_indices=False)
+
+
+def _scatter_down(suffix: str) -> Primitive:
+    function = getattr(lax, f"scatter_{suffix}".rstrip("_"))
+    call = _calling(function, "update_jaxpr", "update_consts", "out_sharding")
+    return down(f"scatter-{suffix}".rstrip("-"), call)
+
+
+dynamic_slice_p = down("dynamic_slice", _dynamic_slice)
+dynamic_update_slice_p = down("dynamic_update_slice", _dynamic_update)
+gather_p = down("gather", _calling(lax.gather, "out_sharding"))
+_scatters = {suffix: _scatter_down(suffix) for suffix in (*_SCATTERS.values(), "sub")}
+
+
+def _one_dtype(indices: Sequence[Array]) -> list[Array]:
+    dtype = np.result_type(*(each.dtype for each in indices)) if indices else dtypes.I32
+    dtype = dtype if dtype.kind in "iu" else dtypes.I64
+    return [each if each.dtype == dtype else elementwise.cast(each, dtype) for each in indices]
+
+
+def _starts(x: Array, indices: Sequence[Array], axes: Shape) -> list[Array]:
+    """One scalar for each axis of `x`."""
+    given = dict(zip(axes, _one_dtype(indices)))
+    zero = constant(0, given[axes[0]].dtype if axes else dtypes.I32)
+    return [given.get(axis, zero) for axis in range(x.ndim)]
+
+
+def _index_vectors(indices: Sequence[Array], batch: Shape) -> Array:
+    columns = [shape.broadcast_to(each, batch) for each in _one_dtype(indices)]
+    columns = [shape.expand_dims(each, [len(batch)]) for each in columns]
+    if len(columns) > 1:
+        return shape.concatenate(*columns, axis=len(batch))
+    return columns[0] if columns else shape.broadcast_to(constant(0, dtypes.I32), (*batch, 0))
+
+
+@up(indexing.gather)
+def _gather(x: Array, *indices: Array, axes: Shape, sizes: Shape, mode: str) -> Shown:
+    batch = indexing.batch_shape(indices)
+    if not batch and mode != "drop":
+        return Shown(dynamic_slice_p, [x, *_starts(x, indices, axes)], {"slice_sizes": sizes})
+    window = tuple(range(len(batch), len(batch) + x.ndim))
+    params = {
+        "dimension_numbers": lax.GatherDimensionNumbers(window, (), axes),
+        "slice_sizes": sizes,
+        "unique_indices": False,
+        "indices_are_sorted": False,
+        "mode": _MODES[mode],
+        "fill_value": 0 if mode == "drop" and x.type.kind != "k" else None,
+    }
+    return Shown(gather_p, [x, _index_vectors(indices, batch)], params)
+
+
+@up(indexing.scatter)
+def _scatter(
+    x: Array, updates: Array, *indices: Array, axes: Shape, combine: str, mode: str, unique: bool
+) -> Shown:
+    batch = indexing.batch_shape(indices)
+    if not batch and (combine, mode) == ("set", "clip"):
+        return Shown(dynamic_update_slice_p, [x, updates, *_starts(x, indices, axes)], {})
+    window = tuple(range(len(batch), updates.ndim))
+    params = {
+        "update_jaxpr": None,
+        "update_consts": (),
+        "dimension_numbers": lax.ScatterDimensionNumbers(window, (), axes),
+        "indices_are_sorted": False,
+        "unique_indices": unique,
+        "mode": _MODES[mode],
+    }
+    operands = [x, _index_vectors(indices, batch), updates]
+    return Shown(_scatters[_SCATTERS[combine]], operands, params)
+
+
+# Reductions, and orders.
+
+_SUFFIXES = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
+_BITWISE = {f"bit_{name}": name for name in ("and", "or", "xor")}
+
+
+def _arg_reduction(operation: str) -> None:
+    function = getattr(lax, f"arg{operation[:3]}")
+    primitive = down(
+        function.__name__, lambda x, axes, index_dtype: function(x, *axes, index_dtype)
+    )
+
+    @up(reductions.arg_reduce, operation)
+    def shown(x: Array, axis: int, operation: str, dtype: DType) -> Shown:
+        return Shown(primitive, [x], {"axes": (axis,), "index_dtype": dtype})
+
+
+def _window_reduction(operation: str, combine: Rule) -> None:
+    def function(x: Array, **params: Shape) -> Array:
+        start = constant(reductions.identity(operation, x.dtype), x.dtype, x.type.weak)
+        return lax.reduce_window(x, start, combine, **params)
+
+    primitive = down(f"reduce_window_{_SUFFIXES[operation]}", function)
+
+    @up(windows.reduce_windows, operation)
+    def shown(x: Array, operation: str, sizes: Shape, strides: Shape, dilations: Shape) -> Shown:
+        params = {"window_dimensions": sizes, "window_strides": strides}
+        unpadded = {"padding": ((0, 0),) * x.ndim, "base_dilation": (1,) * x.ndim}
+        return Shown(primitive, [x], {**params, **unpadded, "window_dilation": dilations})
+
+
+for _operation, _suffix in (_SUFFIXES | _BITWISE).items():
+    _name = f"reduce_{_suffix}"
+    row(
+        _name,
+        _calling(getattr(lax, _name), "out_sharding"),
+        reductions.reduce,
+        _operation,
+        axes="axes",
+    )
+for _operation, _suffix in _SUFFIXES.items():
+    _name = f"cum{_suffix}"
+    row(
+        _name,
+        getattr(lax, _name),
+        cumulative.cumulative,
+        _operation,
+        axis="axis",
+        reverse="reverse",
+    )
+for _operation, _combine in {"add": lax.add, "maximum": lax.max, "minimum": lax.min}.items():
+    _window_reduction(_operation, _combine)
+_arg_reduction("maximum")
+_arg_reduction("minimum")
+down("cumlogsumexp", lax.cumlogsumexp)
+row(
+    "sort",
+    _of_list(lax.sort),
+    sorting.sort,
+    None,
+    {"is_stable": True},
+    dimension="axis",
+    num_keys="key_count",
+)
+top_k_p = down("top_k", _calling(lax.top_k, "is_stable"), several=True)
+up(sorting.top_k)(lambda x, k: Shown(top_k_p, [x], {"k": k, "axis": x.ndim - 1, "is_stable": True}))
+
+
+# Products and transforms.
+
+conv_general_dilated_p = down("conv_general_dilated", lax.conv_general_dilated)
+dot_general_p = down("dot_general", lax.dot_general)
+fft_p = down("fft", lax.fft)
+
+
+def _accumulating_in(dtype: DType) -> Params:
+    return {"precision": None, "preferred_element_type": dtype, "out_sharding": None}
+
+
+@up(products.dot)
+def _dot(lhs: Array, rhs: Array, contracting: object, batch: object, dtype: DType) -> Shown:
+    params = {"dimension_numbers": (contracting, batch), **_accumulating_in(dtype)}
+    return Shown(dot_general_p, [lhs, rhs], params)
+
+
+@up(convolution.convolve)
+def _convolve(x: Array, kernel: Array, **ours: object) -> Shown:
+    last = x.ndim - 1
+    channels_last, features_last = (0, last, *range(1, last)), (last, last - 1, *range(last - 1))
+    params = {
+        "window_strides": ours["strides"],
+        "padding": ours["padding"],
+        "lhs_dilation": ours["input_dilations"],
+        "rhs_dilation": ours["kernel_dilations"],
+        "dimension_numbers": lax.ConvDimensionNumbers(channels_last, features_last, channels_last),
+        "feature_group_count": ours["groups"],
+        "batch_group_count": 1,
+    }
+    return Shown(conv_general_dilated_p, [x, kernel], params | _accumulating_in(ours["dtype"]))
+
+
+@up(fft.fft)
+def _fft(x: Array, kind: str, lengths: Shape) -> Shown:
+    return Shown(fft_p, [x], {"fft_type": lax.FftType[kind.upper()], "fft_lengths": lengths})
+
+
+# Linear algebra.
+
+
+def _svd(x: ArrayLike, **params: object) -> list[Array]:
+    found = linalg.svd(x, **params)
+    return [found[1], found[0], found[2]] if params["compute_uv"] else [found]
+
+
+_WHOLE = {"subset_by_index": None, "algorithm": None}
+_AS_GIVEN = {"symmetrize_input": False}
+
+row("cholesky", functools.partial(linalg.cholesky, **_AS_GIVEN), triangular.cholesky)
+row(
+    "eig",
+    linalg.eig,
+    spectral.eig,
+    compute_left_eigenvectors="left",
+    compute_right_eigenvectors="right",
+    enable_eigvec_derivs="differentiable",
+)
+row(
+    "eigh",
+    _calling(functools.partial(linalg.eigh, **_AS_GIVEN), "algorithm"),
+    spectral.eigh,
+    None,
+    {"sort_eigenvalues": True, **_WHOLE},
+    lower="lower",
+)
+row("hessenberg", linalg.hessenberg, orthogonal.hessenberg)
+row("householder_product", linalg.householder_product, orthogonal.householder_product)
+row("lu", linalg.lu, elimination.lu)
+row(
+    "lu_pivots_to_permutation",
+    linalg.lu_pivots_to_permutation,
+    elimination.pivots_to_permutation,
+    permutation_size="size",
+)
+row("qr", linalg.qr, orthogonal.qr, pivoting="pivoting", full_matrices="full_matrices")
+row("schur", linalg.schur, spectral.schur, None, {"compute_schur_vectors": True})
+row("svd", _svd, spectral.svd, None, _WHOLE, full_matrices="full_matrices", compute_uv="compute_uv")
+row(
+    "triangular_solve",
+    linalg.triangular_solve,
+    triangular.triangular_solve,
+    None,
+    {"left_side": True, "conjugate_a": False},
+    lower="lower",
+    transpose_a="transposed",
+    unit_diagonal="unit",
+)
+row("tridiagonal", linalg.tridiagonal, orthogonal.tridiagonal, lower="lower")
+down("cholesky_update", linalg.cholesky_update)
+down("tridiagonal_solve", linalg.tridiagonal_solve)
+
+
+# Random keys. A generator is named by a string.
+
+
+def _random_bits(key: Array, bit_width: int, shape: Shape, **placement: object) -> Array:
+    return random.random_bits(key, shape=tuple(shape), width=bit_width)
+
+
+random_wrap_p = down(
+    "random_wrap", lambda x, impl: random.random_wrap(x, dtype=dtypes.key_dtype(impl))
+)
+up(random.random_wrap)(lambda x, dtype: Shown(random_wrap_p, [x], {"impl": dtype.implementation}))
+row("random_bits", _random_bits, random.random_bits, bit_width="width", shape="shape")
+row("random_split", random.random_split, random.random_split, shape="shape")
+for _ours in (random.random_clone, random.random_fold_in, random.random_unwrap):
+    BUILT_IN[f"{_ours}_p"] = as_it_is(_ours)
+
+
+# Collectives are bound with JAX's parameters. Ours are shown as they are.
+
+
+def _collective(function: Rule) -> Rule:
+    return lambda x, axes, axis_index_groups: function(x, axes, axis_index_groups=axis_index_groups)
+
+
+for _name in ("pmax", "pmin", "psum"):
+    down(_name, _collective(getattr(lax, _name)))
+down("all_gather", _calling(lax.all_gather, "axis_size", all_gather_dimension="axis"))
+down("all_to_all", lax.all_to_all)
+down("axis_index", lax.axis_index)
+down("ppermute", lax.ppermute)
+
+
+# No program of ours has these. A library may still keep a rule for one.
+
+
+def _refuse(name: str, *args: object, **params: object) -> NoReturn:
+    raise NotImplementedError(f"The primitive '{name}' cannot be bound in Sunsu. Call lax instead.")
+
+
+_NEVER_RECORDED = """
+    after_all approx_top_k create_token custom_lin device_put empty2 eq_to le_to linear_solve lt_to
+    psum_invariant ragged_all_to_all random_gamma random_seed reduce reduce_window
+    rng_bit_generator rng_uniform select_and_gather_add select_and_scatter select_and_scatter_add
+    threefry2x32
+"""
+for _name in _NEVER_RECORDED.split():
+    down(_name, functools.partial(_refuse, _name))
