@@ -7,7 +7,7 @@ SECONDS ?= 600
 SEED ?= 0
 BIN := $(VENV)/bin
 
-.PHONY: test test-all lint format demo fuzz docs bench conformance clean
+.PHONY: test test-rest lint format demo fuzz docs bench conformance clean
 .PRECIOUS: $(VENV)/.has-%
 
 # Many tests start a process, which is slow where Python is told to write no bytecode.
@@ -15,8 +15,10 @@ test: lint
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -q -n $(WORKERS)
 
-test-all: lint
-	$(BIN)/pytest -q -n $(WORKERS) -m "exhaustive or not exhaustive"
+# Everything that `test` leaves out. Each commit gives the fuzzer programs that it has not seen.
+test-rest: $(VENV)/.has-test
+	$(BIN)/pytest -q -n $(WORKERS) -m exhaustive
+	$(BIN)/python tests/fuzz/hunt.py --first $$((0x$$(git rev-parse --short=7 HEAD))) --count 1000
 
 lint: $(VENV)/.has-test
 	$(BIN)/ruff check .
