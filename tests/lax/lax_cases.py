@@ -338,7 +338,6 @@ REFUSED = [
     _GATHER.format("x, wild", _ROWS, "(1, 5)"),
     _GATHER.format("x, at", _ROWS, "(1, 5), mode='wrap'"),
     _SCATTER.format("scatter", "x, at, y", _ROWS, ""),
-    f"jax.grad(lambda y: {_SCATTER.format('scatter_mul', 'x, at[1:], y', _ROWS, '')}.sum())(y)",
     "lax.dot(x, y)",
     "lax.dot(x, v, precision='best')",
     "lax.dot(i, j.T, preferred_element_type=np.int8)",

@@ -55,7 +55,8 @@ def _flatten(name: str, operands: Any, initial: Any) -> tuple[list[Array], list[
     if len({each.shape for each in leaves}) != 1:
         raise ValueError(f"{name} needs operands of one shape, not {[x.shape for x in leaves]}.")
     if any(start.ndim for start in starts):
-        raise ValueError(f"{name} needs scalar initial values, not {[x.shape for x in starts]}.")
+        error = ValueError if name == "lax.reduce" else TypeError
+        raise error(f"{name} needs scalar initial values, not {[x.shape for x in starts]}.")
     return leaves, starts, tree
 
 
@@ -71,7 +72,8 @@ def _on_scalars(name: str, computation: Any, tree: Any) -> Combine:
     def combine(first: Arrays, second: Arrays) -> Arrays:
         result = computation(tree.unflatten(first), tree.unflatten(second))
         leaves = [as_array(leaf) for leaf in trees.tree_leaves(result)]
-        if len(leaves) != len(first):
+        reshaped = name == "lax.reduce_window" and trees.tree_flatten(result)[1] != tree
+        if len(leaves) != len(first) or reshaped:
             raise ValueError(f"The function of {name} must return {tree}, as it is given.")
         _check_dtypes(name, "its function's results", leaves, first)
         return leaves

@@ -161,7 +161,9 @@ def ragged_dot_general(
     if group_offset is not None:
         raise NotImplementedError("lax.ragged_dot does not support group_offset.")
     lhs, sizes = as_array(lhs), require_kind("lax.ragged_dot", as_array(group_sizes), "iu")
-    numbers, (ragged,), group_axes = ragged_dot_dimension_numbers
+    numbers, ragged_axes, group_axes = ragged_dot_dimension_numbers
+    if len(ragged_axes) != 1 or not 0 <= (ragged := ragged_axes[0]) < lhs.ndim or not sizes.ndim:
+        raise TypeError(f"lax.ragged_dot needs sizes for one axis of lhs, not for {ragged_axes}.")
     (left, right), (left_batch, right_batch) = (map(tuple, pair) for pair in numbers)
     free = products.free_axes(lhs.ndim, left, left_batch)
     if len(group_axes) != (ragged in free):

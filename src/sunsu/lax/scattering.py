@@ -99,6 +99,7 @@ def _translate(name: str, x: Array, vectors: Array, numbers: Any) -> _Translatio
 
     require(distinct(window, rank), f"the window must lie on distinct axes out of {rank}")
     require(list(window) == sorted(window), "the window's axes must be sorted")
+    require(list(omitted) == sorted(omitted), "the omitted axes must be sorted")
     require(distinct(omitted + paired, x.ndim), "omitted and batching axes must be distinct")
     require(distinct(indexed + paired, x.ndim), "indexed and batching axes must be distinct")
     require(distinct(partners, len(batch)), "the indices' batching axes must be distinct")

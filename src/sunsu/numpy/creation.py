@@ -142,7 +142,10 @@ def _change_dtype(x: Array, dtype: DType) -> Array:
 def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = False, device: Any = None) -> Array:
     """`x` converted to `dtype`. Floats saturate when they become integers, and NaN becomes 0."""
     dtype = dtypes.default_float() if dtype is None else requested_dtype("astype", dtype)
-    result = _change_dtype(exact("astype", x), dtype)
+    source = exact("astype", x)
+    if source.type.kind == "c" and dtypes.KINDS[dtype] in "iuf":
+        warn("astype will refuse to make complex numbers real: take .real.", DeprecationWarning)
+    result = _change_dtype(source, dtype)
     return put_on(layout.unshared(result, x) if copy else result, device)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array
 from sunsu.engine.primitives import indexing, sorting
 from sunsu.engine.primitives import shape as layout
@@ -24,6 +25,7 @@ from sunsu.numpy.operands import (
     replaced,
     require_kind,
     static_int,
+    widened,
 )
 from sunsu.numpy.shapes import moveaxis, ravel, with_rank
 from sunsu.numpy.sorting import searchsorted
@@ -87,7 +89,8 @@ def gradient(
     axes = many_axes(axis, x.ndim)
     if len(spacings) not in (1, len(axes)):
         raise TypeError(f"gradient got {len(spacings)} spacings for {len(axes)} axes.")
-    slopes = [_slope(x, spacing, each) for each, spacing in zip(axes, spacings * len(axes))]
+    pairs = zip(map(widened, spacings * len(axes)), axes)
+    slopes = [converted(_slope(widened(x), *each), x.dtype, x.weak_type) for each in pairs]
     return slopes[0] if len(slopes) == 1 else slopes
 
 
@@ -140,7 +143,7 @@ def between(low: Array, high: Array, fraction: Array) -> Array:
 def _fraction(x: Array, low: Array, high: Array) -> Array:
     """How far `x` is along the way from `low` to `high`, which may coincide or be infinite."""
     width = high * 0.5 - low * 0.5  # The whole of it could overflow.
-    jumps = (width == 0) | ~isfinite(width)
+    jumps = (abs(width) < float(dtypes.finfo(x.dtype).tiny)) | ~isfinite(width)
     offset = where(jumps, 0, x * 0.5 - low * 0.5)
     arrived = (x >= high) | (isinf(low) & (x > low))
     return where(

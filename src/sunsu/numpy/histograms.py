@@ -115,7 +115,7 @@ def histogramdd(
     """The histogram of points in rows, and the edges along each of their coordinates."""
     points = inexact("histogramdd", sample)
     if weights is not None:
-        points, weights = promote_inexact("histogramdd", points, weights)
+        points, weights = promote_inexact("histogramdd", sample, weights)
     if points.ndim != 2 or (weights is not None and weights.shape != points.shape[:1]):
         raise ValueError(f"histogramdd needs points in rows, with a weight each: {points.type}.")
     columns = list(points.T)

@@ -9,7 +9,6 @@ from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives import shape as layout
-from sunsu.numpy.arithmetic import power
 from sunsu.numpy.creation import asarray, astype, ones
 from sunsu.numpy.operands import (
     ArrayLike,
@@ -204,5 +203,7 @@ def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Arra
     count = x.size if N is None else static_int(N, "The N of vander")
     if x.ndim != 1 or count < 0:
         raise ValueError(f"vander needs a vector and a count that is not negative: {x.type}, {N}.")
-    exponents = arange(count, dtype=x.dtype)
-    return power(x[:, None], (exponents if increasing else exponents[::-1])[None])
+    # Unlike powers, repeated products have every derivative at zero.
+    factors = elementwise.select(arange(count)[None] > 0, x[:, None], like(x, 1))
+    powers = converted(factors.cumprod(1), x.dtype, x.weak_type)
+    return powers if increasing else powers[:, ::-1]

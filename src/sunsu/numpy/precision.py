@@ -52,7 +52,7 @@ class DotAlgorithm(NamedTuple):
 
 
 class DotAlgorithmPreset(enum.Enum):
-    """The algorithms that have names, apart from those for 8-bit floats and TensorFloat-32."""
+    """The algorithms that have names. Those that are only described here raise when used."""
 
     DEFAULT = None
     F16_F16_F16 = DotAlgorithm(F16, F16, F16)
@@ -64,6 +64,14 @@ class DotAlgorithmPreset(enum.Enum):
     BF16_BF16_F32_X9 = DotAlgorithm(BF16, BF16, F32, 3, 3, 9)
     F32_F32_F32 = DotAlgorithm(F32, F32, F32)
     F64_F64_F64 = DotAlgorithm(F64, F64, F64)
+    ANY_F8_ANY_F8_F32 = "8-bit floats, summed in float32"
+    ANY_F8_ANY_F8_F32_FAST_ACCUM = "8-bit floats, summed roughly in float32"
+    ANY_F8_ANY_F8_ANY = "8-bit floats"
+    ANY_F8_ANY_F8_ANY_FAST_ACCUM = "8-bit floats, summed roughly"
+    F8E4M3FN_F8E4M3FN_F32_X3 = "three products of 8-bit floats"
+    F8E4M3FN_F8E4M3FN_F32_X4 = "four products of 8-bit floats"
+    TF32_TF32_F32 = "TensorFloat-32"
+    TF32_TF32_F32_X3 = "three products in TensorFloat-32"
 
 
 _Level: TypeAlias = str | Precision
@@ -91,6 +99,8 @@ def with_precision(
     if isinstance(precision, str) and precision in DotAlgorithmPreset.__members__:
         precision = DotAlgorithmPreset[precision]
     if isinstance(precision, DotAlgorithmPreset):
+        if isinstance(precision.value, str):
+            raise ValueError(f"A CPU has no precision {precision.name} ({precision.value}).")
         precision = precision.value
     if not isinstance(precision, DotAlgorithm):
         check_precision(precision)

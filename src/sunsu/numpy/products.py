@@ -4,6 +4,8 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from sunsu.engine.core import Array
 from sunsu.engine.primitives import products
 from sunsu.engine.primitives import shape as layout
@@ -20,6 +22,7 @@ from sunsu.numpy.operands import (
     refuse_out,
     requested_dtype,
     static_int,
+    widened,
 )
 from sunsu.numpy.precision import PrecisionLike, with_precision
 from sunsu.numpy.shapes import broadcast_shapes, moveaxis, ravel, with_rank
@@ -101,8 +104,8 @@ def tensordot(
         if not 0 <= count <= min(a.ndim, b.ndim):
             raise TypeError(f"tensordot cannot contract {count} axes of {a.type} and {b.type}.")
         axes = range(a.ndim - count, a.ndim), range(count)
-    if len(axes) != 2:
-        raise TypeError(f"tensordot needs a number of axes or a pair of lists, got {axes}.")
+    if len(axes) != 2 or np.size(axes[0]) != np.size(axes[1]):
+        raise TypeError(f"tensordot needs a number of axes or two lists of one length, got {axes}.")
     pairing = many_axes(axes[0], a.ndim), many_axes(axes[1], b.ndim)
     return contract(a, b, pairing, dtype=preferred_element_type, precision=precision)
 
@@ -182,11 +185,11 @@ def cross(
     if axis is not None:
         axisa = axisb = axisc = axis
     a, b = _factors("cross", a, b)
-    u, v = list(moveaxis(a, axisa, 0)), list(moveaxis(b, axisb, 0))
+    u, v = list(moveaxis(widened(a), axisa, 0)), list(moveaxis(widened(b), axisb, 0))
     if len(u) not in (2, 3) or len(v) not in (2, 3):
         raise ValueError(f"cross needs vectors of length 2 or 3, got {len(u)} and {len(v)}.")
     normal = u[0] * v[1] - u[1] * v[0]
     if len(u) == len(v) == 2:
-        return normal
+        return converted(normal, a.dtype, normal.weak_type)
     u2, v2 = (each[2] if len(each) == 3 else 0 for each in (u, v))
-    return stack([u[1] * v2 - u2 * v[1], u2 * v[0] - u[0] * v2, normal], axisc, dtype=normal.dtype)
+    return stack([u[1] * v2 - u2 * v[1], u2 * v[0] - u[0] * v2, normal], axisc, dtype=a.dtype)

@@ -20,6 +20,7 @@ from sunsu.numpy.operands import (
     as_shape,
     converted,
     exact,
+    like,
     operand,
     requested_dtype,
     static_int,
@@ -141,9 +142,11 @@ def geomspace(
 ) -> Array:  # fmt: skip
     """Values from `start` to `stop`, each a constant multiple of the one before."""
     low, high, dtype = _endpoints("geomspace", start, stop, dtype)
+    if low.type.kind == "f":  # The rounding of a logarithm grows with the size of the number.
+        low, high = converted(low, dtypes.F64), converted(high, dtypes.F64)
     direction, whole = sign(low), dtypes.KINDS[dtype] in "iu"
     exponents = _spaced(log10(low / direction), log10(high / direction), num, endpoint, whole)
-    values = direction[None] * power(10.0, exponents)
+    values = direction[None] * power(like(exponents, 10), exponents)
     if whole:  # Logarithms round, and a whole number must not be cut to the one below.
         values = values * (1 + 2.0**-46)
     values = _with_ends(values, low, high, endpoint)

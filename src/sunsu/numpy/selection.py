@@ -18,6 +18,7 @@ from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import (
     ArrayLike,
     as_shape,
+    converted,
     countable,
     many_axes,
     operand,
@@ -139,7 +140,7 @@ def _within(name: str, index: Array, size: int, mode: str) -> Array:
     if mode == "raise":
         known = static_values(index, f"{name} with mode='raise', unlike 'wrap' or 'clip',")
         if ((known < 0) | (known >= size)).any():
-            raise ValueError(f"{name} got an index outside the range from 0 to {size - 1}.")
+            raise ValueError(f"invalid entry in the index of {name}: it must lie in [0, {size}).")
         return index
     if mode not in ("wrap", "clip"):
         raise ValueError(f"{name} supports the modes 'raise', 'wrap' and 'clip', not {mode!r}.")
@@ -227,15 +228,17 @@ def unravel_index(indices: ArrayLike, shape: Any) -> tuple[Array, ...]:
     sizes = list(shape) if isinstance(shape, tuple | list) or np.ndim(shape) else [shape]
     if any(np.ndim(each) for each in sizes):
         raise ValueError(f"unravel_index needs a sequence of scalars as its shape, got {shape}.")
-    if not all(isinstance(each, int) for each in sizes) or max(sizes, default=0) > 127:
-        flat = countable(flat)
-    index = []
+    dtype, weak = dtypes.result_type(flat, *sizes, return_weak_type_flag=True)
+    flat, index = countable(flat), []
+    if any(isinstance(each, int) and each - 1 > dtypes.iinfo(dtype).max for each in sizes):
+        dtype = flat.dtype
     for size in reversed(sizes):
         flat, position = divmod(flat, size)
-        index.append(position)
+        index.insert(0, position)
     above = flat > 0
     below = flat < -1 if flat.type.kind == "i" else False
-    return tuple(where(above, n - 1, where(below, 0, each)) for each, n in zip(index[::-1], sizes))
+    clamped = (where(above, n - 1, where(below, 0, each)) for each, n in zip(index, sizes))
+    return tuple(converted(each, dtype, weak) for each in clamped)
 
 
 def ravel_multi_index(

@@ -23,7 +23,6 @@ from sunsu.engine.core import (
     Shape,
     StagingTrace,
     Tangent,
-    Tracer,
     constant,
     current,
 )
@@ -70,7 +69,7 @@ def distinct(x: Array) -> Array:
         trace = trace.parent
     if isinstance(x, ConcreteArray):
         return with_placement(x.type, x.local.buffer, x.placement)
-    return x if isinstance(x, Tracer) and isinstance(x.owner, StagingTrace) else copy(x)
+    return copy(x)
 
 
 def unshared(result: Array, x: object) -> Array:
@@ -88,7 +87,7 @@ copy: Primitive = Primitive(
     execute=distinct,
     expand=lambda x: x,
     jvp=_copy_jvp,
-    transpose=lambda cotangent, x: [cotangent],
+    transpose=lambda cotangent, x: [distinct(cotangent)],
     batch=lambda size, batched, x: distinct(x),
 )
 
