@@ -1,13 +1,17 @@
 """Policies for `checkpoint`: which intermediate values the forward pass keeps.
 
-A policy is called as `policy(primitive, *operand_types, **params)` for each equation.
+A policy is called as `policy(primitive, *operand_types, **params)` for each equation, also
+inside a `scan` or `cond`. The primitives are those that `lax` exports, with JAX's parameters.
 """
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Protocol
 
-from sunsu.engine.core import Primitive
-from sunsu.engine.custom.checkpoint import Policy, named
+from sunsu.engine.custom.saving import Policy
+
+
+class _Operation(Protocol):
+    name: str
 
 
 def everything_saveable(*operation: Any, **params: Any) -> bool:
@@ -20,14 +24,14 @@ def nothing_saveable(*operation: Any, **params: Any) -> bool:
     return False
 
 
-def dots_saveable(primitive: Primitive, *types: Any, **params: Any) -> bool:
+def dots_saveable(primitive: _Operation, *types: Any, **params: Any) -> bool:
     """Keep the results of matrix products and convolutions."""
-    return primitive.name in ("dot", "convolve")
+    return primitive.name in ("dot_general", "conv_general_dilated")
 
 
-def dots_with_no_batch_dims_saveable(primitive: Primitive, *types: Any, **params: Any) -> bool:
+def dots_with_no_batch_dims_saveable(primitive: _Operation, *types: Any, **params: Any) -> bool:
     """Keep the results of products without batch axes: dense layers, but not attention."""
-    return primitive.name == "dot" and not any(params["batch"])
+    return primitive.name == "dot_general" and not any(params["dimension_numbers"][1])
 
 
 checkpoint_dots = dots_saveable
@@ -36,17 +40,17 @@ checkpoint_dots_with_no_batch_dims = dots_with_no_batch_dims_saveable
 
 def save_only_these_names(*names: str) -> Policy:
     """Keep the values that `checkpoint_name` gave one of these names."""
-    return lambda primitive, *types, **params: primitive is named and params["name"] in names
+    return lambda op, *types, **params: op.name == "name" and params["name"] in names
 
 
 def save_any_names_but_these(*names: str) -> Policy:
     """Keep the values that `checkpoint_name` gave any other name."""
-    return lambda primitive, *types, **params: primitive is named and params["name"] not in names
+    return lambda op, *types, **params: op.name == "name" and params["name"] not in names
 
 
 def save_anything_except_these_names(*names: str) -> Policy:
     """Keep every value, named or not, but those with one of these names."""
-    return lambda primitive, *types, **params: primitive is not named or params["name"] not in names
+    return lambda op, *types, **params: op.name != "name" or params["name"] not in names
 
 
 def save_from_both_policies(policy_1: Policy, policy_2: Policy) -> Policy:

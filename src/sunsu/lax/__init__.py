@@ -11,7 +11,7 @@ from typing import Any
 from sunsu.engine.control.associative_scan import associative_scan
 from sunsu.engine.control.cond import cond, switch
 from sunsu.engine.custom.implicit import custom_linear_solve, custom_root
-from sunsu.engine.control.loops import fori_loop, map
+from sunsu.engine.control.loops import fori_loop, map, nd_loop
 from sunsu.engine.control.scan import scan
 from sunsu.engine.control.while_loop import while_loop
 from sunsu.engine.dispatch.arrays import with_sharding_constraint

@@ -72,7 +72,7 @@ def test_linear_call_keeps_its_transpose_under_vmap():
 
 
 def test_derivatives_that_do_not_exist():
-    with pytest.raises(NotImplementedError, match="custom_vjp"):
+    with pytest.raises(ValueError, match="custom_vjp"):
         sunsu.grad(marked(sunsu))(1.0, 2.0)
     with pytest.raises(NotImplementedError, match="residuals"):
         sunsu.grad(lambda r: scaled(sunsu, r, 2.0))(1.0)

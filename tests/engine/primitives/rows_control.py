@@ -58,6 +58,10 @@ def diagonal_solve(diagonal, b):
     )
 
 
+optimized = sunsu.custom_vjp(wave)
+optimized.defvjp(with_vjp.fwd, with_vjp.bwd, optimize_remat=True)
+
+
 def square_root(x):
     return lax.custom_root(
         lambda y: y * y - x, x, lambda *_: jnp.sqrt(x), lambda g, y: y / g(jnp.ones_like(y))
@@ -80,6 +84,7 @@ ROWS = [
     Row("name", lambda x: checkpoint_name(x, "label"), lambda x: x, each(*SHAPES), ANY),
     Row("custom_jvp_call", sunsu.checkpoint(with_jvp), numpy_wave, PAIRS, LAPACK),
     Row("custom_vjp_call", sunsu.checkpoint(with_vjp), numpy_wave, PAIRS, LAPACK),
+    Row("remat_opt", lambda x, y: sunsu.vjp(optimized, x, y)[0], numpy_wave, PAIRS, LAPACK),
     Row("custom_vmap_call", sequential_vmap(wave), numpy_wave, PAIRS, LAPACK),
     Row(
         "linear_call",

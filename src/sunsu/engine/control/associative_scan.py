@@ -33,7 +33,8 @@ def associative_scan(
 
     def combine(first: Sequence[Array], second: Sequence[Array]) -> list[Array]:
         results, out_tree = flatten_operand(fn(*map(tree.unflatten, (first, second))), "result")
-        check_structure(out_tree, tree, "the arguments and the result of associative_scan's fn")
+        if len(results) != len(arrays):  # As in JAX, a tuple may stand for a namedtuple.
+            check_structure(out_tree, tree, "the arguments and the result of associative_scan's fn")
         return results
 
     return tree.unflatten(prefix_scan(combine, arrays, axis, bool(reverse)))

@@ -8,6 +8,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from sunsu.engine import runtime
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.settings import active
@@ -104,7 +106,9 @@ def switch(
         raise ValueError("Empty branch sequence: switch needs at least one function.")
     if len(branches) == 1:
         return branches[0](*operands)
-    return _choose("switch", index, elementwise.cast(index, dtypes.I32), branches, operands)
+    wraps = not np.can_cast(index.dtype, dtypes.I32)
+    chosen = elementwise.cast(_clamped(index, len(branches)) if wraps else index, dtypes.I32)
+    return _choose("switch", index, chosen, branches, operands)
 
 
 def _operands(operands: tuple[Any, ...], operand: Any) -> tuple[Any, ...]:

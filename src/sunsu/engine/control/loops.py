@@ -1,7 +1,10 @@
 """`fori_loop` and `map`, two common shapes of `scan` and `while_loop`."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from sunsu.engine.base.settings import active
 from sunsu.engine.base.trees import PyTreeDef, tree_structure
@@ -13,9 +16,12 @@ from sunsu.engine.core import (
     ArrayType,
     ConcreteArray,
     Program,
+    PyTree,
     as_array,
+    concrete_value,
     cut,
     memoised,
+    type_of,
     user_source,
 )
 from sunsu.engine.debugging.progress import Progress
@@ -43,8 +49,8 @@ def fori_loop(
     check_callable(body_fun, "fori_loop")
     check_unroll(unroll or 0)
     lower, upper = as_array(lower), as_array(upper)
-    known = [bound.known_value() for bound in (lower, upper)]
-    static = all(isinstance(bound, ConcreteArray) for bound in known)
+    known = [x for x in (lower.known_value(), upper.known_value()) if isinstance(x, ConcreteArray)]
+    static = len(known) == 2
     if not static and (unroll is True or unroll not in (None, False, 1)):
         raise ValueError("Can only use `unroll` in fori_loop if the loop bounds are not traced.")
     if isinstance(body_fun, Progress):
@@ -52,6 +58,13 @@ def fori_loop(
             lower, upper, body_fun.fori_step, (init_val, body_fun.start(lower, upper))
         )[0]
     lower, upper = _matching_bounds(lower, upper)
+    steps = range(int(known[0]), int(known[1])) if static else None
+    if steps is not None and _holds(type_of(0), steps.start, steps.stop):
+        lower = as_array(steps.start)  # As in JAX, whatever the dtype of the bounds.
+    if active.settings.jax_disable_jit and steps is not None:
+        for index in steps:
+            init_val = body_fun(index, init_val)
+        return init_val
     if active.settings.jax_disable_jit:
         return while_loop(
             lambda state: elementwise.less(state[0], upper),
@@ -65,9 +78,9 @@ def fori_loop(
         return body, body.out_tree
 
     body, carry = settle_carry(trace, carry, tree, "fori_loop")
-    if static:
+    if steps is not None:
         step = _counting(body.program, len(body.captured), ())
-        length = max(int(known[1]) - int(known[0]), 0)  # type: ignore[call-overload]
+        length = max(steps.stop - steps.start, 0)
         before_loop(body.program, carry, length=length, counters=1)
         (_, *carry), _ = run_scan(step, body.captured, [lower, *carry], [], length)
     else:
@@ -78,13 +91,20 @@ def fori_loop(
     return tree.unflatten(carry)
 
 
+def _holds(type: ArrayType, *numbers: int) -> bool:
+    limits = np.iinfo(type.dtype)
+    return all(limits.min <= number <= limits.max for number in numbers)
+
+
 def _matching_bounds(lower: Array, upper: Array) -> tuple[Array, Array]:
-    """The bounds in one dtype. A Python integer takes on the other bound's."""
+    """The bounds in one dtype. A Python integer takes on the other bound's, if it fits in that."""
     if lower.dtype != upper.dtype and {lower.type.kind, upper.type.kind} <= {"i", "u"}:
-        if lower.type.weak:
-            lower = elementwise.cast(lower, upper.dtype)
-        elif upper.type.weak:
-            upper = elementwise.cast(upper, lower.dtype)
+        weak, other = (lower, upper) if lower.type.weak else (upper, lower)
+        if weak.type.weak:
+            value = weak.known_value()
+            narrow = value is not None and not _holds(other.type, int(value))
+            wanted = weak if narrow and other.dtype.itemsize < weak.dtype.itemsize else other
+            lower, upper = (elementwise.cast(x, wanted.dtype) for x in (lower, upper))
     if lower.dtype != upper.dtype or lower.ndim or upper.ndim:
         raise TypeError(
             f"{user_source()}: lower and upper arguments to fori_loop must be scalars of equal "
@@ -114,6 +134,31 @@ def _below_limit(step: Program, constant_count: int) -> Program:
         return [elementwise.less(*counter, *limit)]
 
     return stage_groups(condition, *cut(step.input_types, constant_count, 1, 1))
+
+
+def nd_loop(
+    grid: int | Sequence[int],
+    body_fun: Callable[..., PyTree] | None = None,
+    init: PyTree = None,
+    *,
+    compiler_params: object = None,
+) -> PyTree:
+    """Repeat `carry = body_fun(*indices, carry)` over a grid of known sizes, in row-major order.
+
+    Without `init` there is no carry, and without `body_fun` this is a decorator. The
+    `compiler_params` are for accelerators, and have no effect.
+    """
+    if body_fun is None:
+        return functools.partial(nd_loop, grid, init=init)
+    sizes = tuple(grid) if isinstance(grid, Sequence) else (grid,)
+
+    def nest(indices: tuple[Array, ...], carry: PyTree) -> PyTree:
+        if len(indices) == len(sizes):
+            return body_fun(*indices) if init is None else body_fun(*indices, carry)
+        size = concrete_value(sizes[len(indices)], "The `grid` of nd_loop")
+        return fori_loop(0, size, lambda index, carry: nest((*indices, index), carry), carry)
+
+    return nest((), init)
 
 
 def map(f: Callable[[Any], Any], xs: Any, *, batch_size: int | None = None) -> Any:

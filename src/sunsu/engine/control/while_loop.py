@@ -29,6 +29,7 @@ from sunsu.engine.core import (
     as_array,
     cut,
     keep_inputs,
+    map_programs,
     memoised,
     prune,
     user_source,
@@ -186,6 +187,30 @@ def _known_part(program: Program, unknown: Flags, force: Flags) -> Program:
     return prune(parts.known, (True,) * count + (False,) * len(parts.forwarded))[0]
 
 
+@memoised
+def _silent(program: Program) -> Program:
+    """`program` without the equations that only have an effect, such as printing."""
+    equations = [
+        Equation(e.primitive, e.inputs, e.outputs, map_programs(_silent, e.params), e.source)
+        for e in program.equations
+        if e.outputs
+    ]
+    return Program(program.inputs, equations, program.outputs) if program.effects else program
+
+
+@memoised
+def _repeating(program: Program, unknown: Flags, late: Flags) -> Program:
+    """`program` for after its known part has run, and has had its effects."""
+    parts = split_program(program, unknown, late)
+
+    def step(args: list[Array]) -> list[Array]:
+        known, others = partition(unknown, args)
+        results, residuals = cut(_silent(parts.known)(*known), late.count(False))
+        return merge(late, results, parts.unknown(*residuals, *others))
+
+    return stage_groups(step, program.input_types) if program.effects else program
+
+
 def _split(trace: SplitTrace, unknown: Flags, *args: Array, loop: While) -> list[Array]:
     """Residuals cannot be stored for an unknown number of steps, so the whole loop runs again."""
     fixed, late, _ = carries.unknown_inputs(loop, unknown)
@@ -199,7 +224,11 @@ def _split(trace: SplitTrace, unknown: Flags, *args: Array, loop: While) -> list
     results = apply_while(known, constants, carry)
     if not any(late):
         return results
-    return merge(late, results, pick(late, trace.defer(while_primitive, args, {"loop": loop})))
+    again = loop._replace(
+        condition=_repeating(loop.condition, (*fixed, *late), (False,)),
+        body=_repeating(loop.body, (*fixed, *late), late),
+    )
+    return merge(late, results, pick(late, trace.defer(while_primitive, args, {"loop": again})))
 
 
 def _transpose(*args: object, loop: While) -> NoReturn:

@@ -11,16 +11,15 @@ from sunsu.engine.base.trees import tree_leaves, tree_map
 from sunsu.engine.control.call import program_results, prune_program_call
 from sunsu.engine.core import (
     Array,
-    Equation,
     Linear,
     Primitive,
     Program,
-    Var,
     as_array,
     keep_inputs,
     memoised,
     prune,
 )
+from sunsu.engine.custom.saving import Policy, divide
 from sunsu.engine.guards.record import record_of
 from sunsu.engine.primitives.elementwise import instantiate
 from sunsu.engine.transforms.batch import BatchAxis, batch_program
@@ -37,9 +36,6 @@ from sunsu.engine.transforms.functions import (
 from sunsu.engine.transforms.jvp import jvp_program
 from sunsu.engine.transforms.split import SplitTrace, split_program
 from sunsu.engine.transforms.transpose import transpose_program
-
-# `policy(primitive, *operand_types, **params)` says whether to keep the results of an equation.
-Policy = Callable[..., bool]
 
 
 def _barrier_jvp(primals: Sequence[Array], tangents: Sequence[Any]) -> Any:
@@ -90,26 +86,17 @@ class _Plan(NamedTuple):
     unknown_outputs: Flags
 
 
-def _is_saved(equation: Equation, policy: Policy | None) -> bool:
-    if "io" in equation.effects:  # Only debug effects may happen twice.
-        return True
-    types = (atom.type for atom in equation.inputs)
-    return policy is not None and bool(policy(equation.primitive, *types, **equation.params))
-
-
 @memoised
 def _plan(program: Program, unknown: Flags, policy: Policy | None) -> _Plan:
     known, rest, unknown_outputs, _ = split_program(program, unknown, None)
     count = unknown_outputs.count(False)
-    flags = [_is_saved(equation, policy) for equation in known.equations]
-    repeated, saved = partition(flags, known.equations)
-    candidates: list[Var] = [var for equation in saved for var in equation.outputs]
+    first, repeated, candidates = divide(known, policy)
     residuals = known.outputs[count:]
     again = Program([*known.inputs, *candidates], repeated, residuals)
     again, read = prune(again, (True,) * len(residuals))
     again = keep_inputs(again, read)
     outputs = [*known.outputs[:count], *pick(read[len(known.inputs) :], candidates)]
-    forward, _ = prune(Program(known.inputs, known.equations, outputs), (True,) * len(outputs))
+    forward, _ = prune(Program(known.inputs, first, outputs), (True,) * len(outputs))
 
     def backward(*args: Array) -> list[Array]:
         return rest(*again(*args[: len(again.inputs)]), *args[len(again.inputs) :])

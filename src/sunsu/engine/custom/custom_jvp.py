@@ -102,10 +102,14 @@ def _checked_tangents(call: Invocation, outputs: Sequence[Array], tangent: Any) 
     tangents: list[Any] = []
     for output, leaf in zip(outputs, leaves):
         expected = output.type.tangent()
-        if expected.kind == "0" or isinstance(leaf, SymbolicZero):
+        if expected.kind == "0":
             tangents.append(Zero(expected))
             continue
-        found = as_array(leaf)
+        found = (
+            Zero(expected.with_shape(leaf.shape))
+            if isinstance(leaf, SymbolicZero)
+            else as_array(leaf)
+        )
         if found.type.weak and found.type.kind == expected.kind and found.dtype != expected.dtype:
             found = cast(found, expected.dtype, expected.weak)
         if not found.type.matches(expected):

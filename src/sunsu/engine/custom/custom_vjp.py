@@ -5,12 +5,24 @@ It is a `custom_jvp` whose rule runs `fwd`, and leaves a `custom_linear` that tr
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from sunsu.engine.base import errors
-from sunsu.engine.base.trees import tree_flatten, tree_leaves, tree_map
-from sunsu.engine.core import EAGER, Array, ArrayType, Tracer, Zero, as_array, current, user_source
+from sunsu.engine.base.trees import PyTreeDef, tree_flatten, tree_leaves, tree_map
+from sunsu.engine.core import (
+    EAGER,
+    Array,
+    ArrayType,
+    PyTree,
+    Tracer,
+    Zero,
+    as_array,
+    current,
+    cut,
+    user_source,
+)
 from sunsu.engine.custom.custom_linear import Transpose, custom_linear
+from sunsu.engine.custom.optional_residuals import with_optional_residuals
 from sunsu.engine.custom.replicas import summing_once
 from sunsu.engine.custom.rules import (
     CustomFunction,
@@ -50,7 +62,7 @@ class custom_vjp(CustomFunction, Generic[Result]):  # noqa: N801
 
     fwd: Callable[..., Any] | None = None
     bwd: Callable[..., Any] | None = None
-    symbolic_zeros = False
+    symbolic_zeros = optimize_remat = False
 
     def defvjp(
         self,
@@ -67,9 +79,11 @@ class custom_vjp(CustomFunction, Generic[Result]):  # noqa: N801
                 each of the other arguments.
             symbolic_zeros: give `fwd` a `CustomVJPPrimal` for each array, and `bwd` a
                 `SymbolicZero` for each cotangent that is known to be zero.
-            optimize_remat: has no effect, as unused residuals are always pruned.
+            optimize_remat: call the function in place of `fwd` where no residual is used, as in
+                the first pass of a `checkpoint`.
         """
         self.fwd, self.bwd, self.symbolic_zeros = fwd, bwd, symbolic_zeros
+        self.optimize_remat = optimize_remat
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self.fwd is None or self.bwd is None:
@@ -86,15 +100,27 @@ class custom_vjp(CustomFunction, Generic[Result]):  # noqa: N801
                 f"{user_source()}: a traced array is among the nondiff_argnums of {call.name}. "
                 "Make it an ordinary argument, and return None for it from the backward rule."
             )
-        rule = _Rule(call, self.fwd, self.bwd, self.symbolic_zeros)
+        rule = _Rule(call, self.fwd, self.bwd, self.symbolic_zeros, self.optimize_remat)
         return call.run(custom_vjp_call, rule.forward, self.fwd, self.bwd)
 
 
+class _Saved(NamedTuple):
+    """What `fwd` keeps for `bwd`, without the arrays."""
+
+    tree: PyTreeDef
+    is_array: Sequence[bool]
+    others: Sequence[object]
+
+
+@dataclass(frozen=True)
 class _Rule:
     """The user's `fwd` and `bwd`, over flat lists."""
 
-    def __init__(self, call: Invocation, fwd: Any, bwd: Any, symbolic_zeros: bool) -> None:
-        self.call, self.fwd, self.bwd, self.symbolic_zeros = call, fwd, bwd, symbolic_zeros
+    call: Invocation
+    fwd: Callable[..., PyTree]
+    bwd: Callable[..., PyTree]
+    symbolic_zeros: bool
+    optimize_remat: bool
 
     def forward(self, primals: Sequence[Array], tangents: Sequence[Any]) -> tuple[Any, Any]:
         given = nonzero(tangents)
@@ -109,18 +135,28 @@ class _Rule:
         self, primals: Sequence[Array], given: Flags
     ) -> tuple[list[Array], list[Array], Transpose]:
         call = self.call
-        args = list(map(CustomVJPPrimal, primals, given)) if self.symbolic_zeros else primals
-        pair = self.fwd(*call.all_arguments(args))
-        result, saved = call.pair(pair, self.fwd, "(result, residuals)")
-        outputs = call.outputs(result)
-        leaves, saved_tree = tree_flatten(saved)
-        is_array = [isinstance(leaf, Array) for leaf in leaves]
-        others, residuals = partition(is_array, leaves)
+        kept: list[_Saved] = []
+
+        def run(*primals: Array) -> list[Array]:
+            args = list(map(CustomVJPPrimal, primals, given)) if self.symbolic_zeros else primals
+            pair = self.fwd(*call.all_arguments(args))
+            result, saved = call.pair(pair, self.fwd, "(result, residuals)")
+            leaves, tree = tree_flatten(saved)
+            is_array = [isinstance(leaf, Array) for leaf in leaves]
+            others, residuals = partition(is_array, leaves)
+            kept.append(_Saved(tree, is_array, others))
+            return call.outputs(result) + residuals
+
+        if self.optimize_remat:
+            results = with_optional_residuals(run, call.function, primals)
+        else:
+            results = run(*primals)
+        (outputs, residuals), [static] = cut(results, len(call.out_types)), kept
         in_types, out_types = [x.type for x in primals], [x.type for x in outputs]
         inexact = tuple(each.kind in "fc" for each in out_types)
 
         def pull(residuals: Sequence[Array], cotangents: Sequence[Any]) -> list[Any]:
-            saved = saved_tree.unflatten(merge(is_array, others, residuals))
+            saved = static.tree.unflatten(merge(static.is_array, static.others, residuals))
             return self.backward(saved, with_zeros(inexact, cotangents, out_types), in_types, given)
 
         transpose = Transpose(call.name, pull, len(residuals), pick(inexact, out_types))
@@ -136,17 +172,22 @@ class _Rule:
         found: list[Any] = []
         for position in pick(wanted, range(len(types))):
             leaf, expected = leaves[position], types[position]
-            if leaf is None or isinstance(leaf, SymbolicZero) or as_array(leaf).type.kind == "0":
+            if leaf is None:
                 found.append(Zero(expected))
                 continue
-            array = as_array(leaf)
-            if array.shape != expected.shape:
+            given = leaf if isinstance(leaf, SymbolicZero) else as_array(leaf)
+            if given.shape != expected.shape:
                 raise ValueError(
                     f"{user_source()}: the backward rule of {call.name} must produce cotangents "
-                    f"with the shapes of the arguments, but gave {array.type} for "
+                    f"with the shapes of the arguments, but gave {given.type} for "
                     f"{call.describe(position)}, which is {expected}."
                 )
-            found.append(array if array.dtype == expected.dtype else cast(array, expected.dtype))
+            if isinstance(given, SymbolicZero) or given.type.kind == "0":
+                found.append(Zero(expected))
+            else:
+                found.append(
+                    given if given.dtype == expected.dtype else cast(given, expected.dtype)
+                )
         return found
 
     def _leaves(self, results: Any) -> list[Any]:

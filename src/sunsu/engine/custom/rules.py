@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from sunsu.engine.base import errors
 from sunsu.engine.base.trees import PyTreeDef, leaf_names, tree_flatten
+from sunsu.engine.control.bodies import types_of
 from sunsu.engine.control.call import program_results
 from sunsu.engine.core import (
     EAGER,
@@ -31,6 +32,7 @@ from sunsu.engine.core import (
     user_source,
 )
 from sunsu.engine.custom.captures import Substitution, closed_over_tracers
+from sunsu.engine.transforms.abstract import FoldingTrace
 from sunsu.engine.transforms.batch import (
     BatchAxis,
     BatchTrace,
@@ -96,6 +98,11 @@ class Custom(NamedTuple):
         trace = current.trace
         if trace is EAGER:
             return list(self.function(*args))
+        if isinstance(trace, FoldingTrace):
+            if not any(isinstance(arg, Tracer) for arg in args):
+                return list(self.function(*args))
+            with use_trace(trace.parent):
+                return self.apply(args)
         if isinstance(trace, JVPTrace):
             return self._differentiate(trace, args)
         if isinstance(trace, BatchTrace):
@@ -189,14 +196,19 @@ class _Batched:
             )
         return stack_all(self.axis.size, [a == b for a, b in zip(flags, wanted)], arrays)
 
-    def _settle(self, flags: Flags, outputs: Sequence[Array]) -> Flags:
+    def _settle(self, flags: Flags) -> Flags:
         if self.produced is None:
-            self.produced = either(flags, self.differentiable([each.type for each in outputs]))
+            self.produced = flags
         return self.produced
 
     def function(self, *args: Array) -> list[Array]:
         outputs, flags = batch_flat(self.example_function, self.axis, self.batched, args)
-        return self._conform(flags, self._settle(flags, outputs), outputs)
+        trace = current.trace
+        while isinstance(trace, BatchTrace | FoldingTrace):
+            trace = trace.parent
+        # Unless this computes values, the rule may yet run, and must then fit these outputs.
+        wanted = flags if trace is EAGER else either(flags, self.differentiable(types_of(outputs)))
+        return self._conform(flags, self._settle(wanted), outputs)
 
     def rule(self, primals: Sequence[Array], tangents: Sequence[Any]) -> tuple[list[Array], Any]:
         given = nonzero(tangents)
@@ -207,7 +219,7 @@ class _Batched:
             outputs, tangents = self.example_rule(examples, tangents)
         outputs, flags = trace.unpack(outputs)
         tangents, tangent_flags = trace.unpack(tangents)
-        produced = self._settle(either(flags, tangent_flags), outputs)
+        produced = self._settle(either(flags, tangent_flags))
         outputs, found = self._conform(flags, produced, outputs), nonzero(tangents)
         moving = self._conform(
             tuple(pick(found, tangent_flags)), tuple(pick(found, produced)), pick(found, tangents)
@@ -238,7 +250,7 @@ def custom_call(name: str) -> Primitive:
 
 
 class CustomFunction:
-    """The base of the two decorators: it binds arguments to positions."""
+    """The base of the decorators that give a function a rule. It binds arguments to positions."""
 
     def __init__(
         self,
@@ -255,6 +267,15 @@ class CustomFunction:
                 raise ValueError(f"{function_name(fun)} has no parameter named {unknown[0]!r}.")
             numbers += map(parameters.index, nondiff_argnames)
         self.nondiff_argnums = tuple(sorted(set(numbers)))
+
+    def __getattr__(self, name: str) -> Any:
+        """The function's own attributes show through, as do the `def...` of a decorator below."""
+        fun = vars(self).get("fun")
+        if isinstance(fun, CustomFunction) and name.startswith("def"):
+            return getattr(fun, name)
+        if not name.startswith("_") and name in getattr(fun, "__dict__", ()):
+            return getattr(fun, name)
+        raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         # The decorated function has lost its name to this object, so pickle could not find it.
@@ -343,13 +364,13 @@ class Invocation:
             )
         return result
 
+    def function(self, *leaves: Array) -> list[Array]:
+        """The user's function over flat lists."""
+        return self.outputs(self.fun(*self.all_arguments(leaves)))
+
     def run(self, primitive: Primitive, rule: FlatRule, *sources: Any) -> Any:
         """Call the function, with `rule` as its derivative."""
-
-        def function(*leaves: Array) -> list[Array]:
-            return self.outputs(self.fun(*self.all_arguments(leaves)))
-
-        custom = Custom(primitive, self.name, function, rule, (*sources, *self.static))
+        custom = Custom(primitive, self.name, self.function, rule, (*sources, *self.static))
         # The rule keeps this object until the backward pass, which must not keep the arguments.
         args, self.args = self.args, []
         results = custom.apply(args)

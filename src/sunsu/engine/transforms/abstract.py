@@ -157,7 +157,7 @@ def named_call(fun: F, *, name: str | None = None) -> F:
     return named_scope(name or "")(fun)
 
 
-class _FoldingTrace(Trace):
+class FoldingTrace(Trace):
     """Computes at once whatever has concrete operands and no effects."""
 
     def process(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
@@ -170,5 +170,5 @@ class _FoldingTrace(Trace):
 @contextlib.contextmanager
 def ensure_compile_time_eval() -> Iterator[None]:
     """Inside this block, operations on concrete arrays are computed even under `jit`."""
-    with _FoldingTrace():
+    with FoldingTrace():
         yield

@@ -1,0 +1,50 @@
+"""`optimize_remat`: a forward rule that gives way to its function when no residual is wanted.
+
+That happens in the first pass of a `checkpoint`. Pruning the rule itself would not do, as it may
+be one opaque call that computes its residuals whether they are used or not.
+"""
+
+from collections.abc import Callable, Sequence
+
+from sunsu.engine.control.bodies import share_captures, types_of
+from sunsu.engine.control.call import program_results
+from sunsu.engine.core import Array, BatchAxis, Equation, Flags, MultiPrimitive, Program, cut, stage
+from sunsu.engine.transforms.batch import batch_program
+
+
+def with_optional_residuals(
+    rule: Callable[..., Sequence[Array]],
+    function: Callable[..., Sequence[Array]],
+    args: Sequence[Array],
+) -> list[Array]:
+    """`rule(*args)`, which gives what `function` would, and then some residuals."""
+    staged = [stage(each, types_of(args)) for each in (rule, function)]
+    (program, plain), captured = share_captures(staged)
+    return forward_rule(*captured, *args, program=program, plain=plain)
+
+
+def _prune(equation: Equation, used: Flags) -> Equation:
+    plain: Program = equation.params["plain"]
+    if any(cut(used, len(plain.outputs))[1]):
+        return equation
+    outputs, params = equation.outputs[: len(plain.outputs)], {"program": plain, "plain": plain}
+    return Equation(forward_rule, equation.inputs, outputs, params, equation.source)
+
+
+def _batch(
+    axis: BatchAxis, batched: Flags, *args: Array, **programs: Program
+) -> tuple[list[Array], Flags]:
+    for name, each in programs.items():
+        programs[name], _ = batch_program(each, axis, batched, (True,) * len(each.outputs))
+    results = forward_rule(*args, **programs)
+    return results, (True,) * len(results)
+
+
+forward_rule: MultiPrimitive = MultiPrimitive(
+    "remat_opt",
+    program_results,
+    expand=lambda *args, program, plain: program(*args),
+    batch=_batch,
+    prune=_prune,
+    holds_programs=True,
+)
