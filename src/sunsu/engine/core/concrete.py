@@ -307,7 +307,7 @@ def placed(array: ConcreteArray, sharding: Sharding | None) -> ConcreteArray:
     return with_placement(array.type, values, sharding)
 
 
-def from_buffer(type: ArrayType, values: Any) -> ConcreteArray:
+def from_buffer(type: ArrayType, values: object) -> ConcreteArray:
     """Wrap NumPy values that nobody else will write to, copying only to fix their layout."""
     return _dated(type, np.require(values, dtypes.storage_dtype(type.dtype), ["C", "A", "E"]))
 
@@ -329,14 +329,14 @@ def _unpickle_array(values: np.ndarray, generator: str | None, weak: bool) -> Co
 _unpickle_array.__module__ = "sunsu"  # Pickles hold this name, so it is one that need never move.
 
 
-def constant(value: Any, dtype: DType, weak: bool = False) -> ConcreteArray:
+def constant(value: object, dtype: DType, weak: bool = False) -> ConcreteArray:
     """A scalar of exactly this dtype."""
     # The cache could not tell 0.0 from -0.0, in a real number or in a part of a complex one.
     is_cached = value and not isinstance(value, _COMPLEX)
     return _dated(*(_scalar_parts if is_cached else _parts)(value, dtype, weak))
 
 
-def _parts(value: Any, dtype: DType, weak: bool) -> tuple[ArrayType, np.ndarray]:
+def _parts(value: object, dtype: DType, weak: bool) -> tuple[ArrayType, np.ndarray]:
     with np.errstate(over="ignore"):
         return ArrayType((), dtype, weak), np.array(value, dtypes.storage_dtype(dtype))
 

@@ -154,7 +154,7 @@ def escaped(tracer: Tracer) -> errors.UnexpectedTracerError:
     )
 
 
-def concrete_value(value: Any, purpose: str) -> Any:
+def concrete_value(value: object, purpose: str) -> Any:
     """`value` itself, or the values behind a tracer; an error if `purpose` cannot have them."""
     if isinstance(value, Tracer):
         return value._value(errors.ConcretizationTypeError, purpose, _STATIC)

@@ -53,8 +53,8 @@ class _Reader:
         self.offset = 0
         self.copies = 0
         self.printing = False
-        self.seen: set[Any] = set()
-        self.tested: set[Any] = set()
+        self.seen: set[object] = set()
+        self.tested: set[object] = set()
 
     def emit(self, kind: str, expression: Expression) -> None:
         if expression[0] in ("tuple", "slice"):
@@ -77,7 +77,7 @@ class _Reader:
                 self.emit("store", ("named", *stack[position : position + 2]))
             self.emit(top if position == len(stack) else "pass", expression)
 
-    def combine(self, kind: str, count: int, *extra: Any) -> bool:
+    def combine(self, kind: str, count: int, *extra: object) -> bool:
         """Replace the top `count` expressions by one, if that many are known."""
         if not 0 < count <= len(self.stack):
             return False
@@ -99,7 +99,7 @@ class _Reader:
             if name == "CALL":
                 self.stack.append(("result", instruction.offset))
 
-    def load(self, name: str, value: Any) -> bool:
+    def load(self, name: str, value: object) -> bool:
         if name in ("LOAD_CONST", "LOAD_SMALL_INT") and not isinstance(value, CodeType):
             self.stack.append(("constant", value))
         elif name == "LOAD_GLOBAL" or name == "LOAD_DEREF":

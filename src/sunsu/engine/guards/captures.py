@@ -36,7 +36,7 @@ class Captures:
         self.checks = self.rewrites = 0
         self.written: Any = None
 
-    def changes(self) -> list[tuple[int, Any]]:
+    def changes(self) -> list[tuple[int, object]]:
         """The position of each read that has changed, with the value that is there now."""
         found = []
         for position, (path, snapshot, _) in enumerate(self.reads):
@@ -71,7 +71,7 @@ class Captures:
             self.write()
         return False
 
-    def finding(self, read: Read, value: Any) -> Finding:
+    def finding(self, read: Read, value: object) -> Finding:
         problem = (
             f"`{read.path}` {read.snapshot.change(value)}, but {self.name} was traced before the "
             f"change, so the call at {user_source()} still uses the old value."
@@ -114,7 +114,7 @@ class _Writer:
         self.variables: dict[Path, str] = {}
         self.typed: set[str] = set()
 
-    def constant(self, value: Any) -> str:
+    def constant(self, value: object) -> str:
         name = f"c{self.edition}_{len(self.namespace)}"
         self.namespace[name] = value
         return name

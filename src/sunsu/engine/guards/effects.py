@@ -56,7 +56,7 @@ def _imported(name: str) -> Any:
     return None if getattr(getattr(module, "__spec__", None), "_initializing", False) else module
 
 
-def _generator_behind(value: Any) -> Any:
+def _generator_behind(value: object) -> Any:
     """The random generator that `value` is, or is a method of."""
     kinds: list[type] = []
     if numpy_random := _imported("numpy.random"):
@@ -70,7 +70,7 @@ def _generator_behind(value: Any) -> Any:
     return value if is_a(value, tuple(kinds)) else None
 
 
-def _generator_state(generator: Any) -> Any:
+def _generator_state(generator: object) -> Any:
     try:
         return pickle.dumps(generator)
     except (NotImplementedError, pickle.PicklingError, AttributeError):
@@ -86,7 +86,7 @@ def _state(container: Any) -> Any:
     return base.__len__(container), list(itertools.islice(items, _COMPARED_ENTRIES))
 
 
-def _same(new: Any, old: Any) -> bool:
+def _same(new: object, old: object) -> bool:
     return new is old or (is_plain(old) and same_plain(new, old))
 
 
@@ -121,7 +121,7 @@ class Effects:
         self.hidden: dict[Source, tuple[str, bool]] = {}  # What was read, and if it is random.
         self.updates: dict[Path, _Suspicion] = {}  # Of arguments, and not yet read back.
 
-    def store(self, path: Path, owner: Any, source: Source, is_memo: bool) -> None:
+    def store(self, path: Path, owner: object, source: Source, is_memo: bool) -> None:
         """A variable, attribute or item outside is about to be assigned."""
         if path not in self.stores:
             before = follow(owner, path.kind, path.key)
@@ -131,7 +131,7 @@ class Effects:
         self.stores[path].is_memo &= is_memo
         self.stores[path].sources[source] = None
 
-    def expose(self, path: Path, container: Any, source: Source, is_explicit: bool) -> None:
+    def expose(self, path: Path, container: object, source: Source, is_explicit: bool) -> None:
         """A container outside is about to be changed, or handed to code that could change it."""
         if path not in self.containers:
             self.containers[path] = _Suspicion(container, _state(container))
@@ -141,10 +141,10 @@ class Effects:
         if is_explicit or not suspicion.is_explicit:
             suspicion.sources[source] = None
 
-    def is_hidden_source(self, value: Any) -> bool:
+    def is_hidden_source(self, value: object) -> bool:
         return id(value) in _CLOCKS or value is os.urandom or _generator_behind(value) is not None
 
-    def consult(self, value: Any, text: str, source: Source) -> None:
+    def consult(self, value: object, text: str, source: Source) -> None:
         """A generator or a clock is about to be used."""
         if (generator := _generator_behind(value)) is None:
             self.hidden[source] = text, value is os.urandom
@@ -156,7 +156,7 @@ class Effects:
             )
         self.generators[id(generator)][0].sources[source] = None
 
-    def update_argument(self, path: Path, owner: Any, source: Source, is_store: bool) -> None:
+    def update_argument(self, path: Path, owner: object, source: Source, is_store: bool) -> None:
         """An item of an argument is about to be assigned, or a method is about to add to one."""
         before = None if is_store else _state(owner)
         self.updates.setdefault(path, _Suspicion(owner, before)).sources[source] = None
@@ -206,7 +206,7 @@ class Effects:
                 problem = f"{self.name} changes `{path}` {once}."
                 yield Finding("effects", source, source, problem, _RETURN_IT)
 
-    def _is_outside(self, path: Path | None, value: Any) -> bool:
+    def _is_outside(self, path: Path | None, value: object) -> bool:
         """False for an object that the trace made, and could reach from outside for a while."""
         if path is None:
             return True

@@ -9,7 +9,7 @@ from sunsu.engine.base.settings import active
 from sunsu.engine.core import Array, Source
 from sunsu.engine.core.source import UNKNOWN, replay
 from sunsu.engine.guards.callers import Caller, find_caller, package_is_to_blame, source_of
-from sunsu.engine.guards.lineage import Lineage, Use
+from sunsu.engine.guards.lineage import Lineage, Noted, Use
 from sunsu.engine.guards.reports import Finding, is_news
 from sunsu.engine.guards.scope import (
     Condition,
@@ -58,12 +58,12 @@ def finding_at(use: Use, problem: str, fix: str = _FIX) -> Finding:
     return Finding("keys", _sources(use)[0], _place(use), problem, fix)
 
 
-def _place(use: Use) -> Any:
+def _place(use: Use) -> object:
     ends = (*use.places[:1], *use.places[-1:])
     return tuple((code.co_filename, code.co_firstlineno, offset) for code, offset in ends)
 
 
-def object_to(earlier: Any, use: Use) -> None:
+def object_to(earlier: Noted, use: Use) -> None:
     """Report two uses of one key, unless they exclude each other or are a package's affair."""
     earlier = as_use(earlier)
     if not (earlier.certain or use.certain) or package_is_to_blame(earlier.calls, use.calls):
@@ -76,7 +76,7 @@ def object_to(earlier: Any, use: Use) -> None:
         deliver(finding_at(use, problem))
 
 
-def note(lineage: Lineage, use: Use, result: Any = None, when: Condition | None = None) -> None:
+def note(lineage: Lineage, use: Use, result: object = None, when: Condition | None = None) -> None:
     """Remember a use. Inside a trace, it is also owed to whatever key the caller supplies."""
     lineage.note(use)
     scope = state.scope
@@ -151,7 +151,7 @@ def indexed(keys: Array, index: Any, result: Any) -> Any:
     return result
 
 
-def _is_integer(entry: Any) -> bool:
+def _is_integer(entry: object) -> bool:
     if isinstance(entry, Array):
         return not entry.type.ndim and entry.type.kind in "iu"
     return type(entry) is int or isinstance(entry, np.integer)

@@ -5,7 +5,7 @@ hash of the steps that led there, so `keys[1]` taken twice is one key, and no ke
 """
 
 import itertools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from sunsu.engine.guards.callers import Place
 
@@ -24,7 +24,7 @@ class Use(NamedTuple):
 
     verb: str
     places: tuple[Place, ...]
-    calls: tuple[Any, ...] = ()
+    calls: tuple[object, ...] = ()
     certain: bool = True
 
 
@@ -34,14 +34,20 @@ class Operand(NamedTuple):
     slot: int
 
 
-class Ledger(dict[int, Any]):
+# An integer, a range, an `Operand`, or a plain tuple that names an unknown value.
+Index: TypeAlias = int | range | tuple[object, ...]
+Route: TypeAlias = tuple[Any, ...]  # The slot of an operand, then steps of (kind, index).
+Noted: TypeAlias = Use | tuple[Any, ...]  # A use, or the note of one that a fast call leaves.
+
+
+class Ledger(dict[int, Noted]):
     """Uses by the name of the key. `scope` marks the trace whose keys these are, if any.
 
     `spans` has the uses of a range of rows at once, as `vmap` and `scan` make them.
     """
 
     scope: object = None
-    spans: tuple[tuple[int, range, Any], ...] = ()
+    spans: tuple[tuple[int, range, Noted], ...] = ()
 
     def forget_older_half(self) -> None:
         for name in list(self)[: REMEMBERED_USES // 2]:
@@ -63,15 +69,17 @@ class Lineage:
 
     __slots__ = ("last", "ledger", "name", "route", "settled", "stem", "use", "window")
 
-    def __init__(self, ledger: Ledger, stem: int, last: Any, route: Any = None) -> None:
+    def __init__(
+        self, ledger: Ledger, stem: int, last: Index | None, route: Route | None = None
+    ) -> None:
         self.ledger, self.stem, self.last, self.route = ledger, stem, last, route
         self.name = hash((stem, last))
         self.window: range | None = None
-        self.use: Any = None
-        self.settled: Any = None
+        self.use: Noted | None = None
+        self.settled: object = None
 
     @classmethod
-    def new(cls, scope: object = None, route: Any = None) -> "Lineage":
+    def new(cls, scope: object = None, route: Route | None = None) -> "Lineage":
         """A key that is related to no other."""
         ledger = Ledger()
         if scope is not None:
@@ -83,10 +91,7 @@ class Lineage:
         return Lineage(self.ledger, self.stem, self.last)
 
     def step(self, kind: str, index: Any) -> "Lineage":
-        """The key that a "fold", a "row" or a "slice" leads to.
-
-        `index` is an integer, a range, an `Operand`, or a plain tuple that names an unknown value.
-        """
+        """The key that a "fold", a "row" or a "slice" leads to."""
         route = self.route
         if route is not None:
             route = None if type(index) is tuple else (*route, (kind, index))
@@ -100,7 +105,7 @@ class Lineage:
             return Lineage(self.ledger, hash((self.stem, index, "each")), self.last, route)
         return Lineage(self.ledger, self.name, index, route)
 
-    def earlier_use(self) -> Any:
+    def earlier_use(self) -> Noted | None:
         """A use of this key, or of one of these rows, or None."""
         ledger, last = self.ledger, self.last
         if (found := ledger.get(self.name, self.use)) is not None:
@@ -113,11 +118,13 @@ class Lineage:
         elif type(last) is not int:
             return None
         for stem, rows, use in ledger.spans:
-            if stem == self.stem and (last in rows if type(last) is int else _overlap(last, rows)):
+            if stem == self.stem and (
+                _overlap(last, rows) if type(last) is range else last in rows
+            ):
                 return use
         return None
 
-    def note(self, use: Any) -> None:
+    def note(self, use: Noted) -> None:
         """Remember that this key was used."""
         ledger = self.ledger
         ledger[self.name] = self.use = use
@@ -127,14 +134,13 @@ class Lineage:
             ledger.spans = ((self.stem, self.last, use), *ledger.spans[:_REMEMBERED_SPANS])
 
 
-def _within(window: range, index: Any) -> Any:
+def _within(window: range, index: Index) -> Index:
     """An index into a slice, as an index into the whole."""
     if type(index) is int:
         return window.start + window.step * index
     if type(index) is range:
-        return range(
-            _within(window, index.start), _within(window, index.stop), window.step * index.step
-        )
+        start, stop = (window.start + window.step * end for end in (index.start, index.stop))
+        return range(start, stop, window.step * index.step)
     return (window, index)
 
 

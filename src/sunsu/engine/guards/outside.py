@@ -22,25 +22,25 @@ class Outside:
     """The objects that a trace has been able to reach. It holds them only until the trace ends."""
 
     def __init__(self) -> None:
-        self.objects: dict[int, tuple[Path, Any]] = {}
-        self.steps: dict[Any, Path] = {}
+        self.objects: dict[int, tuple[Path, object]] = {}
+        self.steps: dict[object, Path] = {}
         self.opened: set[int] = set()
         self.classes: set[int] = set()
         self.functions: list[tuple[Path, types.FunctionType]] = []
-        self.cells: dict[tuple[int, str], list[tuple[Path, Any]]] = {}
+        self.cells: dict[tuple[int, str], list[tuple[Path, object]]] = {}
         self.memoised: set[int] = set()  # The code of functions under `lru_cache`.
 
-    def child(self, parent: Path, kind: str, key: Any) -> Path:
+    def child(self, parent: Path, kind: str, key: object) -> Path:
         """The one path that takes this step."""
         if (found := self.steps.get((parent, kind, key))) is None:
             found = self.steps[parent, kind, key] = Path(parent, kind, key)
         return found
 
-    def path_of(self, value: Any) -> Path | None:
+    def path_of(self, value: object) -> Path | None:
         known = self.objects.get(id(value))
         return None if known is None else known[0]
 
-    def add_root(self, value: Any, label: str) -> None:
+    def add_root(self, value: object, label: str) -> None:
         """Start from the traced function or a static argument."""
         if type(value) is types.MethodType:  # It is made anew each time that it is looked up.
             self.add_root(value.__self__, "self")
@@ -68,7 +68,7 @@ class Outside:
             if kind != "cell" or callable(part):
                 self.open(self.child(path, kind, key), part, 1, depth - 1)
 
-    def open(self, path: Path, value: Any, levels: int = 3, depth: int = 4) -> None:
+    def open(self, path: Path, value: object, levels: int = 3, depth: int = 4) -> None:
         """Note an object and its parts, which code that is not watched may hand back."""
         self.add(path, value, depth)
         if not levels or id(value) in self.opened or id(value) not in self.objects:
@@ -99,7 +99,7 @@ class Outside:
             for code in _sharing(function.__code__, name):
                 self.cells.setdefault((id(code), name), []).append((path, function))
 
-    def cell(self, code: types.CodeType, name: str, value: Any) -> tuple[Path, Any] | None:
+    def cell(self, code: types.CodeType, name: str, value: object) -> tuple[Path, object] | None:
         """The function outside, with its path, whose cell a frame of `code` sees `value` in."""
         for path, function in self.cells.get((id(code), name), ()):
             if follow(function, "cell", name) is value:
@@ -128,7 +128,7 @@ def _sharing(code: types.CodeType, name: str) -> Iterator[types.CodeType]:
             yield from _sharing(inner, name)
 
 
-def _wrapped_parts(function: Any) -> list[tuple[str, str]]:
+def _wrapped_parts(function: object) -> list[tuple[str, str]]:
     """The steps from a callable to what it will call, or will pass along."""
     if type(function) is types.MethodType:
         names = ["__self__", "__func__"]

@@ -51,7 +51,7 @@ def is_plain(value: Any) -> bool:
     return issubclass(kind, (np.number, np.bool_, np.str_, np.dtype, enum.Enum))
 
 
-def is_users(value: Any) -> bool:
+def is_users(value: object) -> bool:
     """Whether the user wrote this function, module or class, or the class of this object."""
     if type(value) is types.FunctionType:
         return author_of(value.__code__.co_filename) == "user"
@@ -72,7 +72,7 @@ def is_users(value: Any) -> bool:
     return author_of(fields["__file__"]) == "user"
 
 
-def own_fields(value: Any) -> Any:
+def own_fields(value: object) -> Any:
     """The `__dict__` of `value`, or an empty one."""
     found = _class_attribute(type(value), "__dict__")
     is_standard = type(found) in (types.GetSetDescriptorType, types.MemberDescriptorType)
@@ -89,7 +89,7 @@ def _class_attribute(kind: type, name: str) -> Any:
     return MISSING
 
 
-def has_python_hook(value: Any, name: str) -> bool:
+def has_python_hook(value: object, name: str) -> bool:
     """Whether the class of `value` has a special method of this name that is written in Python."""
     return type(_class_attribute(type(value), name)) is types.FunctionType
 
@@ -190,7 +190,7 @@ class Path:
         self.parent, self.kind, self.key, self.label = parent, kind, key, label
 
     @classmethod
-    def to_object(cls, value: Any, label: str) -> "Path":
+    def to_object(cls, value: object, label: str) -> "Path":
         """A root. If `value` allows no weak reference, the path cannot be followed later."""
         try:
             return cls(None, "weak", weakref.ref(value), label)

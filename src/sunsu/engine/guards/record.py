@@ -52,18 +52,18 @@ class Record:
         for finding in self.findings:
             deliver(finding)
 
-    def before_call(self, arguments: Sequence[Any]) -> None:
+    def before_call(self, arguments: Sequence[object]) -> None:
         """Report the function's own bugs, and use up the keys that it draws from."""
         self.announce()
         if self.keys is not None:
             summary.apply_call(self.keys, arguments)
 
-    def after_call(self, arguments: Sequence[Any], results: Any) -> None:
+    def after_call(self, arguments: Sequence[object], results: object) -> None:
         """Mark the keys among the results that are not new."""
         if self.keys is not None and self.keys.results:
             summary.label_results(self.keys, arguments, results)
 
-    def fast_steps(self, count: int) -> list[tuple[Callable[..., Any], Sequence[int]]]:
+    def fast_steps(self, count: int) -> list[tuple[Callable[..., None], Sequence[int]]]:
         """`before_call` as a list of functions, each with the positions of its arguments."""
         steps = [] if self.keys is None else summary.fast_steps(self.keys, count)
         return [(self.announce, ()), *steps] if self.findings else steps
@@ -88,13 +88,13 @@ class Session:
         self.transformation, self.name, self.count = transformation, name, 0
         self.scope: Scope | None = None
         self.watch: Watch | None = None
-        self.results: Any = ()
+        self.results: tuple[summary.Result, ...] = ()
 
     def run(
         self,
-        function: Callable[..., Any],
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
+        function: Callable[..., object],
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
         leaves: Sequence[Array],
         static: Mapping[Any, Any],
     ) -> Any:

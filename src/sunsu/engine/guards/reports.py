@@ -42,7 +42,7 @@ class Finding(NamedTuple):
     fix: str
 
 
-def is_news(guard: str, place: Any) -> bool:
+def is_news(guard: str, place: object) -> bool:
     """Whether a finding at this place would be heard. If not, it need not be put into words."""
     mode = getattr(active.guards, guard)
     return bool(mode == "error" or (mode != "off" and (guard, place) not in _warned))

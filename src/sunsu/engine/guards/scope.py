@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array, ArrayType, ConcreteArray, Tracer, Var, current
-from sunsu.engine.guards.lineage import Lineage, Operand, Use
+from sunsu.engine.guards.lineage import Index, Lineage, Noted, Operand, Route, Use
 from sunsu.engine.guards.reports import Finding, report
 
 _LARGEST_HASHED_BATCH = 4096
@@ -28,7 +28,7 @@ class Condition(NamedTuple):
 class Demand(NamedTuple):
     """A use that a trace makes of a key from outside it. `route` is as in `Lineage`."""
 
-    route: tuple[Any, ...]
+    route: Route
     use: Use
     condition: Condition | None = None
 
@@ -47,7 +47,7 @@ class Scope:
         self.slots = {id(array): slot for slot, array in enumerate(arguments)}
         self.stand_ins: dict[int, Lineage] = {}
         self.demands: list[tuple[Demand, Var | None]] = []
-        self.findings: dict[Any, Finding] = {}
+        self.findings: dict[object, Finding] = {}
 
     def slot(self, array: Array) -> int | None:
         """Where `array` is among the operands, or None if it was computed in this trace."""
@@ -62,7 +62,7 @@ class Scope:
             self.operands.append(array)
         return self.slots[id(array)]
 
-    def variable(self, array: Any) -> Var | None:
+    def variable(self, array: object) -> Var | None:
         """The variable of the program that holds `array`, under any `vmap` or derivative."""
         while isinstance(array, Tracer):
             if array.owner is self.trace:
@@ -119,22 +119,22 @@ def lineage_of(array: Any) -> Lineage:
     return lineage
 
 
-def as_use(noted: Any) -> Use:
+def as_use(noted: Noted) -> Use:
     """A `Use` as it is, or the one meant by a fast call's note of `(demands, code, offset)`."""
-    if type(noted) is Use:
+    if isinstance(noted, Use):
         return noted
     (demand,), code, offset = noted
     return Use(demand.use.verb, (*demand.use.places, (code, offset)))
 
 
-def known_scalar(value: Any) -> Any:
+def known_scalar(value: object) -> Any:
     """`value` as a Python number, or None if it is traced or deleted."""
     if not isinstance(value, Array):
         return value.item() if hasattr(value, "item") else value
     return value.buffer.item() if type(value) is ConcreteArray else None
 
 
-def index_of(value: Any) -> Any:
+def index_of(value: Any) -> Index:
     """How a step of a lineage names an integer that is folded in, or that picks a row."""
     if (known := known_scalar(value)) is not None:
         return int(known)

@@ -31,7 +31,7 @@ def contents(array: np.ndarray) -> bytes:
     return (array.take(positions) if array.flags.c_contiguous else array.flat[positions]).tobytes()
 
 
-def same_plain(new: Any, old: Any) -> bool:
+def same_plain(new: object, old: object) -> bool:
     """Whether `new` equals the plain value `old`. NaN equals itself."""
     if new is old:
         return True
@@ -40,12 +40,12 @@ def same_plain(new: Any, old: Any) -> bool:
     return bool(new == old or (new != new and old != old))
 
 
-def _code_digest(code: types.CodeType) -> Any:
+def _code_digest(code: types.CodeType) -> object:
     constants = (_code_digest(c) if type(c) is types.CodeType else c for c in code.co_consts)
     return hash((code.co_code, code.co_names, *constants))
 
 
-def _digest(value: Any, budget: list[int]) -> Any:
+def _digest(value: Any, budget: list[int]) -> object:
     """Equal for objects that were built alike. `budget` holds how many parts may yet be visited."""
     budget[0] -= 1
     kind = type(value)
@@ -108,32 +108,32 @@ class Snapshot:
 
     text: str
 
-    def matches(self, value: Any) -> bool:
+    def matches(self, value: object) -> bool:
         raise NotImplementedError
 
-    def change(self, value: Any) -> str:
+    def change(self, value: object) -> str:
         """Words for how `value` differs."""
         now = describe(value)
         return f"was {self.text} and is now {'a different one' if now == self.text else now}"
 
 
 class PlainSnapshot(Snapshot):
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         self.value = value
 
     @property
     def text(self) -> str:  # type: ignore[override]
         return describe(self.value)
 
-    def matches(self, value: Any) -> bool:
+    def matches(self, value: object) -> bool:
         return same_plain(value, self.value)
 
 
 class SetSnapshot(Snapshot):
-    def __init__(self, value: set[Any]) -> None:
+    def __init__(self, value: set[object]) -> None:
         self.members, self.text = frozenset(value), describe(value)
 
-    def matches(self, value: Any) -> bool:
+    def matches(self, value: object) -> bool:
         return type(value) in (set, frozenset) and value == self.members
 
 
@@ -171,20 +171,20 @@ class ObjectSnapshot(Snapshot):
     Unless `deep`, the parts that matter have snapshots of their own, and only its kind counts.
     """
 
-    def __init__(self, value: Any, deep: bool) -> None:
+    def __init__(self, value: object, deep: bool) -> None:
         is_own_function = type(value) is types.FunctionType and is_users(value)
         self.parts = _DIGEST_PARTS if deep and not is_own_function else 1
         self.digest, self.text = _digest(value, [self.parts]), describe(value)
         self.adopt(value)
 
-    def adopt(self, value: Any) -> None:
+    def adopt(self, value: object) -> None:
         self.address = id(value)
         try:
             self.reference: Any = weakref.ref(value)
         except TypeError:
             self.reference = None
 
-    def matches(self, value: Any) -> bool:
+    def matches(self, value: object) -> bool:
         if id(value) == self.address and (self.reference is None or self.reference() is value):
             return True
         if _digest(value, [self.parts]) != self.digest:

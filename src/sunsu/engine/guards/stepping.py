@@ -82,7 +82,7 @@ class _Tracing(_Run):
             sys.settrace(self.displaced)
         self.function = None
 
-    def on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
+    def on_call(self, frame: FrameType, event: str, argument: object) -> Any:
         code = frame.f_code
         if author_of(code.co_filename) == "user":
             return self.stepper(frame, None) if self.enter(frame) else None
@@ -97,7 +97,7 @@ class _Tracing(_Run):
             frame.f_trace_opcodes = False
             frame = frame.f_back
 
-    def share_call(self, frame: FrameType, event: str, argument: Any) -> Any:
+    def share_call(self, frame: FrameType, event: str, argument: object) -> Any:
         theirs = self.displaced(frame, event, argument)
         if sys.gettrace() is self.displaced:  # Coverage puts itself back whenever it is called.
             sys.settrace(self.function)
@@ -161,7 +161,7 @@ class _Monitoring(_Run):
                     self.api.set_local_events(cls.tool, cls.instrumented.popitem()[1][0], 0)
 
     @classmethod
-    def on_start(cls, code: CodeType, offset: int) -> Any:
+    def on_start(cls, code: CodeType, offset: int) -> object:
         if author_of(code.co_filename) != "user":
             return cls.api.DISABLE
         run = _thread.run
@@ -171,7 +171,7 @@ class _Monitoring(_Run):
         return None
 
     @classmethod
-    def on_instruction(cls, code: CodeType, offset: int) -> Any:
+    def on_instruction(cls, code: CodeType, offset: int) -> object:
         known, run = cls.instrumented.get(id(code)), _thread.run
         if known is None or offset not in known[1]:
             return cls.api.DISABLE

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from sunsu.engine.base.settings import active
-from sunsu.engine.core import Array, ConcreteArray, Program
+from sunsu.engine.core import Array, Atom, ConcreteArray, Program
 from sunsu.engine.guards.callers import Caller, role_of
 from sunsu.engine.guards.keys import (
     current_caller,
@@ -15,7 +15,7 @@ from sunsu.engine.guards.keys import (
     note,
     object_to,
 )
-from sunsu.engine.guards.lineage import REMEMBERED_USES, Lineage, Operand, Use
+from sunsu.engine.guards.lineage import REMEMBERED_USES, Lineage, Noted, Operand, Route, Use
 from sunsu.engine.guards.scope import (
     Condition,
     Demand,
@@ -34,8 +34,8 @@ class Result(NamedTuple):
     """A returned key that is not new: it has a `route` from an operand, or was `spent` inside."""
 
     position: int
-    route: tuple[Any, ...] | None
-    spent: Use | None
+    route: Route | None
+    spent: Noted | None
 
 
 class Summary(NamedTuple):
@@ -59,20 +59,22 @@ def key_results(results: Sequence[Array]) -> tuple[Result, ...]:
     return tuple(found)
 
 
-def live_atoms(program: Program) -> set[Any]:
+def live_atoms(program: Program) -> set[Atom]:
     """The values that a result or an effect depends on."""
-    live: set[Any] = set(program.outputs)
+    live: set[Atom] = set(program.outputs)
     for equation in reversed(program.equations):
         if not live.isdisjoint(equation.outputs) or equation.effects:
             live.update(equation.inputs)
     return live
 
 
-def summarise(scope: Scope, count: int, program: Program, results: Any) -> Summary | None:
+def summarise(
+    scope: Scope, count: int, program: Program, results: tuple[Result, ...]
+) -> Summary | None:
     """The summary of a finished trace of `count` arguments, or None if it has nothing to say."""
     live = live_atoms(program) if scope.demands else set()
     # A draw that nothing depends on, such as dropout's at test time, uses nothing up.
-    demands: dict[Any, Demand] = {}
+    demands: dict[Route, Demand] = {}
     for demand, variable in scope.demands:
         known = demands.get(demand.route)
         if (variable is None or variable in live) and not (known and known.use.certain):
@@ -82,7 +84,7 @@ def summarise(scope: Scope, count: int, program: Program, results: Any) -> Summa
     return Summary(tuple(demands.values()), results, tuple(scope.operands[count:]))
 
 
-def _follow(route: tuple[Any, ...], operands: Sequence[Any]) -> Lineage | None:
+def _follow(route: Route, operands: Sequence[object]) -> Lineage | None:
     """Where a route leads for these operands. One that is None is not known."""
     start = operands[route[0]]
     if not isinstance(start, Array | Lineage):
@@ -98,20 +100,20 @@ def _follow(route: tuple[Any, ...], operands: Sequence[Any]) -> Lineage | None:
     return lineage
 
 
-def _chosen(value: Any, count: int) -> int | None:
+def _chosen(value: object, count: int) -> int | None:
     known = known_scalar(value)
     if known is None:
         return None
     return min(max(int(known), 0), count - 1) if count else int(bool(known))
 
 
-def _condition_on(selector: Any, count: int, taken: frozenset[int]) -> Condition | None:
+def _condition_on(selector: object, count: int, taken: frozenset[int]) -> Condition | None:
     slot = state.scope.slot(selector) if state.scope and isinstance(selector, Array) else None
     return None if slot is None else Condition(slot, count, taken)
 
 
 def _uses(
-    demands: Iterable[Demand], operands: Sequence[Any], caller: Caller
+    demands: Iterable[Demand], operands: Sequence[object], caller: Caller
 ) -> Iterator[tuple[Lineage, Use, Condition | None]]:
     """The demands of a trace, as uses of the caller's keys."""
     for route, use, condition in demands:
@@ -131,7 +133,7 @@ def _uses(
             )
 
 
-def _apply(demands: Iterable[Demand], operands: Sequence[Any], caller: Caller) -> bool:
+def _apply(demands: Iterable[Demand], operands: Sequence[object], caller: Caller) -> bool:
     """Make the uses, and say whether any was a second one."""
     reused = False
     for lineage, use, condition in _uses(demands, operands, caller):
@@ -142,7 +144,7 @@ def _apply(demands: Iterable[Demand], operands: Sequence[Any], caller: Caller) -
     return reused
 
 
-def apply_call(summary: Summary, arguments: Sequence[Any]) -> None:
+def apply_call(summary: Summary, arguments: Sequence[object]) -> None:
     """Use the keys of one call."""
     if summary.demands and is_guarding() and (caller := current_caller()) is not None:
         _apply(summary.demands, (*arguments, *summary.outside), caller)
@@ -157,7 +159,8 @@ def label_results(summary: Summary, arguments: Sequence[Any], results: Any) -> N
         lineage = None if route is None else _follow(route, operands)
         if lineage is None and spent is not None and (caller := current_caller()) is not None:
             lineage = Lineage.new(state.scope and state.scope.mark)
-            lineage.note(spent._replace(places=spent.places + caller.places, calls=caller.calls))
+            use = as_use(spent)
+            lineage.note(use._replace(places=use.places + caller.places, calls=caller.calls))
         if lineage is not None:
             results[position].lineage = lineage
 
@@ -169,7 +172,7 @@ def apply_branches(
     if not is_guarding() or (caller := current_caller()) is None:
         return
     chosen = _chosen(selector, count)
-    merged: dict[Any, tuple[Lineage, Use, set[int]]] = {}
+    merged: dict[object, tuple[Lineage, Use, set[int]]] = {}
     for number, summary in enumerate(summaries):
         if summary is None or chosen not in (None, number):
             continue
@@ -240,7 +243,7 @@ def _object_to_constant(use: Use) -> None:
     deliver(finding_at(use, problem, fix))
 
 
-def fast_steps(summary: Summary, count: int) -> list[tuple[Callable[..., Any], Sequence[int]]]:
+def fast_steps(summary: Summary, count: int) -> list[tuple[Callable[..., None], Sequence[int]]]:
     """For `jit`'s fast path: functions to call, each with the positions of its arguments."""
     by_slot: dict[int, list[Demand]] = {}
     for demand in summary.demands:
@@ -256,7 +259,7 @@ def _spender(demands: tuple[Demand, ...]) -> Callable[[Any], None]:
     is_direct = len(demands) == 1 and len(demands[0].route) == 1
     get_frame = sys._getframe
 
-    def spend(key: Any) -> None:
+    def spend(key: object) -> None:
         mode = active.guards.keys
         if mode == "off" or key.__class__ is not ConcreteArray:
             return

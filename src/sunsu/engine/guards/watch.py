@@ -59,17 +59,17 @@ class Watch:
     def __init__(self, name: str, boundary: types.FrameType | None) -> None:
         self.boundary, self.complete = boundary, True
         self.outside, self.effects = Outside(), Effects(name)
-        self.values: dict[Path, tuple[Any, Source]] = {}
+        self.values: dict[Path, tuple[object, Source]] = {}
         self.loose: collections.Counter[Path] = collections.Counter()
         self.whole: set[Path] = set()
-        self.arguments: dict[int, tuple[Path, Any]] = {}
+        self.arguments: dict[int, tuple[Path, object]] = {}
         self.argument_paths: set[Path] = set()
         self.inherited: dict[Path, Read] = {}  # From cached traces that this one calls.
         self.returned = _NOTHING_RETURNED
         self.frame: Any = None
         self.variables: Any = None
 
-    def add_argument(self, path: Path, value: Any, depth: int = 4) -> None:
+    def add_argument(self, path: Path, value: object, depth: int = 4) -> None:
         """Note the containers in a traced argument, which are copies of the caller's."""
         if is_a(value, Array) or not depth:
             return
@@ -123,7 +123,7 @@ class Watch:
 
     # Working out expressions
 
-    def recognise(self, value: Any) -> Found:
+    def recognise(self, value: object) -> Found:
         known = self.outside.objects.get(id(value)) or self.arguments.get(id(value))
         if known is None and is_a(value, types.ModuleType) and not is_users(value):
             return Found(value, _PACKAGE)
@@ -209,7 +209,7 @@ class Watch:
             self.outside.add(path, value)
         return Found(value, path)
 
-    def use_opaquely(self, owner: Found, kind: str, key: Any, value: Any) -> None:
+    def use_opaquely(self, owner: Found, kind: str, key: object, value: object) -> None:
         """A step that runs code. If that code is the user's, it shows for itself what it reads."""
         self.notice_hidden(value, str(key))
         if is_a(owner.value, (dict, set)) and (kind == "contains" or key == "get"):
@@ -250,7 +250,7 @@ class Watch:
         else:
             self.notice_hidden(value, path)
 
-    def notice_hidden(self, value: Any, name: Any) -> None:
+    def notice_hidden(self, value: object, name: object) -> None:
         if self.effects.is_hidden_source(value) and not self.is_exempt():
             self.effects.consult(value, str(name), self.source)
 
@@ -290,7 +290,7 @@ class Watch:
         changed = self.effects.changed_paths()
         found: dict[Path, Read] = {}
         for path, (value, source) in list(self.values.items()):
-            parts: Iterable[tuple[Path, Any]] = ()
+            parts: Iterable[tuple[Path, object]] = ()
             if is_a(value, _EXPANDED) and not is_plain(value):
                 if path in self.whole or (
                     self.loose[path] and path not in parents and self.complete
@@ -304,7 +304,7 @@ class Watch:
                     found[part] = Read(part, take(held, part not in parents), source)
         return [*found.values(), *self.inherited.values()]
 
-    def expand(self, path: Path, container: Any) -> Iterator[tuple[Path, Any]]:
+    def expand(self, path: Path, container: object) -> Iterator[tuple[Path, object]]:
         """The sizes and leaves of nested containers, nearest first, up to a limit."""
         pending, count = collections.deque([(path, container)]), 0
         while pending and count < MOST_ENTRIES:
@@ -319,7 +319,7 @@ class Watch:
             else:
                 yield path, value
 
-    def is_capture(self, path: Path, value: Any) -> bool:
+    def is_capture(self, path: Path, value: object) -> bool:
         if path.parent is None and not is_a(value, np.ndarray):
             return False
         if value is OPAQUE or is_a(value, Tracer) or self.effects.is_hidden_source(value):
@@ -328,11 +328,11 @@ class Watch:
         return now is value or (_is_data(value) and take(value, False).matches(now))
 
 
-def _is_data(value: Any) -> bool:
+def _is_data(value: object) -> bool:
     return is_plain(value) or is_a(value, ARRAYS)
 
 
-def _is_foreign_method(owner: Any, name: str, value: Any) -> bool:
+def _is_foreign_method(owner: object, name: str, value: object) -> bool:
     """Whether `value` is a method, written by someone else, that may read any part of `owner`."""
     if not callable(value) or is_a(value, type) or name in own_fields(owner):
         return False
