@@ -1,22 +1,21 @@
 """`jax.distributed`: running one program as several processes, which MPI starts and connects."""
 
-import importlib
 import os
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from sunsu.engine.base.placement import devices
 
 # How launchers say how many processes they started: MPICH's, Open MPI's and Slurm's.
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 
-_joined: list[Any] = []
+_joined: list[Callable[[], None]] = []  # How to leave the job, once it has been joined.
 
 
 def initialize(
     coordinator_address: str | None = None,
     num_processes: int | None = None,
     process_id: int | None = None,
-    local_device_ids: Any = None,
+    local_device_ids: int | Sequence[int] | None = None,
     cluster_detection_method: str | None = None,
     initialization_timeout: int = 300,
     heartbeat_timeout_seconds: int = 100,
@@ -37,18 +36,19 @@ def initialize(
             "distributed.initialize must be called before any mesh is made or array is placed."
         )
     launched = max(int(os.environ.get(name) or 1) for name in _SIZE_VARIABLES)
-    mpi = None
+    leave = None
     if launched > 1 or (num_processes or 1) > 1 or "PMIX_RANK" in os.environ:
         try:
-            mpi = importlib.import_module("sunsu.engine.spmd.mpi")
+            from sunsu.engine.spmd import mpi  # It needs an optional package, and starts MPI.
         except (ImportError, RuntimeError) as error:
             raise RuntimeError(
                 "Running on several processes needs mpi4py and an MPI library. Install "
                 "'sunsu[mpi]', and also 'mpich' if this machine has no MPI."
             ) from error
         mpi.join(devices.configured_device_count())
+        leave = mpi.leave
     _check_place(num_processes or launched, process_id, exactly=num_processes is not None)
-    _joined.append(mpi)
+    _joined.append(leave or (lambda: None))
 
 
 def _check_place(count: int, index: int | None, exactly: bool) -> None:
@@ -70,5 +70,5 @@ def is_initialized() -> bool:
 
 def shutdown() -> None:
     """Wait for the other processes to finish, as exiting does. No collective may follow."""
-    if _joined and _joined[0] is not None:
-        _joined[0].leave()
+    for leave in _joined:
+        leave()

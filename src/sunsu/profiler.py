@@ -5,15 +5,18 @@ Each call that would write a profile warns instead. `sunsu.explain` times a func
 
 import contextlib
 import functools
+import os
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TypeVar
 
 __all__ = [
     "ProfileOptions", "StepTraceAnnotation", "TraceAnnotation", "annotate_function",
     "save_device_memory_profile", "start_server", "start_trace", "stop_server", "stop_trace",
     "trace",
 ]  # fmt: skip
+
+Result = TypeVar("Result")
 
 
 def _warn(consequence: str, stacklevel: int = 3) -> None:
@@ -28,7 +31,7 @@ class ProfileOptions:
 class TraceAnnotation(contextlib.nullcontext[None]):
     """A context manager that would label a span of the profile."""
 
-    def __init__(self, name: str, **kwargs: Any) -> None:
+    def __init__(self, name: str, **kwargs: object) -> None:
         super().__init__()
 
 
@@ -37,14 +40,14 @@ class StepTraceAnnotation(TraceAnnotation):
 
 
 def annotate_function(
-    func: Callable[..., Any], name: str | None = None, **decorator_kwargs: Any
-) -> Callable[..., Any]:
+    func: Callable[..., Result], name: str | None = None, **decorator_kwargs: object
+) -> Callable[..., Result]:
     """A function that calls `func`."""
     return functools.wraps(func)(lambda *args, **kwargs: func(*args, **kwargs))
 
 
 def start_trace(
-    log_dir: Any,
+    log_dir: str | os.PathLike[str],
     create_perfetto_link: bool = False,
     create_perfetto_trace: bool = False,
     profiler_options: ProfileOptions | None = None,
@@ -59,7 +62,7 @@ def stop_trace() -> None:
 
 @contextlib.contextmanager
 def trace(
-    log_dir: Any,
+    log_dir: str | os.PathLike[str],
     create_perfetto_link: bool = False,
     create_perfetto_trace: bool = False,
     profiler_options: ProfileOptions | None = None,
@@ -78,6 +81,8 @@ def stop_server() -> None:
     """Do nothing, as no server was started."""
 
 
-def save_device_memory_profile(filename: Any, backend: str | None = None) -> None:
+def save_device_memory_profile(
+    filename: str | os.PathLike[str], backend: str | None = None
+) -> None:
     """Warn that `filename` is not written."""
     _warn(f"{filename} is not written")

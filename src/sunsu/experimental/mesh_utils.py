@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from sunsu.engine.base.placement import devices as device_lists
+from sunsu.engine.base.placement.devices import Device
 
 
 def create_device_mesh(
     mesh_shape: Sequence[int],
-    devices: Sequence[Any] | None = None,
+    devices: Sequence[Device] | None = None,
     *,
     contiguous_submeshes: bool = False,
     allow_split_physical_axes: bool = False,
@@ -26,14 +26,14 @@ def create_device_mesh(
 def create_hybrid_device_mesh(
     mesh_shape: Sequence[int],
     dcn_mesh_shape: Sequence[int],
-    devices: Sequence[Any] | None = None,
+    devices: Sequence[Device] | None = None,
     *,
     process_is_granule: bool = False,
     should_sort_granules_by_key: bool = True,
     allow_split_physical_axes: bool = False,
 ) -> np.ndarray:
     """A grid of processes of shape `dcn_mesh_shape`, each a block of shape `mesh_shape`."""
-    homes: dict[int, list[Any]] = {}
+    homes: dict[int, list[Device]] = {}
     for device in device_lists.devices() if devices is None else devices:
         homes.setdefault(device.process_index, []).append(device)
     if math.prod(dcn_mesh_shape) != len(homes) or len(dcn_mesh_shape) != len(mesh_shape):

@@ -10,15 +10,15 @@ from sunsu.engine.base.placement import devices
 from sunsu.engine.base.placement.mesh import Mesh
 from sunsu.engine.base.placement.shardings import NamedSharding, PartitionSpec, Sharding
 from sunsu.engine.base.trees import broadcast_prefix, tree_flatten, tree_leaves, tree_map
-from sunsu.engine.core import ConcreteArray, as_array
+from sunsu.engine.core import Array, ArrayLike, ConcreteArray, PyTree, as_array
 from sunsu.engine.core.concrete import with_placement
-from sunsu.engine.dispatch import jit
+from sunsu.engine.dispatch import PjitFunction, jit
 from sunsu.engine.dispatch.arrays import device_get
 from sunsu.engine.dispatch.assembling import make_array_from_process_local_data
 
 
 @functools.lru_cache(maxsize=32)
-def _putting_on(sharding: Sharding) -> Any:
+def _putting_on(sharding: Sharding) -> PjitFunction:
     return jit(lambda x: x, out_shardings=sharding)
 
 
@@ -28,13 +28,13 @@ def _one_block_each() -> Sharding:
     return NamedSharding(Mesh(firsts, ("processes",)), PartitionSpec("processes"))
 
 
-def process_allgather(in_tree: Any, tiled: bool = False) -> Any:
+def process_allgather(in_tree: PyTree, tiled: bool = False) -> PyTree:
     """Every process's values as NumPy arrays, stacked, or if `tiled` concatenated.
 
     An array that spans the processes comes back whole.
     """
 
-    def gather(leaf: Any) -> Any:
+    def gather(leaf: ArrayLike) -> Array:
         x: Any = as_array(leaf)
         if x.is_fully_addressable:
             x = ConcreteArray(x.type, x.buffer)
@@ -47,17 +47,17 @@ def process_allgather(in_tree: Any, tiled: bool = False) -> Any:
     return device_get(tree_map(gather, in_tree))
 
 
-def broadcast_one_to_all(in_tree: Any, is_source: bool | None = None) -> Any:
+def broadcast_one_to_all(in_tree: PyTree, is_source: bool | None = None) -> PyTree:
     """The values of process 0, or of the one for which `is_source` holds."""
     source = 0 if is_source is None else int(np.argmax(process_allgather(bool(is_source))))
     return tree_map(lambda leaf: process_allgather(_local(leaf))[source, ...].copy(), in_tree)
 
 
-def _local(leaf: Any) -> Any:
+def _local(leaf: ArrayLike) -> ArrayLike:
     return ConcreteArray(leaf.type, leaf.buffer) if isinstance(leaf, ConcreteArray) else leaf
 
 
-def assert_equal(in_tree: Any, fail_message: str = "") -> None:
+def assert_equal(in_tree: PyTree, fail_message: str = "") -> None:
     """Raise AssertionError, in all processes, unless they all have the same values."""
     for stacked in tree_leaves(process_allgather(tree_map(_local, in_tree))):
         if not (stacked == stacked[0]).all():
@@ -69,22 +69,26 @@ def sync_global_devices(name: str) -> None:
     assert_equal(np.uint32(zlib.crc32(name.encode())), f"sync_global_devices({name!r}) mismatch.")
 
 
-def _shardings(mesh: Mesh, specs: Any, tree: Any) -> list[NamedSharding]:
+def _shardings(mesh: Mesh, specs: PyTree, tree: PyTree) -> list[NamedSharding]:
     flat = broadcast_prefix(specs, tree, lambda each: each is None)
     return [NamedSharding(mesh, spec or PartitionSpec()) for spec in flat]
 
 
-def host_local_array_to_global_array(local_inputs: Any, global_mesh: Mesh, pspecs: Any) -> Any:
+def host_local_array_to_global_array(
+    local_inputs: PyTree, global_mesh: Mesh, pspecs: PyTree
+) -> PyTree:
     """Arrays across the mesh, from the parts that this process holds."""
     leaves, tree = tree_flatten(local_inputs)
     shardings = _shardings(global_mesh, pspecs, local_inputs)
     return tree.unflatten(map(make_array_from_process_local_data, shardings, leaves))
 
 
-def global_array_to_host_local_array(global_inputs: Any, global_mesh: Mesh, pspecs: Any) -> Any:
+def global_array_to_host_local_array(
+    global_inputs: PyTree, global_mesh: Mesh, pspecs: PyTree
+) -> PyTree:
     """The parts that this process holds, as arrays of its own."""
 
-    def local(leaf: Any, sharding: NamedSharding) -> ConcreteArray:
+    def local(leaf: ArrayLike, sharding: NamedSharding) -> ConcreteArray:
         part = _putting_on(sharding)(leaf).local
         return with_placement(part.type, part.buffer, sharding.update(global_mesh.local_mesh))
 

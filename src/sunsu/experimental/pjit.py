@@ -1,9 +1,9 @@
 """`pjit`, the older name of `jit`, which takes the shardings by position too."""
 
-from collections.abc import Callable
 from typing import Any
 
-from sunsu.engine.dispatch import jit
+from sunsu.engine.dispatch import PjitFunction, jit
+from sunsu.engine.transforms.functions import Function
 
 __all__ = ["pjit"]
 
@@ -13,6 +13,6 @@ _POSITIONAL = (
 )  # fmt: skip
 
 
-def pjit(fun: Callable[..., Any], *options: Any, **named: Any) -> Any:
+def pjit(fun: Function, *options: Any, **named: Any) -> PjitFunction:
     """`jit(fun, ...)`."""
     return jit(fun, **dict(zip(_POSITIONAL[: len(options)], options, strict=True)), **named)

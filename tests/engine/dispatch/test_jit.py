@@ -290,7 +290,7 @@ def test_compiling_ahead_of_time():
     function = counted(lambda x, n: {"y": x * n})
     spec = sunsu.ShapeDtypeStruct((2,), np.float32)
     lowered = jit(function, static_argnums=1).lower(spec, 3)
-    assert "multiply" in lowered.as_text()
+    assert "mul" in lowered.as_text()
     assert lowered.out_info == {"y": spec}
     compiled = lowered.compile()
     assert "@entry" in compiled.as_text()

@@ -13,7 +13,9 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Generic, ParamSpec, TypeVar
+
+import numpy as np
 
 from sunsu.engine.base.cores import thread_count
 
@@ -104,10 +106,10 @@ def on_all_threads(function: Callable[[Item], Result], items: Sequence[Item]) ->
     return [results[number] for number in range(len(items))]
 
 
-def interruptible(rule: Callable[..., Any], elements: int) -> Callable[..., Any]:
+def interruptible(rule: Callable[..., Result], elements: int) -> Callable[..., Result]:
     """A NumPy rule that runs in the background when its first operand has this many elements."""
 
-    def evaluate(*operands: Any, **params: Any) -> Any:
+    def evaluate(*operands: np.ndarray, **params: object) -> Result:
         if operands[0].size < elements:
             return rule(*operands, **params)
         return in_background(rule, *operands, **params)

@@ -1,7 +1,6 @@
 """Moving pytrees of arrays between NumPy and devices."""
 
 import functools
-from typing import Any
 
 from sunsu.engine.base.placement.mesh import get_abstract_mesh
 from sunsu.engine.base.placement.shardings import as_sharding, holds_devices
@@ -9,8 +8,10 @@ from sunsu.engine.base.trees import broadcast_prefix, tree_flatten, tree_leaves,
 from sunsu.engine.core import (
     EAGER,
     Array,
+    ArrayLike,
     ArrayType,
     ConcreteArray,
+    PyTree,
     Tracer,
     as_array,
     current,
@@ -18,10 +19,11 @@ from sunsu.engine.core import (
 )
 from sunsu.engine.core.concrete import placed
 from sunsu.engine.primitives.placing import constrain
+from sunsu.engine.transforms.functions import Function
 
 
-def _put(x: Any, places: Any, caller: str) -> Any:
-    def put(leaf: Any, place: Any) -> Any:
+def _put(x: PyTree, places: PyTree, caller: str) -> PyTree:
+    def put(leaf: ArrayLike, place: object) -> Array:
         array = as_array(leaf)
         sharding = None if place is None else as_sharding(place, caller)
         if isinstance(array, ConcreteArray) and current.trace is EAGER:
@@ -38,8 +40,13 @@ def _put(x: Any, places: Any, caller: str) -> Any:
 
 
 def device_put(
-    x: Any, device: Any = None, *, src: Any = None, donate: Any = False, may_alias: Any = None
-) -> Any:
+    x: PyTree,
+    device: PyTree = None,
+    *,
+    src: object = None,
+    donate: object = False,
+    may_alias: object = None,
+) -> PyTree:
     """Turn every leaf into an array on `device`: a device, a sharding, or a prefix tree of them.
 
     NumPy data is copied, so later changes to it are not seen.
@@ -47,7 +54,7 @@ def device_put(
     return _put(x, device, "device_put")
 
 
-def put_on(x: Array, device: Any, out_sharding: Any = None) -> Array:
+def put_on(x: Array, device: object, out_sharding: object = None) -> Array:
     """For the functions that make arrays: honour their arguments of these names."""
     if device is None and out_sharding is None:
         return x
@@ -55,51 +62,55 @@ def put_on(x: Array, device: Any, out_sharding: Any = None) -> Array:
     return result
 
 
-def with_sharding_constraint(x: Any, shardings: Any) -> Any:
+def with_sharding_constraint(x: PyTree, shardings: PyTree) -> PyTree:
     """The same values with these shardings, which a result of `jit` keeps."""
     return _put(x, shardings, "with_sharding_constraint")
 
 
-def reshard(xs: Any, out_shardings: Any) -> Any:
+def reshard(xs: PyTree, out_shardings: PyTree) -> PyTree:
     """The same values with other shardings."""
     return _put(xs, out_shardings, "reshard")
 
 
-def auto_axes(f: Any = None, /, *, axes: Any = None, out_sharding: Any = None) -> Any:
+def auto_axes(
+    f: Function | None = None, /, *, axes: object = None, out_sharding: PyTree = None
+) -> Function:
     """`f`, with its results put on `out_sharding`. Explicit axes act as Auto ones already."""
     if f is None:
         return functools.partial(auto_axes, axes=axes, out_sharding=out_sharding)
 
     @functools.wraps(f)
-    def placing(*args: Any, out_sharding: Any = out_sharding, **kwargs: Any) -> Any:
+    def placing(*args: PyTree, out_sharding: PyTree = out_sharding, **kwargs: PyTree) -> PyTree:
         return reshard(f(*args, **kwargs), out_sharding)
 
     return placing
 
 
-def explicit_axes(f: Any = None, /, *, axes: Any = None, in_sharding: Any = None) -> Any:
+def explicit_axes(
+    f: Function | None = None, /, *, axes: object = None, in_sharding: PyTree = None
+) -> Function:
     """`f`, with its arguments put on `in_sharding`."""
     if f is None:
         return functools.partial(explicit_axes, axes=axes, in_sharding=in_sharding)
 
     @functools.wraps(f)
-    def placing(*args: Any, in_sharding: Any = in_sharding, **kwargs: Any) -> Any:
+    def placing(*args: PyTree, in_sharding: PyTree = in_sharding, **kwargs: PyTree) -> PyTree:
         return f(*reshard(args, in_sharding), **kwargs)
 
     return placing
 
 
-def device_get(x: Any) -> Any:
+def device_get(x: PyTree) -> PyTree:
     """Turn every array into a read-only NumPy array. Tracers, keys and other leaves stay."""
 
-    def get(leaf: Any) -> Any:
+    def get(leaf: PyTree) -> PyTree:
         stays = isinstance(leaf, Tracer) or (isinstance(leaf, Array) and leaf.type.kind == "k")
         return leaf.__array__() if hasattr(leaf, "__array__") and not stays else leaf
 
     return tree_map(get, x)
 
 
-def block_until_ready(x: Any) -> Any:
+def block_until_ready(x: PyTree) -> PyTree:
     """Return `x`. Every computation has finished by the time that its call returns."""
     for leaf in tree_leaves(x):
         if hasattr(leaf, "block_until_ready"):
@@ -107,7 +118,7 @@ def block_until_ready(x: Any) -> Any:
     return x
 
 
-def copy_to_host_async(x: Any) -> Any:
+def copy_to_host_async(x: PyTree) -> PyTree:
     """Return `x`. Arrays are on the host already, but other leaves may have work to do."""
     for leaf in tree_leaves(x):
         if hasattr(leaf, "copy_to_host_async") and not isinstance(leaf, Tracer):
@@ -115,6 +126,6 @@ def copy_to_host_async(x: Any) -> Any:
     return x
 
 
-def typeof(x: Any) -> ArrayType:
+def typeof(x: object) -> ArrayType:
     """The shape, dtype and weakness that tracing would see."""
     return type_of(x)

@@ -1,7 +1,6 @@
 """Building an array from its blocks, so that no process needs to see the others' data."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -10,13 +9,22 @@ from sunsu.engine.base.placement.devices import Device, job
 from sunsu.engine.base.placement.mesh import Mesh
 from sunsu.engine.base.placement.shardings import Index, Sharding, as_sharding, sharding_of
 from sunsu.engine.base.trees import broadcast_prefix, tree_flatten, tree_map
-from sunsu.engine.core import Array, ArrayLike, ArrayType, ConcreteArray, Shape, as_array
+from sunsu.engine.core import (
+    Array,
+    ArrayLike,
+    ArrayType,
+    ConcreteArray,
+    DTypeLike,
+    PyTree,
+    Shape,
+    as_array,
+)
 from sunsu.engine.core.concrete import with_placement
 from sunsu.engine.dispatch.arrays import device_put
 from sunsu.engine.primitives.shape import concatenate, expand_dims
 
 
-def _concrete(value: Any, caller: str) -> ConcreteArray:
+def _concrete(value: ArrayLike, caller: str) -> ConcreteArray:
     array = as_array(value)
     if not isinstance(array, ConcreteArray):
         raise ValueError(f"{caller} needs values, so it cannot be called on traced arrays.")
@@ -24,7 +32,11 @@ def _concrete(value: Any, caller: str) -> ConcreteArray:
 
 
 def _assembled(
-    shape: Shape, sharding: Sharding, block_on: Callable[[Device], Any], dtype: Any, caller: str
+    shape: Shape,
+    sharding: Sharding,
+    block_on: Callable[[Device], ArrayLike],
+    dtype: DTypeLike | None,
+    caller: str,
 ) -> ConcreteArray:
     """An array of the blocks on this process's devices. Each distinct one is asked for once."""
     sizes, local = sharding.shard_shape(shape), None
@@ -42,15 +54,18 @@ def _assembled(
                 f"{caller} needs a block of type {ArrayType(sizes, dtype)} for {device}, but got "
                 f"{block.type}."
             )
-        index: Any = (*(slice(n * size, (n + 1) * size) for n, size in zip(place, sizes)), ...)
-        local[index] = block.buffer
+        index = (slice(n * size, (n + 1) * size) for n, size in zip(place, sizes))
+        local[tuple(index)] = block.buffer
     assert local is not None
     job.places_arrays = True
     return with_placement(ArrayType(shape, dtype), local, sharding)
 
 
 def make_array_from_callback(
-    shape: Sequence[int], sharding: Any, data_callback: Callable[[Index], Any], dtype: Any = None
+    shape: Sequence[int],
+    sharding: Sharding,
+    data_callback: Callable[[Index], ArrayLike],
+    dtype: DTypeLike | None = None,
 ) -> Array:
     """An array whose blocks are `data_callback(index)`, for the slices that this process holds."""
     caller = "make_array_from_callback"
@@ -60,7 +75,11 @@ def make_array_from_callback(
 
 
 def make_array_from_single_device_arrays(
-    shape: Sequence[int], sharding: Any, arrays: Sequence[Any], *, dtype: Any = None
+    shape: Sequence[int],
+    sharding: Sharding,
+    arrays: Sequence[Array],
+    *,
+    dtype: DTypeLike | None = None,
 ) -> Array:
     """An array from one block for each of this process's devices, which `device_put` put there."""
     caller = "make_array_from_single_device_arrays"
@@ -73,18 +92,17 @@ def make_array_from_single_device_arrays(
     return _assembled(tuple(shape), sharding, blocks.__getitem__, dtype, caller)
 
 
-def _from_local(sharding: Any, data: Any, shape: Any) -> Array:
+def _from_local(place: object, data: ArrayLike, whole: Shape | None) -> Array:
     caller = "make_array_from_process_local_data"
-    sharding, local = as_sharding(sharding, caller), _concrete(data, caller)
+    sharding, local = as_sharding(place, caller), _concrete(data, caller)
     held, counts = sharding.local_blocks(local.ndim), sharding.block_counts(local.ndim)
     if not all(held) or any(size % len(blocks) for size, blocks in zip(local.shape, held)):
         raise ValueError(
             f"{caller} got a {local.type}, which is not divisible into the "
             f"{tuple(map(len, held))} blocks that {sharding} gives this process."
         )
-    if shape is None:
-        shape = (size // len(blocks) * n for size, blocks, n in zip(local.shape, held, counts))
-    shape = tuple(shape)
+    inferred = (size // len(blocks) * n for size, blocks, n in zip(local.shape, held, counts))
+    shape = tuple(inferred if whole is None else whole)
     indices, sizes = sharding.devices_indices_map(shape), sharding.shard_shape(shape)
     allowed = list(zip(shape, sharding.local_shape(shape)))
     if len(shape) != local.ndim or any(
@@ -109,11 +127,11 @@ def _from_local(sharding: Any, data: Any, shape: Any) -> Array:
 
 
 def make_array_from_process_local_data(
-    sharding: Any, local_data: Any, global_shape: Any = None
-) -> Any:
+    sharding: PyTree, local_data: PyTree, global_shape: PyTree = None
+) -> PyTree:
     """Arrays across all processes, from a pytree of the parts that this process holds."""
 
-    def is_shape(each: Any) -> bool:
+    def is_shape(each: object) -> bool:
         return each is None or (type(each) is tuple and all(isinstance(n, int) for n in each))
 
     leaves, tree = tree_flatten(local_data)
@@ -129,7 +147,7 @@ def _stacked(*shards: ArrayLike) -> Array:
     return concatenate(*(expand_dims(x, [0]) for x in arrays), axis=0)
 
 
-def device_put_sharded(shards: Sequence[Any], devices: Sequence[Device]) -> Any:
+def device_put_sharded(shards: Sequence[PyTree], devices: Sequence[Device]) -> PyTree:
     """Stack pytrees along a new leading axis, with one on each device, as `pmap` takes them."""
     if not len(shards) == len(devices) > 0:
         raise ValueError(f"{len(shards)} shards cannot go on {len(devices)} devices, one on each.")
@@ -137,6 +155,6 @@ def device_put_sharded(shards: Sequence[Any], devices: Sequence[Device]) -> Any:
     return device_put(tree_map(_stacked, *shards), sharding)
 
 
-def device_put_replicated(x: Any, devices: Sequence[Device]) -> Any:
+def device_put_replicated(x: PyTree, devices: Sequence[Device]) -> PyTree:
     """`x` repeated along a new leading axis, with one copy on each device."""
     return device_put_sharded([x] * len(devices), devices)

@@ -5,11 +5,10 @@ function does.
 """
 
 import contextlib
-import sys
 import warnings
 import weakref
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -20,11 +19,18 @@ from sunsu.engine.base.trees import PyTreeDef
 from sunsu.engine.control.bodies import forget_bodies
 from sunsu.engine.core import Array, ArrayType, PyTree, Tracer, user_source
 from sunsu.engine.core.source import author_of
-from sunsu.engine.dispatch.options import argument_name
+from sunsu.engine.dispatch.options import Place, argument_name, argument_trees
 from sunsu.engine.dispatch.placed import PlacedPlan
 from sunsu.engine.dispatch.plan import Plan
 from sunsu.engine.guards.record import record_of
-from sunsu.engine.transforms.functions import Traced, argument_names, function_name, stage_function
+from sunsu.engine.runtime import release_unused
+from sunsu.engine.transforms.functions import (
+    Function,
+    Traced,
+    argument_names,
+    function_name,
+    stage_function,
+)
 
 MOST_TRACES = 1024  # For one function. The oldest goes first.
 TRACES_BEFORE_WARNING = 32
@@ -39,9 +45,9 @@ class Signature(NamedTuple):
 
     tree: PyTreeDef
     types: tuple[ArrayType, ...]
-    static: tuple[Any, ...]
+    static: tuple[tuple[Place, Hashable], ...]
     settings: Settings
-    axes: tuple[Any, ...]  # The named axes that are mapped around the call.
+    axes: tuple[Hashable, ...]  # The named axes that are mapped around the call.
 
 
 class Entry:
@@ -55,7 +61,7 @@ class Entry:
         self.traced = traced
         self.record = record_of(traced.program)
         self.tracers = [each for each in traced.captured if isinstance(each, Tracer)]
-        self._plans: dict[Any, Plan] = {}
+        self._plans: dict[Hashable, Plan] = {}
         self._has_float0 = any(each.kind == "0" for each in traced.program.output_types)
 
     def result(self, leaves: Sequence[Array]) -> PyTree:
@@ -65,7 +71,7 @@ class Entry:
         shown = (np.zeros(x.shape, x.dtype) if x.type.kind == "0" else x for x in leaves)
         return self.traced.out_tree.unflatten(shown)
 
-    def plan(self, donated_leaves: tuple[int, ...], leaves: Sequence[Any]) -> Plan:
+    def plan(self, donated_leaves: tuple[int, ...], leaves: Sequence[object]) -> Plan:
         """How to run the trace eagerly on arguments like these. The first request compiles it."""
         if job.places_arrays:
             key = donated_leaves, tuple(getattr(leaf, "placement", None) for leaf in leaves)
@@ -77,13 +83,19 @@ class Entry:
         return self._plans[donated_leaves]
 
 
+class Dependant(Protocol):
+    def forget_fast_paths(self) -> None: ...
+
+
 class TraceCache:
     def __init__(self) -> None:
         self.entries: dict[Signature, Entry] = {}
-        self.dependants: weakref.WeakSet[Any] = weakref.WeakSet()  # Holders of fast paths.
+        self.dependants: weakref.WeakSet[Dependant] = weakref.WeakSet()
         self.has_warned = False
 
-    def entry(self, function: Any, signature: Signature, static: Mapping[Any, Any]) -> Entry:
+    def entry(
+        self, function: Function, signature: Signature, static: Mapping[Place, object]
+    ) -> Entry:
         """The trace for a signature, made now if there is none that can still be used."""
         try:
             found = self.entries.get(signature)
@@ -123,14 +135,14 @@ class TraceCache:
             dependant.forget_fast_paths()
 
 
-def _change(function: Any, before: Signature, after: Signature) -> str:
+def _change(function: Function, before: Signature, after: Signature) -> str:
     earlier = dict(before.static)
     for place, key in after.static:
         if earlier.get(place) != key:
             name = argument_name(function, place)
             return f"the static argument {name} keeps changing. If it is a number, let it be traced"
     if before.tree != after.tree:
-        pairs = zip(_subtrees(before.tree), _subtrees(after.tree))
+        pairs = zip(argument_trees(before.tree), argument_trees(after.tree))
         changed = [new[0] for old, new in pairs if old != new]
         name = f"the argument {argument_name(function, changed[0])}" if changed else "the arguments"
         return f"the structure of {name} keeps changing. Keep its containers and static data fixed"
@@ -141,13 +153,7 @@ def _change(function: Any, before: Signature, after: Signature) -> str:
     return "the settings or the mapped axes keep changing"
 
 
-def _subtrees(tree: PyTreeDef) -> list[tuple[Any, PyTreeDef]]:
-    positional, keywords = tree.children()
-    node: Any = keywords.node_data()
-    return [*enumerate(positional.children()), *zip(node[1], keywords.children())]
-
-
-def _warn_of_recompilation(function: Any, before: Signature, after: Signature) -> None:
+def _warn_of_recompilation(function: Function, before: Signature, after: Signature) -> None:
     inner = getattr(function, "func", function)
     code = getattr(getattr(inner, "__wrapped__", inner), "__code__", None)
     if code is not None and author_of(code.co_filename) != "user":
@@ -159,11 +165,11 @@ def _warn_of_recompilation(function: Any, before: Signature, after: Signature) -
     warnings.warn_explicit(message, RecompilationWarning, *user_source())
 
 
-_shared: "weakref.WeakKeyDictionary[Any, TraceCache]" = weakref.WeakKeyDictionary()
+_shared: "weakref.WeakKeyDictionary[Function, TraceCache]" = weakref.WeakKeyDictionary()
 _all: "weakref.WeakSet[TraceCache]" = weakref.WeakSet()
 
 
-def cache_of(function: Any) -> TraceCache:
+def cache_of(function: Function) -> TraceCache:
     """The function's cache. One that is unhashable gets a new cache every time."""
     cache = TraceCache()
     with contextlib.suppress(TypeError):
@@ -177,5 +183,4 @@ def clear_caches() -> None:
     for cache in list(_all):
         cache.clear()
     forget_bodies()
-    if runtime := sys.modules.get("sunsu.engine.runtime.executable"):
-        runtime.release_unused()
+    release_unused()

@@ -24,24 +24,21 @@ Anything unusual is a mismatch, so errors are only ever reported by the general 
 
 import contextvars
 import enum
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Container, Mapping, Sequence
 
 import numpy as np
 
 from sunsu.engine.base.placement.devices import job
 from sunsu.engine.base.settings import active
-from sunsu.engine.base.trees import PyTreeDef
 from sunsu.engine.base.trees.registry import registration_of, registry
-from sunsu.engine.core import EAGER, Array, ArrayType, ConcreteArray, current
+from sunsu.engine.core import EAGER, Array, ArrayType, ConcreteArray, DType, PyTree, current
 from sunsu.engine.core.concrete import with_placement
 from sunsu.engine.dispatch.cache import Entry, Signature
-from sunsu.engine.dispatch.options import static_key
+from sunsu.engine.dispatch.options import Place, static_key
 from sunsu.engine.dispatch.placed import PlacedPlan
 from sunsu.engine.dispatch.plan import Plan
 from sunsu.engine.guards.record import Record
-
-Call = Callable[..., Any]
+from sunsu.engine.transforms.functions import Function
 
 _IMMUTABLE = (int, float, complex, str, bytes, type(None), enum.Enum, np.dtype, np.generic)
 _QUIET = contextvars.Context()
@@ -52,12 +49,12 @@ class Mismatch(Exception):
     """The arguments are not what a fast path was written for."""
 
 
-def _converted(values: Any, dtype: Any) -> Any:
+def _converted(values: object, dtype: DType) -> np.ndarray:
     """A copy in the layout that compiled code needs. A float that is too large becomes infinite."""
     return _QUIET.copy().run(np.array, values, dtype, order="C")
 
 
-def _hash_is_constant(value: Any) -> bool:
+def _hash_is_constant(value: object) -> bool:
     if type(value) is tuple:
         return all(map(_hash_is_constant, value))
     return isinstance(value, _IMMUTABLE) or type(value).__hash__ is object.__hash__
@@ -67,7 +64,7 @@ class _Writer:
     def __init__(self, signature: Signature, plan: Plan) -> None:
         self.types, self.plan = signature.types, plan
         self.placed = plan if isinstance(plan, PlacedPlan) else None
-        self.namespace: dict[str, Any] = {"Mismatch": Mismatch}
+        self.namespace: dict[str, PyTree] = {"Mismatch": Mismatch}
         self.names: dict[int, str] = {}
         self.lines: list[str] = []
         self.count = 0
@@ -78,7 +75,7 @@ class _Writer:
         self.parts: dict[int, str] = {}  # What this process holds of those.
         self.donors = set(plan.executable.aliases.values()) if plan.executable else set()
 
-    def constant(self, value: Any) -> str:
+    def constant(self, value: object) -> str:
         name = self.names.setdefault(id(value), f"c{len(self.names)}")
         self.namespace[name] = value
         return name
@@ -92,7 +89,7 @@ class _Writer:
         self.lines.append(f"{name} = {expression}")
         return name
 
-    def call(self, function: Any, *args: str) -> str:
+    def call(self, function: object, *args: str) -> str:
         return f"{self.constant(function)}({', '.join(args)})"
 
     def refuse(self, condition: str) -> None:
@@ -105,21 +102,25 @@ class _Writer:
 
     # Matching the arguments against an example
 
-    def arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any], static: Any) -> None:
+    def arguments(
+        self, args: Sequence[PyTree], kwargs: Mapping[str, PyTree], static: Container[Place]
+    ) -> None:
         self.refuse(f"len(kwargs) != {len(kwargs)}" if kwargs else "kwargs")
-        named: list[Any] = list(zip(range(len(args)), self.unpack("args", len(args)), args))
+        named: list[tuple[Place, str, PyTree]] = list(
+            zip(range(len(args)), self.unpack("args", len(args)), args)
+        )
         named += [(key, self.assign(f"kwargs[{key!r}]"), kwargs[key]) for key in sorted(kwargs)]
         for place, name, example in named:
             (self.static if place in static else self.node)(name, example)
 
-    def static(self, name: str, example: Any) -> None:
+    def static(self, name: str, example: PyTree) -> None:
         differs = f"{self.call(static_key, name)} != {self.constant(static_key(example))}"
         if _hash_is_constant(example):
             self.refuse(f"{name} is not {self.constant(example)} and {differs}")
         else:
             self.refuse(f"hash({name}) != {hash(example)} or {differs}")
 
-    def node(self, name: str, example: Any) -> None:
+    def node(self, name: str, example: PyTree) -> None:
         kind = type(example)
         if isinstance(example, Array):
             return self.array(name)
@@ -165,7 +166,7 @@ class _Writer:
         self.buffers.append(self.assign(f"{name}.buffer{suffix}"))
         self.buffer_variables.append(self.buffers[-1])
 
-    def foreign(self, name: str, example: Any) -> None:
+    def foreign(self, name: str, example: PyTree) -> None:
         position, dtype = len(self.buffers), self.next_type(name).dtype
         converted = self.call(_converted, name, self.constant(dtype))
         if type(example) is np.ndarray:
@@ -240,7 +241,9 @@ class _Writer:
                 results.append(self.call(ConcreteArray, self.constant(type), buffer))
         return results
 
-    def container(self, kind: type, data: Any, children: Sequence[str]) -> str:
+    def container(self, kind: type, data: PyTree, children: Sequence[str]) -> str:
+        if kind is type(None):
+            return "None"
         items = "".join(f"{child}, " for child in children)
         if kind is tuple or kind is list:
             return self.assign(f"({items})" if kind is tuple else f"[{items}]")
@@ -249,16 +252,7 @@ class _Writer:
             return self.assign(f"{{{', '.join(pairs)}}}")
         rules = registration_of(kind)
         assert rules is not None
-        data = data if kind in registry else kind
         return self.assign(self.call(rules.from_iter, self.constant(data), f"({items})"))
-
-    def rebuild(self, tree: PyTreeDef, leaves: Any) -> str:
-        node = tree.node_data()
-        if node is None:
-            return str(next(leaves))
-        if node[0] is type(None):
-            return "None"
-        return self.container(*node, [self.rebuild(child, leaves) for child in tree.children()])
 
 
 def _indented(lines: Sequence[str]) -> str:
@@ -266,8 +260,12 @@ def _indented(lines: Sequence[str]) -> str:
 
 
 def write_fast_path(
-    entry: Entry, plan: Plan, signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> Callable[[Call], Call] | None:
+    entry: Entry,
+    plan: Plan,
+    signature: Signature,
+    args: Sequence[PyTree],
+    kwargs: Mapping[str, PyTree],
+) -> Callable[[Function], Function] | None:
     """Specialise for calls like this one. The result takes what to call for all the others.
 
     It is None for arguments that only the general path can convert, or must refuse.
@@ -288,7 +286,7 @@ def write_fast_path(
         results = writer.results(writer.run())
         if entry.record is not None:
             results = writer.label(entry.record, results)
-        result = writer.rebuild(entry.traced.out_tree, iter(results))
+        result = entry.traced.out_tree.fold(writer.container, results)
     except (Mismatch, RecursionError):
         return None
     # The buffers read before a mismatch are dropped, or a donor among them would count as shared.
@@ -305,5 +303,5 @@ def write_fast_path(
         return otherwise(*args, **kwargs)
     return fast"""
     exec(compile(source, "<sunsu fast path>", "exec"), writer.namespace)
-    link: Callable[[Call], Call] = writer.namespace.pop("link")
+    link: Callable[[Function], Function] = writer.namespace.pop("link")
     return link

@@ -6,20 +6,34 @@ import sys
 import types
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypedDict, Unpack, overload
 
 from sunsu.engine.base.settings import active, check_platform, check_xla_option
 from sunsu.engine.base.trees import PyTreeDef
 from sunsu.engine.control.call import call
-from sunsu.engine.core import EAGER, current
+from sunsu.engine.core import EAGER, Array, ArrayType, PyTree, current
 from sunsu.engine.dispatch import stages
 from sunsu.engine.dispatch.cache import Entry, Signature, cache_of
-from sunsu.engine.dispatch.fast_path import Call, write_fast_path
-from sunsu.engine.dispatch.options import NOTHING, Options, select, static_keys
+from sunsu.engine.dispatch.fast_path import write_fast_path
+from sunsu.engine.dispatch.options import (
+    NOTHING,
+    Keywords,
+    Numbers,
+    Options,
+    Place,
+    argument_trees,
+    select,
+    static_keys,
+)
 from sunsu.engine.dispatch.placed import constrained
 from sunsu.engine.dispatch.plan import Plan, inputs_read
 from sunsu.engine.primitives.varying import named_axes
-from sunsu.engine.transforms.functions import check_callable, flatten_arguments, function_name
+from sunsu.engine.transforms.functions import (
+    Function,
+    check_callable,
+    flatten_arguments,
+    function_name,
+)
 
 _FAST_PATHS = 4  # They are tried in turn, so more would slow down the calls that match none.
 _CALLS_BEFORE_FAST_PATH = 2  # Writing one costs as much as a hundred calls save.
@@ -29,7 +43,7 @@ _CALLS_BEFORE_REPLACING = 256
 class Dispatcher:
     """Serves the calls that no fast path takes, and writes fast paths for those that recur."""
 
-    def __init__(self, function: Call, options: Options, owner: "PjitFunction") -> None:
+    def __init__(self, function: Function, options: Options, owner: "PjitFunction") -> None:
         self.given, self.options, self.name = function, options, function_name(function)
         if options.in_shardings is not None or options.out_shardings is not None:
             function = constrained(function, options)
@@ -37,18 +51,24 @@ class Dispatcher:
         self.owner = weakref.ref(owner)
         self.cache = cache_of(function)
         self.calls: weakref.WeakKeyDictionary[Plan, int] = weakref.WeakKeyDictionary()
-        self.links: list[Callable[[Call], Call]] = []
+        self.links: list[Callable[[Function], Function]] = []
 
-    def split(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, Any, Any]:
+    def split(
+        self, args: Sequence[PyTree], kwargs: Mapping[str, PyTree]
+    ) -> tuple[Sequence[PyTree], Mapping[str, PyTree], dict[Place, object]]:
         """The arguments with None for each static one, and those by position or keyword."""
         if self.options.static is NOTHING:
             return args, kwargs, {}
         places = self.options.static.among(args, kwargs)
-        static = {place: args[place] if type(place) is int else kwargs[place] for place in places}
+        static = {
+            place: args[place] if isinstance(place, int) else kwargs[place] for place in places
+        }
         args = [None if position in static else arg for position, arg in enumerate(args)]
         return args, {name: None if name in static else arg for name, arg in kwargs.items()}, static
 
-    def find(self, tree: PyTreeDef, types: Any, static: Any) -> tuple[Signature, Entry]:
+    def find(
+        self, tree: PyTreeDef, types: Iterable[ArrayType], static: Mapping[Place, object]
+    ) -> tuple[Signature, Entry]:
         keys = static_keys(self.function, static) if static else ()
         signature = Signature(tree, tuple(types), keys, active.settings, named_axes())
         return signature, self.cache.entry(self.function, signature, static)
@@ -56,11 +76,10 @@ class Dispatcher:
     def donated_leaves(self, tree: PyTreeDef) -> tuple[int, ...]:
         if self.options.donated is NOTHING:
             return ()
-        args, kwargs = (each.children() for each in tree.children())
-        node: Any = tree.children()[1].node_data()
-        places = set(self.options.donated.among(args, dict.fromkeys(node[1])))
+        subtrees = dict(argument_trees(tree))
+        places = set(self.options.donated.among(tree.children()[0].children(), subtrees))
         flags = []
-        for place, subtree in (*enumerate(args), *zip(node[1], kwargs)):
+        for place, subtree in subtrees.items():
             flags += [place in places] * subtree.num_leaves
         return tuple(position for position, flag in enumerate(flags) if flag)
 
@@ -72,7 +91,7 @@ class Dispatcher:
         read = inputs_read(entry.traced.program)[len(entry.traced.captured) :]
         return tuple(position for position in donated if read[position])
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: PyTree, **kwargs: PyTree) -> PyTree:
         if active.settings.jax_disable_jit:
             return self.function(*args, **kwargs)
         traced_args, traced_kwargs, static = self.split(args, kwargs)
@@ -81,6 +100,7 @@ class Dispatcher:
         traced, record = entry.traced, entry.record
         if record is not None:
             record.before_call(leaves)
+        results: Sequence[Array]
         if current.trace is not EAGER:
             results = call(*traced.captured, *leaves, program=traced.program, name=self.name)
         else:
@@ -89,7 +109,9 @@ class Dispatcher:
             record.after_call(leaves, results)
         return entry.result(results)
 
-    def plan(self, entry: Entry, signature: Signature, leaves: Any, args: Any, kwargs: Any) -> Plan:
+    def plan(
+        self, entry: Entry, signature: Signature, leaves: list[Array], args: PyTree, kwargs: PyTree
+    ) -> Plan:
         """How to run an eager call. One that recurs gets a fast path."""
         plan = entry.plan(self.used_up(entry, signature.tree), leaves)
         calls = self.calls[plan] = self.calls.get(plan, 0) + 1
@@ -98,7 +120,7 @@ class Dispatcher:
             self.add_fast_path(write_fast_path(entry, plan, signature, args, kwargs))
         return plan
 
-    def add_fast_path(self, link: Callable[[Call], Call] | None) -> None:
+    def add_fast_path(self, link: Callable[[Function], Function] | None) -> None:
         if link is not None:
             self.cache.dependants.add(self)
             self.set_fast_paths([*self.links, link][-_FAST_PATHS:])
@@ -106,9 +128,9 @@ class Dispatcher:
     def forget_fast_paths(self) -> None:
         self.set_fast_paths([])
 
-    def set_fast_paths(self, links: list[Callable[[Call], Call]]) -> None:
+    def set_fast_paths(self, links: list[Callable[[Function], Function]]) -> None:
         self.links = links
-        first: Call = self
+        first: Function = self
         for link in links:
             first = link(first)
         if (owner := self.owner()) is not None:
@@ -121,20 +143,20 @@ class PjitFunction:
     # As a slot, `__call__` differs from one instance to the next. A call then reaches the newest
     # fast path with no Python frame in between.
     __slots__ = ("__call__", "__dict__", "__weakref__", "_dispatcher")
-    __call__: Call
+    __call__: Function
 
-    def __init__(self, function: Call, options: Options) -> None:
+    def __init__(self, function: Function, options: Options) -> None:
         functools.update_wrapper(self, function)
         vars(self).setdefault("__name__", function_name(function))
         self.__call__ = self._dispatcher = Dispatcher(function, options, self)
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
+    def __get__(self, instance: object, owner: type | None = None) -> Function:
         return self if instance is None else types.MethodType(self, instance)
 
     def __repr__(self) -> str:
         return f"<PjitFunction of {self._fun!r}>"
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> str | tuple[object, ...]:
         # Where `jit` was a decorator, the function's name leads here and not to the function.
         name, found = vars(self).get("__qualname__", ""), sys.modules.get(self.__module__)
         for part in name.split("."):
@@ -148,7 +170,7 @@ class PjitFunction:
         return inspect.signature(self._fun)
 
     @property
-    def _fun(self) -> Call:
+    def _fun(self) -> Function:
         return self._dispatcher.given
 
     def _cache_size(self) -> int:
@@ -158,15 +180,15 @@ class PjitFunction:
         """Forget this function's traces."""
         self._dispatcher.cache.clear()
 
-    def trace(self, /, *args: Any, **kwargs: Any) -> stages.Traced:
+    def trace(self, /, *args: PyTree, **kwargs: PyTree) -> stages.Traced:
         """Trace for these arguments, or for their shapes and dtypes, and run nothing."""
         return stages.Traced(self._dispatcher, args, kwargs)
 
-    def lower(self, /, *args: Any, **kwargs: Any) -> stages.Lowered:
+    def lower(self, /, *args: PyTree, **kwargs: PyTree) -> stages.Lowered:
         """Trace now, so that `compile()` can make the machine code ahead of the first call."""
         return self.trace(*args, **kwargs).lower()
 
-    def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
+    def eval_shape(self, /, *args: PyTree, **kwargs: PyTree) -> PyTree:
         """The shapes and dtypes of the result."""
         return self.trace(*args, **kwargs).out_info
 
@@ -174,22 +196,42 @@ class PjitFunction:
 _NO_FUNCTION: Any = object()
 
 
+class JitOptions(TypedDict, total=False):
+    """The keywords of `jit`, for its two signatures."""
+
+    in_shardings: PyTree
+    out_shardings: PyTree
+    static_argnums: Numbers | None
+    static_argnames: Keywords | None
+    donate_argnums: Numbers | None
+    donate_argnames: Keywords | None
+    keep_unused: bool
+    device: object
+    backend: str | None
+    inline: bool
+    compiler_options: Mapping[str, object] | None
+
+
+@overload
+def jit(fun: Function, /, **options: Unpack[JitOptions]) -> PjitFunction: ...
+@overload
+def jit(**options: Unpack[JitOptions]) -> Callable[[Function], PjitFunction]: ...
 def jit(
-    fun: Call = _NO_FUNCTION,
+    fun: Function = _NO_FUNCTION,
     /,
     *,
-    in_shardings: Any = None,
-    out_shardings: Any = None,
-    static_argnums: int | Sequence[int] | None = None,
-    static_argnames: str | Iterable[str] | None = None,
-    donate_argnums: int | Sequence[int] | None = None,
-    donate_argnames: str | Iterable[str] | None = None,
+    in_shardings: PyTree = None,
+    out_shardings: PyTree = None,
+    static_argnums: Numbers | None = None,
+    static_argnames: Keywords | None = None,
+    donate_argnums: Numbers | None = None,
+    donate_argnames: Keywords | None = None,
     keep_unused: bool = False,
-    device: Any = None,
+    device: object = None,
     backend: str | None = None,
     inline: bool = False,
-    compiler_options: Mapping[str, Any] | None = None,
-) -> Any:
+    compiler_options: Mapping[str, object] | None = None,
+) -> PjitFunction | Callable[[Function], PjitFunction]:
     """Compile a function of arrays to machine code. Without `fun`, return a decorator.
 
     The Python body runs once for each combination of pytree structures, shapes, dtypes and static
@@ -210,7 +252,7 @@ def jit(
     for name, value in (compiler_options or {}).items():
         check_xla_option(name, value)
 
-    def decorate(function: Call) -> PjitFunction:
+    def decorate(function: Function) -> PjitFunction:
         check_callable(function, "jit")
         if isinstance(function, staticmethod):
             raise TypeError("jit cannot take a staticmethod. Put @staticmethod above @jit.")

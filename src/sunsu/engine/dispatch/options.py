@@ -2,11 +2,16 @@
 
 import inspect
 import operator
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence, Sized
+from typing import NamedTuple, TypeAlias
 
-from sunsu.engine.core import Tracer, user_source
-from sunsu.engine.transforms.functions import function_name, parameter_names
+from sunsu.engine.base.trees import PyTreeDef
+from sunsu.engine.core import PyTree, Tracer, user_source
+from sunsu.engine.transforms.functions import Function, function_name, parameter_names
+
+Place: TypeAlias = int | str  # Where a call passes an argument: its position or keyword.
+Numbers: TypeAlias = int | Iterable[int]
+Keywords: TypeAlias = str | Iterable[str]
 
 
 class Selection(NamedTuple):
@@ -15,7 +20,7 @@ class Selection(NamedTuple):
     numbers: tuple[int, ...] = ()
     names: tuple[str, ...] = ()
 
-    def among(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    def among(self, args: Sized, kwargs: Container[Place]) -> list[Place]:
         """The positions and keywords that one call uses for them."""
         count = len(args)
         positions = {number % count for number in self.numbers if -count <= number < count}
@@ -30,12 +35,12 @@ class Options(NamedTuple):
 
     static: Selection = NOTHING
     donated: Selection = NOTHING
-    in_shardings: Any = None
-    out_shardings: Any = None
+    in_shardings: PyTree = None
+    out_shardings: PyTree = None
     keep_unused: bool = False
 
 
-def _numbers(numbers: Any, option: str) -> tuple[int, ...]:
+def listed_numbers(numbers: Numbers, option: str) -> tuple[int, ...]:
     try:
         listed = numbers if isinstance(numbers, Iterable) else [numbers]
         return tuple(map(operator.index, listed))
@@ -43,16 +48,16 @@ def _numbers(numbers: Any, option: str) -> tuple[int, ...]:
         raise TypeError(f"{option}_argnums must be integers, not {numbers!r}.") from None
 
 
-def _names(names: Any, option: str) -> tuple[str, ...]:
-    listed = (
-        tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
-    )
+def _names(names: Keywords, option: str) -> tuple[str, ...]:
+    listed = [names] if isinstance(names, str) or not isinstance(names, Iterable) else list(names)
     if not all(isinstance(name, str) for name in listed):
         raise TypeError(f"{option}_argnames must be strings, not {names!r}.")
     return tuple(dict.fromkeys(listed))
 
 
-def _check(function: Any, parameters: Sequence[Any], chosen: Selection, option: str) -> None:
+def _check(
+    function: Function, parameters: Sequence[inspect.Parameter], chosen: Selection, option: str
+) -> None:
     kinds, kind = {each.kind for each in parameters}, inspect.Parameter
     count = sum(each.kind <= kind.POSITIONAL_OR_KEYWORD for each in parameters)
     if kind.VAR_POSITIONAL not in kinds and any(not -count <= n < count for n in chosen.numbers):
@@ -73,10 +78,12 @@ def _check(function: Any, parameters: Sequence[Any], chosen: Selection, option: 
             )
 
 
-def select(function: Any, numbers: Any, names: Any, option: str) -> Selection:
+def select(
+    function: Function, numbers: Numbers | None, names: Keywords | None, option: str
+) -> Selection:
     """Read `<option>_argnums` and `<option>_argnames`. One given alone implies the other."""
     chosen = Selection(
-        () if numbers is None else _numbers(numbers, option),
+        () if numbers is None else listed_numbers(numbers, option),
         () if names is None else _names(names, option),
     )
     if chosen == NOTHING:
@@ -102,7 +109,7 @@ def select(function: Any, numbers: Any, names: Any, option: str) -> Selection:
     return chosen
 
 
-def static_key(value: Any) -> Any:
+def static_key(value: object) -> tuple[object, ...]:
     """Stands for a static value in a cache. It tells 1, 1.0 and True apart, and 0.0 from -0.0."""
     kind = type(value)
     if isinstance(value, tuple) and kind.__eq__ is tuple.__eq__ and kind.__hash__ is tuple.__hash__:
@@ -113,12 +120,21 @@ def static_key(value: Any) -> Any:
     return kind, value
 
 
-def argument_name(function: Any, place: int | str) -> str:
+def argument_name(function: Function, place: Place) -> str:
     """The name of the argument at a position or keyword."""
     return place if isinstance(place, str) else parameter_names(function, place + 1)[place]
 
 
-def static_keys(function: Any, static: Mapping[Any, Any]) -> tuple[Any, ...]:
+def argument_trees(tree: PyTreeDef) -> list[tuple[Place, PyTreeDef]]:
+    """The structure of each argument, given that of `(args, kwargs)`."""
+    positional, keywords = tree.children()
+    _, names = keywords.node_data() or (dict, ())
+    return [*enumerate(positional.children()), *zip(names, keywords.children())]
+
+
+def static_keys(
+    function: Function, static: Mapping[Place, object]
+) -> tuple[tuple[Place, Hashable], ...]:
     """A hashable record of the static arguments of one call."""
     keys = []
     for place, value in static.items():

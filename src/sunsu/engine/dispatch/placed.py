@@ -1,20 +1,21 @@
 """`jit` for arrays that are on devices: `in_shardings`, `out_shardings` and the results' places."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from sunsu.engine.core import ConcreteArray, Tracer, escaped
+from sunsu.engine.base.placement.shardings import Sharding
+from sunsu.engine.core import ConcreteArray, PyTree
 from sunsu.engine.dispatch.arrays import with_sharding_constraint
 from sunsu.engine.dispatch.options import Options
-from sunsu.engine.dispatch.plan import Plan
+from sunsu.engine.dispatch.plan import Plan, concrete
 from sunsu.engine.spmd.placing import place_program
-from sunsu.engine.transforms.functions import Traced, wraps
+from sunsu.engine.transforms.functions import Function, Traced, wraps
 
 
-def constrained(function: Callable[..., Any], options: Options) -> Callable[..., Any]:
+def constrained(function: Function, options: Options) -> Function:
     """`function`, with its arguments and results put where the options say."""
 
-    def placing(*args: Any, **kwargs: Any) -> Any:
+    def placing(*args: PyTree, **kwargs: PyTree) -> PyTree:
         if (wanted := options.in_shardings) is not None:
             static = set(options.static.among(args, kwargs))
             if any(name not in static for name in kwargs):
@@ -27,18 +28,16 @@ def constrained(function: Callable[..., Any], options: Options) -> Callable[...,
         wanted = options.out_shardings
         return result if wanted is None else with_sharding_constraint(result, wanted)
 
-    wrapper: Callable[..., Any] = wraps(function, placing)
-    return wrapper
+    return wraps(function, placing)
 
 
 class PlacedPlan(Plan):
     """A plan for arguments with certain placements. It computes on this process's parts."""
 
-    def __init__(self, traced: Traced, donated_leaves: Sequence[int], given: Sequence[Any]) -> None:
-        captured: list[Any] = traced.captured
-        for array in captured:
-            if isinstance(array, Tracer):
-                raise escaped(array)
+    def __init__(
+        self, traced: Traced, donated_leaves: Sequence[int], given: Sequence[Sharding | None]
+    ) -> None:
+        captured = list(map(concrete, traced.captured))
         self.given = given
         self.placed = place_program(traced.program, (*(x.placement for x in captured), *given))
         local = Traced(self.placed.program, [x.local for x in captured], traced.out_tree)

@@ -10,6 +10,8 @@ import numpy as np
 from sunsu.engine.base.dtypes import storage_dtype
 from sunsu.engine.base.settings import active
 from sunsu.engine.core import (
+    Array,
+    Atom,
     ConcreteArray,
     Flags,
     Literal,
@@ -54,11 +56,17 @@ def _usable(program: Program, donated: Sequence[int]) -> list[int]:
     return [position for position in donated if position not in unusable]
 
 
-def _snapshot(array: Any) -> ConcreteArray:
-    """The same values, in an array that stays valid if the original is donated."""
+def concrete(array: Array) -> ConcreteArray:
+    """An array that a traced function closed over, or was given, for an eager call."""
     if isinstance(array, Tracer):
         raise escaped(array)
-    return ConcreteArray(array.type, array.buffer)
+    assert isinstance(array, ConcreteArray)
+    return array
+
+
+def _snapshot(array: Array) -> ConcreteArray:
+    """The same values, in an array that stays valid if the original is donated."""
+    return ConcreteArray(array.type, concrete(array).buffer)
 
 
 class Plan:
@@ -75,7 +83,7 @@ class Plan:
         program = self.program = traced.program
         self.constants = [_snapshot(array) for array in traced.captured]
         self.output_types = program.output_types
-        positions: dict[Any, int] = {var: i for i, var in enumerate(program.inputs)}
+        positions: dict[Atom, int] = {var: i for i, var in enumerate(program.inputs)}
         self.sources: list[int | ConcreteArray | None] = [
             _snapshot(atom.value) if isinstance(atom, Literal) else positions.get(atom)
             for atom in program.outputs
@@ -101,10 +109,8 @@ class Plan:
             return self.executable(*inputs)
         for array in inputs:
             _snapshot(array)  # An array that was deleted earlier must not cost the others.
-        results = [
-            None if source is None else _snapshot(inputs[source] if type(source) is int else source)
-            for source in self.sources
-        ]
+        given = (inputs[each] if isinstance(each, int) else each for each in self.sources)
+        results = [None if each is None else _snapshot(each) for each in given]
         try:
             computed = iter(self.executable(*inputs) if self.executable else ())
         finally:

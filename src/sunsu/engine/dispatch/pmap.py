@@ -1,32 +1,43 @@
 """`pmap`: the per-device map over one axis, with the interface of `vmap`, and compiled."""
 
-import operator
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
 
 from sunsu.engine.base.placement import devices as device_lists
 from sunsu.engine.base.placement.devices import Device, job
 from sunsu.engine.base.placement.mesh import AbstractMesh, Mesh
 from sunsu.engine.base.placement.shardings import Division
 from sunsu.engine.base.settings import check_platform
-from sunsu.engine.base.trees import broadcast_prefix, tree_flatten, tree_leaves
-from sunsu.engine.core import Array, as_array, user_source
-from sunsu.engine.dispatch import jit
+from sunsu.engine.base.trees import tree_flatten, tree_leaves
+from sunsu.engine.core import Array, PyTree, as_array, user_source
+from sunsu.engine.dispatch import PjitFunction, jit
+from sunsu.engine.dispatch.options import Numbers, listed_numbers
 from sunsu.engine.guards import keys as key_guard
 from sunsu.engine.primitives import shape
 from sunsu.engine.primitives.varying import named_axes
-from sunsu.engine.spmd.shard_map import empty_map, is_on_a_device, run_blocks, stage_blocks
-from sunsu.engine.transforms.functions import argument_names, check_callable, flatten_result, wraps
+from sunsu.engine.spmd.shard_map import (
+    empty_map,
+    flat_option,
+    is_on_a_device,
+    run_blocks,
+    stage_blocks,
+)
+from sunsu.engine.transforms.functions import (
+    Function,
+    argument_names,
+    check_callable,
+    flatten_result,
+    wraps,
+)
 
 
-def _flat_axes(axes: Any, tree: Any, option: str) -> list[Any]:
-    try:
-        return list(broadcast_prefix(axes, tree, lambda each: each is None))
-    except ValueError as error:
-        raise ValueError(
-            f"{user_source()}: pmap's {option} must be a prefix of the pytree that it describes. "
-            f"{error}"
-        ) from None
+class _Options(NamedTuple):
+    axis_name: Hashable
+    in_axes: PyTree
+    out_axes: PyTree
+    devices: Sequence[Device] | None
+    axis_size: int | None
 
 
 def _position(axis: int | None, ndim: int, name: Callable[[], str]) -> int | None:
@@ -38,19 +49,23 @@ def _position(axis: int | None, ndim: int, name: Callable[[], str]) -> int | Non
     return None if axis is None else axis % ndim
 
 
-def _common_size(sizes: dict[int, int], axis_size: Any, names: Callable[[], list[str]]) -> int:
+def _common_size(
+    sizes: dict[int, int], axis_size: int | None, names: Callable[[], list[str]]
+) -> int:
     found = set(sizes.values())
     if len(found) > 1:
         listed = ", ".join(f"{names()[number]} has {size}" for number, size in sizes.items())
         raise ValueError(f"{user_source()}: pmap got inconsistent sizes to map over: {listed}.")
-    if not found and axis_size is None:
+    if found:
+        return found.pop()
+    if axis_size is None:
         raise ValueError(
             f"{user_source()}: pmap requires at least one argument with a mapped axis."
         )
-    return found.pop() if found else axis_size // device_lists.process_count()
+    return axis_size // device_lists.process_count()
 
 
-def _mesh(size: int, name: Hashable, devices: Sequence[Device] | None) -> Any:
+def _mesh(size: int, name: Hashable, devices: Sequence[Device] | None) -> Mesh | AbstractMesh:
     if is_on_a_device():
         return AbstractMesh((size,), (name,))
     available = device_lists.devices() if devices is None else list(devices)
@@ -69,34 +84,32 @@ def _division(name: Hashable, axis: int | None, ndim: int) -> Division:
     return tuple((name,) if position == axis else () for position in range(ndim))
 
 
-def _apply(
-    function: Any, args: Any, kwargs: Any, in_axes: Any, out_axes: Any, options: dict[str, Any]
-) -> Any:
+def _apply(function: Function, args: PyTree, kwargs: PyTree, options: _Options) -> PyTree:
     leaves, tree = tree_flatten((args, kwargs))
     arrays = list(map(as_array, leaves))
 
     def names() -> list[str]:
         return argument_names(function, tree)
 
-    axes = _flat_axes(in_axes, args, "in_axes") + [0] * len(tree_leaves(kwargs))
+    def argument(number: int) -> str:
+        return f"the argument {names()[number]}"
+
+    axes = flat_option(options.in_axes, args, "pmap's in_axes") + [0] * len(tree_leaves(kwargs))
     axes = [
-        _position(axis, x.ndim, lambda n=number: f"the argument {names()[n]}")  # type: ignore[misc]
+        _position(axis, x.ndim, functools.partial(argument, number))
         for number, (axis, x) in enumerate(zip(axes, arrays))
     ]
     sizes = {n: x.shape[axis] for n, (x, axis) in enumerate(zip(arrays, axes)) if axis is not None}
-    name = options["axis_name"]
-    if name is None:
-        name = f"_pmap{len(named_axes())}"
-    mesh = _mesh(_common_size(sizes, options["axis_size"], names), name, options["devices"])
+    name = f"_pmap{len(named_axes())}" if options.axis_name is None else options.axis_name
+    mesh = _mesh(_common_size(sizes, options.axis_size, names), name, options.devices)
     placed: list[int | None] = []
 
-    def on_blocks(*args: Any, **kwargs: Any) -> Any:
-        blocks: Iterable[Any] = zip(tree_leaves((args, kwargs)), axes)
-        blocks = (x if axis is None else _only_slice(x, axis) for x, axis in blocks)
-        args, kwargs = tree.unflatten(blocks)
+    def on_blocks(*args: PyTree, **kwargs: PyTree) -> PyTree:
+        blocks = zip(tree_leaves((args, kwargs)), axes)
+        args, kwargs = tree.unflatten(x if a is None else _only_slice(x, a) for x, a in blocks)
         result = function(*args, **kwargs)
         results, out_tree = flatten_result(function, result)
-        for x, axis in zip(results, _flat_axes(out_axes, result, "out_axes")):
+        for x, axis in zip(results, flat_option(options.out_axes, result, "pmap's out_axes")):
             placed.append(_position(axis, x.ndim + 1, lambda: "a result"))
         pairs = zip(results, placed)
         return out_tree.unflatten(x if a is None else shape.expand_dims(x, [a]) for x, a in pairs)
@@ -111,26 +124,22 @@ def _apply(
 
 
 def _only_slice(block: Array, axis: int) -> Array:
-    found: Array = shape.squeeze(block, [axis])
+    found = shape.squeeze(block, [axis])
     return key_guard.indexed(block, 0, found) if axis == 0 else found
 
 
-def _numbers(numbers: int | Iterable[int]) -> tuple[int, ...]:
-    return tuple(map(operator.index, numbers if isinstance(numbers, Iterable) else [numbers]))
-
-
 def pmap(
-    fun: Callable[..., Any],
+    fun: Function,
     axis_name: Hashable = None,
     *,
-    in_axes: Any = 0,
-    out_axes: Any = 0,
-    static_broadcasted_argnums: int | Iterable[int] = (),
+    in_axes: PyTree = 0,
+    out_axes: PyTree = 0,
+    static_broadcasted_argnums: Numbers = (),
     devices: Sequence[Device] | None = None,
     backend: str | None = None,
     axis_size: int | None = None,
-    donate_argnums: int | Iterable[int] = (),
-) -> Any:
+    donate_argnums: Numbers = (),
+) -> PjitFunction:
     """A compiled function that applies `fun` to each slice of its arguments on its own device.
 
     Args:
@@ -144,24 +153,26 @@ def pmap(
     for option, axes in (("in_axes", in_axes), ("out_axes", out_axes)):
         if not all(type(axis) is int for axis in tree_leaves(axes)):
             raise TypeError(f"pmap {option} must hold only ints and None, but got {axes!r}.")
-    static = _numbers(static_broadcasted_argnums)
-    options = {"axis_name": axis_name, "devices": devices, "axis_size": axis_size}
+    static = listed_numbers(static_broadcasted_argnums, "static_broadcasted")
+    in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
+    options = _Options(axis_name, in_axes, out_axes, devices, axis_size)
 
-    def mapped(*args: Any, **kwargs: Any) -> Any:
-        axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
+    def mapped(*args: PyTree, **kwargs: PyTree) -> PyTree:
         if not static:
-            return _apply(fun, args, kwargs, axes, out_axes, options)
+            return _apply(fun, args, kwargs, options)
         if not all(-len(args) <= number < len(args) for number in static):
             raise ValueError(f"pmap's static arguments {static} must be passed by position.")
         fixed = {number % len(args): args[number] for number in static}
 
-        def with_static(*args: Any, **kwargs: Any) -> Any:
+        def with_static(*args: PyTree, **kwargs: PyTree) -> PyTree:
             return fun(*(fixed.get(*each) for each in enumerate(args)), **kwargs)
 
         traced = tuple(None if position in fixed else arg for position, arg in enumerate(args))
-        if isinstance(axes, tuple):  # Static arguments need no entry, and theirs is not read.
+        if isinstance(
+            axes := in_axes, tuple
+        ):  # A static argument needs no entry, and none is read.
             axes += (None,) * sum(position >= len(axes) for position in fixed)
             axes = tuple(None if position in fixed else each for position, each in enumerate(axes))
-        return _apply(wraps(fun, with_static), traced, kwargs, axes, out_axes, options)
+        return _apply(wraps(fun, with_static), traced, kwargs, options._replace(in_axes=axes))
 
-    return jit(wraps(fun, mapped), static_argnums=static, donate_argnums=_numbers(donate_argnums))
+    return jit(wraps(fun, mapped), static_argnums=static, donate_argnums=donate_argnums)

@@ -1,31 +1,31 @@
 """A jitted call taken one step at a time: `jit(f).trace(x).lower().compile()(x)`."""
 
 import dataclasses
-import importlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from sunsu.engine.base.settings import check_platform, check_xla_option
 from sunsu.engine.base.trees import tree_flatten
-from sunsu.engine.core import EAGER, ArrayType, current, type_of
+from sunsu.engine.core import EAGER, ArrayType, DType, PyTree, current, type_of
 from sunsu.engine.core.array import library
 from sunsu.engine.dispatch.cost import estimate_cost
+from sunsu.engine.dispatch.options import Place
 from sunsu.engine.transforms.abstract import ShapeDtypeStruct
 from sunsu.engine.transforms.functions import argument_names, flatten_arguments
 
 if TYPE_CHECKING:
-    from sunsu.lax.primitives.jaxprs import Jaxpr
+    from sunsu.engine.dispatch.jitted import Dispatcher
 
 
 class Wrapped(Protocol):
     """A function that can be traced and compiled ahead of its first call."""
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+    def __call__(self, *args: PyTree, **kwargs: PyTree) -> PyTree: ...
 
-    def trace(self, *args: Any, **kwargs: Any) -> "Traced": ...
+    def trace(self, *args: PyTree, **kwargs: PyTree) -> "Traced": ...
 
-    def lower(self, *args: Any, **kwargs: Any) -> "Lowered": ...
+    def lower(self, *args: PyTree, **kwargs: PyTree) -> "Lowered": ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +33,7 @@ class ArgInfo:
     """What a stage knows about one array among its arguments."""
 
     shape: tuple[int, ...]
-    dtype: Any
+    dtype: DType
     donated: bool
 
 
@@ -46,7 +46,9 @@ class MemoryStats(NamedTuple):
     temp_size_in_bytes: int
 
 
-def _without_static(args: Sequence[Any], kwargs: Mapping[str, Any], static: Any) -> Any:
+def _without_static(
+    args: Sequence[PyTree], kwargs: Mapping[str, PyTree], static: Container[Place]
+) -> PyTree:
     kept = tuple(arg for position, arg in enumerate(args) if position not in static)
     return kept, {name: arg for name, arg in kwargs.items() if name not in static}
 
@@ -54,7 +56,9 @@ def _without_static(args: Sequence[Any], kwargs: Mapping[str, Any], static: Any)
 class Traced:
     """A function's program for arguments of certain types."""
 
-    def __init__(self, dispatcher: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    def __init__(
+        self, dispatcher: "Dispatcher", args: Sequence[PyTree], kwargs: Mapping[str, PyTree]
+    ) -> None:
         args, kwargs, static = dispatcher.split(args, kwargs)
         leaves, tree = tree_flatten((tuple(args), kwargs))
         self.function, self.fun_name = dispatcher.function, dispatcher.name
@@ -66,17 +70,17 @@ class Traced:
         self.out_tree = self.entry.traced.out_tree
 
     @property
-    def jaxpr(self) -> "Jaxpr":
+    def jaxpr(self) -> Any:  # Its class is the library's, which the engine cannot name.
         traced = self.entry.traced
         return library.Jaxpr.of(traced.program, traced.captured)
 
     @property
-    def args_info(self) -> Any:
+    def args_info(self) -> PyTree:
         types, donated = enumerate(self.signature.types), set(self.donate_argnums)
         return self.in_tree.unflatten(ArgInfo(x.shape, x.dtype, at in donated) for at, x in types)
 
     @property
-    def in_avals(self) -> Any:
+    def in_avals(self) -> PyTree:
         return self.in_tree.unflatten(self.signature.types)
 
     @property
@@ -84,7 +88,7 @@ class Traced:
         return list(self.entry.traced.program.output_types)
 
     @property
-    def out_info(self) -> Any:
+    def out_info(self) -> PyTree:
         types = self.entry.traced.program.output_types
         return self.out_tree.unflatten(map(ShapeDtypeStruct.like, types))
 
@@ -117,7 +121,7 @@ class Lowered(_Stage):
     def compiler_ir(self, dialect: str | None = None) -> None:
         """None, which is how JAX says that a back end has no such object. Use `as_text`."""
 
-    def compile(self, compiler_options: Mapping[str, Any] | None = None) -> "Compiled":
+    def compile(self, compiler_options: Mapping[str, object] | None = None) -> "Compiled":
         """Make the machine code, which later calls of the jitted function use too."""
         for name, value in (compiler_options or {}).items():
             check_xla_option(name, value)
@@ -133,9 +137,11 @@ class Compiled(_Stage):
 
     def as_text(self) -> str:
         """The LLVM assembly of the program."""
-        machine = importlib.import_module("sunsu.engine.runtime.machine")
-        generate = importlib.import_module("sunsu.engine.compiler.generate").generate
-        return str(generate(self._traced.entry.traced.program, machine.chosen_target(), ()).text)
+        # These load LLVM and the code generator.
+        from sunsu.engine.compiler.generate import generate
+        from sunsu.engine.runtime import machine
+
+        return generate(self._traced.entry.traced.program, machine.chosen_target()).text
 
     def runtime_executable(self) -> object:
         """What runs the code. Nothing about it is promised, as in JAX."""
@@ -151,7 +157,7 @@ class Compiled(_Stage):
             code.arena_bytes if code else 0,
         )
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: PyTree, **kwargs: PyTree) -> PyTree:
         traced = self._traced
         if current.trace is not EAGER:
             raise TypeError(

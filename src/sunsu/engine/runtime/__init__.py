@@ -1,6 +1,6 @@
 """From a `Program` to a Python call: linking, caches, memory, threads and calls back to Python."""
 
-import importlib
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -26,9 +26,19 @@ def compile_program(program: Program, donated: Sequence[int] = ()) -> "Executabl
 
 
 def _compile(program: Program, donated: tuple[int, ...]) -> "Executable":
-    runtime = importlib.import_module("sunsu.engine.runtime.executable")
+    from sunsu.engine.runtime.executable import Executable  # It loads LLVM.
+
     if active.settings.jax_debug_nans or active.settings.jax_debug_infs:
-        program = importlib.import_module("sunsu.engine.runtime.invalid_values").with_checks(
-            program
-        )
-    return runtime.Executable(program, donated)
+        from sunsu.engine.runtime.invalid_values import with_checks  # Few processes need it.
+
+        program = with_checks(program)
+    return Executable(program, donated)
+
+
+def release_unused() -> None:
+    """Free the cached code that no executable uses, and idle memory."""
+    if f"{__name__}.executable" in sys.modules:  # Or there is none, and LLVM need not load.
+        from sunsu.engine.runtime import code, memory
+
+        code.forget_unused()
+        memory.release_idle()

@@ -5,16 +5,19 @@ calls back into Python must be generated to learn its host calls, and is filed u
 """
 
 import collections
-import importlib
 import weakref
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from sunsu.engine.base import settings
 from sunsu.engine.compiler.target import Target
 from sunsu.engine.core import Program
 from sunsu.engine.core.background import in_background
 from sunsu.engine.runtime import disk, machine, structure
+
+if TYPE_CHECKING:
+    from sunsu.engine.compiler.generate import Generated
+    from sunsu.engine.compiler.ir.statements import HostFunction
 
 _KEPT_UNUSED = 128
 
@@ -63,7 +66,7 @@ def _find(key: str) -> Code | None:
     return None if stored is None else _link(key, Image(*stored))
 
 
-def image_of(generated: Any, target: Target) -> Image:
+def image_of(generated: "Generated", target: Target) -> Image:
     """Compile what the generator wrote."""
     aliases = {int(output): int(input) for output, input in generated.aliases.items()}
     return Image(
@@ -77,13 +80,7 @@ def image_of(generated: Any, target: Target) -> Image:
     )
 
 
-def _compile(key: str, generated: Any, target: Target) -> Code:
-    image = image_of(generated, target)
-    disk.store(key, tuple(image))
-    return _link(key, image)
-
-
-def code_for(program: Program, donated: tuple[int, ...]) -> tuple[Code, Sequence[Any]]:
+def code_for(program: Program, donated: tuple[int, ...]) -> tuple[Code, Sequence["HostFunction"]]:
     """Linked code for a program, and the host calls that it makes."""
     settings.check_environment()
     target = machine.runnable_target()
@@ -93,11 +90,14 @@ def code_for(program: Program, donated: tuple[int, ...]) -> tuple[Code, Sequence
         if (code := _find(key)) is not None:
             return code, ()
     # A process that finds all of its code on disk never loads the generator.
-    generate = importlib.import_module("sunsu.engine.compiler.generate").generate
+    from sunsu.engine.compiler.generate import generate
+
     generated = generate(program, target, donated)
     if key is None or generated.host_calls:
         layout = generated.arena_bytes, list(generated.externals), generated.aliases
         key = disk.key(generated.text, target, layout)
         if (code := _find(key)) is not None:
             return code, generated.host_calls
-    return _compile(key, generated, target), generated.host_calls
+    image = image_of(generated, target)
+    disk.store(key, tuple(image))
+    return _link(key, image), generated.host_calls

@@ -96,7 +96,7 @@ def _compiler_version() -> bytes | None:
     return blake2b(repr(identity).encode()).digest() if files else None
 
 
-def key(description: str, target: Target, *details: Any) -> str:
+def key(description: str, target: Target, *details: object) -> str:
     """The name of the entry for some code, for this compiler and this processor."""
     digest = blake2b(_compiler_version() or b"", digest_size=20)
     processor = vars(target) | {"features": sorted(target.features)}
@@ -147,7 +147,7 @@ def load(name: str) -> Any:
     return marshal.loads(payload)
 
 
-def store(name: str, value: Any) -> None:
+def store(name: str, value: tuple[Any, ...] | bytes) -> None:
     """Keep a value made of Python's basic types."""
     if (path := _trusted_folder()) is None:
         return

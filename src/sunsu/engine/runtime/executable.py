@@ -3,19 +3,22 @@
 import functools
 import importlib
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sunsu.engine.base.dtypes import U8
 from sunsu.engine.compiler.cpu.context import Slot
-from sunsu.engine.core import ArrayType, ConcreteArray, Program, Tracer, escaped
+from sunsu.engine.core import Array, ArrayType, ConcreteArray, Program, Tracer, escaped
 from sunsu.engine.core.background import in_background
 from sunsu.engine.runtime import memory, trampoline
-from sunsu.engine.runtime.code import Code, code_for, forget_unused
+from sunsu.engine.runtime.code import Code, code_for
 from sunsu.engine.runtime.host import Server
 from sunsu.engine.runtime.pool import the_pool
 from sunsu.engine.runtime.trampoline import Field
+
+if TYPE_CHECKING:
+    from sunsu.engine.compiler.ir.statements import HostFunction
 
 _BRIEF_ELEMENTS = 2048
 _LARGEST_BYTES = 1 << 56  # Beyond any address space, and safe from overflow in 64-bit offsets.
@@ -40,7 +43,7 @@ def _check_sizes(program: Program) -> None:
             _check_sizes(inner)
 
 
-def runner(code: Code, host_calls: Sequence[Any], brief: bool) -> Callable[..., Any]:
+def runner(code: Code, host_calls: Sequence["HostFunction"], brief: bool) -> Callable[..., object]:
     """A function that runs the code on bare buffers. If `brief`, it keeps the GIL."""
     image = code.image
     pool = the_pool() if image.parallel else None
@@ -55,7 +58,9 @@ def runner(code: Code, host_calls: Sequence[Any], brief: bool) -> Callable[..., 
     return run
 
 
-def _run_in_background(code: Code, server: Server, fields: dict[int, int], *buffers: Any) -> None:
+def _run_in_background(
+    code: Code, server: Server, fields: dict[int, int], *buffers: np.ndarray
+) -> None:
     """Let Ctrl-C abandon a routine. The program then stops as soon as that routine ends."""
     abandoned = np.zeros(1, np.uint64)
 
@@ -108,7 +113,7 @@ class Executable:
 
     writable_buffer = staticmethod(memory.writable_buffer)
 
-    def _check(self, arrays: Sequence[Any]) -> None:
+    def _check(self, arrays: Sequence[Array]) -> None:
         for array in arrays:
             if isinstance(array, Tracer):
                 raise escaped(array)
@@ -133,7 +138,9 @@ class Executable:
         self.run(*inputs, *outputs)
         return list(map(ConcreteArray, self.output_types, outputs))
 
-    def _outputs_in_place(self, arrays: Sequence[ConcreteArray], inputs: list[Any]) -> list[Any]:
+    def _outputs_in_place(
+        self, arrays: Sequence[ConcreteArray], inputs: list[object]
+    ) -> list[np.ndarray]:
         outputs = []
         for position, (allocate, args) in enumerate(self.allocations):
             donor = self.aliases.get(position)
@@ -142,12 +149,6 @@ class Executable:
                 continue
             # The other inputs stay in the list, so an array passed twice counts as shared.
             inputs[donor] = None
-            inputs[donor] = memory.writable_buffer(arrays[donor], self.output_types[position])
-            outputs.append(inputs[donor])
+            outputs.append(memory.writable_buffer(arrays[donor], self.output_types[position]))
+            inputs[donor] = outputs[-1]
         return outputs
-
-
-def release_unused() -> None:
-    """Free the cached code that no executable uses, and idle memory."""
-    forget_unused()
-    memory.release_idle()

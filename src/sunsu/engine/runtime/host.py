@@ -1,9 +1,8 @@
 """Calls from compiled code back into Python, for callbacks and primitives with no lowering."""
 
 import ctypes
-import importlib
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,28 +10,30 @@ from sunsu.engine.base.dtypes import storage_dtype
 from sunsu.engine.base.errors import JaxRuntimeError
 from sunsu.engine.compiler.cpu.context import Request
 from sunsu.engine.core import EAGER, ArrayType, use_trace
-from sunsu.engine.runtime import signals
+from sunsu.engine.runtime import services, signals
+from sunsu.engine.runtime.pool import Pool
+
+if TYPE_CHECKING:
+    from sunsu.engine.compiler.ir.statements import HostFunction
 
 
 def _view(address: int | None, type: ArrayType) -> np.ndarray:
     dtype = storage_dtype(type.dtype)
     if not type.nbytes:
         return np.empty(type.shape, dtype)
-    memory: Any = (ctypes.c_char * type.nbytes).from_address(address or 0)
-    return np.ndarray(type.shape, dtype, memory)
+    memory = (ctypes.c_char * type.nbytes).from_address(address or 0)
+    return np.ndarray(type.shape, dtype, memoryview(memory))
 
 
-def _run(call: Any, pointers: int) -> None:
+def _run(call: "HostFunction", pointers: int) -> None:
     count = len(call.input_types)
     addresses = (ctypes.c_void_p * (count + len(call.output_types))).from_address(pointers)[:]
     # The rule gets copies: it may keep them, and the program reuses its memory.
     operands = [_view(*pair).copy() for pair in zip(addresses, call.input_types, strict=False)]
     with use_trace(EAGER), np.errstate(all="ignore"):
         results = call.primitive.rule("evaluate")(*operands, **call.params)
-        results = results if call.primitive.multiple_results else [results]
-        for address, type, result in zip(
-            addresses[count:], call.output_types, results, strict=True
-        ):
+        places = zip(addresses[count:], call.output_types)
+        for (address, type), result in zip(places, call.primitive.listed(results), strict=True):
             if np.shape(result) != type.shape:
                 raise ValueError(f"a result has shape {np.shape(result)} in place of {type.shape}")
             _view(address, type)[...] = result
@@ -41,16 +42,16 @@ def _run(call: Any, pointers: int) -> None:
 class Server:
     """Answers the requests of one program. An exception from here stops the program."""
 
-    def __init__(self, calls: Sequence[Any], pool: Any) -> None:
+    def __init__(self, calls: Sequence["HostFunction"], pool: Pool | None) -> None:
         self.calls, self.pool = calls, pool
 
     def __call__(self, request: int, pointers: int) -> None:
         if request == Request.CHECK_SIGNALS:
             signals.wind_timer()
-        elif request == Request.START_WORKERS:
+        elif request == Request.START_WORKERS and self.pool:
             self.pool.start_workers()
         elif request < 0:
-            importlib.import_module("sunsu.engine.spmd.communicators").serve(request, pointers)
+            services.loaders["devices"]().serve(request, pointers)
         else:
             call = self.calls[request]
             try:

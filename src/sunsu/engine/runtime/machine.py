@@ -6,8 +6,8 @@ import itertools
 import os
 import sys
 import threading
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
 
 import llvmlite.binding as llvm
 
@@ -17,7 +17,7 @@ from sunsu.engine.compiler.target import Target, named_target
 from sunsu.engine.core.background import on_all_threads
 from sunsu.engine.runtime.division import divided
 
-VERSION = llvm.llvm_version_info
+Kept = TypeVar("Kept")
 
 # JITLink keeps a library's code and constants together, so constants can be addressed relative to
 # the instruction. LLVM's older linker needs a 64-bit address loaded for each.
@@ -32,7 +32,7 @@ if hasattr(os, "register_at_fork"):
 
 _LIBRARIES_PER_LINKER = 128
 _library_numbers = itertools.count()
-_abandoned: list[Any] = []
+_abandoned: list[tuple["_Linker", llvm.ResourceTracker]] = []
 
 
 @functools.cache
@@ -78,7 +78,7 @@ def runnable_target() -> Target:
 
 
 @functools.cache
-def _target_machine(target: Target, level: int, seat: int = 0) -> Any:
+def _target_machine(target: Target, level: int, seat: int = 0) -> llvm.TargetMachine:
     """Threads that generate code at the same time each need their own, so each has a `seat`."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
@@ -94,10 +94,11 @@ def _target_machine(target: Target, level: int, seat: int = 0) -> Any:
     return family.create_target_machine(target.cpu, ",".join(features), level, **model)
 
 
-def _emit_unlocked(machine: Any, module: Any) -> bytes:
+def _emit_unlocked(machine: llvm.TargetMachine, module: llvm.ModuleRef) -> bytes:
     """`machine.emit_object(module)`, without the lock that llvmlite holds around every call.
 
-    LLVM allows that for threads that share neither a context nor a target machine.
+    LLVM allows that for threads that share neither a context nor a target machine. llvmlite has
+    no public way to ask for it, so with a version that lacks `_cfn` the parts take turns.
     """
     emit = getattr(llvm.ffi.lib.LLVMPY_TargetMachineEmitToMemory, "_cfn", None)
     if emit is None:
@@ -114,7 +115,7 @@ def _emit_unlocked(machine: Any, module: Any) -> bytes:
         library.LLVMPY_DisposeMemoryBuffer(memory)
 
 
-def _compiled(text: str, machine: Any) -> bytes:
+def _compiled(text: str, machine: llvm.TargetMachine) -> bytes:
     """The text is already vectorised, so stack slots are all that need optimising."""
     # A context never frees its constants and types, so each module gets its own.
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
@@ -139,7 +140,7 @@ def object_code(text: str, target: Target, level: int = 2) -> tuple[bytes, ...]:
         return tuple(on_all_threads(lambda pair: _compiled(*pair), list(zip(parts, machines))))
 
 
-def keep_forever(value: Any) -> Any:
+def keep_forever(value: Kept) -> Kept:
     """Keep an object through interpreter shutdown, when other threads may still be using it."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
     return value
@@ -167,12 +168,12 @@ class _Linker:
             cls.current = cls()
         return cls.current
 
-    def link(self, builder: Any) -> Any:
+    def link(self, builder: llvm.JITLibraryBuilder) -> llvm.ResourceTracker:
         tracker = builder.link(self.jit, f"sunsu{next(_library_numbers)}")
         self.linked += 1
         return tracker
 
-    def free(self, tracker: Any) -> None:
+    def free(self, tracker: llvm.ResourceTracker) -> None:
         tracker.close()
         self.freed += 1
         if self.freed == _LIBRARIES_PER_LINKER:
@@ -208,7 +209,7 @@ class Library:
     def __getitem__(self, name: str) -> int:
         return int(self._tracker[name])
 
-    def __del__(self, abandon: Any = _abandoned.append) -> None:
+    def __del__(self, abandon: Callable[..., None] = _abandoned.append) -> None:
         # The garbage collector must not wait for the lock, so the next link frees the code.
         if hasattr(self, "_tracker"):
             abandon((self._linker, self._tracker))

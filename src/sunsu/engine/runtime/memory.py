@@ -8,7 +8,6 @@ have gone. Nothing here takes a lock, since a block can return in the middle of 
 import sys
 import weakref
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -61,7 +60,7 @@ class _Blocks:
         self.loans[id(loan)] = loan
         return array
 
-    def take_back(self, loan: _Loan, id: Any = id) -> None:
+    def take_back(self, loan: _Loan, id: Callable[[object], int] = id) -> None:
         del self.loans[id(loan)]
         size = loan.block.size
         if self.idle_bytes + size <= _IDLE_BYTES:
@@ -92,7 +91,7 @@ class _Blocks:
 _blocks = _Blocks()
 
 
-def allocation(array_type: ArrayType) -> tuple[Callable[..., np.ndarray], tuple[Any, ...]]:
+def allocation(array_type: ArrayType) -> tuple[Callable[..., np.ndarray], tuple[object, ...]]:
     """A function and its arguments, which together make an uninitialised buffer."""
     args = array_type.shape, storage_dtype(array_type.dtype)
     if array_type.nbytes < POOLED_BYTES:

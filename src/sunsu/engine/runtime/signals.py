@@ -24,7 +24,7 @@ state = keep_forever(np.zeros(4, np.uint64))
 
 
 def _reset() -> None:
-    state[:] = 1, 0, 1, threading.main_thread().ident
+    state[:] = 1, 0, 1, threading.main_thread().ident or 0
 
 
 def _expire() -> None:

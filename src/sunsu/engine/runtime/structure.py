@@ -2,7 +2,6 @@
 
 import enum
 import sys
-from typing import Any
 
 import numpy as np
 
@@ -38,9 +37,9 @@ def _is_built_in(primitive: Primitive) -> bool:
 class _Describer:
     def __init__(self) -> None:
         self.lines: list[str] = []
-        self.names: dict[Any, str] = {}  # Of the types, primitives and programs met so far.
+        self.names: dict[object, str] = {}  # Of the types, primitives and programs met so far.
 
-    def define(self, thing: Any, text: str) -> str:
+    def define(self, thing: object, text: str) -> str:
         self.lines.append(text)
         name = self.names[thing] = f"#{len(self.lines)}"
         return name
@@ -53,7 +52,7 @@ class _Describer:
             raise _Opaque
         return self.define(primitive, primitive.name)
 
-    def param(self, value: Any) -> str:
+    def param(self, value: object) -> str:
         if isinstance(value, float | complex | np.generic):  # By its bits: a NaN has a sign.
             return f"{type(value).__name__}:{np.array(value).tobytes().hex()}"
         if isinstance(value, _PLAIN):

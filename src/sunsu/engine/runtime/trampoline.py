@@ -8,7 +8,6 @@ import ctypes
 import enum
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -173,7 +172,7 @@ def builtin(
     server: Callable[[int, int], None],
     fields: dict[int, int],
     externals: Sequence[int],
-) -> Callable[..., Any]:
+) -> Callable[..., object]:
     """A function that runs the library's `entry` on ndarrays. It checks nothing about them."""
     definition, host = _trampoline()
     descriptor = np.array([0] * (len(Slot) + len(Field)) + list(externals), np.uint64)
@@ -183,5 +182,5 @@ def builtin(
     descriptor[Field.ENTRY] = library["entry"]
     for slot, value in fields.items():
         descriptor[slot] = value
-    function: Callable[..., Any] = _new_builtin(definition, (descriptor, server, library), None)
+    function: Callable[..., object] = _new_builtin(definition, (descriptor, server, library), None)
     return function

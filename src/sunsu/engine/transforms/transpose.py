@@ -87,7 +87,7 @@ def backward(
         tape.append((equation, operands, [_Summed(var.type) for var in equation.outputs]))
         return tape[-1][-1]
 
-    inputs = [
+    inputs: list[Operand] = [
         _Summed(var.type, totals.get(var) if totals else None) if isinstance(x, Linear) else x
         for var, x in zip(program.inputs, operands, strict=True)
     ]

@@ -1,7 +1,7 @@
 """Devices. Each is a thread of some process, and the devices of one process share its memory."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sunsu.engine.base import settings
 
@@ -33,7 +33,7 @@ class Device:
     def memory_stats(self) -> None:
         """None, as for JAX's CPU devices."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _device, (self.id, self.process_index, self.local_hardware_id)
 
     def __str__(self) -> str:

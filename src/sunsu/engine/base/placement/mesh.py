@@ -6,8 +6,8 @@ import enum
 import functools
 import math
 import threading
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -27,12 +27,16 @@ class AxisType(enum.Enum):
         return self.name
 
 
+AxisNames: TypeAlias = str | Iterable[Hashable]
+AxisTypes: TypeAlias = AxisType | Iterable[AxisType] | None
+
+
 class _Grid:
     """The names, sizes and types of a mesh's axes."""
 
-    _key: tuple[Any, ...]
+    _key: tuple[Hashable, ...]
 
-    def __init__(self, sizes: Sequence[int], names: Any, types: Any) -> None:
+    def __init__(self, sizes: Sequence[int], names: AxisNames, types: AxisTypes) -> None:
         self.axis_names: tuple[Hashable, ...] = (names,) if isinstance(names, str) else tuple(names)
         self.axis_sizes = tuple(map(int, sizes))
         if types is None:
@@ -62,8 +66,8 @@ class _Grid:
     are_all_axes_explicit = property(lambda self: {*self.axis_types} == {AxisType.Explicit})
     are_all_axes_manual = property(lambda self: {*self.axis_types} == {AxisType.Manual})
 
-    def __eq__(self, other: Any) -> bool:
-        return self is other or (type(other) is type(self) and self._key == other._key)
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, type(self)) and self._key == other._key)
 
     def __hash__(self) -> int:
         return hash(self._key)
@@ -84,10 +88,10 @@ class AbstractMesh(_Grid):
     def __init__(
         self,
         axis_sizes: Sequence[int],
-        axis_names: Any,
-        axis_types: Any = None,
+        axis_names: AxisNames,
+        axis_types: AxisTypes = None,
         *,
-        abstract_device: Any = None,
+        abstract_device: object = None,
     ) -> None:
         super().__init__(axis_sizes, axis_names, axis_types)
         self._key = self.shape_tuple, self.axis_types
@@ -96,12 +100,17 @@ class AbstractMesh(_Grid):
     def abstract_mesh(self) -> "AbstractMesh":
         return self
 
-    def update(self, axis_sizes: Any = None, axis_names: Any = None, axis_types: Any = None) -> Any:
+    def update(
+        self,
+        axis_sizes: Sequence[int] = (),
+        axis_names: AxisNames = (),
+        axis_types: AxisTypes = None,
+    ) -> "AbstractMesh":
         """A copy with some attributes replaced."""
         sizes, names = axis_sizes or self.axis_sizes, axis_names or self.axis_names
         return AbstractMesh(sizes, names, axis_types or self.axis_types)
 
-    def update_axis_types(self, name_to_type: Mapping[Hashable, AxisType]) -> Any:
+    def update_axis_types(self, name_to_type: Mapping[Hashable, AxisType]) -> "AbstractMesh":
         """A copy in which the named axes have other types."""
         pairs = zip(self.axis_names, self.axis_types)
         return self.update(axis_types=[name_to_type.get(*pair) for pair in pairs])
@@ -120,7 +129,9 @@ _entered = _Entered()
 class Mesh(_Grid, contextlib.ContextDecorator):
     """An array of devices with a name for each axis. `with mesh:` puts it in force."""
 
-    def __init__(self, devices: Any, axis_names: Any, axis_types: Any = None) -> None:
+    def __init__(
+        self, devices: object, axis_names: AxisNames, axis_types: AxisTypes = None
+    ) -> None:
         self.devices = np.array(devices, object)
         self.devices.flags.writeable = False
         super().__init__(self.devices.shape, axis_names, axis_types)
@@ -165,12 +176,14 @@ class Mesh(_Grid, contextlib.ContextDecorator):
             raise ValueError(f"The devices of this process do not form a block of {self}.")
         return Mesh(self.devices[np.ix_(*kept)], self.axis_names, self.axis_types)
 
-    def update(self, devices: Any = None, axis_names: Any = None, axis_types: Any = None) -> "Mesh":
+    def update(
+        self, devices: object = None, axis_names: AxisNames = (), axis_types: AxisTypes = None
+    ) -> "Mesh":
         """A copy with some attributes replaced."""
         devices = self.devices if devices is None else devices
         return Mesh(devices, axis_names or self.axis_names, axis_types or self.axis_types)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Mesh, (self.devices, self.axis_names, self.axis_types)
 
     def __enter__(self) -> "Mesh":
@@ -187,7 +200,7 @@ NO_MESH = AbstractMesh((), ())
 def make_mesh(
     axis_shapes: Sequence[int],
     axis_names: Sequence[Hashable],
-    axis_types: Any = None,
+    axis_types: AxisTypes = None,
     *,
     devices: Sequence[Device] | None = None,
 ) -> Mesh:
@@ -217,7 +230,7 @@ class set_mesh(contextlib.ContextDecorator):  # noqa: N801
             mesh = self.prev_mesh.update(axis_types=mesh.axis_types) if same else mesh
         self._set(None if mesh is None or mesh.empty else mesh)
 
-    def _set(self, mesh: Any) -> None:
+    def _set(self, mesh: Mesh | AbstractMesh | None) -> None:
         settings.active.set_overrides(settings.active.overrides | {"sunsu_mesh": mesh})
 
     def __enter__(self) -> None:
@@ -227,7 +240,7 @@ class set_mesh(contextlib.ContextDecorator):  # noqa: N801
         self._set(self.prev_mesh)
 
 
-def mesh_in_force() -> Any:
+def mesh_in_force() -> Mesh | AbstractMesh | None:
     """The mesh of the innermost `set_mesh` or `with mesh:`, or None."""
     return settings.active.settings.sunsu_mesh
 
@@ -240,5 +253,4 @@ def get_mesh() -> Mesh:
 
 def get_abstract_mesh() -> AbstractMesh:
     """The axes of the mesh in force. Inside `shard_map`, those that it maps are Manual."""
-    mesh: AbstractMesh = (mesh_in_force() or NO_MESH).abstract_mesh
-    return mesh
+    return (mesh_in_force() or NO_MESH).abstract_mesh

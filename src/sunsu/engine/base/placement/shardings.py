@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from sunsu.engine.base.placement.devices import Device, job
@@ -25,7 +25,7 @@ class _Unconstrained:
 _UNCONSTRAINED = _Unconstrained()
 
 
-def _entry(names: Any) -> Any:
+def _entry(names: object) -> Hashable:
     if not isinstance(names, tuple | list):
         return names
     return tuple(names) if len(names) > 1 else names[0] if names else None
@@ -36,50 +36,46 @@ class PartitionSpec:
 
     __slots__ = ("partitions",)
     UNCONSTRAINED = _UNCONSTRAINED
-    reduced = unreduced = frozenset[Any]()
+    reduced = unreduced = frozenset[Hashable]()
 
-    def __init__(self, *partitions: Any, unreduced: Any = (), reduced: Any = ()) -> None:
+    def __init__(self, *partitions: object, unreduced: object = (), reduced: object = ()) -> None:
         if unreduced or reduced:
             raise NotImplementedError("PartitionSpec supports neither unreduced nor reduced axes.")
         self.partitions = tuple(map(_entry, partitions))
 
     def division(self, ndim: int) -> Division:
         """A tuple of mesh axes for each of `ndim` axes."""
-        entries = [
-            ()
-            if each is None or each is _UNCONSTRAINED
-            else each
-            if type(each) is tuple
-            else (each,)
-            for each in self.partitions
-        ]
+        named = (() if each is None or each is _UNCONSTRAINED else each for each in self.partitions)
+        entries = [each if type(each) is tuple else (each,) for each in named]
         if any(entries[ndim:]):
             raise ValueError(f"{self} divides more axes than an array of rank {ndim} has.")
         return (*entries[:ndim], *[()] * (ndim - len(entries)))
 
-    def update(self, partitions: Sequence[Any] | None = None, **options: Any) -> "PartitionSpec":
+    def update(
+        self, partitions: Iterable[object] | None = None, **options: object
+    ) -> "PartitionSpec":
         """A copy with some attributes replaced."""
         return PartitionSpec(*(self.partitions if partitions is None else partitions), **options)
 
-    def index(self, value: Any) -> int:
+    def index(self, value: object) -> int:
         return self.partitions.index(_entry(value))
 
-    def count(self, value: Any) -> int:
+    def count(self, value: object) -> int:
         return self.partitions.count(_entry(value))
 
     def __getitem__(self, index: Any) -> Any:
         return self.partitions[index]
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Hashable]:
         return iter(self.partitions)
 
     def __len__(self) -> int:
         return len(self.partitions)
 
-    def __add__(self, other: Any) -> "PartitionSpec":
+    def __add__(self, other: Iterable[object]) -> "PartitionSpec":
         return PartitionSpec(*self, *other)
 
-    def __radd__(self, other: Any) -> "PartitionSpec":
+    def __radd__(self, other: Iterable[object]) -> "PartitionSpec":
         return PartitionSpec(*other, *self)
 
     def __eq__(self, other: object) -> bool:
@@ -88,7 +84,7 @@ class PartitionSpec:
     def __hash__(self) -> int:
         return hash(self.partitions)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return PartitionSpec, self.partitions
 
     def __repr__(self) -> str:
@@ -198,8 +194,8 @@ class Sharding:
         """The same sharding: a CPU has one kind of memory."""
         return self
 
-    def __eq__(self, other: Any) -> bool:
-        return self is other or (type(other) is type(self) and self._key == other._key)
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, type(self)) and self._key == other._key)
 
     @functools.cached_property
     def _hash(self) -> int:
@@ -208,7 +204,7 @@ class Sharding:
     def __hash__(self) -> int:
         return self._hash
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), self._key
 
 
@@ -231,11 +227,12 @@ class SingleDeviceSharding(Sharding):
 class NamedSharding(Sharding):
     """The array is cut along the mesh axes that `spec` names, and repeated along the others."""
 
-    def __init__(self, mesh: Any, spec: PartitionSpec, *, memory_kind: str | None = None) -> None:
+    def __init__(
+        self, mesh: Mesh | AbstractMesh, spec: PartitionSpec, *, memory_kind: str | None = None
+    ) -> None:
         if not isinstance(mesh, Mesh | AbstractMesh) or not isinstance(spec, PartitionSpec):
             raise TypeError(f"NamedSharding needs a Mesh and a PartitionSpec: {mesh!r}, {spec!r}.")
-        self.mesh: Any = mesh
-        self.spec, self._key = spec, (mesh, spec)
+        self.mesh, self.spec, self._key = mesh, spec, (mesh, spec)
         self.axes = [name for names in spec.division(len(spec)) for name in names]
         for name in self.axes:
             if name not in mesh.shape:
@@ -244,17 +241,21 @@ class NamedSharding(Sharding):
             raise ValueError(f"{spec} has duplicate entries: a mesh axis can cut only once.")
 
     @property
-    def device_list(self) -> Sequence[Device]:
+    def _grid(self) -> Mesh:
         if not isinstance(self.mesh, Mesh):
             raise ValueError(f"{self} has an abstract mesh, which holds no devices.")
-        return self.mesh.device_list
+        return self.mesh
+
+    @property
+    def device_list(self) -> Sequence[Device]:
+        return self._grid.device_list
 
     def block_counts(self, ndim: int) -> Shape:
         sizes = self.mesh.shape
         return tuple(math.prod(sizes[name] for name in axes) for axes in self.spec.division(ndim))
 
     def block_of(self, device: Device, ndim: int) -> Shape:
-        return tuple(self.mesh.position(device, axes) for axes in self.spec.division(ndim))
+        return tuple(self._grid.position(device, axes) for axes in self.spec.division(ndim))
 
     @functools.cached_property
     def is_fully_replicated(self) -> bool:
@@ -268,7 +269,12 @@ class NamedSharding(Sharding):
     def replicated_axes(self) -> frozenset[Hashable]:
         return frozenset(self.mesh.axis_names).difference(self.axes)
 
-    def update(self, mesh: Any = None, spec: Any = None, memory_kind: Any = None) -> Sharding:
+    def update(
+        self,
+        mesh: Mesh | AbstractMesh | None = None,
+        spec: Iterable[object] | None = None,
+        memory_kind: str | None = None,
+    ) -> "NamedSharding":
         """A copy with some attributes replaced."""
         return NamedSharding(
             mesh or self.mesh, PartitionSpec(*(self.spec if spec is None else spec))
@@ -279,7 +285,7 @@ class NamedSharding(Sharding):
 
 
 @functools.lru_cache(maxsize=1024)
-def sharding_of(mesh: Any, division: Division) -> NamedSharding:
+def sharding_of(mesh: Mesh | AbstractMesh, division: Division) -> NamedSharding:
     """The sharding that cuts each array axis along these mesh axes."""
     while division and not division[-1]:
         division = division[:-1]
@@ -299,21 +305,21 @@ def follow(shape: Shape, operands: Sequence[tuple[Shape, Sharding]]) -> Sharding
     return operands[0][1].replicated if operands else None
 
 
-def as_sharding(place: Any, caller: str) -> Sharding:
+def as_sharding(place: object, caller: str) -> Sharding:
     """Read a device, a sharding, or a `PartitionSpec` over the mesh in force."""
     place = place.sharding if isinstance(place, Format) else place
     if isinstance(place, Device):
         return SingleDeviceSharding(place)
+    mesh = mesh_in_force()
     if isinstance(place, PartitionSpec):
-        if mesh_in_force() is None:
+        if mesh is None:
             raise RuntimeError(
                 f"{caller} was given {place}, which needs a mesh. Call jax.set_mesh(mesh) first, "
                 "or pass NamedSharding(mesh, spec)."
             )
-        return NamedSharding(mesh_in_force(), place)
+        return NamedSharding(mesh, place)
     if not isinstance(place, Sharding):
         raise ValueError(f"{caller} needs a device or a sharding, not {place!r:.80}.")
-    mesh = mesh_in_force()
     if isinstance(place, NamedSharding) and mesh is not None and place.mesh == mesh.abstract_mesh:
         return NamedSharding(mesh, place.spec)
     return place
