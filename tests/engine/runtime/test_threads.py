@@ -42,7 +42,7 @@ def test_the_quota_is_the_least_of_all_enclosing_control_groups(tmp_path, groups
     ],
 )
 def test_the_thread_count_obeys_every_limit(monkeypatch, environment, quota, expected):
-    for name in ("SUNSU_THREADS", "NPROC", "OMP_NUM_THREADS"):
+    for name in ("SUNSU_THREADS", "PJRT_NPROC", "NPROC", "OMP_NUM_THREADS"):
         monkeypatch.setenv(name, environment.get(name, ""))
     monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(16)), raising=False)
     monkeypatch.setattr(cores, "core_quota", lambda: quota)

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from sunsu.engine.base.settings import environment_integer
 
-# JAX obeys the first. Schedulers and joblib set the second, in which a list gives nested levels.
-_LIMIT_VARIABLES = ("NPROC", "OMP_NUM_THREADS")
+# JAX obeys the first two. Schedulers and joblib set the last, in which a list gives nested levels.
+_LIMIT_VARIABLES = ("PJRT_NPROC", "NPROC", "OMP_NUM_THREADS")
 
 # Where versions 2 and 1 of Linux's control groups keep a quota and its period, by controller.
 _QUOTA_FILES = {"": ("cpu.max",), "cpu": ("cpu.cfs_quota_us", "cpu.cfs_period_us")}
