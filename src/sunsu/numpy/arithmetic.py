@@ -227,7 +227,7 @@ def imag(val: ArrayLike, /) -> Array:
     x = operand("imag", val)
     if x.type.kind == "c":
         return elementwise.imag(x)
-    return layout.broadcast_to(converted(like(x, 0), x.dtype, x.weak_type), x.shape)
+    return elementwise.zeros(x.type)
 
 
 def conjugate(x: ArrayLike, /) -> Array:

@@ -237,6 +237,12 @@ def test_each_device_minimises_its_own_function_from_a_shared_start():
     np.testing.assert_allclose(mapped(best, P(("i", "j")))(W, X), X[::2], rtol=1e-4)
 
 
+def test_the_gradient_of_an_integer_leaves_a_map_as_a_numpy_array():
+    slope = sunsu.grad(lambda w, n: (w * n).sum(), 1, allow_int=True)
+    found = mapped(slope, P(("i", "j")))(W, X.astype(np.int32))
+    assert (type(found), found.shape, found.dtype) == (np.ndarray, X.shape, sunsu.dtypes.float0)
+
+
 def test_a_rule_whose_cotangent_is_shared_sees_the_total():
     clipped = with_rule(lambda *args: tuple(jnp.clip(each, -1, 1) for each in by_vjp(*args)))
     found = sunsu.grad(lambda w: mapped(clipped, P(("i", "j")))(w, X).sum())(W)

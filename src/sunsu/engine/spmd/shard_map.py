@@ -28,6 +28,7 @@ from sunsu.engine.transforms.functions import (
     stage_function,
     wraps,
 )
+from sunsu.engine.transforms.linear import dense
 
 _INFER = object()
 
@@ -63,7 +64,7 @@ def run_blocks(mapping: DeviceMap, traced: Traced, leaves: Sequence[Array]) -> P
     """Apply a staged map under the guards, and rebuild its result."""
     if record := record_of(traced.program):
         record.before_call(leaves)
-    return traced.out_tree.unflatten(apply_map(mapping, *traced.captured, *leaves))
+    return traced.out_tree.unflatten(map(dense, apply_map(mapping, *traced.captured, *leaves)))
 
 
 def flat_option(option: PyTree, tree: PyTree, name: str) -> list[PyTree]:
