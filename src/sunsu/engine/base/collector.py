@@ -5,8 +5,9 @@ Nearly everything made then lives to the end, so a collection would only rescan 
 
 import contextlib
 import gc
-import os
 from collections.abc import Iterator
+
+from sunsu.engine.base.forks import in_child
 
 _pauses: list[bool] = []
 
@@ -17,8 +18,7 @@ def _restart() -> None:
         gc.enable()
 
 
-if hasattr(os, "register_at_fork"):  # The thread that would restart the collector is not copied.
-    os.register_at_fork(after_in_child=_restart)
+in_child(_restart)  # The thread that would restart the collector is not copied.
 
 
 @contextlib.contextmanager

@@ -9,7 +9,6 @@ import _thread
 import atexit
 import contextlib
 import contextvars
-import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -18,6 +17,7 @@ from typing import Generic, ParamSpec, TypeVar
 import numpy as np
 
 from sunsu.engine.base.cores import thread_count
+from sunsu.engine.base.forks import fork_safe_lock, in_child
 
 Arguments = ParamSpec("Arguments")
 Item = TypeVar("Item")
@@ -25,8 +25,9 @@ Result = TypeVar("Result")
 
 _STACK_BYTES = 8 << 20
 
-_starting = threading.RLock()
+_starting = fork_safe_lock()
 _running: set[threading.Event] = set()  # What the main thread has handed over.
+in_child(_running.clear)
 
 
 def start_thread(function: Callable[..., object], *args: object) -> None:
@@ -123,12 +124,3 @@ def _wait_for_abandoned_work() -> None:
     if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
         for finished in _running.copy():
             finished.wait()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_running.clear)
-    os.register_at_fork(
-        before=_starting.acquire,
-        after_in_parent=_starting.release,
-        after_in_child=_starting.release,
-    )

@@ -298,13 +298,10 @@ def placed(array: ConcreteArray, sharding: Sharding | None) -> ConcreteArray:
     if sharding is None or not holds_devices(sharding) or sharding == array.placement:
         return with_placement(array.type, array.local.buffer, array.placement)
     job.places_arrays = True
-    values, sizes = array.buffer, sharding.shard_shape(array.shape)
-    if not sharding.is_fully_addressable:
-        for axis, (size, blocks) in enumerate(zip(sizes, sharding.local_blocks(array.ndim))):
-            if size * len(blocks) < array.shape[axis]:
-                rows = np.add.outer(np.multiply(blocks, size), np.arange(size))
-                values = np.ascontiguousarray(values.take(rows.ravel(), axis))
-    return with_placement(array.type, values, sharding)
+    sharding.shard_shape(array.shape)  # Which checks that it divides the array.
+    values = array.buffer
+    local = values if sharding.is_fully_addressable else sharding.local_part(array.shape, values)
+    return with_placement(array.type, local, sharding)
 
 
 def from_buffer(type: ArrayType, values: object) -> ConcreteArray:

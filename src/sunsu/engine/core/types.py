@@ -1,15 +1,14 @@
 """What is known about an array without its values, and the placeholders that carry only that."""
 
 import math
-import os
 import re
-import threading
 import weakref
 from collections.abc import Hashable, Sequence
 from typing import TypeAlias
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
+from sunsu.engine.base.forks import fork_safe_lock
 from sunsu.engine.base.placement.mesh import NO_MESH
 from sunsu.engine.base.placement.shardings import NamedSharding, PartitionSpec
 
@@ -18,13 +17,7 @@ Axis: TypeAlias = int | Sequence[int] | None  # What a reduction takes for its `
 NO_AXES: frozenset[Hashable] = frozenset()
 
 _interned: "weakref.WeakValueDictionary[Hashable, ArrayType]" = weakref.WeakValueDictionary()
-_interning = threading.RLock()
-if hasattr(os, "register_at_fork"):  # A child must not inherit the lock from another thread.
-    os.register_at_fork(
-        before=_interning.acquire,
-        after_in_parent=_interning.release,
-        after_in_child=_interning.release,
-    )
+_interning = fork_safe_lock()
 
 
 class ArrayType:

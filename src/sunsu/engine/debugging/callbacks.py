@@ -16,7 +16,7 @@ from sunsu.engine.base.trees import tree_flatten, tree_leaves
 from sunsu.engine.control.bodies import flatten_operand
 from sunsu.engine.core import Array, ArrayType, ConcreteArray, Primitive, as_array, from_buffer
 from sunsu.engine.primitives import shape
-from sunsu.engine.primitives.varying import is_device_axis
+from sunsu.engine.primitives.varying import device_axes
 from sunsu.engine.transforms.batch import BatchAxis, stack_all
 from sunsu.engine.transforms.flags import Flags, merge, partition
 from sunsu.engine.transforms.functions import check_callable, function_name
@@ -214,7 +214,7 @@ def _no_derivative(primals: Any, tangents: Any, *, callback: Callback, **params:
 def _pure_batch(
     axis: BatchAxis, batched: Flags, *args: Array, callback: Callback, method: str | None
 ) -> Any:
-    if is_device_axis(axis.name):  # A map inside another runs as a vmap, which must not show.
+    if axis.name in device_axes():  # A map inside another runs as a vmap, which must not show.
         results = pure(*args, callback=callback.for_each(axis.size, batched), method=method)
         return results, (True,) * len(results)
     if method is None:
@@ -236,7 +236,7 @@ def _pure_batch(
 def _io_batch(
     axis: BatchAxis, batched: Flags, *args: Array, callback: Callback, ordered: bool
 ) -> Any:
-    if ordered and not is_device_axis(axis.name):
+    if ordered and axis.name not in device_axes():
         raise ValueError("Cannot `vmap` ordered IO callback. Use lax.map, or pass ordered=False.")
     results = io(*args, callback=callback.for_each(axis.size, batched), ordered=ordered)
     return results, (True,) * len(results)

@@ -58,8 +58,7 @@ def put_on(x: Array, device: object, out_sharding: object = None) -> Array:
     """For the functions that make arrays: honour their arguments of these names."""
     if device is None and out_sharding is None:
         return x
-    result: Array = _put(x, device if out_sharding is None else out_sharding, "A new array")
-    return result
+    return _put(x, device if out_sharding is None else out_sharding, "A new array")
 
 
 def with_sharding_constraint(x: PyTree, shardings: PyTree) -> PyTree:

@@ -103,27 +103,15 @@ def _from_local(place: object, data: ArrayLike, whole: Shape | None) -> Array:
         )
     inferred = (size // len(blocks) * n for size, blocks, n in zip(local.shape, held, counts))
     shape = tuple(inferred if whole is None else whole)
-    indices, sizes = sharding.devices_indices_map(shape), sharding.shard_shape(shape)
-    allowed = list(zip(shape, sharding.local_shape(shape)))
-    if len(shape) != local.ndim or any(
-        size not in each for size, each in zip(local.shape, allowed)
-    ):
+    allowed = zip(local.shape, shape, sharding.local_shape(shape))
+    if len(shape) != local.ndim or any(size not in sizes for size, *sizes in allowed):
         raise ValueError(
             f"{caller} got a {local.type} for an array of shape {shape}. Each axis must hold "
             f"all of it, or this process's part, which has the shape {sharding.local_shape(shape)}."
         )
-
-    def block_on(device: Device) -> Array:
-        place = sharding.local_block_of(device, local.ndim)
-        index = (
-            whole if have == total else slice(n * size, (n + 1) * size)
-            for whole, have, total, n, size in zip(
-                indices[device], local.shape, shape, place, sizes
-            )
-        )
-        return ConcreteArray(ArrayType(sizes, local.dtype), local.buffer[(*index, ...)])
-
-    return _assembled(shape, sharding, block_on, None, caller)
+    job.places_arrays = True
+    part = sharding.local_part(shape, local.buffer)
+    return with_placement(ArrayType(shape, local.dtype), part, sharding)
 
 
 def make_array_from_process_local_data(

@@ -7,10 +7,8 @@ function does.
 import contextlib
 import warnings
 import weakref
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple, Protocol
-
-import numpy as np
 
 from sunsu.engine.base.collector import collector_paused
 from sunsu.engine.base.placement.devices import job
@@ -31,6 +29,7 @@ from sunsu.engine.transforms.functions import (
     function_name,
     stage_function,
 )
+from sunsu.engine.transforms.linear import dense
 
 MOST_TRACES = 1024  # For one function. The oldest goes first.
 TRACES_BEFORE_WARNING = 32
@@ -62,14 +61,15 @@ class Entry:
         self.record = record_of(traced.program)
         self.tracers = [each for each in traced.captured if isinstance(each, Tracer)]
         self._plans: dict[Hashable, Plan] = {}
-        self._has_float0 = any(each.kind == "0" for each in traced.program.output_types)
 
-    def result(self, leaves: Sequence[Array]) -> PyTree:
-        """What a call returns. The derivative of an integer is a NumPy array, as without `jit`."""
-        if not self._has_float0:
-            return self.traced.out_tree.unflatten(leaves)
-        shown = (np.zeros(x.shape, x.dtype) if x.type.kind == "0" else x for x in leaves)
-        return self.traced.out_tree.unflatten(shown)
+    def call(self, run: Callable[[list[Array]], Sequence[Array]], leaves: list[Array]) -> PyTree:
+        """The result of `run(leaves)` as a pytree, under the guards."""
+        if self.record is not None:
+            self.record.before_call(leaves)
+        results = run(leaves)
+        if self.record is not None:
+            self.record.after_call(leaves, results)
+        return self.traced.out_tree.unflatten(map(dense, results))
 
     def plan(self, donated_leaves: tuple[int, ...], leaves: Sequence[object]) -> Plan:
         """How to run the trace eagerly on arguments like these. The first request compiles it."""

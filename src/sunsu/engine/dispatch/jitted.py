@@ -97,17 +97,10 @@ class Dispatcher:
         traced_args, traced_kwargs, static = self.split(args, kwargs)
         leaves, tree = flatten_arguments(self.function, traced_args, traced_kwargs, "jit")
         signature, entry = self.find(tree, [leaf.type for leaf in leaves], static)
-        traced, record = entry.traced, entry.record
-        if record is not None:
-            record.before_call(leaves)
-        results: Sequence[Array]
         if current.trace is not EAGER:
-            results = call(*traced.captured, *leaves, program=traced.program, name=self.name)
-        else:
-            results = self.plan(entry, signature, leaves, args, kwargs)(leaves)
-        if record is not None:
-            record.after_call(leaves, results)
-        return entry.result(results)
+            params = {"program": entry.traced.program, "name": self.name}
+            return entry.call(lambda xs: call.apply([*entry.traced.captured, *xs], params), leaves)
+        return entry.call(lambda xs: self.plan(entry, signature, xs, args, kwargs)(xs), leaves)
 
     def plan(
         self, entry: Entry, signature: Signature, leaves: list[Array], args: PyTree, kwargs: PyTree
@@ -116,14 +109,11 @@ class Dispatcher:
         plan = entry.plan(self.used_up(entry, signature.tree), leaves)
         calls = self.calls[plan] = self.calls.get(plan, 0) + 1
         has_room = len(self.links) < _FAST_PATHS
-        if (calls == _CALLS_BEFORE_FAST_PATH and has_room) or not calls % _CALLS_BEFORE_REPLACING:
-            self.add_fast_path(write_fast_path(entry, plan, signature, args, kwargs))
-        return plan
-
-    def add_fast_path(self, link: Callable[[Function], Function] | None) -> None:
-        if link is not None:
+        due = (calls == _CALLS_BEFORE_FAST_PATH and has_room) or not calls % _CALLS_BEFORE_REPLACING
+        if due and (link := write_fast_path(entry, plan, signature, args, kwargs)):
             self.cache.dependants.add(self)
             self.set_fast_paths([*self.links, link][-_FAST_PATHS:])
+        return plan
 
     def forget_fast_paths(self) -> None:
         self.set_fast_paths([])

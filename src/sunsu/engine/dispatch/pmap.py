@@ -15,14 +15,8 @@ from sunsu.engine.dispatch import PjitFunction, jit
 from sunsu.engine.dispatch.options import Numbers, listed_numbers
 from sunsu.engine.guards import keys as key_guard
 from sunsu.engine.primitives import shape
-from sunsu.engine.primitives.varying import named_axes
-from sunsu.engine.spmd.shard_map import (
-    empty_map,
-    flat_option,
-    is_on_a_device,
-    run_blocks,
-    stage_blocks,
-)
+from sunsu.engine.primitives.varying import device_axes, named_axes
+from sunsu.engine.spmd.shard_map import empty_map, flat_option, run_blocks, stage_blocks
 from sunsu.engine.transforms.functions import (
     Function,
     argument_names,
@@ -49,12 +43,10 @@ def _position(axis: int | None, ndim: int, name: Callable[[], str]) -> int | Non
     return None if axis is None else axis % ndim
 
 
-def _common_size(
-    sizes: dict[int, int], axis_size: int | None, names: Callable[[], list[str]]
-) -> int:
+def _common_size(sizes: dict[int, int], axis_size: int | None, name: Callable[[int], str]) -> int:
     found = set(sizes.values())
     if len(found) > 1:
-        listed = ", ".join(f"{names()[number]} has {size}" for number, size in sizes.items())
+        listed = ", ".join(f"{name(number)} has {size}" for number, size in sizes.items())
         raise ValueError(f"{user_source()}: pmap got inconsistent sizes to map over: {listed}.")
     if found:
         return found.pop()
@@ -66,7 +58,7 @@ def _common_size(
 
 
 def _mesh(size: int, name: Hashable, devices: Sequence[Device] | None) -> Mesh | AbstractMesh:
-    if is_on_a_device():
+    if device_axes():
         return AbstractMesh((size,), (name,))
     available = device_lists.devices() if devices is None else list(devices)
     local = sum(device.process_index == job.process_index for device in available)
@@ -88,11 +80,8 @@ def _apply(function: Function, args: PyTree, kwargs: PyTree, options: _Options) 
     leaves, tree = tree_flatten((args, kwargs))
     arrays = list(map(as_array, leaves))
 
-    def names() -> list[str]:
-        return argument_names(function, tree)
-
     def argument(number: int) -> str:
-        return f"the argument {names()[number]}"
+        return f"the argument {argument_names(function, tree)[number]}"
 
     axes = flat_option(options.in_axes, args, "pmap's in_axes") + [0] * len(tree_leaves(kwargs))
     axes = [
@@ -101,7 +90,7 @@ def _apply(function: Function, args: PyTree, kwargs: PyTree, options: _Options) 
     ]
     sizes = {n: x.shape[axis] for n, (x, axis) in enumerate(zip(arrays, axes)) if axis is not None}
     name = f"_pmap{len(named_axes())}" if options.axis_name is None else options.axis_name
-    mesh = _mesh(_common_size(sizes, options.axis_size, names), name, options.devices)
+    mesh = _mesh(_common_size(sizes, options.axis_size, argument), name, options.devices)
     placed: list[int | None] = []
 
     def on_blocks(*args: PyTree, **kwargs: PyTree) -> PyTree:
@@ -168,9 +157,7 @@ def pmap(
             return fun(*(fixed.get(*each) for each in enumerate(args)), **kwargs)
 
         traced = tuple(None if position in fixed else arg for position, arg in enumerate(args))
-        if isinstance(
-            axes := in_axes, tuple
-        ):  # A static argument needs no entry, and none is read.
+        if isinstance(axes := in_axes, tuple):  # A static argument's entry is optional.
             axes += (None,) * sum(position >= len(axes) for position in fixed)
             axes = tuple(None if position in fixed else each for position, each in enumerate(axes))
         return _apply(wraps(fun, with_static), traced, kwargs, options._replace(in_axes=axes))

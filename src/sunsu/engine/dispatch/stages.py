@@ -1,7 +1,7 @@
 """A jitted call taken one step at a time: `jit(f).trace(x).lower().compile()(x)`."""
 
 import dataclasses
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -10,7 +10,6 @@ from sunsu.engine.base.trees import tree_flatten
 from sunsu.engine.core import EAGER, ArrayType, DType, PyTree, current, type_of
 from sunsu.engine.core.array import library
 from sunsu.engine.dispatch.cost import estimate_cost
-from sunsu.engine.dispatch.options import Place
 from sunsu.engine.transforms.abstract import ShapeDtypeStruct
 from sunsu.engine.transforms.functions import argument_names, flatten_arguments
 
@@ -46,13 +45,6 @@ class MemoryStats(NamedTuple):
     temp_size_in_bytes: int
 
 
-def _without_static(
-    args: Sequence[PyTree], kwargs: Mapping[str, PyTree], static: Container[Place]
-) -> PyTree:
-    kept = tuple(arg for position, arg in enumerate(args) if position not in static)
-    return kept, {name: arg for name, arg in kwargs.items() if name not in static}
-
-
 class Traced:
     """A function's program for arguments of certain types."""
 
@@ -66,7 +58,8 @@ class Traced:
         self.places = [SimpleNamespace(placement=getattr(x, "placement", None)) for x in leaves]
         self.donate_argnums = dispatcher.donated_leaves(tree)  # Positions among the leaves.
         self.used_up = dispatcher.used_up(self.entry, tree)
-        self.in_tree = tree_flatten(_without_static(args, kwargs, static))[1]
+        kept = tuple(arg for position, arg in enumerate(args) if position not in static)
+        self.in_tree = tree_flatten((kept, {key: kwargs[key] for key in kwargs.keys() - static}))[1]
         self.out_tree = self.entry.traced.out_tree
 
     @property
@@ -175,12 +168,6 @@ class Compiled(_Stage):
                     f"{traced.fun_name} was compiled with {expected} for the argument {name}, "
                     f"and called with {leaf.type}."
                 )
-        record = traced.entry.record
-        if record is not None:
-            if record.captures is not None:
-                record.captures.examine(may_retrace=False)
-            record.before_call(leaves)
-        results = traced.entry.plan(traced.used_up, leaves)(leaves)
-        if record is not None:
-            record.after_call(leaves, results)
-        return traced.entry.result(results)
+        if (entry := traced.entry).record and entry.record.captures is not None:
+            entry.record.captures.examine(may_retrace=False)
+        return entry.call(lambda xs: entry.plan(traced.used_up, xs)(xs), leaves)

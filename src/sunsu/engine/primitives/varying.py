@@ -49,9 +49,9 @@ def named_axes() -> tuple[NamedAxis | BatchAxis, ...]:
     return tuple(axes)
 
 
-def is_device_axis(name: Hashable) -> bool:
-    """Whether an enclosing `shard_map` or `pmap` maps over an axis of this name."""
-    return any(isinstance(axis, NamedAxis) and axis.name == name for axis in named_axes())
+def device_axes() -> dict[Hashable, NamedAxis]:
+    """The axes that the enclosing `shard_map`s and `pmap`s map over, by name."""
+    return {axis.name: axis for axis in reversed(named_axes()) if isinstance(axis, NamedAxis)}
 
 
 def find_axis(name: Hashable) -> NamedAxis:
@@ -131,7 +131,7 @@ def varying_as_results(
     data. At a point that the devices share, the derivative would be their total.
     """
     values = list(values)
-    while any(isinstance(axis, NamedAxis) and axis.tracked for axis in named_axes()):
+    while any(axis.tracked for axis in device_axes().values()):
         widened = [varying_over(x, each.varying) for x, each in zip(values, results(values))]
         if all(new is old for new, old in zip(widened, values)):
             break

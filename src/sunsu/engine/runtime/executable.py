@@ -113,24 +113,17 @@ class Executable:
 
     writable_buffer = staticmethod(memory.writable_buffer)
 
-    def _check(self, arrays: Sequence[Array]) -> None:
-        for array in arrays:
-            if isinstance(array, Tracer):
-                raise escaped(array)
-        types = [array.type for array in arrays]
-        if len(types) != len(self.input_types) or not all(
-            map(ArrayType.matches, types, self.input_types)
+    def __call__(self, *arrays: ConcreteArray) -> list[ConcreteArray]:
+        types, expected = [array.type for array in arrays], self.input_types
+        if types != expected and not (
+            len(types) == len(expected) and all(map(ArrayType.matches, types, expected))
         ):
-            raise TypeError(f"This code was compiled for {self.input_types}, not for {types}.")
-
-    def __call__(self, *arrays: Any) -> list[ConcreteArray]:
-        if [array.type for array in arrays] != self.input_types:
-            self._check(arrays)
+            raise TypeError(f"This code was compiled for {expected}, not for {types}.")
         try:
-            inputs = [array.buffer for array in arrays]
+            inputs: list[object] = [array.buffer for array in arrays]
         except AttributeError:
-            self._check(arrays)
-            raise
+            given: Sequence[Array] = arrays
+            raise escaped(next(each for each in given if isinstance(each, Tracer))) from None
         if self.aliases:
             outputs = self._outputs_in_place(arrays, inputs)
         else:

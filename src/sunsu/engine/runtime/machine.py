@@ -5,7 +5,6 @@ import functools
 import itertools
 import os
 import sys
-import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -13,6 +12,7 @@ import llvmlite.binding as llvm
 
 from sunsu.engine.base.cores import thread_count, usable_cores
 from sunsu.engine.base.errors import JaxRuntimeError
+from sunsu.engine.base.forks import fork_safe_lock
 from sunsu.engine.compiler.target import Target, named_target
 from sunsu.engine.core.background import on_all_threads
 from sunsu.engine.runtime.division import divided
@@ -23,12 +23,7 @@ Kept = TypeVar("Kept")
 # the instruction. LLVM's older linker needs a 64-bit address loaded for each.
 _USES_JITLINK = sys.platform == "linux"
 
-# Held around all use of LLVM, and across a fork, so that no child starts in the middle of it.
-lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
-    )
+lock = fork_safe_lock()  # Held around all use of LLVM.
 
 _LIBRARIES_PER_LINKER = 128
 _library_numbers = itertools.count()

@@ -16,12 +16,12 @@ import contextlib
 import ctypes
 import enum
 import functools
-import os
 
 import numpy as np
 
 from sunsu.engine.base.cores import thread_count, usable_cores
 from sunsu.engine.base.dtypes import BOOL, I64
+from sunsu.engine.base.forks import in_child
 from sunsu.engine.compiler.cpu.codegen.builder import POINTER, Function, Module, Value, Variable
 from sunsu.engine.compiler.cpu.context import (
     WORKSPACE_BYTES,
@@ -35,22 +35,12 @@ from sunsu.engine.compiler.cpu.context import (
     write,
 )
 from sunsu.engine.core.background import start_thread
-from sunsu.engine.runtime import machine
+from sunsu.engine.runtime import machine, waiting
 from sunsu.engine.runtime.trampoline import support_library
-from sunsu.engine.runtime.waiting import (
-    LINE,
-    exchanged,
-    lasting_words,
-    load_word,
-    prepare_waiter,
-    update_word,
-    wait_while,
-    waiting_imports,
-    wake,
-    word_at,
-)
+from sunsu.engine.runtime.waiting import LINE, exchanged, load_word, update_word, word_at
 
 _SPINS = 10_000  # A few hundred microseconds: longer than the Python between two calls.
+_NEVER_SLEEPING = 1 << 60  # Yields, for the caller, whom nobody would wake.
 _LOW_HALF = 0xFFFFFFFF
 
 
@@ -79,8 +69,7 @@ def _seat(pool: Value, number: Value) -> Value:
 
 
 def _has_tasks(tasks: Value) -> Value:
-    nonempty: Value = (tasks & _LOW_HALF) < (tasks >> 32)
-    return nonempty
+    return (tasks & _LOW_HALF) < (tasks >> 32)
 
 
 def _run_task(f: Function, context: Value, task: Value, *args: Value) -> None:
@@ -114,8 +103,9 @@ def _emit_worker(module: Module) -> None:
     f = Function(module)
     pool, me = f.parameter(POINTER), f.parameter(I64)
     seat = _seat(pool, me)
+    waiter = word_at(seat, Seat.WAITER)
     with flushing_subnormals(f), f.repeat(lambda: f.constant(True, BOOL)):
-        wait_while(f, word_at(seat, Seat.WAITER), seat, lambda: ~_has_tasks(load_word(f, seat)))
+        waiting.wait_while(f, waiter, seat, lambda: ~_has_tasks(load_word(f, seat)))
         f.call(module.shared("work", _emit_work), None, 1, pool, me)
     f.finish(name="worker")
 
@@ -127,12 +117,14 @@ def _deal(f: Function, pool: Value, count: Value, seated: Value) -> None:
         seat = _seat(pool, number)
         start, stop = count * number / seated, count * (number + 1) / seated
         update_word(f, "xchg", seat, start | (stop << 32))
-        wake(f, word_at(seat, Seat.WAITER), seat)
+        waiting.wake(f, word_at(seat, Seat.WAITER), seat)
 
 
 def _wait(f: Function, pool: Value, context: Value) -> None:
     waiter, left = word_at(pool, Shared.SEATS + Seat.WAITER), word_at(pool, Shared.REMAINING)
-    wait_while(f, waiter, left, lambda: load_word(f, left).ne(0), lambda: emit_poll(f, context))
+    waiting.wait_while(
+        f, waiter, left, lambda: load_word(f, left).ne(0), lambda: emit_poll(f, context)
+    )
 
 
 def _emit_parallel(module: Module) -> None:
@@ -168,7 +160,7 @@ def emit_pool(module: Module) -> None:
 
 @functools.cache
 def _library() -> machine.Library:
-    return support_library(emit_pool, ("parallel", "worker"), waiting_imports())
+    return support_library(emit_pool, ("parallel", "worker"), waiting.imports())
 
 
 class Pool:
@@ -179,9 +171,8 @@ class Pool:
     ) -> None:
         self.threads, self.pinned, self.library = threads, pinned, _library()
         self.patience = patience or (_SPINS if threads <= usable_cores() else 10, 0)
-        self.state = lasting_words(Shared.SEATS + threads * LINE)
-        if hasattr(os, "register_at_fork"):  # A child has no workers until it needs them.
-            os.register_at_fork(after_in_child=lambda: self.state.fill(0))
+        self.state = waiting.lasting_words(Shared.SEATS + threads * LINE)
+        in_child(lambda: self.state.fill(0))  # It has no workers until it needs them.
 
     @property
     def slots(self) -> dict[int, int]:
@@ -195,11 +186,12 @@ class Pool:
         with machine.lock, contextlib.suppress(*() if self.pinned else (RuntimeError, MemoryError)):
             if self.state[Shared.THREADS]:
                 return
-            prepare_waiter(first[Seat.WAITER :], self.patience[0], 1 << 60)  # Nobody would wake it.
+            waiting.prepare_waiter(first[Seat.WAITER :], self.patience[0], _NEVER_SLEEPING)
             self.state[Shared.PINNED], self.state[Shared.THREADS] = self.pinned, 1
             for number, seat in enumerate(seats, 1):
-                prepare_waiter(seat[Seat.WAITER :], *self.patience)
-                seat[Seat.WORKSPACE] = lasting_words(WORKSPACE_BYTES // 8, np.empty).ctypes.data
+                waiting.prepare_waiter(seat[Seat.WAITER :], *self.patience)
+                workspace = waiting.lasting_words(WORKSPACE_BYTES // 8, np.empty)
+                seat[Seat.WORKSPACE] = workspace.ctypes.data
                 start_thread(worker, self.state.ctypes.data, number)
                 self.state[Shared.THREADS] = number + 1
 

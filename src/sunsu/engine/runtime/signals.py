@@ -7,12 +7,12 @@ and the timer is only wound by a loop that finds it expired, so an idle process 
 """
 
 import _thread
-import os
 import threading
 import time
 
 import numpy as np
 
+from sunsu.engine.base.forks import in_child
 from sunsu.engine.runtime.machine import keep_forever
 
 _INTERVAL_SECONDS = 0.2
@@ -44,5 +44,4 @@ def wind_timer() -> None:
 
 
 _reset()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset)
+in_child(_reset)

@@ -39,7 +39,7 @@ def prepare_waiter(words: np.ndarray, spins: int, yields: int, nap: int = -1) ->
     words[: len(Waiter)] = 0, lock, spins, yields, nap
 
 
-def waiting_imports() -> dict[str, int]:
+def imports() -> dict[str, int]:
     """The addresses that code which waits or wakes must be linked with."""
     if sys.platform == "win32":
         yield_core = ctypes.windll.kernel32.SwitchToThread

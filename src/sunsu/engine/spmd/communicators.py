@@ -6,7 +6,6 @@ Generated code asks for all of this by name, as "devices:launch" or "devices:gro
 import ctypes
 import functools
 import json
-import os
 import sys
 from collections.abc import Callable, Sequence
 
@@ -14,13 +13,14 @@ import numpy as np
 
 from sunsu.engine.base.cores import thread_count, usable_cores
 from sunsu.engine.base.errors import JaxRuntimeError
+from sunsu.engine.base.forks import in_child
 from sunsu.engine.base.placement.devices import job
 from sunsu.engine.compiler.cpu.codegen.builder import Module
 from sunsu.engine.compiler.cpu.context import Request, Slot
-from sunsu.engine.runtime import machine
+from sunsu.engine.runtime import machine, waiting
 from sunsu.engine.runtime.pool import Pool, the_pool
 from sunsu.engine.runtime.trampoline import python_functions, support_library
-from sunsu.engine.runtime.waiting import LINE, lasting_words, prepare_waiter, waiting_imports
+from sunsu.engine.runtime.waiting import LINE, lasting_words, prepare_waiter
 from sunsu.engine.spmd.exchange import Fault, Group, Link, emit_exchange
 from sunsu.engine.spmd.teams import Seat, Team, emit_launch
 
@@ -41,8 +41,7 @@ _FAULTS = {
 }
 
 _teams = lasting_words(1)  # The head of their list.
-if hasattr(os, "register_at_fork"):  # A child has none of their threads.
-    os.register_at_fork(after_in_child=lambda: _teams.fill(0))
+in_child(lambda: _teams.fill(0))  # It has none of their threads.
 
 links: dict[tuple[int, ...], np.ndarray] = machine.keep_forever({})  # By their devices' ids.
 link_processes: dict[tuple[int, ...], list[int]] = {}
@@ -56,7 +55,7 @@ def emit_devices(module: Module) -> None:
 
 @functools.cache
 def _library() -> machine.Library:
-    imports = python_functions(_PYTHON_FUNCTIONS) | waiting_imports()
+    imports = python_functions(_PYTHON_FUNCTIONS) | waiting.imports()
     if sys.platform == "win32":
         c, nap = ctypes.cdll.msvcrt, ctypes.windll.kernel32.Sleep
     else:
@@ -69,7 +68,7 @@ def _library() -> machine.Library:
 
 def _words(values: Sequence[int]) -> int:
     """The address of a lasting array of these words."""
-    return int(machine.keep_forever(np.array(values, np.uint64)).ctypes.data)
+    return machine.keep_forever(np.array(values, np.uint64)).ctypes.data
 
 
 def _pools(size: int) -> list[Pool]:

@@ -15,16 +15,8 @@ from sunsu.engine.base.dtypes import I32, I64, U8
 from sunsu.engine.compiler.cpu.codegen.builder import POINTER, Function, Module, Value, Variable
 from sunsu.engine.compiler.cpu.context import Request, emit_host_call, emit_poll, null, read, write
 from sunsu.engine.runtime.waiting import load_word, word_at
-from sunsu.engine.spmd.teams import (
-    LEFT,
-    Seat,
-    greet,
-    greetings,
-    is_running,
-    seat_of,
-    stop_team,
-    wait,
-)
+from sunsu.engine.spmd import teams
+from sunsu.engine.spmd.teams import LEFT, Seat, greetings, is_running
 
 _TESTS_BEFORE_YIELDING = 50
 _TESTS_BEFORE_SLEEPING = 20_000  # A transfer advances only while it is tested.
@@ -85,7 +77,7 @@ class _Member:
 
     def neighbour(self, slot: Value) -> Value:
         numbers = read(self.f, self.group, Group.NEIGHBOURS)
-        return seat_of(self.f, self.team, self.f.load(numbers.offset(slot, I64), I64))
+        return teams.seat_of(self.f, self.team, self.f.load(numbers.offset(slot, I64), I64))
 
     def place(self, member: Value) -> Value:
         return self.f.load(read(self.f, self.group, Group.PLACES).offset(member, I64), I64)
@@ -95,18 +87,18 @@ class _Member:
         with f.when(condition, rare=True):
             f.store(code, f.index(int(fault)))
             emit_host_call(f, self.seat, Request.COLLECTIVE_FAULT, code)
-            stop_team(f, self.team)
+            teams.stop_team(f, self.team)
 
     def meet(self) -> None:
         """Wait until the members in this process have all come here."""
         f, seat = self.f, self.seat
         with f.when(is_running(f, seat)):
             with f.loop(0, self.locals) as slot:
-                greet(f, seat, self.neighbour(slot))
+                teams.greet(f, seat, self.neighbour(slot))
             with f.loop(0, self.locals) as slot:
                 other = self.neighbour(slot)
                 goal, word = load_word(f, greetings(f, seat, other)), greetings(f, other, seat)
-                wait(f, seat, word, goal, regardless=False)
+                teams.wait(f, seat, word, goal, regardless=False)
                 self.fail_if(load_word(f, word) % LEFT < goal, Fault.MISMATCH)
 
     def staging(self, nbytes: Value) -> Value:

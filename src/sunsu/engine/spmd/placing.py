@@ -12,12 +12,7 @@ import numpy as np
 
 from sunsu.engine.base.dtypes import I32
 from sunsu.engine.base.placement.devices import job
-from sunsu.engine.base.placement.shardings import (
-    NamedSharding,
-    Sharding,
-    follow,
-    holds_devices,
-)
+from sunsu.engine.base.placement.shardings import NamedSharding, Sharding, follow, holds_devices
 from sunsu.engine.core import (
     Array,
     ArrayType,
@@ -122,13 +117,11 @@ def _redistributed(x: Array, have: Layout, want: Layout) -> Array:
             return x
         x = _gathered(x, have)
     if want is not None:
-        pairs = zip(want.shard_shape(x.shape), want.local_blocks(x.ndim))
-        for axis, (size, blocks) in enumerate(pairs):
-            if blocks[-1] - blocks[0] == len(blocks) - 1:
-                x = shape.slice_axis(x, axis, blocks[0] * size, (blocks[-1] + 1) * size)
-            else:
-                rows = np.add.outer(np.multiply(blocks, size), np.arange(size))
-                x = indexing.take(x, as_array(rows.ravel().astype(I32)), axis)
+        for axis, rows in enumerate([want.local_rows(x.shape, axis) for axis in range(x.ndim)]):
+            if (np.diff(rows) > 1).any():
+                x = indexing.take(x, as_array(rows.astype(I32)), axis)
+            elif len(rows):
+                x = shape.slice_axis(x, axis, int(rows[0]), int(rows[-1]) + 1)
     return x
 
 

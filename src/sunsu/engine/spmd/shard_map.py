@@ -15,7 +15,7 @@ from sunsu.engine.base.trees import (
 )
 from sunsu.engine.core import Array, Atom, PyTree, user_source
 from sunsu.engine.guards.record import record_of
-from sunsu.engine.primitives.varying import NamedAxis, named_axes
+from sunsu.engine.primitives.varying import NamedAxis, device_axes
 from sunsu.engine.spmd.device_map import NO_PROGRAM, DeviceMap, binding
 from sunsu.engine.spmd.per_device import apply_map
 from sunsu.engine.transforms.functions import (
@@ -33,15 +33,10 @@ from sunsu.engine.transforms.linear import dense
 _INFER = object()
 
 
-def is_on_a_device() -> bool:
-    """Whether the caller is being traced for one device of a map."""
-    return any(isinstance(axis, NamedAxis) for axis in named_axes())
-
-
 def empty_map(mesh: Mesh | AbstractMesh, names: Iterable[Hashable], tracked: bool) -> DeviceMap:
     """A map over these axes, which has no program yet."""
     manual = tuple(NamedAxis(name, mesh.shape[name], tracked) for name in names)
-    return DeviceMap(NO_PROGRAM, mesh, manual, (), (), nested=is_on_a_device())
+    return DeviceMap(NO_PROGRAM, mesh, manual, (), (), nested=bool(device_axes()))
 
 
 def stage_blocks(

@@ -22,15 +22,8 @@ from sunsu.engine.compiler.cpu.context import (
     read,
     write,
 )
-from sunsu.engine.runtime.waiting import (
-    LINE,
-    exchanged,
-    load_word,
-    update_word,
-    wait_while,
-    wake,
-    word_at,
-)
+from sunsu.engine.runtime import waiting
+from sunsu.engine.runtime.waiting import LINE, exchanged, load_word, update_word, word_at
 
 LEFT = 1 << 60
 
@@ -72,14 +65,13 @@ def greetings(f: Function, sender: Value, receiver: Value) -> Value:
 
 
 def is_running(f: Function, context: Value) -> Value:
-    healthy: Value = load_word(f, word_at(context, Slot.FAILED)).eq(0)
-    return healthy
+    return load_word(f, word_at(context, Slot.FAILED)).eq(0)
 
 
 def greet(f: Function, sender: Value, receiver: Value, amount: int = 1) -> None:
     word = greetings(f, sender, receiver)
     update_word(f, "add", word, amount)
-    wake(f, word_at(receiver, Seat.WAITER), word)
+    waiting.wake(f, word_at(receiver, Seat.WAITER), word)
 
 
 def stop_team(f: Function, team: Value) -> None:
@@ -95,14 +87,13 @@ def _emit_wait(f: Function) -> None:
     goal, regardless = f.parameter(I64), f.parameter(BOOL)
 
     def is_waiting() -> Value:
-        waiting: Value = (load_word(f, word) < goal) & (regardless | is_running(f, seat))
-        return waiting
+        return (load_word(f, word) < goal) & (regardless | is_running(f, seat))
 
     def serve_signals() -> None:
         with f.when(read(f, seat, Seat.INDEX, I64).eq(0)), f.when(emit_poll(f, seat).ne(0)):
             stop_team(f, read(f, seat, Seat.TEAM))
 
-    wait_while(f, word_at(seat, Seat.WAITER), word, is_waiting, serve_signals)
+    waiting.wait_while(f, word_at(seat, Seat.WAITER), word, is_waiting, serve_signals)
 
 
 def wait(f: Function, seat: Value, word: Value, goal: int | Value, regardless: bool) -> None:

@@ -5,6 +5,8 @@ import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from sunsu.engine.base.placement.devices import Device, job
 from sunsu.engine.base.placement.layouts import Format
 from sunsu.engine.base.placement.mesh import AbstractMesh, Mesh, mesh_in_force
@@ -181,6 +183,18 @@ class Sharding:
         """The shape of the part that this process holds."""
         pairs = zip(self.shard_shape(global_shape), self.local_blocks(len(global_shape)))
         return tuple(size * len(blocks) for size, blocks in pairs)
+
+    def local_rows(self, global_shape: Sequence[int], axis: int) -> np.ndarray:
+        """The indices, along one axis, of the part that this process holds."""
+        size, blocks = self.shard_shape(global_shape)[axis], self.local_blocks(len(global_shape))
+        return np.add.outer(np.multiply(blocks[axis], size), np.arange(size)).ravel()
+
+    def local_part(self, global_shape: Sequence[int], values: np.ndarray) -> np.ndarray:
+        """What this process keeps of `values`, each of whose axes is whole or already its part."""
+        for axis, size in enumerate(self.local_shape(global_shape)):
+            if values.shape[axis] != size:
+                values = values.take(self.local_rows(global_shape, axis), axis)
+        return values
 
     def is_equivalent_to(self, other: "Sharding", ndim: int) -> bool:
         """Whether both give the same blocks to the same devices."""
