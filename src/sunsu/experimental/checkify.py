@@ -78,7 +78,7 @@ class Error:
 register_pytree_node(
     Error,
     lambda error: (error.outcome.arrays(), error.outcome.sites),
-    lambda sites, arrays: Error(Outcome(sites, arrays[0], arrays[1:])),
+    lambda sites, arrays: Error(Outcome.from_arrays(sites, arrays)),
 )
 
 init_error = Error(Outcome.clean())

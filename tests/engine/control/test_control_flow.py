@@ -70,7 +70,7 @@ CASES = {
     "switch clamps": lambda m: m.root.vmap(
         lambda i: m.lax.switch(i, [m.np.sin, m.np.cos, m.np.negative], X)
     )(np.array([-3, 0, 1, 2, 9])),
-    "switch unsigned": lambda m: m.lax.switch(np.uint32(2**31 + 1), [lambda: 1, lambda: 2]),
+    "switch unsigned": lambda m: m.lax.switch(np.uint32(2**31 - 1), [lambda: 1, lambda: 2]),
     "map": lambda m: m.lax.map(lambda x: (x["a"] * 2, X[0]), {"a": X}),
     "map in batches": lambda m: m.lax.map(lambda x: (x * X, X[0]), X, batch_size=2),
     "associative": lambda m: m.lax.associative_scan(

@@ -1,5 +1,6 @@
 """What loops and branches share: staging their functions, checking them, and running compiled."""
 
+import abc
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -22,6 +23,7 @@ from sunsu.engine.core import (
     Equation,
     Primitive,
     Program,
+    PyTree,
     Var,
     cut,
     memoised,
@@ -31,13 +33,24 @@ from sunsu.engine.guards.record import record_of
 from sunsu.engine.primitives.elementwise import cast
 from sunsu.engine.primitives.varying import named_axes, varying_over
 from sunsu.engine.transforms.closing import stage_closed
-from sunsu.engine.transforms.flags import Flags
 from sunsu.engine.transforms.functions import Traced, as_arrays, stage_function
 
 _SIGNATURES_PER_FUNCTION = 64
 _NO_KEYWORDS = tree_structure({})
 
 _traced: "weakref.WeakKeyDictionary[Any, dict[Any, Traced]]" = weakref.WeakKeyDictionary()
+
+
+class WrappedBody(abc.ABC):
+    """A body that runs its loop itself, in order to add something to it, as `progress` does."""
+
+    @abc.abstractmethod
+    def scan(self, init: PyTree, xs: PyTree, length: int, reverse: bool) -> tuple[PyTree, PyTree]:
+        """What `scan` returns for this body."""
+
+    @abc.abstractmethod
+    def fori_loop(self, lower: Array, upper: Array, init: PyTree) -> PyTree:
+        """What `fori_loop` returns for this body."""
 
 
 def flatten_operand(value: Any, name: str) -> tuple[list[Array], PyTreeDef]:
@@ -177,15 +190,6 @@ def _promoted(initial: Array, result: ArrayType) -> Array:
     if not initial.type.weak or initial.dtype == result.dtype or result.kind in "k0":
         return initial
     return cast(initial, dtypes.promote((initial.dtype, True), (result.dtype, result.weak))[0])
-
-
-def unchanged_carry(body: Program, constant_count: int, carry_count: int) -> Flags:
-    """Flag the parts of the carry that the body only hands on.
-
-    Loops make those constants, which gradients need not store at each step, nor vmap select.
-    """
-    _, carry, _ = cut(body.inputs, constant_count, carry_count)
-    return tuple(before is after for before, after in zip(carry, body.outputs))
 
 
 def check_operands(name: str, types: Sequence[ArrayType], program: Program) -> None:

@@ -14,16 +14,20 @@ from sunsu.engine.core import (
     ArrayType,
     Equation,
     Linear,
+    Params,
     Primitive,
     Program,
     keep_inputs,
+    map_programs,
     memoised,
+    programs_in,
     prune,
 )
 from sunsu.engine.transforms.batch import BatchAxis, batch_program
 from sunsu.engine.transforms.flags import Flags, invert, merge, nonzero, partition, pick, with_zeros
 from sunsu.engine.transforms.jvp import jvp_program
 from sunsu.engine.transforms.split import SplitTrace, split_program
+from sunsu.engine.transforms.state import State, Threaded
 from sunsu.engine.transforms.transpose import transpose_program
 
 
@@ -41,6 +45,15 @@ def prune_program_call(equation: Equation, used: Flags) -> Equation:
     inputs, outputs = pick(read, equation.inputs), pick(used, equation.outputs)
     params = equation.params | {"program": program}
     return Equation(equation.primitive, inputs, outputs, params, equation.source)
+
+
+def thread_program_call(
+    primitive: Primitive, state: State, args: Sequence[Array], params: Params
+) -> Threaded:
+    """For the `thread` rule of a primitive that applies a program to all of its operands."""
+    params = map_programs(state.through, params)
+    results = primitive.apply([*state.values, *args], params)
+    return state.separate(results, list(programs_in(params.values())))
 
 
 @memoised
@@ -100,6 +113,7 @@ call: Primitive = Primitive(
     transpose=_transpose,
     batch=_batch,
     prune=prune_program_call,
+    thread=lambda state, *args, **params: thread_program_call(call, state, args, params),
     multiple_results=True,
     holds_programs=True,
     inlined=True,

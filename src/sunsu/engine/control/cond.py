@@ -24,6 +24,7 @@ from sunsu.engine.control.bodies import (
     trace_body,
     types_of,
 )
+from sunsu.engine.control.idle_checks import run_checking_if
 from sunsu.engine.control.variance import agreeing_branches
 from sunsu.engine.core import (
     Array,
@@ -44,7 +45,6 @@ from sunsu.engine.core import (
     prune,
     user_source,
 )
-from sunsu.engine.debugging.idle_checks import run_checking_if
 from sunsu.engine.guards.record import before_branches
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives.elementwise import instantiate, like
@@ -63,6 +63,7 @@ from sunsu.engine.transforms.flags import (
 from sunsu.engine.transforms.functions import check_callable
 from sunsu.engine.transforms.jvp import jvp_program
 from sunsu.engine.transforms.split import Split, SplitTrace, split_program
+from sunsu.engine.transforms.state import State, Threaded
 from sunsu.engine.transforms.transpose import backward, take_total
 
 Branches: TypeAlias = tuple[Program, ...]
@@ -349,6 +350,12 @@ def _prune(equation: Equation, used: Flags) -> Equation:
     return Equation(cond_primitive, inputs, outputs, params, equation.source)
 
 
+def _thread(state: State, index: Array, *args: Array, choice: Cond) -> Threaded:
+    branches = tuple(map(state.through, choice.branches))
+    results = cond_primitive(index, *state.values, *args, choice=Cond(branches))
+    return state.separate(results, branches)
+
+
 cond_primitive: Primitive = Primitive(
     "cond",
     _infer,
@@ -358,6 +365,7 @@ cond_primitive: Primitive = Primitive(
     transpose=_transpose,
     batch=_batch,
     prune=_prune,
+    thread=_thread,
     multiple_results=True,
     holds_programs=True,
 )

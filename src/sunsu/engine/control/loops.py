@@ -8,15 +8,23 @@ import numpy as np
 
 from sunsu.engine.base.settings import active
 from sunsu.engine.base.trees import PyTreeDef, tree_structure
-from sunsu.engine.control.bodies import flatten_operand, settle_carry, stage_groups, trace_body
+from sunsu.engine.control.bodies import (
+    WrappedBody,
+    flatten_operand,
+    settle_carry,
+    stage_groups,
+    trace_body,
+)
 from sunsu.engine.control.scan import check_unroll, common_length, run_scan, scan
-from sunsu.engine.control.while_loop import run_while, while_loop
+from sunsu.engine.control.while_loop import apply_while, while_loop
 from sunsu.engine.core import (
     Array,
     ArrayType,
     ConcreteArray,
+    LoopInputs,
     Program,
     PyTree,
+    While,
     as_array,
     concrete_value,
     cut,
@@ -24,7 +32,6 @@ from sunsu.engine.core import (
     type_of,
     user_source,
 )
-from sunsu.engine.debugging.progress import Progress
 from sunsu.engine.guards.record import before_loop
 from sunsu.engine.primitives import elementwise, shape
 from sunsu.engine.transforms.batch import BatchAxis, batch_program
@@ -53,10 +60,8 @@ def fori_loop(
     static = len(known) == 2
     if not static and (unroll is True or unroll not in (None, False, 1)):
         raise ValueError("Can only use `unroll` in fori_loop if the loop bounds are not traced.")
-    if isinstance(body_fun, Progress):
-        return fori_loop(
-            lower, upper, body_fun.fori_step, (init_val, body_fun.start(lower, upper))
-        )[0]
+    if isinstance(body_fun, WrappedBody):
+        return body_fun.fori_loop(lower, upper, init_val)
     lower, upper = _matching_bounds(lower, upper)
     steps = range(int(known[0]), int(known[1])) if static else None
     if steps is not None and _holds(type_of(0), steps.start, steps.stop):
@@ -82,12 +87,13 @@ def fori_loop(
         step = _counting(body.program, len(body.captured), ())
         length = max(steps.stop - steps.start, 0)
         before_loop(body.program, carry, length=length, counters=1)
-        (_, *carry), _ = run_scan(step, body.captured, [lower, *carry], [], length)
+        _, *carry = run_scan(step, LoopInputs(body.captured, [lower, *carry]), length).carry
     else:
         step = _counting(body.program, len(body.captured), (upper.type,))
-        below = _below_limit(step, len(body.captured))
+        constants = [*body.captured, upper]
+        loop = While(_below_limit(step, len(body.captured)), step, len(constants))
         before_loop(body.program, carry, counters=1)
-        _, *carry = run_while(below, step, [*body.captured, upper], [lower, *carry])
+        _, *carry = apply_while(loop, constants, [lower, *carry])
     return tree.unflatten(carry)
 
 
@@ -177,7 +183,8 @@ def map(f: Callable[[Any], Any], xs: Any, *, batch_size: int | None = None) -> A
     body = trace_body(f, [tree], [x.type.with_shape(x.shape[1:]) for x in arrays], "map")
     before_loop(body.program, [], arrays, length)
     if batch_size is None or not length:
-        return body.out_tree.unflatten(run_scan(body.program, body.captured, [], arrays, length)[1])
+        _, ys = run_scan(body.program, LoopInputs(body.captured, [], arrays), length)
+        return body.out_tree.unflatten(ys)
     size = min(batch_size or length, length)
     whole = length - length % size
     results = _map_batches(body, [shape.slice_axis(x, 0, 0, whole) for x in arrays], size)
@@ -195,5 +202,5 @@ def _map_batches(body: Traced, xs: list[Array], size: int) -> list[Array]:
     every_output = (True,) * len(body.program.outputs)
     program, _ = batch_program(body.program, BatchAxis(size), batched, every_output)
     batches = [shape.reshape_to(x, (count, size, *x.shape[1:])) for x in xs]
-    _, ys = run_scan(program, body.captured, [], batches, count)
+    _, ys = run_scan(program, LoopInputs(body.captured, [], batches), count)
     return [shape.reshape_to(y, (count * size, *y.shape[2:])) for y in ys]

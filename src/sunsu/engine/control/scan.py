@@ -6,29 +6,24 @@ from typing import Any
 from sunsu.engine.base.settings import active
 from sunsu.engine.base.trees import PyTreeDef, leaf_names, tree_map
 from sunsu.engine.control.bodies import (
+    WrappedBody,
     flatten_operand,
     settle_carry,
-    stage_groups,
     trace_body,
-    unchanged_carry,
 )
 from sunsu.engine.control.scan_rules import apply_scan, element, stack
 from sunsu.engine.core import (
     Array,
     ArrayType,
     LoopInputs,
+    LoopOutputs,
     Program,
     Scan,
     as_array,
     concrete_value,
-    cut,
-    memoised,
     user_source,
 )
-from sunsu.engine.debugging.progress import Progress
 from sunsu.engine.guards.record import before_loop
-from sunsu.engine.primitives.elementwise import zeros
-from sunsu.engine.transforms.flags import Flags, invert, merge, partition, pick
 from sunsu.engine.transforms.functions import Traced, check_callable
 
 
@@ -58,9 +53,8 @@ def scan(
     check_unroll(unroll)
     arrays, xs_tree = flatten_operand(xs, "xs")
     length = common_length(arrays, xs_tree, length, "scan")
-    if isinstance(f, Progress):
-        state, ys = scan(f.scan_step, (init, f.start(0, length)), xs, length, reverse)
-        return state[0], ys
+    if isinstance(f, WrappedBody):
+        return f.scan(init, xs, length, reverse)
     if active.settings.jax_disable_jit and length:
         return _in_python(f, init, arrays, xs_tree, length, reverse)
     carry, carry_tree = flatten_operand(init, "init")
@@ -77,8 +71,8 @@ def scan(
 
     body, carry = settle_carry(trace, carry, carry_tree, "scan")
     before_loop(body.program, carry, arrays, length)
-    carry, ys = run_scan(body.program, body.captured, carry, arrays, length, bool(reverse))
-    return carry_tree.unflatten(carry), body.out_tree.children()[1].unflatten(ys)
+    found = run_scan(body.program, LoopInputs(body.captured, carry, arrays), length, bool(reverse))
+    return carry_tree.unflatten(found.carry), body.out_tree.children()[1].unflatten(found.ys)
 
 
 def check_unroll(unroll: Any) -> None:
@@ -108,37 +102,11 @@ def common_length(xs: Sequence[Array], tree: PyTreeDef, length: Any, name: str) 
 
 
 def run_scan(
-    body: Program,
-    constants: list[Array],
-    carry: list[Array],
-    xs: Sequence[Array],
-    length: int,
-    reverse: bool = False,
-) -> tuple[list[Array], list[Array]]:
-    """Scan a staged body. Returns the last carry and the stacked ys."""
-    if not length:
-        y_types = body.output_types[len(carry) :]
-        return carry, [zeros(y.with_shape((0, *y.shape))) for y in y_types]
-    unchanged = unchanged_carry(body, len(constants), len(carry))
-    changing, held = partition(unchanged, carry)
-    if held:
-        body = _holding(body, len(constants), unchanged)
-    loop = Scan(body, length, reverse, len(constants) + len(held), len(changing))
-    changing, ys = apply_scan(loop, LoopInputs(constants + held, changing, xs))
-    return merge(unchanged, changing, held), list(ys)
-
-
-@memoised
-def _holding(body: Program, constant_count: int, unchanged: Flags) -> Program:
-    """`body` with the unchanged parts of its carry as further constants."""
-
-    def step(constants: Any, held: Any, changing: Any, x: Any) -> Any:
-        carry, y = cut(body(*constants, *merge(unchanged, changing, held), *x), len(unchanged))
-        return pick(invert(unchanged), carry) + y
-
-    constants, carry, x = cut(body.input_types, constant_count, len(unchanged))
-    changing, held = partition(unchanged, carry)
-    return stage_groups(step, constants, held, changing, x)
+    body: Program, operands: LoopInputs[Array], length: int, reverse: bool = False
+) -> LoopOutputs[Array]:
+    """Scan a staged body."""
+    loop = Scan(body, length, reverse, len(operands.constants), len(operands.carry))
+    return apply_scan(loop, operands)
 
 
 def _in_python(

@@ -43,14 +43,16 @@ from sunsu.engine.transforms.flags import (
 )
 from sunsu.engine.transforms.jvp import jvp_program
 from sunsu.engine.transforms.split import SplitTrace, split_program
+from sunsu.engine.transforms.state import State, Threaded
 from sunsu.engine.transforms.transpose import backward, take_total
 
 
 def apply_scan(loop: Scan, operands: LoopInputs[Array]) -> LoopOutputs[Array]:
     """The final carry and the stacked ys."""
-    if not loop.body.outputs and not loop.body.effects:
-        return LoopOutputs([], [])
-    return loop.outputs(scan_primitive(*operands.flat(), loop=loop))
+    if not loop.length:
+        ys = loop.outputs(loop.body.output_types).ys
+        return LoopOutputs(operands.carry, [zeros(y.with_shape((0, *y.shape))) for y in ys])
+    return carries.apply_loop(scan_primitive, loop, operands)
 
 
 def _memoised_on_body(function: Any) -> Any:
@@ -82,8 +84,6 @@ def stack(arrays: Sequence[Array]) -> Array:
 
 def _execute(*args: Array, loop: Scan) -> list[Array]:
     constants, carry, xs = loop.inputs(args)
-    if not loop.length:
-        return [*carry, *map(zeros, loop.outputs(_infer(*types_of(args), loop=loop)).ys)]
     if not active.settings.jax_disable_jit:
         return run_compiled(scan_primitive, args, {"loop": loop}, loop.body)
     direction, steps = -1 if loop.reverse else 1, []
@@ -304,6 +304,14 @@ def _prune(equation: Equation, used: Flags) -> Equation:
     return Equation(scan_primitive, inputs, outputs, {"loop": loop}, equation.source)
 
 
+def _thread(state: State, *args: Array, loop: Scan) -> Threaded:
+    """The state leads the carry."""
+    constants, carry, xs = loop.inputs(args)
+    operands = LoopInputs(constants, [*state.values, *carry], xs)
+    wider = loop.with_body(state.through(loop.body, len(constants)), constants, operands.carry)
+    return state.separate(apply_scan(wider, operands).flat())
+
+
 scan_primitive: Primitive = Primitive(
     "scan",
     _infer,
@@ -313,6 +321,7 @@ scan_primitive: Primitive = Primitive(
     transpose=_transpose,
     batch=_batch,
     prune=_prune,
+    thread=_thread,
     multiple_results=True,
     holds_programs=True,
 )

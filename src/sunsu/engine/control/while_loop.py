@@ -17,12 +17,13 @@ from sunsu.engine.control.bodies import (
     stage_groups,
     trace_body,
     types_of,
-    unchanged_carry,
 )
+from sunsu.engine.control.idle_checks import run_checking_if
 from sunsu.engine.core import (
     Array,
     ArrayType,
     Equation,
+    LoopInputs,
     Primitive,
     Program,
     While,
@@ -34,7 +35,6 @@ from sunsu.engine.core import (
     prune,
     user_source,
 )
-from sunsu.engine.debugging.idle_checks import has_checks, run_checking_if
 from sunsu.engine.guards.record import before_loop
 from sunsu.engine.primitives import elementwise, reductions, shape
 from sunsu.engine.primitives.varying import varying_over
@@ -52,6 +52,7 @@ from sunsu.engine.transforms.flags import (
 from sunsu.engine.transforms.functions import Traced, check_callable
 from sunsu.engine.transforms.jvp import jvp_program
 from sunsu.engine.transforms.split import SplitTrace, split_program
+from sunsu.engine.transforms.state import State, Threaded
 
 
 def while_loop(
@@ -91,7 +92,7 @@ def while_loop(
         return while_loop(cond_fun, body_fun, tree.unflatten(carry))
     before_loop(body.program, carry, condition=condition.program)
     (test, step), constants = share_captures([condition, body])
-    return tree.unflatten(run_while(test, step, constants, carry))
+    return tree.unflatten(apply_while(While(test, step, len(constants)), constants, carry))
 
 
 _PREDICATE = ArrayType((), dtypes.BOOL)
@@ -99,36 +100,7 @@ _PREDICATE = ArrayType((), dtypes.BOOL)
 
 def apply_while(loop: While, constants: Sequence[Array], carry: Sequence[Array]) -> list[Array]:
     """The last carry."""
-    if not carry and not loop.body.effects and not loop.condition.effects:
-        return []
-    return while_primitive(*constants, *carry, loop=loop)
-
-
-def run_while(
-    condition: Program, body: Program, constants: list[Array], carry: list[Array]
-) -> list[Array]:
-    """Run a staged condition and body. Returns the last carry."""
-    unchanged = unchanged_carry(body, len(constants), len(carry))
-    changing, held = partition(unchanged, carry)
-    if held:
-        condition = _holding(condition, unchanged, (True,))
-        body = _holding(body, unchanged, invert(unchanged))
-    changing = apply_while(
-        While(condition, body, len(constants + held)), constants + held, changing
-    )
-    return merge(unchanged, changing, held)
-
-
-@memoised
-def _holding(program: Program, unchanged: Flags, outputs: Flags) -> Program:
-    """`program` with the unchanged parts of the carry as further constants."""
-
-    def step(constants: Any, held: Any, changing: Any) -> Any:
-        return pick(outputs, program(*constants, *merge(unchanged, changing, held)))
-
-    constants, carry = cut(program.input_types, len(program.inputs) - len(unchanged))
-    changing, held = partition(unchanged, carry)
-    return stage_groups(step, constants, held, changing)
+    return list(carries.apply_loop(while_primitive, loop, LoopInputs(constants, carry)).carry)
 
 
 def _infer(*types: ArrayType, loop: While) -> list[ArrayType]:
@@ -254,7 +226,7 @@ def _batch(axis: BatchAxis, batched: Flags, *args: Array, loop: While) -> Any:
                 "examples that have finished. Apply vmap outside checkify: vmap(checkify(f))."
             )
         flags = (True,) * len(carry)
-        if has_checks(loop.body):
+        if active.settings.sunsu_check_bounds:
             loop = loop._replace(body=_checking_while_running(loop.body, loop.condition))
     condition, _ = batch_program(loop.condition, axis, (*fixed, *flags), None)
     body, _ = batch_program(loop.body, axis, (*fixed, *flags), flags)
@@ -269,7 +241,7 @@ def _batch(axis: BatchAxis, batched: Flags, *args: Array, loop: While) -> Any:
 @memoised
 def _checking_while_running(body: Program, condition: Program) -> Program:
     def step(args: Any) -> Any:
-        return run_checking_if(condition(*args)[0], body, *args)
+        return run_checking_if(_silent(condition)(*args)[0], body, *args)
 
     return stage_groups(step, body.input_types)
 
@@ -313,6 +285,35 @@ def _prune(equation: Equation, used: Flags) -> Equation:
     return Equation(while_primitive, inputs, outputs, {"loop": smaller}, equation.source)
 
 
+# Threading: the state leads the carry.
+
+
+def _thread(state: State, *args: Array, loop: While) -> Threaded:
+    constants, carry, _ = loop.inputs(args)
+    test, body = (state.through(each, len(constants)) for each in (loop.condition, loop.body))
+    if not state.changes([test], len(constants)):
+        condition, _ = prune(test, (False,) * len(state.values) + (True,))
+        wider = While(condition, body, len(constants))
+        return state.separate(apply_while(wider, constants, [*state.values, *carry]))
+    *values, going = test(*constants, *state.values, *carry)
+    wider = _testing_last(test, body, len(constants))
+    return state.separate(apply_while(wider, constants, [*values, *carry, going])[:-1])
+
+
+@memoised
+def _testing_last(test: Program, body: Program, constant_count: int) -> While:
+    """A test that changes the state has to run in the body. Its answer ends the carry."""
+
+    def step(constants: list[Array], carry: list[Array], going: list[Array]) -> list[Array]:
+        carry = body(*constants, *carry)
+        *values, again = test(*constants, *carry)
+        return [*values, *carry[len(values) :], again]
+
+    groups = *cut(body.input_types, constant_count), test.output_types[-1:]
+    condition = stage_groups(lambda constants, carry, going: going, *groups)
+    return While(condition, stage_groups(step, *groups), constant_count)
+
+
 while_primitive: Primitive = Primitive(
     "while",
     _infer,
@@ -322,6 +323,7 @@ while_primitive: Primitive = Primitive(
     transpose=_transpose,
     batch=_batch,
     prune=_prune,
+    thread=_thread,
     multiple_results=True,
     holds_programs=True,
 )

@@ -40,6 +40,7 @@ class Primitive:
         batch: the same operation on many examples at once.
         split: divides the programs that a primitive holds into a known and an unknown part.
         prune: drops unused results from the programs that a primitive holds.
+        thread: takes state, such as the outcome of checks, through the programs that it holds.
         effects: an equation with effects is never dropped or reordered.
         places: where each result is, if the primitive decides that. Its `execute` rule then gets
             operands that other processes hold parts of, too.
@@ -61,6 +62,7 @@ class Primitive:
     batch: rules.BatchRule | None = None
     split: rules.SplitRule | None = None
     prune: rules.PruneRule | None = None
+    thread: rules.ThreadRule | None = None
     effects: rules.EffectsRule | None = None
     places: rules.PlacesRule | None = None
     multiple_results: bool = False

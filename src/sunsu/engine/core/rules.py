@@ -83,6 +83,9 @@ SplitRule: TypeAlias = Callable[Concatenate[Splitter, Flags, ...], Sequence[Arra
 # `(equation, used)`. The new equation binds at least the used outputs, and may read fewer inputs.
 PruneRule: TypeAlias = Callable[["Equation", Flags], "Equation"]
 
+# `(state, *operands) -> (results, values of the state)`. See `transforms/state.py`.
+ThreadRule: TypeAlias = Callable[..., tuple[Sequence[Array], Sequence[Array]]]
+
 # These two get only the parameters.
 EffectsRule: TypeAlias = Callable[..., Iterable[Hashable]]
 PlacesRule: TypeAlias = Callable[..., Sequence[Sharding | None]]

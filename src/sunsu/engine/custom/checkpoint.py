@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from sunsu.engine.base.trees import tree_leaves, tree_map
-from sunsu.engine.control.call import program_results, prune_program_call
+from sunsu.engine.control.call import program_results, prune_program_call, thread_program_call
 from sunsu.engine.core import (
     Array,
     Linear,
@@ -167,6 +167,7 @@ remat_call: Primitive = Primitive(
     transpose=_transpose,
     batch=_batch,
     prune=prune_program_call,
+    thread=lambda state, *args, **params: thread_program_call(remat_call, state, args, params),
     multiple_results=True,
     holds_programs=True,
 )

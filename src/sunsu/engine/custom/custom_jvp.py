@@ -13,6 +13,7 @@ from sunsu.engine.custom.rules import (
     for_rule,
     zero_from_primal,
 )
+from sunsu.engine.guards.callers import may_repeat_draws
 from sunsu.engine.primitives.elementwise import add_tangents, cast, stop_gradient
 from sunsu.engine.transforms.functions import function_name
 
@@ -67,6 +68,7 @@ class custom_jvp(CustomFunction, Generic[Result]):  # noqa: N801
         call.static = list(map(_detached, call.static))
         jvp, symbolic_zeros = self.jvp, self.symbolic_zeros
 
+        @may_repeat_draws
         def rule(primals: Sequence[Array], tangents: Sequence[Any]) -> tuple[Any, Any]:
             given = call.in_tree.unflatten([for_rule(each, symbolic_zeros) for each in tangents])
             pair = jvp(*call.static, call.in_tree.unflatten(primals), given)

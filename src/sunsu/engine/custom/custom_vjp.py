@@ -31,6 +31,7 @@ from sunsu.engine.custom.rules import (
     custom_call,
     for_rule,
 )
+from sunsu.engine.guards.callers import may_repeat_draws
 from sunsu.engine.primitives.elementwise import cast
 from sunsu.engine.transforms.flags import Flags, merge, nonzero, partition, pick, with_zeros
 from sunsu.engine.transforms.functions import function_name
@@ -162,6 +163,7 @@ class _Rule:
         transpose = Transpose(call.name, pull, len(residuals), pick(inexact, out_types))
         return outputs, residuals, transpose
 
+    @may_repeat_draws
     def backward(
         self, saved: Any, cotangents: Sequence[Any], types: Sequence[ArrayType], wanted: Flags
     ) -> list[Any]:

@@ -9,7 +9,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from sunsu.engine.base import errors
 from sunsu.engine.base.trees import PyTreeDef, leaf_names, tree_flatten
@@ -22,16 +22,19 @@ from sunsu.engine.core import (
     Placeholder,
     Primitive,
     Program,
+    Tangent,
     Tracer,
     Var,
     Zero,
     current,
+    cut,
     stage,
     type_of,
     use_trace,
     user_source,
 )
 from sunsu.engine.custom.captures import Substitution, closed_over_tracers
+from sunsu.engine.primitives.elementwise import stop_gradient
 from sunsu.engine.transforms.abstract import FoldingTrace
 from sunsu.engine.transforms.batch import (
     BatchAxis,
@@ -51,10 +54,12 @@ from sunsu.engine.transforms.functions import (
 from sunsu.engine.transforms.jvp import JVPTrace
 from sunsu.engine.transforms.linear import dense
 from sunsu.engine.transforms.split import SplitTrace
+from sunsu.engine.transforms.state import State, Threaded
 from sunsu.engine.transforms.transpose import backward
 
 # `(primals, tangents) -> (outputs, tangents)` over flat lists, with `Zero` allowed in and out.
-FlatRule = Callable[[Sequence[Array], Sequence[Any]], tuple[list[Array], list[Any]]]
+Derived: TypeAlias = tuple[list[Array], list[Tangent]]
+FlatRule: TypeAlias = Callable[[Sequence[Array], Sequence[Tangent]], Derived]
 
 
 class SymbolicZero(Placeholder):
@@ -236,6 +241,22 @@ def custom_call(name: str) -> Primitive:
         derived, mapped.produced = batch_program(program, axis, batched, force)
         return primitive(*args, program=derived, rule=Lazy(mapped.rule)), mapped.produced
 
+    def thread(state: State, *args: Array, program: Program, rule: Lazy) -> Threaded:
+        threaded = state.through(program)
+        keeper, count, changes = state.keeper, len(state.values), state.changes([threaded])
+
+        def derivative(primals: Sequence[Array], tangents: Sequence[Tangent]) -> Derived:
+            """The derivative stays the user's, and the new state is the function's own."""
+            (values, operands), (_, moving) = cut(primals, count), cut(tangents, count)
+            with keeper.reading(values):
+                outputs, found = rule.function(operands, moving)
+            if changes:
+                values, _ = cut(threaded(*map(stop_gradient, primals)), count)
+            return values + outputs, [*(Zero(x.type.tangent()) for x in values), *found]
+
+        results = primitive(*state.values, *args, program=threaded, rule=Lazy(derivative))
+        return state.separate(results, [threaded])
+
     primitive = Primitive(
         name,
         program_results,
@@ -243,6 +264,7 @@ def custom_call(name: str) -> Primitive:
         jvp=lambda primals, tangents, program, rule: rule.function(primals, tangents),
         transpose=lambda cotangents, *args, program, rule: backward(program, args, cotangents),
         batch=batch,
+        thread=thread,
         multiple_results=True,
         holds_programs=True,
     )

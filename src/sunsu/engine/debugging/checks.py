@@ -1,43 +1,37 @@
 """Run-time checks as values: the `check` primitive, and the trace that collects its failures.
 
 A check is an effect until a `CheckTrace` meets it. That trace replaces it by data: a code that
-says which check failed first, and the values that each message needs. A loop or a branch with
-checks inside becomes one that returns such data too.
+says which check failed first, and the values that each message needs. Loops, branches and calls
+take that data through their programs as state.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.trees import PyTreeDef, tree_structure
-from sunsu.engine.control.bodies import stage_groups
-from sunsu.engine.control.cond import cond_primitive
-from sunsu.engine.control.scan_rules import apply_scan
-from sunsu.engine.control.while_loop import apply_while
 from sunsu.engine.core import (
     Array,
     ArrayType,
-    Cond,
-    Equation,
-    LoopInputs,
     Primitive,
     Program,
     Trace,
-    While,
-    Zero,
     constant,
     cut,
     memoised,
+    programs_in,
     use_trace,
 )
-from sunsu.engine.custom.rules import Lazy
 from sunsu.engine.primitives import elementwise, indexing, reductions, shape
+from sunsu.engine.primitives.checks import any_of, holds_nan
 from sunsu.engine.primitives.elementwise import like, select, stop_gradient, zeros
 from sunsu.engine.transforms.batch import stack_all
 from sunsu.engine.transforms.closing import stage_closed
 from sunsu.engine.transforms.flags import Flags
+from sunsu.engine.transforms.state import Keeper, State, Threaded
 
 PASSED = -1  # The code of a run in which no check failed.
 
@@ -99,6 +93,10 @@ class Outcome(NamedTuple):
         """An outcome with no failure, and zeros for values of these types."""
         return Outcome(sites, constant(PASSED, dtypes.I32), list(map(zeros, types)))
 
+    @staticmethod
+    def from_arrays(sites: tuple[Site, ...], arrays: Sequence[Array]) -> "Outcome":
+        return Outcome(sites, arrays[0], arrays[1:])
+
     def arrays(self) -> list[Array]:
         return [self.code, *self.values]
 
@@ -145,12 +143,6 @@ class Outcome(NamedTuple):
 
 def _failed(code: Array) -> Array:
     return elementwise.not_equal(code, like(code, PASSED))
-
-
-def _earliest(earlier: Sequence[Array], later: Sequence[Array]) -> list[Array]:
-    """Of the arrays of two outcomes of the same sites, the earlier unless it passed."""
-    failed = _failed(earlier[0])
-    return [select(failed, *pair) for pair in zip(earlier, later, strict=True)]
 
 
 def _raise(code: Array, *values: Array, sites: tuple[Site, ...], debug: bool) -> list[Array]:
@@ -209,12 +201,15 @@ class CheckTrace(Trace):
         with use_trace(self.parent):
             if primitive is check:
                 if FailedCheckError in self.kinds:
-                    self._note(Outcome(params["sites"], args[0], args[1:]).first_example())
+                    self._note(Outcome.from_arrays(params["sites"], args).first_example())
                 return []
-            if primitive.holds_programs and self._looks_inside(primitive, params):
-                results, outcome = _RULES[primitive.name](self.kinds, primitive, args, params)
-                self._note(outcome)
-                return results
+            programs = tuple(dict.fromkeys(programs_in(params.values())))
+            if programs and self._looks_inside(primitive, programs):
+                collector = _Collector(self.kinds, programs)
+                start = collector.among()
+                results, arrays = State(collector, start.arrays()).apply(primitive, args, params)
+                self._note(Outcome.from_arrays(start.sites, arrays))
+                return list(results)
             result = self.parent.process(primitive, args, params)
             self._watch(primitive, args, result)
             return result
@@ -222,10 +217,9 @@ class CheckTrace(Trace):
     def _note(self, outcome: Outcome) -> None:
         self.outcome = self.outcome.then(outcome)
 
-    def _looks_inside(self, primitive: Primitive, params: dict[str, Any]) -> bool:
-        programs = list(Equation(primitive, (), (), params).programs())
+    def _looks_inside(self, primitive: Primitive, programs: Sequence[Program]) -> bool:
         has_checks = any(each.effects & {"check", "debug_check"} for each in programs)
-        if primitive.name in _RULES:
+        if primitive.thread is not None:
             return has_checks or bool(self.kinds - {FailedCheckError})
         if has_checks:
             raise NotImplementedError(
@@ -235,36 +229,17 @@ class CheckTrace(Trace):
         return False
 
     def _watch(self, primitive: Primitive, args: Sequence[Array], result: Any) -> None:
-        def note(site: Site, wrong: Array) -> None:
-            axes = tuple(range(wrong.ndim))
-            anywhere = reductions.reduce(wrong, axes=axes, operation="bit_or") if axes else wrong
-            self._note(Outcome.of(site, anywhere))
-
         if DivisionByZeroError in self.kinds and primitive is elementwise.divide:
             site = Site(DivisionByZeroError, "division by zero")
-            note(site, elementwise.equal(args[1], like(args[1], 0)))
+            self._note(Outcome.of(site, any_of(elementwise.equal(args[1], like(args[1], 0)))))
         if NaNError in self.kinds and primitive.name in _ARITHMETIC and result.type.kind in "fc":
             site = Site(NaNError, f"nan generated by primitive: {primitive.name}.")
-            note(site, elementwise.not_equal(result, result))
-
-
-class _Checked(NamedTuple):
-    """A program that returns its `count` results, and then the arrays of an outcome."""
-
-    program: Program
-    count: int  # type: ignore[assignment]
-    sites: tuple[Site, ...]
-
-    def unpack(self, outputs: Sequence[Array]) -> tuple[list[Array], Outcome]:
-        results, (code, *values) = cut(outputs, self.count)
-        return list(results), Outcome(self.sites, code, values)
-
-    def clean(self) -> Outcome:
-        return Outcome.clean(self.sites, self.program.output_types[self.count + 1 :])
+            self._note(Outcome.of(site, holds_nan(result)))
 
 
 @memoised
-def _checked(program: Program, kinds: Kinds) -> _Checked:
+def _checked(program: Program, kinds: Kinds) -> tuple[Program, tuple[Site, ...]]:
+    """`program` with the arrays of an outcome after its results, and the sites of that."""
     sites: list[Site] = []
 
     def run(*args: Array) -> list[Array]:
@@ -273,95 +248,32 @@ def _checked(program: Program, kinds: Kinds) -> _Checked:
         sites.extend(trace.outcome.sites)
         return results + trace.outcome.arrays()
 
-    return _Checked(stage_closed(run, program.input_types), len(program.outputs), tuple(sites))
+    return stage_closed(run, program.input_types), tuple(sites)
 
 
-# Each rule is `(kinds, primitive, operands, params) -> (results, outcome)`.
+@dataclass(frozen=True)
+class _Collector(Keeper):
+    """The state is an outcome with the sites of all the `programs` of one equation."""
 
+    kinds: Kinds
+    programs: tuple[Program, ...]
 
-def _call(kinds: Kinds, primitive: Primitive, args: Any, params: dict[str, Any]) -> Any:
-    checked = _checked(params["program"], kinds)
-    return checked.unpack(primitive(*args, **params | {"program": checked.program}))
+    def among(self, found: Mapping[Program, Outcome] | None = None) -> Outcome:
+        """The outcome in which every program passes, but for what was `found`."""
+        total = Outcome.clean()
+        for program in self.programs:
+            checked, sites = _checked(program, self.kinds)
+            _, _, types = cut(checked.output_types, len(program.outputs), 1)
+            total = total.then((found or {}).get(program) or Outcome.clean(sites, types))
+        return total
 
+    def run(self, program: Program, args: Sequence[Array], state: Sequence[Array]) -> Threaded:
+        checked, sites = _checked(program, self.kinds)
+        results, arrays = cut(checked(*args), len(program.outputs))
+        if not sites:
+            return results, state
+        later, failed = self.among({program: Outcome.from_arrays(sites, arrays)}), _failed(state[0])
+        return results, [select(failed, *pair) for pair in zip(state, later.arrays(), strict=True)]
 
-def _custom_call(kinds: Kinds, primitive: Primitive, args: Any, params: dict[str, Any]) -> Any:
-    """The derivative stays the user's, and the checks stay those of the function itself."""
-    checked = _checked(params["program"], kinds)
-
-    def rule(primals: Sequence[Array], tangents: Sequence[Any]) -> tuple[list[Array], list[Any]]:
-        with CheckTrace(frozenset()):
-            outputs, tangents = params["rule"].function(primals, tangents)
-        arrays = checked.program(*map(stop_gradient, primals))[checked.count :]
-        return [*outputs, *arrays], [*tangents, *(Zero(x.type.tangent()) for x in arrays)]
-
-    return checked.unpack(primitive(*args, program=checked.program, rule=Lazy(rule)))
-
-
-def _scan(kinds: Kinds, primitive: Primitive, args: Any, params: dict[str, Any]) -> Any:
-    scan = params["loop"]
-    checked, types = _checked(scan.body, kinds), scan.types
-
-    def step(constants: Any, carry: Any, so_far: Any, x: Any) -> list[Array]:
-        results, outcome = checked.unpack(checked.program(*constants, *carry, *x))
-        carry, y = scan.outputs(results)
-        return [*carry, *_earliest(so_far, outcome.arrays()), *y]
-
-    constants, carry, xs = scan.inputs(args)
-    clean = checked.clean().arrays()
-    body = stage_groups(step, types.constants, types.carry, [x.type for x in clean], types.xs)
-    carry = [*carry, *clean]
-    carry, ys = apply_scan(scan.with_body(body, constants, carry), LoopInputs(constants, carry, xs))
-    carry, (code, *values) = cut(carry, scan.carry_count)
-    return [*carry, *ys], Outcome(checked.sites, code, values)
-
-
-def _while(kinds: Kinds, primitive: Primitive, args: Any, params: dict[str, Any]) -> Any:
-    """The condition moves to the end of the body, where its checks can join the carry."""
-    loop = params["loop"]
-    condition, body = _checked(loop.condition, kinds), _checked(loop.body, kinds)
-    constants, carry, _ = loop.inputs(args)
-
-    def step(constants: Any, going: Any, carry: Any, so_far: Any) -> list[Array]:
-        carry, stepped = body.unpack(body.program(*constants, *carry))
-        going, tested = condition.unpack(condition.program(*constants, *carry))
-        return [*going, *carry, *_earliest(so_far, stepped.then(tested).arrays())]
-
-    going, tested = condition.unpack(condition.program(*args))
-    start = body.clean().then(tested)
-    constant_types, carry_types, _ = loop.types
-    groups = constant_types, [going[0].type], carry_types, [x.type for x in start.arrays()]
-    test = stage_groups(lambda constants, going, carry, so_far: going, *groups)
-    wider = While(test, stage_groups(step, *groups), loop.constant_count)
-    results = apply_while(wider, constants, [*going, *carry, *start.arrays()])
-    _, carry, (code, *values) = cut(results, 1, len(carry))
-    return carry, Outcome(start.sites, code, values)
-
-
-def _cond(kinds: Kinds, primitive: Primitive, args: Any, params: dict[str, Any]) -> Any:
-    """Every branch returns the outcome of all of them, in which the others pass."""
-    branches = [_checked(branch, kinds) for branch in params["choice"].branches]
-
-    def widened(chosen: int) -> Program:
-        def run(*operands: Array) -> list[Array]:
-            results, own = branches[chosen].unpack(branches[chosen].program(*operands))
-            outcome = Outcome.clean()
-            for position, branch in enumerate(branches):
-                outcome = outcome.then(own if position == chosen else branch.clean())
-            return results + outcome.arrays()
-
-        return stage_closed(run, branches[chosen].program.input_types)
-
-    outputs = cond_primitive(*args, choice=Cond(tuple(map(widened, range(len(branches))))))
-    sites = tuple(site for branch in branches for site in branch.sites)
-    return branches[0]._replace(sites=sites).unpack(outputs)
-
-
-_RULES: dict[str, Callable[..., tuple[list[Array], Outcome]]] = {
-    "call": _call,
-    "checkpoint": _call,
-    "custom_jvp_call": _custom_call,
-    "custom_vjp_call": _custom_call,
-    "scan": _scan,
-    "while": _while,
-    "cond": _cond,
-}
+    def reading(self, state: Sequence[Array]) -> Trace:
+        return CheckTrace(frozenset())

@@ -14,8 +14,11 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from sunsu.engine.base.dtypes import I64
+from sunsu.engine.control.bodies import WrappedBody
 from sunsu.engine.control.cond import cond
-from sunsu.engine.core import Array, ArrayType, Primitive, constant
+from sunsu.engine.control.loops import fori_loop
+from sunsu.engine.control.scan import scan
+from sunsu.engine.core import Array, ArrayType, Primitive, PyTree, constant
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives.reductions import reduce
 from sunsu.engine.transforms.functions import check_callable, wraps
@@ -79,23 +82,28 @@ class Count(NamedTuple):
     total: Array
 
 
-class Progress:
-    """A loop's body with a bar. `scan` and `fori_loop` run it through the methods below."""
+class Progress(WrappedBody):
+    """A loop's body with a bar."""
 
     def __init__(self, body: Callable[..., Any], options: dict[str, Any]) -> None:
         self._body, self._bar, self.__name__ = body, _Bar(options), "body"
         wraps(body, self)
         # Loops remember the traces of a function for as long as it lives.
-        self.scan_step = wraps(body, lambda state, x: self._scan_step(state[0], state[1], x))
-        self.fori_step = wraps(body, lambda i, state: (body(i, state[0]), self._next(state[1])))
+        self._scan = wraps(body, lambda state, x: self._scan_step(state[0], state[1], x))
+        self._fori = wraps(body, lambda i, state: (body(i, state[0]), self._next(state[1])))
 
-    def start(self, first: Any, last: Any) -> Count:
+    def scan(self, init: PyTree, xs: PyTree, length: int, reverse: bool) -> tuple[PyTree, PyTree]:
+        start = self._start(constant(0, I64), constant(length, I64))
+        (carry, _), ys = scan(self._scan, (init, start), xs, length, reverse)
+        return carry, ys
+
+    def fori_loop(self, lower: Array, upper: Array, init: PyTree) -> PyTree:
+        start = self._start(elementwise.cast(lower, I64), elementwise.cast(upper, I64))
+        return fori_loop(lower, upper, self._fori, (init, start))[0]
+
+    def _start(self, first: Array, last: Array) -> Count:
         """Open the bar, for a loop over `range(first, last)`."""
         zero = constant(0, I64)
-        first, last = (
-            constant(each, I64) if isinstance(each, int) else elementwise.cast(each, I64)
-            for each in (first, last)
-        )
         total = elementwise.maximum(elementwise.subtract(last, first), zero)
         (due,) = _update(zero, total, bar=self._bar)
         return Count(zero, due, total)

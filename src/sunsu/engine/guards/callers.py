@@ -3,23 +3,27 @@
 import functools
 import os
 import sys
+from collections.abc import Callable
 from types import CodeType, FrameType
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from sunsu.engine.core import Source
 from sunsu.engine.core.source import author_of
 
 # An instruction. Its line is only worked out for a message, as that takes a search.
 Place: TypeAlias = tuple[CodeType, int]
+F = TypeVar("F", bound=Callable[..., object])
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 # These call the user's function many times, and it should give the same numbers each time.
 _SOLVERS = tuple(os.path.join(_PACKAGE, name) for name in ("scipy", "experimental", "test_util"))
-# A derivative rule may draw again what its function drew, which saves storing it.
-_RULES = {
-    os.path.join(_PACKAGE, "engine", "custom", "custom_jvp.py"): "rule",
-    os.path.join(_PACKAGE, "engine", "custom", "custom_vjp.py"): "backward",
-}
+_rules: dict[int, CodeType] = {}  # By identity, as the hash of a code object is slow.
+
+
+def may_repeat_draws(function: F) -> F:
+    """Mark a function that calls a derivative rule, which may draw again rather than store."""
+    _rules[id(function.__code__)] = function.__code__
+    return function
 
 
 @functools.cache
@@ -42,7 +46,7 @@ class Caller(NamedTuple):
     """
 
     places: tuple[Place, ...]
-    calls: tuple[Any, ...]
+    calls: tuple[object, ...]
 
     @property
     def is_package(self) -> bool:
@@ -54,11 +58,11 @@ class _Ticket:
 
     __slots__ = ()
 
-    def __call__(self, *event: Any) -> None:
+    def __call__(self, *event: object) -> None:
         return None
 
 
-def _ticket(frame: FrameType) -> Any:
+def _ticket(frame: FrameType) -> object:
     # Frames allow no weak references, and the next call often gets the same address.
     if frame.f_trace is None and sys.gettrace() is None:
         frame.f_trace = _Ticket()
@@ -81,7 +85,7 @@ def find_caller(boundary: FrameType | None) -> Caller | None:
             if inner is not None and role != inner_role:
                 crossings.append(inner)
             inner, inner_role = frame, role
-        elif code.co_filename in _RULES and _RULES[code.co_filename] == code.co_name:
+        elif id(code) in _rules:
             return None
         frame = frame.f_back
     if inner is not None and inner_role == "package":
@@ -92,7 +96,7 @@ def find_caller(boundary: FrameType | None) -> Caller | None:
     return Caller(tuple(places), tuple(map(_ticket, reversed(crossings))) if crossings else ())
 
 
-def package_is_to_blame(first: tuple[Any, ...], second: tuple[Any, ...]) -> bool:
+def package_is_to_blame(first: tuple[object, ...], second: tuple[object, ...]) -> bool:
     """Whether the innermost call that contains two uses, given by their tickets, is a package's."""
     shared = 0
     for one, other in zip(first, second):

@@ -31,6 +31,11 @@ def any_of(flags: Array) -> Array:
     return reduce(flags, axes=axes, operation="bit_or") if axes else flags
 
 
+def holds_nan(x: Array) -> Array:
+    """Whether any element is NaN."""
+    return any_of(elementwise.not_equal(x, x))
+
+
 def _evaluate(flag: np.ndarray, *values: np.ndarray, function: Callable[..., None]) -> list[Any]:
     if flag:
         function(*values)

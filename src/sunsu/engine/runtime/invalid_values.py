@@ -7,8 +7,9 @@ loses it if it holds no invalid value. So a NaN that was masked is never blamed.
 """
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -17,33 +18,36 @@ from sunsu.engine.base.placement.devices import job
 from sunsu.engine.base.settings import active
 from sunsu.engine.core import (
     Array,
-    Atom,
     ConcreteArray,
-    Cond,
     Equation,
-    Literal,
+    Placeholder,
     Program,
+    Scan,
     Source,
-    StagingTrace,
     While,
     constant,
+    cut,
     from_buffer,
     prune,
     user_source,
 )
 from sunsu.engine.core.invalid_values import Origin, describe_operands, report
-from sunsu.engine.core.source import replay
 from sunsu.engine.primitives import elementwise as ops
-from sunsu.engine.primitives.checks import any_of, call_if
+from sunsu.engine.primitives.checks import any_of, call_if, holds_nan
 from sunsu.engine.primitives.reductions import reduce
 from sunsu.engine.primitives.shape import reshape_to
 from sunsu.engine.runtime.executable import Executable
+from sunsu.engine.transforms.closing import stage_closed
+from sunsu.engine.transforms.state import Keeper, State, Threaded
 
 # From the top, a stamp holds: how many outermost loops have begun or ended, the step of such a
 # loop (from 1), the number of an equation, and a bit that is set for a NaN.
 _SITE_BITS, _STEP_BITS = 22, 32
 _LAST_EPOCH = 510
 _CLEAN = 2**63 - 1
+
+
+_Pair: TypeAlias = tuple[Array, Array]  # A value and its stamp.
 
 
 class _Site(NamedTuple):
@@ -62,16 +66,15 @@ class _Stamped(NamedTuple):
     def of(cls, flat: Sequence[Array]) -> "_Stamped":
         return cls(flat[::2], flat[1::2])
 
+    @classmethod
+    def of_pairs(cls, pairs: Sequence[_Pair]) -> "_Stamped":
+        return cls([value for value, _ in pairs], [stamp for _, stamp in pairs])
 
-class _Closed(StagingTrace):
-    def atom(self, value: Array) -> Atom:
-        return Literal(value) if isinstance(value, ConcreteArray) else super().atom(value)
 
-
-def _stage(function: Callable[..., Sequence[Array]], operands: Sequence[Any]) -> Program:
-    with _Closed("a check for invalid values") as trace:
-        program: Program = trace.finish(function(*(trace.new_input(x.type) for x in operands)))[0]
-        return program
+def _stage(
+    function: Callable[..., Sequence[Array]], like: Sequence[Array | Placeholder]
+) -> Program:
+    return stage_closed(function, [each.type for each in like])
 
 
 def _number(value: int) -> Array:
@@ -83,23 +86,20 @@ def _oldest(stamps: Sequence[Array]) -> Array:
     return functools.reduce(ops.minimum, traced) if traced else _number(_CLEAN)
 
 
-def _is_nan(x: Array) -> Array:
-    return ops.not_equal(x, x)
-
-
-def _is_inf(x: Array) -> Array:
+def _holds_inf(x: Array) -> Array:
     if x.type.kind == "c":
-        return ops.bit_or(_is_inf(ops.real(x)), _is_inf(ops.imag(x)))
-    return ops.equal(ops.absolute(x), ops.like(x, np.inf))
+        return ops.bit_or(_holds_inf(ops.real(x)), _holds_inf(ops.imag(x)))
+    return any_of(ops.equal(ops.absolute(x), ops.like(x, np.inf)))
 
 
-def _is_inexact(x: Any) -> bool:
+def _is_inexact(x: Array | Placeholder) -> bool:
     return x.type.kind in "fc" and x.type.size > 0
 
 
 def _any_invalid(arrays: Sequence[Array]) -> Array:
-    tests = [_is_nan] * active.settings.jax_debug_nans + [_is_inf] * active.settings.jax_debug_infs
-    flags = [any_of(test(x)) for x in arrays if _is_inexact(x) for test in tests]
+    settings = active.settings
+    tests = [holds_nan] * settings.jax_debug_nans + [_holds_inf] * settings.jax_debug_infs
+    flags = [test(x) for x in arrays if _is_inexact(x) for test in tests]
     return functools.reduce(ops.bit_or, flags) if flags else constant(False, BOOL)
 
 
@@ -126,37 +126,21 @@ class _Stamper:
         fresh = ops.add(self.time(clock), _number(2 * len(self.sites)))
         self.sites.append(site)
         if active.settings.jax_debug_nans:
-            fresh = ops.add(fresh, ops.cast(any_of(_is_nan(x)), I64))
+            fresh = ops.add(fresh, ops.cast(holds_nan(x), I64))
         oldest = _oldest(operands)
         return _if_invalid(x, ops.select(ops.equal(oldest, _number(_CLEAN)), fresh, oldest))
 
     def run(self, program: Program, operands: _Stamped, clock: Array | None) -> _Stamped:
-        known: dict[Atom, tuple[Array, Array]] = dict(zip(program.inputs, zip(*operands)))
+        def apply(equation: Equation, pairs: list[_Pair]) -> Iterable[_Pair]:
+            return zip(*self.apply(equation, _Stamped.of_pairs(pairs), clock))
 
-        def read(atoms: Sequence[Atom]) -> _Stamped:
-            pairs = [
-                (a.value, _number(_CLEAN)) if isinstance(a, Literal) else known[a] for a in atoms
-            ]
-            return _Stamped.of([each for pair in pairs for each in pair])
-
-        outer = replay.source
-        try:
-            for equation in program.equations:
-                replay.source = equation.source
-                results = self.apply(equation, read(equation.inputs), clock)
-                known.update(zip(equation.outputs, zip(*results), strict=True))
-        finally:
-            replay.source = outer
-        return read(program.outputs)
+        results = program.interpret(zip(*operands), apply, lambda x: (x, _number(_CLEAN)))
+        return _Stamped.of_pairs(results)
 
     def apply(self, equation: Equation, operands: _Stamped, clock: Array | None) -> _Stamped:
         primitive, params = equation.primitive, equation.params
         if primitive.name in ("scan", "while"):
-            self.epoch += clock is None
-            loop = self.scan if primitive.name == "scan" else self.while_loop
-            results = loop(equation, operands, clock)
-            self.epoch += clock is None
-            return results
+            return self.loop(equation, operands, clock)
         if primitive.name == "cond":
             return self.cond(equation, operands, clock)
         if primitive.name == "launch":
@@ -169,19 +153,27 @@ class _Stamper:
         if self.is_repeat and primitive.effects is not None:
             values = [ops.zeros(var.type) for var in equation.outputs]
         else:
-            values = primitive(*operands.values, **params)
-            values = values if primitive.multiple_results else [values]
+            values = equation.apply(operands.values)
         site = _Site(equation.source, primitive.name + describe_operands(equation.inputs))
         return _Stamped(values, [self.stamp(x, site, operands.stamps, clock) for x in values])
 
     def cond(self, equation: Equation, operands: _Stamped, clock: Array | None) -> _Stamped:
-        def branch(program: Program, time: Array, *flat: Array) -> list[Array]:
-            return self.run(program, _Stamped.of(flat), None if clock is None else time).flat()
+        stamps = equation.params["choice"].inputs(operands.stamps).operands
+        start = [self.time(clock), *stamps, *(_number(_CLEAN) for _ in equation.outputs)]
+        state = State(_Branches(self, clock is not None), start)
+        values, found = state.apply(equation.primitive, operands.values, equation.params)
+        return _Stamped(values, cut(found, 1, len(stamps))[-1])
 
-        args = [self.time(clock), *operands.flat()[2:]]
-        programs = equation.params["choice"].branches
-        branches = tuple(_stage(functools.partial(branch, each), args) for each in programs)
-        return _Stamped.of(equation.primitive(operands.values[0], *args, choice=Cond(branches)))
+    def loop(self, equation: Equation, operands: _Stamped, clock: Array | None) -> _Stamped:
+        loop: Scan | While = equation.params["loop"]
+        self.epoch += clock is None
+        stacked = [_number(_CLEAN) for _ in loop.outputs(equation.outputs).ys]
+        steps = _Steps(self, loop, _number(1 << _SITE_BITS if clock is None else 0))
+        state = State(steps, [self.time(clock), *operands.stamps, *stacked])
+        values, found = state.apply(equation.primitive, operands.values, equation.params)
+        self.epoch += clock is None
+        _, stamps, stacked = cut(found, 1, len(operands.stamps))
+        return _Stamped(values, [*loop.inputs(stamps).carry, *stacked])
 
     def launch(self, equation: Equation, operands: _Stamped, clock: Array | None) -> _Stamped:
         """Every device reads the operands' stamps, and writes a block of stamps of its own."""
@@ -204,52 +196,8 @@ class _Stamper:
         }
         time, *stamps = (reshape_to(each, (1,)) for each in (time, *operands.stamps))
         args = _Stamped(operands.values, stamps).flat()
-        values, stacks = _Stamped.of(equation.primitive(time, *args, **params | changes))
+        values, stacks = _Stamped.of(equation.primitive.apply([time, *args], params | changes))
         return _Stamped(values, [reduce(x, axes=(0,), operation="minimum") for x in stacks])
-
-    def while_loop(self, equation: Equation, operands: _Stamped, clock: Array | None) -> _Stamped:
-        loop, tick = equation.params["loop"], _number(1 << _SITE_BITS if clock is None else 0)
-
-        def condition(*flat: Array) -> Sequence[Array]:
-            return self.run(loop.condition, _Stamped.of(flat[:-1]), flat[-1]).values
-
-        def body(*flat: Array) -> list[Array]:
-            time = ops.add(flat[-1], tick)
-            return [*self.run(loop.body, _Stamped.of(flat[:-1]), time).flat(), time]
-
-        args = [*operands.flat(), self.time(clock)]
-        wider = While(_stage(condition, args), _stage(body, args), 2 * loop.constant_count)
-        return _Stamped.of(equation.primitive(*args, loop=wider)[:-1])
-
-    def scan(self, equation: Equation, operands: _Stamped, clock: Array | None) -> _Stamped:
-        """The stamps of the stacked results are carried, and those of the xs are constants."""
-        loop, tick = equation.params["loop"], _number(1 << _SITE_BITS if clock is None else 0)
-        body, carried = loop.body, loop.carry_count
-        leading, stacked = loop.constant_count + carried, len(body.outputs) - carried
-        xs, x_stamps = operands.values[leading:], operands.stamps[leading:]
-        state = operands.flat()[: 2 * leading]
-
-        def step(*flat: Array) -> list[Array]:
-            remaining = iter(flat)
-            groups = len(xs), 2 * leading, 1, stacked, len(xs)
-            stamps, state, (time,), y_stamps, x = (
-                [next(remaining) for _ in range(n)] for n in groups
-            )
-            time = ops.add(time, tick)
-            slices = _Stamped(x, list(map(_if_invalid, x, stamps)))
-            results = self.run(body, _Stamped.of(state + slices.flat()), time)
-            y_stamps = [_oldest(pair) for pair in zip(y_stamps, results.stamps[carried:])]
-            return [*results.flat()[: 2 * carried], time, *y_stamps, *results.values[carried:]]
-
-        args = [*x_stamps, *state, self.time(clock), *[_number(_CLEAN)] * stacked]
-        wider = loop._replace(
-            body=_stage(step, [*args, *body.inputs[leading:]]),
-            constant_count=len(xs) + 2 * loop.constant_count,
-            carry_count=2 * carried + 1 + stacked,
-        )
-        results = equation.primitive(*args, *xs, loop=wider)
-        rest = results[2 * carried + 1 :]
-        return _Stamped.of(results[: 2 * carried] + _Stamped(rest[stacked:], rest[:stacked]).flat())
 
     def whole(self, program: Program, *args: Array) -> list[Array]:
         """The program's results, with an error for the oldest invalid value among them."""
@@ -259,6 +207,38 @@ class _Stamper:
         flag = constant(True, BOOL) if self.is_repeat else _any_invalid(results.values)
         call_if(flag, _oldest(results.stamps), function=function)
         return [] if self.is_repeat else list(results.values)
+
+
+# Inside a branch or a loop, the state is the time, the stamps of the operands, and those of the
+# results that are not carried.
+
+
+@dataclass(eq=False)
+class _Branches(Keeper):
+    stamper: _Stamper
+    is_in_loop: bool
+
+    def run(self, program: Program, args: Sequence[Array], state: Sequence[Array]) -> Threaded:
+        (time,), stamps, _ = cut(state, 1, len(args))
+        found = self.stamper.run(program, _Stamped(args, stamps), time if self.is_in_loop else None)
+        return found.values, [time, *stamps, *found.stamps]
+
+
+@dataclass(eq=False)
+class _Steps(Keeper):
+    stamper: _Stamper
+    loop: Scan | While
+    tick: Array
+
+    def run(self, program: Program, args: Sequence[Array], state: Sequence[Array]) -> Threaded:
+        loop, ((time,), stamps, stacked) = self.loop, cut(state, 1, len(args))
+        if program is not loop.body:
+            return self.stamper.run(program, _Stamped(args, stamps), time).values, state
+        time, given = ops.add(time, self.tick), loop.inputs(stamps)
+        sliced = given._replace(xs=list(map(_if_invalid, loop.inputs(args).xs, given.xs)))
+        values, found = self.stamper.run(program, _Stamped(args, sliced.flat()), time)
+        carry, ys = loop.outputs(found)
+        return values, [time, *given._replace(carry=carry).flat(), *map(_oldest, zip(stacked, ys))]
 
 
 def _report_stamp(sites: Sequence[_Site], value: np.ndarray) -> None:
