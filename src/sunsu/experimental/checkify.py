@@ -13,6 +13,7 @@ For example:
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias, TypeVar
 
+from sunsu.engine.base.settings import check_bounds
 from sunsu.engine.base.trees import register_pytree_node
 from sunsu.engine.control.bodies import flatten_operand
 from sunsu.engine.core import as_array, user_source
@@ -89,21 +90,17 @@ def checkify(
 ) -> Callable[..., tuple[Error, Out]]:
     """A function that returns an `Error` beside the result of `f`, in place of raising.
 
-    `errors` is a union of `user_checks`, `nan_checks` and `div_checks`. A failure does not stop
-    the computation, and only the first is kept.
+    `errors` is a union of `user_checks`, `nan_checks`, `div_checks` and `index_checks`, which
+    cover what `check_bounds` does. A failure does not stop the computation, and only the first is
+    kept.
     """
     check_callable(f, "checkify")
     kinds = frozenset(errors)
     if not kinds <= all_checks:
         raise TypeError(f"errors must be a union of sets such as user_checks, not {errors!r}.")
-    if OOBError in kinds:
-        raise NotImplementedError(
-            "checkify has no index_checks, which automatic_checks and all_checks include. Pass "
-            "errors=user_checks | float_checks, and test indices with checkify.check."
-        )
 
     def checked(*args: Any, **kwargs: Any) -> tuple[Error, Out]:
-        with CheckTrace(kinds) as trace:
+        with check_bounds(OOBError in kinds or check_bounds.value), CheckTrace(kinds) as trace:
             result = f(*args, **kwargs)
         return Error(trace.outcome), result
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from oracle import sample
 
 import sunsu
 import sunsu.numpy as jnp
@@ -89,3 +90,52 @@ def test_what_is_in_range_allowed_for_or_never_run_passes(function):
         expected = function(jnp.asarray(X), 9)
     for mode in (function, jit(function)):
         np.testing.assert_array_equal(mode(jnp.asarray(X), 9), expected)
+
+
+def read(x, i):
+    return x[i]
+
+
+forward_read, reverse_read = sunsu.custom_jvp(read), sunsu.custom_vjp(read)
+forward_read.defjvp(lambda primals, tangents: (forward_read(*primals), tangents[0][primals[1]]))
+reverse_read.defvjp(lambda x, i: (x[i], i), lambda i, given: (jnp.zeros(5).at[i].add(given), None))
+READS = {
+    "custom_jvp": forward_read,
+    "custom_vjp": reverse_read,
+    "checkpoint": sunsu.checkpoint(reverse_read),
+    "scan": lambda x, i: lax.map(lambda i: forward_read(x, i), i[None])[0],
+    "cond": lambda x, i: lax.cond(i > 0, reverse_read, read, x, i),
+}
+
+
+@pytest.mark.parametrize("name", sample(READS, 2))
+@pytest.mark.parametrize("mode", [lambda f: f, jit], ids=["eager", "jit"])
+def test_only_the_examples_that_take_a_branch_are_checked(name, mode):
+    def total(x, indices):
+        def guarded(i):
+            return lax.cond(i != 9, READS[name], lambda x, i: x[0], x, i)
+
+        return vmap(guarded)(indices).sum()
+
+    x, function = jnp.asarray(X), mode(sunsu.value_and_grad(total))
+    value, slopes = function(x, jnp.array([9, 3]))
+    assert (value, slopes.tolist()) == (3, [1, 0, 0, 1, 0])
+    with pytest.raises(IndexError, match="index 7 "):
+        function(x, jnp.array([9, 7]))
+
+
+def test_an_index_that_all_examples_share_is_checked_if_one_reads_it():
+    guarded = vmap(
+        lambda wanted, i: lax.cond(wanted, lambda: jnp.asarray(X)[i], lambda: 0.0), (0, None)
+    )
+    assert guarded(jnp.array([False, False]), 7).tolist() == [0, 0]
+    with pytest.raises(IndexError, match="index 7 "):
+        guarded(jnp.array([False, True]), 7)
+
+
+def test_a_solver_in_a_branch_that_is_not_taken_raises_no_alarm():
+    def root(i):
+        return lax.custom_root(lambda y: y, 0.0, lambda *_: jnp.asarray(X)[i], lambda _, y: y)
+
+    found = vmap(lambda i: lax.cond(i < 5, root, lambda i: 0.0, i))(jnp.array([2, 9]))
+    assert found.tolist() == [2, 0]

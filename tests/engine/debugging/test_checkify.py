@@ -87,8 +87,31 @@ def test_float_checks(case):
 def test_only_the_chosen_checks_count():
     assert checked(sunsu, "small(x)", errors=checkify.nan_checks)(2.0)[0].get() is None
     assert checked(sunsu, "jnp.log(x)")(-1.0)[0].get() is None
-    with pytest.raises(NotImplementedError, match="index_checks"):
-        checkify.checkify(jnp.sin, errors=checkify.all_checks)
+    assert checked(sunsu, "x[None][3]")(jnp.ones(()))[0].get() is None
+
+
+@pytest.mark.parametrize(
+    "case",
+    sample(
+        [
+            "jnp.arange(3.0)[x]",
+            "jnp.ones(3).at[jnp.array([0, x])].set(2)",
+            "jax.jit(jax.vmap(lambda i: jnp.arange(3.0)[i]))(jnp.array([0, x]))",
+            "lax.fori_loop(0, 2, lambda i, total: total + jnp.arange(3.0)[i * x], 0.0)",
+            "jax.grad(lambda y: lax.cond(x != 0, lambda: y[x], lambda: y[0]))(jnp.ones(3))",
+        ],
+        2,
+    ),
+)
+def test_index_checks(case):
+    function = checked(sunsu, case, errors=checkify.all_checks)
+    for run in (function, sunsu.jit(function)):
+        assert run(jnp.int32(2))[0].get() is None
+        for index in (3, -4):
+            error, result = run(jnp.int32(index))
+            assert f"index {index} is out of bounds for axis 0 with size 3" in error.get()
+            expected = eval(case, scope(sunsu) | {"x": jnp.int32(index)})
+            np.testing.assert_array_equal(result, expected)
 
 
 def test_a_check_outside_checkify():

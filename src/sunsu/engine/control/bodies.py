@@ -26,6 +26,7 @@ from sunsu.engine.core import (
     PyTree,
     Var,
     cut,
+    map_programs,
     memoised,
     user_source,
 )
@@ -190,6 +191,23 @@ def _promoted(initial: Array, result: ArrayType) -> Array:
     if not initial.type.weak or initial.dtype == result.dtype or result.kind in "k0":
         return initial
     return cast(initial, dtypes.promote((initial.dtype, True), (result.dtype, result.weak))[0])
+
+
+def _is_only_an_effect(equation: Equation) -> bool:
+    return not equation.outputs
+
+
+@memoised
+def silent(program: Program, drops: Callable[[Equation], bool] = _is_only_an_effect) -> Program:
+    """`program` without some equations that have no results, at any depth. By default, all."""
+    equations = []
+    for each in program.equations:
+        if not drops(each):
+            params = map_programs(lambda inner: silent(inner, drops), each.params)
+            equations.append(
+                Equation(each.primitive, each.inputs, each.outputs, params, each.source)
+            )
+    return Program(program.inputs, equations, program.outputs) if program.effects else program
 
 
 def check_operands(name: str, types: Sequence[ArrayType], program: Program) -> None:

@@ -7,7 +7,17 @@ An index that is out of range only there is no fault of the program's.
 from collections.abc import Sequence
 
 from sunsu.engine.base.settings import active
-from sunsu.engine.core import Array, Params, Primitive, Program, Trace, use_trace
+from sunsu.engine.control.bodies import silent
+from sunsu.engine.core import (
+    Array,
+    Equation,
+    Params,
+    Primitive,
+    Program,
+    Trace,
+    map_programs,
+    use_trace,
+)
 from sunsu.engine.primitives.checks import call_if
 from sunsu.engine.primitives.elementwise import bit_and
 from sunsu.engine.transforms.state import Keeper, State, Threaded
@@ -20,6 +30,10 @@ def run_checking_if(wanted: Array, program: Program, *args: Array) -> list[Array
     return list(_SWITCH.run(program, args, [wanted])[0])
 
 
+def _is_check(equation: Equation) -> bool:
+    return equation.primitive is call_if
+
+
 class _Switching(Trace):
     def __init__(self, wanted: Array) -> None:
         super().__init__()
@@ -30,7 +44,9 @@ class _Switching(Trace):
             if primitive.thread is not None:
                 return list(State(_SWITCH, [self.wanted]).apply(primitive, args, params)[0])
             if primitive is call_if:
-                args = [bit_and(self.wanted, args[0]), *args[1:]]
+                args = [bit_and(self.wanted, x) if x.type.kind == "b" else x for x in args]
+            elif primitive.holds_programs:  # The flag cannot get inside, so nothing is checked.
+                params = map_programs(lambda program: silent(program, _is_check), params)
             return self.parent.process(primitive, args, params)
 
 

@@ -14,6 +14,7 @@ from sunsu.engine.control.bodies import (
     run_compiled,
     settle_carry,
     share_captures,
+    silent,
     stage_groups,
     trace_body,
     types_of,
@@ -30,7 +31,6 @@ from sunsu.engine.core import (
     as_array,
     cut,
     keep_inputs,
-    map_programs,
     memoised,
     prune,
     user_source,
@@ -160,24 +160,13 @@ def _known_part(program: Program, unknown: Flags, force: Flags) -> Program:
 
 
 @memoised
-def _silent(program: Program) -> Program:
-    """`program` without the equations that only have an effect, such as printing."""
-    equations = [
-        Equation(e.primitive, e.inputs, e.outputs, map_programs(_silent, e.params), e.source)
-        for e in program.equations
-        if e.outputs
-    ]
-    return Program(program.inputs, equations, program.outputs) if program.effects else program
-
-
-@memoised
 def _repeating(program: Program, unknown: Flags, late: Flags) -> Program:
     """`program` for after its known part has run, and has had its effects."""
     parts = split_program(program, unknown, late)
 
     def step(args: list[Array]) -> list[Array]:
         known, others = partition(unknown, args)
-        results, residuals = cut(_silent(parts.known)(*known), late.count(False))
+        results, residuals = cut(silent(parts.known)(*known), late.count(False))
         return merge(late, results, parts.unknown(*residuals, *others))
 
     return stage_groups(step, program.input_types) if program.effects else program
@@ -241,7 +230,7 @@ def _batch(axis: BatchAxis, batched: Flags, *args: Array, loop: While) -> Any:
 @memoised
 def _checking_while_running(body: Program, condition: Program) -> Program:
     def step(args: Any) -> Any:
-        return run_checking_if(_silent(condition)(*args)[0], body, *args)
+        return run_checking_if(silent(condition)(*args)[0], body, *args)
 
     return stage_groups(step, body.input_types)
 

@@ -6,11 +6,12 @@ It is the derivative of a `custom_vjp` function. Its operands are the residuals,
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from sunsu.engine.core import Array, ArrayType, Primitive, Zero
+from sunsu.engine.core import Array, ArrayType, Primitive, Tangent, Zero, cut
 from sunsu.engine.primitives.reductions import sum_over
 from sunsu.engine.primitives.shape import with_batch_axis
 from sunsu.engine.transforms.batch import BatchAxis, BatchTrace
 from sunsu.engine.transforms.flags import Flags, nonzero, pick, with_zeros
+from sunsu.engine.transforms.state import State, Threaded
 
 
 class Transpose(NamedTuple):
@@ -60,12 +61,26 @@ def _batch(axis: BatchAxis, batched: Flags, *args: Array, transpose: Transpose) 
     return results, (True,) * len(types)
 
 
+def _thread(state: State, *args: Array, transpose: Transpose) -> Threaded:
+    """The backward rule runs later, so the state that it may read joins its residuals."""
+    keeper, count = state.keeper, len(state.values)
+
+    def pull(saved: Sequence[Array], cotangents: Sequence[Tangent]) -> list[Tangent]:
+        values, residuals = cut(saved, count)
+        with keeper.reading(values):
+            return transpose.pull(residuals, cotangents)
+
+    wider = transpose._replace(pull=pull, residual_count=count + transpose.residual_count)
+    return custom_linear(*state.values, *args, transpose=wider), state.values
+
+
 custom_linear: Primitive = Primitive(
     "custom_linear",
     lambda *types, transpose: list(transpose.output_types),
     expand=_refuse,
     transpose=_transpose,
     batch=_batch,
+    thread=_thread,
     multiple_results=True,
     holds_programs=True,
     deferred=True,

@@ -26,7 +26,7 @@ from sunsu.engine.core import (
     use_trace,
 )
 from sunsu.engine.primitives import elementwise, indexing, reductions, shape
-from sunsu.engine.primitives.checks import any_of, holds_nan
+from sunsu.engine.primitives.checks import OutOfBounds, any_of, holds_nan
 from sunsu.engine.primitives.elementwise import like, select, stop_gradient, zeros
 from sunsu.engine.transforms.batch import stack_all
 from sunsu.engine.transforms.closing import stage_closed
@@ -34,6 +34,7 @@ from sunsu.engine.transforms.flags import Flags
 from sunsu.engine.transforms.state import Keeper, State, Threaded
 
 PASSED = -1  # The code of a run in which no check failed.
+_OUT_OF_BOUNDS = "out-of-bounds indexing: index {} is out of bounds for "
 
 
 class CheckFailure(Exception):
@@ -203,6 +204,13 @@ class CheckTrace(Trace):
                 if FailedCheckError in self.kinds:
                     self._note(Outcome.from_arrays(params["sites"], args).first_example())
                 return []
+            if OOBError in self.kinds and isinstance(report := params.get("function"), OutOfBounds):
+                _, index, outside = args
+                site = Site(
+                    OOBError, _OUT_OF_BOUNDS + report.place + ".", tree_structure(((0,), {}))
+                )
+                self._note(Outcome.of(site, outside, [index]).first_example())
+                return []
             programs = tuple(dict.fromkeys(programs_in(params.values())))
             if programs and self._looks_inside(primitive, programs):
                 collector = _Collector(self.kinds, programs)
@@ -276,4 +284,4 @@ class _Collector(Keeper):
         return results, [select(failed, *pair) for pair in zip(state, later.arrays(), strict=True)]
 
     def reading(self, state: Sequence[Array]) -> Trace:
-        return CheckTrace(frozenset())
+        return CheckTrace(self.kinds & {OOBError})  # Those would otherwise raise.

@@ -3,18 +3,28 @@
 While the flag is clear it costs one branch, so a check can sit in the tightest loop.
 """
 
-import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array, Primitive, Source, as_array, constant, user_source
+from sunsu.engine.core import (
+    Array,
+    BatchAxis,
+    Flags,
+    MultiPrimitive,
+    Source,
+    as_array,
+    constant,
+    user_source,
+)
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives.reductions import reduce
+from sunsu.engine.primitives.shape import with_batch_axis
 
 # These index out of range on purpose, as `nonzero` does to drop what does not fit.
 _LIBRARIES = ("sunsu.numpy", "sunsu.lax", "sunsu.scipy", "sunsu.random", "sunsu.nn", "sunsu.image")
@@ -42,18 +52,20 @@ def _evaluate(flag: np.ndarray, *values: np.ndarray, function: Callable[..., Non
     return []
 
 
-def _batch(axis: Any, batched: Sequence[bool], flag: Array, *values: Array, function: Any) -> Any:
+def _batch(
+    axis: BatchAxis, batched: Flags, *args: Array, function: Callable[..., None]
+) -> tuple[list[Array], Flags]:
+    flag, *values = (with_batch_axis(*pair, axis.size) for pair in zip(args, batched))
     return call_if(any_of(flag), *values, function=function), ()
 
 
 # What `function` raises reaches the caller as it is. Under vmap its operands gain leading axes.
-call_if: Primitive = Primitive(
+call_if: MultiPrimitive = MultiPrimitive(
     "call_if",
     infer=lambda *types, function: [],
     evaluate=_evaluate,
     batch=_batch,
     effects=lambda function: {"debug"},
-    multiple_results=True,
     holds_programs=True,
 )
 
@@ -70,8 +82,16 @@ def _asked_by_a_library() -> bool:
     return False
 
 
-def _out_of_bounds(source: Source, place: str, index: np.ndarray, outside: np.ndarray) -> None:
-    raise IndexError(f"{source}: index {index[outside][0]} is out of bounds for {place}.")
+@dataclass(frozen=True)
+class OutOfBounds:
+    """What `call_if` calls, with some indices and a flag for each that is outside `place`."""
+
+    source: Source
+    place: str
+
+    def __call__(self, index: np.ndarray, outside: np.ndarray) -> None:
+        first = index[outside][0]
+        raise IndexError(f"{self.source}: index {first} is out of bounds for {self.place}.")
 
 
 def expects_in_bounds(mode: Any) -> bool:
@@ -92,5 +112,4 @@ def check_index(index: Any, axis: int, size: int, window: int = 1, wraps: bool =
         start = elementwise.select(elementwise.less(start, zero), moved, start)
     outside = elementwise.bit_or(elementwise.less(start, zero), elementwise.less(last, start))
     place = f"axis {axis} with size {size}" + (f", for a slice of {window}" * (window != 1))
-    report = functools.partial(_out_of_bounds, user_source(), place)
-    call_if(any_of(outside), asked, outside, function=report)
+    call_if(any_of(outside), asked, outside, function=OutOfBounds(user_source(), place))
