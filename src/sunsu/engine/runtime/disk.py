@@ -12,9 +12,7 @@ import marshal
 import os
 import sys
 import threading
-import zlib
 from collections.abc import Iterator
-from hashlib import blake2b
 from typing import Any
 
 import llvmlite.binding
@@ -54,19 +52,23 @@ def size_limit() -> int:
     return settings.environment_integer("SUNSU_CACHE_MB", _DEFAULT_MEGABYTES, minimum=0) << 20
 
 
-def _fingerprint(path: str) -> tuple[int, int]:
-    """A file's size and CRC, which is five times as fast as a hash and has no attacker to fear."""
+def _digest(data: bytes) -> bytes:
+    """128 bits of SipHash, as in Python's own cache. `hashlib` would take 6 ms to load OpenSSL."""
+    return importlib.util.source_hash(data) + importlib.util.source_hash(b"+" + data)
+
+
+def _fingerprint(path: str) -> bytes:
     descriptor = os.open(path, os.O_RDONLY)  # A file object would cost as much as the reading.
     try:
         status = os.fstat(descriptor)
         if max(status.st_mtime, status.st_ctime) > settings.LOADED_AT:
             raise OSError(f"{path} may have changed since it was imported.")
-        return status.st_size, zlib.crc32(os.read(descriptor, status.st_size))
+        return importlib.util.source_hash(os.read(descriptor, status.st_size))
     finally:
         os.close(descriptor)
 
 
-def _sources(path: str) -> Iterator[tuple[str, tuple[int, int]]]:
+def _sources(path: str) -> Iterator[tuple[str, bytes]]:
     with os.scandir(path) as found:
         for entry in found:
             if entry.name.endswith(".py"):
@@ -75,7 +77,7 @@ def _sources(path: str) -> Iterator[tuple[str, tuple[int, int]]]:
                 yield from _sources(entry.path)
 
 
-def _scipy_version() -> tuple[int, int] | None:
+def _scipy_version() -> bytes | None:
     """Code holds sizes and constants that SciPy gave. Importing it would take too long."""
     spec = importlib.util.find_spec("scipy")
     if spec is None or spec.origin is None:
@@ -93,16 +95,13 @@ def _compiler_version() -> bytes | None:
         return None
     versions = [each.__version__ for each in (llvmlite, ml_dtypes, np)]
     identity = files, versions, scipy, llvmlite.binding.llvm_version_info, sys.hexversion
-    return blake2b(repr(identity).encode()).digest() if files else None
+    return _digest(repr(identity).encode()) if files else None
 
 
 def key(description: str, target: Target, *details: object) -> str:
     """The name of the entry for some code, for this compiler and this processor."""
-    digest = blake2b(_compiler_version() or b"", digest_size=20)
     processor = vars(target) | {"features": sorted(target.features)}
-    digest.update(repr((processor, details)).encode())
-    digest.update(description.encode())
-    return digest.hexdigest()
+    return _digest(f"{_compiler_version(), processor, details}{description}".encode()).hex()
 
 
 def is_exposed() -> bool:
@@ -127,7 +126,7 @@ def _trusted_folder() -> str | None:
 
 
 def _checksum(name: str, payload: bytes) -> bytes:
-    return blake2b(payload, digest_size=_CHECKSUM_BYTES, key=name.encode()).digest()
+    return _digest(name.encode() + payload)
 
 
 def load(name: str) -> Any:

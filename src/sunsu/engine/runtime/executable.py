@@ -14,7 +14,6 @@ from sunsu.engine.core.background import in_background
 from sunsu.engine.runtime import memory, trampoline
 from sunsu.engine.runtime.code import Code, code_for
 from sunsu.engine.runtime.host import Server
-from sunsu.engine.runtime.pool import the_pool
 from sunsu.engine.runtime.trampoline import Field
 
 if TYPE_CHECKING:
@@ -45,8 +44,11 @@ def _check_sizes(program: Program) -> None:
 
 def runner(code: Code, host_calls: Sequence["HostFunction"], brief: bool) -> Callable[..., object]:
     """A function that runs the code on bare buffers. If `brief`, it keeps the GIL."""
-    image = code.image
-    pool = the_pool() if image.parallel else None
+    image, pool = code.image, None
+    if image.parallel:
+        from sunsu.engine.runtime.pool import the_pool  # Small programs start sooner without it.
+
+        pool = the_pool()
     fields = pool.slots if pool else {}
     fields[Field.RELEASES_GIL] = image.parallel or not brief
     server = Server(host_calls, pool)

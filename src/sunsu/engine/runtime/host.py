@@ -11,10 +11,10 @@ from sunsu.engine.base.errors import JaxRuntimeError
 from sunsu.engine.compiler.cpu.context import Request
 from sunsu.engine.core import EAGER, ArrayType, use_trace
 from sunsu.engine.runtime import services, signals
-from sunsu.engine.runtime.pool import Pool
 
 if TYPE_CHECKING:
     from sunsu.engine.compiler.ir.statements import HostFunction
+    from sunsu.engine.runtime.pool import Pool
 
 
 def _view(address: int | None, type: ArrayType) -> np.ndarray:
@@ -42,7 +42,7 @@ def _run(call: "HostFunction", pointers: int) -> None:
 class Server:
     """Answers the requests of one program. An exception from here stops the program."""
 
-    def __init__(self, calls: Sequence["HostFunction"], pool: Pool | None) -> None:
+    def __init__(self, calls: Sequence["HostFunction"], pool: "Pool | None") -> None:
         self.calls, self.pool = calls, pool
 
     def __call__(self, request: int, pointers: int) -> None:

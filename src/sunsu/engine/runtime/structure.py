@@ -1,6 +1,7 @@
 """Describes a program as text that is the same, in any process, only if its code would be."""
 
 import enum
+import itertools
 import sys
 
 import numpy as np
@@ -12,7 +13,7 @@ from sunsu.engine.base.placement.shardings import Sharding
 from sunsu.engine.core import ArrayType, Atom, Equation, Literal, MultiPrimitive, Primitive, Program
 
 _PLAIN = (int, str, bytes, type(None), np.dtype, ExtendedDType, enum.Enum)
-_PRIMITIVE_CLASSES = (Primitive, MultiPrimitive)
+_PRIMITIVE_CLASSES = {Primitive, MultiPrimitive}
 _WITHOUT_PRIMITIVES = ("sunsu.engine.base.", "sunsu.engine.compiler.", "sunsu.engine.guards.")
 
 # The engine's own primitives, as far as their modules are loaded.
@@ -30,7 +31,8 @@ def _is_built_in(primitive: Primitive) -> bool:
         for name, module in sys.modules.copy().items():
             if name.startswith("sunsu.engine.") and not name.startswith(_WITHOUT_PRIMITIVES):
                 found = list(vars(module).values())
-                _built_in.update(each for each in found if type(each) in _PRIMITIVE_CLASSES)
+                is_primitive = map(_PRIMITIVE_CLASSES.__contains__, map(type, found))
+                _built_in.update(itertools.compress(found, is_primitive))
     return primitive in _built_in
 
 
