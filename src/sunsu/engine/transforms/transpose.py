@@ -1,6 +1,7 @@
 """Transposition: running a linear program backwards, from cotangents of outputs to inputs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from sunsu.engine.core import (
     Array,
@@ -44,17 +45,23 @@ def take_total(operand: Operand) -> Tangent:
     return Zero(operand.type.tangent())
 
 
-def _accumulate(operand: Operand, cotangent: Tangent | None) -> None:
-    if isinstance(operand, _Summed) and not (cotangent is None or isinstance(cotangent, Zero)):
-        if cotangent.type.varying != operand.type.varying:
-            cotangent = conform(cotangent, operand.type)
-        earlier = operand.total
-        operand.total = cotangent if earlier is None else add_tangents(earlier, cotangent)
+def _accumulate(operands: Iterable[Operand], cotangents: Iterable[Tangent | None]) -> None:
+    for operand, cotangent in zip(operands, cotangents, strict=True):
+        if type(operand) is _Summed and cotangent is not None and not isinstance(cotangent, Zero):
+            if cotangent.type.varying != operand.type.varying:
+                cotangent = conform(cotangent, operand.type)
+            earlier = operand.total
+            operand.total = cotangent if earlier is None else add_tangents(earlier, cotangent)
 
 
 def _pull_back(equation: Equation, operands: list[Operand], results: list[_Summed]) -> None:
     primitive = equation.primitive
-    if all(each.total is None for each in results):
+    if primitive.multiple_results:
+        reached = any(each.total is not None for each in results)
+        cotangent: Any = list(map(take_total, results)) if reached else None
+    else:  # The common case, in which eager gradients spend much of their time.
+        cotangent, results[0].total = results[0].total, None
+    if cotangent is None:
         return
     if primitive.transpose is None:
         raise NotImplementedError(
@@ -62,10 +69,8 @@ def _pull_back(equation: Equation, operands: list[Operand], results: list[_Summe
             f"'{primitive.name}' not implemented. A custom_jvp rule must be linear in its "
             "tangents, and so must a function given to linear_transpose."
         )
-    replay.source, cotangent = equation.source, primitive.unlisted(list(map(take_total, results)))
-    found = primitive.transpose(cotangent, *operands, **equation.params)
-    for operand, each in zip(operands, found, strict=True):
-        _accumulate(operand, each)
+    replay.source = equation.source
+    _accumulate(operands, primitive.transpose(cotangent, *operands, **equation.params))
 
 
 def backward(
@@ -81,11 +86,11 @@ def backward(
     tape: list[tuple[Equation, list[Operand], list[_Summed]]] = []
 
     def apply_or_keep(equation: Equation, operands: list[Operand]) -> Sequence[Operand]:
-        arrays = [each for each in operands if not isinstance(each, Linear)]
-        if len(arrays) == len(operands):
-            return equation.apply(arrays)
-        tape.append((equation, operands, [_Summed(var.type) for var in equation.outputs]))
-        return tape[-1][-1]
+        if _Summed not in map(type, operands):
+            return equation.apply(list(map(as_array, operands)))
+        results = [_Summed(var.type) for var in equation.outputs]
+        tape.append((equation, operands, results))
+        return results
 
     inputs: list[Operand] = [
         _Summed(var.type, totals.get(var) if totals else None) if isinstance(x, Linear) else x
@@ -94,8 +99,7 @@ def backward(
     outputs = program.interpret(inputs, apply_or_keep, as_array)
     outer_source = replay.source
     try:
-        for output, cotangent in zip(outputs, cotangents, strict=True):
-            _accumulate(output, cotangent)
+        _accumulate(outputs, cotangents)
         for step in reversed(tape):
             _pull_back(*step)
     finally:
