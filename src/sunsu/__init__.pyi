@@ -3,6 +3,7 @@
 
 from . import (
     ad_checkpoint as ad_checkpoint,
+    avals as avals,
     checkpoint_policies as checkpoint_policies,
     compat as compat,
     custom_batching as custom_batching,
@@ -18,6 +19,7 @@ from . import (
     guards as guards,
     image as image,
     lax as lax,
+    memory as memory,
     nn as nn,
     numpy as numpy,
     ops as ops,
@@ -49,9 +51,17 @@ from .engine.base.placement.devices import (
     process_index as process_index,
     process_indices as process_indices,
 )
-from .engine.base.placement.mesh import make_mesh as make_mesh, set_mesh as set_mesh
+from .engine.base.placement.mesh import (
+    get_abstract_mesh as get_abstract_mesh,
+    get_mesh as get_mesh,
+    make_mesh as make_mesh,
+    set_mesh as set_mesh,
+)
 from .engine.base.placement.shardings import NamedSharding as NamedSharding, P as P
 from .engine.base.settings import (
+    allow_f16_reductions as allow_f16_reductions,
+    array_garbage_collection_guard as array_garbage_collection_guard,
+    auto_pcast as auto_pcast,
     check_bounds as check_bounds,
     check_tracer_leaks as check_tracer_leaks,
     checking_leaks as checking_leaks,
@@ -67,13 +77,17 @@ from .engine.base.settings import (
     enable_custom_prng as enable_custom_prng,
     enable_x64 as enable_x64,
     explain_cache_misses as explain_cache_misses,
+    jax2tf_associative_scan_reductions as jax2tf_associative_scan_reductions,
     legacy_prng_key as legacy_prng_key,
     log_compiles as log_compiles,
+    make_user_context as make_user_context,
     no_execution as no_execution,
     no_tracing as no_tracing,
     numpy_dtype_promotion as numpy_dtype_promotion,
     numpy_rank_promotion as numpy_rank_promotion,
+    remove_size_one_mesh_axis_from_type as remove_size_one_mesh_axis_from_type,
     softmax_custom_jvp as softmax_custom_jvp,
+    thread_guard as thread_guard,
     threefry_partitionable as threefry_partitionable,
     transfer_guard as transfer_guard,
     transfer_guard_device_to_device as transfer_guard_device_to_device,
@@ -81,7 +95,7 @@ from .engine.base.settings import (
     transfer_guard_host_to_device as transfer_guard_host_to_device,
 )
 from .engine.core import Array as Array
-from .engine.core.concrete import _unpickle_array as _unpickle_array
+from .engine.core.concrete import Shard as Shard, _unpickle_array as _unpickle_array
 from .engine.custom.checkpoint import checkpoint as checkpoint, remat as remat
 from .engine.custom.closures import (
     closure_convert as closure_convert,
@@ -100,6 +114,7 @@ from .engine.dispatch.arrays import (
     copy_to_host_async as copy_to_host_async,
     device_get as device_get,
     device_put as device_put,
+    live_arrays as live_arrays,
     reshard as reshard,
     typeof as typeof,
 )
@@ -112,9 +127,14 @@ from .engine.dispatch.assembling import (
 )
 from .engine.dispatch.cache import RecompilationWarning as RecompilationWarning
 from .engine.dispatch.explanation import explain as explain
+from .engine.dispatch.hints import (
+    CompilerEffortLevel as CompilerEffortLevel,
+    Inline as Inline,
+    execution_options as execution_options,
+)
 from .engine.dispatch.passes import fwd_and_bwd as fwd_and_bwd
 from .engine.dispatch.pmap import pmap as pmap
-from .engine.spmd.shard_map import shard_map as shard_map
+from .engine.spmd.shard_map import shard_map as shard_map, smap as smap
 from .engine.transforms.abstract import (
     ShapeDtypeStruct as ShapeDtypeStruct,
     ensure_compile_time_eval as ensure_compile_time_eval,
@@ -145,6 +165,7 @@ from .guards import (
 )
 from .lax.primitives.jaxprs import make_jaxpr as make_jaxpr
 from .numpy.indexing import ds as ds
+from .sharding import use_abstract_mesh as use_abstract_mesh
 from .storage import load as load, save as save
 
 __version__: str

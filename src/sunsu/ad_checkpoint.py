@@ -1,7 +1,7 @@
 """Recomputation in reverse mode, and a way to see what it saves."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from sunsu import checkpoint_policies
 from sunsu.engine.base.trees import tree_structure
@@ -10,8 +10,21 @@ from sunsu.engine.custom.checkpoint import checkpoint, checkpoint_name, remat
 from sunsu.engine.transforms.abstract import stage_on_types
 from sunsu.engine.transforms.derivatives import vjp
 from sunsu.engine.transforms.functions import argument_names
+from sunsu.lax.primitives import name_p
 
-__all__ = ["checkpoint", "checkpoint_name", "checkpoint_policies", "print_saved_residuals", "remat"]
+__all__ = [
+    "Offloadable", "Recompute", "Saveable", "checkpoint", "checkpoint_name", "checkpoint_policies",
+    "name_p", "print_saved_residuals", "remat",
+]  # fmt: skip
+
+Recompute, Saveable = False, True  # What a policy answers.
+
+
+class Offloadable(NamedTuple):
+    """A policy's answer that keeps a value in another kind of memory. A CPU has one kind."""
+
+    src: str
+    dst: str
 
 
 def print_saved_residuals(f: Callable[..., Any], *args: Any, **kwargs: Any) -> None:

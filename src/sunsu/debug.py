@@ -9,11 +9,24 @@ from typing import Any
 
 import numpy as np
 
-from sunsu.engine.core import Tracer
+from sunsu.engine.base.trees import tree_leaves
+from sunsu.engine.core import PyTree, Tracer, as_array
+from sunsu.engine.debugging.breakpoints import breakpoint
 from sunsu.engine.debugging.callbacks import call_for_debugging
 from sunsu.engine.transforms.functions import check_callable
 
-__all__ = ["callback", "log", "print", "visualize_array_sharding", "visualize_sharding"]
+__all__ = [
+    "DebugEffect", "OrderedDebugEffect", "breakpoint", "callback", "inspect_array_sharding", "log",
+    "print", "visualize_array_sharding", "visualize_sharding",
+]  # fmt: skip
+
+
+class DebugEffect:
+    """JAX's class for the effect of a debugging callback. A jaxpr of ours lists it by name."""
+
+
+class OrderedDebugEffect:
+    """Likewise, for one that keeps its order."""
 
 
 def callback(
@@ -123,3 +136,9 @@ def visualize_array_sharding(arr: Any, **style: Any) -> None:
         print("A traced {} has no placement to draw. Draw the function's result.", str(arr.type))
     else:
         visualize_sharding(arr.shape, arr.sharding, **style)
+
+
+def inspect_array_sharding(value: PyTree, *, callback: Callable[..., object]) -> None:
+    """Call `callback` with each array's sharding. That of a traced value has an empty mesh."""
+    for array in map(as_array, tree_leaves(value)):
+        callback(array.type.sharding if isinstance(array, Tracer) else array.sharding)

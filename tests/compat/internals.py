@@ -19,6 +19,9 @@ _MODULES = {
 
 def internals(library):
     def load(name):
-        return importlib.import_module(f"sunsu.{SOURCES[name][0]}" if library is sunsu else name)
+        if library is not sunsu:
+            return importlib.import_module(name)
+        sources = [importlib.import_module(f"sunsu.{each}") for each in reversed(SOURCES[name])]
+        return SimpleNamespace(**{k: v for source in sources for k, v in vars(source).items()})
 
     return SimpleNamespace(**{key: load(name) for key, name in _MODULES.items()})

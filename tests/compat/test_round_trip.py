@@ -7,7 +7,7 @@ from engine.primitives import rows_devices
 from engine.primitives.test_table import ROWS, assert_close, draw, results
 
 import sunsu
-from sunsu.compat.dialect import core
+from sunsu.compat.dialect import core, traces
 from sunsu.engine.base import settings
 from sunsu.lax.primitives.vocabulary import BUILT_IN
 
@@ -20,7 +20,7 @@ def as_the_table_runs():
         yield
 
 
-class Passing(core.Trace):
+class Passing(traces.Trace):
     """Hands every primitive on, as JAX's."""
 
     def process_primitive(self, primitive, tracers, params):
@@ -35,7 +35,7 @@ def round_trips(row, dtype):
         expected = results(row.function, *args)
         closed = sunsu.make_jaxpr(row.function)(*args)
         core.check_jaxpr(closed)  # Which reads the equations, so they are what runs from now on.
-        with core.set_current_trace(Passing()):
+        with traces.set_current_trace(Passing()):
             passed = results(row.function, *args)
         for found in (core.jaxpr_as_fun(closed)(*args), passed):
             assert [x.dtype for x in found] == [x.dtype for x in expected]

@@ -12,7 +12,7 @@ from processes import python
 
 import sunsu
 from sunsu.compat.adapters import api_util
-from sunsu.compat.dialect import core, partial_eval
+from sunsu.compat.dialect import core, partial_eval, traces
 from sunsu.engine.core import ConcreteArray
 from sunsu.lax.primitives import wrapped
 
@@ -25,23 +25,23 @@ def launch(code, **environment):
 
 @pytest.mark.parametrize("transformation", [sunsu.jit, sunsu.grad, sunsu.checkpoint])
 def test_trace_states_are_equal_only_within_a_trace(transformation):
-    outside = core.get_opaque_trace_state()
+    outside = traces.get_opaque_trace_state()
 
     def function(x):
-        first = core.get_opaque_trace_state()
+        first = traces.get_opaque_trace_state()
         y = sunsu.jit(sunsu.numpy.sin)(x)
-        assert first == core.get_opaque_trace_state() != outside
-        assert not core.trace_state_clean()
+        assert first == traces.get_opaque_trace_state() != outside
+        assert not traces.trace_state_clean()
         return y
 
     def other(x):
-        with core.eval_context():
-            assert core.get_opaque_trace_state() == outside
+        with traces.eval_context():
+            assert traces.get_opaque_trace_state() == outside
         return x
 
     transformation(function)(0.0)
     transformation(other)(0.0)
-    assert core.get_opaque_trace_state() == outside and core.trace_state_clean()
+    assert traces.get_opaque_trace_state() == outside and traces.trace_state_clean()
 
 
 def test_partial_evaluation_computes_what_needs_no_unknown():
@@ -102,7 +102,7 @@ class Stamped:
     """A container that notes the trace in which it was built."""
 
     def __init__(self, value):
-        self.value, self.state = value, core.get_opaque_trace_state()
+        self.value, self.state = value, traces.get_opaque_trace_state()
 
 
 sunsu.tree_util.register_pytree_node(
@@ -126,7 +126,7 @@ sunsu.tree_util.register_pytree_node(
 )
 def test_results_are_rebuilt_in_the_callers_trace(apply):
     def caller(x):
-        assert apply(lambda x: (x, Stamped(x)), x)[-1].state == core.get_opaque_trace_state()
+        assert apply(lambda x: (x, Stamped(x)), x)[-1].state == traces.get_opaque_trace_state()
 
     caller(sunsu.numpy.ones(()))
     sunsu.eval_shape(caller, sunsu.numpy.ones(()))
@@ -146,7 +146,7 @@ def test_results_are_rebuilt_in_the_callers_trace(apply):
 )
 def test_arguments_are_rebuilt_in_the_functions_trace(apply):
     def function(node):
-        assert node.state == core.get_opaque_trace_state()
+        assert node.state == traces.get_opaque_trace_state()
         return node.value.sum()
 
     apply(function, Stamped(sunsu.numpy.ones(2)))

@@ -24,9 +24,12 @@ _SPARSE = "there are no sparse arrays. Use a dense one, or index arrays with seg
 _XLA = "there is no XLA"
 _MLIR = "there is no MLIR. Register mlir.lower_fun(function), and use pure_callback inside it"
 _REMOTE = "there are no remote hosts to run Python on"
-_TOKENS = "effects keep their order without tokens"
 
-_CORE = Feature(_TOKENS, "AbstractToken Token")
+_CORE = Feature(
+    "calls are inlined, and effects keep their order without tokens",
+    "AbstractToken Token eval_jaxpr_transpose register_call_primitive_rules",
+    operations="create_call_primitive",
+)
 _MLIR_NAMES = Feature(
     _MLIR,
     "LoweringRuleContext ModuleContext aval_to_ir_type dtype_to_ir_type emit_python_callback "
@@ -57,6 +60,7 @@ DECLARED: dict[str, Feature] = {
         "threefry_fold_in threefry_random_bits threefry_raw_bits threefry_seed threefry_split",
     ),
     "jax._src.state.types": Feature(_REFERENCES, "AbstractRef"),
+    "jax.ad": Feature(_REFERENCES, "DidntWant DontWant GradRef GradValue"),
     "jax.experimental.array_serialization.serialization": Feature(
         "use Orbax or sunsu.save",
         "GlobalAsyncCheckpointManager GlobalAsyncCheckpointManagerBase get_tensorstore_spec",
@@ -93,6 +97,7 @@ DECLARED: dict[str, Feature] = {
         registrations="register_namedtuple_serialization register_pytree_node_serialization",
     ),
     "jax.extend.core": _CORE,
+    "jax.extend.core.primitives": Feature(_REFERENCES, "get_p swap_p"),
     "jax.extend.ifrt_programs": Feature(_XLA, "ifrt_programs"),
     "jax.ffi": Feature(
         f"{_XLA} to call foreign code. Use pure_callback",
@@ -105,6 +110,7 @@ DECLARED: dict[str, Feature] = {
     "jax.ref": Feature(
         _REFERENCES, "AbstractRef Ref addupdate empty_ref free_ref freeze get new_ref set swap"
     ),
+    "jax.sharding": Feature("a type says only where it varies", "ManualAxisType UnreducedKind"),
 }
 
 # Names that are one object under two modules, so that `isinstance` and `is` agree.

@@ -7,7 +7,7 @@ the `declared` ones. A parent that is nowhere listed, such as `jax._src`, is an 
 from sunsu.compat.declared import DECLARED
 
 _PRIMITIVES = "lax.primitives"
-_CORE = ("compat.dialect.core",)
+_CORE = ("compat.dialect.core", "compat.dialect.traces")
 _AD = ("compat.dialect.ad",)
 _API_UTIL = ("compat.adapters.api_util",)
 _BACKENDS = ("compat.adapters.backends",)
@@ -58,6 +58,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "jax.core": _CORE,
     "jax.experimental.compilation_cache.compilation_cache": ("compat.adapters.compilation_cache",),
     "jax.experimental.hijax": ("compat.adapters.hijax",),
+    "jax.export": ("compat.adapters.export",),
     "jax.extend.backend": _BACKENDS,
     "jax.extend.core": _CORE,
     "jax.extend.core.primitives": (_PRIMITIVES,),

@@ -69,6 +69,11 @@ def sync_global_devices(name: str) -> None:
     assert_equal(np.uint32(zlib.crc32(name.encode())), f"sync_global_devices({name!r}) mismatch.")
 
 
+def reached_preemption_sync_point(step_id: int) -> bool:
+    """False: no service announces that this job is about to be stopped."""
+    return False
+
+
 def _shardings(mesh: Mesh, specs: PyTree, tree: PyTree) -> list[NamedSharding]:
     flat = broadcast_prefix(specs, tree, lambda each: each is None)
     return [NamedSharding(mesh, spec or PartitionSpec()) for spec in flat]

@@ -1,25 +1,11 @@
-"""`jax.core`, `jax.extend.core` and `jax._src.core`: types, tracers and programs."""
+"""`jax.core`, `jax.extend.core` and `jax._src.core`: types and programs. `traces` has the rest."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from sunsu.compat.dialect.traces import (
-    StandsFor,
-    Trace,
-    Tracer,
-    TraceTag,
-    eval_context,
-    find_top_trace,
-    full_lower,
-    get_opaque_trace_state,
-    set_current_trace,
-    take_current_trace,
-    trace_state_clean,
-    unsafe_am_i_under_a_jit_DO_NOT_USE,
-    unsafe_am_i_under_a_vmap_DO_NOT_USE,
-)
+from sunsu.compat.dialect.traces import StandsFor
 from sunsu.engine import core
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.errors import InconclusiveDimensionOperation, JaxprTypeError
@@ -36,11 +22,8 @@ from sunsu.lax.primitives.jaxprs import (
 from sunsu.lax.primitives.vocabulary import Primitive
 
 __all__ = [
-    "Atom", "DebugInfo", "InconclusiveDimensionOperation", "Literal", "Primitive", "Trace",
-    "TraceTag", "Tracer", "ensure_compile_time_eval", "eval_context", "eval_jaxpr",
-    "find_top_trace", "full_lower", "get_opaque_trace_state", "jaxpr_as_fun", "set_current_trace",
-    "take_current_trace", "trace_state_clean", "unsafe_am_i_under_a_jit_DO_NOT_USE",
-    "unsafe_am_i_under_a_vmap_DO_NOT_USE",
+    "Atom", "DebugInfo", "InconclusiveDimensionOperation", "Literal", "Primitive",
+    "ensure_compile_time_eval", "eval_jaxpr", "jaxpr_as_fun",
 ]  # fmt: skip
 
 AbstractValue = ArrayType

@@ -1,12 +1,13 @@
 """`Trace` and `Tracer` as base classes, for libraries that are transformations themselves."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from sunsu.engine import core
 from sunsu.engine.core import EAGER, Array, ArrayType, current, use_trace
 from sunsu.engine.core.staging import StagingTrace
+from sunsu.engine.primitives.varying import named_axes
 from sunsu.engine.transforms.batch import BatchTrace
 from sunsu.lax.primitives.vocabulary import Interpreter
 
@@ -135,3 +136,13 @@ def unsafe_am_i_under_a_jit_DO_NOT_USE() -> bool:  # noqa: N802
 def unsafe_am_i_under_a_vmap_DO_NOT_USE() -> bool:  # noqa: N802
     """Whether a function is being mapped."""
     return any(isinstance(trace, BatchTrace) for trace in _running())
+
+
+def unsafe_get_axis_names_DO_NOT_USE() -> list[Hashable]:  # noqa: N802
+    """The names of the axes that `vmap`, `pmap` and `shard_map` are mapping over."""
+    return [axis.name for axis in reversed(named_axes())]
+
+
+def nonempty_axis_env_DO_NOT_USE() -> bool:  # noqa: N802
+    """Whether any named axis is being mapped over."""
+    return bool(unsafe_get_axis_names_DO_NOT_USE())

@@ -8,7 +8,7 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -63,8 +63,11 @@ OPTIONS: dict[str, Option] = {
 OPTIONS |= {
     name: Option(default, (default,))
     for name, default in {
+        "jax_allow_f16_reductions": True,
+        "jax_auto_pcast": True,
         "jax_check_static_indices": False,
         "jax_high_dynamic_range_gumbel": False,
+        "jax_no_collectives": frozenset(),
         "jax_random_seed_offset": 0,
         "jax_softmax_custom_jvp": False,
     }.items()
@@ -87,7 +90,8 @@ INERT: dict[str, object] = {
             "jax_debug_key_reuse", "jax_disable_most_optimizations", "jax_distributed_debug",
             "jax_enable_checks", "jax_enable_pgle", "jax_explain_cache_misses",
             "jax_log_checkpoint_residuals", "jax_log_compiles", "jax_no_tracing",
-            "jax_raise_persistent_cache_errors",
+            "jax_raise_persistent_cache_errors", "jax_remove_size_one_mesh_axis_from_type",
+            "jax_thread_guard", "jax2tf_associative_scan_reductions",
         ),
         False,
     ),
@@ -275,6 +279,17 @@ class Switch:
         return INERT[self.name] if self.name in INERT else getattr(_Active.settings, self.name)
 
 
+def make_user_context(default_value: Hashable = None) -> Switch:
+    """A new setting, for a function to read. `jit` traces again for each of its values."""
+    name = f"user_context_{len(OPTIONS)}"
+    OPTIONS[name] = Option(None)
+    config.update(name, default_value)
+    return Switch(name)
+
+
+allow_f16_reductions = Switch("jax_allow_f16_reductions")
+array_garbage_collection_guard = Switch("jax_array_garbage_collection_guard")
+auto_pcast = Switch("jax_auto_pcast")
 check_bounds = Switch("sunsu_check_bounds")
 check_tracer_leaks = checking_leaks = Switch("jax_check_tracer_leaks")
 debug_infs = Switch("jax_debug_infs")
@@ -287,13 +302,17 @@ enable_checks = Switch("jax_enable_checks")
 enable_custom_prng = Switch("jax_enable_custom_prng")
 enable_x64 = Switch("jax_enable_x64")
 explain_cache_misses = Switch("jax_explain_cache_misses")
+jax2tf_associative_scan_reductions = Switch("jax2tf_associative_scan_reductions")
 legacy_prng_key = Switch("jax_legacy_prng_key")
 log_compiles = Switch("jax_log_compiles")
 no_execution = Switch("jax_no_execution")
 no_tracing = Switch("jax_no_tracing")
+no_collectives = Switch("jax_no_collectives")
 numpy_dtype_promotion = Switch("jax_numpy_dtype_promotion")
 numpy_rank_promotion = Switch("jax_numpy_rank_promotion")
+remove_size_one_mesh_axis_from_type = Switch("jax_remove_size_one_mesh_axis_from_type")
 softmax_custom_jvp = Switch("jax_softmax_custom_jvp")
+thread_guard = Switch("jax_thread_guard")
 threefry_partitionable = Switch("jax_threefry_partitionable")
 transfer_guard = Switch("jax_transfer_guard")
 transfer_guard_device_to_device = Switch("jax_transfer_guard_device_to_device")

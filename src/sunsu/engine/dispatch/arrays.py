@@ -1,7 +1,9 @@
 """Moving pytrees of arrays between NumPy and devices."""
 
 import functools
+import gc
 
+from sunsu.engine.base.placement.devices import Space, devices
 from sunsu.engine.base.placement.mesh import get_abstract_mesh
 from sunsu.engine.base.placement.shardings import as_sharding, holds_devices
 from sunsu.engine.base.trees import broadcast_prefix, tree_flatten, tree_leaves, tree_map
@@ -25,7 +27,7 @@ from sunsu.engine.transforms.functions import Function
 def _put(x: PyTree, places: PyTree, caller: str) -> PyTree:
     def put(leaf: ArrayLike, place: object) -> Array:
         array = as_array(leaf)
-        sharding = None if place is None else as_sharding(place, caller)
+        sharding = None if place is None or isinstance(place, Space) else as_sharding(place, caller)
         if isinstance(array, ConcreteArray) and current.trace is EAGER:
             # A new array on the same buffer survives the donation of the old one, and the reverse.
             return placed(array, sharding)
@@ -128,3 +130,10 @@ def copy_to_host_async(x: PyTree) -> PyTree:
 def typeof(x: object) -> ArrayType:
     """The shape, dtype and weakness that tracing would see."""
     return type_of(x)
+
+
+def live_arrays(platform: str | None = None) -> list[Array]:
+    """Every array that still holds its values."""
+    devices(platform)
+    found = (each for each in gc.get_objects() if issubclass(type(each), ConcreteArray))
+    return [array for array in found if not array.is_deleted()]

@@ -232,3 +232,21 @@ def shard_map(
         return _apply(f, empty_map(chosen, names, check_vma), specs, out_specs, args)
 
     return wraps(f, mapped)
+
+
+def smap(
+    f: Function | None = None, /, *, in_axes: PyTree = _INFER, out_axes: PyTree, axis_name: Hashable
+) -> Function:
+    """`shard_map` over one axis of the mesh in force, with axes given as for `vmap`."""
+    if f is None:
+        return functools.partial(smap, in_axes=in_axes, out_axes=out_axes, axis_name=axis_name)
+
+    def spec(axis: int | None) -> PartitionSpec:
+        if axis is not None and axis < 0:
+            raise ValueError(f"smap counts axes from the front, so it cannot take {axis}.")
+        return PartitionSpec() if axis is None else PartitionSpec(*[None] * axis, axis_name)
+
+    def specs(axes: PyTree) -> PyTree:
+        return axes if axes is _INFER else tree_map(spec, axes, is_leaf=lambda axis: axis is None)
+
+    return shard_map(f, in_specs=specs(in_axes), out_specs=specs(out_axes), axis_names={axis_name})

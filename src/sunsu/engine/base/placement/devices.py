@@ -1,5 +1,6 @@
 """Devices. Each is a thread of some process, and the devices of one process share its memory."""
 
+import enum
 import functools
 from typing import NamedTuple
 
@@ -41,6 +42,14 @@ class Device:
 
     def __repr__(self) -> str:
         return f"CpuDevice(id={self.id})"
+
+
+class Space(enum.Enum):
+    """A kind of memory. On a CPU they are all one."""
+
+    Device = enum.auto()
+    Host = enum.auto()
+    Any = enum.auto()
 
 
 class Memory(NamedTuple):

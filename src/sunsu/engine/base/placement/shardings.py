@@ -139,6 +139,15 @@ class Sharding:
     def is_fully_addressable(self) -> bool:
         return len(self.addressable_devices) == self.num_devices
 
+    # Libraries read these two, although JAX keeps them private.
+    @property
+    def _device_assignment(self) -> tuple[Device, ...]:
+        return tuple(self.device_list)
+
+    @property
+    def _addressable_device_assignment(self) -> tuple[Device, ...]:
+        return tuple(each for each in self.device_list if each.process_index == job.process_index)
+
     def shard_shape(self, global_shape: Sequence[int]) -> Shape:
         """The shape of one device's block."""
         counts = self.block_counts(len(global_shape))
