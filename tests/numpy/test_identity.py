@@ -41,7 +41,14 @@ def operations(module):
 def returns_argument(function, arguments, x):
     try:
         result = function(*eval(arguments, {"x": x}))
-    except (TypeError, ValueError, IndexError, AttributeError, NotImplementedError):
+    except (
+        TypeError,
+        ValueError,
+        IndexError,
+        AttributeError,
+        NotImplementedError,
+        ArithmeticError,
+    ):
         return False
     return any(each is x for each in (result if isinstance(result, list | tuple) else [result]))
 

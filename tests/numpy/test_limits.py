@@ -67,6 +67,14 @@ EXPECTED = {
     "jnp.mean(jnp.array([complex(inf, 1), 3j]))": complex(INF, 2),
     "jnp.unique(jnp.array([complex(1, nan), 5, complex(nan, 0)]), True, size=2)[1]": [1, 0],
     "jnp.isin(jnp.array([7 + 0j]), jnp.array([complex(2, nan)] * 40 + [7]))": [True],
+    "jnp.nan_to_num(jnp.array([nan, inf]), nan=inf, posinf=-inf)": [INF, -INF],
+    "jnp.interp(inf, jnp.arange(2), jnp.ones(2), right='extrapolate')": 1,
+    # Options that JAX 0.10.2 refuses or misreads.
+    "jnp.logspace(0, 1, 2, base=jnp.array([2, 4]))": [[1, 1], [2, 4]],
+    "jnp.arange(np.float32(0), np.float32(0.3), np.float32(0.1)).size": 3,
+    "[part.size for part in jnp.split(jnp.arange(5), [-4, 9])]": [1, 4, 0],
+    "jnp.histogram(jnp.ones(1), 1, weights=jnp.array([2j]))[1].dtype == 'float32'": True,
+    "jnp.dot(jnp.full(4, 0.5), jnp.ones(4), preferred_element_type=int)": 2,
     # Names and keywords that came after JAX 0.10.2.
     "jnp.top_k(jnp.array([1, 5, 3, 5]), 2)": [[5, 5], [1, 3]],
     "jnp.top_k(jnp.array([[4.0], [nan], [2]]), 2, axis=0, mode='smallest')": [
@@ -105,6 +113,9 @@ def test_narrow_labels_count_their_segments():
     ("case", "error"),
     [
         ("jnp.arange(1j)", ValueError),
+        ("jnp.array([jnp.uint8(1), 300])", OverflowError),
+        ("jnp.array([np.int64(2**32)])", OverflowError),
+        ("jnp.array(1e20, int)", OverflowError),
         ("jnp.arange(2**31 - 1, 2**31 + 1)", OverflowError),
         ("lax.shape_as_value((2**31,))", OverflowError),
         ("lax.argmax(jnp.ones(300), 0, 'uint8')", ValueError),

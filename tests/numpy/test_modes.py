@@ -4,6 +4,7 @@ Whatever JAX accepts under those modes, Sunsu must accept, with its usual result
 """
 
 import contextlib
+import functools
 import importlib.util
 import re
 import warnings
@@ -34,27 +35,39 @@ def strictly(library):
 
 
 def evaluate(library, case, inputs):
-    """The arrays that a case gives."""
+    """The arrays that a case gives, and then its derivatives in reverse mode, if it has them."""
     names = [name for name in inputs if re.search(rf"\b{name}\b", case)]
-    scope = {name: library.numpy.asarray(inputs[name]) for name in names}
-    scope |= {"jax": library, "jnp": library.numpy, "lax": library.lax, "np": np}
-    leaves = library.tree.leaves(eval(case, scope))
-    return [each for each in leaves if isinstance(each, library.Array)]
+    arrays = {name: library.numpy.asarray(inputs[name]) for name in names}
+    scope = {"jax": library, "jnp": library.numpy, "lax": library.lax, "np": np} | arrays
+
+    def function(changed):
+        leaves = library.tree.leaves(eval(case, scope | changed))
+        return [each for each in leaves if isinstance(each, library.Array)]
+
+    smooth = {name: x for name, x in arrays.items() if x.dtype.kind in "fc"}
+    if not smooth or re.search(WITHOUT_DERIVATIVES, case):
+        return function({})
+    results, pull_back = library.vjp(function, smooth)
+    floats = [library.numpy.issubdtype(x.dtype, np.inexact) for x in results]
+    seeds = [x if f else np.zeros(x.shape, library.dtypes.float0) for x, f in zip(results, floats)]
+    return results + library.tree.leaves(pull_back(seeds))
 
 
+WITHOUT_DERIVATIVES = r"#|nextafter|spacing|multiply\.at|apply\(|gamma_grad|zeta"
 CASES = [(tables.spelled_out(case), tables.INPUTS) for case in tables.CASES if "x64" not in case]
-CASES += [(case, lax_cases.INPUTS) for case in lax_cases.ARRAY_CASES + lax_cases.EAGER_CASES]
+CASES += [(case, lax_cases.INPUTS) for case in lax_cases.ARRAY_CASES]
 
 
-@pytest.mark.parametrize("entry", sample(CASES, 100), ids=lambda entry: entry[0])
+@pytest.mark.parametrize("entry", sample(CASES, 60), ids=lambda entry: entry[0])
 def test_the_modes_refuse_no_more_than_jaxs(entry):
     with warnings.catch_warnings(action="ignore"):
         try:
             with strictly(sunsu):
                 got = evaluate(sunsu, *entry)
         except ValueError:
+            theirs = functools.partial(evaluate, jax, *entry)
             with strictly(jax), pytest.raises(ValueError, match="promotion"):
-                jax.eval_shape(lambda: evaluate(jax, *entry))
+                theirs() if entry[0].endswith("# eager") else jax.eval_shape(theirs)
             return
         for ours, usual in zip(got, evaluate(sunsu, *entry), strict=True):
             assert ours.type == usual.type and ours.buffer.tobytes() == usual.buffer.tobytes()

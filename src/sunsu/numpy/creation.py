@@ -1,5 +1,6 @@
 """Making arrays from Python data, filling new ones, and changing dtypes."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -61,7 +62,7 @@ def _from_object(value: Any, dtype: DType | None) -> Array:
     if type(value) in _PYTHON_SCALARS:
         if dtype is None:
             return as_array(value)
-        if type(value) is not float or dtypes.KINDS[dtype] in "fc":
+        if type(value) is not float or dtypes.KINDS[dtype] in "fc" or math.isfinite(value):
             return constant(value, dtype)
     if getattr(value, "__jax_array__", None) is not None:
         return _from_object(value.__jax_array__(), dtype)
@@ -98,6 +99,8 @@ def _from_nested(nested: Any, dtype: DType | None) -> Array:
     leaves = [_from_object(each, dtype) for each in _leaves(nested)]
     if dtype is None:
         dtype = dtypes.promote(*{(each.type.dtype, each.type.weak) for each in leaves})[0]
+        if dtypes.KINDS[dtype] in "iu":  # NumPy raises if one of these would wrap around.
+            np.array([int(x) for x in _leaves(nested) if isinstance(x, int | np.integer)], dtype)
     ragged = len({each.type.shape for each in leaves}) > 1
     if ragged or dtypes.KINDS[dtype] == "k" or any(isinstance(each, Tracer) for each in leaves):
         return _stack_nested(nested, iter(leaves), dtype)

@@ -97,15 +97,14 @@ def gradient(
 @standard_modes()
 def trapezoid(y: ArrayLike, x: ArrayLike = None, dx: ArrayLike = 1.0, axis: int = -1) -> Array:
     """The integral of samples at the points `x`, or `dx` apart, by the trapezoid rule."""
-    halves = 0.5 * inexact("trapezoid", y)  # Halved first, so that no sum of two overflows.
-    axis = one_axis(axis, halves.ndim)
-    steps = operand("trapezoid", dx) if x is None else inexact("trapezoid", x)
-    if x is not None and steps.ndim == 1:
-        steps = moveaxis(with_rank(steps, halves.ndim), -1, axis)
-    if x is not None:
-        steps = diff(with_rank(steps, halves.ndim), axis=axis)
-    areas = steps * (_part(halves, axis, 1, None) + _part(halves, axis, None, -1))
-    return areas.sum(axis - halves.ndim)
+    if x is None:
+        heights = inexact("trapezoid", y)
+        steps = moveaxis(with_rank(operand("trapezoid", dx), heights.ndim), axis, -1)
+    else:
+        heights, points = promote_inexact("trapezoid", y, x)
+        steps = diff(points if points.ndim == 1 else moveaxis(points, axis, -1))
+    halves = 0.5 * moveaxis(heights, axis, -1)  # Halved first, so that no sum of two overflows.
+    return (steps * (halves[..., 1:] + halves[..., :-1])).sum(-1)
 
 
 @standard_modes()
@@ -135,6 +134,7 @@ def between(low: Array, high: Array, fraction: Array) -> Array:
     """
     usable = isfinite(high - low)
     rise = where(usable, high - low, 0)
+    fraction = where(isinf(fraction) & (high == low), 0, fraction)
     stepped = where(fraction < 0.5, low + fraction * rise, high - (1 - fraction) * rise)
     low, high = where(usable | (fraction == 1), 0, low), where(usable | (fraction == 0), 0, high)
     return where(usable, stepped, low * (1 - fraction) + high * fraction)

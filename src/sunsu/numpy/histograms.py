@@ -83,6 +83,7 @@ def _counts(
         where(x == each[-1], each.size - 1, searchsorted(each, x, "right")) - 1
         for x, each in zip(columns, edges)
     )
+    dtype = dtype if weights is None else weights.dtype
     weights = asarray(1, int) if weights is None else widened(weights)
     empty = zeros([each.size - 1 for each in edges], weights.dtype)
     counts = empty.at[index].add(weights, wrap_negative_indices=False)
@@ -93,6 +94,12 @@ def _counts(
     return converted(counts, dtype)
 
 
+def _with_weights(name: str, values: ArrayLike, weights: ArrayLike) -> tuple[Array, Array]:
+    """Both in one precision. Complex weights leave the values real."""
+    x, promoted = promote_inexact(name, values, weights)
+    return x if operand(name, values).type.kind == "c" else x.real, promoted
+
+
 def histogram(
     a: ArrayLike, bins: Any = 10, range: Any = None, weights: ArrayLike = None,
     density: bool | None = None, out_sharding: Any = None,
@@ -100,7 +107,7 @@ def histogram(
     """The total weight in each bin, and the bins' edges."""
     x = inexact("histogram", a)
     if weights is not None:
-        x, weights = promote_inexact("histogram", a, weights)
+        x, weights = _with_weights("histogram", a, weights)
         if x.shape != weights.shape:
             raise ValueError(f"histogram needs a weight for each value: {x.type}, {weights.type}.")
         weights = ravel(weights)
@@ -115,7 +122,7 @@ def histogramdd(
     """The histogram of points in rows, and the edges along each of their coordinates."""
     points = inexact("histogramdd", sample)
     if weights is not None:
-        points, weights = promote_inexact("histogramdd", sample, weights)
+        points, weights = _with_weights("histogramdd", sample, weights)
     if points.ndim != 2 or (weights is not None and weights.shape != points.shape[:1]):
         raise ValueError(f"histogramdd needs points in rows, with a weight each: {points.type}.")
     columns = list(points.T)
@@ -125,7 +132,7 @@ def histogramdd(
     if not len(bins) == len(ranges) == len(columns):
         raise ValueError(f"histogramdd needs bins and a range for each of {len(columns)} axes.")
     edges = list(map(histogram_bin_edges, columns, bins, ranges))
-    dtype = points.dtype if density or weights is not None else dtypes.default_int()
+    dtype = points.dtype if density else dtypes.default_int()
     return _counts(columns, edges, weights, density, dtype), edges
 
 

@@ -123,9 +123,10 @@ def _split(name: str, ary: ArrayLike, cuts: Any, axis: int) -> list[Array]:
     axis = one_axis(axis, x.ndim)
     size = x.shape[axis]
     if isinstance(cuts, tuple | list) or getattr(cuts, "ndim", isinstance(cuts, range)):
-        bounds = [0, *map(int, static_values(cuts, f"The indices of {name}")), size]
+        given = map(int, static_values(cuts, f"The indices of {name}"))
+        bounds = [0, *(slice(each).indices(size)[1] for each in given), size]
         if any(stop < start for start, stop in itertools.pairwise(bounds)):
-            raise ValueError(f"{name} needs indices that rise from 0 to {size}, got {cuts}.")
+            raise ValueError(f"{name} needs indices that do not fall, got {cuts}.")
     else:
         count = int(static_values(cuts, f"The number of sections of {name}"))
         if count <= 0 or (size % count and name != "array_split"):

@@ -253,6 +253,6 @@ def nan_to_num(
     limits = dtypes.finfo(x.dtype)
     posinf = limits.max if posinf is None else posinf
     neginf = limits.min if neginf is None else neginf
-    for test, value in ((isnan, nan), (isposinf, posinf), (isneginf, neginf)):
-        x = elementwise.select(test(x), converted(exact("nan_to_num", value), x.dtype), x)
+    for found, value in ((isnan(x), nan), (isposinf(x), posinf), (isneginf(x), neginf)):
+        x = elementwise.select(found, converted(exact("nan_to_num", value), x.dtype), x)
     return x

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from sunsu.engine.base.dtypes import BF16, F16, F32, F64
+from sunsu.engine.base.dtypes import BF16, F16, F32, F64, KINDS
 from sunsu.engine.core import Array, DType, DTypeLike
 from sunsu.numpy.operands import converted, require_kind
 
@@ -104,6 +104,8 @@ def with_precision(
         precision = precision.value
     if not isinstance(precision, DotAlgorithm):
         check_precision(precision)
+        if a.type.kind == "f" and KINDS[dtype] in "biu":  # The sum is truncated, not its terms.
+            return converted(product(a, b, dtype=a.dtype), dtype)
         return product(a, b, dtype=dtype)
     total = np.dtype(precision.accumulation_type)
 

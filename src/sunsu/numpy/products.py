@@ -44,7 +44,7 @@ def contract(
     dtype = a.type.dtype if dtype is None else requested_dtype("preferred_element_type", dtype)
     pairs = [(tuple(left), tuple(right)) for left, right in (contracting, batch)]
     product = functools.partial(products.dot, contracting=pairs[0], batch=pairs[1])
-    if precision is None:
+    if precision is None and dtype is a.type.dtype:
         return converted(product(a, b, dtype=dtype), dtype, weak)
     return converted(with_precision(precision, product, a, b, dtype), dtype, weak)
 

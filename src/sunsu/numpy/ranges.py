@@ -38,7 +38,7 @@ def _known_number(value: Any) -> Any:
         raise error(f"arange needs scalar numbers, got {value!r}.")
     if number.dtype.kind == "c":
         raise ValueError(f"arange needs real numbers, as complex ones have no order: {value!r}.")
-    return number.item()
+    return number[()] if number.dtype.kind == "f" else number.item()
 
 
 def arange(
@@ -62,9 +62,12 @@ def arange(
             raise OverflowError(f"The values of {values} do not fit in int32. Set jax_enable_x64.")
         steps = layout.iota(dtype=dtype, size=len(values)) * astype(values.step, dtype)
         return steps + astype(first, dtype)
-    # In a narrow float, NumPy would round the step once and then repeat that error.
-    working = dtypes.F64 if dtypes.KINDS[dtype] == "f" else dtype
-    return asarray(np.arange(first, last, stride, dtype=working), dtype)
+    if dtypes.KINDS[dtype] != "f":
+        return asarray(np.arange(first, last, stride, dtype=dtype))
+    # NumPy would round the step to a narrow float once, and then repeat that error.
+    stride = 1 if stride is None else stride
+    steps = np.arange(math.ceil((last - first) / stride))
+    return asarray(float(first) + float(stride) * steps, dtype)
 
 
 def _endpoints(name: str, start: ArrayLike, stop: ArrayLike, dtype: Any) -> tuple[Any, ...]:
@@ -130,7 +133,9 @@ def logspace(
 ) -> Array:  # fmt: skip
     """Powers of `base` whose exponents are evenly spaced from `start` to `stop`."""
     low, high, dtype = _endpoints("logspace", start, stop, dtype)
-    low, high, bases = broadcast_arrays(low, high, converted(exact("logspace", base), low.dtype))
+    bases = exact("logspace", base)
+    working = dtypes.complex_dtype(low.dtype) if bases.type.kind == "c" else low.dtype
+    low, high, bases = broadcast_arrays(*(converted(x, working) for x in (low, high, bases)))
     values = power(bases[None], _spaced(low, high, num, endpoint, dtypes.KINDS[dtype] in "iu"))
     return astype(moveaxis(values, 0, axis), dtype, device=device)
 
