@@ -89,3 +89,32 @@ def test_derivatives_of_a_sequential_function():
     value, linear = sunsu.linearize(lambda x: sunsu.jvp(function, (x,), (x,))[1], x)
     np.testing.assert_allclose(value, x * np.cos(x), rtol=1e-6)
     np.testing.assert_allclose(linear(x), x * (np.cos(x) - x * np.sin(x)), rtol=1e-5)
+
+
+def clipping(function):
+    """`function(shared, other)`, which keeps nothing and clips the cotangent of `shared`."""
+    decorated = sunsu.custom_vjp(function)
+    decorated.defvjp(lambda *args: (function(*args), None), lambda _, g: (jnp.clip(g, -1, 1), None))
+    return decorated
+
+
+@pytest.mark.parametrize(
+    "example",
+    [
+        clipping(jnp.add),
+        lambda shared, other: clipping(lambda x, _: x + other)(shared, 0.0),
+        sunsu.jit(clipping(jnp.add)),
+        sunsu.checkpoint(clipping(jnp.add)),
+    ],
+)
+def test_a_backward_rule_gets_the_cotangent_of_each_example(example):
+    weights = np.float32([[5, 0.5, -3], [2, 2, 0.25]])
+    mapped = sunsu.vmap(sunsu.vmap(example, (None, 0)), (None, 0))
+    slope = sunsu.grad(lambda shared: (mapped(shared, weights) * weights).sum())(1.0)
+    assert slope == np.clip(weights, -1, 1).sum()
+
+
+def test_one_cotangent_may_stand_for_all_the_leaves_of_an_argument():
+    function = sunsu.custom_vjp(lambda pair, nothing: pair[0] + pair[1])
+    function.defvjp(lambda *args: (function(*args), None), lambda _, g: (3 * g, 0.0))
+    assert sunsu.grad(function)((1.0, 2.0), None) == (3, 3)

@@ -3,12 +3,13 @@
 It is a `custom_jvp` whose rule runs `fwd`, and leaves a `custom_linear` that transposes to `bwd`.
 """
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from sunsu.engine.base import errors
-from sunsu.engine.base.trees import PyTreeDef, tree_flatten, tree_leaves, tree_map
+from sunsu.engine.base.trees import PyTreeDef, broadcast_prefix, tree_flatten, tree_leaves, tree_map
 from sunsu.engine.core import (
     EAGER,
     Array,
@@ -32,7 +33,9 @@ from sunsu.engine.custom.rules import (
     for_rule,
 )
 from sunsu.engine.guards.callers import may_repeat_draws
+from sunsu.engine.primitives import shape
 from sunsu.engine.primitives.elementwise import cast
+from sunsu.engine.transforms.batch import BatchTrace
 from sunsu.engine.transforms.flags import Flags, merge, nonzero, partition, pick, with_zeros
 from sunsu.engine.transforms.functions import function_name
 
@@ -153,6 +156,7 @@ class _Rule:
         else:
             results = run(*primals)
         (outputs, residuals), [static] = cut(results, len(call.out_types)), kept
+        residuals += _batch_markers(outputs)  # `merge` leaves them unread.
         in_types, out_types = [x.type for x in primals], [x.type for x in outputs]
         inexact = tuple(each.kind in "fc" for each in out_types)
 
@@ -193,24 +197,27 @@ class _Rule:
         return found
 
     def _leaves(self, results: Any) -> list[Any]:
-        """One item for each leaf of the arguments. A None stands for all the leaves below it."""
+        """One item for each leaf of the arguments. An item stands for all the leaves below it."""
         tree = self.call.in_tree
-        results = tuple(results) if isinstance(results, list) else results
-        try:
-            leaves, prefix = tree_flatten(results, lambda node: node is None)
-            counts = [len(tree_leaves(each)) for each in prefix.flatten_up_to(_skeleton(tree))]
-        except ValueError:
-            leaves, counts = [0], [0]
-        if not isinstance(results, tuple) or any(
-            leaf is not None and count != 1 for leaf, count in zip(leaves, counts)
-        ):
-            raise TypeError(
-                f"{user_source()}: the backward rule of {self.call.name} must produce a tuple with "
-                f"one cotangent for each argument, structured as {tree}, but gave "
-                f"{tree_flatten(results)[1]}. For one argument, write `return (cotangent,)`."
-            )
-        return [leaf for leaf, count in zip(leaves, counts) for _ in range(count)]
+        if isinstance(results, tuple | list):
+            with contextlib.suppress(ValueError):
+                full = tree.unflatten([object()] * tree.num_leaves)
+                return broadcast_prefix(tuple(results), full, lambda node: node is None)
+        raise TypeError(
+            f"{user_source()}: the backward rule of {self.call.name} must produce a tuple with "
+            f"one cotangent for each argument, structured as {tree}, but gave "
+            f"{tree_flatten(results)[1]}. For one argument, write `return (cotangent,)`."
+        )
 
 
-def _skeleton(tree: Any) -> Any:
-    return tree.unflatten([object()] * tree.num_leaves)
+def _batch_markers(outputs: Sequence[Array]) -> list[Array]:
+    """Empty residuals that are batched wherever the outputs are.
+
+    Each example then has its own call of `bwd`, which need not be linear, even if the examples
+    share all the other residuals and the tangents.
+    """
+    trace = current.trace
+    while trace is not EAGER and not isinstance(trace, BatchTrace):
+        trace = trace.parent
+    inexact = [x for x in outputs if x.type.kind in "fc" and trace is not EAGER]
+    return [shape.slice_axis(shape.expand_dims(x, [0]), 0, 0, 0) for x in inexact]

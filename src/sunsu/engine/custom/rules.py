@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from sunsu.engine.base import errors
 from sunsu.engine.base.trees import PyTreeDef, leaf_names, tree_flatten
-from sunsu.engine.control.bodies import types_of
+from sunsu.engine.control.bodies import silent, types_of
 from sunsu.engine.control.call import program_results
 from sunsu.engine.core import (
     EAGER,
@@ -251,7 +251,7 @@ def custom_call(name: str) -> Primitive:
             with keeper.reading(values):
                 outputs, found = rule.function(operands, moving)
             if changes:
-                values, _ = cut(threaded(*map(stop_gradient, primals)), count)
+                values, _ = cut(silent(threaded)(*map(stop_gradient, primals)), count)
             return values + outputs, [*(Zero(x.type.tangent()) for x in values), *found]
 
         results = primitive(*state.values, *args, program=threaded, rule=Lazy(derivative))

@@ -178,12 +178,13 @@ check: Primitive = Primitive(
     multiple_results=True,
 )
 
-# The primitives that can make a NaN out of numbers, as opposed to only moving or choosing one.
+# The primitives that compute with their operands, as opposed to only moving or choosing one.
 _ARITHMETIC = frozenset(
     """
     add subtract multiply divide remainder power integer_power exp exp2 expm1 log log1p sqrt rsqrt
-    sin cos tan asin acos atan2 acosh atanh erf_inv lgamma digamma polygamma zeta igamma igammac
-    betainc reduce cumulative reduce_windows dot convolve fft cholesky triangular_solve
+    cbrt sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh logistic erf erfc erf_inv
+    lgamma digamma polygamma zeta igamma igammac betainc bessel_i0e bessel_i1e reduce cumulative
+    reduce_windows dot convolve fft cholesky triangular_solve
     """.split()  # noqa: SIM905
 )
 
