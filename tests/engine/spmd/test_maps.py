@@ -266,3 +266,23 @@ def test_an_inner_map_has_the_effects_of_the_branches_that_are_taken():
 def test_shards_of_different_types_are_refused():
     with pytest.raises(ValueError, match="one shape and dtype"):
         sunsu.device_put_sharded([jnp.ones(2), jnp.ones(2, "int32")], sunsu.devices()[:2])
+
+
+@pytest.mark.parametrize("form", ["shard_map", "pmap"])
+def test_checkify_reports_the_first_device_that_fails(form):
+    from sunsu.experimental import checkify
+
+    def root(x):
+        checkify.check((x < 9).all(), "{} is too large", x.sum())
+        return jnp.sqrt(x)
+
+    specs = {"mesh": sunsu.make_mesh((2, 2), ("i", "j")), "out_specs": sunsu.P(("i", "j"))}
+    mapped = sunsu.shard_map(root, in_specs=specs["out_specs"], **specs)
+    mapped = sunsu.pmap(root) if form == "pmap" else mapped
+    checked = checkify.checkify(mapped, checkify.user_checks | checkify.nan_checks)
+    error, roots = checked(jnp.array([1.0, 4.0, 0.0, 1.0]))
+    assert (error.get(), roots.tolist()) == (None, [1, 2, 0, 1])
+    assert "16.0 is too large" in checked(jnp.array([1.0, 1.0, 16.0, 25.0]))[0].get()
+    assert "nan generated" in sunsu.jit(checked)(jnp.array([1.0, -1.0, 16.0, 1.0]))[0].get()
+    slopes = sunsu.grad(lambda x: checked(x)[1].sum())(jnp.array([1.0, 4.0, 16.0, 1.0]))
+    assert slopes.tolist() == [0.5, 0.25, 0.125, 0.5]

@@ -284,5 +284,8 @@ class _Collector(Keeper):
         later, failed = self.among({program: Outcome.from_arrays(sites, arrays)}), _failed(state[0])
         return results, [select(failed, *pair) for pair in zip(state, later.arrays(), strict=True)]
 
+    def join(self, stacked: Sequence[Array]) -> Sequence[Array]:
+        return Outcome.from_arrays(self.among().sites, stacked).first_example().arrays()
+
     def reading(self, state: Sequence[Array]) -> Trace:
         return CheckTrace(self.kinds & {OOBError})  # Those would otherwise raise.

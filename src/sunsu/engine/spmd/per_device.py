@@ -26,6 +26,7 @@ from sunsu.engine.core import (
     prune,
 )
 from sunsu.engine.primitives import collectives, shape
+from sunsu.engine.primitives.collectives import Axes
 from sunsu.engine.runtime import compile_program
 from sunsu.engine.spmd import launch, placing
 from sunsu.engine.spmd.device_map import DeviceMap, binding
@@ -33,6 +34,7 @@ from sunsu.engine.transforms.batch import batch_program
 from sunsu.engine.transforms.flags import arrays_among, merge, nonzero, partition, pick, with_zeros
 from sunsu.engine.transforms.jvp import jvp_program
 from sunsu.engine.transforms.split import split_program
+from sunsu.engine.transforms.state import Keeper, State, Threaded
 from sunsu.engine.transforms.transpose import backward
 
 Result = TypeVar("Result")
@@ -207,6 +209,28 @@ def _prune(equation: Equation, used: Flags) -> Equation:
     return Equation(per_device, inputs, outputs, params._asdict(), equation.source)
 
 
+@memoised
+def _agreeing(program: Program, keeper: Keeper, count: int, axes: Axes) -> Program:
+    """`program`, after which the devices join the state in its first `count` outputs."""
+
+    def run(args: list[Array]) -> list[Array]:
+        values, results = cut(program(*args), count)
+        params = {"axes": axes, "groups": None, "invariant": True}
+        return [*keeper.join([collectives.all_gather(x, **params)[0] for x in values]), *results]
+
+    return stage_groups(run, program.input_types)
+
+
+def _thread(mapping: DeviceMap, state: State, *args: Array) -> Threaded:
+    program = state.through(mapping.program)
+    agreeing = program
+    if state.changes([program]):
+        agreeing = _agreeing(program, state.keeper, len(state.values), mapping.manual)
+    whole = [((),) * x.ndim for x in state.values]
+    threaded = mapping.running(agreeing, [*whole, *mapping.inputs], [*whole, *mapping.outputs])
+    return state.separate(apply_map(threaded, *state.values, *args), [program])
+
+
 def _places(mapping: DeviceMap) -> list[NamedSharding]:
     mesh = mapping.mesh
     mesh = mesh.local_mesh if mapping.local and isinstance(mesh, Mesh) else mesh
@@ -223,6 +247,7 @@ per_device: MultiPrimitive = MultiPrimitive(
     transpose=_on_map(_transpose),
     batch=_on_map(_batch),
     prune=_prune,
+    thread=_on_map(_thread),
     places=_on_map(_places),
     holds_programs=True,
 )

@@ -28,6 +28,10 @@ class Keeper:
         """The context for a custom derivative rule, which may read the state but not change it."""
         return contextlib.nullcontext()
 
+    def join(self, stacked: Sequence[Array]) -> Sequence[Array]:
+        """One state, from those that several devices have changed, stacked along a leading axis."""
+        raise NotImplementedError
+
 
 class State(NamedTuple):
     """The state just before an equation."""
