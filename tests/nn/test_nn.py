@@ -70,6 +70,7 @@ CASES = [
     case("one_hot", np.array([[0, 3], [-1, 4]]), 4, default=True),
     case("one_hot", np.array([1, 44], np.uint8), 200, dtype=bool, axis=0),
     case("one_hot", 2, 3),
+    case("scaled_dot_general", X, X, (((1,), (1,)), ((), ()))),
     attention(default=True, is_causal=True),
     attention(bias=normal(4, 3, 5), mask=normal(2, 1, 3, 5) > 0, scale=0.2),
     attention(local_window_size=(1, 0), return_residual=True),
@@ -78,8 +79,7 @@ CASES = [
     case("dot_product_attention", *(x[0].astype(np.float32) for x in (QUERY, KEY, VALUE))),
     case("dot_product_attention", *(x.astype(jax.numpy.bfloat16) for x in (QUERY, KEY, VALUE))),
 ]
-# These three drive the block-scaled matrix units of GPUs.
-NOT_BUILT = {"get_scaled_dot_general_config", "scaled_dot_general", "scaled_matmul"}
+NOT_BUILT = {"get_scaled_dot_general_config"}  # It describes floats of 8 and 4 bits.
 
 
 def public(module):
@@ -88,7 +88,7 @@ def public(module):
 
 def test_the_table_has_every_function():
     assert set(sunsu.nn.__all__) == public(jax.nn) - NOT_BUILT
-    assert {each.id for each in CASES} == set(sunsu.nn.__all__) - {"initializers"}
+    assert {each.id for each in CASES} == set(sunsu.nn.__all__) - {"initializers", "scaled_matmul"}
 
 
 @pytest.mark.parametrize(("name", "args", "keywords"), CASES)
@@ -103,7 +103,9 @@ def test_function(name, args, keywords):
     def gradient(library):
         def scalar(x):
             result = library.tree.leaves(of(library)(x))[0]
-            return library.numpy.tanh(result / 8).sum()
+            # With equal weights, the gradient of a softmax would cancel to rounding errors.
+            weights = 1 + np.arange(result.size, dtype=np.float32).reshape(result.shape) % 3
+            return (weights * library.numpy.tanh(result / 8)).sum()
 
         return library.grad(scalar)
 
@@ -114,8 +116,22 @@ def test_function(name, args, keywords):
         assert_same(sunsu.jit(gradient(sunsu))(x), jax.jit(gradient(jax))(x), tolerance)
 
 
+def test_scaled_matmul_scales_each_block():
+    left, right, scales = normal(2, 3, 8), normal(2, 5, 8), (normal(2, 3, 2), normal(2, 5, 4))
+    scaled = left * np.repeat(scales[0], 4, -1), right * np.repeat(scales[1], 2, -1)
+    want = np.einsum("bmk,bnk->bmn", *scaled)
+    np.testing.assert_allclose(sunsu.nn.scaled_matmul(left, right, *scales), want, 1e-5, 1e-5)
+    with pytest.raises(ValueError, match="blocks divide K"):
+        sunsu.nn.scaled_matmul(left, right, normal(2, 3, 3), scales[1])
+
+
+def test_one_hot_takes_a_list():
+    assert sunsu.nn.one_hot([[1], [3]], 3).tolist() == [[[0, 1, 0]], [[0, 0, 0]]]
+
+
+# The activations have their limits in `accuracy`. Several of JAX's are NaN there.
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("name", [*ACTIVATIONS, "softmax", "log_softmax", "logsumexp"])
+@pytest.mark.parametrize("name", ["softmax", "log_softmax", "logsumexp"])
 def test_infinities_and_nan(name):
     for x in (SPECIAL, SPECIAL[:1], SPECIAL[::2]):
         assert_same(getattr(sunsu.nn, name)(x), getattr(jax.nn, name)(x), 1e-6)

@@ -28,6 +28,10 @@ from sunsu.lax.convolution import (
 from sunsu.lax.directives import (
     composite, optimization_barrier, platform_dependent, stage, stop_gradient,
 )
+from sunsu.lax.elementary import (
+    acospi, asinpi, atan2pi, atanpi, cospi, exp2m1, fma, fmuladd, log2, log2p1, one_minus_square,
+    polynomial, sinpi, tanpi,
+)
 from sunsu.lax.folds import reduce, reduce_window, reduce_window_shape_tuple
 from sunsu.lax.fourier import FftType, fft
 from sunsu.lax.layout import (

@@ -4,12 +4,13 @@ Operands have one dtype. They are scalars or have one rank, and axes of size one
 """
 
 import enum
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array, Primitive, as_array
+from sunsu.engine.core import Array, as_array
 from sunsu.engine.primitives import elementwise, limits, transcendental
 from sunsu.numpy.operands import ArrayLike, converted, requested_dtype, require_kind, static_int
 
@@ -55,11 +56,11 @@ def named(function: Any, name: str, docstring: str) -> Any:
     return function
 
 
-def unary(name: str, primitive: Primitive, docstring: str) -> Any:
+def unary(name: str, primitive: Callable[[Array], Array], docstring: str) -> Any:
     """The public form of a primitive with one operand."""
 
     def function(x: ArrayLike) -> Array:
-        return primitive(x)
+        return primitive(as_array(x))
 
     return named(function, name, docstring)
 
@@ -71,6 +72,11 @@ def binary(name: str, primitive: Any, docstring: str) -> Any:
         return primitive(*same_rank(name, x, y))
 
     return named(function, name, docstring)
+
+
+def _ordering(name: str, compare: Callable[[Array, Array], Array], docstring: str) -> Any:
+    """Unlike NumPy, `lax` gives complex numbers no order."""
+    return binary(name, lambda x, y: compare(require_kind(f"lax.{name}", x, "biuf"), y), docstring)
 
 
 def _approximated(name: str, docstring: str) -> Any:
@@ -96,10 +102,10 @@ atan2 = binary("atan2", transcendental.atan2, "The angle of the point (y, x).")
 complex = binary("complex", elementwise.make_complex, "`x + y * 1j`.")
 eq = binary("eq", elementwise.equal, "`x == y`.")
 ne = binary("ne", elementwise.not_equal, "`x != y`.")
-lt = binary("lt", elementwise.less, "`x < y`.")
-le = binary("le", elementwise.less_equal, "`x <= y`.")
-gt = binary("gt", elementwise.greater, "`x > y`.")
-ge = binary("ge", elementwise.greater_equal, "`x >= y`.")
+lt = _ordering("lt", elementwise.less, "`x < y`.")
+le = _ordering("le", elementwise.less_equal, "`x <= y`.")
+gt = _ordering("gt", elementwise.greater, "`x > y`.")
+ge = _ordering("ge", elementwise.greater_equal, "`x >= y`.")
 bitwise_and = binary("bitwise_and", elementwise.bit_and, "`x & y`.")
 bitwise_or = binary("bitwise_or", elementwise.bit_or, "`x | y`.")
 bitwise_xor = binary("bitwise_xor", elementwise.bit_xor, "`x ^ y`.")

@@ -1,14 +1,18 @@
 """Activation functions. Each says what its derivative is at a kink, where that is a choice."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import sunsu.numpy as jnp
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array, as_array, constant
+from sunsu.engine.core import Array, as_array
 from sunsu.engine.custom.custom_jvp import custom_jvp
 from sunsu.engine.primitives import elementwise, transcendental
-from sunsu.engine.primitives.elementwise import cast
+from sunsu.engine.primitives.elementwise import cast, like
+from sunsu.engine.primitives.limits import clamp
+from sunsu.numpy.arithmetic import inexact_pair
+from sunsu.numpy.slopes import Function, is_double, widened, with_slopes
 
 
 def as_inexact(x: Any) -> Array:
@@ -19,6 +23,26 @@ def as_inexact(x: Any) -> Array:
 
 def _passed_where(condition: Array, tangent: Array) -> Array:
     return elementwise.select(condition, tangent, elementwise.like(tangent, 0))
+
+
+def _within(x: Array, limit: float) -> Array:
+    """`x`, held where a gate has saturated, so that no infinity meets the gate's zero slope."""
+    return clamp(like(x, -limit), x, like(x, limit))
+
+
+def _gated(
+    gate: Callable[[Array], Array], gate_slope: Callable[[Array], Array], limit: float
+) -> Function[Array]:
+    """`x * gate(x)`, for a gate that is exactly 0 below `-limit` and 1 above `limit`."""
+
+    def slope(result: Array, x: Array) -> Array:
+        return gate(x) + _within(x, limit) * gate_slope(_within(x, limit))
+
+    return with_slopes(slope)(lambda x: elementwise.maximum(x, like(x, -limit)) * gate(x))
+
+
+def _sigmoid_slope(x: Array) -> Array:
+    return 0.25 * transcendental.sech_squared(0.5 * x)
 
 
 def identity(x: Any) -> Array:
@@ -69,34 +93,69 @@ def log_sigmoid(x: Any) -> Array:
     return -softplus(-as_array(x))
 
 
+_silu = _gated(transcendental.logistic, _sigmoid_slope, 800)
+
+
 def silu(x: Any) -> Array:
     """x * sigmoid(x), also called swish."""
-    x = as_array(x)
-    return x * sigmoid(x)
+    return _silu(as_inexact(x))
+
+
+_mish = _gated(
+    lambda x: jnp.tanh(softplus(x)),
+    lambda x: transcendental.sech_squared(softplus(x)) * sigmoid(x),
+    800,
+)
 
 
 def mish(x: Any) -> Array:
     """x * tanh(softplus(x))."""
-    x = as_array(x)
-    return x * jnp.tanh(softplus(x))
+    return _mish(as_inexact(x))
+
+
+@with_slopes(lambda _, x: (1 / (abs(x) + 1)) ** 2)
+def _soft_sign(x: Array) -> Array:
+    return jnp.where(jnp.isinf(x), jnp.sign(x), x / (abs(x) + 1))
 
 
 def soft_sign(x: Any) -> Array:
     """x / (|x| + 1)."""
-    x = as_array(x)
-    return x / (abs(x) + 1)
+    return _soft_sign(as_inexact(x))
+
+
+def _root(x: Array, b: Array) -> Array:
+    huge = abs(x) > (2.0**500 if is_double(x) else 2.0**60)
+    return jnp.where(huge, abs(x), jnp.sqrt(jnp.where(huge, 1, x) ** 2 + b))
+
+
+def _excess(x: Array, b: Array) -> Array:
+    """What `squareplus` adds to max(x, 0), as a quotient, which cannot cancel."""
+    return b / 4 / elementwise.replace_zero(_root(x, b) / 2 + abs(x) / 2)
+
+
+@with_slopes(
+    lambda _, x, b: b / 2 * _root(x, b) ** -3,
+    lambda _, x, b: x / _root(x, b) / -4 * _root(x, b) ** -2,
+)
+def _squareplus_slope(x: Array, b: Array) -> Array:
+    share = _excess(x, b) / _root(x, b)
+    return jnp.where(x < 0, share, 1 - share)
+
+
+@with_slopes(lambda _, x, b: _squareplus_slope(x, b), lambda _, x, b: 0.25 / _root(x, b))
+def _squareplus(x: Array, b: Array) -> Array:
+    return jnp.maximum(x, 0) + _excess(x, b)
 
 
 def squareplus(x: Any, b: Any = 4) -> Array:
     """(x + sqrt(x**2 + b)) / 2: a smooth relu without an exponential."""
-    x = as_array(x)
-    return (x + jnp.sqrt(jnp.square(x) + b)) / 2
+    return widened(_squareplus, *inexact_pair("squareplus", as_array(x), as_array(b)))
 
 
 def sparse_plus(x: Any) -> Array:
     """0 up to -1, `x` from 1 onwards, and the parabola (x + 1)**2 / 4 between."""
     x = as_array(x)
-    return jnp.where(x <= -1.0, 0.0, jnp.where(x >= 1.0, x, (x + 1.0) ** 2 / 4))
+    return jnp.where(x >= 1.0, x, (jnp.where(abs(x) >= 1.0, -1.0, x) + 1.0) ** 2 / 4)
 
 
 def sparse_sigmoid(x: Any) -> Array:
@@ -113,7 +172,8 @@ def elu(x: Any, alpha: Any = 1.0) -> Array:
 
 def celu(x: Any, alpha: Any = 1.0) -> Array:
     """`x` above 0, and alpha * (exp(x / alpha) - 1) elsewhere."""
-    return jnp.maximum(x, 0.0) + alpha * jnp.expm1(jnp.minimum(x, 0.0) / alpha)
+    x = as_array(x)
+    return jnp.where(x > 0, x, alpha * jnp.expm1(jnp.where(x > 0, 0.0, x) / alpha))
 
 
 def selu(x: Any) -> Array:
@@ -121,13 +181,27 @@ def selu(x: Any) -> Array:
     return 1.0507009873554805 * elu(x, 1.6732632423543772)
 
 
+def _gelu_logit(x: Array) -> Array:
+    """(1 + tanh(u)) / 2 cancels on the left. It is the sigmoid of 2u, which does not."""
+    return x * (_GELU_SCALE + _GELU_SCALE * 0.044715 * (x * x))
+
+
+_GELU_SCALE = math.sqrt(8 / math.pi)
+_approximate_gelu = _gated(
+    lambda x: transcendental.logistic(_gelu_logit(_within(x, 30))),
+    lambda x: _sigmoid_slope(_gelu_logit(x)) * (_GELU_SCALE + _GELU_SCALE * 0.134145 * (x * x)),
+    30,
+)
+_exact_gelu = _gated(
+    lambda x: 0.5 * transcendental.erfc(-math.sqrt(0.5) * x),
+    lambda x: transcendental.exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi)),
+    40,
+)
+
+
 def gelu(x: Any, approximate: bool = True) -> Array:
     """`x` times the normal distribution function of `x`, by default approximated with tanh."""
-    x = as_inexact(x)
-    if not approximate:
-        return 0.5 * x * transcendental.erfc(x * constant(-math.sqrt(0.5), x.dtype))
-    slope = constant(math.sqrt(2 / math.pi), x.dtype)
-    return x * (0.5 * (1.0 + jnp.tanh(slope * (x + 0.044715 * x**3))))
+    return (_approximate_gelu if approximate else _exact_gelu)(as_inexact(x))
 
 
 def glu(x: Any, axis: int = -1) -> Array:
@@ -150,17 +224,16 @@ def hard_sigmoid(x: Any) -> Array:
 
 def hard_silu(x: Any) -> Array:
     """x * hard_sigmoid(x), also called hard swish."""
-    x = as_array(x)
-    return x * hard_sigmoid(x)
-
-
-@custom_jvp
-def log1mexp(x: Any) -> Array:
-    """log(1 - exp(-x)) for x >= 0, accurate at both ends (Mächler, 2012)."""
     x = as_inexact(x)
+    bent = jnp.where(abs(x) >= 3, -3, x)
+    return jnp.where(x >= 3, x, bent * ((bent + 3) / 6))
+
+
+@with_slopes(lambda _, x: jnp.exp(-x) / -jnp.expm1(-x))
+def _log1mexp(x: Array) -> Array:
     return jnp.where(x < math.log(2), jnp.log(-jnp.expm1(-x)), jnp.log1p(-jnp.exp(-x)))
 
 
-@log1mexp.defjvp
-def _log1mexp_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    return log1mexp(*primals), tangents[0] / jnp.expm1(*primals)
+def log1mexp(x: Any) -> Array:
+    """log(1 - exp(-x)) for x >= 0, accurate at both ends (Mächler, 2012)."""
+    return _log1mexp(as_inexact(x))

@@ -9,6 +9,7 @@ from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array, as_array
 from sunsu.engine.primitives.elementwise import stop_gradient
 from sunsu.nn.normalization import logsumexp, softmax
+from sunsu.numpy.modes import standard_modes
 
 
 def _four_axes(name: str, x: Any) -> Array:
@@ -61,6 +62,7 @@ def _conditions(
     return conditions
 
 
+@standard_modes()
 def dot_product_attention(
     query: Any,
     key: Any,

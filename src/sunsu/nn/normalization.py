@@ -13,6 +13,7 @@ from sunsu.engine.primitives import shape
 from sunsu.engine.primitives.elementwise import stop_gradient
 from sunsu.engine.primitives.transcendental import rsqrt
 from sunsu.nn.activations import as_inexact
+from sunsu.numpy.modes import standard_modes
 
 
 def _below_peak(x: Any, axis: Any, where: Any) -> Array:
@@ -38,6 +39,13 @@ def log_softmax(x: Any, axis: Any = -1, where: Any = None) -> Array:
     return result if where is None else jnp.where(where, result, -math.inf)
 
 
+def _weighted_exp(x: Array, weight: Array) -> Array:
+    """`weight * exp(x)`. A zero weight hides any `x`, yet has a derivative."""
+    largest = math.floor(math.log(float(dtypes.finfo(x.dtype).max)))
+    return weight * jnp.exp(jnp.where((weight != 0) | (x.real < largest), x, largest))
+
+
+@standard_modes("a", "b")
 def logsumexp(
     a: Any,
     axis: Any = None,
@@ -53,13 +61,14 @@ def logsumexp(
     a = as_inexact(a)
     if b is not None:
         a, b = jnp.broadcast_arrays(a.astype(dtypes.result_type(a, b)), as_array(b))
-        a = jnp.where(b != 0, a, -math.inf)
     if where is not None:
         a = jnp.where(where, a, -math.inf)
-    peak = jnp.max(stop_gradient(a.real), axis, keepdims=True, initial=-math.inf)
+    counted = a.real if b is None else jnp.where(b != 0, a.real, -math.inf)
+    peak = jnp.max(stop_gradient(counted), axis, keepdims=True, initial=-math.inf)
     peak = jnp.where(jnp.isfinite(peak), peak, 0)
-    terms = jnp.exp(a - peak.astype(a.dtype))
-    total = jnp.sum(terms if b is None else terms * b, axis, keepdims=keepdims, where=where)
+    shifted = a - peak.astype(a.dtype)
+    terms = jnp.exp(shifted) if b is None else _weighted_exp(shifted, b)
+    total = jnp.sum(terms, axis, keepdims=keepdims, where=where)
     peak = peak.reshape(total.shape)
     if return_sign:
         return jnp.log(abs(total)) + peak, jnp.sign(total)
@@ -68,6 +77,7 @@ def logsumexp(
     return jnp.log(total) + peak.astype(total.dtype)
 
 
+@standard_modes()
 def logmeanexp(x: Any, axis: Any = None, where: Any = None, keepdims: bool = False) -> Array:
     """log(mean(exp(x))), without overflow."""
     total: Array = logsumexp(x, axis, keepdims=keepdims, where=where)
@@ -104,7 +114,7 @@ def standardize(
 
 def one_hot(x: Any, num_classes: int, *, dtype: Any = None, axis: int = -1) -> Array:
     """1 at position `x` along a new `axis`, and 0 elsewhere. An index out of range gives all 0."""
-    x = as_array(x)
+    x = jnp.asarray(x)
     count = operator.index(concrete_value(num_classes, "one_hot's num_classes"))
     axis = normalize_axis_index(axis, x.ndim + 1)
     # Count in a type that holds every class, which that of narrow labels may not.

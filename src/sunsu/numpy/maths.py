@@ -22,6 +22,7 @@ from sunsu.numpy.operands import (
     require_kind,
     static_int,
 )
+from sunsu.numpy.slopes import is_double, with_slopes
 
 
 def _function(name: str, primitive: Primitive, summary: str) -> Callable[[ArrayLike], Array]:
@@ -99,24 +100,62 @@ def logaddexp2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`sqrt(x1**2 + x2**2)`, without overflow."""
-    x, y = (abs(require_kind("hypot", z, "f", ValueError)) for z in inexact_pair("hypot", x1, x2))
-    high, low = elementwise.maximum(x, y), elementwise.minimum(x, y)
-    ratio = low / select(high == 0, like(high, 1), high)
-    length = select(high == 0, high, high * sqrt(1 + ratio * ratio))
-    return select(isinf(x) | isinf(y), like(x, np.inf), length)
+    x, y = (require_kind("hypot", z, "f", ValueError) for z in inexact_pair("hypot", x1, x2))
+    result: Array = _length(x, y)
+    return result
+
+
+def _direction(length: Array, x: Array, y: Array) -> Array:
+    """`x / length`, from the ratio of the smaller operand to the larger, which stays in range."""
+    leads = abs(x) > abs(y)
+    larger = select(leads, x, y)
+    ratio = select(leads, y, x) / elementwise.replace_zero(larger)
+    share = elementwise.sign(larger) * transcendental.rsqrt(1 + ratio * ratio)
+    return select(leads, share, share * ratio)
+
+
+@with_slopes(_direction, lambda length, x, y: _direction(length, y, x))
+def _length(x: Array, y: Array) -> Array:
+    high, low = elementwise.maximum(abs(x), abs(y)), elementwise.minimum(abs(x), abs(y))
+    ratio = low / elementwise.replace_zero(high)
+    return select(isinf(x) | isinf(y), like(x, np.inf), high * sqrt(1 + ratio * ratio))
+
+
+def _half_turns(x: Array) -> tuple[Array, Array]:
+    """The exact distance from `x` to the nearest whole number, and -1 to the power of that."""
+    whole = elementwise.round_even(x)
+    return x - whole, 1 - 2 * abs(whole - 2 * elementwise.round_even(whole / 2))
+
+
+@with_slopes(lambda _, x: math.pi * cospi(x))
+def sinpi(x: Array) -> Array:
+    """`sin(pi x)` for real `x`, with exact zeros."""
+    rest, sign = _half_turns(x)
+    return select(rest == 0, x * 0, sign * sin(math.pi * rest))
+
+
+@with_slopes(lambda _, x: -math.pi * sinpi(x))
+def cospi(x: Array) -> Array:
+    """`cos(pi x)` for real `x`, with exact zeros."""
+    rest, sign = _half_turns(x)
+    return sin(math.pi * (0.5 * sign - abs(rest) * sign))
+
+
+def cardinal_sine(x: Array, scale: float, sine: Callable[[Array], Array]) -> Array:
+    """`sine(x) / (scale * x)`, where `sine(x)` is `sin(scale * x)`."""
+    # Near zero the quotient's derivatives cancel, and those of the Taylor series do not.
+    near, infinite = abs(x) < 1 / scale, isinf(x.real)
+    squared, series = (scale * select(near, x, like(x, 0))) ** 2, like(x, 1)
+    for order in range(20 if is_double(x) else 12, 0, -2):
+        series = 1 - squared * series * (1 / (order * (order + 1)))
+    far = select(near | infinite, like(x, 1), x)
+    return select(near, series, select(infinite, like(x, 0), sine(far) / scale / far))
 
 
 def sinc(x: ArrayLike, /) -> Array:
     """`sin(pi x) / (pi x)`, which is 1 at zero."""
     x = inexact("sinc", x)
-    angle = x * math.pi
-    at_zero = angle == 0
-    safe = select(at_zero, like(angle, 1), angle)
-    # The Taylor series gives the derivatives at zero, up to the eleventh.
-    squared, series = select(at_zero, angle, like(angle, 0)) ** 2, like(angle, 1)
-    for order in range(10, 0, -2):
-        series = 1 - squared * series / (order * (order + 1))
-    return select(at_zero, series, sin(safe) / safe)
+    return cardinal_sine(x, math.pi, sinpi if x.type.kind == "f" else lambda z: sin(math.pi * z))
 
 
 def deg2rad(x: ArrayLike, /) -> Array:
@@ -168,7 +207,10 @@ def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
         return elementwise.round_even(x)
     wide = converted(x, dtypes.F32) if x.dtype == dtypes.F16 else x  # Scaling could overflow.
     scale = 10.0**decimals
-    return converted(elementwise.round_even(wide * scale) / scale, x.dtype, x.weak_type)
+    whole = elementwise.round_even(wide * scale)
+    # What is too large to scale has no decimals to lose.
+    rounded = select(isfinite(whole), whole / scale, elementwise.stop_gradient(wide))
+    return converted(rounded, x.dtype, x.weak_type)
 
 
 def modf(x: ArrayLike, /, out: None = None) -> tuple[Array, Array]:
@@ -176,7 +218,8 @@ def modf(x: ArrayLike, /, out: None = None) -> tuple[Array, Array]:
     refuse_out("modf", out)
     x = inexact("modf", x)
     whole = trunc(x)
-    return x - whole, whole
+    finite = select(isinf(x), elementwise.sign(x), x)
+    return elementwise.remainder(finite, like(x, 1)), whole
 
 
 def _bits(x: Array) -> Array:
@@ -202,8 +245,10 @@ def nextafter(x: ArrayLike, y: ArrayLike, /) -> Array:
 
 
 def spacing(x: ArrayLike, /) -> Array:
-    """The distance from `x` to the next number away from zero."""
+    """The step from `x` to the next number away from zero. In float16, NumPy's goes upwards."""
     x = require_kind("spacing", inexact("spacing", x), "f", ValueError)
+    if x.dtype == dtypes.F16:
+        return select(isinf(x), like(x, np.nan), nextafter(x, like(x, np.inf)) - x)
     gap = nextafter(x, copysign(like(x, np.inf), x)) - x
     smallest = float(dtypes.finfo(x.dtype).smallest_subnormal)  # Compiled, the gap is flushed to 0.
     return select(gap == 0, select(signbit(x), like(x, -smallest), like(x, smallest)), gap)

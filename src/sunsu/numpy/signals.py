@@ -4,15 +4,13 @@ import math
 from typing import Any
 
 from sunsu.engine.core import Array
-from sunsu.engine.primitives import convolution, special
-from sunsu.numpy.logic import where
-from sunsu.numpy.maths import cos, exp, sqrt
+from sunsu.engine.primitives import convolution
+from sunsu.numpy.bessel import i0
+from sunsu.numpy.maths import cos, sqrt
 from sunsu.numpy.operands import (
     ArrayLike,
-    inexact,
     promote_inexact,
     requested_dtype,
-    require_kind,
     static_int,
 )
 from sunsu.numpy.ranges import arange
@@ -53,13 +51,6 @@ def correlate(
 ) -> Array:  # fmt: skip
     """The cross-correlation of two vectors."""
     return _slide("correlate", a, v, mode, preferred_element_type)
-
-
-def i0(x: ArrayLike) -> Array:
-    """The modified Bessel function of the first kind and order zero."""
-    x = abs(require_kind("i0", inexact("i0", x), "f", ValueError))
-    series = 1 + x**2 / 4 + x**4 / 64  # It has the derivatives at zero, where `abs` has a kink.
-    return where(x == 0, series, exp(x) * special.bessel_i0e(x))
 
 
 def _positions(name: str, count: int) -> Array:

@@ -24,7 +24,7 @@ from sunsu.engine.core import Primitive
 
 PRIMITIVES = {
     value.name: value
-    for module in ("elementwise", "transcendental", "special", "limits")
+    for module in ("elementwise", "transcendental", "special", "limits", "fused")
     for value in vars(importlib.import_module(f"sunsu.engine.primitives.{module}")).values()
     if isinstance(value, Primitive)
 }
@@ -108,7 +108,7 @@ ROWS = [
     row("negate", np.negative, NUMBERS),
     row("absolute", np.abs, NUMBERS),
     row("sign", np.sign, REALS),
-    row("sign complex", np.sign, COMPLEX, wrt=()),
+    row("sign complex", np.sign, COMPLEX),
     row("floor", np.floor, FLOATS),
     row("ceil", np.ceil, FLOATS),
     row("round_even", np.rint, FLOATS),
@@ -165,10 +165,18 @@ ROWS = [
     row("digamma", special.digamma, FLOATS, POSITIVE),
     row("polygamma", special.polygamma, FLOATS, (1, 3, None, np.rint), POSITIVE, wrt=[1]),
     row("zeta", special.zeta, FLOATS, (1.5, 4), POSITIVE, wrt=[1]),
-    row("igamma", special.gammainc, FLOATS, POSITIVE, POSITIVE),
-    row("igammac", special.gammaincc, FLOATS, POSITIVE, POSITIVE),
+    row("sech_squared", lambda x: np.cosh(x) ** -2, INEXACT, UNIT),
+    row("one_minus_square", lambda x: 1 - x * x, INEXACT),
+    row("fma", lambda a, b, c: a * b + c, DOUBLE, WIDE, WIDE, WIDE),
+    row(
+        "precise_hypergeometric", special.hyp1f1, DOUBLE, *[POSITIVE] * 3, wrt=[0], orders=(0,) * 3
+    ),
+    # The derivatives of these belong to the public functions, and `accuracy` checks them.
+    row("igamma", special.gammainc, FLOATS, POSITIVE, POSITIVE, wrt=()),
+    row("igammac", special.gammaincc, FLOATS, POSITIVE, POSITIVE, wrt=()),
     row("igamma_grad_a", igamma_slope, SINGLE, POSITIVE, POSITIVE, wrt=()),
-    row("betainc", special.betainc, FLOATS, POSITIVE, POSITIVE, (0.1, 0.9), wrt=[2]),
-    row("bessel_i0e", special.i0e, FLOATS),
-    row("bessel_i1e", special.i1e, FLOATS),
+    row("betainc", special.betainc, FLOATS, POSITIVE, POSITIVE, (0.1, 0.9), wrt=()),
+    row("bessel_i0e", special.i0e, FLOATS, wrt=()),
+    row("bessel_i1e", special.i1e, FLOATS, wrt=()),
+    row("scipy_special", special.jv, DOUBLE, POSITIVE, POSITIVE, wrt=(), function="jv"),
 ]

@@ -11,7 +11,18 @@ import numpy as np
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
-from sunsu.engine.core import Array, ArrayType, Linear, Primitive, Rule, Shape, Zero, constant
+from sunsu.engine.core import (
+    Array,
+    ArrayType,
+    ConcreteArray,
+    Linear,
+    Primitive,
+    Rule,
+    Shape,
+    Tangent,
+    Zero,
+    constant,
+)
 from sunsu.engine.primitives import reductions
 from sunsu.engine.primitives import shape as shapes
 from sunsu.engine.primitives.varying import vary
@@ -48,7 +59,7 @@ def common_type(name: str, kinds: str, types: Sequence[ArrayType]) -> ArrayType:
 
 def elementwise(
     name: str,
-    evaluate: Rule,
+    evaluate: Rule | None,
     kinds: str,
     *partials: Rule | None,
     result: Callable[[ArrayType], ArrayType] | None = None,
@@ -186,8 +197,8 @@ def _remainder_values(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def _remainder_by_divisor(tangent: Array, result: Array, x: Array, y: Array) -> Array:
-    quotient = divide(x, y)
-    return multiply(tangent, negate(multiply(sign(quotient), floor(absolute(quotient)))))
+    # `x / y` itself can round up to a whole number that the remainder did not take away.
+    return multiply(tangent, round_even(divide(subtract(result, x), y)))
 
 
 def _extreme_values(extreme: np.ufunc, join_signs: np.ufunc) -> Rule:
@@ -219,8 +230,27 @@ _EXTREME_PARTIALS = (
 
 def _absolute_partial(tangent: Array, result: Array, x: Array) -> Array:
     if x.type.kind == "c":
-        return divide(real(multiply(tangent, conjugate(x))), replace_zero(result))
+        return real(multiply(tangent, conjugate(sign(x))))
     return select(greater_equal(x, like(x, 0)), tangent, negate(tangent))
+
+
+def _sign_partial(tangent: Array, result: Array, x: Array) -> Tangent:
+    """A complex sign turns with the angle of `x`."""
+    if x.type.kind != "c":
+        return Zero(tangent.type)
+    turn = divide(imag(multiply(tangent, conjugate(result))), replace_zero(absolute(x)))
+    return multiply(result, make_complex(like(turn, 0), turn))
+
+
+def _power_by_base(tangent: Array, result: Array, x: Array, y: Array) -> Array:
+    if not (isinstance(y, ConcreteArray) and y.buffer.all()):
+        x = select(equal(y, like(y, 0)), replace_zero(x), x)  # x ** 0 is flat at zero too.
+    return multiply(tangent, multiply(y, power(x, subtract(y, like(y, 1)))))
+
+
+def _power_by_exponent(tangent: Array, result: Array, x: Array, y: Array) -> Array:
+    base = select(equal(result, like(result, 0)), like(x, 1), replace_zero(x))
+    return multiply(tangent, multiply(log(base), result))
 
 
 def _round_away_values(x: np.ndarray) -> np.ndarray:
@@ -248,6 +278,8 @@ def _integer_power_type(x: ArrayType, *, exponent: int) -> ArrayType:
 def _integer_power_values(x: np.ndarray, *, exponent: int) -> np.ndarray:
     if not exponent:
         return np.ones_like(x)
+    if exponent < 0 and x.dtype.kind == "c":  # An overflowing complex product would be NaN.
+        x, exponent = 1 / x, -exponent
     result = power_by_squaring(x, abs(exponent), np.multiply)
     return result if exponent > 0 else x.dtype.type(1) / result
 
@@ -284,9 +316,8 @@ divide: Primitive = elementwise(
     _divide_values,
     NUMBERS,
     lambda tangent, result, x, y: divide(tangent, y),
-    lambda tangent, result, x, y: multiply(
-        multiply(negate(tangent), x), integer_power(y, exponent=-2)
-    ),
+    # The square of `y` would leave the range of floats long before the derivative does.
+    lambda tangent, result, x, y: divide(multiply(negate(tangent), result), y),
     transpose=_linear_in(lambda cotangent, x, y: divide(cotangent, _known(y)), None),
 )
 remainder: Primitive = elementwise(
@@ -299,7 +330,9 @@ minimum: Primitive = elementwise(
     "minimum", _extreme_values(np.minimum, np.bitwise_or), "buifc", *_EXTREME_PARTIALS
 )
 absolute: Primitive = elementwise("absolute", np.abs, NUMBERS, _absolute_partial, result=_to_real)
-sign: Primitive = elementwise("sign", lambda x: np.where(x == 0, x, np.sign(x)), NUMBERS)
+sign: Primitive = elementwise(
+    "sign", lambda x: np.where(x == 0, x, np.sign(x)), NUMBERS, _sign_partial
+)
 floor: Primitive = elementwise("floor", np.floor, REAL)
 ceil: Primitive = elementwise("ceil", np.ceil, REAL)
 round_even: Primitive = elementwise("round_even", np.rint, REAL)
@@ -314,13 +347,7 @@ integer_power: Primitive = elementwise(
     infer=_integer_power_type,
 )
 log: Primitive = elementwise("log", np.log, INEXACT, lambda tangent, _, x: divide(tangent, x))
-power: Primitive = elementwise(
-    "power",
-    np.power,
-    INEXACT,
-    lambda tangent, _, x, y: multiply(tangent, multiply(y, power(x, subtract(y, like(y, 1))))),
-    lambda tangent, result, x, y: multiply(tangent, multiply(log(replace_zero(x)), result)),
-)
+power: Primitive = elementwise("power", np.power, INEXACT, _power_by_base, _power_by_exponent)
 
 
 # Bits. Shifts by the width or more move every bit out.

@@ -1,86 +1,26 @@
-"""Special functions of statistics: more rows of the table in `elementwise`.
+"""Special functions whose derivatives need series and loops, and so are given in `sunsu.lax`.
 
 Eagerly they are SciPy's, with JAX's values at the edges of their domains.
 """
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NoReturn
 
 import numpy as np
 
-from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array, Primitive, Rule
 from sunsu.engine.primitives import incomplete_gamma
-from sunsu.engine.primitives.elementwise import (
-    REAL,
-    absolute,
-    add,
-    divide,
-    elementwise,
-    less,
-    like,
-    log,
-    multiply,
-    negate,
-    select,
-    sign,
-    subtract,
-)
+from sunsu.engine.primitives.elementwise import INEXACT, REAL, elementwise, multiply
 from sunsu.engine.primitives.incomplete_gamma import Sum
-from sunsu.engine.primitives.transcendental import exp, from_scipy, lgamma, log1p
+from sunsu.engine.primitives.transcendental import from_scipy, in_double_precision
 
 
-def _in_double_precision(function: Rule) -> Rule:
-    return lambda *operands: function(*(each.astype(np.float64) for each in operands))
-
-
-def _no_derivative(name: str, operand: str, error: type[Exception] = ValueError) -> Rule:
-    def partial(*_: Any) -> NoReturn:
-        raise error(f"{name} has no derivative with respect to {operand}. Use stop_gradient.")
-
-    return partial
-
-
-def _plus(x: Array, number: float) -> Array:
-    return add(x, like(x, number))
-
-
-# Zeta and polygamma
-
-
-def _zeta_values(s: np.ndarray, q: np.ndarray) -> np.ndarray:
-    s = np.where(s == np.inf, np.nan, s)
-    values = np.where((q == np.inf) & (s > 1), 0, from_scipy("zeta")(s, q))
-    # At a pole an odd power has opposite limits on the two sides.
-    pole = (q <= 0) & (q == np.floor(q)) & (s != 1)
-    return np.where(pole, np.where((s > 1) & (s % 2 == 0), np.inf, np.nan), values)
-
-
-def _polygamma_values(n: np.ndarray, x: np.ndarray) -> np.ndarray:
-    higher = (2 * (n % 2) - 1) * from_scipy("gamma")(n + 1) * _zeta_values(n + 1, x)
-    values = np.where(n == 0, np.where(x == 0, np.nan, from_scipy("digamma")(x)), higher)
-    return np.where((n < 0) | (n != np.floor(n)), np.nan, values)
-
-
-zeta: Primitive = elementwise(
-    "zeta",
-    _in_double_precision(_zeta_values),
-    REAL,
-    _no_derivative("zeta", "the exponent", NotImplementedError),
-    lambda tangent, _, s, q: multiply(tangent, multiply(negate(s), zeta(_plus(s, 1), q))),
-)
-polygamma: Primitive = elementwise(
-    "polygamma",
-    _in_double_precision(_polygamma_values),
-    REAL,
-    _no_derivative("polygamma", "its order"),
-    lambda tangent, _, n, x: multiply(tangent, polygamma(_plus(n, 1), x)),
-)
-
-
-# The regularised incomplete gamma functions
+def _values_only(name: str, evaluate: Rule, kinds: str = REAL) -> Primitive:
+    primitive = elementwise(name, evaluate, kinds)
+    primitive.jvp = None  # A row without partials would have the derivative zero.
+    return primitive
 
 
 def _converged_sum(state: Sum, step: Callable[[int, Sum], Sum]) -> Sum:
@@ -124,36 +64,6 @@ def _huge_shape_slope(a: np.ndarray, x: np.ndarray) -> np.ndarray:
     return -density * (1 - excess * series + 1 / (12 * a))
 
 
-def _gamma_density(a: Array, x: Array) -> Array:
-    return exp(subtract(subtract(multiply(_plus(a, -1), log(x)), x), lgamma(a)))
-
-
-igamma_grad_a: Primitive = elementwise(
-    "igamma_grad_a",
-    _in_double_precision(_igamma_grad_a_values),
-    REAL,
-    _no_derivative("igamma_grad_a", "a", NotImplementedError),
-    _no_derivative("igamma_grad_a", "x", NotImplementedError),
-)
-igamma: Primitive = elementwise(
-    "igamma",
-    from_scipy("gammainc"),
-    REAL,
-    lambda tangent, _, a, x: multiply(tangent, igamma_grad_a(a, x)),
-    lambda tangent, _, a, x: multiply(tangent, _gamma_density(a, x)),
-)
-igammac: Primitive = elementwise(
-    "igammac",
-    from_scipy("gammaincc"),
-    REAL,
-    lambda tangent, _, a, x: multiply(tangent, negate(igamma_grad_a(a, x))),
-    lambda tangent, _, a, x: multiply(tangent, negate(_gamma_density(a, x))),
-)
-
-
-# The regularised incomplete beta function
-
-
 def _betainc_values(a: np.ndarray, b: np.ndarray, x: np.ndarray) -> np.ndarray:
     # An extreme parameter puts all of the distribution's mass at one end.
     at_zero, at_one = (a == 0) | (b == np.inf), (b == 0) | (a == np.inf)
@@ -161,38 +71,45 @@ def _betainc_values(a: np.ndarray, b: np.ndarray, x: np.ndarray) -> np.ndarray:
     return np.where((a >= 0) & (b >= 0) & (x >= 0) & (x <= 1) & ~(at_zero & at_one), values, np.nan)
 
 
-def _beta_density(a: Array, b: Array, x: Array) -> Array:
-    log_beta = subtract(add(lgamma(a), lgamma(b)), lgamma(add(a, b)))
-    powers = add(multiply(_plus(a, -1), log(x)), multiply(_plus(b, -1), log1p(negate(x))))
-    return exp(subtract(powers, log_beta))
+def _hypergeometric_values(*operands: np.ndarray, orders: tuple[int, ...]) -> np.ndarray:
+    import mpmath  # Slow to load, and rarely needed.
+
+    context = mpmath.mp.clone()  # The precision of the shared one is neither ours nor per thread.
+    context.prec = 64
+
+    def function(*numbers: float) -> object:
+        return context.hyper(numbers[:-2], numbers[-2:-1], numbers[-1], zeroprec=2000)
+
+    points = np.stack(np.broadcast_arrays(*operands), -1)
+    result, wanted = np.full(points.shape[:-1], np.nan), np.isfinite(points).all(-1)
+    for index in map(tuple, np.argwhere(wanted)):
+        with contextlib.suppress(ValueError, ZeroDivisionError, context.NoConvergence):
+            value = complex(context.diff(function, points[index].tolist(), orders))
+            result[index] = math.nan if value.imag else value.real
+    return result
 
 
-betainc: Primitive = elementwise(
-    "betainc",
-    _in_double_precision(_betainc_values),
-    REAL,
-    _no_derivative("betainc", "a"),
-    _no_derivative("betainc", "b"),
-    lambda tangent, _, a, b, x: multiply(tangent, _beta_density(a, b, x)),
+def _hypergeometric_partial(position: int) -> Rule:
+    def partial(tangent: Array, result: Array, *operands: Array, orders: tuple[int, ...]) -> Array:
+        raised = tuple(order + (at == position) for at, order in enumerate(orders))
+        return multiply(tangent, precise_hypergeometric(*operands, orders=raised))
+
+    return partial
+
+
+igamma = _values_only("igamma", from_scipy("gammainc"))
+igammac = _values_only("igammac", from_scipy("gammaincc"))
+igamma_grad_a = _values_only("igamma_grad_a", in_double_precision(_igamma_grad_a_values))
+betainc = _values_only("betainc", in_double_precision(_betainc_values))
+bessel_i0e = _values_only("bessel_i0e", from_scipy("i0e"))
+bessel_i1e = _values_only("bessel_i1e", from_scipy("i1e"))
+
+# Any function of `scipy.special`. Compiled programs call back into Python for it.
+scipy_special = _values_only(
+    "scipy_special", lambda *operands, function: from_scipy(function)(*operands), INEXACT
 )
 
-
-# Modified Bessel functions, times exp(-|x|)
-
-
-def _i1e_partial(tangent: Array, y: Array, x: Array) -> Array:
-    # Near zero the formula is 0 / 0, also in its own derivative, so it is given another operand.
-    epsilon = like(x, dtypes.finfo(x.dtype).eps)
-    ordinary = less(epsilon, absolute(x))
-    safe = select(ordinary, x, epsilon)
-    slope = subtract(bessel_i0e(safe), multiply(y, add(sign(safe), divide(like(x, 1), safe))))
-    return multiply(tangent, select(ordinary, slope, like(x, 0.5)))
-
-
-bessel_i0e: Primitive = elementwise(
-    "bessel_i0e",
-    from_scipy("i0e"),
-    REAL,
-    lambda tangent, y, x: multiply(tangent, subtract(bessel_i1e(x), multiply(sign(x), y))),
+# 1F1 or 2F1, differentiated `orders` times by each operand. It is NaN where mpmath finds no value.
+precise_hypergeometric: Primitive = elementwise(
+    "precise_hypergeometric", _hypergeometric_values, REAL, *map(_hypergeometric_partial, range(4))
 )
-bessel_i1e: Primitive = elementwise("bessel_i1e", from_scipy("i1e"), REAL, _i1e_partial)

@@ -1,26 +1,25 @@
 """The gamma function and its relatives."""
 
-import functools
 import math
-from fractions import Fraction
 
 import sunsu.numpy as jnp
 from sunsu import lax
-from sunsu.engine.core import Array
-from sunsu.engine.transforms.derivatives import jvp
-from sunsu.numpy.operands import ArrayLike, inexact, operand, static_int
-from sunsu.scipy.special.tools import apply_widened, is_pole, polynomial, reals, with_slopes
-
-_STIRLING_FROM = 8  # From here on, eight terms of Stirling's series err by under 1e-16.
-
-
-@functools.cache
-def bernoulli_number(n: int) -> Fraction:
-    """The exact Bernoulli number, with B(1) = -1/2."""
-    if n > 1 and n % 2:
-        return Fraction(0)
-    earlier = sum(math.comb(n + 1, k) * bernoulli_number(k) for k in range(n))
-    return (n == 0) - Fraction(earlier, n + 1)
+from sunsu.engine.core import Array, ArrayLike
+from sunsu.engine.primitives.special import scipy_special
+from sunsu.lax import incomplete
+from sunsu.lax.gamma_ratios import (
+    HALF_LOG_TWO_PI,
+    STIRLING_FROM,
+    bernoulli_number,
+    digamma_difference,
+    log_gamma_ratio,
+    stirling_remainder,
+)
+from sunsu.numpy.maths import sinpi
+from sunsu.numpy.modes import standard_modes
+from sunsu.numpy.operands import inexact, operand, static_int
+from sunsu.numpy.slopes import Function, forward_slope, widened, with_forward_slopes, with_slopes
+from sunsu.scipy.special.tools import apply_widened, is_pole, reals
 
 
 def bernoulli(n: int) -> Array:
@@ -48,17 +47,13 @@ def gammasgn(x: ArrayLike) -> Array:
     return jnp.where(jnp.isnan(x) | (is_pole(x) & (x != 0)), jnp.nan, sign)
 
 
-def gamma(x: ArrayLike) -> Array:
-    """The gamma function, of real or complex `x`."""
-    x = inexact("gamma", x)
+def _gamma(x: Array) -> Array:
     return jnp.exp(loggamma(x)) if x.type.kind == "c" else gammasgn(x) * jnp.exp(lax.lgamma(x))
 
 
-def _stirling_remainder(x: Array) -> Array:
-    """What `log(gamma(x))` exceeds `(x - 1/2) log(x) - x + log(2 pi) / 2` by, for large `x`."""
-    coefficients = [float(bernoulli_number(k) / (k * (k - 1))) for k in range(16, 0, -2)]
-    inverse = 1 / x
-    return polynomial(coefficients, inverse * inverse) * inverse
+def gamma(x: ArrayLike) -> Array:
+    """The gamma function, of real or complex `x`."""
+    return widened(_gamma, inexact("gamma", x), double=True)
 
 
 def loggamma(x: ArrayLike) -> Array:
@@ -66,19 +61,23 @@ def loggamma(x: ArrayLike) -> Array:
     x = inexact("loggamma", x)
     if x.type.kind != "c":
         return jnp.where(x > 0, lax.lgamma(x), jnp.nan)
+    return widened(_complex_loggamma, x, double=True)
+
+
+@with_forward_slopes
+def _complex_loggamma(x: Array) -> Array:
     below = jnp.signbit(x.imag)
     z = jnp.where(below, x.conj(), x)
     reflected = z.real < 0
     w = jnp.where(reflected, 1 - z, z)
-    far = w + _STIRLING_FROM
-    result = (far - 0.5) * jnp.log(far) - far + math.log(2 * math.pi) / 2 + _stirling_remainder(far)
-    for k in range(_STIRLING_FROM):
+    far = w + STIRLING_FROM
+    result = (far - 0.5) * jnp.log(far) - far + HALF_LOG_TWO_PI + stirling_remainder(far)
+    for k in range(STIRLING_FROM):
         result -= jnp.log(w + k)
     # Written so, log(2 sin(pi z)) is continuous in the upper half plane and cannot overflow.
     v = jnp.where(reflected, z, 0.5)
-    log_sine = jnp.log(-jnp.expm1(2j * math.pi * (v - jnp.round(v.real)))) + 1j * math.pi * (
-        0.5 - v
-    )
+    turned = jnp.expm1(2j * math.pi * (v - jnp.round(v.real)))
+    log_sine = jnp.log(-turned) + 1j * math.pi * (0.5 - v)
     result = jnp.where(reflected, math.log(2 * math.pi) - log_sine - result, result)
     result = jnp.where(below, result.conj(), result)
     return jnp.where(is_pole(x.real) & (x.imag == 0), complex(math.nan, math.nan), result)
@@ -89,6 +88,7 @@ def digamma(x: ArrayLike) -> Array:
     return lax.digamma(*reals("digamma", x))
 
 
+@standard_modes()
 def polygamma(n: ArrayLike, x: ArrayLike) -> Array:
     """The derivative of order `n` of `digamma`."""
     if operand("polygamma", n).type.kind not in "iu":
@@ -111,22 +111,84 @@ def betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike) -> Array:
     return lax.betainc(*jnp.broadcast_arrays(*reals("betainc", a, b, x)))
 
 
+def _gamma_quantile(name: str, sign: int) -> Function[Array]:
+    """The inverse of P or Q. Its values are SciPy's, and its slopes are implicit."""
+
+    def by_probability(x: Array, a: Array, p: Array) -> Array:
+        return sign / incomplete.gamma_density(a, x)
+
+    slopes = with_slopes(lambda x, a, p: lax.random_gamma_grad(a, x), by_probability)
+    return slopes(lambda a, p: scipy_special(a, p, function=name))
+
+
+def gammaincinv(a: ArrayLike, y: ArrayLike) -> Array:
+    """The `x` at which `gammainc(a, x)` is `y`."""
+    return apply_widened("gammaincinv", _gamma_quantile("gammaincinv", 1), a, y, double=True)
+
+
+def gammainccinv(a: ArrayLike, y: ArrayLike) -> Array:
+    """The `x` at which `gammaincc(a, x)` is `y`."""
+    return apply_widened("gammainccinv", _gamma_quantile("gammainccinv", -1), a, y, double=True)
+
+
+def _beta_quantile_by_shape(position: int) -> Function[Array]:
+    def slope(x: Array, a: Array, b: Array, p: Array) -> Array:
+        inside = (x != 0) & (x != 1)
+        x = jnp.where(inside, x, 0.5)
+        moved = incomplete.betainc_by_shapes(position)(a, b, x)
+        return jnp.where(inside, -moved / incomplete.beta_density(a, b, x), 0)
+
+    return slope
+
+
+@with_slopes(
+    _beta_quantile_by_shape(0),
+    _beta_quantile_by_shape(1),
+    lambda x, a, b, p: 1 / incomplete.beta_density(a, b, x),
+)
+def _beta_quantile(a: Array, b: Array, p: Array) -> Array:
+    return scipy_special(a, b, p, function="betaincinv")
+
+
+def betaincinv(a: ArrayLike, b: ArrayLike, y: ArrayLike) -> Array:
+    """The `x` at which `betainc(a, b, x)` is `y`."""
+    return apply_widened("betaincinv", _beta_quantile, a, b, y, double=True)
+
+
+def _without_cancelling_poles(a: Array, b: Array) -> tuple[Array, Array]:
+    """Where the poles of `gamma(a)` and `gamma(a + b)` cancel, and `a`, reflected there."""
+    cancel = is_pole(a) & is_pole(a + b) & (b > 0)
+    return cancel, jnp.where(cancel, 1 - a - b, a)
+
+
+@with_slopes(lambda _, a, b: -digamma_difference(a, b), lambda _, a, b: -digamma_difference(b, a))
+def _betaln(a: Array, b: Array) -> Array:
+    low, high = jnp.minimum(a, b), jnp.maximum(a, b)
+    result = lax.lgamma(low) - log_gamma_ratio(high, low)
+    return jnp.where(low == math.inf, -math.inf, jnp.where(is_pole(high), math.inf, result))
+
+
+def _reflected_operands(a: Array, b: Array) -> tuple[Array, Array, Array]:
+    """Operands with the same magnitude of the beta function, and the sign that it has lost."""
+    (first, x), (second, y) = _without_cancelling_poles(a, b), _without_cancelling_poles(b, a)
+    return x, y, 1 - 2 * (jnp.where(first, b, jnp.where(second, a, 0)) % 2 == 1).astype(a.dtype)
+
+
 def betaln(a: ArrayLike, b: ArrayLike) -> Array:
     """The logarithm of the magnitude of the beta function, accurate for large arguments too."""
-    a, b = reals("betaln", a, b)
-    a, b = jnp.minimum(a, b), jnp.maximum(a, b)
-    large = (b >= _STIRLING_FROM) & (a > 0)
-    x, y = jnp.where(large, a, 1), jnp.where(large, b, _STIRLING_FROM)
-    # In lgamma(y) - lgamma(x + y), the leading terms of Stirling's series cancel exactly.
-    difference = _stirling_remainder(y) - _stirling_remainder(x + y)
-    difference += x - (y - 0.5) * jnp.log1p(x / y) - x * jnp.log(x + y)
-    return lax.lgamma(a) + jnp.where(large, difference, lax.lgamma(b) - lax.lgamma(a + b))
+    return widened(lambda a, b: _betaln(*_reflected_operands(a, b)[:2]), *reals("betaln", a, b))
+
+
+def _beta(a: Array, b: Array) -> Array:
+    a, b, sign = _reflected_operands(a, b)
+    for each in (a, b, a + b):
+        sign *= jnp.where(is_pole(each), 1, gammasgn(each))
+    return sign * jnp.exp(_betaln(a, b))
 
 
 def beta(a: ArrayLike, b: ArrayLike) -> Array:
     """The beta function, `gamma(a) * gamma(b) / gamma(a + b)`."""
-    a, b = reals("beta", a, b)
-    return gammasgn(a) * gammasgn(b) * gammasgn(a + b) * jnp.exp(betaln(a, b))
+    return widened(_beta, *reals("beta", a, b), double=True)
 
 
 def multigammaln(a: ArrayLike, d: int) -> Array:
@@ -142,34 +204,48 @@ def factorial(n: ArrayLike, exact: bool = False) -> Array:
     if exact:
         raise NotImplementedError("factorial does not support exact=True. Use math.factorial.")
     (n,) = reals("factorial", n)
-    return jnp.where(n < 0, 0, jnp.exp(lax.lgamma(n + 1)))
+    positive = jnp.where(n < 0, 0, n)
+    result = widened(lambda n: jnp.exp(lax.lgamma(n + 1)), positive, double=True)
+    return jnp.where(n < 0, 0, result)
+
+
+def _comb(n: Array, k: Array) -> Array:
+    outside = (k > n) | (k < 0)
+    n, k = jnp.where(outside, 0, n), jnp.where(outside, 0, k)
+    k = jnp.where(k > n - k, n - k, k)
+    logarithm = log_gamma_ratio(n - k + 1, k) - lax.lgamma(k + 1)
+    return jnp.where(outside, 0, jnp.exp(logarithm))
+
+
+def _comb_with_repetition(n: Array, k: Array) -> Array:
+    return jnp.where((k == 0) & (n >= 0), 1, _comb(n + k - 1, k))
 
 
 def comb(N: ArrayLike, k: ArrayLike, *, repetition: bool = False) -> Array:
     """The number of ways to choose `k` things of `N`, as a float."""
-    n, k = reals("comb", N, k)
-    if repetition:
-        return jnp.where((k == 0) & (n >= 0), 1, comb(n + k - 1, k))
-    logarithm = lax.lgamma(n + 1) - lax.lgamma(k + 1) - lax.lgamma(n - k + 1)
-    return jnp.where((k > n) | (k < 0), 0, jnp.exp(logarithm))
+    function = _comb_with_repetition if repetition else _comb
+    return widened(function, *reals("comb", N, k), double=True)
 
 
-@with_slopes(
-    lambda result, z, m: result * (lax.digamma(z + m) - lax.digamma(z)),
-    lambda result, z, m: result * lax.digamma(z + m),
-)
 def _rising(z: Array, m: Array) -> Array:
-    # Between two poles the ratio is finite, and is that of the reflected arguments.
-    poles = is_pole(z) & is_pole(z + m)
-    top, bottom = jnp.where(poles, 1 - z, z + m), jnp.where(poles, 1 - z - m, z)
-    sign = jnp.where(poles, 1 - 2 * (m % 2), gammasgn(top) * gammasgn(bottom))
-    ratio = jnp.where(is_pole(bottom), 0, sign * jnp.exp(lax.lgamma(top) - lax.lgamma(bottom)))
-    return jnp.where(m == 0, 1, ratio)
+    """Each gamma function of a negative number is reflected, which puts its poles into a sine."""
+    end = z + m
+    low, high = z <= 0, end <= 0
+    start = jnp.where(low, 1 - end, z)
+    one_side = log_gamma_ratio(jnp.where(low == high, start, 1), jnp.where(low == high, m, 0))
+    across = lax.lgamma(jnp.where(low, 1 - z, z)) + lax.lgamma(jnp.where(high, 1 - end, end))
+    size = jnp.exp(jnp.where(low == high, one_side, jnp.where(low, across, -across)))
+    above = jnp.where(low, sinpi(z) / math.pi, 1)
+    below = jnp.where(high, sinpi(end) / math.pi, 1)
+    poles = is_pole(z) & is_pole(end)
+    sines = jnp.where(poles, 1 - 2 * lax.stop_gradient(m % 2), above / below)
+    size = jnp.where((sines == 0) & (size == math.inf), 1, size)
+    return jnp.where(is_pole(end) & ~poles, math.inf, size * sines)
 
 
 def poch(z: ArrayLike, m: ArrayLike) -> Array:
     """The rising factorial, `gamma(z + m) / gamma(z)`."""
-    return _rising(*reals("poch", z, m))
+    return widened(with_forward_slopes(_rising, 2), *reals("poch", z, m), double=True)
 
 
 def _hurwitz(s: Array, q: Array) -> Array:
@@ -187,7 +263,7 @@ def _hurwitz(s: Array, q: Array) -> Array:
 
 
 @with_slopes(
-    lambda _, s, q: jvp(lambda s: _hurwitz(s, q), (s,), (jnp.ones_like(s),))[1],
+    lambda _, s, q: widened(forward_slope(_hurwitz, 0), s, q, double=True),
     lambda _, s, q: -s * _zeta(s + 1, q),
 )
 def _zeta(s: Array, q: Array) -> Array:

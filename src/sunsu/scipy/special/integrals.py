@@ -5,21 +5,23 @@ continued fraction or asymptotic series beyond, each of a fixed length that reac
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
 import sunsu.numpy as jnp
 from sunsu import lax
-from sunsu.engine.core import Array
-from sunsu.engine.custom.custom_jvp import custom_jvp
+from sunsu.engine.core import Array, ArrayLike
 from sunsu.engine.dispatch.jitted import jit
-from sunsu.numpy.operands import ArrayLike
-from sunsu.scipy.special.gammas import bernoulli_number
-from sunsu.scipy.special.tools import apply_widened, is_double, polynomial, with_slopes
+from sunsu.lax.gamma_ratios import bernoulli_number
+from sunsu.numpy.maths import cardinal_sine
+from sunsu.numpy.modes import standard_modes
+from sunsu.numpy.operands import inexact
+from sunsu.numpy.slopes import is_double, polynomial, with_forward_slopes, with_slopes
+from sunsu.scipy.special.information import expm1_over
+from sunsu.scipy.special.tools import apply_widened
 
 
-def _continued_fraction(n: Any, x: Array) -> Array:
+def _continued_fraction(n: Array | int, x: Array) -> Array:
     """The exponential integral of order `n`, for real `x >= 1` or imaginary `|x| >= 2`."""
     depth = 120 if is_double(x) else 32
 
@@ -57,6 +59,7 @@ def _checked_expn(n: Array, x: Array) -> Array:
     return jnp.where((n < 0) | (n != jnp.floor(n)) | (x < 0), jnp.nan, _expn(n, x))
 
 
+@standard_modes()
 def expn(n: ArrayLike, x: ArrayLike) -> Array:
     """The integral of `exp(-x * t) / t**n` over `t > 1`, for an integer `n`."""
     return apply_widened("expn", _checked_expn, n, x)
@@ -72,7 +75,12 @@ def _exp1(x: Array) -> Array:
     return _checked_expn(jnp.ones_like(x), x)
 
 
-@with_slopes(lambda _, x: jnp.exp(x) / x)
+def _expi_slope(result: Array, x: Array) -> Array:
+    half = jnp.exp(x / 2)
+    return jnp.where(x == jnp.inf, x, half / x * half)
+
+
+@with_slopes(_expi_slope)
 @jit
 def _expi(x: Array) -> Array:
     edge, terms = (40, 110) if is_double(x) else (20, 56)
@@ -92,10 +100,14 @@ def _expi(x: Array) -> Array:
 
 def expi(x: ArrayLike) -> Array:
     """The principal value of the integral of `exp(t) / t` over `t < x`."""
-    return apply_widened("expi", _expi, x)
+    return apply_widened("expi", _expi, x, double=True)
 
 
-@custom_jvp
+def _sici_slopes(result: tuple[Array, Array], x: Array) -> tuple[Array, Array]:
+    return cardinal_sine(x, 1, jnp.sin), jnp.cos(jnp.where(jnp.isinf(x), 0, x)) / x
+
+
+@with_slopes(_sici_slopes)
 @jit
 def _sici(x: Array) -> tuple[Array, Array]:
     size, square = jnp.abs(x), x * x
@@ -109,23 +121,22 @@ def _sici(x: Array) -> tuple[Array, Array]:
     return jnp.copysign(sine, x), jnp.where(x == -jnp.inf, jnp.nan, cosine)
 
 
-@_sici.defjvp
-def _sici_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
-    (x,), (x_dot,) = primals, tangents
-    return _sici(x), (jnp.sinc(x / math.pi) * x_dot, jnp.cos(x) / x * x_dot)
-
-
 def sici(x: ArrayLike) -> tuple[Array, Array]:
     """The sine integral Si and the cosine integral Ci."""
-    return apply_widened("sici", _sici, x)
+    if inexact("sici", x).type.kind == "c":
+        raise ValueError("sici does not support complex input.")
+    return apply_widened("sici", _sici, x, double=True)
 
 
-def _spence_slope(result: Array, x: Array) -> Array:
-    safe = jnp.where(x == 1, 2, x)
-    return jnp.where(x == 1, (x - 3) / 2, jnp.log(safe) / (1 - safe))
+@with_forward_slopes
+def _spence_slope(x: Array) -> Array:
+    """`log(x) / (1 - x)`, written so that it is smooth at 1."""
+    logarithm = jnp.log(x)
+    near = -1 / expm1_over(jnp.ones_like(x), logarithm)
+    return jnp.where(abs(logarithm) < 1, near, jnp.where(x == jnp.inf, 0, logarithm / (1 - x)))
 
 
-@with_slopes(_spence_slope)
+@with_slopes(lambda _, x: _spence_slope(x))
 def _spence(x: Array) -> Array:
     # Inversion and reflection bring x into [1/2, 1], where the series in log(x) is short.
     y = jnp.where(x > 1, 1 / x, x)

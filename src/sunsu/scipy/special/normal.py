@@ -7,11 +7,12 @@ import numpy as np
 
 import sunsu.numpy as jnp
 from sunsu import lax
-from sunsu.engine.core import Array
-from sunsu.numpy.operands import ArrayLike
-from sunsu.scipy.special.tools import apply_widened, is_double, polynomial, reals, with_slopes
-
-HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
+from sunsu.engine.core import Array, ArrayLike
+from sunsu.engine.primitives.inverse_erf import DOUBLE_PIECES, SINGLE_PIECES
+from sunsu.lax.gamma_ratios import HALF_LOG_TWO_PI
+from sunsu.numpy.slopes import is_double, polynomial, widened, with_forward_slopes, with_slopes
+from sunsu.scipy.special.faddeeva import scaled_complement
+from sunsu.scipy.special.tools import apply_widened, reals
 
 # The numerators and denominators of Wichura's algorithm AS 241 (1988), good to 1e-16.
 _CENTRE = (
@@ -44,9 +45,27 @@ def erfc(x: ArrayLike) -> Array:
     return lax.erfc(*reals("erfc", x))
 
 
+@with_slopes(lambda y, _: math.sqrt(math.pi) / 2 * jnp.exp(y * y))
+def _erfinv(x: Array) -> Array:
+    """Giles's polynomials, as in `lax.erf_inv`, but without rounding `x * x` on the way."""
+    central, *outer = DOUBLE_PIECES if is_double(x) else SINGLE_PIECES
+    w = -jnp.log((1 - x) * (1 + x))
+    root, result = jnp.sqrt(abs(w)), w
+    for piece in reversed(outer):
+        value = polynomial(piece.coefficients[::-1], root - piece.centre)
+        result = jnp.where(w < piece.limit, value, result)
+    usual = polynomial(central.coefficients[::-1], w - central.centre)
+    return x * jnp.where(w < central.limit, usual, result)
+
+
 def erfinv(x: ArrayLike) -> Array:
     """The inverse of `erf`."""
-    return lax.erf_inv(*reals("erfinv", x))
+    return widened(_erfinv, *reals("erfinv", x))
+
+
+def erfcinv(y: ArrayLike) -> Array:
+    """The inverse of `erfc`."""
+    return apply_widened("erfcinv", lambda y: 0 - math.sqrt(0.5) * _ndtri(y / 2), y)
 
 
 def _ndtr(x: Array) -> Array:
@@ -62,31 +81,32 @@ def _log_density(x: Array) -> Array:
     return -0.5 * x * x - HALF_LOG_TWO_PI
 
 
+def _scaled_tail(x: Array) -> Array:
+    """The smaller of `ndtr(x)` and `1 - ndtr(x)`, over `exp(-x * x / 2)`."""
+    return scaled_complement(math.sqrt(0.5) * abs(x)) / 2
+
+
+@with_forward_slopes
+def _log_ndtr_slope(x: Array) -> Array:
+    """The ratio of the density to the probability. On the left their Gaussians cancel exactly."""
+    scaled, gaussian = _scaled_tail(x), jnp.exp(-0.5 * jnp.minimum(x, 40) ** 2)
+    ratio = jnp.where(x < 0, 1 / scaled, gaussian / (1 - scaled * gaussian))
+    return jnp.where(x < -1e8, -x, ratio / math.sqrt(2 * math.pi))
+
+
+@with_slopes(lambda _, x: _log_ndtr_slope(x))
+def _log_ndtr(x: Array) -> Array:
+    scaled, exponent = _scaled_tail(x), -0.5 * x * x
+    return jnp.where(x < 0, jnp.log(scaled) + exponent, jnp.log1p(-scaled * jnp.exp(exponent)))
+
+
 def log_ndtr(x: ArrayLike, series_order: int = 3) -> Array:
-    """`log(ndtr(x))`. Far to the left it takes `series_order` terms of an asymptotic series."""
+    """`log(ndtr(x))`. It has full precision whatever the `series_order`, as it cuts no series."""
     if not isinstance(series_order, int):
         raise TypeError(f"log_ndtr needs a Python integer for series_order, not {series_order!r}.")
     if not 0 <= series_order <= 30:
         raise ValueError(f"log_ndtr needs a series_order from 0 to 30, not {series_order}.")
-    terms = [(-1.0) ** k * math.prod(range(1, 2 * k, 2)) for k in range(series_order, -1, -1)]
-
-    def far_left(x: Array) -> tuple[Array, Array]:
-        """Where the series is used, and the ratio of the density to the probability there."""
-        far = x < (-20 if is_double(x) else -10)
-        x = jnp.where(far, x, -20)
-        return far, -x / polynomial(terms, 1 / (x * x))
-
-    def slope(result: Array, x: Array) -> Array:
-        far, ratio = far_left(x)
-        return jnp.where(far, ratio, jnp.exp(jnp.where(far, 0, _log_density(x) - result)))
-
-    def value(x: Array) -> Array:
-        far, ratio = far_left(x)
-        tail = _ndtr(-jnp.abs(x))
-        near = jnp.where(x > 0, jnp.log1p(-tail), jnp.log(tail))
-        return jnp.where(far, _log_density(x) - jnp.log(ratio), near)
-
-    return apply_widened("log_ndtr", with_slopes(slope)(value), x)
+    return apply_widened("log_ndtr", _log_ndtr, x)
 
 
 def _rational(parts: Sequence[Sequence[float]], x: Array) -> Array:
@@ -108,19 +128,39 @@ def ndtri(p: ArrayLike) -> Array:
     return apply_widened("ndtri", _ndtri, p)
 
 
+@with_slopes(lambda x, _: 1 / _log_ndtr_slope(x))
+def _ndtri_exp(y: Array) -> Array:
+    near = jnp.where(y > -0.5, -_ndtri(-jnp.expm1(y)), _ndtri(jnp.exp(y)))
+    # Where exp(y) would underflow, x * x / 2 is -y less a logarithm that hardly depends on x.
+    far = -math.sqrt(2) * jnp.sqrt(-y)
+    for _ in range(5):
+        far = -math.sqrt(2) * jnp.sqrt(jnp.log(_scaled_tail(far)) - y)
+    return jnp.where(y == -jnp.inf, y, jnp.where(y < -600, far, near))
+
+
+def ndtri_exp(y: ArrayLike) -> Array:
+    """The inverse of `log_ndtr`."""
+    return apply_widened("ndtri_exp", _ndtri_exp, y, double=True)
+
+
 def _owens_quadrature(h: Array, a: Array) -> Array:
     """The defining integral for `a` in [0, 1], cut off where its integrand falls below 1e-17."""
-    rule = np.polynomial.legendre.leggauss(32 if is_double(h) else 16)
+    rule = np.polynomial.legendre.leggauss(32)
     nodes, weights = (jnp.asarray(each, h.dtype).reshape(-1, *[1] * h.ndim) for each in rule)
     end = jnp.minimum(a, 9 / h)
     spread = 1 + (end[None] * (nodes + 1) / 2) ** 2
     return (weights * jnp.exp(-0.5 * (h * h)[None] * spread) / spread).sum(0) * end / (4 * math.pi)
 
 
-@with_slopes(
-    lambda _, h, a: -jnp.exp(_log_density(h)) * lax.erf(math.sqrt(0.5) * a * h) / 2,
-    lambda _, h, a: jnp.exp(-0.5 * h * h * (1 + a * a)) / (2 * math.pi * (1 + a * a)),
-)
+def _owens_slopes(h: Array, a: Array) -> tuple[Array, Array]:
+    h = jnp.clip(h, -40, 40)  # Beyond, both are zero.
+    product = jnp.clip(jnp.clip(a, -1e300, 1e300) * h, -40, 40)
+    by_h = -jnp.exp(_log_density(h)) * lax.erf(math.sqrt(0.5) * product) / 2
+    by_a = jnp.exp(_log_density(h) + _log_density(product)) / (1 + jnp.clip(a, -1e160, 1e160) ** 2)
+    return by_h, by_a
+
+
+@with_slopes(lambda _, h, a: _owens_slopes(h, a)[0], lambda _, h, a: _owens_slopes(h, a)[1])
 def _owens_t(h: Array, a: Array) -> Array:
     h, slope = jnp.abs(h), jnp.abs(a)
     steep, other = slope > 1, jnp.where(h == 0, 0, slope * h)
@@ -132,4 +172,4 @@ def _owens_t(h: Array, a: Array) -> Array:
 
 def owens_t(h: ArrayLike, a: ArrayLike) -> Array:
     """Owen's T: the probability that standard normals have `x > h` and `0 < y < a x`."""
-    return apply_widened("owens_t", _owens_t, h, a)
+    return apply_widened("owens_t", _owens_t, h, a, double=True)

@@ -1,4 +1,4 @@
-"""The special functions: compiled against SciPy, their edges and derivatives against JAX."""
+"""The special functions: compiled against SciPy, and their edges against JAX."""
 
 import jax
 import mpmath
@@ -7,12 +7,15 @@ import pytest
 from engine.compiler.maths.kernels import compiled
 
 from sunsu.engine.base.dtypes import F32, F64
-from sunsu.engine.core import Zero, as_array
-from sunsu.engine.primitives import special
+from sunsu.engine.primitives import special, transcendental
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 _random = np.random.default_rng(0)
+
+
+def evaluator(name):
+    return getattr(special if hasattr(special, name) else transcendental, name).evaluate
 
 
 def spread(low, high, count=3000):
@@ -49,7 +52,7 @@ ARITY = {name: len(arrays) for name, arrays, _ in CASES}
 @pytest.mark.parametrize(("name", "arrays", "tolerance"), CASES)
 def test_compiled_matches_eager(name, arrays, tolerance, dtype):
     arrays = [each.astype(dtype) for each in arrays]
-    expected = getattr(special, name).evaluate(*arrays).astype(dtype)
+    expected = evaluator(name)(*arrays).astype(dtype)
     tolerance, tiny = max(tolerance, 2 * np.finfo(dtype).eps), np.finfo(dtype).tiny ** 0.9
     np.testing.assert_allclose(compiled(name, *arrays), expected, tolerance, tiny)
 
@@ -75,33 +78,9 @@ def test_incomplete_gamma_and_its_slope_match_mpmath(a, x):
 def test_edges_agree_compiled_eagerly_and_with_jax(name):
     values = np.array([-2, -1.25, 0, 0.5, 1, 2, 3, np.inf, np.nan], F32)
     arrays = [each.ravel() for each in np.meshgrid(*[values] * ARITY[name])]
-    eager = getattr(special, name).evaluate(*arrays)
+    eager = evaluator(name)(*arrays)
     np.testing.assert_allclose(compiled(name, *arrays), eager, 1e-6)
     # JAX has NaN for some limits that exist, and poles where zeta's series diverges anyway.
     finite = np.isfinite(arrays).all(0) & ((arrays[0] > 0) | (name not in ("igamma", "zeta")))
     expected = np.asarray(getattr(jax.lax, name)(*arrays))
     np.testing.assert_allclose(eager[finite], expected[finite], 1e-4)
-
-
-@pytest.mark.parametrize(
-    ("name", "position"),
-    [("zeta", 1), ("polygamma", 1), ("igamma", 0), ("igamma", 1), ("igammac", 0), ("igammac", 1),
-     ("betainc", 2), ("bessel_i0e", 0), ("bessel_i1e", 0)],
-)  # fmt: skip
-def test_derivatives_match_differences(name, position):
-    primitive = getattr(special, name)
-    arrays = np.array([[2, 3, 4], [0.7, 2.5, 6], [0.2, 0.5, 0.9]], F32)[: ARITY[name]]
-    arrays = np.array([[-2, 0, 0.5]], F32) if name.startswith("bessel") else arrays
-    primals = [as_array(each) for each in arrays]
-    tangents = [Zero(each.type) for each in primals]
-    tangents[position] = as_array(np.ones(3, F32))
-    step = 1e-5 * np.eye(len(arrays))[position, :, None]
-    expected = (primitive.evaluate(*(arrays + step)) - primitive.evaluate(*(arrays - step))) / 2e-5
-    np.testing.assert_allclose(np.asarray(primitive.jvp(primals, tangents)[1]), expected, 1e-4)
-
-
-@pytest.mark.parametrize("name", ["polygamma", "betainc"])
-def test_a_missing_derivative_is_an_error(name):
-    primals = [as_array(np.float32(1))] * ARITY[name]
-    with pytest.raises(ValueError, match="no derivative"):
-        getattr(special, name).jvp(primals, primals)

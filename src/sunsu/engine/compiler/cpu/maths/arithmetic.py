@@ -234,6 +234,7 @@ OPERATIONS: dict[str, dict[str, Any]] = {
         **_COMPARISONS,
         **_RING,
         "multiply_add": floats.multiply_add,
+        "fma": _intrinsic("fma"),
         "divide": operator.truediv,
         "remainder": float_remainder,
         "maximum": float_maximum,

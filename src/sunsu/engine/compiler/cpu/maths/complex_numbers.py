@@ -61,8 +61,9 @@ def integer_power(z: Pair, exponent: int) -> Pair:
     one = Pair(like(z.first, 1), like(z.first, 0))
     if exponent == 0:
         return one
-    result: Pair = repeated_product(z, abs(exponent), multiply)
-    return result if exponent > 0 else divide(one, result)
+    # The reciprocal comes first, because an overflowing product would be NaN.
+    result: Pair = repeated_product(z if exponent > 0 else divide(one, z), abs(exponent), multiply)
+    return result
 
 
 def exp(z: Pair) -> Pair:

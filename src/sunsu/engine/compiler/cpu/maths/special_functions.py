@@ -19,7 +19,7 @@ from sunsu.engine.compiler.cpu.maths import (
     powers,
 )
 from sunsu.engine.compiler.cpu.maths.error_functions import erfc
-from sunsu.engine.compiler.cpu.maths.exponentials import exp
+from sunsu.engine.compiler.cpu.maths.exponentials import exp, expm1
 from sunsu.engine.compiler.cpu.maths.floats import (
     absolute,
     like,
@@ -81,6 +81,24 @@ def _is_whole(x: Value) -> Value:
 
 def _log_gamma(x: Value) -> Value:
     return outlined("positive lgamma", gamma_functions.positive_lgamma, x)
+
+
+def _log_peak(a: Value) -> Value:
+    """The logarithm of `x^a exp(-x) / Gamma(a)` at `x = a`."""
+    logarithm = log(a)
+    series = (logarithm - math.log(2 * math.pi)) * 0.5 - gamma_functions.stirling_error(a)
+    return select(a >= 10, series, a * logarithm - a - _log_gamma(floats.at_most(a, 10)))
+
+
+def _log_kernel(a: Value, x: Value) -> Value:
+    """The same at any `x`, as the peak less a deviance, so nothing large cancels (Loader, 2000)."""
+
+    def compute(a: Value, x: Value) -> Value:
+        excess = x - a
+        close = absolute(excess) < a * 0.5
+        return _log_peak(a) - (excess - a * select(close, log1p(excess / a), log(x) - log(a)))
+
+    return outlined("log kernel", compute, a, x)
 
 
 # Zeta and polygamma
@@ -148,7 +166,7 @@ def _polygamma(n: Value, x: Value, tolerance: float) -> Value:
 def _expansions(a: Value, x: Value, tolerance: float, slopes: bool) -> tuple[Value, Value, Sum]:
     """Which lanes have Q and not P, the factor before the expansion, and the expansion."""
     upper = (x > 1) & (x > a)
-    factor = exp(a * log(x) - x - _log_gamma(select(upper, a, a + 1)))
+    factor = exp(_log_kernel(a, x) - select(upper, 0, log(a)))
     wanted = (factor > 0) & (a > 0) & (a < incomplete_gamma.HUGE_SHAPE)
 
     def stepper(advance: Callable[..., Sum]) -> Any:
@@ -176,6 +194,15 @@ def _huge_shape(a: Value, x: Value) -> tuple[Value, Value, Value]:
     return excess, series, exp(-(a * excess * excess * series)) / floats.sqrt(a * (2 * math.pi))
 
 
+def _slight_upper_tail(a: Value, x: Value) -> Value:
+    """Q for a small `a` and `x <= 1`, where P rounds to 1, from the logarithm of DLMF 8.7.3."""
+    series = like(x, 0)
+    for k in range(18, 0, -1):
+        series = (series + 1 / (a + k)) * x * (-1 / k)
+    log_factorial = (a * a - a) * polynomial(a, coefficients.LGAMMA_AT_1["double"])
+    return -expm1(a * log(x) - log_factorial + log1p(a * series))
+
+
 def _gamma_tail(a: Value, x: Value, tolerance: float, complement: bool) -> Value:
     upper, factor, expansion = _expansions(a, x, tolerance, slopes=False)
     tail = factor * expansion.total
@@ -192,6 +219,9 @@ def _gamma_tail(a: Value, x: Value, tolerance: float, complement: bool) -> Value
     tail = select(x.eq(math.inf) | a.eq(math.inf) | a.eq(0), 0, tail)
     upper |= a.eq(0)
     result = select(upper, tail, 1 - tail) if complement else select(upper, 1 - tail, tail)
+    if complement:
+        slight = (a > 0) & (a < 0.05) & (x > 0) & ~upper
+        result = patch(result, slight, lambda: _slight_upper_tail(a, x))
     defined = (a >= 0) & (x >= 0) & ~(a.eq(x) & (a.eq(0) | a.eq(math.inf)))
     return select(defined, result, math.nan)
 
@@ -212,7 +242,8 @@ def _igamma_grad_a(a: Value, x: Value, tolerance: float) -> Value:
 
 def _betainc(a: Value, b: Value, x: Value, tolerance: float) -> Value:
     """The continued fraction DLMF 8.17.22, by Steed's method, from the end where it is quick."""
-    factor = exp(a * log(x) + b * log1p(-x) - (_log_gamma(a) + _log_gamma(b) - _log_gamma(a + b)))
+    n = a + b
+    factor = exp(_log_kernel(a, n * x) + _log_kernel(b, n * (1 - x)) - _log_kernel(n, n))
     mirrored = x * (a + b + 2) > a + 1
     p, q, y = select(mirrored, b, a), select(mirrored, a, b), select(mirrored, 1 - x, x)
 
