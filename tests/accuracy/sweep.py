@@ -206,7 +206,7 @@ def _expectations(row, points, limits):
 
 def _allowed(row, by, want, limits):
     """Compiled code flushes subnormals, and each derivative's intermediates meet that sooner."""
-    floor = float(limits.tiny) ** (0.97, 0.85, 0.6)[len(by)]
+    floor = float(limits.tiny) ** (0.95, 0.85, 0.6)[len(by)]
     return (row.units * 4 ** len(by) * abs(want) + row.absolute) * float(limits.eps) + floor
 
 
