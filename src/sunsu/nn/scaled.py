@@ -23,7 +23,7 @@ def scaled_matmul(
     rhs_scales: ArrayLike,
     preferred_element_type: DTypeLike = dtypes.F32,
 ) -> Array:
-    """`einsum("bmk,bnk->bmn")` in float32, after each block along `k` is multiplied by its scale."""
+    """`einsum("bmk,bnk->bmn")` in float32, with each block along `k` times its scale."""
     left = _scaled(as_array(lhs), as_array(lhs_scales))
     right = _scaled(as_array(rhs), as_array(rhs_scales))
     return dot_general(left, right, (((2,), (2,)), ((0,), (0,)))).astype(preferred_element_type)
