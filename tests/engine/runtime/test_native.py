@@ -85,7 +85,7 @@ def test_an_external_is_the_named_routine():
         f.store(result, f.call(norm, F64, 1, size, x, step))
 
     result = np.zeros(())
-    run = externals.on_one_blas_thread(build(body))
+    run = build(body)
     run(np.array(2, np.int32), np.array([3.0, 4.0]), np.array(1, np.int32), result)
     assert result == 5
 

@@ -44,7 +44,7 @@ def _in_blocks(lhs: np.ndarray, rhs: np.ndarray) -> np.ndarray:
 
         def block(start: int) -> None:
             rows = ..., slice(start, start + _BLOCK_ROWS), slice(None)
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), one_numpy_blas_thread:
                 np.matmul(lhs[rows], rhs, out=result[rows])
 
         on_all_threads(block, range(0, lhs.shape[-2], _BLOCK_ROWS))

@@ -1,7 +1,6 @@
 """`Executable`: a program's machine code, ready to be called on arrays."""
 
 import functools
-import importlib
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -79,15 +78,12 @@ def _run_in_background(
 
 def _builtin(code: Code, server: Callable[..., None], fields: dict[int, int]) -> Callable[..., Any]:
     image = code.image
+    bind = functools.partial(trampoline.builtin, code.library, server, fields)
     if not image.externals:
-        return trampoline.builtin(code.library, server, fields, ())
-    externals = importlib.import_module("sunsu.engine.runtime.externals")
-    addresses = [externals.address(name) for name in image.externals]
-    run = trampoline.builtin(code.library, server, fields, addresses)
-    if all(name.startswith("devices:") for name in image.externals):
-        return run
-    limited: Callable[..., Any] = externals.on_one_blas_thread(run)
-    return limited
+        return bind(())
+    from sunsu.engine.runtime import externals  # Few programs need linear algebra's modules.
+
+    return externals.linked(image.externals, bind)
 
 
 class Executable:

@@ -1,18 +1,13 @@
-"""LAPACK and BLAS, through the function pointers that SciPy exports for Cython."""
+"""What compiled code takes from the process: LAPACK and BLAS, and the communicators of devices."""
 
-import ctypes
 import importlib
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
-from sunsu.engine.primitives.linalg.threads import one_blas_thread
+import numpy as np
 
-_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
-    ("PyCapsule_GetName", ctypes.pythonapi)
-)
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
+from sunsu.engine.primitives.linalg import fortran, threads
+
+_REFUSAL = "refusal:"  # Before a routine's name: the word where its negative `info` is left.
 
 
 def address(name: str) -> int:
@@ -20,15 +15,35 @@ def address(name: str) -> int:
     library, _, routine = name.partition(":")
     if library == "devices":
         return int(importlib.import_module("sunsu.engine.spmd.communicators").address(routine))
-    capsule = importlib.import_module(f"scipy.linalg.cython_{library}").__pyx_capi__[routine]
-    return int(_capsule_pointer(capsule, _capsule_name(capsule)))
+    if library == "threads":
+        return threads.setter_address(routine)
+    if fortran.has_wide_integers():
+        raise NotImplementedError(
+            f"Compiled code cannot call {routine}, as this SciPy was built for 64-bit integers "
+            "(ILP64). Install an ordinary build, such as PyPI's or conda-forge's."
+        )
+    return fortran.address(library, routine)
 
 
-def on_one_blas_thread(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function`, run inside `one_blas_thread`."""
+def linked(
+    names: Sequence[str], bind: Callable[[list[int]], Callable[..., object]]
+) -> Callable[..., object]:
+    """`bind(addresses)`. If it calls BLAS, that is held to one thread, and its refusals raise."""
+    infos = np.zeros(len(names), np.int64)
+    places = [
+        infos[number:].ctypes.data if name.startswith(_REFUSAL) else address(name)
+        for number, name in enumerate(names)
+    ]
+    run, untouched = bind(places), infos.tobytes()
+    if all(name.startswith("devices:") for name in names):
+        return run
 
-    def limited(*args: Any) -> Any:
-        with one_blas_thread:
-            return function(*args)
+    def guarded(*buffers: object) -> None:
+        with threads.one_blas_thread:
+            run(*buffers)
+        if infos.tobytes() != untouched:
+            number, info = int(infos.argmin()), int(infos.min())
+            infos.fill(0)
+            raise fortran.refusal(names[number].removeprefix(_REFUSAL), info)
 
-    return limited
+    return guarded

@@ -6,7 +6,6 @@ in JAX, a routine that fails gives NaN in place of an exception.
 
 import contextlib
 import functools
-import importlib
 import math
 from typing import Any
 
@@ -15,24 +14,30 @@ import numpy as np
 from sunsu.engine.base import dtypes
 from sunsu.engine.core import ArrayType, Rule
 from sunsu.engine.core.background import interruptible
-from sunsu.engine.primitives.linalg import lockstep
+from sunsu.engine.primitives.linalg import fortran, lockstep
 from sunsu.engine.primitives.linalg.threads import one_blas_thread
 
-_PREFIXES = {dtypes.F32: "s", dtypes.F64: "d", dtypes.C64: "c", dtypes.C128: "z"}
-_COMPLEX_NAMES = {"orgqr": "ungqr", "syevd": "heevd", "sytrd": "hetrd"}
 _NEVER_THREADED = 256  # OpenBLAS starts no threads for operands of so few elements.
-BLOCK = 64  # Workspace per column, which lets LAPACK use its blocked algorithms.
-
-
-def routine_name(name: str, dtype: np.dtype) -> str:
-    """The full name of a routine, such as "zheevd" for the "syevd" of complex128."""
-    return _PREFIXES[dtype] + (_COMPLEX_NAMES.get(name, name) if dtype.kind == "c" else name)
 
 
 @functools.cache
-def _routine(name: str, dtype: np.dtype) -> Any:
-    module = importlib.import_module(f"scipy.linalg.{'blas' if name == 'trsm' else 'lapack'}")
-    return getattr(module, routine_name(name, dtype))
+def _routine(name: str, dtype: np.dtype) -> Rule:
+    from scipy.linalg import blas, lapack  # Slow to import, and often not needed.
+
+    routine: Rule = getattr(blas if name == "trsm" else lapack, fortran.routine_name(name, dtype))
+    return routine
+
+
+def _run(name: str, a: np.ndarray, *operands: object, **options: object) -> list[Any]:
+    """A routine's results, and last whether it failed. It raises if LAPACK refuses the call."""
+    *results, info = _routine(name, a.dtype)(a, *operands, **options)
+    if info < 0 and np.isfinite(a).all():  # Some report a NaN as a bad argument.
+        raise fortran.refusal(name, info)
+    return [*results, info != 0]
+
+
+def _room(name: str, a: np.ndarray, job: str = "") -> int:
+    return fortran.workspaces(name, a.dtype, *a.shape, job)[0].size
 
 
 def stacked(function: Rule, infer: Rule, in_lockstep: Rule | None = None) -> Rule:
@@ -55,6 +60,7 @@ def stacked(function: Rule, infer: Rule, in_lockstep: Rule | None = None) -> Rul
             for result, value in zip(results, in_lockstep(*flat, **params)):
                 result[...] = value.reshape(result.shape)
         else:
+            fortran.checked_size(max(max(each.shape[len(batch) :]) for each in operands))
             small = max(each.size for each in operands) <= _NEVER_THREADED * count
             with contextlib.nullcontext() if small else one_blas_thread:
                 for index in np.ndindex(batch):
@@ -77,8 +83,8 @@ def _failure(a: np.ndarray) -> list[Any]:
 
 
 def cholesky(a: np.ndarray) -> list[Any]:
-    factor, info = _routine("potrf", a.dtype)(a, lower=True, clean=True)
-    return [np.tril(np.full_like(a, _failure(a)[0])) if info else factor]
+    factor, failed = _run("potrf", a, lower=True, clean=True)
+    return [np.tril(np.full_like(a, _failure(a)[0])) if failed else factor]
 
 
 def triangular_solve(
@@ -90,7 +96,7 @@ def triangular_solve(
 
 
 def lu(a: np.ndarray) -> list[Any]:
-    factors, pivots, _ = _routine("getrf", a.dtype)(a)
+    factors, pivots, _ = _run("getrf", a)
     return [factors, pivots, permutation(pivots, a.shape[0])]
 
 
@@ -113,43 +119,57 @@ def lu_solve(
 
 
 def reflectors(a: np.ndarray, pivoting: bool) -> list[Any]:
-    room = (BLOCK + 2) * (a.shape[1] + 1)
     if not pivoting:
-        return list(_routine("geqrf", a.dtype)(a, lwork=room)[:2])
-    packed, order, scales, *_ = _routine("geqp3", a.dtype)(a, lwork=room)
+        return _run("geqrf", a, lwork=_room("geqrf", a))[:2]
+    packed, order, scales, *_ = _run("geqp3", a, lwork=_room("geqp3", a))
     return [packed, scales, order - 1]
 
 
 def householder_product(a: np.ndarray, scales: np.ndarray) -> list[Any]:
-    return [_routine("orgqr", a.dtype)(a, scales, lwork=BLOCK * a.shape[1])[0]]
+    return _run("orgqr", a, scales, lwork=_room("orgqr", a))[:1]
 
 
 def eigh(a: np.ndarray, lower: bool) -> list[Any]:
-    values, vectors, info = _routine("syevd", a.dtype)(a, lower=lower)
-    return [_failure(a)[0], np.nan] if info else [vectors, values]
+    values, vectors, failed = _run("syevd", a, lower=lower, lwork=_room("syevd", a))
+    return [_failure(a)[0], np.nan] if failed else [vectors, values]
 
 
-def svd(a: np.ndarray, full_matrices: bool, compute_uv: bool) -> list[Any]:
-    # LAPACK's iterations need not end on infinities.
-    if np.isfinite(a).all():
-        options = {"compute_uv": compute_uv, "full_matrices": full_matrices}
-        room = _routine("gesdd_lwork", a.dtype)(*a.shape, **options)[0].real
-        room = math.ceil(room * (1 + 2**-22))  # A float32 may have rounded the size down.
-        u, values, vh, info = _routine("gesdd", a.dtype)(a, lwork=room, **options)
-        if not info:
+def tridiagonal_eigenvalues(bands: np.ndarray) -> list[Any]:
+    if len(bands) == 1:
+        return [bands[:, 0]]
+    if np.isfinite(bands).all():
+        values, failed = _run("sterf", bands[:, 0], bands[:-1, 1])
+        if not failed:
+            return [values]
+    return _failure(bands)
+
+
+def svd_job(full_matrices: bool, compute_uv: bool) -> str:
+    """The letter that tells gesdd which vectors to compute."""
+    return "N" if not compute_uv else "A" if full_matrices else "S"
+
+
+def svd(a: np.ndarray, **options: bool) -> list[Any]:
+    room = _room("gesdd", a, svd_job(**options))
+    if np.isfinite(a).all():  # LAPACK's iterations need not end on infinities.
+        u, values, vh, failed = _run("gesdd", a, lwork=room, **options)
+        if not failed:
             return [values, u, vh]
     return [np.nan, *_failure(a)]
 
 
 def eig(a: np.ndarray, left: bool, right: bool, differentiable: bool) -> list[Any]:
-    if np.isfinite(a).all():
-        options = {"compute_vl": left, "compute_vr": right, "lwork": BLOCK * len(a)}
-        *parts, on_left, on_right, info = _routine("geev", a.dtype)(a, **options)
+    if (largest := float(np.abs(a).max())) < math.inf:
+        # The geev of SciPy 1.17 scales an extreme matrix, but does not scale the eigenvalues back.
+        unit = 1.0 if 1e-9 < largest < 1e9 else 2.0 ** (math.frexp(largest)[1] - 1)
+        options = {"compute_vl": left, "compute_vr": right, "lwork": _room("geev", a)}
+        *parts, on_left, on_right, failed = _run("geev", a / unit, **options)
         vectors = [on_left] * left + [on_right] * right
-        if not info and a.dtype.kind == "c":
-            return [parts[0], *vectors]
-        if not info:
-            return [parts[0] + 1j * parts[1], *(_unpair(each, parts[1]) for each in vectors)]
+        if not failed and a.dtype.kind == "c":
+            return [parts[0] * unit, *vectors]
+        if not failed:
+            values = (parts[0] + 1j * parts[1]) * unit
+            return [values, *(_unpair(each, parts[1]) for each in vectors)]
     return [complex(np.nan, np.nan)] * 3
 
 
@@ -165,7 +185,9 @@ def _unpair(vectors: np.ndarray, imaginary: np.ndarray) -> np.ndarray:
 def schur(a: np.ndarray) -> list[Any]:
     if np.isfinite(a).all():
         routine = _routine("gees", a.dtype)
-        form, *_, vectors, _, info = routine(lambda *_: 0, a, lwork=BLOCK * len(a))
+        form, *_, vectors, _, info = routine(lambda *_: 0, a, lwork=_room("gees", a))
+        if info < 0:
+            raise fortran.refusal("gees", info)
         if not info:
             return [form, vectors]
     return _failure(a)
@@ -174,21 +196,21 @@ def schur(a: np.ndarray) -> list[Any]:
 def hessenberg(a: np.ndarray) -> list[Any]:
     if len(a) == 1:
         return [a, 0]
-    return list(_routine("gehrd", a.dtype)(a, lwork=BLOCK * (len(a) + BLOCK + 1))[:2])
+    return _run("gehrd", a, lwork=_room("gehrd", a))[:2]
 
 
 def tridiagonal(a: np.ndarray, lower: bool) -> list[Any]:
     if len(a) == 1:
         return [a, a.real[0], 0, 0]
-    return list(_routine("sytrd", a.dtype)(a, lower=lower, lwork=BLOCK * len(a))[:4])
+    return _run("sytrd", a, lower=lower, lwork=_room("sytrd", a))[:4]
 
 
 def tridiagonal_solve(bands: np.ndarray, b: np.ndarray, perturb: bool) -> list[Any]:
     below, middle, above = bands[1:, 0], bands[:, 1], bands[:-1, 2]
     if len(b) == 1:
         return [b / middle]
-    *_, x, info = _routine("gtsv", b.dtype)(below, middle, above, b)
-    if info and perturb:
+    *_, x, failed = _run("gtsv", below, middle, above, b)
+    if failed and perturb:
         nudge = np.finfo(b.dtype).eps * (np.abs(bands).max() or 1)
-        *_, x, info = _routine("gtsv", b.dtype)(below, middle + nudge, above, b)
-    return _failure(b) if info else [x]
+        *_, x, failed = _run("gtsv", below, middle + nudge, above, b)
+    return _failure(b) if failed else [x]

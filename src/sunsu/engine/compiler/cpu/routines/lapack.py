@@ -7,7 +7,6 @@ fuses with whatever computes it, and each result is read transposed, which is fr
 import math
 from typing import Any
 
-from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import I32, I64
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Value, Variable
 from sunsu.engine.compiler.cpu.routines import small_matrices
@@ -17,7 +16,8 @@ from sunsu.engine.compiler.ir.expr import Buffer
 from sunsu.engine.compiler.ir.statements import Routine, RoutineCall
 from sunsu.engine.compiler.lowering.state import Lazy, Lowering, lowers, result_type, stored
 from sunsu.engine.core import ArrayType, Equation, Shape
-from sunsu.engine.primitives.linalg.lapack import BLOCK
+from sunsu.engine.primitives.linalg.fortran import workspaces
+from sunsu.engine.primitives.linalg.lapack import svd_job
 from sunsu.engine.primitives.linalg.unrolled import is_tiny
 
 _PANEL = 256  # The most right-hand sides in one task of a large triangular solve.
@@ -156,25 +156,27 @@ def _tridiagonal_solve(lowering: Lowering, equation: Equation, bands: Lazy, b: L
 
 @lowers("reflectors", when=lambda a, pivoting: _filled(a) and not pivoting)
 def _reflectors(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
-    (rows, columns), room = a.shape[-2:], BLOCK * a.shape[-1]
+    (rows, columns), rooms = a.shape[-2:], workspaces("geqrf", a.dtype, *a.shape[-2:])
     packed, scales = lowering.copy(_transposed(a)), lowering.allocate(equation.outputs[1].type)
 
     def body(fortran: Fortran, matrix: Value, taus: Value, work: Value) -> None:
-        fortran.lapack("geqrf", rows, columns, matrix, rows, taus, work, room)
+        fortran.lapack("geqrf", rows, columns, matrix, rows, taus, work, rooms[0].size)
 
-    for_each_matrix(lowering, "qr", a.shape, [packed, scales], body, [(a.dtype, room)])
+    for_each_matrix(lowering, "qr", a.shape, [packed, scales], body, rooms)
     return [_by_columns(packed, a.shape), stored(scales, equation.outputs[1].shape)]
 
 
 @lowers("householder_product", when=_filled)
 def _householder_product(lowering: Lowering, equation: Equation, a: Lazy, scales: Lazy) -> Lazy:
-    (rows, columns), room = a.shape[-2:], BLOCK * a.shape[-1]
+    (rows, columns), rooms = a.shape[-2:], workspaces("orgqr", a.dtype, *a.shape[-2:])
     q, inputs = lowering.copy(_transposed(a)), [lowering.view(scales, contiguous=True)]
 
     def body(fortran: Fortran, taus: Value, matrix: Value, work: Value) -> None:
-        fortran.lapack("orgqr", rows, columns, scales.shape[-1], matrix, rows, taus, work, room)
+        fortran.lapack(
+            "orgqr", rows, columns, scales.shape[-1], matrix, rows, taus, work, rooms[0].size
+        )
 
-    for_each_matrix(lowering, "householder_product", a.shape, [q], body, [(a.dtype, room)], inputs)
+    for_each_matrix(lowering, "householder_product", a.shape, [q], body, rooms, inputs)
     return _by_columns(q, a.shape)
 
 
@@ -182,12 +184,12 @@ def _householder_product(lowering: Lowering, equation: Equation, a: Lazy, scales
 def _eigh(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
     size, triangle = a.shape[-1], "L" if equation.params["lower"] else "U"
     vectors, values = lowering.copy(_transposed(a)), lowering.allocate(equation.outputs[1].type)
-    rooms = [(a.dtype, size * (size + 2 + BLOCK))] if a.dtype.kind == "c" else []
-    rooms += [(values.dtype, 1 + size * (2 * size + 6 + BLOCK)), (I32, 3 + 5 * size)]
+    rooms = workspaces("syevd", a.dtype, size, size)
 
     def body(fortran: Fortran, matrix: Value, spectrum: Value, *work: Value) -> None:
         sized = [each for pointer, (_, room) in zip(work, rooms) for each in (pointer, room)]
-        failed = fortran.lapack("syevd", "V", triangle, size, matrix, size, spectrum, *sized)
+        arguments = "V", triangle, size, matrix, size, spectrum, *sized
+        failed = fortran.lapack("syevd", *arguments, finite=fortran.all_finite(matrix, size * size))
         with fortran.f.when(failed, rare=True):
             fortran.fill(matrix, size * size, math.nan)
             fortran.fill(spectrum, size, math.nan, real=True)
@@ -196,22 +198,15 @@ def _eigh(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
     return [_by_columns(vectors, a.shape), stored(values, a.shape[:-1])]
 
 
-def _svd_workspaces(a: Lazy, vectors: bool) -> list[tuple[Any, int]]:
-    """The sizes that the documentation of gesdd asks for, with room for its blocked steps."""
-    least, most = sorted(a.shape[-2:])
-    square, blocks = least * least * vectors, BLOCK * (least + most)
-    if a.dtype.kind != "c":
-        return [(a.dtype, 4 * square + blocks), (I32, 8 * least)]
-    real = 7 * least + max(5 * square, 2 * square + 2 * least * most * vectors)
-    return [(a.dtype, square + blocks), (dtypes.real_dtype(a.dtype), real), (I32, 8 * least)]
-
-
 @lowers("svd", when=_filled)
 def _svd(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
     (rows, columns), shapes = a.shape[-2:], [var.shape for var in equation.outputs]
     results = [lowering.allocate(var.type) for var in equation.outputs]
-    job = "N" if len(results) == 1 else "A" if equation.params["full_matrices"] else "S"
-    rooms, vh_rows = _svd_workspaces(a, job != "N"), 1 if job == "N" else shapes[2][-2]
+    job = svd_job(**equation.params)
+    rooms, vh_rows = (
+        workspaces("gesdd", a.dtype, rows, columns, job),
+        1 if job == "N" else shapes[2][-2],
+    )
 
     def body(fortran: Fortran, matrix: Value, spectrum: Value, *rest: Value) -> None:
         f, vectors, (work, *more) = fortran.f, rest[: -len(rooms)], rest[-len(rooms) :]
@@ -220,7 +215,7 @@ def _svd(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
         with f.when(~failed.get()):  # LAPACK's iterations need not end on infinities.
             factors = matrix, rows, spectrum, u, rows, vh, vh_rows
             failed.set(
-                fortran.lapack("gesdd", job, rows, columns, *factors, work, rooms[0][1], *more)
+                fortran.lapack("gesdd", job, rows, columns, *factors, work, rooms[0].size, *more)
             )
         with f.when(failed.get(), rare=True):
             fortran.fill(spectrum, shapes[0][-1], math.nan, real=True)

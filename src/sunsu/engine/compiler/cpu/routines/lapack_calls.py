@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from sunsu.engine.base import dtypes
-from sunsu.engine.base.dtypes import BOOL, I32, U8, DType
+from sunsu.engine.base.dtypes import BOOL, I32, I64, U8, DType
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Value, Variable
-from sunsu.engine.compiler.cpu.context import emit_external
+from sunsu.engine.compiler.cpu.context import emit_external, null
 from sunsu.engine.compiler.ir.expr import Buffer
 from sunsu.engine.compiler.ir.statements import Routine, RoutineCall, View
 from sunsu.engine.compiler.lowering.state import Lowering
-from sunsu.engine.primitives.linalg.lapack import routine_name
+from sunsu.engine.primitives.linalg.fortran import checked_size, routine_name
+from sunsu.engine.primitives.linalg.threads import PER_THREAD_SETTERS
 
 _LARGEST_ON_STACK = 1 << 16  # Bytes of one workspace.
 
@@ -24,6 +25,13 @@ class Fortran:
         self.real = dtypes.real_dtype(dtype)
         self.parts = dtype.itemsize // self.real.itemsize
 
+    def _limit_threads(self) -> None:
+        """Where BLAS has a limit for each thread, Python has set it only for the caller's."""
+        for name in PER_THREAD_SETTERS:
+            setter = emit_external(self.f, self.context, f"threads:{name}")
+            with self.f.when(setter.ne(null(self.f))):
+                self.f.call(setter, None, 1, self.f.constant(1, I32))
+
     def _reference(self, argument: Any) -> Value:
         """Fortran takes everything by address: letters, integers and scalars of the dtype."""
         if isinstance(argument, Value) and argument.dtype != I32:
@@ -33,22 +41,32 @@ class Fortran:
             f.store(slot, f.vector([argument, 0.0][: self.parts], self.real))
         elif isinstance(argument, str):
             f.store(slot, f.constant(ord(argument), U8))
+        elif isinstance(argument, int):
+            f.store(slot, f.constant(checked_size(argument), I32))
         else:
-            f.store(slot, argument if isinstance(argument, Value) else f.constant(argument, I32))
+            f.store(slot, argument)
         return slot
 
     def _call(self, library: str, name: str, arguments: Sequence[Any]) -> None:
+        self._limit_threads()
         address = emit_external(self.f, self.context, f"{library}:{routine_name(name, self.dtype)}")
         self.f.call(address, None, 1, *map(self._reference, arguments))
 
     def blas(self, name: str, *arguments: Any) -> None:
         self._call("blas", name, arguments)
 
-    def lapack(self, name: str, *arguments: Any) -> Value:
-        """Call a routine, and say whether it failed."""
-        info = self._reference(0)
-        self._call("lapack", name, [*arguments, info])
-        failed: Value = self.f.load(info, I32).ne(0)
+    def lapack(self, name: str, *arguments: Any, finite: Value | None = None) -> Value:
+        """Call a routine, and say whether it failed.
+
+        A refused argument makes the program raise when it ends, unless `finite` is false: some
+        routines report a NaN in that way.
+        """
+        f, slot = self.f, self._reference(0)
+        self._call("lapack", name, [*arguments, slot])
+        info = f.load(slot, I32)
+        with f.when(info < 0 if finite is None else (info < 0) & finite, rare=True):
+            f.store(emit_external(f, self.context, f"refusal:{name}"), info.cast(I64))
+        failed: Value = info.ne(0)
         return failed
 
     def fill(self, pointer: Value, count: int | Value, number: float, real: bool = False) -> None:
