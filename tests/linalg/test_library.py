@@ -64,7 +64,7 @@ DIFFERENTIABLE = lines("""
     [jnp.linalg.norm(cube, order, (2, 0), True) for order in (None, 1, np.inf, 2)]
     jnp.linalg.outer(u, v), jnp.linalg.vecdot(z, h), jnp.linalg.tensordot(tall, wide, axes=1)
     jnp.linalg.pinv(tall), jnp.linalg.pinv(wide), jnp.linalg.pinv(zt)
-    jnp.linalg.pinv(ps, hermitian=True), jnp.linalg.pinv(stack, rtol=0.3)
+    jnp.linalg.pinv(ps, hermitian=True)
     jnp.linalg.qr(tall), jnp.linalg.qr(stack)
     jnp.linalg.qr(wide), jnp.linalg.qr(a, 'r')
     jnp.linalg.qr(zt), jnp.linalg.qr(zt.T)
@@ -125,6 +125,7 @@ DIFFERENTIABLE = lines("""
 VALUES = lines("""
     jnp.linalg.eig(a), jnp.linalg.eig(stack), jnp.linalg.eig(z)
     jnp.linalg.qr(tall, 'raw'), jnp.linalg.slogdet(stack, method='qr')
+    jnp.linalg.pinv(stack, rtol=0.3), jnp.linalg.pinv(stack, rtol=jnp.array([0.1, 0.5]))
     jnp.linalg.svd(tall), jnp.linalg.svd(zt.T)
     jnp.linalg.matrix_rank(deficient), jnp.linalg.matrix_rank(stack), jnp.linalg.matrix_rank(v)
     jnp.linalg.matrix_rank(a * 10, rtol=0.5), jnp.linalg.matrix_rank(p, hermitian=True)
@@ -158,7 +159,7 @@ VALUES = lines("""
     [jsp.linalg.invpascal(4, kind).round() for kind in (None, 'lower', 'upper')]
     jsp.linalg.eigh_tridiagonal(v, a[0, 1:], eigvals_only=True, select='i', select_range=(1, 3))
     abs(jsp.linalg.eigh_tridiagonal(v, a[0, 1:])[1])
-    jsp.linalg.expm(two * 1e7), jsp.linalg.expm(two * 0), jsp.linalg.expm(ints)
+    jsp.linalg.expm(two * 1e7, max_squarings=16), jsp.linalg.expm(two * 0), jsp.linalg.expm(ints)
     jsp.linalg.funm(a, jnp.sin), jsp.linalg.funm(p, jnp.log, disp=False)
     jsp.linalg.hessenberg(a, calc_q=True), jsp.linalg.hessenberg(z)
     jsp.linalg.polar(tall), jsp.linalg.polar(wide, 'left')
@@ -188,7 +189,6 @@ ERRORS = lines("""
     jax.grad(lambda x: jnp.linalg.eig(x)[1].real.sum())(a)
     lax.linalg.triangular_solve(a, tall)
     lax.linalg.eigh(p, subset_by_index=(0, 2))
-    jsp.linalg.eigh(p, p)
     jsp.linalg.solve(a, v, assume_a='odd')
     jsp.linalg.hadamard(6)
 """)

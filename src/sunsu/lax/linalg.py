@@ -12,7 +12,8 @@ from sunsu.engine.core import Array
 from sunsu.engine.primitives.linalg import elimination, matrices, orthogonal, spectral, triangular
 from sunsu.engine.primitives.linalg.matrices import adjoint, hermitian_part
 from sunsu.numpy.linalg.factors import check_subset, matrix
-from sunsu.numpy.operands import ArrayLike, inexact, operand
+from sunsu.numpy.modes import standard_modes
+from sunsu.numpy.operands import ArrayLike, inexact, operand, promote_inexact
 
 __all__ = [
     "EigImplementation", "EighImplementation", "SvdAlgorithm", "cholesky", "cholesky_update", "eig",
@@ -58,6 +59,7 @@ def cholesky(x: ArrayLike, *, symmetrize_input: bool = True) -> Array:
     return jnp.linalg.cholesky(x, symmetrize_input=symmetrize_input)
 
 
+@standard_modes()
 def cholesky_update(r_matrix: ArrayLike, w_vector: ArrayLike) -> Array:
     """The upper Cholesky factor of `r.T @ r + outer(w, w)`, by one Givens rotation a row."""
     r, w = matrix("cholesky_update", r_matrix), inexact("cholesky_update", w_vector)
@@ -137,15 +139,25 @@ def householder_product(a: ArrayLike, taus: ArrayLike) -> Array:
     return orthogonal.householder_product(a, taus)
 
 
+@standard_modes(promoted=("a", "taus", "c"))
 def ormqr(
     a: ArrayLike, taus: ArrayLike, c: ArrayLike, *, left: bool = True, transpose: bool = False
 ) -> Array:
-    """`c` multiplied by the Q of these reflectors, or with `transpose` by its adjoint."""
-    a = matrix("ormqr", a, square=False)
-    rows = a.shape[-2]
-    q = orthogonal.householder_product(matrices.extended(a[..., :rows], rows, rows), taus)
-    q = adjoint(q) if transpose else q
-    return jnp.matmul(q, c) if left else jnp.matmul(c, q)
+    """`c` multiplied by the Q of these reflectors, or with `transpose` by its adjoint.
+
+    Q is never formed: it is `I - V @ T @ V.conj().T` with a small triangle T (Schreiber and Van
+    Loan, "A storage-efficient WY representation for products of Householder transformations").
+    """
+    a, taus, c = promote_inexact("ormqr", matrix("ormqr", a, square=False), taus, c)
+    if taus.ndim != a.ndim - 1 or taus.shape[-1] > min(a.shape[-2:]):
+        raise ValueError(f"ormqr cannot take reflectors {a.shape} with scales {taus.shape}.")
+    v = a[..., : taus.shape[-1]]
+    v = jnp.tril(v, -1) + matrices.identity_like(v)
+    overlaps = taus[..., None] * (adjoint(v) @ v)
+    scales = taus[..., None] * matrices.identity_like(overlaps)
+    t = triangular.solve_left(overlaps, scales, lower=False, unit=True)
+    t = adjoint(t) if transpose else t
+    return c - (v @ (t @ (adjoint(v) @ c)) if left else c @ v @ t @ adjoint(v))
 
 
 def eigh(
@@ -231,6 +243,7 @@ def symmetric_product(
     return jnp.tril(result) + jnp.tril(result, -1).mT if symmetrize_output else result
 
 
+@standard_modes()
 def qdwh(
     x: ArrayLike,
     *,

@@ -8,7 +8,11 @@ from engine.primitives.rows import LAPACK, Operand, Row, each
 
 from sunsu.engine.primitives import elementwise, shape
 from sunsu.engine.primitives.linalg import elimination, orthogonal, spectral, triangular
+from sunsu.engine.primitives.linalg.norms import euclidean_norm
 from sunsu.engine.primitives.products import matmul
+from sunsu.numpy.linalg import pinv
+from sunsu.numpy.linalg.extremes import anywhere
+from sunsu.scipy.linalg import expm
 
 # Tiny matrices are unrolled by the compiler, and the others go to LAPACK.
 SQUARE = [(0, 0), (0, 2, 2), (1, 1), (3, 3), (19, 2, 2), (2, 11, 11)]
@@ -100,6 +104,10 @@ def upper_hessenberg(a):
     return elementwise.select(kept, orthogonal.hessenberg(a)[0], elementwise.like(a, 0))
 
 
+def band_eigenvalues(bands):
+    return [scipy.linalg.eigvalsh_tridiagonal(bands[:, 0], bands[:-1, 1])]
+
+
 def row(name, function, reference, operands, wrt=None):
     return Row(name, function, reference, operands, LAPACK, wrt, slack=64)
 
@@ -179,6 +187,23 @@ ROWS = [
         "eigh", spectrum, lambda a: [np.linalg.eigvalsh(hermitian(a)), hermitian(a)], each(*SQUARE)
     ),
     row("svd", singular, lambda a: [np.linalg.svdvals(a), a], each((0, 2, 2), (3, 5), *TALL)),
+    Row(
+        "tridiagonal_eigenvalues",
+        spectral.tridiagonal_eigenvalues,
+        stacked(band_eigenvalues),
+        each((1, 2), (2, 7, 2)),
+        LAPACK[:2],
+        slack=64,
+    ),
+    row(
+        "euclidean_norm",
+        partial(euclidean_norm, axes=(1,)),
+        partial(np.linalg.norm, axis=1),
+        each((0, 3), (5, 19), (3, 2, 67)),
+    ),
+    row("least_squares", pinv, np.linalg.pinv, each((2, 5), (2, 7, 3))),
+    row("matrix_exponential", expm, scipy.linalg.expm, each((2, 5, 5), low=-1, high=1)),
     row("eig", eigen_residual, np.zeros_like, each(*SQUARE)),
+    Row("anywhere", anywhere, lambda flags: [flags.any()], each((0,), (67,)), ["bool"]),
     row("schur", schur_product, lambda a: a, each(*SQUARE), wrt=()),
 ]

@@ -1,16 +1,25 @@
 """Determinants, from the LU factorisation."""
 
-from typing import Any, NamedTuple
+import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import sunsu.numpy as jnp
-from sunsu.engine.core import Array
+from sunsu.engine.base import dtypes
+from sunsu.engine.control.scan import scan
+from sunsu.engine.core import Array, ArrayLike
 from sunsu.engine.custom.custom_jvp import custom_jvp
+from sunsu.engine.primitives import elementwise as ew
 from sunsu.engine.primitives import shape
-from sunsu.engine.primitives.linalg import elimination, orthogonal, triangular
+from sunsu.engine.primitives.linalg import elimination, orthogonal
 from sunsu.engine.primitives.linalg.matrices import identity_like, transposed
+from sunsu.engine.transforms.derivatives import vjp
+from sunsu.numpy.linalg.extremes import if_any
 from sunsu.numpy.linalg.factors import matrix
 from sunsu.numpy.linalg.solving import inv
-from sunsu.numpy.operands import ArrayLike
+from sunsu.numpy.modes import standard_modes
+
+_WRITTEN_OUT = 3  # The largest determinant that is a polynomial in the code.
 
 
 class SlogdetResult(NamedTuple):
@@ -45,13 +54,17 @@ def _from_diagonal(sign: Array, diagonal: Array) -> tuple[Array, Array]:
 
 
 @custom_jvp
+@standard_modes()
 def _signed_logarithm(a: Array) -> tuple[Array, Array]:
     factors, pivots, _ = elimination.lu(a)
     return _from_diagonal(_exchange_sign(pivots, a), _diagonal(factors))
 
 
 @_signed_logarithm.defjvp
-def _signed_logarithm_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
+@standard_modes()
+def _signed_logarithm_jvp(
+    primals: tuple[Array], tangents: tuple[Array]
+) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     sign, logarithm = _signed_logarithm(*primals)
     change = (transposed(inv(*primals)) * tangents[0]).sum((-2, -1))
     if sign.type.kind == "c":
@@ -59,6 +72,7 @@ def _signed_logarithm_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
     return (sign, logarithm), (jnp.zeros_like(sign), change)
 
 
+@standard_modes()
 def slogdet(a: ArrayLike, *, method: str | None = None) -> SlogdetResult:
     """The sign of the determinant and the logarithm of its magnitude, by "lu" or by "qr"."""
     a = matrix("slogdet", a)
@@ -72,38 +86,116 @@ def slogdet(a: ArrayLike, *, method: str | None = None) -> SlogdetResult:
     return SlogdetResult(*_from_diagonal(_parity(scales != 0, a), _diagonal(packed)))
 
 
+def _product(pivots: Array) -> Array:
+    """The product along the last axis. Where a part of it could overflow, logarithms are added."""
+    sizes = jnp.abs(pivots)
+    logarithms = jnp.log(sizes)
+    safe = jnp.abs(logarithms).sum(-1) < -math.log(dtypes.finfo(pivots.dtype).tiny)
+    phases = pivots / ew.replace_zero(sizes) if pivots.type.kind == "c" else jnp.sign(pivots)
+    product = jnp.where(safe[..., None], pivots, phases).prod(-1)
+    return product * jnp.exp(jnp.where(safe, 0, logarithms.sum(-1)))
+
+
+def _by_minors(a: Array) -> Array:
+    m = [[a[..., i, j] for j in range(a.shape[-1])] for i in range(a.shape[-1])]
+    if len(m) < 3:
+        return m[0][0] * m[1][1] - m[0][1] * m[1][0] if len(m) == 2 else m[0][0]
+    terms = [m[0][j] * (m[1][j - 2] * m[2][j - 1] - m[1][j - 1] * m[2][j - 2]) for j in range(3)]
+    return terms[0] + terms[1] + terms[2]
+
+
 @custom_jvp
-def _determinant(a: Array) -> Array:
-    sign, logarithm = _signed_logarithm(a)
-    return sign * jnp.exp(logarithm).astype(sign.dtype)
+@standard_modes()
+def _by_elimination(a: Array) -> Array:
+    factors, pivots, _ = elimination.lu(a)
+    diagonal = _diagonal(factors)
+    product = diagonal.prod(-1) if a.shape[-1] <= _WRITTEN_OUT else _product(diagonal)
+    return _exchange_sign(pivots, a) * product + 0  # Which turns -0 into 0.
 
 
-@_determinant.defjvp
-def _determinant_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    return _determinant(*primals), (transposed(_adjugate(*primals)) * tangents[0]).sum((-2, -1))
+@_by_elimination.defjvp
+@standard_modes()
+def _by_elimination_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    (a,), (a_dot,) = primals, tangents
+    if a.shape[-1] <= _WRITTEN_OUT:
+        cofactors = _slopes(_by_minors, a)
+    else:
+        sizes = jnp.abs(_diagonal(elimination.lu(ew.stop_gradient(a))[0]))
+        singular = sizes.min(-1) <= float(dtypes.finfo(a.dtype).eps) * sizes.max(-1)
+        cofactors = if_any(singular, _singular_cofactors, _regular_cofactors, a)
+    return _by_elimination(a), (cofactors * a_dot).sum((-2, -1))
 
 
-def _adjugate(a: Array) -> Array:
-    """`det(a) * inv(a)`, without dividing by the last pivot, which a singular matrix makes zero."""
-    if not a.size:
-        return a
+def _slopes(determinant: Callable[[Array], Array], a: Array) -> Array:
+    value, pull_back = vjp(determinant, a)
+    slopes: Array = pull_back(jnp.ones_like(value))[0]
+    return slopes
+
+
+def _regular_cofactors(a: Array) -> Array:
+    """`det(a) * inv(a).T`, with the least pivot moved across so that neither factor overflows."""
     factors, pivots, order = elimination.lu(a)
     diagonal = _diagonal(factors)
-    minor = (_exchange_sign(pivots, a) * diagonal[..., :-1].prod(-1))[..., None, None]
-    identity = identity_like(a)
-    factors = jnp.where(minor == 0, identity, factors.at[..., -1, -1].set(1))
-    x = triangular.solve_left(factors, elimination.take_rows(identity, order), True, unit=True)
-    x = x.at[..., :-1, :].multiply(diagonal[..., -1:, None])
-    return minor * triangular.solve_left(factors, x, lower=False)
+    is_least = jnp.arange(a.shape[-1]) == jnp.argmin(jnp.abs(diagonal), -1, keepdims=True)
+    least = ew.stop_gradient(jnp.where(is_least, diagonal, 0).sum(-1, keepdims=True))
+    others = _exchange_sign(pivots, a) * _product(diagonal / jnp.where(is_least, least, 1))
+    inverse = elimination.substitute(factors, order, identity_like(a) * least[..., None], False)
+    return others[..., None, None] * transposed(inverse)
+
+
+def _singular_cofactors(a: Array) -> Array:
+    """Complete pivoting leaves what is singular in the last corner, whose determinant is written
+    out. So no vanishing pivot is divided by, and derivatives of the cofactors are right too.
+    """
+    rows, columns = jnp.vectorize(_complete_pivoting, signature="(n,n)->(n),(n)")(
+        ew.stop_gradient(a)
+    )
+    split = a.shape[-1] - _WRITTEN_OUT
+    inversions = (jnp.triu(each[..., :, None] > each[..., None, :]) for each in (rows, columns))
+    sign = _parity(jnp.logical_xor(*inversions).sum(-1), a)
+
+    def ordered(a: Array) -> Array:
+        m = jnp.take_along_axis(a, rows[..., :, None], -2)
+        return jnp.take_along_axis(m, columns[..., None, :], -1)
+
+    # The size of the leading block's determinant stays out of the derivative, which could overflow.
+    # Where even that is zero, so are the first three derivatives of the whole.
+    weight = _by_elimination(ew.stop_gradient(ordered(a)[..., :split, :split]))[..., None, None]
+
+    def relative_determinant(a: Array) -> Array:
+        m = ordered(a)
+        leading = m[..., :split, :split]
+        leading = jnp.where(weight == 0, identity_like(leading), leading)
+        solved = elimination.solve(leading, m[..., :split, split:])
+        corner = m[..., split:, split:] - m[..., split:, :split] @ solved
+        pivots = _diagonal(elimination.lu(leading)[0])
+        return sign * (pivots / ew.stop_gradient(pivots)).prod(-1) * _by_minors(corner)
+
+    return weight * _slopes(relative_determinant, a)
+
+
+def _complete_pivoting(a: Array) -> tuple[Array, Array]:
+    """The order of the rows, and of the columns, in which each pivot is the largest entry left."""
+
+    def eliminate(state: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], ...]:
+        m, free = state
+        row, column = divmod(jnp.argmax(jnp.where(free, jnp.abs(m), -1)), len(a))
+        m = m - jnp.outer(m[:, column] / ew.replace_zero(m[row, column]), m[row])
+        return (m, free.at[row].set(False).at[:, column].set(False)), (row, column)
+
+    rows, columns = scan(eliminate, (a, jnp.ones(a.shape, bool)), length=len(a))[1]
+    return rows, columns
 
 
 def det(a: ArrayLike) -> Array:
     """The determinant."""
     a = matrix("det", a)
-    if a.shape[-1] not in (2, 3):
-        return _determinant(a)
-    m = [[a[..., i, j] for j in range(a.shape[-1])] for i in range(a.shape[-1])]
-    if len(m) == 2:
-        return m[0][0] * m[1][1] - m[0][1] * m[1][0]
-    terms = [m[0][j] * (m[1][j - 2] * m[2][j - 1] - m[1][j - 1] * m[2][j - 2]) for j in range(3)]
-    return terms[0] + terms[1] + terms[2]
+    size, wide = a.shape[-1], dtypes.C128 if a.type.kind == "c" else dtypes.F64
+    if not size:
+        return jnp.ones(a.shape[:-2], a.dtype)
+    # Expansion by minors is exact for small integers. But at size 3 its error grows with the square
+    # of the condition number, so it needs twice the precision.
+    if size < _WRITTEN_OUT or (size == _WRITTEN_OUT and a.dtype != wide):
+        return ew.cast(_by_minors(ew.cast(a, wide, a.type.weak)), a.dtype, a.type.weak)
+    result: Array = _by_elimination(a)
+    return result

@@ -5,13 +5,26 @@ from typing import Any
 import sunsu.numpy as jnp
 from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array
+from sunsu.engine.primitives import elementwise as ew
+from sunsu.engine.primitives.linalg.norms import euclidean_norm
 from sunsu.numpy.linalg.factors import matrix, svd, svdvals
 from sunsu.numpy.linalg.solving import inv
+from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import ArrayLike, Axes, inexact, many_axes
 
 
 def _euclidean(x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
-    return jnp.sqrt(jnp.sum(jnp.real(x * jnp.conj(x)), axes, keepdims=keepdims))
+    length = euclidean_norm(x, axes=tuple(sorted(axes)))
+    return jnp.expand_dims(length, axes) if keepdims else length
+
+
+def _power_norm(size: Array, power: float, axes: tuple[int, ...], keepdims: bool) -> Array:
+    """Dividing by the element with the largest power keeps the sum between 1 and the count."""
+    extreme, initial = (jnp.max, 0) if power > 0 else (jnp.min, jnp.inf)
+    unit = extreme(ew.stop_gradient(size), axes, keepdims=True, initial=initial)
+    unit = jnp.where((unit > 0) & (unit < jnp.inf), unit, 1)
+    result = jnp.sum((size / unit) ** power, axes, keepdims=True) ** (1 / power) * unit
+    return result if keepdims else result.squeeze(axes)
 
 
 def vector_norm(
@@ -33,12 +46,12 @@ def vector_norm(
         return jnp.sum(x != 0, axes, dtype=size.dtype, keepdims=keepdims)
     if ord == 1:
         return jnp.sum(size, axes, keepdims=keepdims)
-    return jnp.sum(size ** float(ord), axes, keepdims=keepdims) ** (1 / float(ord))
+    return _power_norm(size, float(ord), axes, keepdims)
 
 
 def _matrix_norm(x: Array, ord: Any) -> Array:
     if ord in (None, "f", "fro"):
-        return _euclidean(x, (-2, -1), keepdims=False)
+        return _euclidean(x, (x.ndim - 2, x.ndim - 1), keepdims=False)
     if ord == "nuc":
         return svdvals(x).sum(-1)
     if ord in (2, -2):
@@ -69,6 +82,7 @@ def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Any = "fro") ->
     return norm(x, ord, (-2, -1), keepdims)
 
 
+@standard_modes()
 def matrix_rank(
     M: ArrayLike,
     rtol: ArrayLike | None = None,

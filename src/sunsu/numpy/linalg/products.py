@@ -8,6 +8,7 @@ import sunsu.numpy as jnp
 from sunsu.engine.core import Array
 from sunsu.engine.primitives.elementwise import power_by_squaring
 from sunsu.engine.primitives.linalg.matrices import identity_like
+from sunsu.engine.primitives.shape import unshared
 from sunsu.numpy.linalg.solving import inv
 from sunsu.numpy.operands import ArrayLike, operand, static_int
 
@@ -19,7 +20,7 @@ def matrix_power(a: ArrayLike, n: int) -> Array:
         raise TypeError(f"matrix_power needs square matrices, and got shape {a.shape}.")
     if n == 0:
         return identity_like(a)
-    return power_by_squaring(a if n > 0 else inv(a), abs(n), jnp.matmul)
+    return unshared(power_by_squaring(a if n > 0 else inv(a), abs(n), jnp.matmul), a)
 
 
 def multi_dot(arrays: Sequence[ArrayLike], *, precision: Any = None) -> Array:

@@ -2,16 +2,22 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import sunsu.numpy as jnp
 from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array
-from sunsu.engine.custom.custom_jvp import custom_jvp
 from sunsu.engine.primitives import shape
+from sunsu.engine.primitives.elementwise import stop_gradient
 from sunsu.engine.primitives.linalg import elimination
-from sunsu.engine.primitives.linalg.matrices import adjoint, as_column, identity_like
+from sunsu.engine.primitives.linalg.least_squares import Truncated
+from sunsu.engine.primitives.linalg.matrices import (
+    adjoint,
+    as_column,
+    hermitian_part,
+    identity_like,
+)
 from sunsu.numpy.linalg.factors import matrix, svd
+from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import ArrayLike, many_axes, operand, promote_inexact
 
 
@@ -48,6 +54,7 @@ def inv(a: ArrayLike) -> Array:
     return elimination.solve(a, identity_like(a))
 
 
+@standard_modes()
 def pinv(
     a: ArrayLike,
     rtol: ArrayLike | None = None,
@@ -62,32 +69,20 @@ def pinv(
     rtol = rcond if rtol is None else rtol
     if rtol is None:
         rtol = 10 * max(a.shape[-2:]) * float(dtypes.finfo(a.dtype).eps)
-    return _pseudo_inverse(hermitian, a, jnp.asarray(rtol, dtypes.real_dtype(a.dtype)))
+    if not a.size:
+        return adjoint(a)
+    a = hermitian_part(a) if hermitian else a
+    u, values, vh = svd(stop_gradient(a), full_matrices=False, hermitian=hermitian)
+    kept = values > jnp.asarray(rtol, values.dtype)[..., None] * values[..., :1]
+    if kept.shape != values.shape:  # There are more tolerances than matrices.
+        return pinv(shape.broadcast_to(a, kept.shape[:-1] + a.shape[-2:]), rtol, hermitian)
+    system, tall = Truncated(a, u, values, vh, kept), a.shape[-2] > a.shape[-1]
+    if tall:  # The identity is then as small as the short side.
+        return adjoint(system.adjoint().solve(identity_like(vh)))
+    return system.solve(identity_like(u))
 
 
-def _truncated_inverse(hermitian: bool, a: Array, rtol: Array) -> Array:
-    u, values, vh = svd(a, full_matrices=False, hermitian=hermitian)
-    values = jnp.where(values > rtol[..., None] * values[..., :1], values, jnp.inf)
-    return adjoint(vh) @ (adjoint(u) / values[..., None].astype(a.dtype))
-
-
-_pseudo_inverse: Any = custom_jvp(_truncated_inverse, nondiff_argnums=(0,))
-
-
-@_pseudo_inverse.defjvp
-def _pseudo_inverse_jvp(hermitian: bool, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    # Golub and Pereyra (1973). Unlike the derivative of the SVD, it survives repeated values.
-    a, a_dot = primals[0], tangents[0]
-    p = _pseudo_inverse(hermitian, *primals)
-    if hermitian:
-        a, a_dot = ((each + adjoint(each)) / 2 for each in (a, a_dot))
-    left = p @ (adjoint(p) @ adjoint(a_dot))
-    right = (adjoint(a_dot) @ adjoint(p)) @ p
-    if a.shape[-2] >= a.shape[-1]:  # Bracket so that no product is square in the longer side.
-        return p, left + right - (p @ a_dot + left @ a) @ p - (p @ a) @ right
-    return p, left + right - p @ (a_dot @ p + a @ right) - left @ (a @ p)
-
-
+@standard_modes(promoted=("a", "b"))
 def lstsq(
     a: ArrayLike, b: ArrayLike, rcond: float | None = None, *, numpy_resid: bool = False
 ) -> tuple[Array, Array, Array, Array]:
@@ -106,8 +101,10 @@ def lstsq(
     cutoff = epsilon * max(a.shape) if rcond is None else jnp.where(rcond < 0, epsilon, rcond)
     u, values, vh = svd(a, full_matrices=False)
     kept = (values > 0) & (values >= jnp.asarray(cutoff, values.dtype) * values[:1])
-    inverses = jnp.where(kept, 1 / jnp.where(kept, values, 1), 0).astype(a.dtype)
-    x = adjoint(vh) @ (inverses[:, None] * (adjoint(u) @ columns))
+    if a.size:
+        x = Truncated(a, *map(stop_gradient, (u, values, vh)), kept).solve(columns)
+    else:
+        x = jnp.zeros((a.shape[1], columns.shape[1]), a.dtype)
     rank, error = kept.sum(), columns - a @ x
     residuals = jnp.real(error * error.conj()).sum(0)
     if numpy_resid and (a.shape[0] <= a.shape[1] or rank < a.shape[1]):

@@ -4,6 +4,7 @@ SciPy's `overwrite_*`, `check_finite` and workspace arguments are accepted and h
 arrays are immutable, and values that are not finite give NaN.
 """
 
+from sunsu.scipy.linalg.exponential import expm, expm_frechet
 from sunsu.scipy.linalg.factors import (
     cho_factor,
     cholesky,
@@ -13,14 +14,14 @@ from sunsu.scipy.linalg.factors import (
     hessenberg,
     lu,
     lu_factor,
-    polar,
     qr,
     qr_multiply,
     rsf2csf,
     schur,
     svd,
 )  # fmt: skip
-from sunsu.scipy.linalg.functions import expm, expm_frechet, funm, sqrtm
+from sunsu.scipy.linalg.functions import funm, sqrtm
+from sunsu.scipy.linalg.polar_factors import polar
 from sunsu.scipy.linalg.solving import (
     cho_solve,
     inv,

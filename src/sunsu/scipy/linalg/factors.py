@@ -7,9 +7,13 @@ from sunsu import lax
 from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array
 from sunsu.engine.primitives.linalg import elimination, matrices, orthogonal, spectral, triangular
-from sunsu.engine.primitives.linalg.matrices import adjoint, hermitian_part
+from sunsu.engine.primitives.linalg.matrices import adjoint
+from sunsu.numpy.linalg.extremes import binary_scale
 from sunsu.numpy.linalg.factors import matrix
+from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import ArrayLike, promote_inexact
+
+_LARGEST_DENSE = 128  # Up to here, `eigh_tridiagonal` gains less than a call to Python costs.
 
 
 def cholesky(
@@ -48,9 +52,10 @@ def lu(
     rank = min(factors.shape[-2:])
     lower = jnp.tril(factors[..., :rank], -1) + matrices.identity_like(factors[..., :rank])
     upper = jnp.triu(factors[..., :rank, :])
+    if permute_l:
+        return elimination.place_rows(lower, order), upper
     rows = lax.broadcasted_iota(order.dtype, (*order.shape, 1), order.ndim - 1)
-    p = (rows == order[..., None, :]).astype(dtypes.real_dtype(factors.dtype))
-    return (p.astype(lower.dtype) @ lower, upper) if permute_l else (p, lower, upper)
+    return (rows == order[..., None, :]).astype(dtypes.real_dtype(factors.dtype)), lower, upper
 
 
 def qr(
@@ -65,10 +70,11 @@ def qr(
     if mode not in ("full", "r", "economic"):
         raise ValueError(f"qr has the modes 'full', 'r' and 'economic', not {mode!r}.")
     a = matrix("qr", a, square=False)
-    results = orthogonal.qr(a, full_matrices=mode != "economic", pivoting=bool(pivoting))
-    return tuple(results[1:] if mode == "r" else results)
+    q, r, *order = orthogonal.qr(a, full_matrices=mode == "full", pivoting=bool(pivoting))
+    return (matrices.extended(r, *a.shape[-2:]), *order) if mode == "r" else (q, r, *order)
 
 
+@standard_modes(promoted=("a", "c"))
 def qr_multiply(
     a: ArrayLike,
     c: ArrayLike,
@@ -116,13 +122,41 @@ def eigh(
     type: int = 1,
     check_finite: bool = True,
 ) -> Any:
-    """The ascending eigenvalues and, unless `eigvals_only`, the eigenvectors of a Hermitian `a`."""
-    if b is not None or eigvals is not None or type != 1:
-        raise NotImplementedError("eigh does not support the arguments b, eigvals and type.")
-    vectors, values = lax.linalg.eigh(a, lower=lower)
+    """The ascending eigenvalues and, unless `eigvals_only`, the eigenvectors of a Hermitian `a`.
+
+    With a positive definite `b`, they solve `a v = w b v`, `a b v = w v` or `b a v = w v`, for
+    `type` 1, 2 or 3.
+    """
+    if eigvals is not None:
+        raise NotImplementedError("eigh does not support eigvals. Slice its results.")
+    if type not in (1, 2, 3):
+        raise ValueError(f"eigh has the types 1, 2 and 3, not {type!r}.")
+    if b is None:
+        vectors, values = lax.linalg.eigh(a, lower=lower)
+    else:
+        vectors, values = _generalised_eigh(a, b, lower, type)
     return values if eigvals_only else (values, vectors)
 
 
+@standard_modes(promoted=("a", "b"))
+def _generalised_eigh(a: ArrayLike, b: ArrayLike, lower: bool, type: int) -> tuple[Array, Array]:
+    """The Cholesky factor of `b` reduces it to the ordinary problem, as in LAPACK's sygv."""
+    a, b = (matrix("eigh", each) for each in promote_inexact("eigh", a, b))
+    if a.shape[-1] != b.shape[-1]:
+        raise ValueError(f"eigh needs matrices of one size, not {a.shape} and {b.shape}.")
+    a, factor = jnp.broadcast_arrays(a, jnp.linalg.cholesky(b))
+    if type == 1:
+        reduced = triangular.solve_right(adjoint(factor), a, lower=False)
+        reduced = triangular.solve_left(factor, reduced, lower=True)
+    else:
+        reduced = adjoint(factor) @ a @ factor
+    vectors, values = lax.linalg.eigh(reduced, lower=lower)
+    if type == 3:
+        return factor @ vectors, values
+    return triangular.solve_left(adjoint(factor), vectors, lower=False), values
+
+
+@standard_modes(promoted=("d", "e"))
 def eigh_tridiagonal(
     d: ArrayLike,
     e: ArrayLike,
@@ -144,12 +178,15 @@ def eigh_tridiagonal(
         raise NotImplementedError("eigh_tridiagonal does not support select='v'.")
     if select != "a" and (select != "i" or not select_range or select_range[0] > select_range[1]):
         raise ValueError("eigh_tridiagonal needs select='a', or 'i' with a select_range.")
+    first, last = select_range if select == "i" and select_range else (0, len(d))
+    chosen = slice(first, last + 1)
+    if eigvals_only and len(d) > _LARGEST_DENSE:
+        beside = jnp.abs(e) if e.type.kind == "c" else e  # Its phases change only the vectors.
+        bands = jnp.stack([d.real, jnp.pad(beside, (0, 1))], -1)
+        return spectral.tridiagonal_eigenvalues(bands)[0][chosen]
     dense = jnp.diag(d) + jnp.diag(e, -1) + jnp.diag(e.conj(), 1) if len(e) else jnp.diag(d)
     vectors, values = spectral.eigh(dense, lower=True)
-    if select == "i" and select_range:
-        chosen = slice(select_range[0], select_range[1] + 1)
-        vectors, values = vectors[:, chosen], values[chosen]
-    return values if eigvals_only else (values, vectors)
+    return values[chosen] if eigvals_only else (values[chosen], vectors[:, chosen])
 
 
 def schur(a: ArrayLike, output: str = "real") -> list[Array]:
@@ -160,17 +197,23 @@ def schur(a: ArrayLike, output: str = "real") -> list[Array]:
     return spectral.schur(a if output == "real" else a.astype(dtypes.complex_dtype(a.dtype)))
 
 
+@standard_modes(promoted=("T", "Z"))
 def rsf2csf(T: ArrayLike, Z: ArrayLike, check_finite: bool = True) -> tuple[Array, Array]:
     """Turn a real Schur form into a complex one, by one rotation of each 2 x 2 block."""
     form, basis = (matrix("rsf2csf", each) for each in promote_inexact("rsf2csf", T, Z))
-    if form.shape != basis.shape or form.ndim != 2:
-        raise ValueError(
-            f"rsf2csf needs two matrices of one size, not {form.shape}, {basis.shape}."
-        )
+    if form.shape[-1] != basis.shape[-1]:
+        raise ValueError(f"rsf2csf needs matrices of one size, not {form.shape}, {basis.shape}.")
     dtype = dtypes.complex_dtype(form.dtype)
-    form, basis = form.astype(dtype), basis.astype(dtype)
-    if len(form) < 2:
-        return form, basis
+    form, basis = jnp.broadcast_arrays(form.astype(dtype), basis.astype(dtype))
+    if form.shape[-1] < 2:
+        return form.copy(), basis.copy()
+    rotation = jnp.vectorize(_block_rotations, signature="(n,n)->(n,n)")(form)
+    return jnp.triu(rotation @ form @ adjoint(rotation)), basis @ adjoint(rotation)
+
+
+def _block_rotations(form: Array) -> Array:
+    """The blocks do not overlap, so all their rotations make one tridiagonal matrix."""
+    form, dtype = form * (1 / binary_scale(form)), form.dtype
     diagonal, below, above = (jnp.diagonal(form, offset) for offset in (0, -1, 1))
     size = jnp.abs(diagonal)
     paired = jnp.abs(below) > dtypes.finfo(dtype).eps * (size[:-1] + size[1:])
@@ -179,10 +222,8 @@ def rsf2csf(T: ArrayLike, Z: ArrayLike, check_finite: bool = True) -> tuple[Arra
     shift = half + jnp.where(root.imag < 0, -root, root)  # An eigenvalue, less the lower corner.
     length = jnp.where(paired, jnp.hypot(jnp.abs(shift), jnp.abs(below)), 1).astype(dtype)
     cosine, sine = jnp.where(paired, shift / length, 1), jnp.where(paired, below / length, 0)
-    # The blocks do not overlap, so all their rotations make one tridiagonal matrix.
     middle = jnp.append(cosine.conj(), 1) * jnp.append(1, cosine)
-    rotation = jnp.diag(middle) + jnp.diag(sine, 1) - jnp.diag(sine, -1)
-    return jnp.triu(rotation @ form @ adjoint(rotation)), basis @ adjoint(rotation)
+    return jnp.diag(middle) + jnp.diag(sine, 1) - jnp.diag(sine, -1)
 
 
 def hessenberg(
@@ -195,27 +236,3 @@ def hessenberg(
         return form
     inner = orthogonal.householder_product(packed[..., 1:, :-1], scales)
     return form, matrices.identity_like(form).at[..., 1:, 1:].set(inner)
-
-
-def polar(
-    a: ArrayLike,
-    side: str = "right",
-    *,
-    method: str = "qdwh",
-    eps: float | None = None,
-    max_iterations: int | None = None,
-) -> tuple[Array, Array]:
-    """A unitary U and a positive P with `a = U @ P`, or `a = P @ U` if `side` is "left"."""
-    a = matrix("polar", a, square=False)
-    if side not in ("right", "left") or method not in ("qdwh", "svd"):
-        raise ValueError("polar needs side='right' or 'left', and method='qdwh' or 'svd'.")
-    if method == "svd":
-        u, _, vh = jnp.linalg.svd(a, full_matrices=False)
-        unitary = u @ vh
-    else:
-        wide = a.shape[-2] < a.shape[-1]
-        unitary, *_ = lax.linalg.qdwh(a.mT if wide else a, eps=eps, max_iterations=max_iterations)
-        unitary = unitary.mT if wide else unitary
-    return unitary, hermitian_part(
-        adjoint(unitary) @ a if side == "right" else a @ adjoint(unitary)
-    )

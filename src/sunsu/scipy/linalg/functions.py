@@ -1,76 +1,24 @@
-"""Functions of matrices: the exponential, the square root, and any other by its Schur form."""
+"""Functions of a matrix by its Schur form: the square root, and any other."""
 
 import functools
-import math
 from collections.abc import Callable
-from typing import Any
+
+import numpy as np
 
 import sunsu.numpy as jnp
 from sunsu import lax
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, ArrayLike
 from sunsu.engine.dispatch.jitted import jit
-from sunsu.engine.primitives.linalg.matrices import adjoint, identity_like
-from sunsu.engine.transforms.derivatives import jvp
+from sunsu.engine.primitives.linalg.matrices import adjoint
+from sunsu.engine.transforms.vmap import vmap
+from sunsu.numpy.linalg.extremes import if_any
 from sunsu.numpy.linalg.factors import matrix
-from sunsu.numpy.operands import ArrayLike, promote_inexact
+from sunsu.numpy.modes import standard_modes
 from sunsu.scipy.linalg.factors import schur
-from sunsu.scipy.linalg.solving import solve_triangular
 
-# The degree of a Pade approximant, and the 1-norm up to which it is exact to rounding. Higham,
-# "The scaling and squaring method for the matrix exponential revisited" (2005).
-_PADE = {dtypes.F32: (7, 3.925724783138660), dtypes.F64: (13, 5.371920351148152)}
-
-
-def _pade_parts(a: Array, degree: int) -> tuple[Array, Array]:
-    """The even and the odd terms of the numerator. The denominator is their difference."""
-    weights = [math.comb(degree, k) / math.perm(2 * degree, k) for k in range(degree + 1)]
-    square = a @ a
-    powers = [identity_like(a), square, square @ square]
-    powers.append(powers[2] @ square)
-
-    def combine(coefficients: list[float]) -> Any:
-        total: Any = sum(weight * power for weight, power in zip(coefficients, powers))
-        return total + powers[3] @ combine([0, *coefficients[4:]]) if coefficients[4:] else total
-
-    return combine(weights[::2]), a @ combine(weights[1::2])
-
-
-@functools.partial(jit, static_argnums=(1, 2))
-def _exponential(a: Array, upper_triangular: bool, max_squarings: int) -> Array:
-    degree, reach = _PADE[dtypes.real_dtype(a.dtype)]
-    size = jnp.linalg.matrix_norm(lax.stop_gradient(a), ord=1, keepdims=True)
-    squarings = jnp.maximum(jnp.ceil(jnp.log2(size / reach)), 0)
-    even, odd = _pade_parts(a / (2**squarings).astype(a.dtype), degree)
-    result = (solve_triangular if upper_triangular else jnp.linalg.solve)(even - odd, even + odd)
-
-    def square_if_due(k: Array, x: Array) -> Array:
-        due = k < squarings
-        return lax.cond(due.any(), lambda x: jnp.where(due, x @ x, x), lambda x: x, x)
-
-    # A loop of fixed length can be differentiated in reverse.
-    result = lax.fori_loop(0, max_squarings + 1, square_if_due, result)
-    return jnp.where(squarings > max_squarings + 1, jnp.nan, result)
-
-
-def expm(A: ArrayLike, *, upper_triangular: bool = False, max_squarings: int = 16) -> Array:
-    """The matrix exponential; NaN if the norm of `A` is above about `8 * 2**max_squarings`."""
-    a = matrix("expm", A)
-    if dtypes.real_dtype(a.dtype) not in _PADE:
-        raise TypeError(f"expm does not support dtype {a.dtype}. Cast to float32 with astype.")
-    return _exponential(a, upper_triangular, max_squarings)
-
-
-def expm_frechet(
-    A: ArrayLike, E: ArrayLike, *, method: str | None = None, compute_expm: bool = True
-) -> Any:
-    """`expm(A)` (if `compute_expm`), and its derivative in the direction `E`."""
-    a, direction = promote_inexact("expm_frechet", A, E)
-    if a.shape[-2:] != direction.shape[-2:]:
-        raise ValueError(f"expm_frechet needs equal shapes, not {a.shape} and {direction.shape}.")
-    a, direction = jnp.broadcast_arrays(a, direction)
-    results = jvp(expm, (a,), (direction,))
-    return results if compute_expm else results[1]
+_CIRCLE = np.exp(2j * np.pi * (np.arange(16) + 0.5) / 16)
+_SHRINKING = 0.5 ** np.arange(32)
 
 
 def _fill_above_diagonal(diagonal: Array, entry: Callable[[Array, Array, Array], Array]) -> Array:
@@ -96,6 +44,7 @@ def _square_root(a: Array) -> Array:
 _square_roots = jit(jnp.vectorize(_square_root, signature="(n,n)->(n,n)"))
 
 
+@standard_modes()
 def sqrtm(A: ArrayLike, blocksize: int = 1) -> Array:
     """The principal square root of a matrix, which is always complex."""
     if blocksize > 1:
@@ -114,14 +63,55 @@ def _parlett(form: Array, values: Array) -> Array:
     return _fill_above_diagonal(values, entry)
 
 
-def funm(A: ArrayLike, func: Callable[[Array], Array], disp: bool = True) -> Any:
+def _crowded(form: Array) -> Array:
+    """The eigenvalues so near an earlier one, for their coupling, that `_parlett` would fail."""
+    eigenvalues, epsilon = jnp.diagonal(form), float(dtypes.finfo(form.dtype).eps)
+    coupling = jnp.abs(jnp.triu(form, 1)).max(initial=0)
+    near = jnp.abs(eigenvalues[:, None] - eigenvalues[None]) < epsilon**0.25 * coupling
+    is_normal = coupling <= 16 * epsilon * jnp.linalg.norm(form)
+    return jnp.triu(near, 1).any(0) & ~is_normal
+
+
+def _spread_out(func: Callable[[Array], Array], form: Array, crowded: Array) -> Array:
+    """Move the crowded eigenvalues apart by a complex step, and average over a circle of steps.
+
+    By Cauchy's formula that is the function at the centre. The radius is the largest for which the
+    formula holds on the diagonal, and zero if `func` is not analytic there.
+    """
+    eigenvalues, real = jnp.diagonal(form), dtypes.real_dtype(form.dtype)
+    shares = jnp.where(crowded, jnp.cumsum(crowded) / jnp.maximum(crowded.sum(), 1), 0)
+    steps = jnp.asarray(_CIRCLE, form.dtype)[:, None] * shares.astype(real)
+    radii = jnp.abs(form).max() * jnp.asarray(_SHRINKING, real)
+    centres = func(eigenvalues)
+    circles = vmap(vmap(func))(eigenvalues + radii[:, None, None] * steps)
+    misses = jnp.abs((circles - centres).mean(1))
+    holds = (misses <= 8 * float(dtypes.finfo(real).eps) * jnp.abs(circles).min(1)).all(1)
+    radius = jnp.where(holds, radii, 0).max()
+
+    def at(step: Array) -> Array:
+        values = func(eigenvalues + radius * step).astype(form.dtype)
+        return _parlett(form + jnp.diag(radius * step), values)
+
+    return jnp.mean(vmap(at)(steps), 0)
+
+
+@standard_modes(callbacks=("func",))
+def funm(
+    A: ArrayLike, func: Callable[[Array], Array], disp: bool = True
+) -> Array | tuple[Array, Array]:
     """Apply a scalar function to a matrix. Without `disp`, give an estimate of the error too."""
     a = matrix("funm", A)
     if a.ndim != 2:
         raise ValueError(f"funm needs one square matrix, not shape {a.shape}.")
     form, basis = schur(a, "complex")
     eigenvalues = jnp.diagonal(form)
-    result = basis @ _parlett(form, func(eigenvalues).astype(form.dtype)) @ adjoint(basis)
+
+    def directly(form: Array, crowded: Array) -> Array:
+        return _parlett(form, func(jnp.diagonal(form)).astype(form.dtype))
+
+    crowded = _crowded(form)
+    triangle = if_any(crowded, functools.partial(_spread_out, func), directly, form, crowded)
+    result = basis @ triangle @ adjoint(basis)
     if disp:
         return result
     gaps = jnp.abs(eigenvalues[:, None] - eigenvalues[None])

@@ -8,11 +8,13 @@ import sunsu.numpy as jnp
 from sunsu import lax
 from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array
+from sunsu.engine.primitives.elementwise import replace_zero
 from sunsu.engine.primitives.linalg import elimination
 from sunsu.engine.primitives.linalg.matrices import adjoint, conjugated
 from sunsu.engine.primitives.linalg.triangular import solve_left
 from sunsu.numpy.linalg.factors import matrix
 from sunsu.numpy.linalg.solving import solve_broadcasting
+from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import ArrayLike, operand, promote_inexact
 from sunsu.scipy.linalg.factors import cholesky, schur
 
@@ -130,7 +132,7 @@ def _bartels_stewart(a: Array, b: Array, c: Array) -> tuple[Array, Array]:
         column = solve_triangular(r + s[k, k] * identity, target[:, k] - y @ s[:, k])
         return y.at[:, k].set(column)
 
-    y = lax.fori_loop(0, len(s), solve_column, jnp.zeros_like(target))
+    y = lax.fori_loop(0, len(s), solve_column, jnp.zeros_like(target)) if c.size else target
     return u @ y @ adjoint(v), jnp.diagonal(r)[:, None] + jnp.diagonal(s)[None]
 
 
@@ -140,10 +142,14 @@ def _by_eigenvectors(a: Array, b: Array, c: Array) -> tuple[Array, Array]:
     return u @ (jnp.linalg.solve(u, c @ v) / sums) @ inv(v), sums
 
 
+@standard_modes(promoted=("A", "B", "C"))
 def solve_sylvester(
     A: ArrayLike, B: ArrayLike, C: ArrayLike, *, method: str = "schur", tol: float = 1e-8
 ) -> Array:
-    """The X with `A @ X + X @ B = C`; NaN if eigenvalues of A and -B lie within `tol`."""
+    """The X with `A @ X + X @ B = C`; NaN if eigenvalues of A and -B lie within `tol`.
+
+    For matrices whose entries are all below 1, `tol` shrinks with the largest of them.
+    """
     if method not in ("schur", "eigen"):
         raise ValueError(f"solve_sylvester has the methods 'schur' and 'eigen', not {method!r}.")
     a, b, c = promote_inexact("solve_sylvester", A, B, C)
@@ -153,6 +159,8 @@ def solve_sylvester(
     def solve_one(a: Array, b: Array, c: Array) -> Array:
         solver = _bartels_stewart if method == "schur" else _by_eigenvectors
         x, sums = solver(a, b, c.astype(dtypes.complex_dtype(c.dtype)))
-        return jnp.where(jnp.any(jnp.abs(sums) < tol), jnp.nan, x if c.type.kind == "c" else x.real)
+        scale = jnp.minimum(jnp.maximum(*(jnp.abs(each).max(initial=0) for each in (a, b))), 1)
+        singular = jnp.any(jnp.abs(sums) / replace_zero(scale) < tol)
+        return jnp.where(singular, jnp.nan, x if c.type.kind == "c" else x.real)
 
     return jnp.vectorize(solve_one, signature="(m,m),(n,n),(m,n)->(m,n)")(a, b, c)

@@ -13,8 +13,11 @@ import sunsu.numpy as jnp
 from sunsu.engine.base.trees import tree_leaves, tree_map, tree_structure
 from sunsu.engine.control.loops import fori_loop
 from sunsu.engine.control.while_loop import while_loop
+from sunsu.engine.core import Array
 from sunsu.engine.custom.implicit import custom_linear_solve
 from sunsu.flatten_util import ravel_pytree
+from sunsu.numpy.linalg.extremes import binary_scale
+from sunsu.numpy.modes import standard_modes
 
 __all__ = ["bicgstab", "cg", "gmres"]
 
@@ -28,6 +31,7 @@ class _Problem(NamedTuple):
     precondition: Operator | None
     b: Any
     start: Any
+    residual: Any  # That of `start`.
     tolerance: Any
     limit: Any
 
@@ -35,6 +39,7 @@ class _Problem(NamedTuple):
         return vector if self.precondition is None else self.precondition(vector)
 
 
+@standard_modes(callbacks=("A", "M"))
 def cg(
     A: Any,
     b: Any,
@@ -61,6 +66,7 @@ def cg(
     return _solve(_conjugate_gradients, A, b, x0, tol, atol, maxiter, M, symmetric=real), None
 
 
+@standard_modes(callbacks=("A", "M"))
 def bicgstab(
     A: Any,
     b: Any,
@@ -75,6 +81,7 @@ def bicgstab(
     return _solve(_stabilised_biconjugate_gradients, A, b, x0, tol, atol, maxiter, M), None
 
 
+@standard_modes(callbacks=("A", "M"))
 def gmres(
     A: Any,
     b: Any,
@@ -124,7 +131,7 @@ def _solve(
     symmetric: bool = False,
 ) -> Any:
     b = tree_map(jnp.asarray, b)
-    x0 = tree_map(jnp.zeros_like, b) if x0 is None else x0
+    is_guessed, x0 = x0 is not None, tree_map(jnp.zeros_like, b) if x0 is None else x0
     shapes = [[jnp.shape(leaf) for leaf in tree_leaves(each)] for each in (x0, b)]
     if tree_structure(x0) != tree_structure(b) or shapes[0] != shapes[1]:
         raise ValueError(
@@ -142,17 +149,50 @@ def _solve(
         def on_vectors(operator: Operator) -> Operator:
             return lambda vector: ravel_pytree(operator(unravel(vector)))[0]
 
+        apply, start = on_vectors(matvec), ravel_pytree(x0)[0].astype(flat.dtype)
         problem = _Problem(
-            on_vectors(matvec),
+            apply,
             precondition and on_vectors(precondition),
             flat,
-            ravel_pytree(x0)[0].astype(flat.dtype),
-            jnp.maximum(tol * _norm(flat), atol),
+            *(_first_guess(apply, flat, start) if is_guessed else (start, flat)),
+            jnp.maximum(tol * jnp.linalg.norm(flat), atol),
             10 * flat.size if maxiter is None else maxiter,
         )
-        return unravel(method(problem))
+        return unravel(_at_unit_scale(method, problem))
 
     return custom_linear_solve(_as_operator(matrix), b, solve, solve, symmetric)
+
+
+def _first_guess(apply: Operator, b: Array, guess: Array) -> tuple[Array, Array]:
+    """The guess and its residual, or zeros if the guess's own rounding would drown the solution.
+
+    Derivatives meet that case, as they solve for other right-hand sides from the same guess.
+    """
+    image, size = apply(guess), jnp.linalg.norm(b)
+    drowns = (float(jnp.finfo(b.dtype).eps) ** 0.5 * jnp.linalg.norm(image) > size) & (size > 0)
+    return jnp.where(drowns, 0, guess), jnp.where(drowns, b, b - image)
+
+
+def _at_unit_scale(method: Callable[[_Problem], Array], problem: _Problem) -> Array:
+    """Solve with `b` and both operators scaled to about 1, where no inner product can overflow.
+
+    The scales are powers of two, so the iterates keep their bits.
+    """
+    unit = binary_scale(problem.b)
+    b = problem.b / unit
+
+    def levelled(operator: Operator) -> tuple[Operator, Array]:
+        gain = 1 / binary_scale(operator(b))
+        return lambda vector: operator(vector) * gain, gain
+
+    apply, gain = levelled(problem.apply)
+    precondition = problem.precondition and levelled(problem.precondition)[0]
+    start, residual = problem.start / gain / unit, problem.residual / unit
+    x = method(
+        _Problem(apply, precondition, b, start, residual, problem.tolerance / unit, problem.limit)
+    )
+    # A NaN fails every comparison, which would pass for convergence at the first guess.
+    return jnp.where(jnp.isfinite(residual).all(), x * gain * unit, jnp.nan)
 
 
 def _inner(first: Any, second: Any) -> Any:
@@ -178,7 +218,7 @@ def _conjugate_gradients(problem: _Problem) -> Any:
         next_rho = _inner(residual, z).real
         return x + alpha * direction, residual, z + next_rho / rho * direction, next_rho, count + 1
 
-    residual = problem.b - problem.apply(problem.start)
+    residual = problem.residual
     z = problem.preconditioned(residual)
     return while_loop(unfinished, step, (problem.start, residual, z, _inner(residual, z).real, 0))[
         0
@@ -186,7 +226,7 @@ def _conjugate_gradients(problem: _Problem) -> Any:
 
 
 def _stabilised_biconjugate_gradients(problem: _Problem) -> Any:
-    shadow = problem.b - problem.apply(problem.start)
+    shadow = problem.residual
 
     def unfinished(state: Any) -> Any:
         _, residual, _, rho, count = state
@@ -217,23 +257,23 @@ def _stabilised_biconjugate_gradients(problem: _Problem) -> Any:
 def _restarted_gmres(restart: int, stop_early: bool, problem: _Problem) -> Any:
     if not problem.b.size:
         return problem.start
-    target = 0.0
-    if stop_early:  # A cycle sees only the preconditioned residual, so rescale the tolerance.
-        fraction = jnp.minimum(1.0, problem.tolerance / _norm(problem.b))
-        target = fraction * _norm(problem.preconditioned(problem.b))
-
-    def with_residual(x: Any, count: Any) -> Any:
-        return x, problem.preconditioned(problem.b - problem.apply(x)), count
+    # A cycle sees only the preconditioned residual, so the tolerance is rescaled for that.
+    tolerance, size = problem.tolerance, _norm(problem.b)
+    if problem.precondition is not None:
+        tolerance *= jnp.where(size > 0, _norm(problem.precondition(problem.b)) / size, 1)
+    target = tolerance if stop_early else 0.0
 
     def cycle(state: Any) -> Any:
         x, residual, count = state
         change = _gmres_cycle(problem, residual, min(restart, problem.b.size), target)
-        return with_residual(x + change, count + 1)
+        return x + change, problem.preconditioned(problem.b - problem.apply(x + change)), count + 1
 
     def unfinished(state: Any) -> Any:
-        return (_norm(state[1]) > problem.tolerance) & (state[2] < problem.limit)
+        return (_norm(state[1]) > tolerance) & (state[2] < problem.limit)
 
-    return while_loop(unfinished, cycle, with_residual(problem.start, 0))[0]
+    return while_loop(
+        unfinished, cycle, (problem.start, problem.preconditioned(problem.residual), 0)
+    )[0]
 
 
 def _gmres_cycle(problem: _Problem, residual: Any, size: int, target: Any) -> Any:

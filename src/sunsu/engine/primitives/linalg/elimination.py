@@ -10,7 +10,7 @@ from sunsu.engine.core import Array, ArrayType, Primitive, Zero
 from sunsu.engine.primitives import elementwise as ew
 from sunsu.engine.primitives import indexing, shape
 from sunsu.engine.primitives.linalg import lapack, lockstep, matrices, unrolled
-from sunsu.engine.primitives.linalg.matrices import block, extended, product, triangle
+from sunsu.engine.primitives.linalg.matrices import block, product, triangle
 from sunsu.engine.primitives.linalg.triangular import residual_tangent, solve_left, solve_right
 
 
@@ -33,7 +33,7 @@ def take_rows(a: Array, order: Array) -> Array:
     return shape.reshape_to(rows, a.shape)
 
 
-def _place_rows(a: Array, order: Array) -> Array:
+def place_rows(a: Array, order: Array) -> Array:
     """The inverse of `take_rows`."""
     if not a.size:
         return a
@@ -50,20 +50,25 @@ def _lu_type(a: ArrayType) -> list[ArrayType]:
 
 def _lu_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[list[Any], list[Any]]:
     # With P A = L U, inverse(L) P A' inverse(U) is inverse(L) L' + U' inverse(U): a strictly lower
-    # and an upper triangle. A rectangular factor is completed by an identity.
+    # and an upper triangle. What lies outside the leading square follows from those.
     factors, pivots, order = results = lu(*primals)
     rows, columns = factors.shape[-2:]
-    rank = min(rows, columns)
-    lower = extended(triangle(block(factors, (0, rows), (0, rank)), True, strict=True), rows, rows)
-    upper = extended(triangle(block(factors, (0, rank), (0, columns)), False), columns, columns)
-    if rank < columns:
-        leading = extended(matrices.identity_like(lower), columns, columns)
-        upper = ew.add(upper, ew.subtract(matrices.identity_like(upper), leading))
-    both = solve_left(lower, take_rows(tangents[0], order), lower=True, unit=True)
-    both = solve_right(upper, both, lower=False)
-    below = triangle(both, lower=True, strict=True)
-    lower_dot = ew.add(below, product(lower, below))
-    factors_dot = ew.add(lower_dot, product(triangle(both, lower=False), upper))
+    leading, a_dot = (0, min(rows, columns)), take_rows(tangents[0], order)
+    square = block(factors, leading, leading)
+    both = solve_left(square, block(a_dot, leading, leading), lower=True, unit=True)
+    both = solve_right(square, both, lower=False)
+    below, above = triangle(both, lower=True, strict=True), triangle(both, lower=False)
+    lower_dot = ew.add(below, product(triangle(square, lower=True, strict=True), below))
+    factors_dot = ew.add(lower_dot, product(above, triangle(square, lower=False)))
+    if rows > columns:
+        rest, rest_dot = (block(each, (columns, rows), leading) for each in (factors, a_dot))
+        rest_dot = ew.subtract(solve_right(square, rest_dot, lower=False), product(rest, above))
+        factors_dot = shape.concatenate(factors_dot, rest_dot, axis=factors.ndim - 2)
+    elif columns > rows:
+        rest, rest_dot = (block(each, leading, (rows, columns)) for each in (factors, a_dot))
+        rest_dot = solve_left(square, rest_dot, lower=True, unit=True)
+        rest_dot = ew.subtract(rest_dot, product(below, rest))
+        factors_dot = shape.concatenate(factors_dot, rest_dot, axis=factors.ndim - 1)
     return results, [factors_dot, Zero(pivots.type.tangent()), Zero(order.type.tangent())]
 
 
@@ -90,7 +95,7 @@ def substitute(factors: Array, order: Array, b: Array, transposed: bool) -> Arra
     x = b if transposed else take_rows(b, order)
     for lower in (not transposed, transposed):
         x = solve_left(factors, x, lower, transposed, unit=lower)
-    return _place_rows(x, order) if transposed else x
+    return place_rows(x, order) if transposed else x
 
 
 def _solve_expand(a: Array, factors: Array, order: Array, b: Array, transposed: bool) -> Array:

@@ -108,14 +108,14 @@ def extended(a: Array, rows: int, columns: int) -> Array:
     return shape.pad(a, ew.like(a, 0), config=tuple((0, each, 0) for each in growth))
 
 
-def _positions(a: Array) -> tuple[Array, Array]:
-    rows, columns = (shape.iota(dtype=I32, size=size) for size in a.shape[-2:])
-    return as_column(rows), columns
+def positions(rows: int, columns: int) -> tuple[Array, Array]:
+    """The row and the column of each entry of a matrix, as arrays that broadcast together."""
+    return as_column(shape.iota(dtype=I32, size=rows)), shape.iota(dtype=I32, size=columns)
 
 
 def on_diagonal(a: Array) -> Array:
     """A mask of the diagonal of `a`."""
-    return ew.equal(*_positions(a))
+    return ew.equal(*positions(*a.shape[-2:]))
 
 
 def identity_like(a: Array) -> Array:
@@ -124,7 +124,7 @@ def identity_like(a: Array) -> Array:
 
 def triangle(a: Array, lower: bool, strict: bool = False) -> Array:
     """One triangle of `a`, with zeros elsewhere."""
-    row, column = _positions(a)
+    row, column = positions(*a.shape[-2:])
     compare = ew.less if strict else ew.less_equal
     inside = compare(column, row) if lower else compare(row, column)
     return ew.select(inside, a, ew.like(a, 0))
@@ -143,7 +143,7 @@ def hermitian_part(a: Array) -> Array:
     return ew.divide(ew.add(a, adjoint(a)), ew.like(a, 2))
 
 
-def reciprocal_off_diagonal(a: Array) -> Array:
-    """`1 / a` off the diagonal, and zero on it."""
-    mask, one = on_diagonal(a), ew.like(a, 1)
-    return ew.select(mask, ew.like(a, 0), ew.divide(one, ew.select(mask, one, a)))
+def divided_where(mask: Array, x: Array, divisor: Array) -> Array:
+    """`x / divisor` inside the mask and zero outside it, where the divisor may be anything."""
+    safe = ew.cast(ew.select(mask, divisor, ew.like(divisor, 1)), x.dtype)
+    return ew.select(mask, ew.divide(x, safe), ew.like(x, 0))

@@ -18,9 +18,10 @@ from sunsu.engine.primitives.linalg.matrices import adjoint, as_column, as_row, 
 from sunsu.engine.primitives.linalg.orthogonal import factorisation
 
 
-def _inverse_gaps(values: Array) -> Array:
-    """The matrix of `1 / (values[j] - values[i])`, with a zero diagonal."""
-    return matrices.reciprocal_off_diagonal(ew.subtract(as_row(values), as_column(values)))
+def _over_gaps(x: Array, values: Array) -> Array:
+    """`x[i, j] / (values[j] - values[i])`, with a zero diagonal."""
+    gaps = ew.subtract(as_row(values), as_column(values))
+    return matrices.divided_where(ew.bit_not(matrices.on_diagonal(x)), x, gaps)
 
 
 def _eigh_type(a: ArrayType, lower: bool) -> list[ArrayType]:
@@ -33,12 +34,40 @@ def _eigh_jvp(
 ) -> tuple[list[Any], list[Any]]:
     vectors, values = results = eigh(*primals, lower=lower)
     projected = product(adjoint(vectors), tangents[0], vectors)
-    mixing = ew.multiply(ew.cast(_inverse_gaps(values), vectors.dtype), projected)
+    mixing = _over_gaps(projected, values)
     return results, [product(vectors, mixing), matrices.real_part(diagonal(projected))]
 
 
 # Gives the eigenvectors as columns, then the eigenvalues in ascending order.
 eigh = factorisation("eigh", _eigh_type, _eigh_jvp)
+
+
+def _tridiagonal_type(bands: ArrayType) -> list[ArrayType]:
+    batch, size, _ = matrices.check_matrix("eigh_tridiagonal", bands, square=False)
+    return [bands.with_shape((*batch, size))]
+
+
+def _tridiagonal_jvp(
+    primals: Sequence[Array], tangents: Sequence[Array]
+) -> tuple[list[Array], list[Array]]:
+    size = primals[0].shape[-2]
+
+    def dense(bands: Array) -> Array:
+        middle, beside = (matrices.block(bands, (0, size), (j, j + 1)) for j in range(2))
+        rows, columns = matrices.positions(size, size)
+        is_above = ew.equal(ew.add(rows, ew.like(rows, 1)), columns)
+        above = ew.select(is_above, beside, ew.like(bands, 0))
+        return ew.select(ew.equal(rows, columns), middle, ew.add(above, adjoint(above)))
+
+    results, changes = _eigh_jvp([dense(primals[0])], [dense(tangents[0])], lower=True)
+    return results[1:], changes[1:]
+
+
+# Row i of `bands` holds the real entries on and after the diagonal of a symmetric matrix. This
+# gives its ascending eigenvalues. Only their derivatives need memory for the whole matrix.
+tridiagonal_eigenvalues = factorisation(
+    "tridiagonal_eigenvalues", _tridiagonal_type, _tridiagonal_jvp
+)
 
 
 def _svd_type(a: ArrayType, full_matrices: bool, compute_uv: bool) -> list[ArrayType]:
@@ -66,7 +95,7 @@ def _svd_jvp(
     values_dot = matrices.real_part(diagonal(projected))
     if not compute_uv:
         return [values], [values_dot]
-    u_mixing, v_mixing = _singular_mixing(ew.cast(values, a.dtype), projected)
+    u_mixing, v_mixing = _singular_mixing(values, projected)
     u_dot, v_dot = product(u, u_mixing), product(v, v_mixing)
     divisor = as_row(ew.cast(values, a.dtype))
     if rows > columns:
@@ -82,17 +111,17 @@ def _outside_span(basis: Array, x: Array) -> Array:
 
 def _singular_mixing(values: Array, projected: Array) -> list[Array]:
     """How much of each left, and each right, singular vector is added to the others."""
-    row, column = as_row(values), as_column(values)
-    gaps = ew.multiply(ew.add(row, column), ew.subtract(row, column))
-    weights = matrices.reciprocal_off_diagonal(gaps)
-    scaled = ew.multiply(projected, row), ew.multiply(column, projected)
-    left, right = (ew.multiply(weights, ew.add(each, adjoint(each))) for each in scaled)
+    # Dividing by sums and by differences, and never by their products, works at any scale.
+    hermitian = matrices.hermitian_part(projected)
+    skew, sums = ew.subtract(projected, hermitian), ew.add(as_row(values), as_column(values))
+    on_diagonal = matrices.on_diagonal(projected)
+    stretch = _over_gaps(hermitian, values)
+    turn = matrices.divided_where(ew.bit_not(on_diagonal), skew, sums)
+    left = ew.add(stretch, turn)
     if projected.type.kind == "c":  # A change of phase may go to either side; U takes it.
-        vanishes = ew.equal(row, ew.like(row, 0))
-        half_inverse = ew.divide(ew.like(row, 0.5), ew.select(vanishes, ew.like(row, 1), row))
-        phase = matrices.diagonal_part(ew.subtract(projected, adjoint(projected)))
-        left = ew.add(left, ew.multiply(phase, ew.select(vanishes, ew.like(row, 0), half_inverse)))
-    return [left, right]
+        has_phase = ew.bit_and(on_diagonal, ew.not_equal(sums, ew.like(sums, 0)))
+        left = ew.add(left, matrices.divided_where(has_phase, skew, as_row(values)))
+    return [left, ew.subtract(stretch, turn)]
 
 
 # Gives the singular values in descending order, then perhaps U and the adjoint of V.
@@ -110,7 +139,7 @@ def _eigenvector_tangent(values: Array, vectors: Array, a_dot: Array) -> Array:
     if not a_dot.size:
         return a_dot
     projected = solve(vectors, product(a_dot, vectors))
-    free = product(vectors, ew.multiply(_inverse_gaps(values), projected))
+    free = product(vectors, _over_gaps(projected, values))
     down = vectors.ndim - 2
     growth = ew.real(reductions.sum_over(ew.multiply(ew.conjugate(vectors), free), (down,)))
     largest = reductions.arg_reduce(
