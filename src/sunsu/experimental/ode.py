@@ -14,12 +14,14 @@ import sunsu.numpy as jnp
 from sunsu.engine.base.trees import tree_flatten, tree_map
 from sunsu.engine.control.scan import scan
 from sunsu.engine.control.while_loop import while_loop
+from sunsu.engine.core import Array
 from sunsu.engine.custom.closures import closure_convert
 from sunsu.engine.custom.custom_vjp import custom_vjp
 from sunsu.engine.primitives.varying import varying_alike
 from sunsu.engine.transforms.derivatives import vjp
 from sunsu.engine.transforms.vmap import vmap
 from sunsu.flatten_util import ravel_pytree
+from sunsu.numpy.modes import standard_modes
 
 __all__ = ["odeint"]
 
@@ -57,6 +59,7 @@ class _Step(NamedTuple):
     quartic: Any
 
 
+@standard_modes(callbacks=("func",))
 def odeint(
     func: Callable[..., Any],
     y0: Any,
@@ -80,16 +83,18 @@ def odeint(
     if t.ndim != 1 or not t.size or not jnp.issubdtype(t.dtype, jnp.floating):
         raise TypeError(f"t must be a vector of floating-point times, but it is {t.type}.")
     flat, unravel = ravel_pytree(y0)
+    if not jnp.issubdtype(flat.dtype, jnp.inexact):
+        raise TypeError(f"y0 must hold floating-point or complex values, but it is {flat.dtype}.")
 
     def on_vectors(y: Any, time: Any, *args: Any) -> Any:
         return ravel_pytree(func(unravel(y), time, *args))[0]
 
     closed, captured = closure_convert(on_vectors, flat, t[0], *args)
-    solve: Any = custom_vjp(_integrate, nondiff_argnums=(0, 1))
-    solve.defvjp(_forward, _backward)
     # Inside shard_map each device solves its own adjoint, and they are summed only afterwards.
     operands, tree = tree_flatten((flat, t, (*args, *captured)))
-    ys = solve(closed, _Limits(rtol, atol, mxstep, hmax), *tree.unflatten(varying_alike(operands)))
+    ys = _solution(
+        closed, _Limits(rtol, atol, mxstep, hmax), *tree.unflatten(varying_alike(operands))
+    )
     return vmap(unravel)(ys)
 
 
@@ -97,29 +102,33 @@ def _weighted(weights: Sequence[float], slopes: Sequence[Any]) -> Any:
     return sum(weight * slope for weight, slope in zip(weights, slopes) if weight)
 
 
-def _norm(vector: Any) -> Any:
-    return jnp.sqrt(jnp.sum(jnp.abs(vector) ** 2))
-
-
 def _first_width(f: Any, limits: _Limits, time: Any, y: Any, slope: Any) -> Any:
     """The guess in Hairer, Norsett and Wanner, "Solving Ordinary Differential Equations I"."""
     scale = limits.atol + limits.rtol * jnp.abs(y)
-    size, speed = _norm(y / scale), _norm(slope / scale)
+    size, speed = jnp.linalg.norm(y / scale), jnp.linalg.norm(slope / scale)
     trial = jnp.where((size < 1e-5) | (speed < 1e-5), 1e-6, 0.01 * size / speed)
-    bend = _norm((f(y + trial * slope, time + trial.astype(time.dtype)) - slope) / scale) / trial
+    bend = (
+        jnp.linalg.norm((f(y + trial * slope, time + trial.astype(time.dtype)) - slope) / scale)
+        / trial
+    )
     change = jnp.maximum(speed, bend)
     width = jnp.where(change <= 1e-15, jnp.maximum(1e-6, trial * 1e-3), (0.01 / change) ** 0.2)
     return jnp.minimum(jnp.minimum(100 * trial, width), limits.width).astype(time.dtype)
 
 
-def _attempt(f: Any, limits: _Limits, last: _Step, width: Any) -> tuple[_Step, Any]:
-    """Try a step. Returns it if it is accurate, or else `last`, and the width to try next."""
-    h, slopes = width.astype(last.y.dtype), [last.slope]
+def _attempt(f: Any, limits: _Limits, last: _Step, width: Any, least: Any) -> tuple[_Step, Any]:
+    """Try a step. Returns it if it is accurate, or else `last`, and the width to try next.
+
+    A step that meets a NaN is tried again shorter, down to `least`. Then the width becomes 0.
+    """
+    # The clock rounds, and `y` must advance by as much as it does.
+    end = last.end + width
+    h, slopes = jnp.where(end > last.end, end - last.end, width).astype(last.y.dtype), [last.slope]
     for node, weights in zip(_NODES, _STAGES):
         y = last.y + h * _weighted(weights, slopes)
         slopes.append(f(y, last.end + node * width))
     allowed = limits.atol + limits.rtol * jnp.maximum(jnp.abs(last.y), jnp.abs(y))
-    ratio = _norm(h * _weighted(_ERROR, slopes) / allowed) / math.sqrt(y.size)
+    ratio = jnp.linalg.norm(h * _weighted(_ERROR, slopes) / allowed) / math.sqrt(y.size)
 
     # The quartic in the fraction of the step that has both ends, their slopes and the midpoint.
     whole, half = y - last.y, h / 2 * _weighted(_MIDPOINT, slopes)
@@ -131,15 +140,20 @@ def _attempt(f: Any, limits: _Limits, last: _Step, width: Any) -> tuple[_Step, A
         first,
         last.y,
     )
-    step = _Step(last.end, last.end + width, y, slopes[-1], quartic)
+    step = _Step(last.end, end, y, slopes[-1], quartic)
     factor = jnp.clip(0.9 * ratio**-0.2, jnp.where(ratio < 1, 1.0, 0.2), 10.0)
+    factor = jnp.where(jnp.isnan(ratio), jnp.where(width > least, 0.2, 0.0), factor)
     width = jnp.minimum(width * factor.astype(width.dtype), limits.width)
     return tree_map(lambda new, old: jnp.where(ratio <= 1, new, old), step, last), width
 
 
+@standard_modes()
 def _integrate(func: Any, limits: _Limits, y0: Any, times: Any, args: Any) -> Any:
     def f(y: Any, time: Any) -> Any:
         return func(y, time, *args).astype(y.dtype)
+
+    def least(step: _Step) -> Array:
+        return math.sqrt(jnp.finfo(times.dtype).eps) * (step.end - times[0])
 
     def advance(state: Any, target: Any) -> Any:
         def unfinished(state: Any) -> Any:
@@ -147,10 +161,14 @@ def _integrate(func: Any, limits: _Limits, y0: Any, times: Any, args: Any) -> An
             return (step.end < target) & (count < limits.steps) & (width > 0)
 
         def retry(state: Any) -> Any:
-            return state[0] + 1, *_attempt(f, limits, *state[1:])
+            return state[0] + 1, *_attempt(f, limits, *state[1:], least(state[1]))
 
         _, step, width = while_loop(unfinished, retry, (0, *state))
-        fraction = ((target - step.start) / (step.end - step.start)).astype(y0.dtype)
+        fraction = jnp.where(
+            target == step.start, 0, (target - step.start) / (step.end - step.start)
+        )
+        stranded = ~(width > 0) & (target - step.end > least(step))
+        fraction = jnp.where(stranded, jnp.nan, fraction).astype(y0.dtype)
         y = step.quartic[0]
         for coefficient in step.quartic[1:]:
             y = y * fraction + coefficient
@@ -163,17 +181,25 @@ def _integrate(func: Any, limits: _Limits, y0: Any, times: Any, args: Any) -> An
 
 
 def _forward(func: Any, limits: _Limits, y0: Any, times: Any, args: Any) -> Any:
-    ys = _integrate(func, limits, y0, times, args)
+    ys = _solution(func, limits, y0, times, args)  # Which can be differentiated again.
     return ys, (ys, times, args)
 
 
+@standard_modes()
 def _backward(func: Any, limits: _Limits, saved: Any, cotangents: Any) -> Any:
     ys, times, args = saved
+    leaves, tree = tree_flatten(args)
+    moves = [jnp.issubdtype(leaf.dtype, jnp.inexact) for leaf in leaves]
+
+    def inexact_only(args: Any) -> list[Array | None]:
+        """Integers and keys among the arguments have no adjoint to integrate."""
+        return [each if flag else None for each, flag in zip(tree.flatten_up_to(args), moves)]
 
     def in_reversed_time(state: Any, negated: Any, args: Any) -> Any:
         y, y_bar, *_ = state
         slope, pull_back = vjp(lambda y, time, args: func(y, time, *args), y, -negated, args)
-        return -slope, *pull_back(y_bar)
+        y_rate, time_rate, args_rate = pull_back(y_bar)
+        return -slope, y_rate, time_rate, inexact_only(args_rate)
 
     def interval(bars: Any, inputs: Any) -> Any:
         (y_bar, start_bar, args_bar), (y, earlier, later, cotangent, earlier_cotangent) = (
@@ -189,7 +215,11 @@ def _backward(func: Any, limits: _Limits, saved: Any, cotangents: Any) -> Any:
         _, y_bar, start_bar, args_bar = tree_map(lambda each: each[1], path)
         return (y_bar + earlier_cotangent, start_bar, args_bar), time_bar
 
-    bars = cotangents[-1], jnp.zeros((), times.dtype), tree_map(jnp.zeros_like, args)
+    bars = cotangents[-1], jnp.zeros((), times.dtype), tree_map(jnp.zeros_like, inexact_only(args))
     inputs = ys[1:], times[:-1], times[1:], cotangents[1:], cotangents[:-1]
     (y_bar, start_bar, args_bar), time_bars = scan(interval, bars, inputs, reverse=True)
-    return y_bar, jnp.concatenate([start_bar[None], time_bars]), args_bar
+    return y_bar, jnp.concatenate([start_bar[None], time_bars]), tree.unflatten(args_bar)
+
+
+_solution = custom_vjp(_integrate, nondiff_argnums=(0, 1))
+_solution.defvjp(_forward, _backward)

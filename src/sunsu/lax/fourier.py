@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array, as_array
 from sunsu.engine.primitives import fft as transforms
+from sunsu.engine.primitives.shape import unshared
 from sunsu.numpy.operands import ArrayLike, converted, numeric, static_ints
 
 
@@ -26,4 +27,4 @@ def fft(x: ArrayLike, fft_type: FftType | str, fft_lengths: Sequence[int]) -> Ar
     x, lengths = numeric("lax.fft", as_array(x), True), static_ints(fft_lengths, "fft_lengths")
     widen = dtypes.inexact_dtype if kind == "rfft" else dtypes.complex_dtype
     x = converted(x, widen(x.dtype))
-    return transforms.fft(x, kind=kind, lengths=lengths) if lengths else x
+    return transforms.fft(x, kind=kind, lengths=lengths) if lengths else unshared(x, x)

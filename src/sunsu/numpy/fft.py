@@ -9,6 +9,7 @@ from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array
 from sunsu.engine.primitives import elementwise, shape
 from sunsu.engine.primitives import fft as primitive
+from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import (
     ArrayLike,
     Axes,
@@ -44,7 +45,7 @@ def _transform(kind: str, a: ArrayLike, s: Integers, axes: Integers, norm: Norm)
     lengths = None if s is None else static_ints(s, f"The length given to {kind}")
     chosen = many_axes(range(-len(lengths), 0) if axes is None and lengths else axes, x.ndim)
     if not chosen:
-        return converted(x, dtypes.complex_dtype(x.dtype))
+        return shape.unshared(converted(x, dtypes.complex_dtype(x.dtype)), x)
     if lengths is None:
         lengths = tuple(x.shape[axis] for axis in chosen)
         lengths = (*lengths[:-1], 2 * (lengths[-1] - 1)) if kind == "irfft" else lengths
@@ -55,7 +56,7 @@ def _transform(kind: str, a: ArrayLike, s: Integers, axes: Integers, norm: Norm)
     dtype = dtypes.complex_dtype(x.dtype)
     x = converted(x, dtypes.real_dtype(dtype) if kind == "rfft" else dtype)
     last = tuple(range(-len(chosen), 0))
-    sizes = (*lengths[:-1], lengths[-1] // 2 + 1) if kind == "irfft" else lengths
+    sizes = primitive.half_spectrum(lengths) if kind == "irfft" else lengths
     x = _resized(jnp.moveaxis(x, chosen, last), sizes)
     result = jnp.moveaxis(primitive.fft(x, kind=kind, lengths=lengths), last, chosen)
     power = _FORWARD_POWERS[norm] * (1 if kind.startswith("i") else -1)
@@ -160,10 +161,13 @@ def ihfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: Norm = None)
     return jnp.conj(rfft(a, n, axis, _SWAPPED.get(norm, norm)))
 
 
+@standard_modes()
 def _frequencies(name: str, n: int, d: ArrayLike, dtype: Any, device: Any) -> Array:
     if isinstance(n, list | tuple) or isinstance(d, list | tuple):
         raise ValueError(f"{name} takes one length and one spacing, not {n} and {d}.")
     n = static_int(n, f"The length given to {name}")
+    if n < 1:
+        raise ValueError(f"{name} needs a positive length, not {n}.")
     dtype = requested_dtype(name, float if dtype is None else dtype)
     cycles = jnp.arange(n // 2 + 1 if name == "rfftfreq" else n, device=device)
     if name == "fftfreq":
@@ -182,9 +186,9 @@ def rfftfreq(n: int, d: ArrayLike = 1.0, *, dtype: Any = None, device: Any = Non
 
 
 def _roll_half(x: Array, axes: Axes, direction: int) -> Array:
-    for axis in many_axes(axes, x.ndim):
-        x = jnp.roll(x, direction * (x.shape[axis] // 2), axis)
-    return x
+    chosen = many_axes(axes, x.ndim)
+    shifts = [direction * (x.shape[axis] // 2) for axis in chosen]
+    return jnp.roll(x, shifts, chosen) if chosen else shape.unshared(x, x)
 
 
 def fftshift(x: ArrayLike, axes: Axes = None) -> Array:

@@ -1,7 +1,6 @@
 """Polynomials as vectors of coefficients, highest power first."""
 
 import importlib
-import math
 from typing import Any
 
 import numpy as np
@@ -9,11 +8,14 @@ import numpy as np
 from sunsu.engine.base import dtypes
 from sunsu.engine.control.scan import scan
 from sunsu.engine.core import Array
+from sunsu.engine.primitives.elementwise import replace_zero
+from sunsu.engine.primitives.linalg.norms import euclidean_norm
+from sunsu.engine.primitives.shape import unshared
 from sunsu.numpy.creation import asarray, full, ones, zeros
 from sunsu.numpy.joining import concatenate, stack
-from sunsu.numpy.logic import where
-from sunsu.numpy.maths import sqrt
+from sunsu.numpy.logic import isfinite, where
 from sunsu.numpy.matrices import eye, vander
+from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import (
     ArrayLike,
     inexact,
@@ -33,13 +35,17 @@ def _linalg() -> Any:
     return importlib.import_module("sunsu.numpy.linalg")  # It imports this package.
 
 
-def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
-    """The polynomial's value at `x`, by Horner's rule. Over `unroll` terms run in a loop."""
+@standard_modes(promoted=("p", "x"))
+def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int | None = None) -> Array:
+    """The polynomial's value at `x`, by Horner's rule. Over `unroll` terms (16) run in a loop."""
     p, x = promote("polyval", p, x)
-    value = zeros(broadcast_shapes(p.shape[1:], x.shape), x.dtype)
-    if len(p) > unroll:
-        return scan(lambda value, coefficient: (value * x + coefficient, None), value, p)[0]
-    for coefficient in p:
+    shape = broadcast_shapes(p.shape[1:], x.shape)
+    if not len(p):
+        return zeros(shape, x.dtype)
+    value = full(shape, p[0], x.dtype)  # Starting from zero would make 0 * inf of it.
+    if len(p) > (unroll or 16):
+        return scan(lambda value, coefficient: (value * x + coefficient, None), value, p[1:])[0]
+    for coefficient in p[1:]:
         value = value * x + coefficient
     return value
 
@@ -47,7 +53,7 @@ def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
 def polyadd(a1: ArrayLike, a2: ArrayLike) -> Array:
     """The sum of two polynomials."""
     short, long = sorted(promote("polyadd", a1, a2), key=len)
-    return long.at[len(long) - len(short) :].add(short)
+    return unshared(long.at[len(long) - len(short) :].add(short), long)
 
 
 def polysub(a1: ArrayLike, a2: ArrayLike) -> Array:
@@ -68,14 +74,17 @@ def polymul(a1: ArrayLike, a2: ArrayLike, *, trim_leading_zeros: bool = False) -
 def polydiv(u: ArrayLike, v: ArrayLike, *, trim_leading_zeros: bool = False) -> tuple[Array, Array]:
     """The quotient and remainder of two polynomials, by long division."""
     rest, divisor = promote_inexact("polydiv", u, v)
-    terms = []
+    terms, dividend = [], rest
     for start in range(len(rest) - len(divisor) + 1):
         terms.append(rest[start] / divisor[0])
         rest = rest.at[start : start + len(divisor)].subtract(terms[-1] * divisor)
     if trim_leading_zeros:
-        significant = static_values(abs(rest) > math.sqrt(dtypes.finfo(rest.dtype).eps), "polydiv")
-        rest = rest[significant.argmax() if significant.any() else len(rest) :]
-    return stack(terms) if terms else zeros(1, rest.dtype), rest
+        # An entry is zero if it is within the rounding of all that was subtracted.
+        sizes = abs(dividend) + (convolve(abs(stack(terms)), abs(divisor)) if terms else 0)
+        rounding = 4 * len(rest) * float(dtypes.finfo(rest.dtype).eps) * sizes
+        kept = static_values((abs(rest) > rounding) | ~isfinite(rest), "polydiv")
+        rest = rest[kept.argmax() if kept.any() else len(rest) :]
+    return stack(terms) if terms else zeros(1, rest.dtype), unshared(rest, dividend)
 
 
 def _order(name: str, m: int) -> int:
@@ -85,25 +94,33 @@ def _order(name: str, m: int) -> int:
     return m
 
 
+def _powers(p: Array) -> Array:
+    """The numbers from `len(p)` down to 1, along the first axis of `p`."""
+    return arange(len(p), 0, -1).astype(p.dtype).reshape(len(p), *[1] * (p.ndim - 1))
+
+
 def polyder(p: ArrayLike, m: int = 1) -> Array:
     """The mth derivative of a polynomial."""
-    p = inexact("polyder", p)
+    p = given = inexact("polyder", p)
     for _ in range(_order("polyder", m)):
-        p = p[:-1] * arange(len(p) - 1, 0, -1, dtype=p.dtype)
-    return p
+        p = p[:-1] * _powers(p[:-1])
+    return unshared(p, given)
 
 
+@standard_modes(promoted=("p", "k"))
 def polyint(p: ArrayLike, m: int = 1, k: ArrayLike = None) -> Array:
     """The mth antiderivative of a polynomial, with `k` as the constants of integration."""
     m = _order("polyint", m)
     p, constants = promote_inexact("polyint", p, 0 if k is None else k)
     if constants.shape not in ((), (1,), (m,)):
         raise ValueError(f"polyint needs one constant or {m} of them, got {constants.type}.")
+    given = p
     for constant in full(m, constants):
-        p = concatenate([p / arange(len(p), 0, -1, dtype=p.dtype), constant[None]])
-    return p
+        p = concatenate([p / _powers(p), constant[None]])
+    return unshared(p, given)
 
 
+@standard_modes()
 def poly(seq_of_zeros: ArrayLike) -> Array:
     """The monic polynomial with these roots, or the characteristic polynomial of a matrix."""
     found = with_rank(inexact("poly", seq_of_zeros), 1)
@@ -117,6 +134,7 @@ def poly(seq_of_zeros: ArrayLike) -> Array:
     return result if found.size else result[0]
 
 
+@standard_modes()
 def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Array:
     """The complex roots. Under jit, pass `strip_zeros=False`: a leading zero then gives a NaN."""
     p = with_rank(inexact("roots", p), 1)
@@ -135,6 +153,7 @@ def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Array:
     return where(genuine, found[(found == 0).argsort()], complex(np.nan, np.nan))
 
 
+@standard_modes(promoted=("x", "y"))
 def polyfit(
     x: ArrayLike, y: ArrayLike, deg: int, rcond: float | None = None, full: bool = False,
     w: ArrayLike = None, cov: bool | str = False,
@@ -146,7 +165,7 @@ def polyfit(
         raise TypeError(f"polyfit needs a y and a weight for each x: got {x.type} and {y.type}.")
     rcond = len(x) * float(dtypes.finfo(x.dtype).eps) if rcond is None else rcond
     design = vander(x, terms) * weights[:, None]
-    scale = sqrt((design * design).sum(0))  # Columns of equal norm are better conditioned.
+    scale = replace_zero(euclidean_norm(design, axes=(0,)))  # Equal norms condition it better.
     design = design / scale[None]
     solution, residuals, rank, singular = _linalg().lstsq(design, (y.T * weights).T, rcond)
     coefficients = (solution.T / scale).T

@@ -76,8 +76,8 @@ def hamming(M: int) -> Array:
 
 def blackman(M: int) -> Array:
     """The Blackman window of `M` points."""
-    angles = math.pi * _positions("blackman", M)
-    return 0.42 + 0.5 * cos(angles) + 0.08 * cos(2 * angles)
+    cosine = cos(math.pi * _positions("blackman", M))
+    return (1 + cosine) * (0.34 + 0.16 * cosine)  # Factorised, its ends are exactly zero.
 
 
 def kaiser(M: int, beta: ArrayLike) -> Array:

@@ -8,7 +8,8 @@ from typing import Any
 import sunsu.numpy as jnp
 from sunsu.engine.base.trees import register_pytree_node_class
 from sunsu.engine.core import Array
-from sunsu.numpy.operands import ArrayLike, inexact, operand
+from sunsu.numpy.modes import standard_modes
+from sunsu.numpy.operands import ArrayLike, inexact, operand, promote_inexact
 
 __all__ = ["RegularGridInterpolator"]
 
@@ -19,9 +20,20 @@ def _check_method(method: str) -> str:
     return method
 
 
+def _locate(x: Array, knots: Array) -> tuple[Array, Array, Array]:
+    """The cell nearest to each `x`, how far across it that lies, and whether it is off the grid."""
+    x, knots = promote_inexact("RegularGridInterpolator", x, knots)
+    if len(knots) == 1:
+        return jnp.zeros(x.shape, int), x * 0, jnp.abs(x - knots[0]) > 0
+    x, knots = (jnp.where(knots[-1] < knots[0], -each, each) for each in (x, knots))
+    cell = jnp.clip(jnp.searchsorted(knots, x) - 1, 0, len(knots) - 2)
+    share = (x - knots[cell]) / (knots[cell + 1] - knots[cell])
+    return cell, share, (x < knots[0]) | (x > knots[-1])
+
+
 @register_pytree_node_class
 class RegularGridInterpolator:
-    """A function through `values`, which stand on the grid of one ascending vector per axis.
+    """A function through `values`, which stand on the grid of one monotonic vector per axis.
 
     Outside the grid it gives `fill_value`, or extrapolates if that is None.
     """
@@ -74,6 +86,7 @@ class RegularGridInterpolator:
             raise ValueError(f"Points of shape {points.shape} need {len(self.grid)} coordinates.")
         return list(jnp.unstack(points, axis=-1))
 
+    @standard_modes()
     def __call__(self, xi: Any, method: str | None = None) -> Array:
         """The values at points whose coordinates lie along the last axis, or in a tuple."""
         nearest = _check_method(method or self.method) == "nearest"
@@ -81,11 +94,12 @@ class RegularGridInterpolator:
         along_axes: list[list[tuple[Array, Any]]] = []
         outside: Any = False
         for x, knots in zip(self._coordinates(xi), self.grid):
-            cell = jnp.clip(jnp.searchsorted(knots, x) - 1, 0, len(knots) - 2)
-            share = (x - knots[cell]) / (knots[cell + 1] - knots[cell])
-            outside = outside | (x < knots[0]) | (x > knots[-1])
+            cell, share, is_beyond = _locate(x, knots)
+            outside = outside | is_beyond
             ends = [(cell, 1 - share[spread]), (cell + 1, share[spread])]
-            along_axes.append([(jnp.where(share <= 0.5, cell, cell + 1), 1)] if nearest else ends)
+            closer = jnp.where(share <= 0.5, cell, cell + 1)
+            weight = jnp.where(jnp.isnan(share), jnp.nan, 1.0)[spread]
+            along_axes.append([(closer, weight)] if nearest else ends)
         total: Any = 0
         for corner in itertools.product(*along_axes):
             indices, weights = zip(*corner)

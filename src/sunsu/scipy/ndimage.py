@@ -9,6 +9,7 @@ import sunsu.numpy as jnp
 from sunsu import lax
 from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array
+from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import ArrayLike
 
 __all__ = ["map_coordinates"]
@@ -45,6 +46,7 @@ def _neighbours(coordinate: Array, order: int) -> list[tuple[Array, Any]]:
     return [(index, 1 - share), (index + 1, share)]
 
 
+@standard_modes()
 def map_coordinates(
     input: ArrayLike,
     coordinates: Sequence[ArrayLike],
@@ -71,10 +73,13 @@ def map_coordinates(
     total: Any = 0
     for corner in itertools.product(*along_axes):
         indices, weights = zip(*corner)
-        values = image[indices]
+        values, weight = image[indices], math.prod(weights)
         if mode == "constant":
+            # On the image's last edge the outside has no weight, but 0 * NaN would still be NaN.
+            outside = jnp.asarray(cval, image.dtype)
+            if not (isinstance(cval, int | float) and math.isfinite(cval)):
+                outside = jnp.where((weight == 0) & ~jnp.isfinite(outside), 0, outside)
             for index, size in zip(indices, image.shape):
-                inside = (index >= 0) & (index < size)
-                values = jnp.where(inside, values, jnp.asarray(cval, image.dtype))
-        total = total + math.prod(weights) * values
+                values = jnp.where((index >= 0) & (index < size), values, outside)
+        total = total + weight * values
     return (_nearest(total) if image.type.kind in "iu" else total).astype(image.dtype)

@@ -14,6 +14,7 @@ from sunsu.engine.base.trees import tree_map
 from sunsu.engine.core import Array, type_of
 from sunsu.engine.primitives.varying import varying_as_results
 from sunsu.engine.transforms.derivatives import value_and_grad
+from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import ArrayLike, inexact
 
 __all__ = ["OptimizeResults", "minimize"]
@@ -156,6 +157,7 @@ def _bfgs(
     ]
 
 
+@standard_modes(callbacks=("fun",))
 def minimize(
     fun: Callable[..., Any],
     x0: ArrayLike,

@@ -17,7 +17,8 @@ from sunsu.engine.primitives import elementwise, shape
 KINDS = ("fft", "ifft", "rfft", "irfft")
 
 
-def _half_spectrum(lengths: Shape) -> Shape:
+def half_spectrum(lengths: Shape) -> Shape:
+    """The shape of the transform of a real array of this shape."""
     return (*lengths[:-1], lengths[-1] // 2 + 1 if lengths[-1] else 0)
 
 
@@ -29,10 +30,10 @@ def _fft_type(x: ArrayType, *, kind: str, lengths: Shape) -> ArrayType:
     allowed = (dtypes.F32, dtypes.F64) if kind == "rfft" else (dtypes.C64, dtypes.C128)
     if x.dtype not in allowed:
         raise ValueError(f"{kind} needs {allowed[0]} or {allowed[1]}, not {x}.")
-    given = _half_spectrum(lengths) if kind == "irfft" else lengths
+    given = half_spectrum(lengths) if kind == "irfft" else lengths
     if x.shape[-len(lengths) :] != given:
         raise ValueError(f"{kind} of lengths {lengths} needs trailing axes of {given}, not {x}.")
-    made = _half_spectrum(lengths) if kind == "rfft" else lengths
+    made = half_spectrum(lengths) if kind == "rfft" else lengths
     dtype = dtypes.real_dtype(x.dtype) if kind == "irfft" else dtypes.complex_dtype(x.dtype)
     return ArrayType(x.shape[: -len(lengths)] + made, dtype)
 

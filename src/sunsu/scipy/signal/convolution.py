@@ -6,6 +6,7 @@ from typing import Any
 import sunsu.numpy as jnp
 from sunsu import lax
 from sunsu.engine.core import Array
+from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import ArrayLike, many_axes, promote_inexact
 
 
@@ -53,6 +54,7 @@ def _smooth_length(least: int) -> int:
     return min(odd << (-(-least // odd) - 1).bit_length() for odd in (1, 3, 5, 9, 15))
 
 
+@standard_modes(promoted=("in1", "in2"))
 def fftconvolve(
     in1: ArrayLike, in2: ArrayLike, mode: str = "full", axes: Sequence[int] | None = None
 ) -> Array:

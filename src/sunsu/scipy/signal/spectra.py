@@ -8,6 +8,7 @@ import numpy as np
 import sunsu.numpy as jnp
 from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array
+from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import ArrayLike, inexact, one_axis, promote_inexact, static_int
 
 _EXTENSIONS: dict[str, dict[str, Any]] = {
@@ -57,12 +58,14 @@ def _pad_last(x: Array, before: int, after: int, **options: Any) -> Array:
     return jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(before, after)], **options)
 
 
-def _segment_spectra(x: Array, framing: _Framing, trend: Any, one_sided: bool) -> Array:
+def _segment_spectra(x: Array, framing: _Framing, trend: Any, axis: int, one_sided: bool) -> Array:
     """The transform of each segment of the last axis, with shape (..., segments, frequencies)."""
     count = (x.shape[-1] - len(framing.window)) // framing.hop + 1
     segments = x[..., _positions(count, framing)]
-    if trend:
-        segments = trend(segments) if callable(trend) else detrend(segments, type=trend)
+    if callable(trend):  # As in SciPy, it finds a segment's samples on the caller's `axis`.
+        segments = jnp.moveaxis(trend(jnp.moveaxis(segments, -1, axis)), axis, -1)
+    elif trend:
+        segments = detrend(segments, type=trend)
     segments = segments * jnp.broadcast_to(framing.window, segments.shape)
     return (
         jnp.fft.rfft(segments.real, framing.nfft)
@@ -101,6 +104,7 @@ def detrend(
     return jnp.moveaxis(jnp.concatenate(pieces or [x], -1), -1, axis)
 
 
+@standard_modes(callbacks=("detrend",))
 def stft(
     x: ArrayLike,
     fs: ArrayLike = 1.0,
@@ -116,7 +120,7 @@ def stft(
 ) -> tuple[Array, Array, Array]:
     """The frequencies, the times, and the short-time Fourier transform, with time last."""
     x = inexact("stft", x)
-    axis, dtype = one_axis(axis, x.ndim), dtypes.real_dtype(dtypes.complex_dtype(x.dtype))
+    place, dtype = one_axis(axis, x.ndim), dtypes.real_dtype(dtypes.complex_dtype(x.dtype))
     if boundary is not None and boundary not in _EXTENSIONS:
         raise ValueError(f"stft takes a boundary of None or {list(_EXTENSIONS)}, not {boundary!r}.")
     if not x.size:
@@ -128,12 +132,15 @@ def stft(
     if padded:
         x = _pad_last(x, 0, (length - x.shape[-1]) % framing.hop % length)
     one_sided = return_onesided and x.type.kind != "c"
-    spectra = _segment_spectra(x, framing, detrend, one_sided) / jnp.sqrt(framing.window.sum() ** 2)
+    spectra = _segment_spectra(x, framing, detrend, axis, one_sided) / jnp.sqrt(
+        framing.window.sum() ** 2
+    )
     starts = jnp.arange(spectra.shape[-2], dtype=dtype) * framing.hop
     times = (starts + (length / 2 if boundary is None else 0)) / fs
-    return _frequencies(framing, fs, one_sided, dtype), times, jnp.moveaxis(spectra, -1, axis)
+    return _frequencies(framing, fs, one_sided, dtype), times, jnp.moveaxis(spectra, -1, place)
 
 
+@standard_modes()
 def istft(
     Zxx: ArrayLike,
     fs: ArrayLike = 1.0,
@@ -179,6 +186,7 @@ def _average(products: Array, average: str) -> Array:
     return (jnp.median(products.real, -2) + 1j * jnp.median(products.imag, -2)) / bias
 
 
+@standard_modes(promoted=("x", "y"), callbacks=("detrend",))
 def csd(
     x: ArrayLike,
     y: ArrayLike | None,
@@ -200,13 +208,12 @@ def csd(
     dtype = dtypes.real_dtype(dtypes.complex_dtype(signals[0].dtype))
     if empty := [each for each in signals if not each.size]:
         return jnp.zeros(empty[0].shape, dtype), empty[0] + 0j
-    axis = one_axis(axis, signals[0].ndim)
     signals = [jnp.moveaxis(each, axis, -1) for each in signals]
     samples = max(each.shape[-1] for each in signals)
     framing = _framing(_window(window, nperseg, samples, dtype), noverlap, nfft)
     one_sided = return_onesided and signals[0].type.kind != "c"
     padded = (_pad_last(each, 0, samples - each.shape[-1]) for each in signals)
-    spectra = [_segment_spectra(each, framing, detrend, one_sided) for each in padded]
+    spectra = [_segment_spectra(each, framing, detrend, axis, one_sided) for each in padded]
     power = fs * (framing.window**2).sum() if scaling == "density" else framing.window.sum() ** 2
     density = _average(spectra[0].conj() * spectra[-1], average) / power
     if one_sided:  # Each frequency but zero and Nyquist's stands for its negative too.

@@ -23,7 +23,7 @@ def _dot(a: Array, b: Array) -> Array:
 
 
 def _unit(x: Array) -> Array:
-    return x / jnp.sqrt(_dot(x, x))
+    return x / jnp.linalg.norm(x, axis=-1, keepdims=True)
 
 
 def _axes(seq: str) -> list[int]:
@@ -209,7 +209,9 @@ class Rotation(NamedTuple):
         angles = [total - gap, middle, total + gap]
         if i != last:
             angles[1:] = middle - math.pi / 2, angles[2] * handed
-        result = (jnp.stack(angles[::way], -1) + math.pi) % (2 * math.pi) - math.pi
+        result = jnp.stack(angles[::way], -1)
+        wrapped = (result + math.pi) % (2 * math.pi) - math.pi  # Which rounds small angles away.
+        result = jnp.where(jnp.abs(result) < math.pi, result, wrapped)
         return jnp.rad2deg(result) if degrees else result
 
 
