@@ -237,10 +237,22 @@ class Declare(Statement):
 
 @dataclass(eq=False)
 class Repetition(Statement):
-    """A loop. After each iteration, the two buffers of each of `swaps` trade their memory."""
+    """A loop. After each iteration, the two buffers of each of `swaps` trade their memory.
+
+    Within the loop they are reached through `addresses`, which has a pointer for each.
+    """
 
     body: Block
     swaps: list[tuple[Buffer, Buffer]] = field(default_factory=list, kw_only=True)
+    addresses: Buffer | None = field(default=None, kw_only=True)
+
+    @property
+    def swapped(self) -> list[Buffer]:
+        return [buffer for pair in self.swaps for buffer in pair]
+
+    @property
+    def writes(self) -> Sequence[Buffer]:
+        return () if self.addresses is None else (self.addresses, *self.swapped)
 
 
 @dataclass(eq=False)
@@ -252,7 +264,7 @@ class Loop(Repetition):
 
     @property
     def writes(self) -> Sequence[Buffer]:
-        return (self.counter, *(buffer for pair in self.swaps for buffer in pair))
+        return (self.counter, *super().writes)
 
     @property
     def blocks(self) -> Sequence[Block]:
@@ -269,10 +281,6 @@ class While(Repetition):
     @property
     def reads(self) -> Sequence[Buffer]:
         return (self.proceed,)
-
-    @property
-    def writes(self) -> Sequence[Buffer]:
-        return [buffer for pair in self.swaps for buffer in pair]
 
     @property
     def blocks(self) -> Sequence[Block]:

@@ -9,7 +9,7 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from sunsu.engine.base.dtypes import DType
+from sunsu.engine.base.dtypes import I64, DType
 from sunsu.engine.compiler.ir import expr as ex
 from sunsu.engine.compiler.ir.expr import SMALL, Buffer
 from sunsu.engine.compiler.ir.statements import (
@@ -163,11 +163,13 @@ def _swap_carries(loop: Repetition, homes: _Homes) -> None:
         worthwhile = source.nbytes >= _SWAP_FROM and copy.source.role == "temporary"
         is_dead = worthwhile and not homes.lives[source].covers(homes.times[copy] + 1)
         if is_dead and touched.isdisjoint(sides):
-            loop.swaps.insert(0, (carry, source))
+            loop.swaps.append((carry, source))
         else:
             staying.append(copy)
         touched.update(sides)
     loop.body += reversed(staying)
+    if loop.swaps:
+        loop.addresses = Buffer(I64, len(loop.swapped))
 
 
 def _copying_kernel(copy: Copy) -> Kernel:

@@ -16,6 +16,7 @@ from sunsu.engine.compiler.ir.statements import (
     Outlined,
     Repetition,
     Statement,
+    flattened,
 )
 
 ALIGNMENT = 64
@@ -65,6 +66,9 @@ class MemoryPlan(NamedTuple):
 
 def _addressed(statement: Statement) -> Iterable[Buffer]:
     """What LLVM cannot keep in registers: buffers passed to a call, or indexed by data."""
+    if isinstance(statement, Repetition) and statement.addresses:
+        is_divided = any(isinstance(each, Outlined) for each in flattened([statement]))
+        return [statement.addresses] * is_divided
     if isinstance(statement, Branch | Repetition):
         return ()
     if not (isinstance(statement, Kernel) and statement.is_inline):

@@ -19,10 +19,8 @@ def weight(statement: Statement) -> int:
 
 def outline(block: Block, budget: int = _BUDGET) -> None:
     for statement in block:
-        # Swapped buffers are reached through local variables, so such a loop stays whole.
-        if not (isinstance(statement, Repetition) and statement.swaps):
-            for inner in statement.blocks:
-                outline(inner, 3 * _BUDGET if isinstance(statement, Repetition) else budget)
+        for inner in statement.blocks:
+            outline(inner, 3 * _BUDGET if isinstance(statement, Repetition) else budget)
     weights = [weight(statement) for statement in block]
     if sum(weights) <= budget or len(block) == 1:
         return

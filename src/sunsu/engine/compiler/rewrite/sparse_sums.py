@@ -32,9 +32,8 @@ class Update(NamedTuple):
         sizes = self.values.shape[self.values.ndim - array.ndim :]
         return indexing.gather(array, *self.starts, axes=self.axes, sizes=sizes, mode=self.mode)
 
-    def collisions(self, rank: int) -> int:
-        """The most values that one element can receive."""
-        return 1 if self.unique else math.prod(self.values.shape[: self.values.ndim - rank])
+    def may_collide(self, rank: int) -> bool:
+        return not self.unique and math.prod(self.values.shape[: self.values.ndim - rank]) > 1
 
 
 class Sparse(NamedTuple):
@@ -59,11 +58,12 @@ class Sparse(NamedTuple):
     def _may_go_singly(self, total: Array) -> bool:
         """Whether adding the values to `total` one by one rounds about as adding their sum does.
 
-        A large total would swallow each of many small values, although their sum counts.
+        A large total would swallow each of many small values, although their sum counts. In 16
+        bits even two are too many.
         """
-        roundings = sum(update.collisions(total.ndim) for update in self.updates)
-        most = _MOST_UPDATES if total.dtype.itemsize > 2 else 1
-        return total.type.kind not in "fc" or roundings <= most
+        collides = any(update.may_collide(total.ndim) for update in self.updates)
+        rounds_alike = not collides and (len(self.updates) == 1 or total.dtype.itemsize > 2)
+        return rounds_alike or total.type.kind not in "fc"
 
     def is_worth_adding_to(self, total: Array) -> bool:
         few = _SPARSITY * sum(update.values.size for update in self.updates) <= total.size

@@ -1,11 +1,12 @@
 """Code for a whole procedure: its control flow, its calls to kernels, and its tasks."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
 from sunsu.engine.base.dtypes import F32, F64, I32, I64, U8
-from sunsu.engine.compiler.cpu.codegen.builder import POINTER, Function, Module, Value, Variable
+from sunsu.engine.compiler.cpu.codegen.builder import POINTER, Function, Module, Value
 from sunsu.engine.compiler.cpu.codegen.expressions import Evaluator, Point
 from sunsu.engine.compiler.cpu.codegen.kernel import Poll, Rows, write_kernel
 from sunsu.engine.compiler.cpu.codegen.polling import is_long, polled_axis, return_if_stopped
@@ -15,6 +16,8 @@ from sunsu.engine.compiler.cpu.context import (
     emit_parallel,
     emit_poll,
     null,
+    read,
+    write,
 )
 from sunsu.engine.compiler.ir.expr import Buffer, Const
 from sunsu.engine.compiler.ir.statements import (
@@ -107,7 +110,7 @@ class _Call:
 def pointer_table(function: Function, pointers: Sequence[Value]) -> Value:
     table = function.reserve(f"[{len(pointers)} x ptr]")
     for number, pointer in enumerate(pointers):
-        function.store(table.offset(number, POINTER), pointer)
+        write(function, table, number, pointer)
     return table
 
 
@@ -125,8 +128,7 @@ def _write_rows(module: Module, tasks: Tasks, shared: Sequence[Buffer]) -> tuple
     first = number * tasks.step
     last = function.intrinsic("smin", first + tasks.step, tasks.parts)
 
-    def received(slot: int) -> Value:
-        return function.load(closure.offset(slot, POINTER), POINTER)
+    received = functools.partial(read, function, closure)
 
     def address(buffer: Buffer) -> Value:
         home = buffer.home
@@ -158,7 +160,7 @@ def _write_task(module: Module, tasks: Tasks, shared: Sequence[Buffer]) -> tuple
         return rows, 0
     function = Function(module)
     closure, number, given = map(function.parameter, (POINTER, I64, POINTER))
-    callers = function.load(closure.offset(len(shared) + 1, POINTER), POINTER)
+    callers = read(function, closure, len(shared) + 1)
     workspace = function.select(given.eq(null(function)), callers, given)
     function.call(rows, None, 1, closure, number, workspace)
     return function.finish(rough=True), nbytes
@@ -177,6 +179,7 @@ class ProcedureWriter:
         self.slots = {buffer: number for number, buffer in enumerate(external)}
         self.arena_bytes = plan.arena_bytes if plan.arena_bytes > _STACK_ARENA_BYTES else 0
         self.workspace_bytes = 0  # Known once the code is written.
+        self.swapped: dict[Buffer, tuple[Buffer, int]] = {}  # Where their addresses are now.
 
     def write(self, name: str | None = None) -> str:
         """Define `i32 (buffers, arena, context, workspace)`.
@@ -202,7 +205,6 @@ class _Frame:
             else self.arena.offset(writer.arena_bytes, U8)
         )
         self.stack_slots: dict[Buffer, Value] = {}
-        self.swapped: dict[Buffer, Variable] = {}
 
     def finish(self, block: Block, name: str | None = None) -> str:
         self.block(block)
@@ -213,10 +215,11 @@ class _Frame:
 
     def address(self, buffer: Buffer) -> Value:
         home, function, writer = buffer.home, self.function, self.writer
-        if home in self.swapped:
-            return self.swapped[home].get()
+        if home in writer.swapped:
+            table, number = writer.swapped[home]
+            return read(function, self.address(table), number)
         if home in writer.slots:
-            return function.load(self.buffers.offset(writer.slots[home], POINTER), POINTER)
+            return read(function, self.buffers, writer.slots[home])
         if home in writer.plan.offsets:
             return self.arena.offset(writer.plan.offsets[home], U8)
         if home not in self.stack_slots:
@@ -301,23 +304,33 @@ class _Frame:
 
     def _iteration(self, loop: Repetition) -> None:
         self.block(loop.body)
-        for pair in loop.swaps:
-            first, second = (self.swapped[buffer] for buffer in pair)
-            held = first.get()
-            first.set(second.get())
-            second.set(held)
+        if loop.addresses is not None:
+            table = self.address(loop.addresses)
+            for at in range(0, len(loop.swapped), 2):
+                first, second = read(self.function, table, at), read(self.function, table, at + 1)
+                write(self.function, table, at, second)
+                write(self.function, table, at + 1, first)
         self._stop_on(emit_poll(self.function, self.context))
 
     @contextlib.contextmanager
     def _repeating(self, loop: Repetition) -> Iterator[None]:
-        """Reach swapped buffers through variables, and bring each carry home afterwards."""
-        outer = self.swapped, self.inline
-        homes = {buffer: self.address(buffer) for pair in loop.swaps for buffer in pair}
-        self.swapped = self.swapped | {buffer: Variable(home) for buffer, home in homes.items()}
+        outer = self.inline
         outlined = any(isinstance(statement, Outlined) for statement in loop.body)
         self.inline = not outlined and weight(loop) <= _TIGHT_LOOP
+        with self._swapping(loop, loop.addresses) if loop.addresses else contextlib.nullcontext():
+            yield
+        self.inline = outer
+
+    @contextlib.contextmanager
+    def _swapping(self, loop: Repetition, addresses: Buffer) -> Iterator[None]:
+        """Reach swapped buffers through their table, and bring each carry home afterwards."""
+        function, outer = self.function, self.writer.swapped
+        for number, buffer in enumerate(loop.swapped):
+            write(function, self.address(addresses), number, self.address(buffer))
+        self.writer.swapped = outer | {each: (addresses, n) for n, each in enumerate(loop.swapped)}
         yield
-        for carry, _ in loop.swaps:
-            with self.function.when(self.address(carry).ne(homes[carry])):
-                self.function.copy(homes[carry], self.address(carry), carry.nbytes)
-        self.swapped, self.inline = outer
+        self.writer.swapped = outer
+        for number, (carry, _) in enumerate(loop.swaps):
+            home, last = self.address(carry), read(function, self.address(addresses), 2 * number)
+            with function.when(last.ne(home)):
+                function.copy(home, last, carry.nbytes)

@@ -1,0 +1,112 @@
+"""Deliberate faults, which the fuzzer must find. Each changes a module's text as it is imported."""
+
+import importlib.machinery
+import sys
+from typing import NamedTuple
+
+
+class Fault(NamedTuple):
+    module: str  # Under `sunsu`.
+    right: str  # It must occur exactly once.
+    wrong: str
+    needs: str = ""  # To save time, a program without this pattern is counted but not run.
+
+    def applied_to(self, source):
+        count = source.count(self.right)
+        assert count == 1, f"{self.module} has {self.right!r} {count} times. Update this fault."
+        return source.replace(self.right, self.wrong)
+
+
+def _compiler(module, *change):
+    return Fault(f"engine.compiler.{module}", *change)
+
+
+FAULTS = {
+    # Three that were once released.
+    "a swap moves past a copy into its source": _compiler(
+        "passes.coalesce",
+        "touched.isdisjoint(sides)",
+        "all(side not in pair for pair in loop.swaps for side in sides)",
+        "scan|fori",
+    ),
+    "a large total swallows small updates": _compiler(
+        "rewrite.sparse_sums", "return rounds_alike", "return True", "zeros_like"
+    ),
+    "a gradient is summed over the devices twice": Fault(
+        "numpy.creation", "varying_over(x, model.type.varying)", "x", r"zeros_like\(varying"
+    ),
+    # One or more for each stage.
+    "simplify forgets parameters": _compiler(
+        "rewrite.simplify", "*params.items())", "*(p for p in params.items() if p[0] != 'axes'))"
+    ),
+    "a Fourier transform mirrors without conjugating": _compiler(
+        "rewrite.complex_products", "negate(mirror.imag)", "mirror.imag", "irfftn"
+    ),
+    "precompute runs a reversed scan's counters forwards": _compiler(
+        "rewrite.precompute",
+        "_run(scan, loop, ticking",
+        "_run(scan, loop._replace(reverse=False), ticking",
+        "reverse=True",
+    ),
+    "lowering does not clamp an index from below": _compiler(
+        "ir.expr", "if position.bounds[0] < 0:", "if False:"
+    ),
+    "lowering vectorises stores that collide": _compiler(
+        "lowering.indexing", "ordered=_colliding(updates, windows)", "ordered=()"
+    ),
+    "hoist moves one of several writers": _compiler("passes.hoist", "writers[buffer] == 1", "True"),
+    "merge joins a reader of other elements": _compiler(
+        "passes.merge", "load.buffer in written and load not in first.forwarded", "False"
+    ),
+    "coalesce overwrites neighbours in place": _compiler(
+        "passes.liveness", "load.index is place", "True"
+    ),
+    "liveness forgets the next iteration": _compiler(
+        "passes.liveness", "self._births.get(each, -1) < start", "False"
+    ),
+    "schedule fuses axes that are not adjacent in memory": _compiler(
+        "passes.schedule",
+        "ex.can_fuse(kernel.nodes, *pair)",
+        "ex.can_fuse(kernel.nodes[:2], *pair)",
+    ),
+    "group ignores rows that other tasks write": _compiler(
+        "passes.group", "not all(map(aligned, hazards))", "False"
+    ),
+    "outline loses the statement at a cut": _compiler(
+        "passes.outline", "parts.append([])", "parts.append([]); room = _BUDGET; continue"
+    ),
+    "memory frees what the next iteration needs": _compiler(
+        "passes.memory", "self.first[home] <= start", "False"
+    ),
+    "codegen leaves a ragged sum unmasked": _compiler(
+        "cpu.codegen.kernel", "point.mask, updated, total", "point.mask, updated, updated"
+    ),
+    "codegen's mask is one lane too long": _compiler(
+        "cpu.codegen.kernel", "opaque(left - start, I32)", "opaque(left - start + 1, I32)"
+    ),
+}
+
+
+class _Loader(importlib.machinery.SourceFileLoader):
+    fault: Fault
+
+    def get_code(self, name):
+        return self.source_to_code(self.fault.applied_to(self.get_source(name)), self.path)
+
+
+class _Finder(NamedTuple):
+    fault: Fault
+
+    def find_spec(self, name, path, target=None):
+        if name != f"sunsu.{self.fault.module}":
+            return None
+        spec = importlib.machinery.PathFinder.find_spec(name, path)
+        spec.loader = _Loader(name, spec.origin)
+        spec.loader.fault = self.fault
+        return spec
+
+
+def plant(name):
+    """Make this process import Sunsu with a fault."""
+    assert "sunsu" not in sys.modules
+    sys.meta_path.insert(0, _Finder(FAULTS[name]))
