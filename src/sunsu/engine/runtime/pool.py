@@ -160,7 +160,7 @@ def emit_pool(module: Module) -> None:
 
 @functools.cache
 def _library() -> machine.Library:
-    return support_library(emit_pool, ("parallel", "worker"), waiting.imports())
+    return support_library(emit_pool, ("parallel", "worker"))
 
 
 class Pool:

@@ -7,6 +7,7 @@ CPython's own fast calling convention instead, and reads the addresses out of th
 import ctypes
 import enum
 import functools
+import sys
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -29,11 +30,7 @@ from sunsu.engine.runtime import disk, machine, signals
 _METH_FASTCALL = 0x80
 _BUFFERS_ON_STACK = 1024  # The caller's may be small.
 _DATA_OFFSET = object.__basicsize__  # An ndarray's first field is its data pointer.
-_PYTHON_FUNCTIONS = (
-    "PyEval_RestoreThread", "PyEval_SaveThread", "PyGILState_Ensure", "PyGILState_Release",
-    "PyLong_FromLong", "PyMem_Free", "PyMem_Malloc", "PyObject_CallFunction",
-    "PyThread_get_thread_ident", "PyTuple_GetItem", "Py_DecRef",
-)  # fmt: skip
+_ON_WINDOWS = {"sched_yield": "SwitchToThread", "usleep": "Sleep"}
 
 
 class Field(enum.IntEnum):
@@ -97,7 +94,9 @@ def _emit_host(module: Module) -> None:
     """`host(context, request, pointers)`: call the server, and leave what it raises pending."""
     f = Function(module)
     context, request, pointers = f.parameter(POINTER), f.parameter(I32), f.parameter(POINTER)
-    module.declarations["call"] = "declare ptr @PyObject_CallFunction(ptr, ptr, ...)"
+    module.declarations["PyObject_CallFunction"] = (
+        "declare ptr @PyObject_CallFunction(ptr, ptr, ...)"
+    )
     # A worker that polls only learns whether the caller has stopped.
     thread = f.call_external("PyThread_get_thread_ident", I32, 1)
     may_call = request.ne(int(Request.CHECK_SIGNALS)) | thread.eq(
@@ -124,25 +123,33 @@ def emit_trampoline(module: Module) -> None:
     _emit_host(module)
 
 
-def python_functions(names: Sequence[str]) -> dict[str, int]:
-    """The addresses of functions of CPython's C interface."""
-    return {name: machine.address_of(getattr(ctypes.pythonapi, name)) for name in names}
+def _address(name: str) -> int:
+    """Where a symbol is that the runtime's own code uses: its own, CPython's, or the system's."""
+    if name == "signal_state":
+        return signals.state.ctypes.data
+    if name.startswith("Py"):
+        library: ctypes.CDLL = ctypes.pythonapi
+    elif sys.platform == "win32":
+        library = ctypes.windll.kernel32 if name in _ON_WINDOWS else ctypes.cdll.msvcrt
+        name = _ON_WINDOWS.get(name, name)
+    else:
+        library = ctypes.CDLL(None)
+    return machine.address_of(getattr(library, name))
 
 
-def support_library(
-    emit: Callable[[Module], None], exports: Sequence[str], imports: dict[str, int]
-) -> machine.Library:
+def support_library(emit: Callable[[Module], None], exports: Sequence[str]) -> machine.Library:
     """Load a part of the runtime's own generated code, for good."""
     target = machine.host_target()
     key = disk.key(emit.__name__, target, _DATA_OFFSET)
-    code = disk.load(key)
-    if code is None:
+    if (stored := disk.load(key)) is None:
         module = Module(target)
         emit(module)
-        code = in_background(machine.object_code, str(module), target, level=0)
-        disk.store(key, code)
-    library: machine.Library = machine.keep_forever(machine.Library(code, exports, imports))
-    return library
+        names = [name for name in module.declarations if not name.startswith("llvm.")]
+        stored = in_background(machine.object_code, str(module), target, level=0), names
+        disk.store(key, stored)
+    code, names = stored
+    imports = {name: _address(name) for name in names}
+    return machine.keep_forever(machine.Library(code, exports, imports))
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -161,8 +168,7 @@ _new_builtin = ctypes.PYFUNCTYPE(
 
 @functools.cache
 def _trampoline() -> tuple[_MethodDefinition, int]:
-    imports = python_functions(_PYTHON_FUNCTIONS) | {"signal_state": signals.state.ctypes.data}
-    library = support_library(emit_trampoline, ("call", "host"), imports)
+    library = support_library(emit_trampoline, ("call", "host"))
     definition = _MethodDefinition(b"compiled_program", library["call"], _METH_FASTCALL, None)
     return machine.keep_forever(definition), library["host"]
 

@@ -2,7 +2,6 @@
 
 import ctypes
 import enum
-import sys
 from collections.abc import Callable
 
 import numpy as np
@@ -11,7 +10,6 @@ from sunsu.engine.base.dtypes import BOOL, I32, I64
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Value, Variable
 from sunsu.engine.compiler.cpu.context import read
 from sunsu.engine.runtime import machine
-from sunsu.engine.runtime.trampoline import python_functions
 
 LINE = 16  # Words that different threads write stay this far apart, on separate cache lines.
 
@@ -37,16 +35,6 @@ def prepare_waiter(words: np.ndarray, spins: int, yields: int, nap: int = -1) ->
     lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))()
     ctypes.pythonapi.PyThread_acquire_lock(ctypes.c_void_p(lock), 1)
     words[: len(Waiter)] = 0, lock, spins, yields, nap
-
-
-def imports() -> dict[str, int]:
-    """The addresses that code which waits or wakes must be linked with."""
-    if sys.platform == "win32":
-        yield_core = ctypes.windll.kernel32.SwitchToThread
-    else:
-        yield_core = ctypes.CDLL(None).sched_yield
-    names = "PyThread_acquire_lock", "PyThread_acquire_lock_timed", "PyThread_release_lock"
-    return python_functions(names) | {"yield_core": machine.address_of(yield_core)}
 
 
 def word_at(record: Value, number: int) -> Value:
@@ -113,7 +101,7 @@ def wait_while(
         with f.when(tries.get() > spins):
             sleeps = tries.get() > spins + yields
             with f.when(~sleeps):
-                f.call_external("yield_core", I32, 1)  # The other thread may be on this very core.
+                f.call_external("sched_yield", I32, 1)  # The other thread may be on this very core.
             with f.when(sleeps), f.when(_sleep(f, waiter, word, condition)):
                 tries.set(f.index(0))  # Even if it woke too late for this work, more may follow.
             meanwhile()

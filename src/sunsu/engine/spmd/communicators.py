@@ -6,7 +6,6 @@ Generated code asks for all of this by name, as "devices:launch" or "devices:gro
 import ctypes
 import functools
 import json
-import sys
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -17,9 +16,9 @@ from sunsu.engine.base.forks import in_child
 from sunsu.engine.base.placement.devices import job
 from sunsu.engine.compiler.cpu.codegen.builder import Module
 from sunsu.engine.compiler.cpu.context import Request, Slot
-from sunsu.engine.runtime import machine, waiting
+from sunsu.engine.runtime import machine
 from sunsu.engine.runtime.pool import Pool, the_pool
-from sunsu.engine.runtime.trampoline import python_functions, support_library
+from sunsu.engine.runtime.trampoline import support_library
 from sunsu.engine.runtime.waiting import LINE, lasting_words, prepare_waiter
 from sunsu.engine.spmd.exchange import Fault, Group, Link, emit_exchange
 from sunsu.engine.spmd.teams import Seat, Team, emit_launch
@@ -27,7 +26,6 @@ from sunsu.engine.spmd.teams import Seat, Team, emit_launch
 # Spins and yields before a device sleeps, with a core for each device and without.
 _PATIENCE, _CROWDED_PATIENCE = (50, 500), (0, 10)
 _NAP_MICROSECONDS = 200_000  # Device 0 wakes this often to look for Ctrl-C.
-_PYTHON_FUNCTIONS = ("PyErr_Fetch", "PyErr_Restore", "PyGILState_Ensure", "PyGILState_Release")
 _FAULTS = {
     Fault.MISMATCH: (
         "The devices did not all reach the same collective. One inside a cond or a while_loop "
@@ -55,15 +53,7 @@ def emit_devices(module: Module) -> None:
 
 @functools.cache
 def _library() -> machine.Library:
-    imports = python_functions(_PYTHON_FUNCTIONS) | waiting.imports()
-    if sys.platform == "win32":
-        c, nap = ctypes.cdll.msvcrt, ctypes.windll.kernel32.Sleep
-    else:
-        c = ctypes.CDLL(None)
-        nap = c.usleep
-    functions = {"malloc": c.malloc, "free": c.free, "nap": nap}
-    imports |= {name: machine.address_of(function) for name, function in functions.items()}
-    return support_library(emit_devices, ("launch", "exchange", "release"), imports)
+    return support_library(emit_devices, ("launch", "exchange", "release"))
 
 
 def _words(values: Sequence[int]) -> int:

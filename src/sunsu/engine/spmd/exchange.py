@@ -124,10 +124,10 @@ class _Member:
         f.store(done, f.constant(0, I32))
         with f.repeat(lambda: f.load(done, I32).eq(0) & is_running(f, self.seat)):
             with f.when(tests.get() > _TESTS_BEFORE_YIELDING):
-                f.call_external("yield_core", I32, 1)
+                f.call_external("sched_yield", I32, 1)
                 emit_poll(f, self.seat)
             with f.when(tests.get() > _TESTS_BEFORE_SLEEPING):
-                f.call_external("nap", I32, 1, f.constant(1, I32))
+                f.call_external("usleep", I32, 1, f.constant(1, I32))
             tests.set(tests.get() + 1)
             status = f.call(read(f, self.link, Link.TEST), I32, 1, request, done, f.scratch(64))
             self.fail_if(status.ne(0), Fault.MPI)
