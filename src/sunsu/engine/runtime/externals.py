@@ -1,11 +1,11 @@
 """What compiled code takes from the process: LAPACK and BLAS, and the communicators of devices."""
 
-import importlib
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from sunsu.engine.primitives.linalg import fortran, threads
+from sunsu.engine.runtime import services
 
 _REFUSAL = "refusal:"  # Before a routine's name: the word where its negative `info` is left.
 
@@ -13,8 +13,8 @@ _REFUSAL = "refusal:"  # Before a routine's name: the word where its negative `i
 def address(name: str) -> int:
     """The address of a routine named like "lapack:dpotrf", "blas:sgemm" or "devices:launch"."""
     library, _, routine = name.partition(":")
-    if library == "devices":
-        return int(importlib.import_module("sunsu.engine.spmd.communicators").address(routine))
+    if library in services.loaders:
+        return services.loaders[library]().address(routine)
     if library == "threads":
         return threads.setter_address(routine)
     if fortran.has_wide_integers():
