@@ -43,3 +43,13 @@ def test_two_carries_that_trade_places(moves):
 def test_three_carries_that_rotate_or_are_shared(order):
     for moves in itertools.product(["kept", "updated", "stencil"], repeat=3):
         check(moves, order)
+
+
+@pytest.mark.parametrize("count", [32, 33, pytest.param(700, marks=pytest.mark.exhaustive)])
+def test_many_carries_are_swapped_in_a_loop_that_is_cut_into_functions(count):
+    def step(i, state):
+        return [jnp.roll(x, 1) + y[0] for x, y in zip(state, state[1:] + state[:1])]
+
+    state = [np.arange(512, dtype="float32") % (2 + n) for n in range(count)]
+    expected = step(2, step(1, step(0, state)))
+    np.testing.assert_array_equal(lax.fori_loop(0, 3, step, state), expected)

@@ -20,7 +20,7 @@ from sunsu.engine.compiler.ir.statements import (
 )
 
 ALIGNMENT = 64
-_STACK_SLOT_BYTES = 512
+STACK_SLOT_BYTES = 512
 
 
 class Allocator:
@@ -116,7 +116,7 @@ class _Lifetimes:
 
     def fits_registers(self, buffer: Buffer) -> bool:
         is_local = len(self.functions[buffer]) == 1 and buffer not in self.addressed
-        return is_local and buffer.nbytes <= _STACK_SLOT_BYTES
+        return is_local and buffer.nbytes <= STACK_SLOT_BYTES
 
 
 def plan_memory(block: Block) -> MemoryPlan:

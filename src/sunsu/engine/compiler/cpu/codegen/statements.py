@@ -34,12 +34,13 @@ from sunsu.engine.compiler.ir.statements import (
     Tasks,
     While,
 )
-from sunsu.engine.compiler.passes.memory import MemoryPlan
+from sunsu.engine.compiler.passes.memory import STACK_SLOT_BYTES, MemoryPlan
 from sunsu.engine.compiler.passes.outline import weight
 
 _STACK_ARENA_BYTES = 32 << 10  # An arena this small goes on the stack, and costs no allocation.
 _TIGHT_LOOP = 1000  # Instructions. In a longer body, long operations are calls to shared code.
 _FEW_FUNCTIONS = 8
+_FEW_SWAPS = STACK_SLOT_BYTES // 16  # The table of more than these is always in the arena.
 
 Address = Callable[[Buffer], Value]
 
@@ -210,6 +211,10 @@ class _Frame:
         self.block(block)
         return self.function.finish(self.function.constant(0, I32), name)
 
+    @property
+    def arguments(self) -> tuple[Value, ...]:
+        return self.buffers, self.arena, self.context, self.workspace
+
     def _need_workspace(self, nbytes: int) -> None:
         self.writer.workspace_bytes = max(self.writer.workspace_bytes, nbytes)
 
@@ -250,8 +255,7 @@ class _Frame:
                     self._branch(statement)
                 case Outlined():
                     name = _Frame(self.writer, self.inline).finish(statement.body)
-                    arguments = self.buffers, self.arena, self.context, self.workspace
-                    self._stop_on(self.function.call(name, I32, 1, *arguments))
+                    self._stop_on(self.function.call(name, I32, 1, *self.arguments))
 
     def _stop_on(self, status: Value) -> None:
         stop, go_on = self.function.label(), self.function.label()
@@ -304,33 +308,43 @@ class _Frame:
 
     def _iteration(self, loop: Repetition) -> None:
         self.block(loop.body)
-        if loop.addresses is not None:
-            table = self.address(loop.addresses)
-            for at in range(0, len(loop.swapped), 2):
-                first, second = read(self.function, table, at), read(self.function, table, at + 1)
-                write(self.function, table, at, second)
-                write(self.function, table, at + 1, first)
+        self._for_swaps(loop, _Frame._swap)
         self._stop_on(emit_poll(self.function, self.context))
 
     @contextlib.contextmanager
     def _repeating(self, loop: Repetition) -> Iterator[None]:
-        outer = self.inline
+        """Reach swapped buffers through their table, and bring each carry home afterwards."""
+        outer = self.writer.swapped, self.inline
         outlined = any(isinstance(statement, Outlined) for statement in loop.body)
         self.inline = not outlined and weight(loop) <= _TIGHT_LOOP
-        with self._swapping(loop, loop.addresses) if loop.addresses else contextlib.nullcontext():
-            yield
-        self.inline = outer
-
-    @contextlib.contextmanager
-    def _swapping(self, loop: Repetition, addresses: Buffer) -> Iterator[None]:
-        """Reach swapped buffers through their table, and bring each carry home afterwards."""
-        function, outer = self.function, self.writer.swapped
-        for number, buffer in enumerate(loop.swapped):
-            write(function, self.address(addresses), number, self.address(buffer))
-        self.writer.swapped = outer | {each: (addresses, n) for n, each in enumerate(loop.swapped)}
+        self._for_swaps(loop, _Frame._note_homes)
+        if table := loop.addresses:
+            self.writer.swapped = outer[0] | {b: (table, n) for n, b in enumerate(loop.swapped)}
         yield
-        self.writer.swapped = outer
-        for number, (carry, _) in enumerate(loop.swaps):
-            home, last = self.address(carry), read(function, self.address(addresses), 2 * number)
-            with function.when(last.ne(home)):
-                function.copy(home, last, carry.nbytes)
+        self.writer.swapped, self.inline = outer
+        self._for_swaps(loop, _Frame._bring_home)
+
+    def _for_swaps(
+        self, loop: Repetition, action: Callable[["_Frame", Value, tuple[Buffer, Buffer]], None]
+    ) -> None:
+        """Emit `action` on each pair and its two entries. Many go to an unoptimised function."""
+        if loop.addresses is None:
+            return
+        frame = self if len(loop.swaps) <= _FEW_SWAPS else _Frame(self.writer, inline=False)
+        for number, pair in enumerate(loop.swaps):
+            action(frame, frame.address(loop.addresses).offset(2 * number, POINTER), pair)
+        if frame is not self:
+            self.function.call(frame.function.finish(rough=True), None, 1, *self.arguments)
+
+    def _note_homes(self, entries: Value, pair: tuple[Buffer, Buffer]) -> None:
+        for side, buffer in enumerate(pair):
+            write(self.function, entries, side, self.address(buffer))
+
+    def _swap(self, entries: Value, pair: tuple[Buffer, Buffer]) -> None:
+        for side, held in enumerate([read(self.function, entries, other) for other in (1, 0)]):
+            write(self.function, entries, side, held)
+
+    def _bring_home(self, entries: Value, pair: tuple[Buffer, Buffer]) -> None:
+        home, last = self.address(pair[0]), read(self.function, entries, 0)
+        with self.function.when(last.ne(home)):
+            self.function.copy(home, last, pair[0].nbytes)
