@@ -48,15 +48,17 @@ def public_functions(module):
 def test_every_function_has_a_case_a_docstring_and_the_signature_of_jax(module):
     text = " ".join(ARRAY_CASES + EAGER_CASES)
     for name, function in public_functions(getattr(sunsu, module)).items():
-        if name in CONTROL_FLOW or function.__module__.startswith("sunsu.parallel"):
+        if name in CONTROL_FLOW or function.__module__ == "sunsu.lax.collectives":
+            continue
+        assert function.__doc__, name
+        if not hasattr(getattr(jax, module), name):  # It is newer than this release of JAX.
             continue
         assert f"{module}.{name}(" in text, f"{module}.{name} has no case"
-        assert function.__doc__, name
         ours, theirs = (
             [(p.name, p.kind, repr(p.default)) for p in inspect.signature(f).parameters.values()]
             for f in (function, getattr(getattr(jax, module), name))
         )
-        assert ours == theirs or theirs[0][0] == "args", name
+        assert ours[: len(theirs)] == theirs or theirs[0][0] == "args", name
 
 
 @pytest.mark.parametrize("case", sample(ARRAY_CASES, 50))

@@ -164,6 +164,6 @@ def keywords(function):
 
 
 def test_keywords_are_jaxs_in_its_order():
-    names = set(public_functions()) - NUMPYS_OWN
-    theirs = {name: keywords(getattr(jax.numpy, name)) for name in names}
-    assert {name: keywords(getattr(sunsu.numpy, name)) for name in names} == theirs
+    for name in set(public_functions()) - NUMPYS_OWN:
+        ours, theirs = (keywords(getattr(library.numpy, name)) for library in (sunsu, jax))
+        assert ours[: len(theirs)] == theirs, name  # Later releases added some at the end.

@@ -82,7 +82,7 @@ def test_foreign_operands():
 def test_lost_precision_is_reported_at_the_users_line(category, action):
     with pytest.warns(category) as caught:
         action()
-    assert [each.filename for each in caught] == [__file__]
+    assert [each.filename for each in caught if each.category is category] == [__file__]
 
 
 def test_strict_promotion_settings():

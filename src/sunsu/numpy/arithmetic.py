@@ -247,7 +247,7 @@ def angle(z: ArrayLike, deg: bool = False) -> Array:
 
 def heaviside(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """The step function: 0 below zero, 1 above it and `x2` at it."""
-    x, y = inexact_pair("heaviside", x1, x2)
+    x, y = (inexact("heaviside", z) for z in pair("heaviside", x1, x2, any_ranks=True))
     step = select(x < 0, like(x, 0), select(x > 0, like(x, 1), y))
     return converted(select(x != x, x, step), x.dtype)
 
@@ -260,7 +260,7 @@ def gcd(x1: ArrayLike, x2: ArrayLike) -> Array:
         x, y = state
         return select(y != 0, y, x), select(y != 0, elementwise.remainder(x, y), y)
 
-    shape = (x + y).shape
+    shape = elementwise.add(x, y).shape
     start = layout.broadcast_to(x, shape), layout.broadcast_to(y, shape)
     return while_loop(lambda state: (state[1] != 0).any(), euclid, start)[0]
 
