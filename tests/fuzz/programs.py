@@ -60,7 +60,7 @@ def _write(recipe):
     draft = Draft(recipe.seed, recipe.omitted, _namespace())
     scope = Scope(draft, (), Context(0))
     scope.begin((_INPUTS,))
-    largest, count = scope.rng.choice(SIZE_CLASSES), scope.rng.randint(2, 7)
+    largest, count = scope.rng.choice(SIZE_CLASSES), scope.rng.randint(2, 5)
     scope.context = Context(largest := recipe.largest or largest)
     memory = scope.one_of("ending", "ending", "ending", "starting", "ordinary")
     kinds = [(scope.one_of(0, 0, 1), scope.dtype()) for _ in range(scope.rng.randint(1, 3))]

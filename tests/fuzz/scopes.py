@@ -166,9 +166,9 @@ class Scope:
 
     # Text
 
-    def declare(self, shape, dtype, bound=4, exact=True):
+    def declare(self, shape, dtype, bound=4, exact=True, traced=None):
         name, key = f"v{next(self.draft.numbers)}", (*self.current, -2, next(self.counter))
-        self.draft.namespace[name] = jnp.zeros(shape, dtype)
+        self.draft.namespace[name] = jnp.zeros(shape, dtype) if traced is None else traced
         return Value(name, tuple(shape), dtype, bound, exact, key)
 
     def like(self, value):
@@ -181,7 +181,7 @@ class Scope:
     def let(self, text, bound=4, exact=True):
         """Name an expression, whose type is found by tracing it."""
         array = eval(text, self.draft.namespace)
-        value = self.declare(array.shape, array.dtype.name, bound, exact)
+        value = self.declare(array.shape, array.dtype.name, bound, exact, array)
         self.assign(value, text)
         return value
 
