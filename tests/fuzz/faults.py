@@ -1,7 +1,9 @@
 """Deliberate faults, which the fuzzer must find. Each changes a module's text as it is imported."""
 
 import importlib.machinery
+import importlib.util
 import sys
+from pathlib import Path
 from typing import NamedTuple
 
 
@@ -16,6 +18,10 @@ class Fault(NamedTuple):
         assert count == 1, f"{self.module} has {self.right!r} {count} times. Update this fault."
         return source.replace(self.right, self.wrong)
 
+    def check(self):
+        path = Path(importlib.util.find_spec(f"sunsu.{self.module}").origin)
+        compile(self.applied_to(path.read_text()), path, "exec")
+
 
 def _compiler(module, *change):
     return Fault(f"engine.compiler.{module}", *change)
@@ -25,8 +31,8 @@ FAULTS = {
     # Three that were once released.
     "a swap moves past a copy into its source": _compiler(
         "passes.coalesce",
-        "touched.isdisjoint(sides)",
-        "all(side not in pair for pair in loop.swaps for side in sides)",
+        "final_use[carry] is final_use[source] is copy",
+        "{carry, source}.isdisjoint(loop.swapped)",
         "scan|fori",
     ),
     "a large total swallows small updates": _compiler(

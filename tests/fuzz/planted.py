@@ -4,19 +4,12 @@ It fails if a fault is not found, or if the code that a fault changes is no long
 """
 
 import argparse
-import importlib.util
 import sys
-from pathlib import Path
 
 from faults import FAULTS
 from hunt import call_worker, failures
 
 _SETTINGS = {"SUNSU_THREADS": "1"}
-
-
-def check_all_apply():
-    for fault in FAULTS.values():
-        fault.applied_to(Path(importlib.util.find_spec(f"sunsu.{fault.module}").origin).read_text())
 
 
 def main():
@@ -26,7 +19,8 @@ def main():
     parser.add_argument("--count", type=int, default=1500, help="programs to try for each fault")
     parser.add_argument("--shrink", action="store_true", help="print a plain test for each")
     options = parser.parse_args()
-    check_all_apply()
+    for fault in FAULTS.values():
+        fault.check()
     seeds, found = range(options.first, options.first + options.count), {}
     for name in FAULTS:
         if options.words and not any(word in name for word in options.words):

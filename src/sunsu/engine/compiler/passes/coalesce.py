@@ -153,21 +153,20 @@ def _swap_carries(loop: Repetition, homes: _Homes) -> None:
     A swap spoils the source, which must therefore be dead. It also happens after the whole body,
     so no copy that it moves past may touch either side.
     """
-    staying: Block = []
-    touched: set[Buffer] = set()
-    while loop.body and isinstance(copy := loop.body[-1], Copy):
+    ending: list[Copy] = []
+    while loop.body and isinstance(last := loop.body[-1], Copy):
+        ending += [last] * (not _is_idle(last))
         loop.body.pop()
-        if _is_idle(copy):
-            continue
-        sides = carry, source = copy.destination.home, copy.source.home
+    ending.reverse()
+    final_use = {side.home: copy for copy in ending for side in (copy.destination, copy.source)}
+    for copy in ending:
+        carry, source = copy.destination.home, copy.source.home
         worthwhile = source.nbytes >= _SWAP_FROM and copy.source.role == "temporary"
         is_dead = worthwhile and not homes.lives[source].covers(homes.times[copy] + 1)
-        if is_dead and touched.isdisjoint(sides):
+        if is_dead and final_use[carry] is final_use[source] is copy:
             loop.swaps.append((carry, source))
         else:
-            staying.append(copy)
-        touched.update(sides)
-    loop.body += reversed(staying)
+            loop.body.append(copy)
     if loop.swaps:
         loop.addresses = Buffer(I64, len(loop.swapped))
 
