@@ -162,7 +162,7 @@ def pascal(n: int, kind: str | None = None) -> Array:
 
 def invpascal(n: int, kind: str | None = None) -> Array:
     """The inverse of `pascal(n, kind)`, from its closed form."""
-    lower = _tabulate("invpascal", n, lambda i, j: (-1) ** (i + j) * math.comb(i, j), dtypes.F32)
+    lower = _tabulate("invpascal", n, lambda i, j: (-1) ** (i + j) * math.comb(i, j))
     if _pascal_kind("invpascal", kind) == "symmetric":
         return lower.T @ lower
     return lower if kind == "lower" else lower.T
