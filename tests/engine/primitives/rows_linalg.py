@@ -11,6 +11,7 @@ from sunsu.engine.primitives.linalg import elimination, orthogonal, spectral, tr
 from sunsu.engine.primitives.linalg.norms import euclidean_norm
 from sunsu.engine.primitives.products import matmul
 from sunsu.numpy.linalg import pinv
+from sunsu.numpy.linalg.determinants import singular_cofactors
 from sunsu.numpy.linalg.extremes import anywhere
 from sunsu.scipy.linalg import expm
 
@@ -203,6 +204,12 @@ ROWS = [
     ),
     row("least_squares", pinv, np.linalg.pinv, each((2, 5), (2, 7, 3))),
     row("matrix_exponential", expm, scipy.linalg.expm, each((2, 5, 5), low=-1, high=1)),
+    row(
+        "singular_cofactors",
+        singular_cofactors,
+        lambda a: np.linalg.det(a)[..., None, None] * np.linalg.inv(a).mT,
+        each((2, 4, 4), low=-1, high=1),
+    ),
     row("eig", eigen_residual, np.zeros_like, each(*SQUARE)),
     Row("anywhere", anywhere, lambda flags: [flags.any()], each((0,), (67,)), ["bool"]),
     row("schur", schur_product, lambda a: a, each(*SQUARE), wrt=()),

@@ -1,19 +1,20 @@
 """Determinants, from the LU factorisation."""
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
+
+import numpy as np
 
 import sunsu.numpy as jnp
 from sunsu.engine.base import dtypes
 from sunsu.engine.control.scan import scan
-from sunsu.engine.core import Array, ArrayLike
+from sunsu.engine.core import Array, ArrayLike, ArrayType, Primitive, from_buffer
 from sunsu.engine.custom.custom_jvp import custom_jvp
 from sunsu.engine.primitives import elementwise as ew
 from sunsu.engine.primitives import shape
 from sunsu.engine.primitives.linalg import elimination, orthogonal
-from sunsu.engine.primitives.linalg.matrices import identity_like, transposed
-from sunsu.engine.transforms.derivatives import vjp
+from sunsu.engine.primitives.linalg.matrices import batch_natively, identity_like, transposed
+from sunsu.engine.transforms.derivatives import jvp, vjp
 from sunsu.numpy.linalg.extremes import if_any
 from sunsu.numpy.linalg.factors import matrix
 from sunsu.numpy.linalg.solving import inv
@@ -104,8 +105,6 @@ def _by_minors(a: Array) -> Array:
     return terms[0] + terms[1] + terms[2]
 
 
-@custom_jvp
-@standard_modes()
 def _by_elimination(a: Array) -> Array:
     factors, pivots, _ = elimination.lu(a)
     diagonal = _diagonal(factors)
@@ -113,23 +112,27 @@ def _by_elimination(a: Array) -> Array:
     return _exchange_sign(pivots, a) * product + 0  # Which turns -0 into 0.
 
 
-@_by_elimination.defjvp
+@custom_jvp
 @standard_modes()
-def _by_elimination_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+def _determinant(a: Array) -> Array:
+    # Expansion by minors is exact for small integers. But at size 3 its error grows with the square
+    # of the condition number, so it needs twice the precision.
+    size, wide = a.shape[-1], dtypes.C128 if a.type.kind == "c" else dtypes.F64
+    if size < _WRITTEN_OUT or (size == _WRITTEN_OUT and a.dtype != wide):
+        return ew.cast(_by_minors(ew.cast(a, wide, a.type.weak)), a.dtype, a.type.weak)
+    return _by_elimination(a)
+
+
+@_determinant.defjvp
+@standard_modes()
+def _determinant_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     (a,), (a_dot,) = primals, tangents
     if a.shape[-1] <= _WRITTEN_OUT:
-        cofactors = _slopes(_by_minors, a)
-    else:
-        sizes = jnp.abs(_diagonal(elimination.lu(ew.stop_gradient(a))[0]))
-        singular = sizes.min(-1) <= float(dtypes.finfo(a.dtype).eps) * sizes.max(-1)
-        cofactors = if_any(singular, _singular_cofactors, _regular_cofactors, a)
-    return _by_elimination(a), (cofactors * a_dot).sum((-2, -1))
-
-
-def _slopes(determinant: Callable[[Array], Array], a: Array) -> Array:
-    value, pull_back = vjp(determinant, a)
-    slopes: Array = pull_back(jnp.ones_like(value))[0]
-    return slopes
+        return _determinant(a), jvp(_by_minors, primals, tangents)[1]
+    sizes = jnp.abs(_diagonal(elimination.lu(ew.stop_gradient(a))[0]))
+    singular = sizes.min(-1) <= float(dtypes.finfo(a.dtype).eps) * sizes.max(-1)
+    cofactors = if_any(singular, singular_cofactors, _regular_cofactors, a)
+    return _determinant(a), (cofactors * a_dot).sum((-2, -1))
 
 
 def _regular_cofactors(a: Array) -> Array:
@@ -143,6 +146,7 @@ def _regular_cofactors(a: Array) -> Array:
     return others[..., None, None] * transposed(inverse)
 
 
+@standard_modes()
 def _singular_cofactors(a: Array) -> Array:
     """Complete pivoting leaves what is singular in the last corner, whose determinant is written
     out. So no vanishing pivot is divided by, and derivatives of the cofactors are right too.
@@ -171,7 +175,8 @@ def _singular_cofactors(a: Array) -> Array:
         pivots = _diagonal(elimination.lu(leading)[0])
         return sign * (pivots / ew.stop_gradient(pivots)).prod(-1) * _by_minors(corner)
 
-    return weight * _slopes(relative_determinant, a)
+    value, pull_back = vjp(relative_determinant, a)
+    return jnp.multiply(weight, pull_back(jnp.ones_like(value))[0])
 
 
 def _complete_pivoting(a: Array) -> tuple[Array, Array]:
@@ -187,15 +192,17 @@ def _complete_pivoting(a: Array) -> tuple[Array, Array]:
     return rows, columns
 
 
+# Few programs ever need it, so compiled code calls Python for it and compiles that much sooner.
+singular_cofactors = Primitive(
+    "singular_cofactors",
+    lambda a: ArrayType(a.shape, a.dtype),
+    evaluate=lambda a: np.asarray(_singular_cofactors(from_buffer(ArrayType(a.shape, a.dtype), a))),
+    jvp=lambda primals, tangents: jvp(_singular_cofactors, primals, tangents),
+)
+singular_cofactors.batch = batch_natively(singular_cofactors)
+
+
 def det(a: ArrayLike) -> Array:
     """The determinant."""
     a = matrix("det", a)
-    size, wide = a.shape[-1], dtypes.C128 if a.type.kind == "c" else dtypes.F64
-    if not size:
-        return jnp.ones(a.shape[:-2], a.dtype)
-    # Expansion by minors is exact for small integers. But at size 3 its error grows with the square
-    # of the condition number, so it needs twice the precision.
-    if size < _WRITTEN_OUT or (size == _WRITTEN_OUT and a.dtype != wide):
-        return ew.cast(_by_minors(ew.cast(a, wide, a.type.weak)), a.dtype, a.type.weak)
-    result: Array = _by_elimination(a)
-    return result
+    return _determinant(a) if a.shape[-1] else jnp.ones(a.shape[:-2], a.dtype)
