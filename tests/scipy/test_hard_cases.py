@@ -29,6 +29,11 @@ def test_an_ode_takes_integer_arguments_under_grad():
     np.testing.assert_allclose(sunsu.grad(final)(0.5), -3 * np.exp(-1.5), rtol=1e-4)
 
 
+@pytest.mark.exhaustive
+def test_an_ode_that_runs_out_of_steps_gives_nan():
+    assert np.isnan(odeint(lambda y, t: -y, 1.0, jnp.array([0.0, 10.0]), mxstep=2)[1])
+
+
 ODES = {
     "a repeated first time": (lambda y, t: -y, 1.0, [0, 0, 1], [1, 1, np.exp(-1)]),
     "a late clock": (lambda y, t: -8 * y, 1.0, [5e4, 5e4 + 0.25], [1, np.exp(-2)]),

@@ -76,7 +76,7 @@ def odeint(
         y0: a pytree of arrays. The result has its structure, with a leading axis for time.
         t: strictly increasing floating-point times.
         rtol, atol: the local error allowed in a step.
-        mxstep: the most steps to try between two of the times.
+        mxstep: the most steps to try between two of the times. Where they fall short, y is NaN.
         hmax: the widest step.
     """
     t = jnp.asarray(t)
@@ -167,7 +167,8 @@ def _integrate(func: Any, limits: _Limits, y0: Any, times: Any, args: Any) -> An
         fraction = jnp.where(
             target == step.start, 0, (target - step.start) / (step.end - step.start)
         )
-        stranded = ~(width > 0) & (target - step.end > least(step))
+        # A solver that gave up, or ran out of steps, may extrapolate only a little.
+        stranded = target - step.end > jnp.where(width > 0, step.end - step.start, least(step))
         fraction = jnp.where(stranded, jnp.nan, fraction).astype(y0.dtype)
         y = step.quartic[0]
         for coefficient in step.quartic[1:]:
