@@ -182,6 +182,13 @@ def test_eigenvalues_of_a_long_tridiagonal_matrix():
     )
 
 
+@pytest.mark.parametrize("solver", sample([cg, bicgstab], 1))
+def test_iterating_far_past_convergence_does_no_harm(solver):
+    diagonal = jnp.geomspace(1, 300, 20)
+    x, _ = solver(lambda v: diagonal * v, diagonal, tol=0.0, maxiter=5000)
+    np.testing.assert_allclose(x, 1, rtol=1e-4)
+
+
 @pytest.mark.parametrize("solver", sample([cg, bicgstab, gmres], 1))
 def test_krylov_solvers_at_every_scale_of_the_problem(solver):
     a, b = positive_definite(5, 5), normal(5)

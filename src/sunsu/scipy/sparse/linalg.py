@@ -188,9 +188,10 @@ def _at_unit_scale(method: Callable[[_Problem], Array], problem: _Problem) -> Ar
     apply, gain = levelled(problem.apply)
     precondition = problem.precondition and levelled(problem.precondition)[0]
     start, residual = problem.start / gain / unit, problem.residual / unit
-    x = method(
-        _Problem(apply, precondition, b, start, residual, problem.tolerance / unit, problem.limit)
-    )
+    info = jnp.finfo(b.dtype)  # Below this floor, inner products would underflow to 0 / 0.
+    floor = min(float(info.tiny / info.eps) ** 0.5, float(info.eps) ** 2)
+    tolerance = jnp.maximum(problem.tolerance / unit, floor)
+    x = method(_Problem(apply, precondition, b, start, residual, tolerance, problem.limit))
     # A NaN fails every comparison, which would pass for convergence at the first guess.
     return jnp.where(jnp.isfinite(residual).all(), x * gain * unit, jnp.nan)
 
