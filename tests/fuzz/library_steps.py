@@ -32,15 +32,19 @@ def special(s, x):
         return s.let(f"{name}({x} / 2 + 0.5)", 8, False)
 
 
-@step()
+@step(3)
 def fourier(s, x):
     if not x.shape or not 0 < x.size <= 5000 or not s.context.may_round:
         return None
-    x = s.small(x, x.dtype if x.kind == "c" and not s.context.floats else s.float_dtype())
+    x = s.small(x, s.float_dtype())
+    if s.chance(0.6):
+        x = s.let(f"lax.complex({x}, pattern({x.shape}, {x.dtype!r}))")
     axes = s.rng.sample(range(len(x.shape)), s.rng.randint(1, min(len(x.shape), 2)))
-    names = ["fftn", "ifftn"] + ["rfftn"] * (x.kind == "f") + ["irfftn"] * (x.shape[axes[-1]] > 1)
+    names = (
+        ["fftn", "ifftn"] + ["rfftn"] * (x.kind == "f") + ["irfftn"] * 2 * (x.shape[axes[-1]] > 1)
+    )
     part = s.one_of(".real", ".imag", *[""] * 2 * (not s.context.floats))
-    bound = 4 * math.prod(x.shape[axis] for axis in axes)
+    bound = 5 * math.prod(x.shape[axis] for axis in axes)
     return s.let(f"jnp.fft.{s.rng.choice(names)}({x}, axes={axes}){part}", bound, False)
 
 

@@ -40,10 +40,12 @@ def _state(s, x):
     """Values to carry. Most have one type, so that they can trade places."""
     shape = x.shape
     if x.size > _LARGEST_NESTED or s.chance(0.5):
-        shape = s.one_of((3,), (64,), (65,), (40, 3), (511,), (512,), (600,), (1100,), (33, 70))
+        shape = s.one_of(
+            (3,), (64,), (65,), (40, 3), (511,), (512,), (600,), (1100,), (2100,), (33, 70)
+        )
     first = _varied(s, s.modest(s.fitted(shape, x.dtype, x)))
     state = [first]
-    for _ in range(s.one_of(0, 1, 1, 1, 2, 3)):
+    for _ in range(s.one_of(0, 1, 1, 1, 1, 2, 3)):
         other = s.pick()
         is_alike = s.chance(0.75) or other.size > _LARGEST_NESTED
         other = s.modest(s.fitted(shape, first.dtype, other) if is_alike else other)
@@ -53,12 +55,16 @@ def _state(s, x):
 
 def _next_state(s, state):
     """For each carry a new value: another carry, an update of one, or anything."""
-    results, kinds = [], ["same", "updated"] + ["stencil", "new", "new"] * s.chance(0.7)
+    may_swap = len(state) > 1 and state[0].size >= 512
+    results, kinds = [], ["same", "updated"]
+    kinds += ["stencil", "new", "new"] * s.chance(0.4 if may_swap else 0.9)
     for x, source in zip(state, s.one_of(state[::-1], s.rng.sample(state, len(state)))):
         alike = [each for each in state if each[1:3] == x[1:3]]
         source = source if source in alike and s.chance(0.8) else s.among(alike)
         kind = s.rng.choice(kinds)
-        if kind == "updated" and x.size:
+        if kind == "updated" and x.shape and x.size and s.chance(0.5):
+            source = s.let(f"{source}.at[{s.digits((), 'int32')}].set({s.digits((), x.dtype)})")
+        elif kind == "updated" and x.size:
             source = overwritten(s, source)
         elif kind == "stencil" and x.shape and x.kind != "b":
             source = s.let(f"jnp.roll({source}, 1, -1) + {s.among(alike)}", 8)
@@ -192,14 +198,15 @@ def _derivative(s, x, dtype):
     outer = [s.modest(s.converted(each, dtype) if each.kind in "fc" else each) for each in outer]
     inner = _inner(s, 2, outer=outer, floats=dtype, is_reversed=is_reversed, partners=0)
     parameter, y = _function(inner, x, s.rng.randint(1, 4), dtype)
-    if s.chance(0.7):  # The last value may not depend on the parameter, or on anything else.
+    y = y if y.size else parameter
+    if s.chance(0.8):  # The last value may not depend on the parameter, or on anything else.
         factor = inner.fitted(y.shape, dtype, inner.among(outer or [parameter]))
         y = inner.let(f"{y} + {inner.fitted(y.shape, dtype, parameter)} * {factor}")
     function = s.define(inner, [parameter], y)
     function = f"checkpoint({function})" if s.chance(0.3) else function
     point = f"varying({x})" if s.context.is_on_device else x
     point = (
-        f"jnp.zeros_like({point})" if s.chance(0.5 if s.context.is_on_device else 0.1) else point
+        f"jnp.zeros_like({point})" if s.chance(0.6 if s.context.is_on_device else 0.1) else point
     )
     result = s.declare(x.shape if is_reversed else y.shape, dtype, math.inf, False)
     s.assign(result, f"{'gradient' if is_reversed else 'slope'}({function})({point})")
@@ -227,12 +234,12 @@ def custom_rule(s, x):
     return result
 
 
-@step()
+@step(4)
 def on_devices(s, x):
     if s.context.is_mapped or s.context.is_on_device or s.context.depth > bool(s.context.floats):
         return None
     count, shape = s.one_of(2, 2, 3, 4), x.shape if 0 < x.size <= 600 else (70,)
-    x = s.modest(s.fitted((count, *shape), x.dtype, x))
+    x = _varied(s, s.modest(s.fitted((count, *shape), x.dtype, x)))
     inner = _inner(s, is_on_device=True, partners=count)
     parameter, y = _function(inner, x._replace(shape=shape), s.one_of(0, 1, 2))
     if has_derivative := not s.context.floats and inner.chance(0.4):
