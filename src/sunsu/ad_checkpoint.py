@@ -1,11 +1,11 @@
 """Recomputation in reverse mode, and a way to see what it saves."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sunsu import checkpoint_policies
 from sunsu.engine.base.trees import tree_structure
-from sunsu.engine.core import Literal
+from sunsu.engine.core import Literal, PyTree
 from sunsu.engine.custom.checkpoint import checkpoint, checkpoint_name, remat
 from sunsu.engine.transforms.abstract import stage_on_types
 from sunsu.engine.transforms.derivatives import vjp
@@ -27,10 +27,10 @@ class Offloadable(NamedTuple):
     dst: str
 
 
-def print_saved_residuals(f: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+def print_saved_residuals(f: Callable[..., PyTree], *args: PyTree, **kwargs: PyTree) -> None:
     """Print the type and origin of each array that reverse mode keeps for `f` at these types."""
 
-    def pullback(*args: Any, **kwargs: Any) -> Any:
+    def pullback(*args: PyTree, **kwargs: PyTree) -> PyTree:
         return vjp(lambda args, kwargs: f(*args, **kwargs), args, kwargs)[1]
 
     program, captured, _ = stage_on_types(pullback, args, kwargs, "print_saved_residuals")

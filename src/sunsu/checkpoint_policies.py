@@ -14,22 +14,22 @@ class _Operation(Protocol):
     name: str
 
 
-def everything_saveable(*operation: Any, **params: Any) -> bool:
+def everything_saveable(*operation: object, **params: object) -> bool:
     """Keep every value, as if there were no checkpoint."""
     return True
 
 
-def nothing_saveable(*operation: Any, **params: Any) -> bool:
+def nothing_saveable(*operation: object, **params: object) -> bool:
     """Keep only the arguments. This is the default."""
     return False
 
 
-def dots_saveable(primitive: _Operation, *types: Any, **params: Any) -> bool:
+def dots_saveable(primitive: _Operation, *types: object, **params: object) -> bool:
     """Keep the results of matrix products and convolutions."""
     return primitive.name in ("dot_general", "conv_general_dilated")
 
 
-def dots_with_no_batch_dims_saveable(primitive: _Operation, *types: Any, **params: Any) -> bool:
+def dots_with_no_batch_dims_saveable(primitive: _Operation, *types: object, **params: Any) -> bool:
     """Keep the results of products without batch axes: dense layers, but not attention."""
     return primitive.name == "dot_general" and not any(params["dimension_numbers"][1])
 

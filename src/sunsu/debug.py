@@ -5,12 +5,12 @@ import logging
 import string
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
+from sunsu.engine.base.placement.shardings import Sharding
 from sunsu.engine.base.trees import tree_leaves
-from sunsu.engine.core import PyTree, Tracer, as_array
+from sunsu.engine.core import Array, Params, PyTree, Tracer, as_array
 from sunsu.engine.debugging.breakpoints import breakpoint
 from sunsu.engine.debugging.callbacks import call_for_debugging
 from sunsu.engine.transforms.functions import check_callable
@@ -30,12 +30,12 @@ class OrderedDebugEffect:
 
 
 def callback(
-    callback: Callable[..., Any] | None = None,
-    *args: Any,
+    callback: Callable[..., object] | None = None,
+    *args: object,
     ordered: bool = False,
     partitioned: bool = False,
-    **kwargs: Any,
-) -> Any:
+    **kwargs: PyTree,
+) -> Callable[..., object] | None:
     """Call `callback(*args, **kwargs)` on concrete values each time the code runs.
 
     Calls happen in program order whatever `ordered` says. Under `vmap` there is one for each
@@ -44,7 +44,8 @@ def callback(
     if callback is None:
         return functools.partial(_callback, **kwargs)
     check_callable(callback, "debug.callback")
-    return call_for_debugging(callback, args, kwargs)
+    call_for_debugging(callback, args, kwargs)
+    return None
 
 
 _callback = callback
@@ -53,14 +54,16 @@ _callback = callback
 class _FormatCheck(string.Formatter):
     """Tries a format on tracers, so that a mistake is reported where it was made."""
 
-    def get_field(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def get_field(self, name: str, args: Sequence[object], kwargs: Mapping[str, object]) -> object:
         first = name.replace("[", ".").partition(".")[0]  # Indexing a tracer would do work.
         return super().get_field(first, args, kwargs)
 
-    def format_field(self, value: Any, specification: str) -> str:
+    def format_field(self, value: object, specification: str) -> str:
         return ""
 
-    def check_unused_args(self, used: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    def check_unused_args(
+        self, used: set[int | str], args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> None:
         hint = "Pass a plain string with a {} field for each value, not an f-string."
         if unused := [position for position in range(len(args)) if position not in used]:
             raise ValueError(f"Unused positional arguments to debug.print: {unused}. {hint}")
@@ -68,14 +71,16 @@ class _FormatCheck(string.Formatter):
             raise ValueError(f"Unused keyword arguments to debug.print: {names}. {hint}")
 
 
-def _emit(write: Callable[[str], Any], fmt: str, args: Any, kwargs: Any, check: bool) -> None:
+def _emit(
+    write: Callable[[str], object], fmt: str, args: Sequence[object], kwargs: Params, check: bool
+) -> None:
     if not isinstance(fmt, str):
         raise TypeError(f"debug.print takes a format string first, as in '{{}}', not {fmt!r:.80}.")
     if check:
         _FormatCheck().vformat(fmt, args, kwargs)
     options = np.get_printoptions()
 
-    def debug_print(*values: Any, **named: Any) -> None:
+    def debug_print(*values: object, **named: object) -> None:
         with np.printoptions(**options):
             write(fmt.format(*values, **named))
 
@@ -84,12 +89,12 @@ def _emit(write: Callable[[str], Any], fmt: str, args: Any, kwargs: Any, check: 
 
 def print(
     fmt: str | None = None,
-    *args: Any,
+    *args: object,
     ordered: bool = False,
     partitioned: bool = False,
     skip_format_check: bool = False,
-    **kwargs: Any,
-) -> Any:
+    **kwargs: PyTree,
+) -> Callable[..., object] | None:
     """Print `fmt.format(*args, **kwargs)` each time the code runs. See `callback` for when."""
     if fmt is None:
         return functools.partial(print, skip_format_check=skip_format_check, **kwargs)
@@ -99,17 +104,17 @@ def print(
 
 def log(
     fmt: str,
-    *args: Any,
+    *args: object,
     ordered: bool = False,
     partitioned: bool = False,
     skip_format_check: bool = False,
-    **kwargs: Any,
+    **kwargs: object,
 ) -> None:
     """Like `print`, but to this module's logger, at the level INFO."""
     _emit(logging.getLogger(__name__).info, fmt, args, kwargs, not skip_format_check)
 
 
-def visualize_sharding(shape: Sequence[int], sharding: Any, **style: Any) -> None:
+def visualize_sharding(shape: Sequence[int], sharding: Sharding, **style: object) -> None:
     """Print a grid of the blocks of a vector or matrix, with the devices that hold each.
 
     The grid is plain text, so JAX's options for colour and size have no effect.
@@ -130,7 +135,7 @@ def visualize_sharding(shape: Sequence[int], sharding: Any, **style: Any) -> Non
     sys.stdout.write(rule + rule.join(lines) + rule)
 
 
-def visualize_array_sharding(arr: Any, **style: Any) -> None:
+def visualize_array_sharding(arr: Array, **style: object) -> None:
     """`visualize_sharding` of an array. A traced value has no placement, and that is printed."""
     if isinstance(arr, Tracer):
         print("A traced {} has no placement to draw. Draw the function's result.", str(arr.type))

@@ -11,12 +11,12 @@ For example:
 """
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 from sunsu.engine.base.settings import check_bounds
 from sunsu.engine.base.trees import register_pytree_node
 from sunsu.engine.control.bodies import flatten_operand
-from sunsu.engine.core import as_array, user_source
+from sunsu.engine.core import ArrayLike, PyTree, as_array, user_source
 from sunsu.engine.debugging import checks
 from sunsu.engine.debugging.checks import (
     CheckFailure,
@@ -99,7 +99,7 @@ def checkify(
     if not kinds <= all_checks:
         raise TypeError(f"errors must be a union of sets such as user_checks, not {errors!r}.")
 
-    def checked(*args: Any, **kwargs: Any) -> tuple[Error, Out]:
+    def checked(*args: PyTree, **kwargs: PyTree) -> tuple[Error, Out]:
         with check_bounds(OOBError in kinds or check_bounds.value), CheckTrace(kinds) as trace:
             result = f(*args, **kwargs)
         return Error(trace.outcome), result
@@ -107,7 +107,9 @@ def checkify(
     return wraps(f, checked)
 
 
-def check(pred: Any, msg: str, *fmt_args: Any, debug: bool = False, **fmt_kwargs: Any) -> None:
+def check(
+    pred: ArrayLike, msg: str, *fmt_args: PyTree, debug: bool = False, **fmt_kwargs: PyTree
+) -> None:
     """Fail unless the scalar `pred` holds, with the message `msg.format(*fmt_args, **fmt_kwargs)`.
 
     Outside `checkify` a failure raises at once, and the check cannot be compiled.
@@ -123,7 +125,7 @@ def check(pred: Any, msg: str, *fmt_args: Any, debug: bool = False, **fmt_kwargs
     checks.check(*Outcome.of(site, bit_not(holds), values).arrays(), sites=(site,), debug=debug)
 
 
-def debug_check(pred: Any, msg: str, *fmt_args: Any, **fmt_kwargs: Any) -> None:
+def debug_check(pred: ArrayLike, msg: str, *fmt_args: PyTree, **fmt_kwargs: PyTree) -> None:
     """A `check` that does nothing outside `checkify`."""
     check(pred, msg, *fmt_args, debug=True, **fmt_kwargs)
 

@@ -1,18 +1,15 @@
 """`associative_scan`: all prefixes under an associative function, without a sequential loop."""
 
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from sunsu.engine.control.bodies import check_structure, flatten_operand
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, PyTree
 from sunsu.engine.primitives.cumulative import prefix_scan
-from sunsu.engine.transforms.functions import check_callable
+from sunsu.engine.transforms.functions import Function, check_callable
 
 
-def associative_scan(
-    fn: Callable[[Any, Any], Any], elems: Any, reverse: bool = False, axis: int = 0
-) -> Any:
+def associative_scan(fn: Function, elems: PyTree, reverse: bool = False, axis: int = 0) -> PyTree:
     """`[a, fn(a, b), fn(fn(a, b), c), ...]` for the elements along `axis`.
 
     `fn` must be associative, and must work on many pairs at once, stacked along that axis.

@@ -2,8 +2,7 @@
 
 import abc
 import weakref
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from sunsu.engine import runtime
 from sunsu.engine.base import dtypes
@@ -21,10 +20,14 @@ from sunsu.engine.core import (
     ArrayType,
     ConcreteArray,
     Equation,
+    Placeholder,
     Primitive,
     Program,
     PyTree,
+    Scan,
+    Staged,
     Var,
+    While,
     cut,
     map_programs,
     memoised,
@@ -34,12 +37,12 @@ from sunsu.engine.guards.record import record_of
 from sunsu.engine.primitives.elementwise import cast
 from sunsu.engine.primitives.varying import named_axes, varying_over
 from sunsu.engine.transforms.closing import stage_closed
-from sunsu.engine.transforms.functions import Traced, as_arrays, stage_function
+from sunsu.engine.transforms.functions import Function, Traced, as_arrays, stage_function
 
 _SIGNATURES_PER_FUNCTION = 64
 _NO_KEYWORDS = tree_structure({})
 
-_traced: "weakref.WeakKeyDictionary[Any, dict[Any, Traced]]" = weakref.WeakKeyDictionary()
+_traced: "weakref.WeakKeyDictionary[Function, dict[Hashable, Traced]]" = weakref.WeakKeyDictionary()
 
 
 class WrappedBody(abc.ABC):
@@ -54,18 +57,18 @@ class WrappedBody(abc.ABC):
         """What `fori_loop` returns for this body."""
 
 
-def flatten_operand(value: Any, name: str) -> tuple[list[Array], PyTreeDef]:
+def flatten_operand(value: PyTree, name: str) -> tuple[list[Array], PyTreeDef]:
     """The leaves of `value` as arrays, and its structure. Errors call it `name`."""
     leaves, tree = tree_flatten(value)
     return as_arrays(leaves, lambda position: leaf_names(tree, name)[position]), tree
 
 
-def types_of(values: Iterable[Any]) -> list[ArrayType]:
+def types_of(values: Iterable[Array | Placeholder]) -> list[ArrayType]:
     return [value.type for value in values]
 
 
 def trace_body(
-    function: Callable[..., Any],
+    function: Function,
     trees: Sequence[PyTreeDef],
     types: Sequence[ArrayType],
     transformation: str,
@@ -101,14 +104,14 @@ def forget_bodies() -> None:
     _traced.clear()
 
 
-def stage_groups(function: Callable[..., Sequence[Any]], *groups: Sequence[ArrayType]) -> Program:
+def stage_groups(function: Callable[..., Sequence[Array]], *groups: Sequence[ArrayType]) -> Program:
     """Stage a function that takes one list of arrays for each group of types."""
     counts = [len(group) for group in groups[:-1]]
     types = [each for group in groups for each in group]
     return stage_closed(lambda *flat: function(*cut(flat, *counts)), types)
 
 
-def share_captures(functions: Sequence[Any]) -> tuple[tuple[Program, ...], list[Array]]:
+def share_captures(functions: Sequence[Traced | Staged]) -> tuple[tuple[Program, ...], list[Array]]:
     """Make staged functions all take the same captured values, which are returned too."""
     shared = {id(value): value for each in functions for value in each.captured}
     positions = {identity: position for position, identity in enumerate(shared)}
@@ -227,10 +230,10 @@ def reject_io_effects(programs: Iterable[Program], name: str) -> None:
 
 
 def run_compiled(
-    primitive: Primitive, args: Sequence[Any], params: dict[str, Any], body: Program
+    primitive: Primitive, args: Sequence[ConcreteArray], loop: Scan | While
 ) -> list[Array]:
-    """Compile one equation and run it. `body` keeps the latest such program for the next call."""
-    signature = (types_of(args), params)
+    """Compile one loop and run it. Its body keeps the latest such program for the next call."""
+    body, params, signature = loop.body, {"loop": loop}, (types_of(args), loop)
     latest, program = body.derived.get(run_compiled, (None, None))
     if latest != signature:
         inputs = [Var(arg.type) for arg in args]

@@ -5,37 +5,41 @@ Each rule answers with a call of a derived program. Those are memoised, so `grad
 inlined, since the compiler does best when it sees everything.
 """
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from sunsu.engine import runtime
+from sunsu.engine.control.bodies import check_operands
 from sunsu.engine.core import (
     Array,
     ArrayType,
+    BatchAxis,
+    ConcreteArray,
     Equation,
+    Flags,
     Linear,
-    Params,
-    Primitive,
+    MultiPrimitive,
+    Operand,
     Program,
+    Splitter,
+    Tangent,
+    cut,
     keep_inputs,
-    map_programs,
     memoised,
-    programs_in,
     prune,
 )
-from sunsu.engine.transforms.batch import BatchAxis, batch_program
-from sunsu.engine.transforms.flags import Flags, invert, merge, nonzero, partition, pick, with_zeros
+from sunsu.engine.core.rules import SplitRule
+from sunsu.engine.transforms.batch import batch_program
+from sunsu.engine.transforms.flags import arrays_among, merge, nonzero, partition, pick, with_zeros
 from sunsu.engine.transforms.jvp import jvp_program
-from sunsu.engine.transforms.split import SplitTrace, split_program
-from sunsu.engine.transforms.state import State, Threaded
+from sunsu.engine.transforms.split import split_program
 from sunsu.engine.transforms.transpose import transpose_program
 
 
-def program_results(*types: ArrayType, program: Program, **params: Any) -> list[ArrayType]:
+def program_results(*types: ArrayType, program: Program, **params: object) -> list[ArrayType]:
     """The `infer` rule of a primitive that applies `program` to all of its operands."""
-    expected = program.input_types
-    if len(types) != len(expected) or not all(map(ArrayType.matches, types, expected)):
-        raise TypeError(f"A program that takes {expected} was called with {list(types)}.")
+    check_operands("A call", types, program)
     return program.output_types
 
 
@@ -47,74 +51,80 @@ def prune_program_call(equation: Equation, used: Flags) -> Equation:
     return Equation(equation.primitive, inputs, outputs, params, equation.source)
 
 
-def thread_program_call(
-    primitive: Primitive, state: State, args: Sequence[Array], params: Params
-) -> Threaded:
-    """For the `thread` rule of a primitive that applies a program to all of its operands."""
-    params = map_programs(state.through, params)
-    results = primitive.apply([*state.values, *args], params)
-    return state.separate(results, list(programs_in(params.values())))
-
-
 @memoised
 def _trimmed(program: Program, used: Flags) -> tuple[Program, Flags]:
     pruned, read = prune(program, used)
     return keep_inputs(pruned, read), read
 
 
-def _execute(*args: Any, program: Program, name: str) -> list[Array]:
-    if not program.equations:
-        return program(*args)
-    return list(runtime.compile_program(program)(*args))
+def program_call(
+    name: str,
+    transposed: Callable[[Program, Flags, Flags], tuple[Program, Flags]],
+    split: SplitRule,
+    **others: Any,
+) -> MultiPrimitive:
+    """Declare a primitive that applies `program`, and whose rules apply it to derived programs."""
+
+    def jvp(
+        primals: Sequence[Array], tangents: Sequence[Tangent], *, program: Program, **params: object
+    ) -> tuple[list[Array], list[Tangent]]:
+        derived, produced = jvp_program(program, nonzero(tangents), None)
+        results = primitive(*primals, *arrays_among(tangents), program=derived, **params)
+        results, moved = cut(results, len(produced))
+        return results, with_zeros(produced, moved, program.output_types)
+
+    def transpose(
+        cotangents: Sequence[Tangent], *args: Operand, program: Program, **params: object
+    ) -> list[Tangent | None]:
+        linear = tuple(isinstance(arg, Linear) for arg in args)
+        derived, produced = transposed(program, linear, nonzero(cotangents))
+        results = primitive(*arrays_among([*args, *cotangents]), program=derived, **params)
+        found = with_zeros(produced, results, pick(linear, program.input_types))
+        return merge(linear, itertools.repeat(None), found)
+
+    def batch(
+        axis: BatchAxis, batched: Flags, *args: Array, program: Program, **params: object
+    ) -> tuple[list[Array], Flags]:
+        derived, produced = batch_program(program, axis, batched, None)
+        return primitive(*args, program=derived, **params), produced
+
+    primitive: MultiPrimitive = MultiPrimitive(
+        name,
+        program_results,
+        jvp=jvp,
+        split=split,
+        transpose=transpose,
+        batch=batch,
+        prune=prune_program_call,
+        thread=lambda state, *args, **params: state.through_call(primitive, args, params),
+        holds_programs=True,
+        **others,
+    )
+    return primitive
 
 
-def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, program: Program, name: str) -> Any:
-    given = nonzero(tangents)
-    derived, produced = jvp_program(program, given, None)
-    results = call(*primals, *pick(given, tangents), program=derived, name=name)
-    count = len(program.outputs)
-    return results[:count], with_zeros(produced, results[count:], program.output_types)
+def _transposed(program: Program, linear: Flags, given: Flags) -> tuple[Program, Flags]:
+    return transpose_program(program, linear, given, None)
 
 
-def _split(trace: SplitTrace, unknown: Flags, *args: Array, program: Program, name: str) -> Any:
+def _execute(*args: ConcreteArray, program: Program, name: str) -> list[Array]:
+    return list(runtime.compile_program(program)(*args)) if program.equations else program(*args)
+
+
+def _split(
+    trace: Splitter, unknown: Flags, *args: Array, program: Program, name: str
+) -> list[Array]:
     parts = split_program(program, unknown, None)
     known_args, unknown_args = partition(unknown, args)
     count = parts.unknown_outputs.count(False)
     # A residual that is an operand, such as a weight matrix, need not be copied out of the call.
     computed = tuple(position is None for position in parts.forwarded)
     first, _ = prune(parts.known, (True,) * count + computed)
-    results = call(*known_args, program=first, name=name)
+    results, saved = cut(call(*known_args, program=first, name=name), count)
     forwarded = [known_args[position] for position in parts.forwarded if position is not None]
-    residuals = merge(computed, forwarded, results[count:])
-    late = trace.defer(call, residuals + unknown_args, {"program": parts.unknown, "name": name})
-    return merge(parts.unknown_outputs, results[:count], late)
+    operands = merge(computed, forwarded, saved) + unknown_args
+    late = trace.defer(call, operands, {"program": parts.unknown, "name": name})
+    return merge(parts.unknown_outputs, results, late)
 
 
-def _transpose(cotangents: Sequence[Any], *args: Any, program: Program, name: str) -> list[Any]:
-    linear, given = tuple(isinstance(arg, Linear) for arg in args), nonzero(cotangents)
-    derived, produced = transpose_program(program, linear, given, None)
-    fixed = pick(invert(linear), args)
-    results = call(*fixed, *pick(given, cotangents), program=derived, name=name)
-    found = with_zeros(produced, results, pick(linear, program.input_types))
-    return merge(linear, [None] * len(fixed), found)
-
-
-def _batch(axis: BatchAxis, batched: Flags, *args: Array, program: Program, name: str) -> Any:
-    derived, produced = batch_program(program, axis, batched, None)
-    return call(*args, program=derived, name=name), produced
-
-
-call: Primitive = Primitive(
-    "call",
-    program_results,
-    execute=_execute,
-    jvp=_jvp,
-    split=_split,
-    transpose=_transpose,
-    batch=_batch,
-    prune=prune_program_call,
-    thread=lambda state, *args, **params: thread_program_call(call, state, args, params),
-    multiple_results=True,
-    holds_programs=True,
-    inlined=True,
-)
+call: MultiPrimitive = program_call("call", _transposed, _split, execute=_execute, inlined=True)

@@ -1,4 +1,4 @@
-"""Which parts of a loop's carry a transformation affects, a result needs, or a step changes.
+"""Which parts of a loop's carry a transformation affects, or a result needs.
 
 What one step makes nonzero, unknown or batched, the next step receives so. The answer is therefore
 a fixpoint, and each round of the search transforms the whole body. Most loops need two. But a carry
@@ -7,38 +7,31 @@ values through the body, which takes them as far as they can go at once.
 """
 
 import itertools
-import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias
 
 from sunsu.engine.control.call import prune_program_call
 from sunsu.engine.core import (
-    Array,
     BatchAxis,
     Equation,
     Flags,
     Literal,
     LoopInputs,
-    LoopOutputs,
-    MultiPrimitive,
     Program,
     Scan,
     Var,
     While,
     memoised,
-    programs_in,
     prune,
     reachable,
 )
 from sunsu.engine.transforms.batch import batch_program
-from sunsu.engine.transforms.flags import either, fixpoint, invert, merge, partition, pick
+from sunsu.engine.transforms.flags import either, fixpoint, pick
 from sunsu.engine.transforms.jvp import jvp_program
 from sunsu.engine.transforms.split import split_program
 
 # `(program, flagged inputs, outputs to flag in any case) -> flagged outputs`.
 Propagate: TypeAlias = Callable[[Program, Flags, Flags | None], Sequence[bool]]
-Loop = TypeVar("Loop", Scan, While)
-T = TypeVar("T")
 
 _PLAIN_ROUNDS = 2
 
@@ -186,39 +179,3 @@ def needed_carry(loop: Scan | While, used: Sequence[bool]) -> Flags:
         return [value in reached for value in loop.outputs(results).carry]
 
     return _settled(step, leap, start.carry)
-
-
-def apply_loop(
-    primitive: MultiPrimitive, loop: Loop, operands: LoopInputs[Array]
-) -> LoopOutputs[Array]:
-    """Run a loop, with the parts of the carry that the body only hands on as further constants.
-
-    Gradients need not store those at each step, nor vmap select them.
-    """
-    carry = loop.outputs(loop.body.outputs).carry
-    unchanged = tuple(map(operator.is_, loop.inputs(loop.body.inputs).carry, carry))
-
-    def held(inputs: LoopInputs[T]) -> LoopInputs[T]:
-        changing, fixed = partition(unchanged, inputs.carry)
-        return LoopInputs([*inputs.constants, *fixed], changing, inputs.xs)
-
-    if any(unchanged):
-        order = held(loop.inputs(range(len(loop.body.inputs))))
-        body = _rearranged(loop.body, order.flat(), invert(on_carry(loop, unchanged)))
-        if isinstance(loop, While):
-            loop = While(
-                _rearranged(loop.condition, order.flat(), (True,)), body, len(order.constants)
-            )
-        else:
-            loop = loop.with_body(body, order.constants, order.carry)
-    found: Sequence[Array] = []
-    if loop.body.outputs or any(each.effects for each in programs_in(loop)):
-        found = primitive(*held(operands).flat(), loop=loop)
-    results = loop.outputs(found)
-    return results._replace(carry=merge(unchanged, results.carry, pick(unchanged, operands.carry)))
-
-
-@memoised
-def _rearranged(program: Program, order: tuple[int, ...], kept: Flags) -> Program:
-    inputs = [program.inputs[position] for position in order]
-    return Program(inputs, program.equations, pick(kept, program.outputs))

@@ -5,37 +5,34 @@ The primitive takes an index and then operands that all of its branches accept.
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from sunsu.engine import runtime
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.settings import active
-from sunsu.engine.control.bodies import (
-    check_operands,
-    check_structure,
-    check_types,
-    flatten_operand,
-    reject_io_effects,
-    share_captures,
-    stage_groups,
-    trace_body,
-    types_of,
-)
+from sunsu.engine.control import bodies
 from sunsu.engine.control.idle_checks import run_checking_if
 from sunsu.engine.control.variance import agreeing_branches
 from sunsu.engine.core import (
     Array,
+    ArrayLike,
     ArrayType,
     Atom,
+    BatchAxis,
     ConcreteArray,
     Cond,
     Equation,
+    Flags,
     Linear,
-    Primitive,
+    MultiPrimitive,
+    Operand,
     Program,
+    PyTree,
+    Splitter,
+    Tangent,
     Tracer,
     as_array,
     constant,
@@ -49,9 +46,9 @@ from sunsu.engine.guards.record import before_branches
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives.elementwise import instantiate, like
 from sunsu.engine.primitives.varying import varying_over
-from sunsu.engine.transforms.batch import BatchAxis, batch_flat, batch_program, stack_all
+from sunsu.engine.transforms.batch import batch_flat, batch_program, stack_all
 from sunsu.engine.transforms.flags import (
-    Flags,
+    arrays_among,
     either,
     invert,
     merge,
@@ -60,26 +57,24 @@ from sunsu.engine.transforms.flags import (
     pick,
     with_zeros,
 )
-from sunsu.engine.transforms.functions import check_callable
+from sunsu.engine.transforms.functions import Function, check_callable
 from sunsu.engine.transforms.jvp import jvp_program
-from sunsu.engine.transforms.split import Split, SplitTrace, split_program
+from sunsu.engine.transforms.split import Split, split_program
 from sunsu.engine.transforms.state import State, Threaded
 from sunsu.engine.transforms.transpose import backward, take_total
 
-Branches: TypeAlias = tuple[Program, ...]
-
-_NO_OPERAND: Any = object()
+_NO_OPERAND = object()
 # Outside jit, a branch of up to this many equations runs sooner on NumPy than it would compile.
 _INTERPRETED_EQUATIONS = 32
 
 
 def cond(
-    pred: Any,
-    true_fun: Callable[..., Any],
-    false_fun: Callable[..., Any],
-    *operands: Any,
-    operand: Any = _NO_OPERAND,
-) -> Any:
+    pred: ArrayLike,
+    true_fun: Function,
+    false_fun: Function,
+    *operands: PyTree,
+    operand: PyTree = _NO_OPERAND,
+) -> PyTree:
     """`true_fun(*operands)` if the scalar `pred` holds, otherwise `false_fun(*operands)`.
 
     Both are traced, and must return the same structure, shapes and dtypes. Only one runs, unless
@@ -98,8 +93,8 @@ def cond(
 
 
 def switch(
-    index: Any, branches: Sequence[Callable[..., Any]], *operands: Any, operand: Any = _NO_OPERAND
-) -> Any:
+    index: ArrayLike, branches: Sequence[Function], *operands: PyTree, operand: PyTree = _NO_OPERAND
+) -> PyTree:
     """`branches[index](*operands)`, with an index out of range moved to the nearest end."""
     branches, operands = list(branches), _operands(operands, operand)
     index = _selector(index, "The index of switch", "ui", "an integer")
@@ -112,7 +107,7 @@ def switch(
     return _choose("switch", index, chosen, branches, operands)
 
 
-def _operands(operands: tuple[Any, ...], operand: Any) -> tuple[Any, ...]:
+def _operands(operands: tuple[PyTree, ...], operand: PyTree) -> tuple[PyTree, ...]:
     if operand is _NO_OPERAND:
         return operands
     if operands:
@@ -120,7 +115,7 @@ def _operands(operands: tuple[Any, ...], operand: Any) -> tuple[Any, ...]:
     return (operand,)
 
 
-def _selector(value: Any, role: str, kinds: str, description: str) -> Array:
+def _selector(value: ArrayLike, role: str, kinds: str, description: str) -> Array:
     array = as_array(value)
     if array.ndim or array.type.kind not in kinds:
         raise TypeError(
@@ -135,29 +130,35 @@ def _clamped(index: Array, count: int) -> Array:
 
 
 def _choose(
-    name: str, selector: Array, index: Array, functions: Sequence[Any], operands: tuple[Any, ...]
-) -> Any:
+    name: str,
+    selector: Array,
+    index: Array,
+    functions: Sequence[Function],
+    operands: tuple[PyTree, ...],
+) -> PyTree:
     for function in functions:
         check_callable(function, name)
     if active.settings.jax_disable_jit and (known := index.known_value()) is not None:
         return functions[int(_clamped(known, len(functions)))](*operands)
-    args, tree = flatten_operand(operands, "operands")
-    traced = [trace_body(each, tree.children(), types_of(args), name) for each in functions]
+    args, tree = bodies.flatten_operand(operands, "operands")
+    traced = [
+        bodies.trace_body(each, tree.children(), bodies.types_of(args), name) for each in functions
+    ]
     out_tree, out_types = traced[0].out_tree, traced[0].program.output_types
     for number, other in enumerate(traced[1:], 1):
         pair = "false_fun and true_fun" if name == "cond" else f"branch 0 and branch {number}"
         requirement = f"the outputs of the {name} branches {pair}"
-        check_structure(other.out_tree, out_tree, requirement)
-        check_types(other.program.output_types, out_types, out_tree, "output", requirement)
+        bodies.check_structure(other.out_tree, out_tree, requirement)
+        bodies.check_types(other.program.output_types, out_types, out_tree, "output", requirement)
     before_branches([each.program for each in traced], selector, name == "cond", args)
-    branches, captured = share_captures(traced)
+    branches, captured = bodies.share_captures(traced)
     branches = agreeing_branches(branches, index.type.varying)
     args = [varying_over(each, index.type.varying) for each in (*captured, *args)]
     return out_tree.unflatten(cond_primitive(index, *args, choice=Cond(branches)))
 
 
 def _infer(index: ArrayType, *types: ArrayType, choice: Cond) -> list[ArrayType]:
-    check_operands("cond", types, choice.branches[0])
+    bodies.check_operands("cond", types, choice.branches[0])
     results = zip(*(branch.output_types for branch in choice.branches), strict=True)
     return [
         first.with_varying(index.varying.union(*(each.varying for each in (first, *others))))
@@ -165,21 +166,21 @@ def _infer(index: ArrayType, *types: ArrayType, choice: Cond) -> list[ArrayType]
     ]
 
 
-def _execute(index: Array, *args: Array, choice: Cond) -> list[Array]:
+def _execute(index: Array, *args: ConcreteArray, choice: Cond) -> list[Array]:
     branch = choice.chosen(int(index))
-    if active.settings.jax_disable_jit or len(branch.equations) <= _INTERPRETED_EQUATIONS:
-        results: Any = branch(*args)
-    else:
-        results = runtime.compile_program(branch)(*args)
+    is_small = active.settings.jax_disable_jit or len(branch.equations) <= _INTERPRETED_EQUATIONS
+    run: Function = branch if is_small else runtime.compile_program(branch)
     types = choice.branches[0].output_types
-    return [ConcreteArray(type, x.buffer) for type, x in zip(types, results)]
+    return [ConcreteArray(type, x.buffer) for type, x in zip(types, run(*args))]
 
 
-def _in_any(flag_lists: Any) -> Flags:
+def _in_any(flag_lists: Iterable[Flags]) -> Flags:
     return functools.reduce(either, flag_lists)
 
 
-def _agreeing(derive: Any, choice: Cond, *args: Any) -> tuple[Cond, Flags]:
+def _agreeing(
+    derive: Callable[..., tuple[Program, Flags]], choice: Cond, *args: object
+) -> tuple[Cond, Flags]:
     """Apply `derive(branch, *args, force)` so that all branches flag the same outputs."""
     first = [derive(branch, *args, None) for branch in choice.branches]
     flags = _in_any(found for _, found in first)
@@ -190,13 +191,15 @@ def _agreeing(derive: Any, choice: Cond, *args: Any) -> tuple[Cond, Flags]:
     return Cond(tuple(programs)), flags
 
 
-def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, choice: Cond) -> Any:
+def _jvp(
+    primals: Sequence[Array], tangents: Sequence[Tangent], *, choice: Cond
+) -> tuple[list[Array], list[Tangent]]:
     tangents = choice.inputs(tangents).operands
     given = nonzero(tangents)
     derived, produced = _agreeing(jvp_program, choice, given)
-    results = cond_primitive(*primals, *pick(given, tangents), choice=derived)
-    results, tangents = cut(results, len(produced))
-    return results, with_zeros(produced, tangents, types_of(results))
+    results = cond_primitive(*primals, *arrays_among(tangents), choice=derived)
+    results, moved = cut(results, len(produced))
+    return results, with_zeros(produced, moved, bodies.types_of(results))
 
 
 # Splitting. The known branches must agree on their outputs, so they share one list of slots for
@@ -230,21 +233,23 @@ def _slotted(
     own, computed = _slots_of(parts), tuple(position is None for position in parts.forwarded)
     known_types, unknown_types = partition(unknown, branch.input_types)
 
-    def first(known: Any) -> Any:
+    def first(known: list[Array]) -> list[Array]:
         results, residuals = cut(parts.known(*known), late.count(False))
         filled = dict(zip(own, pick(computed, residuals)))
         return results + [filled[s] if s in filled else elementwise.zeros(s[0]) for s in slots]
 
-    def second(saved: Any, passed: Any, operands: Any) -> Any:
+    def second(saved: list[Array], passed: list[Array], operands: list[Array]) -> list[Array]:
         by_slot, by_position = dict(zip(slots, saved)), dict(zip(forwarded, passed))
         passed = [by_position[each] for each in parts.forwarded if each is not None]
-        return parts.unknown(*merge(computed, passed, map(by_slot.get, own)), *operands)
+        return parts.unknown(*merge(computed, passed, (by_slot[each] for each in own)), *operands)
 
     groups = [type for type, _ in slots], [known_types[each] for each in forwarded], unknown_types
-    return stage_groups(first, known_types), stage_groups(second, *groups)
+    return bodies.stage_groups(first, known_types), bodies.stage_groups(second, *groups)
 
 
-def _split(trace: SplitTrace, unknown: Flags, index: Array, *args: Array, choice: Cond) -> Any:
+def _split(
+    trace: Splitter, unknown: Flags, index: Array, *args: Array, choice: Cond
+) -> list[Array]:
     (index_is_unknown, unknown), branches = choice.inputs(unknown), choice.branches
     if index_is_unknown:
         return trace.defer(cond_primitive, [index, *args], {"choice": choice})
@@ -267,22 +272,26 @@ def _split(trace: SplitTrace, unknown: Flags, index: Array, *args: Array, choice
 def _transposed(branch: Program, linear: Flags, started: Flags, given: Flags) -> Program:
     fixed_types, linear_types = partition(linear, branch.input_types)
 
-    def transposed(fixed: Any, totals: Any, cotangents: Any) -> Any:
+    def transposed(fixed: list[Array], totals: list[Array], dys: list[Array]) -> list[Array]:
         operands = merge(linear, fixed, map(Linear, linear_types))
         running = dict(zip(pick(started, pick(linear, branch.inputs)), totals))
-        cotangents = with_zeros(given, cotangents, branch.output_types)
-        return list(map(instantiate, pick(linear, backward(branch, operands, cotangents, running))))
+        found = backward(branch, operands, with_zeros(given, dys, branch.output_types), running)
+        return [instantiate(each) for each in found if each is not None]
 
     cotangent_types = [each.tangent() for each in pick(given, branch.output_types)]
-    return stage_groups(transposed, fixed_types, pick(started, linear_types), cotangent_types)
+    return bodies.stage_groups(
+        transposed, fixed_types, pick(started, linear_types), cotangent_types
+    )
 
 
-def _transpose(cotangents: Sequence[Any], index: Array, *args: Any, choice: Cond) -> Any:
+def _transpose(
+    cotangents: Sequence[Tangent], index: Array, *args: Operand, choice: Cond
+) -> list[Tangent | None]:
     linear, given = tuple(isinstance(arg, Linear) for arg in args), nonzero(cotangents)
     totals = [take_total(arg) for arg in pick(linear, args)]
     started, fixed = nonzero(totals), pick(invert(linear), args)
     derived = tuple(_transposed(branch, linear, started, given) for branch in choice.branches)
-    operands = [*fixed, *pick(started, totals), *pick(given, cotangents)]
+    operands = arrays_among([*fixed, *totals, *cotangents])
     results = cond_primitive(index, *operands, choice=Cond(derived))
     return [None, *merge(linear, [None] * len(fixed), results)]
 
@@ -290,12 +299,14 @@ def _transpose(cotangents: Sequence[Any], index: Array, *args: Any, choice: Cond
 # Batching
 
 
-def _batch(axis: BatchAxis, batched: Flags, index: Array, *args: Array, choice: Cond) -> Any:
+def _batch(
+    axis: BatchAxis, batched: Flags, index: Array, *args: Array, choice: Cond
+) -> tuple[list[Array], Flags]:
     given, branches = choice.inputs(batched), choice.branches
     if not given.selector:
         derived, produced = _agreeing(batch_program, choice, axis, given.operands)
         return cond_primitive(index, *args, choice=derived), produced
-    reject_io_effects(branches, "cond")
+    bodies.reject_io_effects(branches, "cond")
     run_all = functools.partial(_run_all, branches)
     results, flags = batch_flat(run_all, axis, batched, [index, *args])
     results, mapped = list(stack_all(axis.size, flags, results)), [True] * len(results)
@@ -312,7 +323,7 @@ def _forwarded(branch: Program) -> list[int | None]:
     return list(map(positions.get, branch.outputs))
 
 
-def _run_all(branches: Branches, index: Array, *args: Array) -> list[Array]:
+def _run_all(branches: Sequence[Program], index: Array, *args: Array) -> list[Array]:
     """The primitive's results by running every branch and selecting."""
     index, results = _clamped(index, len(branches)), list[Array]()
     for number, branch in enumerate(branches):
@@ -356,7 +367,7 @@ def _thread(state: State, index: Array, *args: Array, choice: Cond) -> Threaded:
     return state.separate(results, branches)
 
 
-cond_primitive: Primitive = Primitive(
+cond_primitive: MultiPrimitive = MultiPrimitive(
     "cond",
     _infer,
     execute=_execute,
@@ -366,6 +377,5 @@ cond_primitive: Primitive = Primitive(
     batch=_batch,
     prune=_prune,
     thread=_thread,
-    multiple_results=True,
     holds_programs=True,
 )

@@ -1,25 +1,20 @@
 """`fori_loop` and `map`, two common shapes of `scan` and `while_loop`."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from sunsu.engine.base.settings import active
 from sunsu.engine.base.trees import PyTreeDef, tree_structure
-from sunsu.engine.control.bodies import (
-    WrappedBody,
-    flatten_operand,
-    settle_carry,
-    stage_groups,
-    trace_body,
-)
+from sunsu.engine.control import bodies
 from sunsu.engine.control.scan import check_unroll, common_length, run_scan, scan
 from sunsu.engine.control.while_loop import apply_while, while_loop
 from sunsu.engine.core import (
     Array,
+    ArrayLike,
     ArrayType,
+    BatchAxis,
     ConcreteArray,
     LoopInputs,
     Program,
@@ -34,20 +29,20 @@ from sunsu.engine.core import (
 )
 from sunsu.engine.guards.record import before_loop
 from sunsu.engine.primitives import elementwise, shape
-from sunsu.engine.transforms.batch import BatchAxis, batch_program
-from sunsu.engine.transforms.functions import Traced, check_callable
+from sunsu.engine.transforms.batch import batch_program
+from sunsu.engine.transforms.functions import Function, Traced, check_callable
 
 _LEAF = tree_structure(0)
 
 
 def fori_loop(
-    lower: Any,
-    upper: Any,
-    body_fun: Callable[[Any, Any], Any],
-    init_val: Any,
+    lower: ArrayLike,
+    upper: ArrayLike,
+    body_fun: Function,
+    init_val: PyTree,
     *,
     unroll: int | bool | None = None,
-) -> Any:
+) -> PyTree:
     """Repeat `carry = body_fun(i, carry)` for `i` in `range(lower, upper)`, in native code.
 
     With bounds that are not traced this is a `scan`, and has reverse-mode derivatives. Otherwise
@@ -60,7 +55,7 @@ def fori_loop(
     static = len(known) == 2
     if not static and (unroll is True or unroll not in (None, False, 1)):
         raise ValueError("Can only use `unroll` in fori_loop if the loop bounds are not traced.")
-    if isinstance(body_fun, WrappedBody):
+    if isinstance(body_fun, bodies.WrappedBody):
         return body_fun.fori_loop(lower, upper, init_val)
     lower, upper = _matching_bounds(lower, upper)
     steps = range(int(known[0]), int(known[1])) if static else None
@@ -76,13 +71,13 @@ def fori_loop(
             lambda state: (_next(state[0]), body_fun(*state)),
             (lower, init_val),
         )[1]
-    carry, tree = flatten_operand(init_val, "init_val")
+    carry, tree = bodies.flatten_operand(init_val, "init_val")
 
     def trace(types: list[ArrayType]) -> tuple[Traced, PyTreeDef]:
-        body = trace_body(body_fun, [_LEAF, tree], [lower.type, *types], "fori_loop")
+        body = bodies.trace_body(body_fun, [_LEAF, tree], [lower.type, *types], "fori_loop")
         return body, body.out_tree
 
-    body, carry = settle_carry(trace, carry, tree, "fori_loop")
+    body, carry = bodies.settle_carry(trace, carry, tree, "fori_loop")
     if steps is not None:
         step = _counting(body.program, len(body.captured), ())
         length = max(steps.stop - steps.start, 0)
@@ -127,24 +122,25 @@ def _next(counter: Array) -> Array:
 def _counting(body: Program, constant_count: int, limit: tuple[ArrayType, ...]) -> Program:
     """`body` with its index as the first part of the carry, and any limit as the last constant."""
 
-    def step(constants: Any, limit: Any, counter: Any, carry: Any) -> Any:
+    def step(*groups: list[Array]) -> list[Array]:
+        constants, _, counter, carry = groups
         return [_next(counter[0]), *body(*constants, *counter, *carry)]
 
     constants, counter, carry = cut(body.input_types, constant_count, 1)
-    return stage_groups(step, constants, limit, counter, carry)
+    return bodies.stage_groups(step, constants, limit, counter, carry)
 
 
 @memoised
 def _below_limit(step: Program, constant_count: int) -> Program:
-    def condition(constants: Any, limit: Any, counter: Any, carry: Any) -> Any:
-        return [elementwise.less(*counter, *limit)]
-
-    return stage_groups(condition, *cut(step.input_types, constant_count, 1, 1))
+    groups = cut(step.input_types, constant_count, 1, 1)
+    return bodies.stage_groups(
+        lambda _, limit, counter, __: [elementwise.less(*counter, *limit)], *groups
+    )
 
 
 def nd_loop(
     grid: int | Sequence[int],
-    body_fun: Callable[..., PyTree] | None = None,
+    body_fun: Function | None = None,
     init: PyTree = None,
     *,
     compiler_params: object = None,
@@ -167,20 +163,20 @@ def nd_loop(
     return nest((), init)
 
 
-def map(f: Callable[[Any], Any], xs: Any, *, batch_size: int | None = None) -> Any:
+def map(f: Function, xs: PyTree, *, batch_size: int | None = None) -> PyTree:
     """Apply `f` to each element along the leading axis of `xs` in turn, and stack the results.
 
     This needs less memory than `vmap`. With `batch_size`, each step maps that many elements at
     once, and 0 means all of them.
     """
     check_callable(f, "map")
-    arrays, tree = flatten_operand(xs, "xs")
+    arrays, tree = bodies.flatten_operand(xs, "xs")
     length = common_length(arrays, tree, None, "map")
     if batch_size is None and active.settings.jax_disable_jit:
         return scan(lambda _, x: (None, f(x)), None, xs)[1]
     if batch_size is not None and batch_size < 0:
         raise ValueError(f"The batch_size of map cannot be negative, got {batch_size}.")
-    body = trace_body(f, [tree], [x.type.with_shape(x.shape[1:]) for x in arrays], "map")
+    body = bodies.trace_body(f, [tree], [x.type.with_shape(x.shape[1:]) for x in arrays], "map")
     before_loop(body.program, [], arrays, length)
     if batch_size is None or not length:
         _, ys = run_scan(body.program, LoopInputs(body.captured, [], arrays), length)

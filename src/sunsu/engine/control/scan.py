@@ -1,16 +1,10 @@
 """`scan`: a loop of known length that carries a state and stacks a result from each step."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from sunsu.engine.base.settings import active
 from sunsu.engine.base.trees import PyTreeDef, leaf_names, tree_map
-from sunsu.engine.control.bodies import (
-    WrappedBody,
-    flatten_operand,
-    settle_carry,
-    trace_body,
-)
+from sunsu.engine.control.bodies import WrappedBody, flatten_operand, settle_carry, trace_body
 from sunsu.engine.control.scan_rules import apply_scan, element, stack
 from sunsu.engine.core import (
     Array,
@@ -18,24 +12,25 @@ from sunsu.engine.core import (
     LoopInputs,
     LoopOutputs,
     Program,
+    PyTree,
     Scan,
     as_array,
     concrete_value,
     user_source,
 )
 from sunsu.engine.guards.record import before_loop
-from sunsu.engine.transforms.functions import Traced, check_callable
+from sunsu.engine.transforms.functions import Function, Traced, check_callable
 
 
 def scan(
-    f: Callable[[Any, Any], tuple[Any, Any]],
-    init: Any,
-    xs: Any = None,
+    f: Callable[[PyTree, PyTree], PyTree],
+    init: PyTree,
+    xs: PyTree = None,
     length: int | None = None,
     reverse: bool = False,
     unroll: int | bool = 1,
     _split_transpose: bool = False,
-) -> tuple[Any, Any]:
+) -> tuple[PyTree, PyTree]:
     """Loop `carry, y = f(carry, x)` along the leading axis of `xs`, in native code.
 
     Args:
@@ -75,13 +70,13 @@ def scan(
     return carry_tree.unflatten(found.carry), body.out_tree.children()[1].unflatten(found.ys)
 
 
-def check_unroll(unroll: Any) -> None:
+def check_unroll(unroll: int | bool) -> None:
     """Reject an `unroll` that JAX would."""
     if concrete_value(unroll, "The `unroll` of a loop") < 0:
         raise ValueError(f"`unroll` must be a bool or a non-negative int, not {unroll}.")
 
 
-def common_length(xs: Sequence[Array], tree: PyTreeDef, length: Any, name: str) -> int:
+def common_length(xs: Sequence[Array], tree: PyTreeDef, length: int | None, name: str) -> int:
     """The size of the leading axis that all of `xs` share, which `length` may state too."""
     sizes = {x.shape[0] if x.ndim else None for x in xs}
     if length is not None:
@@ -93,7 +88,7 @@ def common_length(xs: Sequence[Array], tree: PyTreeDef, length: Any, name: str) 
         found = [f"{leaf} is {x.type}" for leaf, x in zip(leaf_names(tree, "xs"), xs)]
         found += [] if length is None else [f"length is {length}"]
         raise ValueError(f"{user_source()}: {name} got values with {problem}: {', '.join(found)}.")
-    size: Any = sizes.pop()
+    (size,) = (each for each in sizes if each is not None)
     if size < 0:
         raise ValueError(f"The `length` of {name} cannot be negative, got {size}.")
     if size >= 2**63:
@@ -110,8 +105,8 @@ def run_scan(
 
 
 def _in_python(
-    f: Any, carry: Any, xs: Sequence[Array], tree: PyTreeDef, length: int, reverse: bool
-) -> tuple[Any, Any]:
+    f: Function, carry: PyTree, xs: Sequence[Array], tree: PyTreeDef, length: int, reverse: bool
+) -> tuple[PyTree, PyTree]:
     direction, ys = -1 if reverse else 1, []
     for index in range(length)[::direction]:
         carry, y = f(carry, tree.unflatten([element(x, index) for x in xs]))

@@ -6,34 +6,39 @@ a new body, and run a scan of that.
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sunsu.engine.base.settings import active
 from sunsu.engine.control import carries
 from sunsu.engine.control.bodies import check_operands, run_compiled, stage_groups, types_of
+from sunsu.engine.control.loop_rules import apply_loop, differentiate_loop, prune_loop
 from sunsu.engine.core import (
     Array,
     ArrayType,
     Atom,
-    Equation,
+    BatchAxis,
+    ConcreteArray,
+    Flags,
     Linear,
     LoopInputs,
     LoopOutputs,
-    Primitive,
+    MultiPrimitive,
+    Operand,
     Program,
     Scan,
+    Splitter,
+    Tangent,
     Var,
     cut,
     dependents,
-    keep_inputs,
     memoised,
     prune,
 )
 from sunsu.engine.primitives import shape
 from sunsu.engine.primitives.elementwise import instantiate, zeros
-from sunsu.engine.transforms.batch import BatchAxis, batch_program, stack_all
+from sunsu.engine.transforms.batch import batch_program, stack_all
 from sunsu.engine.transforms.flags import (
-    Flags,
+    arrays_among,
     invert,
     merge,
     nonzero,
@@ -41,8 +46,7 @@ from sunsu.engine.transforms.flags import (
     pick,
     with_zeros,
 )
-from sunsu.engine.transforms.jvp import jvp_program
-from sunsu.engine.transforms.split import SplitTrace, split_program
+from sunsu.engine.transforms.split import split_program
 from sunsu.engine.transforms.state import State, Threaded
 from sunsu.engine.transforms.transpose import backward, take_total
 
@@ -52,22 +56,15 @@ def apply_scan(loop: Scan, operands: LoopInputs[Array]) -> LoopOutputs[Array]:
     if not loop.length:
         ys = loop.outputs(loop.body.output_types).ys
         return LoopOutputs(operands.carry, [zeros(y.with_shape((0, *y.shape))) for y in ys])
-    return carries.apply_loop(scan_primitive, loop, operands)
-
-
-def _memoised_on_body(function: Any) -> Any:
-    """Remember `function(loop, *hashable)`, so that its programs are compiled only once."""
-    cached = memoised(lambda body, loop, *args: function(loop, *args))
-    return lambda loop, *args: cached(loop.body, loop, *args)
+    return apply_loop(scan_primitive, loop, operands.flat())
 
 
 def _infer(*types: ArrayType, loop: Scan) -> list[ArrayType]:
     constants, carry, xs = loop.inputs(types)
     if any(x.shape[:1] != (loop.length,) for x in xs):
         raise TypeError(f"A scan of length {loop.length} cannot go along {list(xs)}.")
-    check_operands(
-        "scan", [*constants, *carry, *(x.with_shape(x.shape[1:]) for x in xs)], loop.body
-    )
+    rows = [x.with_shape(x.shape[1:]) for x in xs]
+    check_operands("scan", [*constants, *carry, *rows], loop.body)
     carry, ys = loop.outputs(loop.body.output_types)
     return [*carry, *(y.with_shape((loop.length, *y.shape)) for y in ys)]
 
@@ -82,46 +79,15 @@ def stack(arrays: Sequence[Array]) -> Array:
     return shape.concatenate(*(shape.expand_dims(each, [0]) for each in arrays), axis=0)
 
 
-def _execute(*args: Array, loop: Scan) -> list[Array]:
-    constants, carry, xs = loop.inputs(args)
+def _execute(*args: ConcreteArray, loop: Scan) -> list[Array]:
+    constants, carry, xs = loop.inputs(list[Array](args))
     if not active.settings.jax_disable_jit:
-        return run_compiled(scan_primitive, args, {"loop": loop}, loop.body)
+        return run_compiled(scan_primitive, args, loop)
     direction, steps = -1 if loop.reverse else 1, []
     for index in range(loop.length)[::direction]:
         carry, ys = loop.outputs(loop.body(*constants, *carry, *(element(x, index) for x in xs)))
         steps.append(ys)
     return [*carry, *map(stack, zip(*steps[::direction]))]
-
-
-# Forward mode: each group of operands is followed by its tangents.
-
-
-@_memoised_on_body
-def _with_tangents(loop: Scan, given: Flags) -> tuple[Scan, LoopInputs[bool], LoopOutputs[bool]]:
-    """The scan with tangents, and which of its operands and results have one."""
-    flags = carries.moving_inputs(loop, given)
-    derived, produced = jvp_program(loop.body, flags.flat(), carries.on_carry(loop, flags.carry))
-
-    def body(constants: Any, dconstants: Any, carry: Any, dcarry: Any, x: Any, dx: Any) -> Any:
-        results = derived(*constants, *carry, *x, *dconstants, *dcarry, *dx)
-        primals, tangents = cut(results, len(loop.body.outputs))
-        (carry, y), (dcarry, dy) = loop.outputs(primals), cut(tangents, len(dcarry))
-        return [*carry, *dcarry, *y, *dy]
-
-    types = loop.types
-    dtypes = LoopInputs(*([each.tangent() for each in group] for group in types.where(flags)))
-    program = stage_groups(body, *(group for pair in zip(types, dtypes) for group in pair))
-    constants, carry, _ = ([*group, *dgroup] for group, dgroup in zip(types, dtypes))
-    return loop.with_body(program, constants, carry), flags, loop.outputs(produced)
-
-
-def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, loop: Scan) -> Any:
-    joint, flags, produced = _with_tangents(loop, nonzero(tangents))
-    pairs = zip(loop.inputs(primals), loop.inputs(tangents).where(flags))
-    operands = LoopInputs(*([*group, *map(instantiate, dgroup)] for group, dgroup in pairs))
-    carry, ys = apply_scan(joint, operands)
-    (carry, dcarry), (ys, dys) = cut(carry, len(produced.carry)), cut(ys, len(produced.ys))
-    return carry + ys, with_zeros(produced.flat(), dcarry + dys, types_of(carry + ys))
 
 
 # Splitting: a known scan, then an unknown one that reads its residuals.
@@ -146,9 +112,9 @@ class _Division(NamedTuple):
     unknown_inputs: LoopInputs[bool]
     unknown_outputs: LoopOutputs[bool]
 
-    def run_known(self, operands: LoopInputs[Array]) -> tuple[list[Array], LoopInputs[Array]]:
+    def run_known(self, operands: LoopInputs[Operand]) -> tuple[list[Array], LoopInputs[Operand]]:
         """The known results, and the operands of the unknown scan."""
-        known = operands.where(self.unknown_inputs, False)
+        known = LoopInputs(*map(arrays_among, operands.where(self.unknown_inputs, False)))
         late = operands.where(self.unknown_inputs)
         carry, ys = apply_scan(self.known, known)
         ys, stacked = cut(ys, self.unknown_outputs.ys.count(False))
@@ -167,10 +133,10 @@ def _invariant_part(
     return prune(whole, invariant)[0], invariant
 
 
-@_memoised_on_body
-def _divide(loop: Scan, unknown: Flags) -> _Division:
+@memoised
+def _divide(body: Program, loop: Scan, unknown: Flags) -> _Division:
     flags = carries.unknown_inputs(loop, unknown)
-    parts = split_program(loop.body, flags.flat(), carries.on_carry(loop, flags.carry))
+    parts = split_program(body, flags.flat(), carries.on_carry(loop, flags.carry))
     early, late = loop.types.where(flags, False), loop.types.where(flags)
     known = loop.with_body(parts.known, early.constants, early.carry)
     known_inputs = known.inputs(parts.known.inputs)
@@ -178,76 +144,81 @@ def _divide(loop: Scan, unknown: Flags) -> _Division:
 
     invariants, is_invariant = _invariant_part(parts.known, known_inputs.constants, residuals)
     changing = pick(invert(is_invariant), residuals)
-    positions = {var: position for position, var in enumerate(known_inputs.xs)}
+    positions: dict[Atom, int] = {var: position for position, var in enumerate(known_inputs.xs)}
     is_x = tuple(atom in positions for atom in changing)
     stacked, forwarded = partition(is_x, changing)
     known_body = Program(parts.known.inputs, parts.known.equations, [*results, *stacked])
     known = known._replace(body=prune(known_body, (True,) * len(known_body.outputs))[0])
 
-    def body(fixed: Any, constants: Any, carry: Any, passed: Any, saved: Any, x: Any) -> Any:
+    def step(*groups: list[Array]) -> list[Array]:
+        fixed, constants, carry, passed, saved, x = groups
         residuals = merge(is_invariant, merge(is_x, saved, passed), fixed)
         return parts.unknown(*residuals, *constants, *carry, *x)
 
     fixed = invariants.output_types
     program = stage_groups(
-        body, fixed, late.constants, late.carry, types_of(forwarded), types_of(stacked), late.xs
+        step, fixed, late.constants, late.carry, types_of(forwarded), types_of(stacked), late.xs
     )
     rest = loop.with_body(program, [*fixed, *late.constants], late.carry)
     outputs = loop.outputs(parts.unknown_outputs)
     return _Division(known, invariants, [positions[x] for x in forwarded], rest, flags, outputs)
 
 
-def _split(trace: SplitTrace, unknown: Flags, *args: Array, loop: Scan) -> list[Array]:
-    division = _divide(loop, unknown)
+def _split(trace: Splitter, unknown: Flags, *args: Array, loop: Scan) -> list[Array]:
+    division = _divide(loop.body, loop, unknown)
     known, operands = division.run_known(loop.inputs(args))
-    late = trace.defer(scan_primitive, operands.flat(), {"loop": division.unknown})
+    late = trace.defer(scan_primitive, arrays_among(operands.flat()), {"loop": division.unknown})
     return merge(division.unknown_outputs.flat(), known, late)
 
 
 # Transposition: the same steps in the other direction. Constants' cotangents join the carry.
 
 
-@_memoised_on_body
-def _transposed(loop: Scan, flags: Flags, y_flags: Flags) -> Scan:
+@memoised
+def _transposed(body: Program, loop: Scan, flags: Flags, y_flags: Flags) -> Scan:
     linear = loop.inputs(flags)
     fixed, varied = loop.types.where(linear, False), loop.types.where(linear)
 
-    def body(constants: Any, totals: Any, dcarry: Any, x: Any, dy: Any) -> Any:
+    def step(*groups: list[Array]) -> list[Array]:
+        constants, totals, dcarry, x, dy = groups
         operands = merge(linear.flat(), constants + x, map(Linear, varied.flat()))
         cotangents = dcarry + with_zeros(y_flags, dy, y_types)
-        running = dict(zip(pick(linear.constants, loop.body.inputs), totals))
-        results = backward(loop.body, operands, cotangents, running)
-        return [instantiate(each) for each in pick(linear.flat(), results)]
+        running = dict(zip(pick(linear.constants, body.inputs), totals))
+        results = backward(body, operands, cotangents, running)
+        return [instantiate(each) for each in results if each is not None]
 
-    y_types = loop.outputs(loop.body.output_types).ys
+    y_types = loop.outputs(body.output_types).ys
     dy_types = [each.tangent() for each in pick(y_flags, y_types)]
     program = stage_groups(
-        body, fixed.constants, varied.constants, varied.carry, fixed.xs, dy_types
+        step, fixed.constants, varied.constants, varied.carry, fixed.xs, dy_types
     )
     backwards = loop.with_body(program, fixed.constants, [*varied.constants, *varied.carry])
     return backwards._replace(reverse=not loop.reverse)
 
 
-def _pull_back(loop: Scan, operands: LoopInputs[Any], cotangents: Sequence[Any]) -> LoopInputs[Any]:
+def _pull_back(
+    loop: Scan, operands: LoopInputs[Operand], cotangents: Sequence[Tangent]
+) -> LoopInputs[Tangent | None]:
     """The cotangents of a scan whose whole carry is linear, with None for fixed inputs."""
     linear = loop.inputs([isinstance(each, Linear) for each in operands.flat()])
     linear = linear._replace(carry=[True for _ in linear.carry])
     dcarry, dys = loop.outputs(cotangents)
     fixed, varied = operands.where(linear, False), operands.where(linear)
+    constants, xs = (arrays_among(each) for each in (fixed.constants, [*fixed.xs, *dys]))
     initial = list(map(instantiate, [*map(take_total, varied.constants), *dcarry]))
     carry, dxs = apply_scan(
-        _transposed(loop, linear.flat(), nonzero(dys)),
-        LoopInputs(fixed.constants, initial, [*fixed.xs, *pick(nonzero(dys), dys)]),
+        _transposed(loop.body, loop, linear.flat(), nonzero(dys)),
+        LoopInputs(constants, initial, xs),
     )
     return loop.inputs(merge(linear.flat(), itertools.repeat(None), [*carry, *dxs]))
 
 
-def _transpose(cotangents: Sequence[Any], *args: Any, loop: Scan) -> list[Any]:
+def _transpose(cotangents: Sequence[Tangent], *args: Operand, loop: Scan) -> list[Tangent | None]:
     linear = tuple(isinstance(arg, Linear) for arg in args)
     if _carry_is_linear(loop, linear):
         return list(_pull_back(loop, loop.inputs(args), cotangents).flat())
     # Part of the carry, such as a counter, is not linear and has to be run forwards first.
-    division = _divide(loop, linear)
+    division = _divide(loop.body, loop, linear)
     flags = division.unknown_inputs
     _, operands = division.run_known(loop.inputs(args))
     found = _pull_back(
@@ -268,7 +239,7 @@ def _carry_is_linear(loop: Scan, linear: Flags) -> bool:
 # Batching. Steps stay on the leading axis of xs and ys, so there the batch axis comes second.
 
 
-def _batch(axis: BatchAxis, batched: Flags, *args: Array, loop: Scan) -> Any:
+def _batch(axis: BatchAxis, batched: Flags, *args: Array, loop: Scan) -> tuple[list[Array], Flags]:
     def swap(flags: Sequence[bool], arrays: Sequence[Array]) -> list[Array]:
         return [shape.move_axis(each, 0, 1) if flag else each for flag, each in zip(flags, arrays)]
 
@@ -284,26 +255,6 @@ def _batch(axis: BatchAxis, batched: Flags, *args: Array, loop: Scan) -> Any:
     return [*carry, *swap(loop.outputs(produced).ys, ys)], produced
 
 
-# Pruning: a part of the carry stays if it is wanted at the end, or read on the way.
-
-
-@_memoised_on_body
-def _trimmed(loop: Scan, used: Flags) -> tuple[Scan, Flags, Flags]:
-    """The smaller scan, and which of the operands and results it keeps."""
-    carry, ys = carries.needed_carry(loop, used), loop.outputs(used).ys
-    body, read = prune(loop.body, (*carry, *ys))
-    kept = loop.inputs(read)._replace(carry=carry)
-    remaining = loop.types.where(kept)
-    smaller = loop.with_body(keep_inputs(body, kept.flat()), remaining.constants, remaining.carry)
-    return smaller, kept.flat(), (*carry, *ys)
-
-
-def _prune(equation: Equation, used: Flags) -> Equation:
-    loop, read, kept = _trimmed(equation.params["loop"], used)
-    inputs, outputs = pick(read, equation.inputs), pick(kept, equation.outputs)
-    return Equation(scan_primitive, inputs, outputs, {"loop": loop}, equation.source)
-
-
 def _thread(state: State, *args: Array, loop: Scan) -> Threaded:
     """The state leads the carry."""
     constants, carry, xs = loop.inputs(args)
@@ -312,16 +263,15 @@ def _thread(state: State, *args: Array, loop: Scan) -> Threaded:
     return state.separate(apply_scan(wider, operands).flat())
 
 
-scan_primitive: Primitive = Primitive(
+scan_primitive: MultiPrimitive = MultiPrimitive(
     "scan",
     _infer,
     execute=_execute,
-    jvp=_jvp,
+    jvp=lambda *args, **params: differentiate_loop(scan_primitive, *args, **params),
     split=_split,
     transpose=_transpose,
     batch=_batch,
-    prune=_prune,
+    prune=prune_loop,
     thread=_thread,
-    multiple_results=True,
     holds_programs=True,
 )

@@ -1,36 +1,28 @@
 """`while_loop`: a loop whose length depends on its data, with its primitive and rules."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.settings import active
 from sunsu.engine.base.trees import PyTreeDef, treedef_is_strict_leaf
-from sunsu.engine.control import carries
-from sunsu.engine.control.bodies import (
-    check_operands,
-    flatten_operand,
-    reject_io_effects,
-    run_compiled,
-    settle_carry,
-    share_captures,
-    silent,
-    stage_groups,
-    trace_body,
-    types_of,
-)
+from sunsu.engine.control import bodies, carries
 from sunsu.engine.control.idle_checks import run_checking_if
+from sunsu.engine.control.loop_rules import apply_loop, differentiate_loop, prune_loop
 from sunsu.engine.core import (
     Array,
+    ArrayLike,
     ArrayType,
-    Equation,
-    LoopInputs,
-    Primitive,
+    BatchAxis,
+    ConcreteArray,
+    Flags,
+    MultiPrimitive,
     Program,
+    PyTree,
+    Splitter,
     While,
     as_array,
     cut,
-    keep_inputs,
     memoised,
     prune,
     user_source,
@@ -38,26 +30,16 @@ from sunsu.engine.core import (
 from sunsu.engine.guards.record import before_loop
 from sunsu.engine.primitives import elementwise, reductions, shape
 from sunsu.engine.primitives.varying import varying_over
-from sunsu.engine.transforms.batch import BatchAxis, batch_program, stack_all
-from sunsu.engine.transforms.flags import (
-    Flags,
-    either,
-    invert,
-    merge,
-    nonzero,
-    partition,
-    pick,
-    with_zeros,
-)
+from sunsu.engine.transforms.batch import batch_program, stack_all
+from sunsu.engine.transforms.flags import merge, partition, pick
 from sunsu.engine.transforms.functions import Traced, check_callable
-from sunsu.engine.transforms.jvp import jvp_program
-from sunsu.engine.transforms.split import SplitTrace, split_program
+from sunsu.engine.transforms.split import split_program
 from sunsu.engine.transforms.state import State, Threaded
 
 
 def while_loop(
-    cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any
-) -> Any:
+    cond_fun: Callable[[PyTree], ArrayLike], body_fun: Callable[[PyTree], PyTree], init_val: PyTree
+) -> PyTree:
     """Repeat `carry = body_fun(carry)` for as long as `cond_fun(carry)` holds, in native code.
 
     The carry keeps its structure, shapes and dtypes. Forward-mode derivatives go through the
@@ -65,21 +47,21 @@ def while_loop(
     """
     check_callable(cond_fun, "while_loop")
     check_callable(body_fun, "while_loop")
-    carry, tree = flatten_operand(init_val, "init_val")
+    carry, tree = bodies.flatten_operand(init_val, "init_val")
     if active.settings.jax_disable_jit:
         value = tree.unflatten(carry)
         while (going := as_array(cond_fun(value)).known_value()) is not None:
             if not going:
                 return value
             value = body_fun(value)
-        carry, tree = flatten_operand(value, "init_val")  # Under vmap, Python cannot decide.
+        carry, tree = bodies.flatten_operand(value, "init_val")  # Under vmap, Python cannot decide.
 
     def trace(types: list[ArrayType]) -> tuple[Traced, PyTreeDef]:
-        body = trace_body(body_fun, [tree], types, "while_loop")
+        body = bodies.trace_body(body_fun, [tree], types, "while_loop")
         return body, body.out_tree
 
-    body, carry = settle_carry(trace, carry, tree, "while_loop")
-    condition = trace_body(cond_fun, [tree], types_of(carry), "while_loop")
+    body, carry = bodies.settle_carry(trace, carry, tree, "while_loop")
+    condition = bodies.trace_body(cond_fun, [tree], bodies.types_of(carry), "while_loop")
     results = condition.program.output_types
     if not treedef_is_strict_leaf(condition.out_tree) or not results[0].matches(_PREDICATE):
         raise TypeError(
@@ -91,7 +73,7 @@ def while_loop(
         carry = [varying_over(each, results[0].varying) for each in carry]
         return while_loop(cond_fun, body_fun, tree.unflatten(carry))
     before_loop(body.program, carry, condition=condition.program)
-    (test, step), constants = share_captures([condition, body])
+    (test, step), constants = bodies.share_captures([condition, body])
     return tree.unflatten(apply_while(While(test, step, len(constants)), constants, carry))
 
 
@@ -100,57 +82,25 @@ _PREDICATE = ArrayType((), dtypes.BOOL)
 
 def apply_while(loop: While, constants: Sequence[Array], carry: Sequence[Array]) -> list[Array]:
     """The last carry."""
-    return list(carries.apply_loop(while_primitive, loop, LoopInputs(constants, carry)).carry)
+    return list(apply_loop(while_primitive, loop, [*constants, *carry]).carry)
 
 
 def _infer(*types: ArrayType, loop: While) -> list[ArrayType]:
-    check_operands("while", types, loop.condition)
-    check_operands("while", types, loop.body)
+    bodies.check_operands("while", types, loop.condition)
+    bodies.check_operands("while", types, loop.body)
     return loop.body.output_types
 
 
-def _execute(*args: Array, loop: While) -> list[Array]:
+def _execute(*args: ConcreteArray, loop: While) -> list[Array]:
     if not active.settings.jax_disable_jit:
-        return run_compiled(while_primitive, args, {"loop": loop}, loop.body)
-    constants, carry, _ = loop.inputs(args)
+        return bodies.run_compiled(while_primitive, args, loop)
+    constants, carry, _ = loop.inputs(list[Array](args))
     while loop.condition(*constants, *carry)[0]:
         carry = loop.body(*constants, *carry)
     return list(carry)
 
 
-# Forward mode: the constants and the carry are each followed by their tangents.
-
-
-@memoised
-def _taking_tangents(program: Program, constant_count: int, flags: Flags, derive: bool) -> Program:
-    """`program` for the loop with tangents. It gives theirs too if `derive`, or ignores them."""
-
-    def step(constants: Any, dconstants: Any, carry: Any, dcarry: Any) -> Any:
-        if not derive:
-            return program(*constants, *carry)
-        derived, _ = jvp_program(program, flags, flags[constant_count:])
-        return derived(*constants, *carry, *dconstants, *dcarry)
-
-    groups = []
-    for types, given in zip(cut(program.input_types, constant_count), cut(flags, constant_count)):
-        groups += [types, [each.tangent() for each in pick(given, types)]]
-    return stage_groups(step, *groups)
-
-
-def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, loop: While) -> Any:
-    fixed, moving, _ = carries.moving_inputs(loop, nonzero(tangents))
-    (constants, carry, _), (dconstants, dcarry, _) = loop.inputs(primals), loop.inputs(tangents)
-    constants = [*constants, *pick(fixed, dconstants)]
-    joint = While(
-        _taking_tangents(loop.condition, loop.constant_count, (*fixed, *moving), False),
-        _taking_tangents(loop.body, loop.constant_count, (*fixed, *moving), True),
-        len(constants),
-    )
-    results = apply_while(
-        joint, constants, [*carry, *map(elementwise.instantiate, pick(moving, dcarry))]
-    )
-    carry, dcarry = cut(results, len(carry))
-    return carry, with_zeros(moving, dcarry, types_of(carry))
+# Splitting
 
 
 def _known_part(program: Program, unknown: Flags, force: Flags) -> Program:
@@ -166,30 +116,29 @@ def _repeating(program: Program, unknown: Flags, late: Flags) -> Program:
 
     def step(args: list[Array]) -> list[Array]:
         known, others = partition(unknown, args)
-        results, residuals = cut(silent(parts.known)(*known), late.count(False))
+        results, residuals = cut(bodies.silent(parts.known)(*known), late.count(False))
         return merge(late, results, parts.unknown(*residuals, *others))
 
-    return stage_groups(step, program.input_types) if program.effects else program
+    return bodies.stage_groups(step, program.input_types) if program.effects else program
 
 
-def _split(trace: SplitTrace, unknown: Flags, *args: Array, loop: While) -> list[Array]:
+def _split(trace: Splitter, unknown: Flags, *args: Array, loop: While) -> list[Array]:
     """Residuals cannot be stored for an unknown number of steps, so the whole loop runs again."""
-    fixed, late, _ = carries.unknown_inputs(loop, unknown)
-    late = tuple(late)
-    if split_program(loop.condition, (*fixed, *late), (False,)).unknown_outputs[0]:
+    inputs = carries.unknown_inputs(loop, unknown)
+    flags, late = inputs.flat(), tuple(inputs.carry)
+    if split_program(loop.condition, flags, (False,)).unknown_outputs[0]:
         return trace.defer(while_primitive, args, {"loop": loop})
-    constants, carry, _ = loop.inputs(args)
-    constants, carry = pick(invert(fixed), constants), pick(invert(late), carry)
-    condition = _known_part(loop.condition, (*fixed, *late), (False,))
-    known = While(condition, _known_part(loop.body, (*fixed, *late), late), len(constants))
-    results = apply_while(known, constants, carry)
+    constants, carry, _ = loop.inputs(args).where(inputs, False)
+    programs = (loop.condition, flags, (False,)), (loop.body, flags, late)
+    condition, body = (_known_part(*each) for each in programs)
+    results = apply_while(While(condition, body, len(constants)), constants, carry)
     if not any(late):
         return results
-    again = loop._replace(
-        condition=_repeating(loop.condition, (*fixed, *late), (False,)),
-        body=_repeating(loop.body, (*fixed, *late), late),
+    condition, body = (_repeating(*each) for each in programs)
+    again = trace.defer(
+        while_primitive, args, {"loop": While(condition, body, loop.constant_count)}
     )
-    return merge(late, results, pick(late, trace.defer(while_primitive, args, {"loop": again})))
+    return merge(late, results, pick(late, again))
 
 
 def _transpose(*args: object, loop: While) -> NoReturn:
@@ -203,12 +152,12 @@ def _transpose(*args: object, loop: While) -> NoReturn:
 # Batching
 
 
-def _batch(axis: BatchAxis, batched: Flags, *args: Array, loop: While) -> Any:
+def _batch(axis: BatchAxis, batched: Flags, *args: Array, loop: While) -> tuple[list[Array], Flags]:
     (fixed, start, _), (constants, carry, _) = loop.inputs(batched), loop.inputs(args)
     flags = tuple(carries.batched_inputs(loop, axis, batched).carry)
     diverges = batch_program(loop.condition, axis, (*fixed, *flags), None)[1][0]
     if diverges:
-        reject_io_effects([loop.condition, loop.body], "while_loop")
+        bodies.reject_io_effects([loop.condition, loop.body], "while_loop")
         if "check" in loop.condition.effects | loop.body.effects:
             raise ValueError(
                 "A while_loop whose condition vmap maps over cannot hold a check, which would see "
@@ -229,20 +178,20 @@ def _batch(axis: BatchAxis, batched: Flags, *args: Array, loop: While) -> Any:
 
 @memoised
 def _checking_while_running(body: Program, condition: Program) -> Program:
-    def step(args: Any) -> Any:
-        return run_checking_if(silent(condition)(*args)[0], body, *args)
+    def step(args: list[Array]) -> list[Array]:
+        return run_checking_if(bodies.silent(condition)(*args)[0], body, *args)
 
-    return stage_groups(step, body.input_types)
+    return bodies.stage_groups(step, body.input_types)
 
 
 @memoised
 def _masked(body: Program, condition: Program, constant_count: int) -> While:
     """A loop that also carries which examples still run, and leaves the others as they are."""
 
-    def any_running(constants: Any, carry: Any, mask: Any) -> Any:
+    def any_running(constants: list[Array], carry: list[Array], mask: list[Array]) -> list[Array]:
         return [reductions.reduce(mask[0], axes=(0,), operation="bit_or")]
 
-    def step(constants: Any, carry: Any, mask: Any) -> Any:
+    def step(constants: list[Array], carry: list[Array], mask: list[Array]) -> list[Array]:
         carry = [
             elementwise.select(shape.align_batched(mask[0], old.ndim - 1), new, old)
             for new, old in zip(body(*constants, *carry), carry)
@@ -250,28 +199,11 @@ def _masked(body: Program, condition: Program, constant_count: int) -> While:
         return carry + condition(*constants, *carry)
 
     groups = *cut(body.input_types, constant_count), condition.output_types
-    return While(stage_groups(any_running, *groups), stage_groups(step, *groups), constant_count)
-
-
-# Pruning: a part of the carry stays if it is wanted at the end, or read on the way.
-
-
-@memoised
-def _keeping(program: Program, inputs: Flags) -> Program:
-    return keep_inputs(program, inputs)
-
-
-def _prune(equation: Equation, used: Flags) -> Equation:
-    loop = equation.params["loop"]
-    condition, tested = prune(loop.condition, (True,))
-
-    carry = carries.needed_carry(loop, either(used, loop.inputs(tested).carry))
-    body, read = prune(loop.body, carry)
-    constants = loop.inputs(either(tested, read)).constants
-    kept = (*constants, *carry)
-    smaller = While(_keeping(condition, kept), _keeping(body, kept), sum(constants))
-    inputs, outputs = pick(kept, equation.inputs), pick(carry, equation.outputs)
-    return Equation(while_primitive, inputs, outputs, {"loop": smaller}, equation.source)
+    return While(
+        bodies.stage_groups(any_running, *groups),
+        bodies.stage_groups(step, *groups),
+        constant_count,
+    )
 
 
 # Threading: the state leads the carry.
@@ -299,20 +231,19 @@ def _testing_last(test: Program, body: Program, constant_count: int) -> While:
         return [*values, *carry[len(values) :], again]
 
     groups = *cut(body.input_types, constant_count), test.output_types[-1:]
-    condition = stage_groups(lambda constants, carry, going: going, *groups)
-    return While(condition, stage_groups(step, *groups), constant_count)
+    condition = bodies.stage_groups(lambda constants, carry, going: going, *groups)
+    return While(condition, bodies.stage_groups(step, *groups), constant_count)
 
 
-while_primitive: Primitive = Primitive(
+while_primitive: MultiPrimitive = MultiPrimitive(
     "while",
     _infer,
     execute=_execute,
-    jvp=_jvp,
+    jvp=lambda *args, **params: differentiate_loop(while_primitive, *args, **params),
     split=_split,
     transpose=_transpose,
     batch=_batch,
-    prune=_prune,
+    prune=prune_loop,
     thread=_thread,
-    multiple_results=True,
     holds_programs=True,
 )

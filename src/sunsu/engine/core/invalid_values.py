@@ -10,7 +10,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,7 +18,14 @@ from sunsu.engine.base.settings import active
 from sunsu.engine.base.trees import tree_leaves
 from sunsu.engine.core.array import Array
 from sunsu.engine.core.concrete import ConcreteArray
+from sunsu.engine.core.rules import Params
 from sunsu.engine.core.source import Source, author_of, user_source
+from sunsu.engine.core.types import Placeholder
+
+if TYPE_CHECKING:
+    from sunsu.engine.core.primitive import Primitive
+
+T = TypeVar("T")
 
 
 class Origin(NamedTuple):
@@ -44,7 +51,7 @@ class _State(threading.local):
 _state = _State()
 
 
-def invalid_kind(array: Any) -> str | None:
+def invalid_kind(array: object) -> str | None:
     """Which kind of value, among those that the settings forbid, a concrete array holds."""
     if not isinstance(array, ConcreteArray) or array.type.kind not in "fc" or array.is_deleted():
         return None
@@ -53,7 +60,7 @@ def invalid_kind(array: Any) -> str | None:
     return "inf" if active.settings.jax_debug_infs and np.isinf(array.buffer).any() else None
 
 
-def describe_operands(operands: Iterable[Any]) -> str:
+def describe_operands(operands: Iterable[Array | Placeholder]) -> str:
     return f"({', '.join(str(each.type) for each in operands)})"
 
 
@@ -65,8 +72,8 @@ def report(origin: Origin) -> None:
 
 
 def checked(
-    apply: Callable[..., Any], primitive: Any, args: Sequence[Array], params: dict[str, Any]
-) -> Any:
+    apply: Callable[..., T], primitive: "Primitive", args: Sequence[Array], params: Params
+) -> T:
     """Apply a primitive eagerly, and follow any invalid values in its results."""
     outer, reported = _state.reported, list[Origin]()
     _state.reported = reported
@@ -74,7 +81,7 @@ def checked(
         results = apply(primitive, args, params)
     finally:
         _state.reported = outer
-    for result in results if primitive.multiple_results else [results]:
+    for result in primitive.listed(results):
         if kind := invalid_kind(result):
             origin = vars(result).get("origin") or _origin(kind, primitive.name, args, reported)
             if not (origin.is_input and primitive.name == "convert"):  # As in `jnp.asarray`.
@@ -111,7 +118,7 @@ def _watch(frame: FrameType | None, origin: Origin) -> None:
         sys.setprofile(_on_event)
 
 
-def _on_event(frame: FrameType, event: str, result: Any) -> None:
+def _on_event(frame: FrameType, event: str, result: object) -> None:
     if event != "return" or frame not in _state.watched:
         return
     origin = _state.watched.pop(frame)

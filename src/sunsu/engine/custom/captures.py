@@ -8,17 +8,29 @@ operands, and are swapped for their current values whenever the rule uses one.
 import functools
 import types
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeVar
 
 from sunsu.engine.base.trees import is_tree_node
-from sunsu.engine.core import EAGER, Array, Primitive, Trace, Tracer, current, use_trace
+from sunsu.engine.core import (
+    EAGER,
+    Array,
+    Params,
+    Primitive,
+    Tangent,
+    Trace,
+    Tracer,
+    current,
+    use_trace,
+)
 from sunsu.engine.custom.custom_linear import Transpose, custom_linear
 from sunsu.engine.transforms.batch import BatchTracer
+
+T = TypeVar("T")
 
 _SEARCH_LIMIT = 256  # Objects. A tracer beyond it is reported as leaked if the rule uses it.
 
 
-def _referents(value: Any) -> Sequence[Any]:
+def _referents(value: object) -> Sequence[object]:
     if isinstance(value, types.FunctionType):
         return [*(value.__closure__ or ()), *(value.__defaults__ or ())]
     if isinstance(value, types.CellType):
@@ -37,7 +49,7 @@ def _referents(value: Any) -> Sequence[Any]:
     return list(value.values()) if isinstance(value, dict) else ()
 
 
-def closed_over_tracers(sources: Sequence[Any]) -> list[Array]:
+def closed_over_tracers(sources: Sequence[object]) -> list[Array]:
     """The tracers that are usable here and that closures among `sources` refer to."""
     usable, trace = set(), current.trace
     while trace is not EAGER:
@@ -63,10 +75,10 @@ class Substitution(Trace):
         self.old, self.new = old, new
         self.replacements = dict(zip(map(id, old), new, strict=True))
 
-    def replace(self, values: Sequence[Any]) -> list[Any]:
+    def replace(self, values: Sequence[T]) -> list[Array | T]:
         return [self.replacements.get(id(value), value) for value in values]
 
-    def process(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+    def process(self, primitive: Primitive, args: Sequence[Array], params: Params) -> object:
         args = self.replace(args)
         if primitive is custom_linear:
             args = [*self.new, *args]
@@ -78,9 +90,8 @@ class Substitution(Trace):
 def _remembering(old: Sequence[Array], transpose: Transpose) -> Transpose:
     """A backward rule runs later still, so it gets the values of `old` as leading residuals."""
 
-    def pull(residuals: Sequence[Array], cotangents: Sequence[Any]) -> list[Any]:
-        with Substitution(old, residuals[: len(old)]) as trace:
-            results = transpose.pull(residuals[len(old) :], cotangents)
-        return list(trace.replace(results))
+    def pull(new: list[Array], saved: list[Array], cotangents: list[Tangent]) -> list[Tangent]:
+        with Substitution(old, new) as trace:
+            return trace.replace(transpose.pull(saved, cotangents))
 
-    return transpose._replace(pull=pull, residual_count=len(old) + transpose.residual_count)
+    return transpose.after(len(old), pull)

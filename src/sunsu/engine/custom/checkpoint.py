@@ -4,17 +4,24 @@ The primitive is a call with an unusual `split` rule. The forward pass keeps onl
 whatever a policy chooses; the rest of the known part is copied to the front of the unknown part.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from sunsu.engine.base.trees import tree_leaves, tree_map
-from sunsu.engine.control.call import program_results, prune_program_call, thread_program_call
+from sunsu.engine.control.bodies import stage_groups, types_of
+from sunsu.engine.control.call import program_call
 from sunsu.engine.core import (
     Array,
-    Linear,
+    Flags,
+    MultiPrimitive,
+    Operand,
     Primitive,
     Program,
+    PyTree,
+    Splitter,
+    Tangent,
     as_array,
+    cut,
     keep_inputs,
     memoised,
     prune,
@@ -22,10 +29,9 @@ from sunsu.engine.core import (
 from sunsu.engine.custom.saving import Policy, divide
 from sunsu.engine.guards.record import record_of
 from sunsu.engine.primitives.elementwise import instantiate
-from sunsu.engine.transforms.batch import BatchAxis, batch_program
-from sunsu.engine.transforms.closing import stage_closed
-from sunsu.engine.transforms.flags import Flags, invert, merge, nonzero, partition, pick, with_zeros
+from sunsu.engine.transforms.flags import arrays_among, merge, nonzero, partition, pick, with_zeros
 from sunsu.engine.transforms.functions import (
+    Function,
     check_callable,
     flatten_arguments,
     parameter_names,
@@ -33,26 +39,33 @@ from sunsu.engine.transforms.functions import (
     stage_function,
     wraps,
 )
-from sunsu.engine.transforms.jvp import jvp_program
-from sunsu.engine.transforms.split import SplitTrace, split_program
+from sunsu.engine.transforms.split import split_program
 from sunsu.engine.transforms.transpose import transpose_program
 
 
-def _barrier_jvp(primals: Sequence[Array], tangents: Sequence[Any]) -> Any:
-    given = nonzero(tangents)
-    found = with_zeros(given, barrier(*pick(given, tangents)), [x.type for x in primals])
+def _barrier_jvp(
+    primals: Sequence[Array], tangents: Sequence[Tangent]
+) -> tuple[list[Array], list[Tangent]]:
+    found = with_zeros(nonzero(tangents), barrier(*arrays_among(tangents)), types_of(primals))
     return barrier(*primals), found
 
 
+def _barrier_transpose(cotangents: list[Tangent], *args: Operand) -> list[Array]:
+    return barrier(*map(instantiate, cotangents))
+
+
+def _barrier_batch(size: int, batched: Flags, *args: Array) -> tuple[list[Array], Flags]:
+    return barrier(*args), batched
+
+
 # An identity across which the compiler merges nothing, or it would undo the recomputation.
-barrier: Primitive = Primitive(
+barrier: MultiPrimitive = MultiPrimitive(
     "barrier",
     lambda *types: list(types),
     evaluate=lambda *values: list(values),
     jvp=_barrier_jvp,
-    transpose=lambda cotangents, *args: barrier(*map(instantiate, cotangents)),
-    batch=lambda size, batched, *args: (barrier(*args), batched),
-    multiple_results=True,
+    transpose=_barrier_transpose,
+    batch=_barrier_batch,
 )
 
 # An identity that policies recognise.
@@ -66,7 +79,7 @@ named: Primitive = Primitive(
 )
 
 
-def checkpoint_name(x: Any, name: str) -> Any:
+def checkpoint_name(x: PyTree, name: str) -> PyTree:
     """`x`, labelled for policies such as `save_only_these_names`."""
     return tree_map(lambda leaf: named(as_array(leaf), name=name), x)
 
@@ -98,89 +111,63 @@ def _plan(program: Program, unknown: Flags, policy: Policy | None) -> _Plan:
     outputs = [*known.outputs[:count], *pick(read[len(known.inputs) :], candidates)]
     forward, _ = prune(Program(known.inputs, first, outputs), (True,) * len(outputs))
 
-    def backward(*args: Array) -> list[Array]:
-        return rest(*again(*args[: len(again.inputs)]), *args[len(again.inputs) :])
+    def backward(kept: list[Array], others: list[Array]) -> list[Array]:
+        return rest(*again(*kept), *others)
 
-    types = again.input_types + pick(unknown, program.input_types)
-    return _Plan(forward, stage_closed(backward, types), read[: len(known.inputs)], unknown_outputs)
+    second = stage_groups(backward, again.input_types, pick(unknown, program.input_types))
+    return _Plan(forward, second, read[: len(known.inputs)], unknown_outputs)
 
 
-def _split(trace: SplitTrace, unknown: Flags, *args: Array, program: Program, **params: Any) -> Any:
-    plan = _plan(program, unknown, params["policy"])
+def _split(
+    trace: Splitter,
+    unknown: Flags,
+    *args: Array,
+    program: Program,
+    policy: Policy | None,
+    **params: object,
+) -> list[Array]:
+    plan = _plan(program, unknown, policy)
     known_args, unknown_args = partition(unknown, args)
-    count = plan.unknown_outputs.count(False)
-    results = plan.forward(*known_args)
-    operands = pick(plan.kept, known_args) + results[count:] + unknown_args
-    late = trace.defer(remat_call, operands, params | {"program": plan.backward, "repeats": True})
-    return merge(plan.unknown_outputs, results[:count], late)
+    results, saved = cut(plan.forward(*known_args), plan.unknown_outputs.count(False))
+    operands = pick(plan.kept, known_args) + saved + unknown_args
+    params |= {"program": plan.backward, "repeats": True, "policy": policy}
+    return merge(plan.unknown_outputs, results, trace.defer(remat_call, operands, params))
 
 
 @memoised
 def _transposed(program: Program, linear: Flags, given: Flags) -> tuple[Program, Flags]:
     """The recomputation, followed by the transpose of the linear part."""
     known, rest, late, _ = split_program(program, linear, None)
-    count, fixed = late.count(False), len(known.inputs)
+    count = late.count(False)
     flags = (False,) * (len(known.outputs) - count) + (True,) * linear.count(True)
     pull, produced = transpose_program(rest, flags, tuple(pick(late, given)), None)
 
-    def backward(*args: Array) -> list[Array]:
-        return pull(*known(*args[:fixed])[count:], *pick(pick(given, late), args[fixed:]))
+    def backward(fixed: list[Array], cotangents: list[Array]) -> list[Array]:
+        return pull(*known(*fixed)[count:], *pick(pick(given, late), cotangents))
 
     cotangent_types = [each.tangent() for each in pick(given, program.output_types)]
-    return stage_closed(backward, known.input_types + cotangent_types), produced
+    return stage_groups(backward, known.input_types, cotangent_types), produced
 
 
-def _transpose(cotangents: Sequence[Any], *args: Any, program: Program, **params: Any) -> Any:
-    linear, given = tuple(isinstance(arg, Linear) for arg in args), nonzero(cotangents)
-    derived, produced = _transposed(program, linear, given)
-    fixed = pick(invert(linear), args)
-    results = remat_call(*fixed, *pick(given, cotangents), program=derived, **params)
-    found = with_zeros(produced, results, pick(linear, program.input_types))
-    return merge(linear, [None] * len(fixed), found)
-
-
-def _jvp(primals: Sequence[Array], tangents: Sequence[Any], program: Program, **params: Any) -> Any:
-    given = nonzero(tangents)
-    derived, produced = jvp_program(program, given, None)
-    results = remat_call(*primals, *pick(given, tangents), program=derived, **params)
-    count = len(program.outputs)
-    return results[:count], with_zeros(produced, results[count:], program.output_types)
-
-
-def _batch(axis: BatchAxis, batched: Flags, *args: Array, program: Program, **params: Any) -> Any:
-    derived, produced = batch_program(program, axis, batched, None)
-    return remat_call(*args, program=derived, **params), produced
-
-
-def _expand(*args: Array, program: Program, repeats: bool, prevent_cse: bool, policy: Any) -> Any:
+def _expand(
+    *args: Array, program: Program, repeats: bool, prevent_cse: bool, **params: object
+) -> list[Array]:
     # The cotangents pass the barrier too, so the recomputation cannot start before they exist.
     return program(*(barrier(*args) if repeats and prevent_cse and args else args))
 
 
 # `repeats` says that the program starts by computing what the forward pass has computed already.
-remat_call: Primitive = Primitive(
-    "checkpoint",
-    program_results,
-    expand=_expand,
-    jvp=_jvp,
-    split=_split,
-    transpose=_transpose,
-    batch=_batch,
-    prune=prune_program_call,
-    thread=lambda state, *args, **params: thread_program_call(remat_call, state, args, params),
-    multiple_results=True,
-    holds_programs=True,
-)
+remat_call: MultiPrimitive = program_call("checkpoint", _transposed, _split, expand=_expand)
 
 
 def checkpoint(
-    fun: Callable[..., Any],
+    fun: Function,
     *,
     prevent_cse: bool | Sequence[bool] = True,
     policy: Policy | None = None,
     static_argnums: int | Sequence[int] = (),
     static_argnames: str | Iterable[str] = (),
-) -> Callable[..., Any]:
+) -> Function:
     """`fun`, made to recompute its intermediate values in reverse mode instead of keeping them.
 
     Args:
@@ -193,7 +180,7 @@ def checkpoint(
     names = {static_argnames} if isinstance(static_argnames, str) else set(static_argnames)
     separate = any(tree_leaves(prevent_cse))
 
-    def checkpointed(*args: Any, **kwargs: Any) -> Any:
+    def checkpointed(*args: PyTree, **kwargs: PyTree) -> PyTree:
         positions = positions_of(static_argnums, len(args), "static_argnums", ValueError)
         if names:
             positions += [i for i, x in enumerate(parameter_names(fun, len(args))) if x in names]

@@ -1,17 +1,14 @@
 """Two conveniences around `custom_vjp` that turn closed-over values into explicit ones."""
 
-from collections.abc import Callable
-from typing import Any
-
 from sunsu.engine.base.trees import Partial, tree_map, tree_structure
-from sunsu.engine.core import Tracer, type_of, user_source
+from sunsu.engine.core import Array, PyTree, Tracer, type_of, user_source
 from sunsu.engine.custom.custom_vjp import custom_vjp
 from sunsu.engine.transforms.abstract import stage_on_types
 from sunsu.engine.transforms.flags import merge, partition
-from sunsu.engine.transforms.functions import flatten_arguments, function_name, wraps
+from sunsu.engine.transforms.functions import Function, flatten_arguments, function_name, wraps
 
 
-def closure_convert(fun: Callable[..., Any], *example_args: Any) -> tuple[Any, list[Any]]:
+def closure_convert(fun: Function, *example_args: PyTree) -> tuple[Function, list[Array]]:
     """Expose the traced values that `fun` closes over, so that a custom rule can cover them.
 
     Returns a function and those values. Call it with arguments like `example_args`, followed by
@@ -22,7 +19,7 @@ def closure_convert(fun: Callable[..., Any], *example_args: Any) -> tuple[Any, l
     constants, hoisted = partition(traced, captured)
     expected, count, total = tree_structure((example_args, {})), len(example_args), len(hoisted)
 
-    def converted(*args: Any) -> Any:
+    def converted(*args: PyTree) -> PyTree:
         leaves, tree = flatten_arguments(fun, args[:count], {}, "closure_convert")
         if tree != expected or len(args) != count + total:
             raise TypeError(
@@ -34,23 +31,23 @@ def closure_convert(fun: Callable[..., Any], *example_args: Any) -> tuple[Any, l
     return converted, hoisted
 
 
-def custom_gradient(fun: Callable[..., Any]) -> Any:
+def custom_gradient(fun: Function) -> custom_vjp[PyTree]:
     """Decorate a function that returns its result and a pullback for it.
 
     The pullback takes the result's cotangent, and returns a tuple with one for each argument, or
     a bare array for a single one. It may close over anything that the function computed.
     """
 
-    def forward(*args: Any) -> tuple[Any, Any]:
+    def forward(*args: PyTree) -> tuple[PyTree, PyTree]:
         result, pullback = fun(*args)
         cotangent = tree_map(lambda leaf: type_of(leaf).tangent(), result)
         converted, residuals = closure_convert(pullback, cotangent)
         return result, Partial(lambda saved, given: converted(given, *saved), residuals)
 
-    def backward(pullback: Callable[[Any], Any], cotangent: Any) -> Any:
+    def backward(pullback: Function, cotangent: PyTree) -> PyTree:
         found = pullback(cotangent)
         return found if isinstance(found, tuple | list) else (found,)
 
-    decorated: Any = custom_vjp(wraps(fun, lambda *args: fun(*args)[0]))
+    decorated: custom_vjp[PyTree] = custom_vjp(wraps(fun, lambda *args: fun(*args)[0]))
     decorated.defvjp(forward, backward)
     return decorated

@@ -1,12 +1,24 @@
 """`custom_jvp`: a function with a forward derivative of the user's own."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar
+from collections.abc import Sequence
+from typing import Generic, TypeVar
 
 from sunsu.engine.base.trees import tree_flatten, tree_leaves, tree_map
-from sunsu.engine.core import EAGER, Array, Tracer, Zero, as_array, current, user_source
+from sunsu.engine.core import (
+    EAGER,
+    Array,
+    ArrayLike,
+    PyTree,
+    Tangent,
+    Tracer,
+    Zero,
+    as_array,
+    current,
+    user_source,
+)
 from sunsu.engine.custom.rules import (
     CustomFunction,
+    Derived,
     Invocation,
     SymbolicZero,
     custom_call,
@@ -15,7 +27,7 @@ from sunsu.engine.custom.rules import (
 )
 from sunsu.engine.guards.callers import may_repeat_draws
 from sunsu.engine.primitives.elementwise import add_tangents, cast, stop_gradient
-from sunsu.engine.transforms.functions import function_name
+from sunsu.engine.transforms.functions import Function, function_name
 
 Result = TypeVar("Result")
 
@@ -29,10 +41,10 @@ class custom_jvp(CustomFunction, Generic[Result]):  # noqa: N801
     `nondiff_argnums` or `nondiff_argnames` may be any Python values, and have no derivative.
     """
 
-    jvp: Callable[..., Any] | None = None
+    jvp: Function | None = None
     symbolic_zeros = False
 
-    def defjvp(self, jvp: Callable[..., Any], symbolic_zeros: bool = False) -> Callable[..., Any]:
+    def defjvp(self, jvp: Function, symbolic_zeros: bool = False) -> Function:
         """Set the rule `jvp(*nondiff_args, primals, tangents) -> (result, tangent)`.
 
         With `symbolic_zeros`, it gets a `SymbolicZero` for each tangent that is known to be zero.
@@ -40,12 +52,12 @@ class custom_jvp(CustomFunction, Generic[Result]):  # noqa: N801
         self.jvp, self.symbolic_zeros = jvp, symbolic_zeros
         return jvp
 
-    def defjvps(self, *jvps: Callable[..., Any] | None) -> None:
+    def defjvps(self, *jvps: Function | None) -> None:
         """Set one rule `(tangent, result, *primals) -> tangent` per argument, or None for zero."""
         if self.nondiff_argnums:
             raise TypeError("defjvps cannot be used with nondiff_argnums. Use defjvp.")
 
-        def jvp(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+        def jvp(primals: PyTree, tangents: PyTree) -> tuple[PyTree, PyTree]:
             result, total = self(*primals), None
             for partial, tangent in zip(jvps, tangents):
                 if partial and not all(isinstance(x, SymbolicZero) for x in tree_leaves(tangent)):
@@ -55,7 +67,7 @@ class custom_jvp(CustomFunction, Generic[Result]):  # noqa: N801
 
         self.defjvp(jvp, symbolic_zeros=True)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: PyTree, **kwargs: PyTree) -> PyTree:
         if self.jvp is None:
             raise AttributeError(
                 f"No JVP defined for custom_jvp function {function_name(self.fun)}: call its "
@@ -69,7 +81,7 @@ class custom_jvp(CustomFunction, Generic[Result]):  # noqa: N801
         jvp, symbolic_zeros = self.jvp, self.symbolic_zeros
 
         @may_repeat_draws
-        def rule(primals: Sequence[Array], tangents: Sequence[Any]) -> tuple[Any, Any]:
+        def rule(primals: Sequence[Array], tangents: Sequence[Tangent]) -> Derived:
             given = call.in_tree.unflatten([for_rule(each, symbolic_zeros) for each in tangents])
             pair = jvp(*call.static, call.in_tree.unflatten(primals), given)
             result, tangent = call.pair(pair, jvp, "(result, tangent)")
@@ -79,40 +91,38 @@ class custom_jvp(CustomFunction, Generic[Result]):  # noqa: N801
         return call.run(custom_jvp_call, rule, jvp)
 
 
-def _dense(tangent: Any) -> Any:
+def _dense(tangent: object) -> object:
     return for_rule(Zero(tangent.type), False) if isinstance(tangent, SymbolicZero) else tangent
 
 
-def _add(first: Any, second: Any) -> Any:
+def _add(first: ArrayLike, second: ArrayLike) -> Tangent:
     return add_tangents(as_array(first), as_array(second))
 
 
-def _detached(value: Any) -> Any:
+def _detached(value: PyTree) -> PyTree:
     """An argument that has no derivative, with the tangents of any tracers in it dropped."""
     if not any(isinstance(leaf, Tracer) for leaf in tree_leaves(value)):
         return value
     return tree_map(lambda leaf: stop_gradient(leaf) if isinstance(leaf, Tracer) else leaf, value)
 
 
-def _checked_tangents(call: Invocation, outputs: Sequence[Array], tangent: Any) -> list[Any]:
+def _checked_tangents(call: Invocation, outputs: Sequence[Array], tangent: PyTree) -> list[Tangent]:
     leaves, tree = tree_flatten(tangent)
     if tree != call.out_tree:
         raise TypeError(
             f"{user_source()}: the JVP rule of {call.name} must produce primal and tangent outputs "
             f"with equal pytree structures, but they are {call.out_tree} and {tree}."
         )
-    tangents: list[Any] = []
+    tangents: list[Tangent] = []
     for output, leaf in zip(outputs, leaves):
         expected = output.type.tangent()
         if expected.kind == "0":
             tangents.append(Zero(expected))
             continue
-        found = (
-            Zero(expected.with_shape(leaf.shape))
-            if isinstance(leaf, SymbolicZero)
-            else as_array(leaf)
-        )
-        if found.type.weak and found.type.kind == expected.kind and found.dtype != expected.dtype:
+        is_zero = isinstance(leaf, SymbolicZero)
+        found = Zero(expected.with_shape(leaf.shape)) if is_zero else as_array(leaf)
+        yields = found.type.weak and found.type.kind == expected.kind
+        if yields and isinstance(found, Array) and found.dtype != expected.dtype:
             found = cast(found, expected.dtype, expected.weak)
         if not found.type.matches(expected):
             raise TypeError(

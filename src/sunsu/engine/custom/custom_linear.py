@@ -4,23 +4,46 @@ It is the derivative of a `custom_vjp` function. Its operands are the residuals,
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn, TypeVar
 
-from sunsu.engine.core import Array, ArrayType, Primitive, Tangent, Zero, cut
+from sunsu.engine.core import (
+    Array,
+    ArrayType,
+    BatchAxis,
+    Flags,
+    MultiPrimitive,
+    Operand,
+    Tangent,
+    Zero,
+    cut,
+)
 from sunsu.engine.primitives.reductions import sum_over
 from sunsu.engine.primitives.shape import with_batch_axis
-from sunsu.engine.transforms.batch import BatchAxis, BatchTrace
-from sunsu.engine.transforms.flags import Flags, nonzero, pick, with_zeros
+from sunsu.engine.transforms.batch import BatchTrace
+from sunsu.engine.transforms.flags import arrays_among, nonzero, pick, with_zeros
 from sunsu.engine.transforms.state import State, Threaded
+
+T = TypeVar("T")
 
 
 class Transpose(NamedTuple):
     """`pull(residuals, cotangents)` gives one cotangent, perhaps `Zero`, for each tangent."""
 
     name: str
-    pull: Callable[[Sequence[Array], Sequence[Any]], list[Any]]
+    pull: Callable[[Sequence[Array], Sequence[Tangent]], list[Tangent]]
     residual_count: int
     output_types: Sequence[ArrayType]
+
+    def inputs(self, items: Sequence[T]) -> list[list[T]]:
+        """Something for each residual, and for each tangent."""
+        return cut(items, self.residual_count)
+
+    def after(self, count: int, pull: Callable[..., list[Tangent]]) -> "Transpose":
+        """One with `count` more residuals first, for `pull(those, the others, cotangents)`."""
+        return self._replace(
+            pull=lambda saved, cotangents: pull(*cut(saved, count), cotangents),
+            residual_count=count + self.residual_count,
+        )
 
     def __repr__(self) -> str:
         return self.name
@@ -33,22 +56,26 @@ def _refuse(*args: Array, transpose: Transpose) -> NoReturn:
     )
 
 
-def _transpose(cotangents: Sequence[Any], *args: Any, transpose: Transpose) -> list[Any]:
-    count = transpose.residual_count
-    return [None] * count + transpose.pull(args[:count], cotangents)
+def _transpose(
+    cotangents: Sequence[Tangent], *args: Operand, transpose: Transpose
+) -> list[Tangent | None]:
+    residuals = arrays_among(transpose.inputs(args)[0])
+    return [*(None for _ in residuals), *transpose.pull(residuals, cotangents)]
 
 
-def _batch(axis: BatchAxis, batched: Flags, *args: Array, transpose: Transpose) -> Any:
-    count = transpose.residual_count
+def _batch(
+    axis: BatchAxis, batched: Flags, *args: Array, transpose: Transpose
+) -> tuple[list[Array], Flags]:
+    saved_flags, tangent_flags = transpose.inputs(batched)
 
-    def pull(residuals: Sequence[Array], cotangents: Sequence[Any]) -> list[Any]:
+    def pull(residuals: Sequence[Array], cotangents: Sequence[Tangent]) -> list[Tangent]:
         given = nonzero(cotangents)
         with BatchTrace(axis) as trace:
-            moving = trace.pack(pick(given, given), pick(given, cotangents))
+            moving = trace.pack(pick(given, given), arrays_among(cotangents))
             examples = with_zeros(given, moving, transpose.output_types)
-            results = transpose.pull(trace.pack(batched[:count], residuals), examples)
-        found: list[Any] = []
-        for result, flag, wanted in zip(*trace.unpack(results), batched[count:]):
+            results = transpose.pull(trace.pack(saved_flags, residuals), examples)
+        found: list[Tangent] = []
+        for result, flag, wanted in zip(*trace.unpack(results), tangent_flags):
             if isinstance(result, Zero):
                 found.append(result)
             else:
@@ -63,25 +90,23 @@ def _batch(axis: BatchAxis, batched: Flags, *args: Array, transpose: Transpose) 
 
 def _thread(state: State, *args: Array, transpose: Transpose) -> Threaded:
     """The backward rule runs later, so the state that it may read joins its residuals."""
-    keeper, count = state.keeper, len(state.values)
+    keeper = state.keeper
 
-    def pull(saved: Sequence[Array], cotangents: Sequence[Tangent]) -> list[Tangent]:
-        values, residuals = cut(saved, count)
+    def pull(values: list[Array], saved: list[Array], cotangents: list[Tangent]) -> list[Tangent]:
         with keeper.reading(values):
-            return transpose.pull(residuals, cotangents)
+            return transpose.pull(saved, cotangents)
 
-    wider = transpose._replace(pull=pull, residual_count=count + transpose.residual_count)
+    wider = transpose.after(len(state.values), pull)
     return custom_linear(*state.values, *args, transpose=wider), state.values
 
 
-custom_linear: Primitive = Primitive(
+custom_linear: MultiPrimitive = MultiPrimitive(
     "custom_linear",
     lambda *types, transpose: list(transpose.output_types),
     expand=_refuse,
     transpose=_transpose,
     batch=_batch,
     thread=_thread,
-    multiple_results=True,
     holds_programs=True,
     deferred=True,
 )

@@ -4,17 +4,21 @@ It is a `custom_jvp` whose rule runs `fwd`, and leaves a `custom_linear` that tr
 """
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from sunsu.engine.base import errors
 from sunsu.engine.base.trees import PyTreeDef, broadcast_prefix, tree_flatten, tree_leaves, tree_map
+from sunsu.engine.control.bodies import types_of
 from sunsu.engine.core import (
     EAGER,
     Array,
+    ArrayLike,
     ArrayType,
+    Flags,
     PyTree,
+    Tangent,
     Tracer,
     Zero,
     as_array,
@@ -27,6 +31,7 @@ from sunsu.engine.custom.optional_residuals import with_optional_residuals
 from sunsu.engine.custom.replicas import summing_once
 from sunsu.engine.custom.rules import (
     CustomFunction,
+    Derived,
     Invocation,
     SymbolicZero,
     custom_call,
@@ -36,8 +41,8 @@ from sunsu.engine.guards.callers import may_repeat_draws
 from sunsu.engine.primitives import shape
 from sunsu.engine.primitives.elementwise import cast
 from sunsu.engine.transforms.batch import BatchTrace
-from sunsu.engine.transforms.flags import Flags, merge, nonzero, partition, pick, with_zeros
-from sunsu.engine.transforms.functions import function_name
+from sunsu.engine.transforms.flags import arrays_among, merge, nonzero, partition, pick, with_zeros
+from sunsu.engine.transforms.functions import Function, function_name
 
 Result = TypeVar("Result")
 
@@ -48,11 +53,11 @@ custom_vjp_call = custom_call("custom_vjp_call")
 class CustomVJPPrimal:
     """What `fwd` gets for each array with `symbolic_zeros`: it, and whether it has a tangent."""
 
-    value: Any
+    value: Array
     perturbed: bool
 
 
-def custom_vjp_primal_tree_values(tree: Any) -> Any:
+def custom_vjp_primal_tree_values(tree: PyTree) -> PyTree:
     """A pytree of `CustomVJPPrimal`, with each replaced by its value."""
     return tree_map(lambda leaf: leaf.value, tree)
 
@@ -64,14 +69,14 @@ class custom_vjp(CustomFunction, Generic[Result]):  # noqa: N801
     traced arrays. For an array without a derivative, let `bwd` return None.
     """
 
-    fwd: Callable[..., Any] | None = None
-    bwd: Callable[..., Any] | None = None
+    fwd: Function | None = None
+    bwd: Function | None = None
     symbolic_zeros = optimize_remat = False
 
     def defvjp(
         self,
-        fwd: Callable[..., Any],
-        bwd: Callable[..., Any],
+        fwd: Function,
+        bwd: Function,
         symbolic_zeros: bool = False,
         optimize_remat: bool = False,
     ) -> None:
@@ -89,7 +94,7 @@ class custom_vjp(CustomFunction, Generic[Result]):  # noqa: N801
         self.fwd, self.bwd, self.symbolic_zeros = fwd, bwd, symbolic_zeros
         self.optimize_remat = optimize_remat
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: PyTree, **kwargs: PyTree) -> PyTree:
         if self.fwd is None or self.bwd is None:
             raise AttributeError(
                 f"No VJP defined for custom_vjp function {function_name(self.fun)}: call its "
@@ -121,19 +126,19 @@ class _Rule:
     """The user's `fwd` and `bwd`, over flat lists."""
 
     call: Invocation
-    fwd: Callable[..., PyTree]
-    bwd: Callable[..., PyTree]
+    fwd: Function
+    bwd: Function
     symbolic_zeros: bool
     optimize_remat: bool
 
-    def forward(self, primals: Sequence[Array], tangents: Sequence[Any]) -> tuple[Any, Any]:
+    def forward(self, primals: Sequence[Array], tangents: Sequence[Tangent]) -> Derived:
         given = nonzero(tangents)
         outputs, residuals, transpose = summing_once(
             lambda primals: self._linearised(primals, given), primals, given
         )
-        found = custom_linear(*residuals, *pick(given, tangents), transpose=transpose)
+        found = custom_linear(*residuals, *arrays_among(tangents), transpose=transpose)
         inexact = [x.type.kind in "fc" for x in outputs]
-        return outputs, with_zeros(inexact, found, [x.type for x in outputs])
+        return outputs, with_zeros(inexact, found, types_of(outputs))
 
     def _linearised(
         self, primals: Sequence[Array], given: Flags
@@ -157,25 +162,30 @@ class _Rule:
             results = run(*primals)
         (outputs, residuals), [static] = cut(results, len(call.out_types)), kept
         residuals += _batch_markers(outputs)  # `merge` leaves them unread.
-        in_types, out_types = [x.type for x in primals], [x.type for x in outputs]
+        in_types, out_types = types_of(primals), types_of(outputs)
         inexact = tuple(each.kind in "fc" for each in out_types)
+        zeros = [Zero(each.tangent()) for each in out_types if each.kind not in "fc"]
 
-        def pull(residuals: Sequence[Array], cotangents: Sequence[Any]) -> list[Any]:
+        def pull(residuals: Sequence[Array], cotangents: Sequence[Tangent]) -> list[Tangent]:
             saved = static.tree.unflatten(merge(static.is_array, static.others, residuals))
-            return self.backward(saved, with_zeros(inexact, cotangents, out_types), in_types, given)
+            return self.backward(saved, merge(inexact, zeros, cotangents), in_types, given)
 
         transpose = Transpose(call.name, pull, len(residuals), pick(inexact, out_types))
         return outputs, residuals, transpose
 
     @may_repeat_draws
     def backward(
-        self, saved: Any, cotangents: Sequence[Any], types: Sequence[ArrayType], wanted: Flags
-    ) -> list[Any]:
+        self,
+        saved: PyTree,
+        cotangents: Sequence[Tangent],
+        types: Sequence[ArrayType],
+        wanted: Flags,
+    ) -> list[Tangent]:
         call = self.call
         assert call.out_tree is not None
         cotangent = call.out_tree.unflatten([for_rule(x, self.symbolic_zeros) for x in cotangents])
         leaves = self._leaves(self.bwd(*call.static, saved, cotangent))
-        found: list[Any] = []
+        found: list[Tangent] = []
         for position in pick(wanted, range(len(types))):
             leaf, expected = leaves[position], types[position]
             if leaf is None:
@@ -196,7 +206,7 @@ class _Rule:
                 )
         return found
 
-    def _leaves(self, results: Any) -> list[Any]:
+    def _leaves(self, results: PyTree) -> list[ArrayLike | SymbolicZero | None]:
         """One item for each leaf of the arguments. An item stands for all the leaves below it."""
         tree = self.call.in_tree
         if isinstance(results, tuple | list):

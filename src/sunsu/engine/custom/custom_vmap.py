@@ -38,7 +38,7 @@ from sunsu.engine.transforms.flags import (
     pick,
     with_zeros,
 )
-from sunsu.engine.transforms.functions import function_name
+from sunsu.engine.transforms.functions import Function, function_name
 from sunsu.engine.transforms.jvp import jvp_flat, jvp_program
 
 Batched: TypeAlias = tuple[list[Array], Flags]
@@ -65,10 +65,10 @@ class VmapRule:
 class custom_vmap(CustomFunction):  # noqa: N801
     """Decorate a function whose behaviour under `vmap` `def_vmap` will give."""
 
-    vmap_rule: Callable[..., PyTree] | None = None
+    vmap_rule: Function | None = None
     _needs_batch = False
 
-    def def_vmap(self, vmap_rule: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    def def_vmap(self, vmap_rule: Function) -> Function:
         """Set the rule `(axis_size, in_batched, *args) -> (result, out_batched)`.
 
         The flags are trees of bools, and a flagged array has the batch axis first. In a derivative
@@ -105,7 +105,7 @@ class custom_vmap(CustomFunction):  # noqa: N801
         )
 
 
-def sequential_vmap(f: Callable[..., PyTree]) -> custom_vmap:
+def sequential_vmap(f: Function) -> custom_vmap:
     """`f`, which `vmap` will apply to one example after another, in a loop."""
     function = custom_vmap(f)
     function._needs_batch = True

@@ -7,7 +7,7 @@ be one opaque call that computes its residuals whether they are used or not.
 from collections.abc import Callable, Sequence
 
 from sunsu.engine.control.bodies import share_captures, types_of
-from sunsu.engine.control.call import program_results, thread_program_call
+from sunsu.engine.control.call import program_results
 from sunsu.engine.core import Array, BatchAxis, Equation, Flags, MultiPrimitive, Program, cut, stage
 from sunsu.engine.transforms.batch import batch_program
 
@@ -46,6 +46,6 @@ forward_rule: MultiPrimitive = MultiPrimitive(
     expand=lambda *args, program, plain: program(*args),
     batch=_batch,
     prune=_prune,
-    thread=lambda state, *args, **params: thread_program_call(forward_rule, state, args, params),
+    thread=lambda state, *args, **params: state.through_call(forward_rule, args, params),
     holds_programs=True,
 )

@@ -25,7 +25,7 @@ from sunsu.engine.core import (
 from sunsu.engine.custom.custom_linear import Transpose
 from sunsu.engine.primitives.collectives import all_reduce, axes_used, equal_share, free_axes
 from sunsu.engine.primitives.varying import Names, find_axis, varying_axes, varying_over
-from sunsu.engine.transforms.flags import nonzero, pick, with_zeros
+from sunsu.engine.transforms.flags import arrays_among, nonzero, pick, with_zeros
 
 # Runs the forward rule. It gives the outputs, the residuals, and what pulls cotangents back.
 Forward: TypeAlias = Callable[[Sequence[Array]], tuple[list[Array], list[Array], Transpose]]
@@ -80,7 +80,7 @@ def _shares(
         found = transpose.pull(
             residuals, with_zeros(nonzero(cotangents), inputs, transpose.output_types)
         )
-        program, captured = trace.finish(pick(nonzero(found), found))
+        program, captured = trace.finish(arrays_among(found))
     # What the rules print has been printed.
     silent = Program(program.inputs, [e for e in program.equations if e.outputs], program.outputs)
     results = silent(*captured, *arrays)

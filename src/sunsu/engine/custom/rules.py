@@ -9,7 +9,10 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import Any, NamedTuple, SupportsIndex, TypeAlias
+
+import numpy as np
 
 from sunsu.engine.base import errors
 from sunsu.engine.base.trees import PyTreeDef, leaf_names, tree_flatten
@@ -19,9 +22,13 @@ from sunsu.engine.core import (
     EAGER,
     Array,
     ArrayType,
+    BatchAxis,
+    Flags,
+    MultiPrimitive,
+    Operand,
     Placeholder,
-    Primitive,
     Program,
+    PyTree,
     Tangent,
     Tracer,
     Var,
@@ -36,15 +43,10 @@ from sunsu.engine.core import (
 from sunsu.engine.custom.captures import Substitution, closed_over_tracers
 from sunsu.engine.primitives.elementwise import stop_gradient
 from sunsu.engine.transforms.abstract import FoldingTrace
-from sunsu.engine.transforms.batch import (
-    BatchAxis,
-    BatchTrace,
-    batch_flat,
-    batch_program,
-    stack_all,
-)
-from sunsu.engine.transforms.flags import Flags, either, nonzero, pick, with_zeros
+from sunsu.engine.transforms.batch import BatchTrace, batch_flat, batch_program, stack_all
+from sunsu.engine.transforms.flags import arrays_among, either, nonzero, pick, with_zeros
 from sunsu.engine.transforms.functions import (
+    Function,
     as_arrays,
     flatten_result,
     function_name,
@@ -76,27 +78,36 @@ class SymbolicZero(Placeholder):
         return self.type.weak
 
 
-def for_rule(tangent: Any, symbolic_zeros: bool) -> Any:
+def for_rule(tangent: Tangent, symbolic_zeros: bool) -> Array | np.ndarray | SymbolicZero:
     """A tangent or cotangent in the form that a user's rule expects."""
     if symbolic_zeros and isinstance(tangent, Zero):
         return SymbolicZero(tangent.type)
     return dense(tangent)
 
 
-def zero_from_primal(val: Any, symbolic_zeros: bool = False) -> Any:
+def zero_from_primal(val: PyTree, symbolic_zeros: bool = False) -> PyTree:
     """A zero tangent for the pytree `val`."""
     leaves, tree = tree_flatten(val)
     return tree.unflatten(for_rule(Zero(type_of(x).tangent()), symbolic_zeros) for x in leaves)
 
 
+class CustomRule(NamedTuple):
+    """A rule as the parameter of an equation."""
+
+    function: FlatRule
+
+    def __repr__(self) -> str:
+        return "<rule>"
+
+
 class Custom(NamedTuple):
     """A flat function with its rule. `sources` are the user's objects that the rule may read."""
 
-    primitive: Primitive
+    primitive: MultiPrimitive
     name: str
     function: Callable[..., Sequence[Array]]
     rule: FlatRule
-    sources: Sequence[Any]
+    sources: Sequence[object]
 
     def apply(self, args: Sequence[Array]) -> list[Array]:
         """Call the function under the current trace."""
@@ -136,7 +147,7 @@ class Custom(NamedTuple):
     def _stage(self, args: Sequence[Array]) -> list[Array]:
         # Tracers that only the rule reads become operands too, so that it can have them later.
         extra = closed_over_tracers(self.sources)
-        program, captured = stage(self.function, [arg.type for arg in args], self.name)
+        program, captured = stage(self.function, types_of(args), self.name)
         read = {id(value) for value in captured}
         extra = [tracer for tracer in extra if id(tracer) not in read]
         if extra:
@@ -144,24 +155,28 @@ class Custom(NamedTuple):
             program = Program([*unused, *program.inputs], program.equations, program.outputs)
         rule = self.rule
         if extra or captured:
-            rule = functools.partial(self._rule_with_captures, extra, captured)
-        return list(self.primitive(*extra, *captured, *args, program=program, rule=Lazy(rule)))
+            rule = _Closed(self.name, rule, extra, captured)
+        return self.primitive(*extra, *captured, *args, program=program, rule=CustomRule(rule))
 
-    def _rule_with_captures(
-        self,
-        extra: Sequence[Array],
-        captured: Sequence[Array],
-        primals: Sequence[Array],
-        tangents: Sequence[Any],
-    ) -> tuple[list[Array], list[Any]]:
-        count = len(extra) + len(captured)
-        if any(nonzero(tangents[len(extra) : count])):
-            raise errors.UnexpectedTracerError(
-                f"{user_source()}: {_CLOSURE_ADVICE.format(self.name)}"
-            )
-        pairs = [pair for pair in zip([*extra, *captured], primals) if isinstance(pair[0], Tracer)]
-        with Substitution([old for old, _ in pairs], [new for _, new in pairs]) as trace:
-            outputs, found = self.rule(primals[count:], tangents[count:])
+
+@dataclass(frozen=True, eq=False)
+class _Closed:
+    """A rule whose first operands are what it alone closed over, and what its function did."""
+
+    name: str
+    rule: FlatRule
+    extra: Sequence[Array]
+    captured: Sequence[Array]
+
+    def __call__(self, primals: Sequence[Array], tangents: Sequence[Tangent]) -> Derived:
+        _, captured, moving = cut(tangents, len(self.extra), len(self.captured))
+        if any(nonzero(captured)):
+            advice = _CLOSURE_ADVICE.format(self.name)
+            raise errors.UnexpectedTracerError(f"{user_source()}: {advice}")
+        old = [*self.extra, *self.captured]
+        (new, operands), traced = cut(primals, len(old)), [isinstance(x, Tracer) for x in old]
+        with Substitution(pick(traced, old), pick(traced, new)) as trace:
+            outputs, found = self.rule(operands, moving)
         return trace.replace(outputs), trace.replace(found)
 
 
@@ -171,20 +186,10 @@ _CLOSURE_ADVICE = (
 )
 
 
-class Lazy:
-    """A rule as the parameter of an equation."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-
-    def __repr__(self) -> str:
-        return "<rule>"
-
-
 class _Batched:
     """A function and its rule over a batch. Whichever runs first settles what is batched."""
 
-    def __init__(self, function: Any, rule: FlatRule, axis: BatchAxis, batched: Flags) -> None:
+    def __init__(self, function: Function, rule: FlatRule, axis: BatchAxis, batched: Flags) -> None:
         self.example_function, self.example_rule = function, rule
         self.axis, self.batched = axis, batched
         self.produced: Flags | None = None
@@ -215,33 +220,41 @@ class _Batched:
         wanted = flags if trace is EAGER else either(flags, self.differentiable(types_of(outputs)))
         return self._conform(flags, self._settle(wanted), outputs)
 
-    def rule(self, primals: Sequence[Array], tangents: Sequence[Any]) -> tuple[list[Array], Any]:
+    def rule(self, primals: Sequence[Array], tangents: Sequence[Tangent]) -> Derived:
         given = nonzero(tangents)
         with BatchTrace(self.axis) as trace:
             examples = trace.pack(self.batched, primals)
-            moving = trace.pack(pick(given, self.batched), pick(given, tangents))
-            tangents = with_zeros(given, moving, [each.type for each in examples])
+            moving = trace.pack(pick(given, self.batched), arrays_among(tangents))
+            tangents = with_zeros(given, moving, types_of(examples))
             outputs, tangents = self.example_rule(examples, tangents)
         outputs, flags = trace.unpack(outputs)
         tangents, tangent_flags = trace.unpack(tangents)
         produced = self._settle(either(flags, tangent_flags))
         outputs, found = self._conform(flags, produced, outputs), nonzero(tangents)
         moving = self._conform(
-            tuple(pick(found, tangent_flags)), tuple(pick(found, produced)), pick(found, tangents)
+            tuple(pick(found, tangent_flags)), tuple(pick(found, produced)), arrays_among(tangents)
         )
-        return outputs, with_zeros(found, moving, [each.type for each in outputs])
+        return outputs, with_zeros(found, moving, types_of(outputs))
 
 
-def custom_call(name: str) -> Primitive:
+def _transpose(
+    cotangents: list[Tangent], *args: Operand, program: Program, rule: CustomRule
+) -> list[Tangent | None]:
+    return backward(program, args, cotangents)
+
+
+def custom_call(name: str) -> MultiPrimitive:
     """Declare the primitive that a staged function with a custom rule becomes."""
 
-    def batch(axis: BatchAxis, batched: Flags, *args: Array, program: Program, rule: Lazy) -> Any:
+    def batch(
+        axis: BatchAxis, batched: Flags, *args: Array, program: Program, rule: CustomRule
+    ) -> tuple[list[Array], Flags]:
         mapped = _Batched(program, rule.function, BatchAxis(axis.size, axis.name), batched)
         force = mapped.differentiable(program.output_types)
         derived, mapped.produced = batch_program(program, axis, batched, force)
-        return primitive(*args, program=derived, rule=Lazy(mapped.rule)), mapped.produced
+        return primitive(*args, program=derived, rule=CustomRule(mapped.rule)), mapped.produced
 
-    def thread(state: State, *args: Array, program: Program, rule: Lazy) -> Threaded:
+    def thread(state: State, *args: Array, program: Program, rule: CustomRule) -> Threaded:
         threaded = state.through(program)
         keeper, count, changes = state.keeper, len(state.values), state.changes([threaded])
 
@@ -254,18 +267,17 @@ def custom_call(name: str) -> Primitive:
                 values, _ = cut(silent(threaded)(*map(stop_gradient, primals)), count)
             return values + outputs, [*(Zero(x.type.tangent()) for x in values), *found]
 
-        results = primitive(*state.values, *args, program=threaded, rule=Lazy(derivative))
+        results = primitive(*state.values, *args, program=threaded, rule=CustomRule(derivative))
         return state.separate(results, [threaded])
 
-    primitive = Primitive(
+    primitive: MultiPrimitive = MultiPrimitive(
         name,
         program_results,
         execute=lambda *args, program, rule: program(*args),
-        jvp=lambda primals, tangents, program, rule: rule.function(primals, tangents),
-        transpose=lambda cotangents, *args, program, rule: backward(program, args, cotangents),
+        jvp=lambda *args, program, rule: rule.function(*args),
+        transpose=_transpose,
         batch=batch,
         thread=thread,
-        multiple_results=True,
         holds_programs=True,
     )
     return primitive
@@ -276,7 +288,7 @@ class CustomFunction:
 
     def __init__(
         self,
-        fun: Callable[..., Any],
+        fun: Function,
         nondiff_argnums: Sequence[int] = (),
         nondiff_argnames: Sequence[str] = (),
     ) -> None:
@@ -299,7 +311,7 @@ class CustomFunction:
             return getattr(fun, name)
         raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[object, ...]:
         # The decorated function has lost its name to this object, so pickle could not find it.
         name = getattr(self, "__qualname__", "")
         if getattr(sys.modules.get(self.__module__), name, None) is self:
@@ -313,7 +325,7 @@ class CustomFunction:
         except (TypeError, ValueError):
             return None
 
-    def positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    def positional(self, args: tuple[PyTree, ...], kwargs: dict[str, PyTree]) -> tuple[PyTree, ...]:
         """All arguments by position, with defaults filled in, as rules receive them."""
         signature = self._signature
         if signature is None or isinstance(self.fun, functools.partial) and not kwargs:
@@ -338,7 +350,7 @@ class Invocation:
     out_tree: PyTreeDef | None = None
     out_types: Sequence[ArrayType] = ()
 
-    def __init__(self, decorated: CustomFunction, args: Sequence[Any]) -> None:
+    def __init__(self, decorated: CustomFunction, args: Sequence[PyTree]) -> None:
         self.fun, self.name = decorated.fun, function_name(decorated.fun)
         numbers = decorated.nondiff_argnums
         self.positions = sorted(positions_of(numbers, len(args), "nondiff_argnums", ValueError))
@@ -356,14 +368,14 @@ class Invocation:
         leaves = [leaf for pair in zip(subtrees, names) for leaf in leaf_names(*pair)]
         return f"the argument {leaves[position]} of {self.name}"
 
-    def all_arguments(self, leaves: Sequence[Any]) -> list[Any]:
+    def all_arguments(self, leaves: Sequence[object]) -> list[PyTree]:
         """The arguments around these leaves, with the others back in their places."""
         args = list(self.in_tree.unflatten(leaves))
         for position, value in zip(self.positions, self.static):
             args.insert(position, value)
         return args
 
-    def outputs(self, result: Any) -> list[Array]:
+    def outputs(self, result: PyTree) -> list[Array]:
         """Flatten a result of the function or of its rule. The two must agree."""
         arrays, tree = flatten_result(self.fun, result)
         types = [array.type for array in arrays]
@@ -377,7 +389,7 @@ class Invocation:
             )
         return arrays
 
-    def pair(self, result: Any, rule: Any, expected: str) -> Any:
+    def pair(self, result: PyTree, rule: Function, expected: str) -> PyTree:
         """`result`, which `rule` returned, after checking that it has two items."""
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise TypeError(
@@ -390,7 +402,7 @@ class Invocation:
         """The user's function over flat lists."""
         return self.outputs(self.fun(*self.all_arguments(leaves)))
 
-    def run(self, primitive: Primitive, rule: FlatRule, *sources: Any) -> Any:
+    def run(self, primitive: MultiPrimitive, rule: FlatRule, *sources: object) -> PyTree:
         """Call the function, with `rule` as its derivative."""
         custom = Custom(primitive, self.name, self.function, rule, (*sources, *self.static))
         # The rule keeps this object until the backward pass, which must not keep the arguments.

@@ -14,12 +14,23 @@ from sunsu.engine.base import dtypes
 from sunsu.engine.base.errors import JaxRuntimeError
 from sunsu.engine.base.trees import tree_flatten, tree_leaves
 from sunsu.engine.control.bodies import flatten_operand
-from sunsu.engine.core import Array, ArrayType, ConcreteArray, Primitive, as_array, from_buffer
+from sunsu.engine.core import (
+    Array,
+    ArrayLike,
+    ArrayType,
+    BatchAxis,
+    ConcreteArray,
+    Flags,
+    MultiPrimitive,
+    PyTree,
+    as_array,
+    from_buffer,
+)
 from sunsu.engine.primitives import shape
 from sunsu.engine.primitives.varying import device_axes
-from sunsu.engine.transforms.batch import BatchAxis, stack_all
-from sunsu.engine.transforms.flags import Flags, merge, partition
-from sunsu.engine.transforms.functions import check_callable, function_name
+from sunsu.engine.transforms.batch import stack_all
+from sunsu.engine.transforms.flags import merge, partition
+from sunsu.engine.transforms.functions import Function, check_callable, function_name
 
 VMAP_METHODS = (
     "sequential", "sequential_unrolled", "expand_dims", "broadcast_all", "legacy_vectorized"
@@ -32,7 +43,7 @@ class Callback:
     """A Python function on flat lists of arrays, and the types that it has promised to return."""
 
     name: str
-    function: Callable[[list[Array]], Sequence[Any]]
+    function: Callable[[list[Array]], Sequence[ArrayLike]]
     input_dtypes: tuple[dtypes.DType, ...]
     result_types: tuple[ArrayType, ...]
 
@@ -42,7 +53,7 @@ class Callback:
         return self.on_arrays([from_buffer(ArrayType(x.shape, d), x.copy()) for x, d in pairs])
 
     def on_arrays(self, args: list[Array]) -> list[np.ndarray]:
-        results: list[Any] = list(map(_result_array, self.function(args)))
+        results = list(map(_result_array, self.function(args)))
         if len(results) != len(self.result_types):
             raise ValueError(f"expected {len(self.result_types)} results, got {len(results)}.")
         for position, (result, promised) in enumerate(zip(results, self.result_types)):
@@ -54,7 +65,7 @@ class Callback:
                 )
         return [result.buffer for result in results]
 
-    def stacked(self, size: int, function: Any = None) -> "Callback":
+    def stacked(self, size: int, function: Function | None = None) -> "Callback":
         """A callback whose results have a further leading axis."""
         types = tuple(each.with_shape((size, *each.shape)) for each in self.result_types)
         return dataclasses.replace(self, function=function or self.function, result_types=types)
@@ -62,11 +73,10 @@ class Callback:
     def for_each(self, size: int, batched: Flags) -> "Callback":
         """A callback that runs this one on each example in turn."""
 
-        def loop(args: list[Any]) -> list[Array]:
+        def loop(args: list[ConcreteArray]) -> list[Array]:
+            pairs = list(zip(args, batched))
             rows = [
-                self(
-                    *(x.buffer[index, ...] if flag else x.buffer for x, flag in zip(args, batched))
-                )
+                self(*(x.buffer[index, ...] if flag else x.buffer for x, flag in pairs))
                 for index in range(size)
             ]
             return [
@@ -81,11 +91,14 @@ class Callback:
         return self.name
 
 
-def _result_array(value: Any) -> Array:
-    return as_array(value if isinstance(value, Array) else np.asarray(value))
+def _result_array(value: ArrayLike) -> ConcreteArray:
+    array = as_array(value if isinstance(value, Array) else np.asarray(value))
+    if isinstance(array, ConcreteArray):
+        return array
+    raise TypeError(f"a callback cannot return the traced {array.type}.")
 
 
-def _promised_type(description: Any) -> ArrayType:
+def _promised_type(description: object) -> ArrayType:
     if not hasattr(description, "shape") or not hasattr(description, "dtype"):
         raise TypeError(
             f"result_shape_dtypes must hold arrays or ShapeDtypeStructs, not {description!r:.80}."
@@ -100,14 +113,18 @@ def _promised_type(description: Any) -> ArrayType:
 
 
 def _call_for_results(
-    primitive: Primitive, function: Any, descriptions: Any, arguments: Any, **params: Any
-) -> Any:
+    primitive: MultiPrimitive,
+    function: Function,
+    descriptions: PyTree,
+    arguments: PyTree,
+    **params: object,
+) -> PyTree:
     """Apply a callback primitive to `arguments`, a pair of positional and keyword ones."""
     check_callable(function, primitive.name)
     arrays, tree = flatten_operand(arguments, f"{primitive.name}'s arguments")
     leaves, out_tree = tree_flatten(descriptions)
 
-    def flat(values: list[Array]) -> list[Any]:
+    def flat(values: list[Array]) -> list[ArrayLike]:
         args, keywords = tree.unflatten(values)
         return tree_leaves(function(*args, **keywords))
 
@@ -117,13 +134,13 @@ def _call_for_results(
 
 
 def pure_callback(
-    callback: Callable[..., Any],
-    result_shape_dtypes: Any,
-    *args: Any,
-    sharding: Any = None,
+    callback: Function,
+    result_shape_dtypes: PyTree,
+    *args: PyTree,
+    sharding: object = None,
     vmap_method: str | None = None,
-    **kwargs: Any,
-) -> Any:
+    **kwargs: PyTree,
+) -> PyTree:
     """Call a Python function that has no side effects, on concrete arrays.
 
     It may be skipped if its results are unused, or be called twice. It has no derivative unless
@@ -143,13 +160,13 @@ def pure_callback(
 
 
 def io_callback(
-    callback: Callable[..., Any],
-    result_shape_dtypes: Any,
-    *args: Any,
-    sharding: Any = None,
+    callback: Function,
+    result_shape_dtypes: PyTree,
+    *args: PyTree,
+    sharding: object = None,
     ordered: bool = False,
-    **kwargs: Any,
-) -> Any:
+    **kwargs: PyTree,
+) -> PyTree:
     """Call a Python function that has side effects, exactly once each time the code runs.
 
     Calls happen in program order whatever `ordered` says. As in JAX, `vmap` refuses an ordered one.
@@ -158,14 +175,14 @@ def io_callback(
     return _call_for_results(io, callback, result_shape_dtypes, arguments, ordered=bool(ordered))
 
 
-def call_for_debugging(function: Callable[..., Any], args: Any, kwargs: Any) -> None:
+def call_for_debugging(function: Function, args: PyTree, kwargs: PyTree) -> None:
     """Apply the debug primitive. Leaves that are not arrays, such as strings, pass as they are."""
     leaves, tree = tree_flatten((args, kwargs))
     numeric = [isinstance(leaf, _NUMERIC) for leaf in leaves]
     static, arrays = partition(numeric, leaves)
     arrays = list(map(as_array, arrays))
 
-    def flat(values: list[Array]) -> list[Any]:
+    def flat(values: list[Array]) -> list[ArrayLike]:
         args, keywords = tree.unflatten(merge(numeric, static, values))
         function(*args, **keywords)
         return []
@@ -178,7 +195,7 @@ def effects_barrier() -> None:
     """Wait for pending side effects. There are none: a call returns after all of its callbacks."""
 
 
-def _execute(*args: ConcreteArray, callback: Callback, **params: Any) -> list[Array]:
+def _execute(*args: ConcreteArray, callback: Callback, **params: object) -> list[Array]:
     try:
         results = callback(*(arg.buffer for arg in args))
     except Exception as error:  # Reported as compiled code would.
@@ -192,19 +209,18 @@ def _result_types(*types: ArrayType, callback: Callback, **params: object) -> li
     return [each.with_varying(each.varying | varying) for each in callback.result_types]
 
 
-def _declare(name: str, effect: str | None, **rules: Any) -> Primitive:
-    return Primitive(
+def _declare(name: str, effect: str | None, **rules: Any) -> MultiPrimitive:
+    return MultiPrimitive(
         name,
         infer=_result_types,
         evaluate=lambda *buffers, callback, **params: callback(*buffers),
         effects=(lambda **params: {effect}) if effect else None,
-        multiple_results=True,
         holds_programs=True,
         **rules,
     )
 
 
-def _no_derivative(primals: Any, tangents: Any, *, callback: Callback, **params: Any) -> NoReturn:
+def _no_derivative(*args: object, callback: Callback, **params: object) -> NoReturn:
     raise ValueError(
         f"Callbacks do not support JVP, so {callback.name} cannot be differentiated. Wrap the "
         "call in custom_jvp or custom_vjp, or pass its arguments through lax.stop_gradient."
@@ -213,7 +229,7 @@ def _no_derivative(primals: Any, tangents: Any, *, callback: Callback, **params:
 
 def _pure_batch(
     axis: BatchAxis, batched: Flags, *args: Array, callback: Callback, method: str | None
-) -> Any:
+) -> PyTree:
     if axis.name in device_axes():  # A map inside another runs as a vmap, which must not show.
         results = pure(*args, callback=callback.for_each(axis.size, batched), method=method)
         return results, (True,) * len(results)
@@ -235,22 +251,26 @@ def _pure_batch(
 
 def _io_batch(
     axis: BatchAxis, batched: Flags, *args: Array, callback: Callback, ordered: bool
-) -> Any:
+) -> tuple[list[Array], Flags]:
     if ordered and axis.name not in device_axes():
         raise ValueError("Cannot `vmap` ordered IO callback. Use lax.map, or pass ordered=False.")
     results = io(*args, callback=callback.for_each(axis.size, batched), ordered=ordered)
     return results, (True,) * len(results)
 
 
-def _debug_batch(axis: BatchAxis, batched: Flags, *args: Array, callback: Callback) -> Any:
+def _debug_batch(
+    axis: BatchAxis, batched: Flags, *args: Array, callback: Callback
+) -> tuple[list[Array], Flags]:
     return debug(*args, callback=callback.for_each(axis.size, batched)), ()
 
 
-pure: Primitive = _declare(
+pure: MultiPrimitive = _declare(
     "pure_callback", None, execute=_execute, jvp=_no_derivative, batch=_pure_batch
 )
-io: Primitive = _declare("io_callback", "io", execute=_execute, jvp=_no_derivative, batch=_io_batch)
-debug: Primitive = _declare(
+io: MultiPrimitive = _declare(
+    "io_callback", "io", execute=_execute, jvp=_no_derivative, batch=_io_batch
+)
+debug: MultiPrimitive = _declare(
     "debug_callback",
     "debug",
     execute=lambda *args, callback: callback.on_arrays(list(args)),

@@ -7,7 +7,7 @@ take that data through their programs as state.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from sunsu.engine.base.trees import PyTreeDef, tree_structure
 from sunsu.engine.core import (
     Array,
     ArrayType,
+    Flags,
+    MultiPrimitive,
+    Params,
     Primitive,
     Program,
     Trace,
@@ -30,7 +33,6 @@ from sunsu.engine.primitives.checks import OutOfBounds, any_of, holds_nan
 from sunsu.engine.primitives.elementwise import like, select, stop_gradient, zeros
 from sunsu.engine.transforms.batch import stack_all
 from sunsu.engine.transforms.closing import stage_closed
-from sunsu.engine.transforms.flags import Flags
 from sunsu.engine.transforms.state import Keeper, State, Threaded
 
 PASSED = -1  # The code of a run in which no check failed.
@@ -161,21 +163,20 @@ def _refuse_to_compile(*args: Array, sites: tuple[Site, ...], debug: bool) -> li
     )
 
 
-def _batch(size: int, batched: Flags, *args: Array, sites: tuple[Site, ...], debug: bool) -> Any:
-    code, *values = stack_all(size, batched, args)
-    return check(
-        *Outcome(sites, code, values).first_example().arrays(), sites=sites, debug=debug
-    ), ()
+def _batch(
+    size: int, batched: Flags, *args: Array, sites: tuple[Site, ...], debug: bool
+) -> tuple[list[Array], Flags]:
+    first = Outcome.from_arrays(sites, stack_all(size, batched, args)).first_example()
+    return check(*first.arrays(), sites=sites, debug=debug), ()
 
 
-check: Primitive = Primitive(
+check: MultiPrimitive = MultiPrimitive(
     "check",
     lambda *types, sites, debug: [],
     execute=_raise,
     expand=_refuse_to_compile,
     batch=_batch,
     effects=lambda sites, debug: {"debug_check" if debug else "check"},
-    multiple_results=True,
 )
 
 # The primitives that compute with their operands, as opposed to only moving or choosing one.
@@ -199,7 +200,7 @@ class CheckTrace(Trace):
         self.kinds = kinds
         self.outcome = Outcome.clean()
 
-    def process(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+    def process(self, primitive: Primitive, args: Sequence[Array], params: Params) -> object:
         with use_trace(self.parent):
             if primitive is check:
                 if FailedCheckError in self.kinds:
@@ -237,7 +238,7 @@ class CheckTrace(Trace):
             )
         return False
 
-    def _watch(self, primitive: Primitive, args: Sequence[Array], result: Any) -> None:
+    def _watch(self, primitive: Primitive, args: Sequence[Array], result: Array) -> None:
         if DivisionByZeroError in self.kinds and primitive is elementwise.divide:
             site = Site(DivisionByZeroError, "division by zero")
             self._note(Outcome.of(site, any_of(elementwise.equal(args[1], like(args[1], 0)))))

@@ -5,10 +5,8 @@ The bar aims at ten calls a second, so even a step of a few nanoseconds is hardl
 """
 
 import functools
-import importlib
 import threading
 import time
-from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -18,10 +16,10 @@ from sunsu.engine.control.bodies import WrappedBody
 from sunsu.engine.control.cond import cond
 from sunsu.engine.control.loops import fori_loop
 from sunsu.engine.control.scan import scan
-from sunsu.engine.core import Array, ArrayType, Primitive, PyTree, constant
+from sunsu.engine.core import Array, ArrayType, BatchAxis, Flags, MultiPrimitive, PyTree, constant
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives.reductions import reduce
-from sunsu.engine.transforms.functions import check_callable, wraps
+from sunsu.engine.transforms.functions import Function, check_callable, wraps
 
 _INTERVAL_SECONDS = 0.1
 _MOST_GROWTH = 8  # Of the gap between updates, as the first steps say little about the rest.
@@ -31,7 +29,7 @@ _FEWEST_UPDATES = 20
 class _Bar(threading.local):
     """The bar of the loop that this thread is running."""
 
-    def __init__(self, options: dict[str, Any]) -> None:
+    def __init__(self, options: dict[str, object]) -> None:
         self.options = options
         self.shown: Any = None
         self.done, self.time = 0, 0.0
@@ -40,7 +38,9 @@ class _Bar(threading.local):
         """Show that `done` steps have finished, and say at which step to call again."""
         if not done:
             self.close()  # That of an interrupted run.
-            self.shown = importlib.import_module("tqdm.auto").tqdm(total=total, **self.options)
+            from tqdm.auto import tqdm  # It takes long to import, and few programs need it.
+
+            self.shown = tqdm(total=total, **self.options)
             self.done = 0
         now, steps = time.perf_counter(), done - self.done
         gap = steps * min(_MOST_GROWTH, _INTERVAL_SECONDS / max(now - self.time, 1e-9))
@@ -57,19 +57,18 @@ class _Bar(threading.local):
         self.shown = None
 
 
-def _batch(axis: Any, batched: Sequence[bool], *counts: Array, bar: _Bar) -> Any:
+def _batch(axis: BatchAxis, batched: Flags, *counts: Array, bar: _Bar) -> tuple[list[Array], Flags]:
     """Loops that vmap runs side by side share a bar, which follows the longest."""
     longest = [reduce(x, axes=tuple(range(x.ndim)), operation="maximum") for x in counts]
     return _update(*longest, bar=bar), (False,)
 
 
-_update: Primitive = Primitive(
+_update: MultiPrimitive = MultiPrimitive(
     "progress",
     infer=lambda done, total, bar: [ArrayType((), I64)],
     evaluate=lambda done, total, bar: [np.int64(bar.update(int(min(done, total)), int(total)))],
     batch=_batch,
     effects=lambda bar: {"debug"},
-    multiple_results=True,
     holds_programs=True,
 )
 
@@ -85,7 +84,7 @@ class Count(NamedTuple):
 class Progress(WrappedBody):
     """A loop's body with a bar."""
 
-    def __init__(self, body: Callable[..., Any], options: dict[str, Any]) -> None:
+    def __init__(self, body: Function, options: dict[str, object]) -> None:
         self._body, self._bar, self.__name__ = body, _Bar(options), "body"
         wraps(body, self)
         # Loops remember the traces of a function for as long as it lives.
@@ -113,23 +112,23 @@ class Progress(WrappedBody):
         is_due = elementwise.less_equal(count.due, count.done)
         return count._replace(due=cond(is_due, self._show, lambda count: count.due, count))
 
-    def _show(self, count: Count) -> Any:
+    def _show(self, count: Count) -> Array:
         return _update(count.done, count.total, bar=self._bar)[0]
 
-    def _scan_step(self, carry: Any, count: Count, x: Any) -> Any:
+    def _scan_step(self, carry: PyTree, count: Count, x: PyTree) -> PyTree:
         result = self._body(carry, x)
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise TypeError("scan body output must be a pair (carry, y).")
         return (result[0], self._next(count)), result[1]
 
-    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         raise TypeError(
             f"progress({self.__name__}) must itself be the body of a scan or a fori_loop. "
             "Apply progress last, outside any other decorator."
         )
 
 
-def progress(body: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+def progress(body: Function | None = None, /, **options: object) -> Function:
     """Make the body of a `scan` or `fori_loop` show a progress bar while the loop runs.
 
     Write `lax.scan(progress(step), init, xs)`, or decorate the step. The keywords are tqdm's, such

@@ -7,13 +7,13 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import FrameType
-from typing import Any
 
 import numpy as np
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.core import (
     Array,
+    ArrayLike,
     BatchAxis,
     Flags,
     MultiPrimitive,
@@ -46,7 +46,9 @@ def holds_nan(x: Array) -> Array:
     return any_of(elementwise.not_equal(x, x))
 
 
-def _evaluate(flag: np.ndarray, *values: np.ndarray, function: Callable[..., None]) -> list[Any]:
+def _evaluate(
+    flag: np.ndarray, *values: np.ndarray, function: Callable[..., None]
+) -> list[np.ndarray]:
     if flag:
         function(*values)
     return []
@@ -94,12 +96,14 @@ class OutOfBounds:
         raise IndexError(f"{self.source}: index {first} is out of bounds for {self.place}.")
 
 
-def expects_in_bounds(mode: Any) -> bool:
+def expects_in_bounds(mode: object) -> bool:
     """Whether a user's `mode` leaves open what happens to an index out of range."""
     return mode is None or str(getattr(mode, "name", mode)).lower() == "promise_in_bounds"
 
 
-def check_index(index: Any, axis: int, size: int, window: int = 1, wraps: bool = True) -> None:
+def check_index(
+    index: ArrayLike, axis: int, size: int, window: int = 1, wraps: bool = True
+) -> None:
     """Raise IndexError, whenever this runs, if a window at `index` does not fit along an axis."""
     if _asked_by_a_library():
         return

@@ -9,7 +9,7 @@ loses it if it holds no invalid value. So a NaN that was masked is never blamed.
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -47,6 +47,8 @@ _LAST_EPOCH = 510
 _CLEAN = 2**63 - 1
 
 
+T = TypeVar("T")
+U = TypeVar("U")
 _Pair: TypeAlias = tuple[Array, Array]  # A value and its stamp.
 
 
@@ -185,7 +187,7 @@ class _Stamper:
             stamped = _Stamped(blocks, list(map(_if_invalid, blocks, stamps)))
             return self.run(program, stamped, None if clock is None else time).flat()
 
-        def interleaved(blocks: Sequence[Any], stamps: Any) -> tuple[Any, ...]:
+        def interleaved(blocks: Sequence[T], stamps: U) -> tuple[T | U, ...]:
             return tuple(each for block in blocks for each in (block, stamps))
 
         shared, own = (0,) * count, tuple(range(count))

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from sunsu.engine.core import Array, ArrayType, Flags, Tangent, Zero
+from sunsu.engine.core import Array, ArrayType, Flags, Operand, Tangent, Zero
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -53,8 +53,8 @@ def nonzero(tangents: Iterable[object]) -> Flags:
     return tuple(tangent is not None and not isinstance(tangent, Zero) for tangent in tangents)
 
 
-def arrays_among(tangents: Iterable[Tangent | None]) -> list[Array]:
-    """The tangents that `nonzero` flags."""
+def arrays_among(tangents: Iterable[Tangent | Operand | None]) -> list[Array]:
+    """The tangents that `nonzero` flags, or the operands that are not `Linear`."""
     return [tangent for tangent in tangents if isinstance(tangent, Array)]
 
 

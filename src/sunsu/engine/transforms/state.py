@@ -11,7 +11,17 @@ import contextlib
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from sunsu.engine.core import Array, ArrayType, Params, Primitive, Program, cut, memoised
+from sunsu.engine.core import (
+    Array,
+    ArrayType,
+    Params,
+    Primitive,
+    Program,
+    cut,
+    map_programs,
+    memoised,
+    programs_in,
+)
 from sunsu.engine.transforms.closing import stage_closed
 
 Threaded: TypeAlias = tuple[Sequence[Array], Sequence[Array]]  # Results, and the state after them.
@@ -46,6 +56,12 @@ class State(NamedTuple):
     def through(self, program: Program, position: int = 0) -> Program:
         """`program`, which takes the state at `position`, and gives it before its outputs."""
         return _through(program, self.keeper, tuple(x.type for x in self.values), position)
+
+    def through_call(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Threaded:
+        """The rule of a primitive whose programs take all of its operands."""
+        params = map_programs(self.through, params)
+        results = primitive.apply([*self.values, *args], params)
+        return self.separate(results, list(programs_in(params.values())))
 
     def changes(self, programs: Iterable[Program], position: int = 0) -> set[int]:
         """The numbers of the values that any of these results of `through` may change."""

@@ -29,7 +29,7 @@ from sunsu.engine.core import (
 from sunsu.engine.custom import checkpoint
 from sunsu.engine.custom.custom_jvp import custom_jvp_call
 from sunsu.engine.custom.custom_vjp import custom_vjp_call
-from sunsu.engine.custom.rules import Custom, Lazy, SymbolicZero, for_rule
+from sunsu.engine.custom.rules import Custom, CustomRule, SymbolicZero, for_rule
 from sunsu.lax.primitives.groups import FlatTree, nones, pack
 from sunsu.lax.primitives.jaxprs import Jaxpr, inner_jaxpr, jaxpr_as_fun
 from sunsu.lax.primitives.vocabulary import BUILT_IN, BuiltIn, Interpreter, Shown, down, row, up
@@ -178,7 +178,7 @@ class _CustomCall(BuiltIn):
         return trace.process_custom_jvp_call(self, *params["subfuns"], args, symbolic_zeros=zeros)
 
 
-def _custom(ours: core.Primitive) -> None:
+def _custom(ours: core.MultiPrimitive) -> None:
     def function(*args: ArrayLike, **params: object) -> list[Array]:
         given = primitive.get_bind_params(params)
         fun, jvp = given["subfuns"]
@@ -198,7 +198,7 @@ def _custom(ours: core.Primitive) -> None:
     primitive = down(ours.name, function, several=True, kind=_CustomCall)
 
     @up(ours)
-    def shown(*args: Array, program: Program, rule: Lazy) -> Shown:
+    def shown(*args: Array, program: Program, rule: CustomRule) -> Shown:
         params = {"call_jaxpr": inner_jaxpr(program), "num_consts": 0, "symbolic_zeros": True}
         return Shown(
             primitive, args, params | {"jvp_jaxpr_fun": wrap_init(_FlatJVP(rule.function))}
