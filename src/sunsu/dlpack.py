@@ -3,17 +3,16 @@
 import numpy as np
 
 from sunsu.engine.base import dtypes
-from sunsu.engine.base.placement.devices import Device
-from sunsu.engine.base.placement.shardings import Sharding
 from sunsu.engine.core import Array, DTypeLike
 from sunsu.engine.core.capsules import Exporter
 from sunsu.numpy import interchange
+from sunsu.numpy.aliases import Placement
 
 __all__ = ["from_dlpack", "is_supported_dtype"]
 
 
 def from_dlpack(
-    external_array: Exporter, device: Device | Sharding | None = None, copy: bool | None = None
+    external_array: Exporter, device: Placement = None, copy: bool | None = None
 ) -> Array:
     """An array from any object that supports DLPack. Another library's memory is copied."""
     return interchange.from_dlpack(external_array, device=device, copy=copy)

@@ -7,16 +7,15 @@ import enum
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from sunsu import numpy as jnp
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, ArrayLike, Shape
 from sunsu.engine.primitives import indexing
 from sunsu.engine.primitives.shape import move_axis, unshared
 from sunsu.lax.products import dot_general
 from sunsu.numpy.modes import standard_modes
-from sunsu.numpy.operands import ArrayLike, as_shape, converted, inexact, many_axes, operand
+from sunsu.numpy.operands import as_shape, converted, inexact, many_axes, operand
 from sunsu.numpy.precision import Precision, PrecisionLike
 
 __all__ = ["ResizeMethod", "resize", "scale_and_translate"]
@@ -79,7 +78,12 @@ def _pytorch_cubic(samples: Array, size: int) -> Array:
 
 
 def _weights(
-    size: int, new_size: int, scale: Any, translation: Any, method: ResizeMethod, antialias: bool
+    size: int,
+    new_size: int,
+    scale: Array | float,
+    translation: Array | float,
+    method: ResizeMethod,
+    antialias: bool,
 ) -> Array:
     """The (size, new_size) matrix that resamples one axis."""
     dtype, step = jnp.result_type(scale, translation), 1 / scale
@@ -104,15 +108,14 @@ def _resample(x: Array, axis: int, weights: Array, precision: PrecisionLike) -> 
     return move_axis(dot_general(x, converted(weights, x.dtype), numbers, precision), -1, axis)
 
 
-def _arguments(name: str, image: ArrayLike, shape: Any, method: Any) -> tuple[Array, Any, Any]:
+def _arguments(
+    name: str, image: ArrayLike, shape: Sequence[int], method: str | ResizeMethod
+) -> tuple[Array, Shape, ResizeMethod]:
     x, shape = operand(name, image), as_shape(name, shape)
     if len(shape) != x.ndim:
         raise ValueError(f"{name} needs a size for each axis of {x.type}, not {shape}.")
-    return (
-        x,
-        shape,
-        method if isinstance(method, ResizeMethod) else ResizeMethod.from_string(method),
-    )
+    method = method if isinstance(method, ResizeMethod) else ResizeMethod.from_string(method)
+    return x, shape, method
 
 
 @standard_modes()
@@ -138,8 +141,8 @@ def scale_and_translate(
     axes = many_axes(spatial_dims, x.ndim)
     if not scale.shape == translation.shape == (len(axes),):
         raise ValueError(f"{name} needs a scale and a translation for each of the axes {axes}.")
-    for axis, *motion in zip(axes, scale, translation):
-        weights = _weights(x.shape[axis], shape[axis], *motion, method, antialias)  # type: ignore
+    for axis, factor, shift in zip(axes, scale, translation):
+        weights = _weights(x.shape[axis], shape[axis], factor, shift, method, antialias)
         x = _resample(x, axis, weights, precision)
     return unshared(x, image)
 

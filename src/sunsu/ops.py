@@ -1,18 +1,20 @@
 """Reductions over segments: the rows of an array, grouped by an integer label for each."""
 
-from typing import Any
+from collections.abc import Callable
 
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array, constant
+from sunsu.engine.core import Array, ArrayLike, constant
 from sunsu.engine.primitives import elementwise, indexing, reductions, shape
 from sunsu.lax.operators import named
 from sunsu.lax.scattering import primitive_mode
-from sunsu.numpy.operands import ArrayLike, converted, countable, operand, require_kind, static_int
+from sunsu.numpy.aliases import Placement
+from sunsu.numpy.indexing import Mode
+from sunsu.numpy.operands import converted, countable, operand, require_kind, static_int
 
 __all__ = ["segment_max", "segment_min", "segment_prod", "segment_sum"]
 
 
-def _segment_count(name: str, labels: Array, num_segments: Any) -> int:
+def _segment_count(name: str, labels: Array, num_segments: int | Array | None) -> int:
     if num_segments is None:
         num_segments = countable(labels.max()) + 1
     count = static_int(num_segments, f"The result's size (pass num_segments to {name})")
@@ -22,7 +24,12 @@ def _segment_count(name: str, labels: Array, num_segments: Any) -> int:
 
 
 def _reduce_segments(
-    operation: str, data: Array, labels: Array, count: int, bucket_size: int | None, **params: Any
+    operation: str,
+    data: Array,
+    labels: Array,
+    count: int,
+    bucket_size: int | None,
+    **params: object,
 ) -> Array:
     row = data.shape[1:]
     start = constant(reductions.identity(operation, data.dtype), data.dtype)
@@ -43,7 +50,7 @@ def _reduce_segments(
     return reductions.reduce(result, axes=(0,), operation=operation)
 
 
-def _segment_reduction(name: str, operation: str, noun: str) -> Any:
+def _segment_reduction(name: str, operation: str, noun: str) -> Callable[..., Array]:
     def function(
         data: ArrayLike,
         segment_ids: ArrayLike,
@@ -51,8 +58,8 @@ def _segment_reduction(name: str, operation: str, noun: str) -> Any:
         indices_are_sorted: bool = False,
         unique_indices: bool = False,
         bucket_size: int | None = None,
-        mode: Any = None,
-        out_sharding: Any = None,
+        mode: Mode = None,
+        out_sharding: Placement = None,
     ) -> Array:
         kinds = "uifc" if operation in ("add", "multiply") else "buifc"
         data = require_kind(name, operand(name, data), kinds)

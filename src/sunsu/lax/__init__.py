@@ -5,7 +5,7 @@ Arguments that place data on devices (`sharding`, `out_sharding`) have no effect
 """
 
 # ruff: noqa: F401, I001
-from typing import Any
+import typing as _typing
 
 # fmt: off
 from sunsu.engine.control.associative_scan import associative_scan
@@ -35,8 +35,8 @@ from sunsu.lax.elementary import (
 from sunsu.lax.folds import reduce, reduce_window, reduce_window_shape_tuple
 from sunsu.lax.fourier import FftType, fft
 from sunsu.lax.layout import (
-    broadcast, broadcast_in_dim, broadcast_like, broadcast_shapes, broadcast_to_rank, collapse,
-    concatenate, expand_dims, pad, reshape, rev, split, squeeze, stack, tile, transpose, unstack,
+    broadcast, broadcast_in_dim, broadcast_like, broadcast_to_rank, collapse, concatenate,
+    expand_dims, pad, reshape, rev, split, squeeze, stack, tile, transpose, unstack,
 )
 from sunsu.lax.operators import (
     AccuracyMode, RoundingMethod, Tolerance, abs, acos, acosh, add, asin, asinh, atan, atan2, atanh,
@@ -53,6 +53,7 @@ from sunsu.lax.products import (
     ragged_dot_general,
 )
 from sunsu.numpy.precision import DotAlgorithm, DotAlgorithmPreset, Precision, PrecisionLike
+from sunsu.numpy.shapes import broadcast_shapes
 from sunsu.lax.reductions import (
     argmax, argmin, cumlogsumexp, cummax, cummin, cumprod, cumsum, reduce_and, reduce_max,
     reduce_min, reduce_or, reduce_prod, reduce_sum, reduce_xor,
@@ -77,14 +78,18 @@ from sunsu.lax.collectives import (
 # fmt: on
 
 
-def __getattr__(name: str) -> Any:
-    # Few programs use these two, and they take long to import.
-    if name.endswith("_p"):
-        import sunsu.lax.primitives
+if _typing.TYPE_CHECKING:  # Which must not see `__getattr__`, or it would accept any misspelling.
+    from sunsu.lax import linalg
+else:
 
-        return getattr(sunsu.lax.primitives, name)
-    if name != "linalg":
-        raise AttributeError(f"module 'sunsu.lax' has no attribute {name!r}")
-    import sunsu.lax.linalg
+    def __getattr__(name: str) -> object:
+        # Few programs use these two, and they take long to import.
+        if name.endswith("_p"):
+            import sunsu.lax.primitives
 
-    return sunsu.lax.linalg
+            return getattr(sunsu.lax.primitives, name)
+        if name != "linalg":
+            raise AttributeError(f"module 'sunsu.lax' has no attribute {name!r}")
+        import sunsu.lax.linalg
+
+        return sunsu.lax.linalg

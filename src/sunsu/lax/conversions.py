@@ -2,25 +2,26 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
-from sunsu.engine.core import Array, ArrayType, as_array, from_buffer, type_of
-from sunsu.engine.primitives import elementwise, limits, reductions
+from sunsu.engine.core import Array, ArrayLike, ArrayType, DTypeLike, as_array, type_of
+from sunsu.engine.primitives import elementwise, limits
 from sunsu.engine.primitives import shape as shapes
 from sunsu.engine.primitives.varying import varying_over
-from sunsu.numpy.operands import ArrayLike, as_shape, converted, exact, requested_dtype, static_int
+from sunsu.numpy.aliases import Placement, ShapeLike
+from sunsu.numpy.interchange import regrouped
+from sunsu.numpy.operands import as_shape, converted, exact, requested_dtype, static_int
 
 
-def dtype(x: Any) -> DType:
+def dtype(x: object) -> DType:
     """The dtype that `x` has, or would have as an array."""
     return dtypes.canonicalize_dtype(dtypes.dtype_and_weakness(x)[0])
 
 
-def convert_element_type(operand: ArrayLike, new_dtype: Any) -> Array:
+def convert_element_type(operand: ArrayLike, new_dtype: DTypeLike) -> Array:
     """`operand` in another dtype, and no longer weak. Floats saturate on becoming integers."""
     if new_dtype is None:
         raise ValueError("lax.convert_element_type needs a dtype, not None.")
@@ -32,7 +33,7 @@ def convert_element_type(operand: ArrayLike, new_dtype: Any) -> Array:
     return converted(x, target)
 
 
-def bitcast_convert_type(operand: ArrayLike, new_dtype: Any) -> Array:
+def bitcast_convert_type(operand: ArrayLike, new_dtype: DTypeLike) -> Array:
     """The same bits in another dtype.
 
     A narrower dtype adds a last axis, with the least significant part first. A wider one uses up
@@ -43,21 +44,9 @@ def bitcast_convert_type(operand: ArrayLike, new_dtype: Any) -> Array:
         return shapes.unshared(converted(x, target), x)
     if not {x.type.kind, dtypes.KINDS[target]} <= set("uif"):
         raise TypeError(f"lax.bitcast_convert_type needs real numbers, not {x.dtype} and {target}.")
-    if x.itemsize == target.itemsize:
-        return elementwise.bitcast(x, dtype=target)
-    narrow, wide = (np.dtype(f"u{size}") for size in sorted((x.itemsize, target.itemsize)))
-    places = np.arange(0, 8 * wide.itemsize, 8 * narrow.itemsize, dtype=wide)
-    shifts = from_buffer(ArrayType(places.shape, wide), places)
-    if x.itemsize > target.itemsize:
-        words = shapes.expand_dims(elementwise.bitcast(x, dtype=wide), [x.ndim])
-        bits = converted(elementwise.shift_right_logical(words, shifts), narrow)
-    elif x.shape[-1:] == places.shape:
-        parts = converted(elementwise.bitcast(x, dtype=narrow), wide)
-        parts = elementwise.shift_left(parts, shifts)
-        bits = reductions.reduce(parts, axes=(x.ndim - 1,), operation="bit_or")
-    else:
-        raise ValueError(f"To become {target}, {x.type} needs a last axis of size {places.size}.")
-    return elementwise.bitcast(bits, dtype=target)
+    if target.itemsize > x.itemsize and x.shape[-1:] != (count := target.itemsize // x.itemsize,):
+        raise ValueError(f"To become {target}, {x.type} needs a last axis of size {count}.")
+    return regrouped(x, target)
 
 
 def reduce_precision(operand: ArrayLike, exponent_bits: int, mantissa_bits: int) -> Array:
@@ -69,20 +58,30 @@ def reduce_precision(operand: ArrayLike, exponent_bits: int, mantissa_bits: int)
     )
 
 
-def _filled(name: str, shape: Any, value: Array) -> Array:
+def _filled(name: str, shape: ShapeLike, value: Array) -> Array:
     if value.ndim:
         raise TypeError(f"{name} needs a scalar fill_value, not {value.type}.")
     return shapes.broadcast_to(value, as_shape(name, shape))
 
 
-def full(shape: Any, fill_value: ArrayLike, dtype: Any = None, *, sharding: Any = None) -> Array:
+def full(
+    shape: ShapeLike,
+    fill_value: ArrayLike,
+    dtype: DTypeLike | None = None,
+    *,
+    sharding: Placement = None,
+) -> Array:
     """An array of `shape` that holds `fill_value` everywhere."""
     value = as_array(fill_value) if dtype is None else convert_element_type(fill_value, dtype)
     return _filled("lax.full", shape, value)
 
 
 def full_like(
-    x: Any, fill_value: ArrayLike, dtype: Any = None, shape: Any = None, sharding: Any = None
+    x: object,
+    fill_value: ArrayLike,
+    dtype: DTypeLike | None = None,
+    shape: ShapeLike | None = None,
+    sharding: Placement = None,
 ) -> Array:
     """`full`, with the shape, dtype and weakness of `x` unless others are given."""
     model = type_of(x)
@@ -94,18 +93,20 @@ def full_like(
     return varying_over(_filled("lax.full_like", shape, value), model.varying)
 
 
-def empty(shape: Any, dtype: Any, *, out_sharding: Any = None) -> Array:
+def empty(shape: ShapeLike, dtype: DTypeLike, *, out_sharding: Placement = None) -> Array:
     """An array whose values do not matter. They are zeros."""
     type = ArrayType(as_shape("lax.empty", shape), requested_dtype("lax.empty", dtype))
     return elementwise.zeros(type)
 
 
-def iota(dtype: Any, size: int) -> Array:
+def iota(dtype: DTypeLike, size: int) -> Array:
     """The vector 0, 1, ..., `size` - 1."""
     return broadcasted_iota(dtype, (size,), 0)
 
 
-def broadcasted_iota(dtype: Any, shape: Any, dimension: int, *, out_sharding: Any = None) -> Array:
+def broadcasted_iota(
+    dtype: DTypeLike, shape: ShapeLike, dimension: int, *, out_sharding: Placement = None
+) -> Array:
     """An array of `shape` in which each element is its own index along `dimension`."""
     shape, axis = as_shape("lax.iota", shape), static_int(dimension, "The dimension of an iota")
     if not 0 <= axis < len(shape):

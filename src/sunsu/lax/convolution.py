@@ -1,15 +1,17 @@
 """Convolutions in any layout of axes, translated into the primitive's channels-last layout."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from sunsu.engine.core import Array, Shape, as_array
+from sunsu.engine.core import Array, ArrayLike, DTypeLike, Shape, as_array
 from sunsu.engine.primitives import convolution, elementwise, shape, windows
 from sunsu.engine.primitives.windows import dilated
-from sunsu.lax.padding import Padding, padding_pairs, per_axis
+from sunsu.lax.padding import Padding, PerAxis, padding_pairs, per_axis
 from sunsu.lax.products import dot_general, product_operands
-from sunsu.numpy.operands import ArrayLike, converted, requested_dtype, static_int
+from sunsu.numpy.aliases import Placement
+from sunsu.numpy.operands import converted, requested_dtype, static_int
 from sunsu.numpy.precision import PrecisionLike, check_precision
 
 
@@ -70,7 +72,12 @@ def _laid_out(result: Array, numbers: ConvDimensionNumbers) -> Array:
 
 
 def _geometry(
-    x: Array, sizes: Shape, strides: Any, padding: Padding, lhs_dilation: Any, rhs_dilation: Any
+    x: Array,
+    sizes: Shape,
+    strides: PerAxis,
+    padding: Padding,
+    lhs_dilation: PerAxis,
+    rhs_dilation: PerAxis,
 ) -> convolution.Geometry:
     """The parameters for one group, from a channels-last input and the kernel's spatial sizes."""
     strides = per_axis("window_strides", strides, len(sizes), ValueError)
@@ -99,14 +106,14 @@ def conv_general_dilated(
     rhs: ArrayLike,
     window_strides: Sequence[int],
     padding: Padding,
-    lhs_dilation: Sequence[int] | None = None,
-    rhs_dilation: Sequence[int] | None = None,
+    lhs_dilation: PerAxis = None,
+    rhs_dilation: PerAxis = None,
     dimension_numbers: ConvGeneralDilatedDimensionNumbers = None,
     feature_group_count: int = 1,
     batch_group_count: int = 1,
     precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
-    out_sharding: Any = None,
+    preferred_element_type: DTypeLike | None = None,
+    out_sharding: Placement = None,
 ) -> Array:
     """Cross-correlate the input `lhs` with the kernel `rhs`, over any number of spatial axes.
 
@@ -141,16 +148,14 @@ def conv_with_general_padding(
     rhs: ArrayLike,
     window_strides: Sequence[int],
     padding: Padding,
-    lhs_dilation: Sequence[int] | None,
-    rhs_dilation: Sequence[int] | None,
+    lhs_dilation: PerAxis,
+    rhs_dilation: PerAxis,
     precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
+    preferred_element_type: DTypeLike | None = None,
 ) -> Array:
     """`conv_general_dilated` in the layouts NCHW and OIHW, without groups."""
-    options: Any = {"precision": precision, "preferred_element_type": preferred_element_type}
-    return conv_general_dilated(
-        lhs, rhs, window_strides, padding, lhs_dilation, rhs_dilation, **options
-    )
+    geometry = window_strides, padding, lhs_dilation, rhs_dilation
+    return conv_general_dilated(lhs, rhs, *geometry, None, 1, 1, precision, preferred_element_type)
 
 
 def conv(
@@ -159,7 +164,7 @@ def conv(
     window_strides: Sequence[int],
     padding: Padding,
     precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
+    preferred_element_type: DTypeLike | None = None,
 ) -> Array:
     """`conv_general_dilated` in the layouts NCHW and OIHW, without groups or dilation."""
     return conv_with_general_padding(
@@ -167,7 +172,7 @@ def conv(
     )
 
 
-def _transposed_padding(span: int, stride: int, padding: Any) -> tuple[int, int]:
+def _transposed_padding(span: int, stride: int, padding: str | tuple[int, int]) -> tuple[int, int]:
     """The padding that undoes, along one axis, a forward convolution's."""
     if not isinstance(padding, str):
         return span - 1 - padding[0], span - 1 - padding[1]
@@ -185,11 +190,11 @@ def conv_transpose(
     rhs: ArrayLike,
     strides: Sequence[int],
     padding: Padding,
-    rhs_dilation: Sequence[int] | None = None,
+    rhs_dilation: PerAxis = None,
     dimension_numbers: ConvGeneralDilatedDimensionNumbers = None,
     transpose_kernel: bool = False,
     precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
+    preferred_element_type: DTypeLike | None = None,
     use_consistent_padding: bool = False,
 ) -> Array:
     """A convolution that spreads its input by `strides`. The default layouts are NHWC and HWIO.
@@ -207,18 +212,19 @@ def conv_transpose(
     holes = per_axis("rhs_dilation", rhs_dilation, len(spatial), ValueError)
     if isinstance(padding, str) or use_consistent_padding:
         spans = [dilated(kernel.shape[axis], hole) for axis, hole in zip(spatial, holes)]
-        modes: Any = [padding] * len(spatial) if isinstance(padding, str) else padding
+        modes: list[str | tuple[int, int]]
+        modes = [padding] * len(spatial) if isinstance(padding, str) else [*padding]
         padding = [_transposed_padding(*each) for each in zip(spans, strides, modes, strict=True)]
     if transpose_kernel:
         kernel = shape.reverse(kernel, axes=tuple(spatial))
         numbers = numbers._replace(rhs_spec=(inputs, outputs, *spatial))
-    options: Any = {"precision": precision, "preferred_element_type": preferred_element_type}
-    return conv_general_dilated(
-        x, kernel, (1,) * len(spatial), padding, strides, holes, numbers, **options
-    )
+    geometry = (1,) * len(spatial), padding, strides, holes, numbers
+    return conv_general_dilated(x, kernel, *geometry, 1, 1, precision, preferred_element_type)
 
 
-def _patches(x: Array, numbers: ConvDimensionNumbers, filter_shape: Any, *options: Any) -> Array:
+def _patches(
+    x: Array, numbers: ConvDimensionNumbers, filter_shape: PerAxis, *options: Any
+) -> Array:
     """Every patch, as (N, positions.., channels * offsets)."""
     x = shape.permute(x, _channels_last(numbers.lhs_spec))
     sizes = per_axis("filter_shape", filter_shape, x.ndim - 2, ValueError)
@@ -233,11 +239,11 @@ def conv_general_dilated_patches(
     filter_shape: Sequence[int],
     window_strides: Sequence[int],
     padding: Padding,
-    lhs_dilation: Sequence[int] | None = None,
-    rhs_dilation: Sequence[int] | None = None,
+    lhs_dilation: PerAxis = None,
+    rhs_dilation: PerAxis = None,
     dimension_numbers: ConvGeneralDilatedDimensionNumbers = None,
     precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
+    preferred_element_type: DTypeLike | None = None,
 ) -> Array:
     """What a kernel of `filter_shape` would see at each position, flattened into the channels."""
     check_precision(precision)
@@ -257,8 +263,8 @@ def conv_general_dilated_local(
     window_strides: Sequence[int],
     padding: Padding,
     filter_shape: Sequence[int],
-    lhs_dilation: Sequence[int] | None = None,
-    rhs_dilation: Sequence[int] | None = None,
+    lhs_dilation: PerAxis = None,
+    rhs_dilation: PerAxis = None,
     dimension_numbers: ConvGeneralDilatedDimensionNumbers = None,
     precision: PrecisionLike = None,
 ) -> Array:
@@ -292,10 +298,15 @@ def conv_shape_tuple(
     return (lhs_shape[0] // batch_group_count, rhs_shape[0], *counts)
 
 
-def _in_layouts(rule: Any, lhs_shape: Any, rhs_shape: Any, dimension_numbers: Any) -> Shape:
+def _in_layouts(
+    rule: Callable[[Shape, Shape], Shape],
+    lhs_shape: Sequence[int],
+    rhs_shape: Sequence[int],
+    dimension_numbers: Any,
+) -> Shape:
     numbers = conv_dimension_numbers(lhs_shape, rhs_shape, dimension_numbers)
     result = rule(
-        [lhs_shape[i] for i in numbers.lhs_spec], [rhs_shape[i] for i in numbers.rhs_spec]
+        tuple(lhs_shape[i] for i in numbers.lhs_spec), tuple(rhs_shape[i] for i in numbers.rhs_spec)
     )
     return tuple(result[axis] for axis in shape.inverse_permutation(numbers.out_spec))
 
@@ -308,10 +319,7 @@ def conv_general_shape_tuple(
     dimension_numbers: ConvGeneralDilatedDimensionNumbers,
 ) -> Shape:
     """`conv_shape_tuple` in any layouts."""
-
-    def rule(lhs: Shape, rhs: Shape) -> Shape:
-        return conv_shape_tuple(lhs, rhs, window_strides, padding)
-
+    rule = functools.partial(conv_shape_tuple, strides=window_strides, pads=padding)
     return _in_layouts(rule, lhs_shape, rhs_shape, dimension_numbers)
 
 

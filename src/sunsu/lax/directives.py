@@ -1,23 +1,21 @@
 """Functions that change no value, but tell a transformation or the compiler how to treat it."""
 
 from collections.abc import Callable
-from typing import Any
 
 from sunsu.engine.base import trees
-from sunsu.engine.core import Array, as_array
+from sunsu.engine.core import Array, ArrayLike, PyTree, as_array
 from sunsu.engine.custom.checkpoint import barrier
 from sunsu.engine.primitives import elementwise
-from sunsu.numpy.operands import ArrayLike
 
 
-def stop_gradient(x: Any) -> Any:
+def stop_gradient(x: PyTree) -> PyTree:
     """The same pytree, which differentiation treats as a constant."""
     if isinstance(x, Array):
         return elementwise.stop_gradient(x)
     return trees.tree_map(elementwise.stop_gradient, x)
 
 
-def optimization_barrier(operand: Any, /) -> Any:
+def optimization_barrier(operand: PyTree, /) -> PyTree:
     """The same pytree. The compiler merges no common subexpressions across it."""
     leaves, tree = trees.tree_flatten(operand)
     return tree.unflatten(barrier(*leaves)) if leaves else operand
@@ -30,8 +28,10 @@ def stage(x: ArrayLike, /) -> Array:
 
 
 def platform_dependent(
-    *args: Any, default: Callable[..., Any] | None = None, **per_platform: Callable[..., Any]
-) -> Any:
+    *args: object,
+    default: Callable[..., PyTree] | None = None,
+    **per_platform: Callable[..., PyTree],
+) -> PyTree:
     """Call the function given as `cpu=`, or else `default`."""
     for platform, function in per_platform.items():
         if not callable(function):
@@ -42,6 +42,8 @@ def platform_dependent(
     return chosen(*args)
 
 
-def composite(decomposition: Callable[..., Any], name: str, version: int = 0) -> Callable[..., Any]:
+def composite(
+    decomposition: Callable[..., PyTree], name: str, version: int = 0
+) -> Callable[..., PyTree]:
     """Name a function that a back end might replace. Sunsu always runs the decomposition."""
     return decomposition

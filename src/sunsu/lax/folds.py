@@ -7,15 +7,17 @@ other is vectorised with `vmap`, so that it can be compiled and differentiated l
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from sunsu.engine.base import dtypes, trees
-from sunsu.engine.core import Array, ConcreteArray, Shape, as_array, constant
+from sunsu.engine.base.trees import PyTreeDef
+from sunsu.engine.core import Array, ConcreteArray, PyTree, Shape, as_array, constant
 from sunsu.engine.primitives import elementwise, reductions, shape, windows
 from sunsu.engine.primitives.windows import dilated
 from sunsu.engine.transforms.vmap import vmap
 from sunsu.lax import operators
-from sunsu.lax.padding import Padding, padding_pairs, per_axis
+from sunsu.lax.padding import Padding, PerAxis, padding_pairs, per_axis
+from sunsu.numpy.aliases import Placement
 from sunsu.numpy.operands import converted, static_ints
 
 Arrays: TypeAlias = Sequence[Array]
@@ -34,7 +36,7 @@ _OPERATIONS = (
 _FOLDED_IN_ORDER = 32
 
 
-def _known_operation(computation: Any, tree: Any) -> str | None:
+def _known_operation(computation: object, tree: PyTreeDef) -> str | None:
     if not trees.treedef_is_leaf(tree):
         return None
     return next((name for function, name in _OPERATIONS if function is computation), None)
@@ -47,7 +49,9 @@ def _is_identity(value: Array, operation: str) -> bool:
     return bool(value.buffer == reductions.identity(operation, value.dtype))
 
 
-def _flatten(name: str, operands: Any, initial: Any) -> tuple[list[Array], list[Array], Any]:
+def _flatten(
+    name: str, operands: PyTree, initial: PyTree
+) -> tuple[list[Array], list[Array], PyTreeDef]:
     (leaves, tree), (starts, other) = map(trees.tree_flatten, (operands, initial))
     if tree != other:
         raise ValueError(f"{name} needs initial values shaped as {tree}, not as {other}.")
@@ -68,7 +72,7 @@ def _check_dtypes(name: str, role: str, found: Arrays, operands: Arrays) -> None
         )
 
 
-def _on_scalars(name: str, computation: Any, tree: Any) -> Combine:
+def _on_scalars(name: str, computation: Callable[..., PyTree], tree: PyTreeDef) -> Combine:
     def combine(first: Arrays, second: Arrays) -> Arrays:
         result = computation(tree.unflatten(first), tree.unflatten(second))
         leaves = [as_array(leaf) for leaf in trees.tree_leaves(result)]
@@ -126,12 +130,12 @@ def _with_start(name: str, result: Array, start: Array, operation: str) -> Array
 
 
 def reduce(
-    operands: Any,
-    init_values: Any,
-    computation: Callable[[Any, Any], Any],
+    operands: PyTree,
+    init_values: PyTree,
+    computation: Callable[[PyTree, PyTree], PyTree],
     dimensions: Sequence[int],
-    out_sharding: Any = None,
-) -> Any:
+    out_sharding: Placement = None,
+) -> PyTree:
     """Combine the elements along `dimensions`, for an array or a pytree of arrays of one shape."""
     name, axes = "lax.reduce", static_ints(dimensions, "The dimensions of reduce")
     leaves, starts, tree = _flatten(name, operands, init_values)
@@ -148,7 +152,12 @@ def reduce(
 
 
 def _window_geometry(
-    extents: Shape, sizes: Any, strides: Any, padding: Padding, spread: Any, holes: Any
+    extents: Shape,
+    sizes: PerAxis,
+    strides: PerAxis,
+    padding: Padding,
+    spread: PerAxis,
+    holes: PerAxis,
 ) -> tuple[shape.Padding, dict[str, Shape]]:
     """How to pad an operand, and the parameters of the windows over the padded array."""
     sizes = per_axis("window_dimensions", sizes, len(extents))
@@ -161,15 +170,15 @@ def _window_geometry(
 
 
 def reduce_window(
-    operand: Any,
-    init_value: Any,
-    computation: Callable[[Any, Any], Any],
+    operand: PyTree,
+    init_value: PyTree,
+    computation: Callable[[PyTree, PyTree], PyTree],
     window_dimensions: Sequence[int],
-    window_strides: Sequence[int] | None = None,
+    window_strides: PerAxis = None,
     padding: Padding = "VALID",
-    base_dilation: Sequence[int] | None = None,
-    window_dilation: Sequence[int] | None = None,
-) -> Any:
+    base_dilation: PerAxis = None,
+    window_dilation: PerAxis = None,
+) -> PyTree:
     """Combine the elements of each sliding window, as in pooling. Padding contributes nothing.
 
     With `lax.max` or `lax.min`, a window's whole derivative goes to its first extreme.
@@ -206,8 +215,8 @@ def reduce_window_shape_tuple(
     window_dimensions: Sequence[int],
     window_strides: Sequence[int],
     padding: Padding,
-    base_dilation: Sequence[int] | None = None,
-    window_dilation: Sequence[int] | None = None,
+    base_dilation: PerAxis = None,
+    window_dilation: PerAxis = None,
 ) -> Shape:
     """The shape of the result of `reduce_window`."""
     extents = tuple(operand_shape)

@@ -3,33 +3,16 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
-
-from sunsu.engine.core import Array, Shape, as_array, type_of
+from sunsu.engine.core import Array, ArrayLike, as_array, type_of
 from sunsu.engine.primitives import shape as shapes
-from sunsu.numpy.operands import (
-    ArrayLike,
-    as_shape,
-    many_axes,
-    one_axis,
-    replaced,
-    static_int,
-    static_ints,
-)
+from sunsu.numpy import joining
+from sunsu.numpy import shapes as rearranging
+from sunsu.numpy.aliases import Placement
+from sunsu.numpy.operands import as_shape, one_axis, static_int, static_ints
 
 
-def broadcast_shapes(*shapes: Sequence[int]) -> Shape:
-    """The shape to which NumPy's rule broadcasts all of these."""
-    sizes = [as_shape("lax.broadcast_shapes", each) for each in shapes]
-    try:
-        return np.broadcast_shapes(*sizes)
-    except ValueError:
-        raise ValueError(f"Incompatible shapes for broadcasting: {sizes}.") from None
-
-
-def broadcast(operand: ArrayLike, sizes: Sequence[int], *, out_sharding: Any = None) -> Array:
+def broadcast(operand: ArrayLike, sizes: Sequence[int], *, out_sharding: Placement = None) -> Array:
     """`operand`, repeated along new leading axes of these sizes."""
     x = as_array(operand)
     return shapes.broadcast_to(x, as_shape("lax.broadcast", sizes) + x.shape)
@@ -40,7 +23,7 @@ def broadcast_in_dim(
     shape: Sequence[int],
     broadcast_dimensions: Sequence[int],
     *,
-    out_sharding: Any = None,
+    out_sharding: Placement = None,
 ) -> Array:
     """`operand`, repeated to fill `shape`. Its axis i becomes `broadcast_dimensions[i]`."""
     x, shape = as_array(operand), as_shape("lax.broadcast_in_dim", shape)
@@ -65,8 +48,7 @@ def broadcast_like(arr: ArrayLike, like_arr: ArrayLike) -> Array:
 
 def broadcast_to_rank(x: ArrayLike, rank: int) -> Array:
     """`x`, with leading axes of size one until it has `rank` axes."""
-    x = as_array(x)
-    return shapes.reshape_to(x, (1,) * (rank - x.ndim) + x.shape)
+    return rearranging.with_rank(as_array(x), rank)
 
 
 def reshape(
@@ -74,7 +56,7 @@ def reshape(
     new_sizes: Sequence[int],
     dimensions: Sequence[int] | None = None,
     *,
-    out_sharding: Any = None,
+    out_sharding: Placement = None,
 ) -> Array:
     """The elements in another shape, after transposing by `dimensions` if it is given."""
     x = as_array(operand) if dimensions is None else transpose(operand, dimensions)
@@ -92,18 +74,12 @@ def collapse(operand: ArrayLike, start_dimension: int, stop_dimension: int | Non
 
 def expand_dims(array: ArrayLike, dimensions: Sequence[int]) -> Array:
     """`array` with axes of size one at these positions of the result."""
-    x = as_array(array)
-    axes = many_axes(dimensions, x.ndim + len(dimensions))
-    return shapes.unshared(shapes.expand_dims(x, axes), x)
+    return rearranging.expand_dims(array, dimensions)
 
 
 def squeeze(array: ArrayLike, dimensions: Sequence[int]) -> Array:
     """`array` without these axes, which have size one."""
-    x = as_array(array)
-    axes = many_axes(dimensions, x.ndim)
-    if any(x.shape[axis] != 1 for axis in axes):
-        raise ValueError(f"lax.squeeze cannot remove axes {axes} of {x.type}: a size is not one.")
-    return shapes.squeeze(x, axes)
+    return rearranging.squeeze(array, dimensions)
 
 
 def transpose(operand: ArrayLike, permutation: Sequence[int]) -> Array:
@@ -135,11 +111,9 @@ def concatenate(operands: Sequence[ArrayLike], dimension: int) -> Array:
 
 def stack(operands: Sequence[ArrayLike], axis: int = 0) -> Array:
     """Operands of one shape, side by side along a new axis."""
-    arrays = [as_array(operand) for operand in operands]
-    if len({array.shape for array in arrays}) != 1:
-        raise ValueError(f"lax.stack needs arrays of one shape, got {[x.shape for x in arrays]}.")
-    axis = one_axis(axis, arrays[0].ndim + 1)
-    return shapes.concatenate(*(shapes.expand_dims(array, [axis]) for array in arrays), axis=axis)
+    if len({type_of(operand).dtype for operand in operands}) > 1:
+        raise TypeError("lax.stack needs operands of one dtype.")
+    return joining.stack(operands, axis)
 
 
 def split(operand: ArrayLike, sizes: Sequence[int], axis: int = 0) -> list[Array]:
@@ -155,10 +129,7 @@ def split(operand: ArrayLike, sizes: Sequence[int], axis: int = 0) -> list[Array
 
 def unstack(x: ArrayLike, axis: int = 0) -> tuple[Array, ...]:
     """The slices along an axis, each without that axis."""
-    x = as_array(x)
-    axis = one_axis(axis, x.ndim)
-    pieces = split(x, [1] * x.shape[axis], axis)
-    return tuple(shapes.reshape_to(piece, replaced(x.shape, axis)) for piece in pieces)
+    return joining.unstack(x, axis=axis)
 
 
 def tile(operand: ArrayLike, reps: Sequence[int]) -> Array:
@@ -166,7 +137,4 @@ def tile(operand: ArrayLike, reps: Sequence[int]) -> Array:
     x, reps = as_array(operand), as_shape("lax.tile", reps)
     if len(reps) != x.ndim:
         raise TypeError(f"lax.tile needs one count for each axis of {x.type}, not {reps}.")
-    blocks = shapes.expand_dims(x, range(0, 2 * x.ndim, 2))
-    blocks = shapes.broadcast_to(blocks, [size for pair in zip(reps, x.shape) for size in pair])
-    sizes = [count * size for count, size in zip(reps, x.shape)]
-    return shapes.unshared(shapes.reshape_to(blocks, sizes), x)
+    return rearranging.tile(x, reps)

@@ -1,24 +1,29 @@
 """Sorting, and selecting the largest or smallest elements."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from sunsu.engine.core import Array, as_array
+from sunsu.engine.core import Array, ArrayLike, as_array
 from sunsu.engine.primitives import elementwise, shape, sorting
-from sunsu.numpy.operands import ArrayLike, converted, one_axis, require_kind, static_int
+from sunsu.numpy.operands import converted, one_axis, require_kind, static_int
 
 
-def sort(operand: Any, dimension: int = -1, is_stable: bool = True, num_keys: int = 1) -> Any:
+def sort(
+    operand: ArrayLike | Sequence[ArrayLike],
+    dimension: int = -1,
+    is_stable: bool = True,
+    num_keys: int = 1,
+) -> Any:
     """Sort an array, or several together in the dictionary order of the first `num_keys`.
 
     The sort is always stable. The two zeros are equal, and NaNs come last.
     """
-    several = isinstance(operand, tuple | list)
-    arrays = [as_array(each) for each in (operand if several else [operand])]
+    arrays = list(map(as_array, operand if isinstance(operand, tuple | list) else [operand]))
     if not arrays:
         raise TypeError("lax.sort needs at least one operand.")
     axis, key_count = one_axis(dimension, arrays[0].ndim), static_int(num_keys, "num_keys")
     results = sorting.sort(*arrays, axis=axis, key_count=key_count)
-    return tuple(results) if several else results[0]
+    return tuple(results) if isinstance(operand, tuple | list) else results[0]
 
 
 def sort_key_val(

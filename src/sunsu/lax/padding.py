@@ -1,16 +1,17 @@
 """The arguments that describe sliding windows, shared by convolutions and windowed reductions."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from sunsu.engine.core import Shape
 from sunsu.numpy.operands import static_ints
 
 Padding: TypeAlias = str | Sequence[tuple[int, int]]
+PerAxis: TypeAlias = Sequence[int] | None  # None means ones.
 
 
-def per_axis(role: str, values: Any, count: int, error: type[Exception] = TypeError) -> Shape:
-    """One positive integer for each of `count` axes. None means ones."""
+def per_axis(role: str, values: PerAxis, count: int, error: type[Exception] = TypeError) -> Shape:
+    """One positive integer for each of `count` axes."""
     found = (1,) * count if values is None else static_ints(values, f"The {role} of a window")
     if len(found) != count or min(found, default=1) < 1:
         raise error(f"{role} must have a positive integer for each of {count} axes, not {found}.")

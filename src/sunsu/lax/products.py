@@ -2,14 +2,14 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
-from sunsu.engine.core import Array, as_array
+from sunsu.engine.core import Array, ArrayLike, DTypeLike, as_array
 from sunsu.engine.primitives import cumulative, elementwise, products, shape
+from sunsu.numpy.aliases import Placement
 from sunsu.numpy.operands import (
-    ArrayLike,
     converted,
     countable,
     refuse_order,
@@ -33,7 +33,7 @@ class RaggedDotDimensionNumbers(NamedTuple):
 
 
 def product_operands(
-    name: str, lhs: Array, rhs: Array, preferred: Any
+    name: str, lhs: Array, rhs: Array, preferred: DTypeLike | None
 ) -> tuple[Array, Array, DType]:
     """Operands of one dtype, and the dtype of their product."""
     common = products.common_dtype(lhs, rhs)
@@ -53,9 +53,9 @@ def dot_general(
     rhs: ArrayLike,
     dimension_numbers: DotDimensionNumbers,
     precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
+    preferred_element_type: DTypeLike | None = None,
     *,
-    out_sharding: Any = None,
+    out_sharding: Placement = None,
     reduction_order: object = None,
 ) -> Array:
     """Multiply, and sum over pairs of axes.
@@ -82,8 +82,8 @@ def dot(
     *,
     dimension_numbers: DotDimensionNumbers | None = None,
     precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
-    out_sharding: Any = None,
+    preferred_element_type: DTypeLike | None = None,
+    out_sharding: Placement = None,
     reduction_order: object = None,
 ) -> Array:
     """The product of vectors and matrices; with `dimension_numbers`, `dot_general`."""
@@ -110,9 +110,9 @@ def ragged_dot(
     rhs: ArrayLike,
     group_sizes: ArrayLike,
     precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
-    group_offset: Any = None,
-    out_sharding: Any = None,
+    preferred_element_type: DTypeLike | None = None,
+    group_offset: None = None,
+    out_sharding: Placement = None,
     reduction_order: object = None,
 ) -> Array:
     """Multiply consecutive groups of the rows of `lhs` (m, k), each by its matrix in (g, k, n)."""
@@ -147,9 +147,9 @@ def ragged_dot_general(
     group_sizes: ArrayLike,
     ragged_dot_dimension_numbers: RaggedDotDimensionNumbers,
     precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
-    group_offset: Any = None,
-    out_sharding: Any = None,
+    preferred_element_type: DTypeLike | None = None,
+    group_offset: None = None,
+    out_sharding: Placement = None,
     reduction_order: object = None,
 ) -> Array:
     """`dot_general` with one axis of `lhs` cut into groups. It costs a whole product per group.

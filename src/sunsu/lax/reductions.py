@@ -1,16 +1,15 @@
 """Reductions over axes with the common operations, and their cumulative forms."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array, as_array
+from sunsu.engine.core import Array, ArrayLike, DTypeLike, as_array
 from sunsu.engine.primitives import cumulative, reductions
 from sunsu.engine.primitives.shape import unshared
 from sunsu.lax.operators import named
+from sunsu.numpy.aliases import Placement
 from sunsu.numpy.maths import logaddexp
 from sunsu.numpy.operands import (
-    ArrayLike,
     converted,
     refuse_order,
     requested_dtype,
@@ -25,7 +24,9 @@ def _reduce(operation: str, operand: ArrayLike, axes: Sequence[int]) -> Array:
     return reductions.reduce(operand, axes=axes, operation=operation)
 
 
-def _reduction(name: str, operation: str, docstring: str) -> Any:
+def _reduction(
+    name: str, operation: str, docstring: str
+) -> Callable[[ArrayLike, Sequence[int]], Array]:
     def function(operand: ArrayLike, axes: Sequence[int]) -> Array:
         return _reduce(operation, operand, axes)
 
@@ -39,7 +40,7 @@ reduce_xor = _reduction("reduce_xor", "bit_xor", "The bitwise exclusive OR over 
 
 
 def reduce_sum(
-    operand: ArrayLike, axes: Sequence[int], *, out_sharding: Any = None,
+    operand: ArrayLike, axes: Sequence[int], *, out_sharding: Placement = None,
     reduction_order: object = None,
 ) -> Array:  # fmt: skip
     """The sum over `axes`, in the operand's own dtype."""
@@ -48,19 +49,19 @@ def reduce_sum(
 
 
 def reduce_max(
-    operand: ArrayLike, axes: Sequence[int], *, out_sharding: Any = None,
+    operand: ArrayLike, axes: Sequence[int], *, out_sharding: Placement = None,
     reduction_order: object = None,
 ) -> Array:  # fmt: skip
     """The maximum over `axes`, which is the same in any order."""
     return _reduce("maximum", operand, axes)
 
 
-def reduce_min(operand: ArrayLike, axes: Sequence[int], *, out_sharding: Any = None) -> Array:
+def reduce_min(operand: ArrayLike, axes: Sequence[int], *, out_sharding: Placement = None) -> Array:
     """The minimum over `axes`."""
     return _reduce("minimum", operand, axes)
 
 
-def _position_of(operation: str, operand: ArrayLike, axis: int, index_dtype: Any) -> Array:
+def _position_of(operation: str, operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> Array:
     name = f"lax.arg{operation[:3]}"
     dtype, axis = requested_dtype(name, index_dtype), static_int(axis, f"The axis of {name}")
     if dtypes.KINDS[dtype] not in "iu":
@@ -68,17 +69,17 @@ def _position_of(operation: str, operand: ArrayLike, axis: int, index_dtype: Any
     return reductions.arg_reduce(operand, axis=axis, operation=operation, dtype=dtype)
 
 
-def argmax(operand: ArrayLike, axis: int, index_dtype: Any) -> Array:
+def argmax(operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> Array:
     """The first position of the maximum along `axis`."""
     return _position_of("maximum", operand, axis, index_dtype)
 
 
-def argmin(operand: ArrayLike, axis: int, index_dtype: Any) -> Array:
+def argmin(operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> Array:
     """The first position of the minimum along `axis`."""
     return _position_of("minimum", operand, axis, index_dtype)
 
 
-def _running(name: str, operation: str, docstring: str) -> Any:
+def _running(name: str, operation: str, docstring: str) -> Callable[..., Array]:
     def function(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
         x, axis = require_kind(name, as_array(operand), "uifc"), static_int(axis, "An axis")
         return cumulative.cumulative(x, axis=axis, operation=operation, reverse=bool(reverse))

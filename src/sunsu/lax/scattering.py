@@ -7,22 +7,20 @@ indexed axis, and put whole windows after the batch axes.
 
 import enum
 import functools
-import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.settings import active
-from sunsu.engine.control.while_loop import while_loop
-from sunsu.engine.core import Array, ArrayType, Shape, as_array, constant
-from sunsu.engine.primitives import elementwise, indexing, reductions, shape
+from sunsu.engine.core import Array, ArrayLike, ArrayType, Shape, as_array
+from sunsu.engine.primitives import elementwise, indexing, shape
 from sunsu.engine.primitives.checks import check_index, expects_in_bounds
-from sunsu.engine.transforms.vmap import vmap
 from sunsu.lax.conversions import full_like
 from sunsu.lax.operators import named
-from sunsu.numpy.operands import ArrayLike, countable, many_axes, static_ints
+from sunsu.numpy.aliases import Placement
+from sunsu.numpy.indexing import Mode, bounds_mode, fill_for, fits
+from sunsu.numpy.operands import converted, countable, many_axes, static_ints
+from sunsu.numpy.updates import applied_repeatedly
 
 
 class GatherDimensionNumbers(NamedTuple):
@@ -54,7 +52,7 @@ class GatherScatterMode(enum.Enum):
     ONE_HOT = enum.auto()
 
     @staticmethod
-    def from_any(s: "str | GatherScatterMode | None") -> "GatherScatterMode":
+    def from_any(s: Mode) -> "GatherScatterMode":
         """The mode of this name. None means `FILL_OR_DROP`."""
         if isinstance(s, GatherScatterMode):
             return s
@@ -65,12 +63,11 @@ class GatherScatterMode(enum.Enum):
         raise ValueError(f'Unknown mode {s!r}: use "clip", "fill", "drop" or "promise_in_bounds".')
 
 
-def primitive_mode(mode: Any) -> str:
+def primitive_mode(mode: Mode) -> str:
     """The primitives' name for a `GatherScatterMode`."""
-    name = GatherScatterMode.from_any(mode).name
-    if name == "ONE_HOT":
+    if (mode := GatherScatterMode.from_any(mode)) is GatherScatterMode.ONE_HOT:
         raise NotImplementedError('The mode "one_hot" is only for jnp.take_along_axis.')
-    return {"CLIP": "clip", "FILL_OR_DROP": "drop", "PROMISE_IN_BOUNDS": "promise"}[name]
+    return bounds_mode(mode, "drop")
 
 
 class _Translation(NamedTuple):
@@ -83,7 +80,7 @@ class _Translation(NamedTuple):
     order: Shape  # The axes of XLA's result or updates: the batch axes, and then the kept ones.
 
 
-def _translate(name: str, x: Array, vectors: Array, numbers: Any) -> _Translation:
+def _translate(name: str, x: Array, vectors: Array, numbers: Sequence[Shape]) -> _Translation:
     fields = [static_ints(tuple(field), "A dimension number") for field in numbers]
     window, omitted, indexed, paired, partners = fields
     if not vectors.ndim or vectors.type.kind not in "iu":
@@ -115,25 +112,7 @@ def _translate(name: str, x: Array, vectors: Array, numbers: Any) -> _Translatio
     return _Translation(batch, indices, indexed + paired, kept, order)
 
 
-def default_fill(dtype: Any) -> Any:
-    """What a read out of bounds gives under `FILL_OR_DROP`: a value that is hard to overlook."""
-    kind = dtypes.KINDS[dtype]
-    if kind in "iu":
-        return np.iinfo(dtype).min if kind == "i" else np.iinfo(dtype).max
-    return {"b": True, "k": 2**64 - 1}.get(kind, math.nan)
-
-
-def _fitting(x: Array, plan: _Translation, sizes: Shape) -> Array:
-    conditions = []
-    for index, axis in zip(plan.indices, plan.axes):
-        last = min(x.shape[axis] - sizes[axis], np.iinfo(index.dtype).max)
-        conditions.append(elementwise.less_equal(elementwise.like(index, 0), index))
-        conditions.append(elementwise.less_equal(index, elementwise.like(index, last)))
-    fits = functools.reduce(elementwise.bit_and, conditions)
-    return shape.reshape_to(fits, fits.shape + (1,) * x.ndim)
-
-
-def _check_bounds(x: Array, plan: _Translation, window: Sequence[int], mode: Any) -> None:
+def _check_bounds(x: Array, plan: _Translation, window: Sequence[int], mode: Mode) -> None:
     if active.settings.sunsu_check_bounds and expects_in_bounds(mode):
         for index, axis in zip(plan.indices, plan.axes):
             check_index(index, axis, x.shape[axis], window[axis], wraps=False)
@@ -147,9 +126,9 @@ def gather(
     *,
     unique_indices: bool = False,
     indices_are_sorted: bool = False,
-    mode: str | GatherScatterMode | None = None,
-    fill_value: Any = None,
-    out_sharding: Any = None,
+    mode: Mode = None,
+    fill_value: ArrayLike | None = None,
+    out_sharding: Placement = None,
 ) -> Array:
     """Slices of `slice_sizes`, one at each index vector. By default the indices are clipped."""
     x, sizes = as_array(operand), static_ints(slice_sizes, "The slice_sizes of gather")
@@ -164,9 +143,11 @@ def gather(
     mode = "promise" if mode is None else primitive_mode(mode)
     result = indexing.gather(x, *plan.indices, axes=plan.axes, sizes=sizes, mode=mode)
     if mode == "drop" and plan.indices:
-        fill: Array = constant(default_fill(x.dtype), x.dtype, x.type.weak)
-        fill = fill if fill_value is None else full_like(x, fill_value, shape=())
-        result = elementwise.select(_fitting(x, plan, sizes), result, fill)
+        pairs = zip(plan.indices, plan.axes)
+        tests = [fits(index, x.shape[axis] - sizes[axis]) for index, axis in pairs]
+        inside = functools.reduce(elementwise.bit_and, tests)
+        inside = shape.reshape_to(inside, inside.shape + (1,) * x.ndim)
+        result = elementwise.select(inside, result, fill_for(x, fill_value))
     result = shape.broadcast_to(result, plan.batch + sizes)
     result = shape.reshape_to(result, (*plan.batch, *(sizes[axis] for axis in plan.kept)))
     return shape.permute(result, shape.inverse_permutation(plan.order))
@@ -184,8 +165,15 @@ def index_take(src: ArrayLike, idxs: Sequence[ArrayLike], axes: Sequence[int]) -
 
 
 def _scatter(
-    name: str, x: Array, vectors: Array, updates: Array, numbers: Any, mode: Any, **params: Any
+    name: str,
+    x: Array,
+    vectors: Array,
+    updates: Array,
+    numbers: Sequence[Shape],
+    mode: Mode,
+    **params: object,
 ) -> Array:
+    name = f"lax.{name}"
     plan = _translate(name, x, vectors, numbers)
     if updates.ndim != len(plan.order):
         raise TypeError(f"{name} needs updates with {len(plan.order)} axes, not {updates.type}.")
@@ -214,7 +202,7 @@ def _scatter(
     )
 
 
-def _scattering(name: str, combine: str, docstring: str) -> Any:
+def _scattering(name: str, combine: str, docstring: str) -> Callable[..., Array]:
     def function(
         operand: ArrayLike,
         scatter_indices: ArrayLike,
@@ -223,13 +211,13 @@ def _scattering(name: str, combine: str, docstring: str) -> Any:
         *,
         indices_are_sorted: bool = False,
         unique_indices: bool = False,
-        mode: str | GatherScatterMode | None = None,
-        out_sharding: Any = None,
+        mode: Mode = None,
+        out_sharding: Placement = None,
     ) -> Array:
         updates = elementwise.negate(updates) if name == "scatter_sub" else as_array(updates)
         arrays = as_array(operand), as_array(scatter_indices), updates
-        params: dict[str, Any] = {"combine": combine, "unique": bool(unique_indices)}
-        return _scatter(f"lax.{name}", *arrays, dimension_numbers, mode, **params)
+        unique = bool(unique_indices)
+        return _scatter(name, *arrays, dimension_numbers, mode, combine=combine, unique=unique)
 
     return named(function, name, f"{docstring} By default, windows that do not fit are dropped.")
 
@@ -251,21 +239,11 @@ def scatter_apply(
     update_shape: Sequence[int] = (),
     indices_are_sorted: bool = False,
     unique_indices: bool = False,
-    mode: str | GatherScatterMode | None = None,
-    out_sharding: Any = None,
+    mode: Mode = None,
+    out_sharding: Placement = None,
 ) -> Array:
     """Apply a scalar function to each element, once for every window that covers it."""
     x = as_array(operand)
     zeros, ones = full_like(x, 0, dtypes.I32), full_like(x, 1, dtypes.I32, update_shape)
     counts = scatter_add(zeros, scatter_indices, ones, dimension_numbers, mode=mode)
-    for _ in range(x.ndim):
-        func = vmap(func)
-
-    def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        done, values = state
-        applied = as_array(func(values))
-        applied = elementwise.cast(applied, applied.dtype, x.type.weak)
-        return done + 1, elementwise.select(done < counts, applied, values)
-
-    most = reductions.reduce(counts, axes=tuple(range(x.ndim)), operation="maximum")
-    return while_loop(lambda state: state[0] < most, step, (constant(0, dtypes.I32), x))[1]
+    return converted(applied_repeatedly(func, x, counts), x.dtype, x.weak_type)

@@ -1,24 +1,18 @@
 """Reading and replacing one rectangular part of an array, at fixed or at traced positions."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
-from sunsu.engine.base import dtypes
 from sunsu.engine.base.settings import active
-from sunsu.engine.core import Array, as_array, constant
-from sunsu.engine.primitives import elementwise, indexing, shape
+from sunsu.engine.core import Array, ArrayLike, as_array, constant
+from sunsu.engine.primitives import indexing, shape
 from sunsu.engine.primitives.checks import check_index
-from sunsu.numpy.operands import (
-    ArrayLike,
-    converted,
-    countable,
-    one_axis,
-    replaced,
-    static_int,
-    static_ints,
-)
+from sunsu.numpy.indexing import wrapped
+from sunsu.numpy.operands import converted, countable, one_axis, replaced, static_int, static_ints
+
+Starts: TypeAlias = Array | np.ndarray | Sequence[ArrayLike]
 
 
 def slice(
@@ -76,20 +70,17 @@ def _start(name: str, index: ArrayLike, extent: int, wraps: bool) -> Array:
     index = as_array(index)
     if index.ndim or index.type.kind not in "iu":
         raise TypeError(f"{name} needs start indices that are integer scalars, not {index.type}.")
-    if not wraps or index.type.kind == "u":
-        return index
-    if extent > np.iinfo(index.dtype).max:
-        index = converted(index, dtypes.I64)
-    negative = elementwise.less(index, elementwise.like(index, 0))
-    return elementwise.select(
-        negative, elementwise.add(index, elementwise.like(index, extent)), index
-    )
+    return wrapped(index, extent) if wraps else index
 
 
 def _starts(
-    name: str, x: Array, indices: Any, allow_negative: Any, sizes: Sequence[int]
+    name: str,
+    x: Array,
+    indices: Starts,
+    allow_negative: bool | Sequence[bool],
+    sizes: Sequence[int],
 ) -> list[Array]:
-    if not isinstance(indices, tuple | list) and np.ndim(indices) != 1:
+    if not isinstance(indices, Sequence) and np.ndim(indices) != 1:
         raise ValueError(f"{name} needs a sequence or a vector of start indices.")
     flags = allow_negative if isinstance(allow_negative, Sequence) else [allow_negative] * x.ndim
     if not len(indices) == len(flags) == x.ndim:
@@ -97,21 +88,17 @@ def _starts(
             f"{name} needs a start index for each axis of {x.type}, not {len(indices)}."
         )
     starts = [_start(name, *each) for each in zip(indices, x.shape, flags)]
-    _check_window(name, x, sizes)
+    if len(sizes) != x.ndim or not all(0 <= size <= limit for size, limit in zip(sizes, x.shape)):
+        raise TypeError(f"{name}: a slice of shape {tuple(sizes)} does not fit in {x.type}.")
     if active.settings.sunsu_check_bounds:
         for axis, index in enumerate(indices):
             check_index(index, axis, x.shape[axis], sizes[axis], flags[axis])
     return starts
 
 
-def _check_window(name: str, x: Array, sizes: Sequence[int]) -> None:
-    if len(sizes) != x.ndim or not all(0 <= size <= limit for size, limit in zip(sizes, x.shape)):
-        raise TypeError(f"{name}: a slice of shape {tuple(sizes)} does not fit in {x.type}.")
-
-
 def dynamic_slice(
     operand: ArrayLike,
-    start_indices: Any,
+    start_indices: Starts,
     slice_sizes: Sequence[int],
     *,
     allow_negative_indices: bool | Sequence[bool] = True,
@@ -125,7 +112,7 @@ def dynamic_slice(
 def dynamic_update_slice(
     operand: ArrayLike,
     update: ArrayLike,
-    start_indices: Any,
+    start_indices: Starts,
     *,
     allow_negative_indices: bool | Sequence[bool] = True,
 ) -> Array:

@@ -2,9 +2,9 @@
 
 # ruff: noqa: F401, I001
 # fmt: off
-import importlib as _importlib
-from typing import Any as _Any
+import typing as _typing
 
+import lazy_loader as _lazy_loader
 from numpy import (
     array_repr, array_str, can_cast, character, complexfloating, dtype, e, euler_gamma, flexible,
     floating, generic, get_printoptions, index_exp, inexact, inf, integer, iterable, nan, newaxis,
@@ -116,8 +116,7 @@ bitwise_left_shift, bitwise_right_shift = left_shift, right_shift
 
 __array_api_version__ = "2024.12"
 
-
-def __getattr__(name: str) -> _Any:
-    if name in ("fft", "linalg"):  # Loaded on first use, to keep `import sunsu` quick.
-        return _importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+if _typing.TYPE_CHECKING:  # Which must not see `__getattr__`, or it would accept any misspelling.
+    from sunsu.numpy import fft, linalg
+else:  # They are loaded on first use, to keep importing this module quick.
+    __getattr__ = _lazy_loader.attach(__name__, ["fft", "linalg"])[0]

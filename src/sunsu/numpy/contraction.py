@@ -1,7 +1,6 @@
 """`einsum`: parsing subscripts, choosing an order, and contracting operands two at a time."""
 
 import functools
-import importlib
 import operator
 import re
 from collections import Counter
@@ -9,9 +8,10 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array, Shape
+from sunsu.engine.core import Array, ArrayLike, DTypeLike, Shape
 from sunsu.engine.primitives import shape as layout
 from sunsu.engine.primitives.indexing import gather
+from sunsu.numpy.aliases import Placement
 from sunsu.numpy.creation import astype
 from sunsu.numpy.operands import (
     common_type,
@@ -21,7 +21,8 @@ from sunsu.numpy.operands import (
     refuse_out,
     requested_dtype,
 )
-from sunsu.numpy.products import contract
+from sunsu.numpy.precision import PrecisionLike
+from sunsu.numpy.products import Pairing, contract
 from sunsu.numpy.reductions import reduce_with
 
 # A label names an axis: a letter or an integer, or (n,) for the nth axis from an ellipsis's end.
@@ -63,7 +64,9 @@ def _sublist(labels: Any) -> Labels:
     return found
 
 
-def _arguments(first: Any, rest: Sequence[Any]) -> tuple[Sequence[Any], Any, Labels | None]:
+def _arguments(
+    first: object, rest: Sequence[object]
+) -> tuple[Sequence[object], tuple[Labels, ...], Labels | None]:
     """The operands, their labels and the output's, from either way of calling einsum."""
     if isinstance(first, str):
         return rest, *_parse(first)
@@ -86,7 +89,8 @@ def _resolve(
     """Replace ellipses, find the implicit output, and check every label's size."""
     if len(terms) != len(shapes) or not shapes:
         raise ValueError(f"einsum has subscripts for {len(terms)} operands, and got {len(shapes)}.")
-    inputs, sizes, widest = [], {}, 0  # type: ignore[var-annotated]
+    sizes: dict[Hashable, int] = {}
+    inputs, widest = [], 0
     for position, (term, shape) in enumerate(zip(terms, shapes)):
         spare = len(shape) - len(term) + (... in term)
         if spare < 0 or (spare and ... not in term):
@@ -142,8 +146,11 @@ def _product(
     return Term(multiply(left.array, right.array, *pairings), (*batch, *free))
 
 
-def _optimised_path(inputs: Sequence[Labels], output: Labels, shapes: Any, optimize: Any) -> Any:
-    opt_einsum = importlib.import_module("opt_einsum")  # Slow to import, and rarely needed.
+def _optimised_path(
+    inputs: Sequence[Labels], output: Labels, shapes: Sequence[Shape], optimize: Any
+) -> Any:
+    import opt_einsum  # Slow to import, and rarely needed.
+
     symbols = dict.fromkeys(label for labels in inputs for label in labels)
     letters = {label: opt_einsum.get_symbol(number) for number, label in enumerate(symbols)}
     *terms, result = ("".join(map(letters.__getitem__, each)) for each in (*inputs, output))
@@ -153,7 +160,9 @@ def _optimised_path(inputs: Sequence[Labels], output: Labels, shapes: Any, optim
     return opt_einsum.contract_path(subscripts, *shapes, shapes=True, optimize=optimize)
 
 
-def einsum_path(subscripts: Any, /, *operands: Any, optimize: Any = "auto") -> tuple[Any, Any]:
+def einsum_path(
+    subscripts: str | ArrayLike, /, *operands: object, optimize: Any = "auto"
+) -> tuple[Any, Any]:
     """The order in which `einsum` would contract the operands, and a report on its cost."""
     arrays, terms, output = _arguments(subscripts, operands)
     shapes = tuple(tuple(getattr(each, "shape", ())) for each in arrays)
@@ -161,9 +170,10 @@ def einsum_path(subscripts: Any, /, *operands: Any, optimize: Any = "auto") -> t
 
 
 def einsum(
-    subscripts: Any, /, *operands: Any, out: None = None, optimize: Any = "auto",
-    precision: Any = None, preferred_element_type: Any = None, _dot_general: Any = None,
-    out_sharding: Any = None, reduction_order: object = None,
+    subscripts: str | ArrayLike, /, *operands: object, out: None = None, optimize: Any = "auto",
+    precision: PrecisionLike = None, preferred_element_type: DTypeLike | None = None,
+    _dot_general: Callable[..., Array] | None = None, out_sharding: Placement = None,
+    reduction_order: object = None,
 ) -> Array:  # fmt: skip
     """A sum of products in Einstein's notation, such as `einsum('ij,jk->ik', a, b)`."""
     refuse_out("einsum", out)
@@ -176,10 +186,10 @@ def einsum(
     if preferred_element_type is not None:
         dtype, weak = requested_dtype("einsum", preferred_element_type), False
 
-    def multiply(a: Array, b: Array, *pairings: Any) -> Array:
+    def multiply(a: Array, b: Array, contracting: Pairing, batch: Pairing) -> Array:
         if _dot_general is None:
-            return contract(a, b, *pairings, precision=precision)
-        return _dot_general(a, b, pairings, precision, preferred_element_type=dtype)
+            return contract(a, b, contracting, batch, precision=precision)
+        return _dot_general(a, b, (contracting, batch), precision, preferred_element_type=dtype)
 
     terms = [Term(astype(x, dtype), each) for x, each in zip(arrays, inputs)]
     path = [range(len(terms))]
@@ -189,7 +199,7 @@ def einsum(
         group = [terms[position] for position in step]
         terms = [term for position, term in enumerate(terms) if position not in step]
         terms.append(_contract_group(group, terms, output, sizes, multiply))
-    result = layout.permute(terms[0].array, map(terms[0].labels.index, output))  # type: ignore[arg-type]
+    result = layout.permute(terms[0].array, list(map(terms[0].labels.index, output)))
     return layout.unshared(converted(result, dtype, weak), arrays[0])
 
 

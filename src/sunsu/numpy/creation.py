@@ -1,34 +1,37 @@
 """Making arrays from Python data, filling new ones, and changing dtypes."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from sunsu.engine.base import dtypes
-from sunsu.engine.base.dtypes import DType
-from sunsu.engine.core import Array, ArrayType, ConcreteArray, Tracer, as_array, constant, type_of
+from sunsu.engine.base.dtypes import DType, DTypeLike
+from sunsu.engine.core import (
+    Array,
+    ArrayLike,
+    ArrayType,
+    ConcreteArray,
+    Tracer,
+    as_array,
+    constant,
+    type_of,
+)
 from sunsu.engine.dispatch.arrays import put_on
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives import shape as layout
 from sunsu.engine.primitives.varying import varying_over
-from sunsu.numpy.operands import (
-    ArrayLike,
-    as_shape,
-    converted,
-    exact,
-    operand,
-    requested_dtype,
-    warn,
-)
+from sunsu.numpy.aliases import Placement, ShapeLike
+from sunsu.numpy.operands import as_shape, converted, exact, operand, requested_dtype, warn
 
 _PYTHON_SCALARS = (bool, int, float, complex)
 
 
 def array(
-    object: Any, dtype: Any = None, *args: Any, copy: bool | None = True, order: str | None = "K",
-    ndmin: int = 0, device: Any = None, out_sharding: Any = None,
+    object: object, dtype: DTypeLike | None = None, *args: Any, copy: bool | None = True,
+    order: str | None = "K", ndmin: int = 0, device: Placement = None,
+    out_sharding: Placement = None,
 ) -> Array:  # fmt: skip
     """An array from scalars, arrays, nested sequences of them, or anything NumPy can read."""
     if args:
@@ -36,7 +39,7 @@ def array(
         if len(args) > 3 or any(changed[: len(args)]):
             raise TypeError("array takes copy, order and ndmin once each, by keyword.")
         warn("Pass copy, order and ndmin to array by keyword.", DeprecationWarning)
-        copy, order, ndmin = (*args, *(copy, order, ndmin)[len(args) :])
+        copy, order, ndmin = args + (copy, order, ndmin)[len(args) :]
     if order not in (None, "K"):
         raise NotImplementedError(f"array supports only order='K', not {order!r}.")
     dtype = None if dtype is None else requested_dtype("array", dtype)
@@ -47,8 +50,8 @@ def array(
 
 
 def asarray(
-    a: Any, dtype: Any = None, order: str | None = None, *, copy: bool | None = None,
-    device: Any = None, out_sharding: Any = None,
+    a: object, dtype: DTypeLike | None = None, order: str | None = None, *,
+    copy: bool | None = None, device: Placement = None, out_sharding: Placement = None,
 ) -> Array:  # fmt: skip
     """Like `array`, but an array of the right dtype is returned as it is."""
     if dtype is None and order is None and not copy and isinstance(a, Array):
@@ -56,7 +59,7 @@ def asarray(
     return put_on(array(a, dtype, copy=copy, order=order), device, out_sharding)
 
 
-def _from_object(value: Any, dtype: DType | None) -> Array:
+def _from_object(value: object, dtype: DType | None) -> Array:
     if isinstance(value, Array):
         return value if dtype is None else _change_dtype(value, dtype)
     if type(value) in _PYTHON_SCALARS:
@@ -64,8 +67,8 @@ def _from_object(value: Any, dtype: DType | None) -> Array:
             return as_array(value)
         if type(value) is not float or dtypes.KINDS[dtype] in "fc" or math.isfinite(value):
             return constant(value, dtype)
-    if getattr(value, "__jax_array__", None) is not None:
-        return _from_object(value.__jax_array__(), dtype)
+    if (convert := getattr(value, "__jax_array__", None)) is not None:
+        return _from_object(convert(), dtype)
     if isinstance(value, list | tuple):
         return _from_nested(value, dtype)
     if value is None:
@@ -76,13 +79,13 @@ def _from_object(value: Any, dtype: DType | None) -> Array:
     return _from_host(values, dtype)
 
 
-def _from_host(values: Any, dtype: DType) -> Array:
+def _from_host(values: object, dtype: DType) -> Array:
     with np.errstate(all="ignore"):
         buffer = np.array(values, dtype, order="C")
     return ConcreteArray(ArrayType(buffer.shape, dtype), buffer)
 
 
-def _leaves(nested: Any) -> Iterator[Any]:
+def _leaves(nested: Sequence[object]) -> Iterator[object]:
     for each in nested:
         if isinstance(each, list | tuple):
             yield from _leaves(each)
@@ -90,7 +93,7 @@ def _leaves(nested: Any) -> Iterator[Any]:
             yield each
 
 
-def _from_nested(nested: Any, dtype: DType | None) -> Array:
+def _from_nested(nested: Sequence[object], dtype: DType | None) -> Array:
     classes = set(map(type, _leaves(nested)))
     if classes.issubset(_PYTHON_SCALARS):
         return _from_host(
@@ -107,13 +110,13 @@ def _from_nested(nested: Any, dtype: DType | None) -> Array:
     return _from_host(_rebuild(nested, iter(leaves)), dtype)
 
 
-def _rebuild(nested: Any, leaves: Iterator[Any]) -> Any:
+def _rebuild(nested: object, leaves: Iterator[Array]) -> object:
     if isinstance(nested, list | tuple):
         return [_rebuild(each, leaves) for each in nested]
-    return next(leaves).buffer
+    return np.asarray(next(leaves))
 
 
-def _stack_nested(nested: Any, leaves: Iterator[Array], dtype: DType) -> Array:
+def _stack_nested(nested: object, leaves: Iterator[Array], dtype: DType) -> Array:
     if not isinstance(nested, list | tuple):
         return converted(next(leaves), dtype)
     rows = [_stack_nested(each, leaves, dtype) for each in nested]
@@ -142,7 +145,9 @@ def _change_dtype(x: Array, dtype: DType) -> Array:
     return converted(x, dtype)
 
 
-def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = False, device: Any = None) -> Array:
+def astype(
+    x: ArrayLike, dtype: DTypeLike | None, /, *, copy: bool = False, device: Placement = None
+) -> Array:
     """`x` converted to `dtype`. Floats saturate when they become integers, and NaN becomes 0."""
     dtype = dtypes.default_float() if dtype is None else requested_dtype("astype", dtype)
     source = exact("astype", x)
@@ -157,7 +162,9 @@ def copy(a: ArrayLike, order: str | None = None) -> Array:
     return layout.unshared(operand("copy", a), a)
 
 
-def _filled(name: str, shape: Any, number: int, dtype: Any, weak: bool = False) -> Array:
+def _filled(
+    name: str, shape: ShapeLike, number: object, dtype: DTypeLike | None, weak: bool = False
+) -> Array:
     dtype = dtypes.default_float() if dtype is None else requested_dtype(name, dtype)
     shape = as_shape(name, shape)
     if dtypes.KINDS[dtype] == "0":
@@ -165,24 +172,33 @@ def _filled(name: str, shape: Any, number: int, dtype: Any, weak: bool = False) 
     return layout.broadcast_to(constant(number, dtype, weak), shape)
 
 
-def zeros(shape: Any, dtype: Any = None, *, device: Any = None, out_sharding: Any = None) -> Array:
+def zeros(
+    shape: ShapeLike, dtype: DTypeLike | None = None, *, device: Placement = None,
+    out_sharding: Placement = None,
+) -> Array:  # fmt: skip
     """An array of zeros."""
     return put_on(_filled("zeros", shape, 0, dtype), device, out_sharding)
 
 
-def ones(shape: Any, dtype: Any = None, *, device: Any = None, out_sharding: Any = None) -> Array:
+def ones(
+    shape: ShapeLike, dtype: DTypeLike | None = None, *, device: Placement = None,
+    out_sharding: Placement = None,
+) -> Array:  # fmt: skip
     """An array of ones."""
     return put_on(_filled("ones", shape, 1, dtype), device, out_sharding)
 
 
-def empty(shape: Any, dtype: Any = None, *, device: Any = None, out_sharding: Any = None) -> Array:
+def empty(
+    shape: ShapeLike, dtype: DTypeLike | None = None, *, device: Placement = None,
+    out_sharding: Placement = None,
+) -> Array:  # fmt: skip
     """An array of zeros: there are no uninitialised arrays."""
     return put_on(_filled("empty", shape, 0, dtype), device, out_sharding)
 
 
 def full(
-    shape: Any, fill_value: ArrayLike, dtype: Any = None, *, device: Any = None,
-    out_sharding: Any = None,
+    shape: ShapeLike, fill_value: ArrayLike, dtype: DTypeLike | None = None, *,
+    device: Placement = None, out_sharding: Placement = None,
 ) -> Array:  # fmt: skip
     """`fill_value` broadcast to `shape`."""
     dtype = None if dtype is None else requested_dtype("full", dtype)
@@ -204,56 +220,51 @@ def stretched(name: str, x: Array, shape: tuple[int, ...]) -> Array:
     return layout.broadcast(x, shape=shape)
 
 
-def _prototype(name: str, a: Any) -> ArrayType:
-    return type_of(a if hasattr(a, "shape") and hasattr(a, "dtype") else operand(name, a))
-
-
-def _filled_like(name: str, a: Any, number: int, dtype: Any, shape: Any) -> Array:
-    model = _prototype(name, a)
-    shape = model.shape if shape is None else shape
-    if dtype is None:
-        return _filled(name, shape, number, dtypes.canonicalize_dtype(model.dtype), model.weak)
-    return _filled(name, shape, number, dtype)
-
-
-def _put_like(model: Any, x: Array, device: Any, out_sharding: Any = None) -> Array:
+def _like(
+    name: str, a: object, fill: ArrayLike, dtype: DTypeLike | None, shape: ShapeLike | None,
+    device: Placement, out_sharding: Placement = None,
+) -> Array:  # fmt: skip
     """Unless told otherwise, an array made like another goes where that one is, and varies."""
-    if isinstance(model, Tracer):
-        x = varying_over(x, model.type.varying)
-    if device is None and isinstance(model, ConcreteArray) and model.shape == x.shape:
-        device = model.placement
-    return put_on(x, device, out_sharding)
+    model = type_of(a if hasattr(a, "shape") and hasattr(a, "dtype") else operand(name, a))
+    weak, sizes = dtype is None and model.weak, model.shape if shape is None else shape
+    if name != "full_like":
+        dtype = dtypes.canonicalize_dtype(model.dtype) if dtype is None else dtype
+        x = _filled(name, sizes, fill, dtype, weak)
+    else:
+        dtype = model.dtype if dtype is None else requested_dtype(name, dtype)
+        x = stretched(name, converted(_fill(name, fill, dtype), dtype, weak), as_shape(name, sizes))
+    if device is None and isinstance(a, ConcreteArray) and a.shape == x.shape:
+        device = a.placement
+    return put_on(varying_over(x, model.varying), device, out_sharding)
 
 
 def zeros_like(
-    a: Any, dtype: Any = None, shape: Any = None, *, device: Any = None, out_sharding: Any = None
-) -> Array:
+    a: object, dtype: DTypeLike | None = None, shape: ShapeLike | None = None, *,
+    device: Placement = None, out_sharding: Placement = None,
+) -> Array:  # fmt: skip
     """Zeros with the shape and dtype of `a`."""
-    return _put_like(a, _filled_like("zeros_like", a, 0, dtype, shape), device, out_sharding)
+    return _like("zeros_like", a, 0, dtype, shape, device, out_sharding)
 
 
 def ones_like(
-    a: Any, dtype: Any = None, shape: Any = None, *, device: Any = None, out_sharding: Any = None
-) -> Array:
+    a: object, dtype: DTypeLike | None = None, shape: ShapeLike | None = None, *,
+    device: Placement = None, out_sharding: Placement = None,
+) -> Array:  # fmt: skip
     """Ones with the shape and dtype of `a`."""
-    return _put_like(a, _filled_like("ones_like", a, 1, dtype, shape), device, out_sharding)
+    return _like("ones_like", a, 1, dtype, shape, device, out_sharding)
 
 
 def empty_like(
-    prototype: Any, dtype: Any = None, shape: Any = None, *, device: Any = None
-) -> Array:
+    prototype: object, dtype: DTypeLike | None = None, shape: ShapeLike | None = None, *,
+    device: Placement = None,
+) -> Array:  # fmt: skip
     """Zeros with the shape and dtype of `prototype`."""
-    return _put_like(prototype, _filled_like("empty_like", prototype, 0, dtype, shape), device)
+    return _like("empty_like", prototype, 0, dtype, shape, device)
 
 
 def full_like(
-    a: Any, fill_value: ArrayLike, dtype: Any = None, shape: Any = None, *, device: Any = None,
-    out_sharding: Any = None,
+    a: object, fill_value: ArrayLike, dtype: DTypeLike | None = None,
+    shape: ShapeLike | None = None, *, device: Placement = None, out_sharding: Placement = None,
 ) -> Array:  # fmt: skip
     """`fill_value` with the shape and dtype of `a`."""
-    model = _prototype("full_like", a)
-    weak = dtype is None and model.weak
-    dtype = model.dtype if dtype is None else requested_dtype("full_like", dtype)
-    value = converted(_fill("full_like", fill_value, dtype), dtype, weak)
-    shape = model.shape if shape is None else as_shape("full_like", shape)
-    return _put_like(a, stretched("full_like", value, shape), device, out_sharding)
+    return _like("full_like", a, fill_value, dtype, shape, device, out_sharding)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, ArrayLike, Axis
 from sunsu.engine.primitives import indexing, sorting
 from sunsu.engine.primitives import shape as layout
 from sunsu.numpy.creation import astype
@@ -14,8 +14,6 @@ from sunsu.numpy.joining import concatenate
 from sunsu.numpy.logic import isfinite, isinf, isnan, where
 from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import (
-    ArrayLike,
-    Axes,
     converted,
     inexact,
     many_axes,
@@ -36,8 +34,9 @@ def _part(x: Array, axis: int, start: int | None, stop: int | None) -> Array:
 
 
 def diff(
-    a: ArrayLike, n: int = 1, axis: int = -1, prepend: ArrayLike = None, append: ArrayLike = None
-) -> Array:
+    a: ArrayLike, n: int = 1, axis: int = -1, prepend: ArrayLike | None = None,
+    append: ArrayLike | None = None,
+) -> Array:  # fmt: skip
     """The differences between neighbours along an axis, taken `n` times."""
     x, n = operand("diff", a), static_int(n, "The n of diff")
     if n < 0:
@@ -55,7 +54,9 @@ def diff(
     return x
 
 
-def ediff1d(ary: ArrayLike, to_end: ArrayLike = None, to_begin: ArrayLike = None) -> Array:
+def ediff1d(
+    ary: ArrayLike, to_end: ArrayLike | None = None, to_begin: ArrayLike | None = None
+) -> Array:
     """The differences between neighbours in the flattened array, between optional extra values."""
     x = ravel(ary)
     parts = [each for each in (to_begin, x[1:] - x[:-1], to_end) if each is not None]
@@ -80,7 +81,7 @@ def _slope(x: Array, spacing: Array, axis: int) -> Array:
 
 
 def gradient(
-    f: ArrayLike, *varargs: ArrayLike, axis: Axes = None, edge_order: int | None = None
+    f: ArrayLike, *varargs: ArrayLike, axis: Axis = None, edge_order: int | None = None
 ) -> Any:
     """Slopes of samples by central differences, given each axis's spacing or coordinates."""
     if edge_order is not None:
@@ -95,7 +96,9 @@ def gradient(
 
 
 @standard_modes()
-def trapezoid(y: ArrayLike, x: ArrayLike = None, dx: ArrayLike = 1.0, axis: int = -1) -> Array:
+def trapezoid(
+    y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1
+) -> Array:
     """The integral of samples at the points `x`, or `dx` apart, by the trapezoid rule."""
     if x is None:
         heights = inexact("trapezoid", y)
@@ -109,8 +112,9 @@ def trapezoid(y: ArrayLike, x: ArrayLike = None, dx: ArrayLike = 1.0, axis: int 
 
 @standard_modes()
 def unwrap(
-    p: ArrayLike, discont: ArrayLike = None, axis: int = -1, period: ArrayLike = 2 * math.pi
-) -> Array:
+    p: ArrayLike, discont: ArrayLike | None = None, axis: int = -1,
+    period: Array | float = 2 * math.pi,
+) -> Array:  # fmt: skip
     """`p` with whole periods added, so that no jump exceeds `discont` or half a period."""
     x = require_kind("unwrap", operand("unwrap", p), "biuf", ValueError)
     whole = x.type.kind in "iu" and operand("unwrap", period).type.kind in "iu"
@@ -151,7 +155,7 @@ def _fraction(x: Array, low: Array, high: Array) -> Array:
     )
 
 
-def _periodic(points: Array, values: Array, period: ArrayLike) -> tuple[Array, Array]:
+def _periodic(points: Array, values: Array, period: Array | float) -> tuple[Array, Array]:
     """The samples moved into one period, with a neighbour from the next period at each end."""
     points, values = sorting.sort(points % period, values, axis=0, key_count=1)
     points = concatenate([points[-1:] - period, points, points[:1] + period])
@@ -160,8 +164,8 @@ def _periodic(points: Array, values: Array, period: ArrayLike) -> tuple[Array, A
 
 @standard_modes(promoted=("x", "xp"))
 def interp(
-    x: ArrayLike, xp: ArrayLike, fp: ArrayLike, left: Any = None, right: Any = None,
-    period: ArrayLike = None,
+    x: ArrayLike, xp: ArrayLike, fp: ArrayLike, left: ArrayLike | str | None = None,
+    right: ArrayLike | str | None = None, period: Array | float | None = None,
 ) -> Array:  # fmt: skip
     """Linear interpolation of the samples `fp` at the rising points `xp`.
 
@@ -180,11 +184,11 @@ def interp(
         left = right = "extrapolate"
     upper = searchsorted(points, x, "right").clip(1, points.size - 1)
     x0, x1, f0, f1 = (indexing.take(y, i) for y in (points, values) for i in (upper - 1, upper))
-    sides = ((left, 0, x < points[0]), (right, -1, x > points[-1]))
-    sides = [(value, end, beyond) for value, end, beyond in sides if not isinstance(value, str)]
-    for _, end, beyond in sides:
-        x = where(beyond, points[end], x)  # Or a far point would put NaN into the gradient.
+    given, beyond = {0: left, -1: right}, {0: x < points[0], -1: x > points[-1]}
+    fills = {end: value for end, value in given.items() if not isinstance(value, str)}
+    for end in fills:
+        x = where(beyond[end], points[end], x)  # Or a far point would put NaN into the gradient.
     result = between(f0, f1, _fraction(x, x0, x1))
-    for value, end, beyond in sides:
-        result = where(beyond, values[end] if value is None else value, result)
+    for end, value in fills.items():
+        result = where(beyond[end], values[end] if value is None else value, result)
     return result

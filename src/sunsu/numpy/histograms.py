@@ -1,18 +1,17 @@
 """Counting values in bins."""
 
-from typing import Any
-
-import numpy as np
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
 
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array, DType
+from sunsu.engine.core import Array, ArrayLike, DType
+from sunsu.numpy.aliases import Placement
 from sunsu.numpy.creation import asarray, astype, zeros
 from sunsu.numpy.differences import between, diff
 from sunsu.numpy.joining import stack
 from sunsu.numpy.logic import isfinite, where
 from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import (
-    ArrayLike,
     converted,
     inexact,
     numeric,
@@ -27,10 +26,13 @@ from sunsu.numpy.ranges import arange, meshgrid
 from sunsu.numpy.shapes import ravel
 from sunsu.numpy.sorting import searchsorted
 
+Bins: TypeAlias = ArrayLike | Sequence[ArrayLike]  # A count or edges, perhaps for each axis.
+Ranges: TypeAlias = Sequence[Any] | None  # A pair of ends, perhaps for each axis.
+
 
 def bincount(
-    x: ArrayLike, weights: ArrayLike = None, minlength: int = 0, *, length: int | None = None,
-    out_sharding: Any = None,
+    x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0, *,
+    length: int | None = None, out_sharding: Placement = None,
 ) -> Array:  # fmt: skip
     """How often each integer occurs. Negative ones count as 0, and `length` fixes the size."""
     x = require_kind("bincount", numeric("bincount", x), "iu")
@@ -46,14 +48,14 @@ def bincount(
 
 @standard_modes()
 def histogram_bin_edges(
-    a: ArrayLike, bins: Any = 10, range: Any = None, weights: ArrayLike = None
+    a: ArrayLike, bins: Bins = 10, range: Ranges = None, weights: ArrayLike | None = None
 ) -> Array:
     """The edges of equal bins that span the data or `range`; or `bins`, if it is a vector."""
     if isinstance(bins, str):
         raise NotImplementedError(f"bins must be a number or a vector of edges, not {bins!r}.")
     x = inexact("histogram_bin_edges", a)
-    if operand("histogram_bin_edges", bins).ndim == 1:
-        return astype(bins, x.dtype)
+    if (given := operand("histogram_bin_edges", bins)).ndim == 1:
+        return astype(given, x.dtype)
     if range is None:
         range = [x.min(), x.max()] if x.size else [0, 1]
     ends = widened(asarray(range, x.dtype))
@@ -101,8 +103,8 @@ def _with_weights(name: str, values: ArrayLike, weights: ArrayLike) -> tuple[Arr
 
 
 def histogram(
-    a: ArrayLike, bins: Any = 10, range: Any = None, weights: ArrayLike = None,
-    density: bool | None = None, out_sharding: Any = None,
+    a: ArrayLike, bins: Bins = 10, range: Ranges = None, weights: ArrayLike | None = None,
+    density: bool | None = None, out_sharding: Placement = None,
 ) -> tuple[Array, Array]:  # fmt: skip
     """The total weight in each bin, and the bins' edges."""
     x = inexact("histogram", a)
@@ -115,8 +117,12 @@ def histogram(
     return _counts([ravel(x)], [edges], weights, density, x.dtype), edges
 
 
+def _listed(bins: Bins) -> list[Bins]:
+    return list(bins) if isinstance(bins, Iterable) and getattr(bins, "shape", None) != () else []
+
+
 def histogramdd(
-    sample: ArrayLike, bins: Any = 10, range: Any = None, weights: ArrayLike = None,
+    sample: ArrayLike, bins: Bins = 10, range: Ranges = None, weights: ArrayLike | None = None,
     density: bool | None = None,
 ) -> tuple[Array, list[Array]]:  # fmt: skip
     """The histogram of points in rows, and the edges along each of their coordinates."""
@@ -126,22 +132,21 @@ def histogramdd(
     if points.ndim != 2 or (weights is not None and weights.shape != points.shape[:1]):
         raise ValueError(f"histogramdd needs points in rows, with a weight each: {points.type}.")
     columns = list(points.T)
-    if not isinstance(bins, tuple | list) and not np.ndim(bins):
-        bins = [bins] * len(columns)
+    counts = _listed(bins) or [bins] * len(columns)
     ranges = [None] * len(columns) if range is None else range
-    if not len(bins) == len(ranges) == len(columns):
+    if not len(counts) == len(ranges) == len(columns):
         raise ValueError(f"histogramdd needs bins and a range for each of {len(columns)} axes.")
-    edges = list(map(histogram_bin_edges, columns, bins, ranges))
+    edges = list(map(histogram_bin_edges, columns, counts, ranges))
     dtype = points.dtype if density else dtypes.default_int()
     return _counts(columns, edges, weights, density, dtype), edges
 
 
 def histogram2d(
-    x: ArrayLike, y: ArrayLike, bins: Any = 10, range: Any = None, weights: ArrayLike = None,
-    density: bool | None = None,
+    x: ArrayLike, y: ArrayLike, bins: Bins = 10, range: Ranges = None,
+    weights: ArrayLike | None = None, density: bool | None = None,
 ) -> tuple[Array, Array, Array]:  # fmt: skip
     """The histogram of points in a plane, and the edges along x and y."""
-    if (isinstance(bins, tuple | list) or np.ndim(bins)) and len(bins) > 2:
+    if len(_listed(bins)) > 2:
         bins = [asarray(bins)] * 2
     counts, (across, up) = histogramdd(stack([x, y], 1), bins, range, weights, density)
     return counts, across, up

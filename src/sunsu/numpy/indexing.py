@@ -5,8 +5,9 @@ for a new axis. If nothing in it is an array, it is a slice. Otherwise it become
 which describes a gather, and equally the scatter that `updates` needs.
 """
 
+import enum
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -29,6 +30,8 @@ from sunsu.engine.primitives.indexing import gather
 from sunsu.numpy.creation import asarray, astype
 from sunsu.numpy.operands import converted, operand, static_int
 
+Mode: TypeAlias = str | enum.Enum | None  # The enumeration is `lax.GatherScatterMode`.
+
 # JAX's names for what happens out of bounds, and the mode of the primitives for each.
 _MODES = {
     "promise_in_bounds": "promise", "clip": "clip", "drop": "drop", "fill": "drop",
@@ -36,11 +39,11 @@ _MODES = {
 }  # fmt: skip
 
 
-def bounds_mode(mode: Any, default: str) -> str:
+def bounds_mode(mode: Mode, default: str) -> str:
     """The primitives' name for a mode given as a string or a `lax.GatherScatterMode`."""
     if mode is None:
         return default
-    found = _MODES.get(getattr(mode, "name", mode))
+    found = _MODES.get(mode.name if isinstance(mode, enum.Enum) else mode)
     if found is None:
         raise ValueError(f"Unknown mode {mode!r}: use 'promise_in_bounds', 'clip', 'drop', 'fill'.")
     return found
@@ -49,11 +52,13 @@ def bounds_mode(mode: Any, default: str) -> str:
 class Slice:
     """A slice whose size is static, and whose start may be traced."""
 
-    def __init__(self, start: Any, size: int) -> None:
+    def __init__(self, start: object, size: int) -> None:
         self.start, self.size = start, size
 
 
-def ds(start: Any, size: int | None = None, stride: int | None = None) -> Any:
+def ds(
+    start: ArrayLike | None, size: int | None = None, stride: int | None = None
+) -> Slice | slice:
     """A dynamic slice: the index of `size` elements from `start`. Alone, `start` is the size."""
     if stride not in (None, 1):
         raise NotImplementedError(f"A dynamic slice must have stride 1, got {stride}.")
@@ -82,7 +87,7 @@ class Expanded(NamedTuple):
     adjacent: bool  # Whether the ints and arrays stood together, with nothing between them.
 
 
-def as_index(name: str, value: ArrayLike, shape: Shape) -> Array:
+def as_index(name: str, value: object, shape: Shape) -> Array:
     """Positions in an array of `shape`. NumPy's keep their 64 bits if that shape needs them."""
     if max(shape, default=0) >= 2**31 and not isinstance(value, Array):
         values = np.array(value)
@@ -90,7 +95,7 @@ def as_index(name: str, value: ArrayLike, shape: Shape) -> Array:
     return operand(name, value)
 
 
-def _entry(item: Any, shape: Shape = ()) -> Any:
+def _entry(item: object, shape: Shape = ()) -> int | Array | np.ndarray:
     """An item of an index as an int or an array. A mask becomes a NumPy array."""
     if isinstance(item, np.integer):
         return int(item)
@@ -123,7 +128,7 @@ def _range(item: slice, size: int) -> range:
         ) from None
 
 
-def expand(index: Any, shape: Shape) -> Expanded:
+def expand(index: object, shape: Shape) -> Expanded:
     """Resolve the ellipsis, slices and masks in an index."""
     if isinstance(index, list):
         raise TypeError("A list cannot be an index. Write x[jnp.array(list)] or x[tuple(list)].")
@@ -169,7 +174,7 @@ def _per_axis(items: list[Any], shape: Shape) -> tuple[Shape, list[Any]]:
     return shape, entries
 
 
-def check_bounds(x: Array, index: Any, mode: Any = None, wrap: bool = True) -> None:
+def check_bounds(x: Array, index: object, mode: Mode = None, wrap: bool = True) -> None:
     """Under `sunsu_check_bounds`, refuse positions out of range, unless `mode` allows for them."""
     if active.settings.sunsu_check_bounds and expects_in_bounds(mode):
         shape, entries, _ = expand(index, x.type.shape)
@@ -276,7 +281,7 @@ def select(index: Expanded, wrap: bool = True) -> Selection:
     batch = (*common, *strided)
     starts: dict[int, Array] = {}
     window: list[int] = []
-    result: list[int | None] = []  # Axes of `picked`; None for a new axis.
+    result: list[int | None] = []  # Axis of `picked`; None for a new axis.
     next_strided, next_window, first_pick = len(common), len(batch), None
     for entry, span in zip(index.entries, spans):
         axis = len(window)
@@ -307,38 +312,43 @@ def select(index: Expanded, wrap: bool = True) -> Selection:
     )
 
 
-def default_fill(dtype: Any) -> Any:
-    """What a read out of bounds gives in the mode 'fill'."""
-    kind = dtypes.KINDS[dtype]
-    if kind in "iu":
-        return dtypes.iinfo(dtype).min if kind == "i" else dtypes.iinfo(dtype).max
-    return {"b": True, "k": 2**64 - 1}.get(kind, np.nan)
+def fill_for(x: Array, fill_value: ArrayLike | None) -> Array:
+    """What a read of `x` out of bounds gives: by default, a value that is hard to overlook."""
+    if fill_value is not None:
+        if np.ndim(fill_value):
+            raise ValueError(f"fill_value must be a scalar, got shape {np.shape(fill_value)}.")
+        return converted(astype(fill_value, x.dtype), x.dtype, x.weak_type)
+    default = {"b": True, "k": 2**64 - 1}.get(x.type.kind, np.nan)
+    if x.type.kind in "iu":
+        default = dtypes.iinfo(x.dtype).min or dtypes.iinfo(x.dtype).max
+    return constant(default, x.dtype, x.weak_type)
+
+
+def fits(start: Array, last: int) -> Array:
+    """Where `start` lies between 0 and `last`."""
+    last = min(last, dtypes.iinfo(start.dtype).max)
+    return (start >= 0) & (start <= last) if start.type.kind == "i" else start <= last
 
 
 def _filled(
-    x: Array, windows: Array, index: Expanded, selection: Selection, fill_value: Any
+    x: Array, windows: Array, index: Expanded, selection: Selection, fill_value: ArrayLike | None
 ) -> Array:
     """`windows`, with `fill_value` in those that lie outside `x`."""
-    if fill_value is None:
-        fill: Array = constant(default_fill(x.dtype), x.dtype, x.weak_type)
-    else:
-        fill = converted(astype(fill_value, x.dtype), x.dtype, x.weak_type)
-    if fill.ndim:
-        raise ValueError(f"fill_value must be a scalar, got {fill.type}.")
+    fill = fill_for(x, fill_value)
     entries = [entry for entry in index.entries if entry is not None]
     for axis, start in zip(selection.axes, selection.starts):
         if type(entries[axis]) in (range, InBounds):
             continue
-        last = min(x.shape[axis] - selection.window[axis], dtypes.iinfo(start.dtype).max)
-        inside = (start >= 0) & (start <= last) if start.type.kind == "i" else start <= last
+        inside = fits(start, x.shape[axis] - selection.window[axis])
         inside = layout.reshape_to(inside, start.shape + (1,) * x.ndim) if start.ndim else inside
         windows = elementwise.select(inside, windows, fill)
     return windows
 
 
 def read(
-    x: Array, index: Any, mode: str = "promise", fill_value: Any = None, wrap: bool = True
-) -> Array:
+    x: Array, index: object, mode: str = "promise", fill_value: ArrayLike | None = None,
+    wrap: bool = True,
+) -> Array:  # fmt: skip
     """`x[index]`, with one of the primitives' modes for positions out of bounds."""
     expanded = expand(index, x.type.shape)
     x = layout.reshape_to(x, expanded.shape)
@@ -350,8 +360,7 @@ def read(
     if not x.size:
         if mode != "drop":
             raise IndexError(f"index is out of bounds for axis {x.shape.index(0)} with size 0.")
-        fill = default_fill(x.dtype) if fill_value is None else fill_value
-        return layout.broadcast_to(astype(fill, x.dtype), selection.shape)
+        return layout.broadcast_to(converted(fill_for(x, fill_value), x.dtype), selection.shape)
     # As in JAX, the derivative of a single window follows it when it is clamped.
     clamping = "clip" if mode == "clip" or not selection.batch else "promise"
     windows = gather(
@@ -362,7 +371,7 @@ def read(
     return selection.arranged(windows)
 
 
-def getitem(x: Array, index: Any) -> Array:
+def getitem(x: Array, index: object) -> Array:
     """`x[index]`. Positions out of bounds are clamped."""
     shape = x.type.shape
     if type(index) is int and shape and -shape[0] <= index < shape[0]:

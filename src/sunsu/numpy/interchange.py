@@ -1,22 +1,24 @@
 """Arrays from files, buffers and other libraries; bits packed in bytes; the array API's facts."""
 
-import importlib
 from typing import Any, NoReturn
 
 import numpy as np
 
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array
-from sunsu.engine.core.capsules import imported
+from sunsu.engine.base.placement.devices import Device, devices
+from sunsu.engine.core import Array, ArrayLike, ArrayType, DType, DTypeLike, from_buffer
+from sunsu.engine.core.capsules import Exporter, imported
+from sunsu.engine.primitives import elementwise, reductions
 from sunsu.engine.primitives import shape as layout
+from sunsu.numpy.aliases import Placement
 from sunsu.numpy.creation import array, asarray
-from sunsu.numpy.operands import ArrayLike, converted, like, operand, require_kind, truth
+from sunsu.numpy.operands import converted, operand, require_kind, truth
 from sunsu.numpy.reductions import flat_or_axis
-from sunsu.numpy.scalar_types import isdtype
+from sunsu.numpy.scalar_types import Kind, isdtype
 from sunsu.numpy.shapes import moveaxis, with_rank
 
 
-def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:
+def from_dlpack(x: Exporter, /, *, device: Placement = None, copy: bool | None = None) -> Array:
     """An array from any object that supports DLPack. Another library's memory is copied."""
     if not hasattr(x, "__dlpack__"):
         raise TypeError(f"from_dlpack needs an object with a __dlpack__ method, got {type(x)}.")
@@ -27,22 +29,24 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
     return asarray(imported(x), device=device)
 
 
-def frombuffer(buffer: Any, dtype: Any = float, count: int = -1, offset: int = 0) -> Array:
+def frombuffer(
+    buffer: bytes | memoryview, dtype: DTypeLike = float, count: int = -1, offset: int = 0
+) -> Array:
     """A vector from raw bytes."""
     return asarray(np.frombuffer(buffer, dtype, count, offset))
 
 
-def fromstring(string: str, dtype: Any = float, count: int = -1, *, sep: str) -> Array:
+def fromstring(string: str, dtype: DTypeLike = float, count: int = -1, *, sep: str) -> Array:
     """A vector from numbers in text."""
     return asarray(np.fromstring(string, dtype, count, sep=sep))
 
 
-def fromfile(*args: Any, **kwargs: Any) -> NoReturn:
+def fromfile(*args: object, **kwargs: object) -> NoReturn:
     """Not available, as in JAX: under a transformation the file would be read only once."""
     raise NotImplementedError("fromfile is not pure. Write jnp.asarray(np.fromfile(...)).")
 
 
-def fromiter(*args: Any, **kwargs: Any) -> NoReturn:
+def fromiter(*args: object, **kwargs: object) -> NoReturn:
     """Not available, as in JAX: under a transformation the iterator would be read only once."""
     raise NotImplementedError("fromiter is not pure. Write jnp.asarray(np.fromiter(...)).")
 
@@ -57,6 +61,26 @@ def load(file: Any, *args: Any, **kwargs: Any) -> Any:
     return asarray(found) if found.dtype.newbyteorder("=") in dtypes.KINDS else found
 
 
+def regrouped(x: Array, dtype: DType) -> Array:
+    """The bits of real numbers in another dtype, with the least significant part first.
+
+    A narrower dtype adds a last axis for the parts, and a wider one uses up such an axis.
+    """
+    if x.itemsize == dtype.itemsize:
+        return elementwise.bitcast(x, dtype=dtype)
+    narrow, wide = (np.dtype(f"u{size}") for size in sorted((x.itemsize, dtype.itemsize)))
+    places = np.arange(0, 8 * wide.itemsize, 8 * narrow.itemsize, dtype=wide)
+    shifts = from_buffer(ArrayType(places.shape, wide), places)
+    if x.itemsize > dtype.itemsize:
+        words = layout.expand_dims(elementwise.bitcast(x, dtype=wide), [x.ndim])
+        bits = converted(elementwise.shift_right_logical(words, shifts), narrow)
+    else:
+        parts = converted(elementwise.bitcast(x, dtype=narrow), wide)
+        parts = elementwise.shift_left(parts, shifts)
+        bits = reductions.reduce(parts, axes=(x.ndim - 1,), operation="bit_or")
+    return elementwise.bitcast(bits, dtype=dtype)
+
+
 def _bit_places(bitorder: str, rank: int) -> Array:
     if bitorder not in ("big", "little"):
         raise ValueError(f"bitorder must be 'big' or 'little', got {bitorder!r}.")
@@ -68,8 +92,7 @@ def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Ar
     """Truth values packed eight to a byte along an axis."""
     x, axis = flat_or_axis(require_kind("packbits", operand("packbits", a), "biu"), axis)
     bits = converted(moveaxis(truth("packbits", x), axis, -1), dtypes.U8)
-    config = ((0, 0, 0),) * (x.ndim - 1) + ((0, -bits.shape[-1] % 8, 0),)
-    bits = layout.pad(bits, like(bits, 0), config=config)
+    bits = layout.pad_axis(bits, x.ndim - 1, 0, -bits.shape[-1] % 8)
     groups = bits.reshape(*bits.shape[:-1], bits.shape[-1] // 8, 8)
     return moveaxis((groups << _bit_places(bitorder, x.ndim + 1)).sum(-1, dtypes.U8), -1, axis)
 
@@ -84,33 +107,31 @@ def unpackbits(
     x = moveaxis(x, axis, -1)
     bits = (x[..., None] >> _bit_places(bitorder, x.ndim + 1)) & 1
     bits = bits.reshape(*x.shape[:-1], 8 * x.shape[-1])[..., :count]
-    if count is not None and count > bits.shape[-1]:
-        config = ((0, 0, 0),) * (x.ndim - 1) + ((0, count - bits.shape[-1], 0),)
-        bits = layout.pad(bits, like(bits, 0), config=config)
-    return moveaxis(bits, -1, axis)
+    missing = max((count or 0) - bits.shape[-1], 0)
+    return moveaxis(layout.pad_axis(bits, x.ndim - 1, 0, missing), -1, axis)
 
 
 class array_namespace_info:  # noqa: N801
     """Answers the array API standard's questions about this namespace."""
 
-    def capabilities(self) -> dict[str, Any]:
+    def capabilities(self) -> dict[str, int]:
         """Which optional features hold under every transformation."""
         return {"boolean indexing": False, "data-dependent shapes": False, "max dimensions": 64}
 
     def default_device(self) -> None:
         """None: new arrays are not committed to a device."""
 
-    def devices(self) -> list[Any]:
+    def devices(self) -> list[Device | None]:
         """The values that `device=` accepts."""
-        return [None, *importlib.import_module("sunsu").devices()]
+        return [None, *devices()]
 
-    def default_dtypes(self, *, device: Any = None) -> dict[str, Any]:
+    def default_dtypes(self, *, device: Placement = None) -> dict[str, np.dtype]:
         """The dtypes that arrays get when none is asked for."""
         python_types = {"real floating": float, "complex floating": complex, "integral": int}
         found = python_types | {"indexing": int}
         return {kind: dtypes.canonicalize_dtype(each) for kind, each in found.items()}
 
-    def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, Any]:
+    def dtypes(self, *, device: Placement = None, kind: Kind | None = None) -> dict[str, np.dtype]:
         """The standard's dtypes that are available, by name."""
         standard = [
             each for each, letter in dtypes.KINDS.items()

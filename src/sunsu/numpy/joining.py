@@ -1,27 +1,22 @@
 """Joining arrays together and cutting them apart."""
 
 import itertools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, ArrayLike, DTypeLike
 from sunsu.engine.primitives import shape as layout
 from sunsu.numpy.creation import astype
-from sunsu.numpy.operands import (
-    ArrayLike,
-    one_axis,
-    operand,
-    promote,
-    refuse_out,
-    replaced,
-    static_values,
-)
+from sunsu.numpy.operands import one_axis, operand, promote, refuse_out, replaced, static_values
 from sunsu.numpy.shapes import atleast_3d, ravel, with_rank
 
+Arrays: TypeAlias = Iterable[ArrayLike]  # Or one array, for its slices along the first axis.
+Cuts: TypeAlias = ArrayLike | Sequence[ArrayLike]
 
-def _parts(name: str, arrays: Any, dtype: Any = None) -> list[Array]:
+
+def _parts(name: str, arrays: Arrays, dtype: DTypeLike | None = None) -> list[Array]:
     parts = [operand(name, each) for each in arrays]
     if not parts:
         raise ValueError(f"{name} needs at least one array.")
@@ -30,7 +25,7 @@ def _parts(name: str, arrays: Any, dtype: Any = None) -> list[Array]:
     return parts if len({each.type.dtype for each in parts}) == 1 else promote(name, *parts)
 
 
-def concatenate(arrays: Any, axis: int | None = 0, dtype: Any = None) -> Array:
+def concatenate(arrays: Arrays, axis: int | None = 0, dtype: DTypeLike | None = None) -> Array:
     """The arrays joined along an axis that they have, or flattened and then joined."""
     if isinstance(arrays, Array | np.ndarray) and axis is not None and arrays.ndim > 1:
         x = operand("concatenate", arrays) if dtype is None else astype(arrays, dtype)
@@ -50,7 +45,7 @@ def concat(arrays: Sequence[ArrayLike], /, *, axis: int | None = 0) -> Array:
     return concatenate(arrays, axis)
 
 
-def stack(arrays: Any, axis: int = 0, out: None = None, dtype: Any = None) -> Array:
+def stack(arrays: Arrays, axis: int = 0, out: None = None, dtype: DTypeLike | None = None) -> Array:
     """Arrays of one shape, joined along a new axis."""
     refuse_out("stack", out)
     if isinstance(arrays, Array | np.ndarray):
@@ -65,29 +60,29 @@ def stack(arrays: Any, axis: int = 0, out: None = None, dtype: Any = None) -> Ar
     return layout.concatenate(*parts, axis=axis) if len(parts) > 1 else parts[0]
 
 
-def vstack(tup: Any, dtype: Any = None) -> Array:
+def vstack(tup: Arrays, dtype: DTypeLike | None = None) -> Array:
     """The arrays joined along the first axis, with vectors as rows."""
     return concatenate([with_rank(each, 2) for each in _parts("vstack", tup, dtype)])
 
 
-def hstack(tup: Any, dtype: Any = None) -> Array:
+def hstack(tup: Arrays, dtype: DTypeLike | None = None) -> Array:
     """The arrays joined along the second axis, or end to end if they are vectors."""
     parts = [with_rank(each, 1) for each in _parts("hstack", tup, dtype)]
     return concatenate(parts, 0 if parts[0].ndim == 1 else 1)
 
 
-def dstack(tup: Any, dtype: Any = None) -> Array:
+def dstack(tup: Arrays, dtype: DTypeLike | None = None) -> Array:
     """The arrays joined along the third axis."""
     return concatenate([atleast_3d(each) for each in _parts("dstack", tup, dtype)], 2)
 
 
-def column_stack(tup: Any) -> Array:
+def column_stack(tup: Arrays) -> Array:
     """The arrays joined along the second axis, with vectors as columns."""
     parts = _parts("column_stack", tup)
     return concatenate([x.reshape(x.size, 1) if x.ndim < 2 else x for x in parts], 1)
 
 
-def _block(arrays: Any) -> tuple[Array, int]:
+def _block(arrays: object) -> tuple[Array, int]:
     if isinstance(arrays, tuple):
         raise ValueError("block takes nested lists, not tuples.")
     if not isinstance(arrays, list):
@@ -102,7 +97,7 @@ def _block(arrays: Any) -> tuple[Array, int]:
     return concatenate([with_rank(each, rank) for each in parts], -depth), depth
 
 
-def block(arrays: Any) -> Array:
+def block(arrays: object) -> Array:
     """An array assembled from nested lists of blocks."""
     return layout.unshared(_block(arrays)[0], arrays)
 
@@ -118,7 +113,7 @@ def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
     return tuple(layout.move_axis(x, one_axis(axis, x.ndim), 0))
 
 
-def _split(name: str, ary: ArrayLike, cuts: Any, axis: int) -> list[Array]:
+def _split(name: str, ary: ArrayLike, cuts: Cuts, axis: int) -> list[Array]:
     x = operand(name, ary)
     axis = one_axis(axis, x.ndim)
     size = x.shape[axis]
@@ -137,27 +132,27 @@ def _split(name: str, ary: ArrayLike, cuts: Any, axis: int) -> list[Array]:
     ]
 
 
-def split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+def split(ary: ArrayLike, indices_or_sections: Cuts, axis: int = 0) -> list[Array]:
     """`ary` cut at some indices, or into a number of equal parts."""
     return _split("split", ary, indices_or_sections, axis)
 
 
-def array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+def array_split(ary: ArrayLike, indices_or_sections: Cuts, axis: int = 0) -> list[Array]:
     """Like `split`, but the parts may differ in size by one."""
     return _split("array_split", ary, indices_or_sections, axis)
 
 
-def vsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Array]:
+def vsplit(ary: ArrayLike, indices_or_sections: Cuts) -> list[Array]:
     """`split` along the first axis."""
     return _split("vsplit", ary, indices_or_sections, 0)
 
 
-def hsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Array]:
+def hsplit(ary: ArrayLike, indices_or_sections: Cuts) -> list[Array]:
     """`split` along the second axis, or the only one."""
     x = operand("hsplit", ary)
     return _split("hsplit", x, indices_or_sections, 0 if x.ndim == 1 else 1)
 
 
-def dsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Array]:
+def dsplit(ary: ArrayLike, indices_or_sections: Cuts) -> list[Array]:
     """`split` along the third axis."""
     return _split("dsplit", ary, indices_or_sections, 2)

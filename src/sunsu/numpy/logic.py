@@ -1,18 +1,17 @@
 """Comparisons, logical and bitwise operations, and choosing between arrays by a condition."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import overload
 
 import numpy as np
 
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array, constant
+from sunsu.engine.core import Array, ArrayLike, constant
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives import shape as layout
 from sunsu.numpy.creation import asarray
 from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import (
-    ArrayLike,
     converted,
     exact,
     filled_like,
@@ -143,7 +142,7 @@ def isinf(x: ArrayLike, /) -> Array:
     return abs(x) == np.inf if x.type.kind == "f" else _everywhere(x, False)
 
 
-def _is_infinity(name: str, x: ArrayLike, infinity: float, out: Any) -> Array:
+def _is_infinity(name: str, x: ArrayLike, infinity: float, out: None) -> Array:
     refuse_out(name, out)
     x = require_kind(name, operand(name, x), "biuf", ValueError)
     return x == infinity if x.type.kind == "f" else _everywhere(x, False)
@@ -210,10 +209,16 @@ def array_equiv(a1: ArrayLike, a2: ArrayLike) -> Array:
     return (x == y).all()
 
 
+@overload
+def where(condition: ArrayLike, x: ArrayLike, y: ArrayLike, /) -> Array: ...
+@overload
 def where(
-    condition: ArrayLike, x: ArrayLike = None, y: ArrayLike = None, /, *, size: int | None = None,
-    fill_value: Any = None,
-) -> Any:  # fmt: skip
+    condition: ArrayLike, /, *, size: int | None = None, fill_value: object = None
+) -> tuple[Array, ...]: ...
+def where(
+    condition: ArrayLike, x: ArrayLike | None = None, y: ArrayLike | None = None, /, *,
+    size: int | None = None, fill_value: object = None,
+) -> Array | tuple[Array, ...]:  # fmt: skip
     """`x` where `condition` holds and `y` elsewhere. With neither, `nonzero(condition)`."""
     if x is None and y is None:
         return operand("where", condition).nonzero(size=size, fill_value=fill_value)
@@ -240,8 +245,8 @@ def select(
 
 
 def nan_to_num(
-    x: ArrayLike, copy: bool = True, nan: ArrayLike = 0.0, posinf: ArrayLike = None,
-    neginf: ArrayLike = None,
+    x: ArrayLike, copy: bool = True, nan: ArrayLike = 0.0, posinf: ArrayLike | None = None,
+    neginf: ArrayLike | None = None,
 ) -> Array:  # fmt: skip
     """`x` with NaN replaced by `nan`, and infinities by the largest finite numbers."""
     x = operand("nan_to_num", x)

@@ -3,14 +3,14 @@
 import functools
 import re
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
 
 from sunsu.engine.base.trees import tree_leaves
 from sunsu.engine.control.cond import switch
-from sunsu.engine.core import Array, ArrayLike, Shape
+from sunsu.engine.core import Array, ArrayLike, DTypeLike, PyTree, Shape
 from sunsu.engine.dispatch.jitted import jit
 from sunsu.engine.primitives import shape as layout
 from sunsu.engine.transforms.vmap import vmap
+from sunsu.numpy.aliases import ShapeLike
 from sunsu.numpy.creation import asarray, astype
 from sunsu.numpy.logic import where
 from sunsu.numpy.operands import as_shape, one_axis, operand, static_ints
@@ -42,7 +42,7 @@ def _record_sizes(shape: Shape, names: tuple[str, ...], sizes: dict[str, int]) -
             raise ValueError(f"vectorize: the core axis {name!r} is both {sizes[name]} and {size}.")
 
 
-def _checked_results(results: Any, outputs: CoreAxes | None, sizes: dict[str, int]) -> Any:
+def _checked_results(results: PyTree, outputs: CoreAxes | None, sizes: dict[str, int]) -> PyTree:
     listed = results if isinstance(results, tuple) else (results,)
     if outputs is not None and len(listed) != len(outputs):
         raise TypeError(f"vectorize expected {len(outputs)} results, and got {len(listed)}.")
@@ -55,19 +55,20 @@ def _checked_results(results: Any, outputs: CoreAxes | None, sizes: dict[str, in
 
 
 def _mapped(
-    function: Callable[..., Any], args: Sequence[Any], inputs: CoreAxes, outputs: CoreAxes | None
-) -> Any:
+    function: Callable[..., PyTree], args: Sequence[object], inputs: CoreAxes,
+    outputs: CoreAxes | None,
+) -> PyTree:  # fmt: skip
     """Call `function` over the broadcast leading axes. Arguments are mapped where they vary."""
     if len(args) != len(inputs):
         raise TypeError(f"vectorize's signature has {len(inputs)} inputs, got {len(args)}.")
-    arrays, sizes = [asarray(each) for each in args], {}  # type: ignore[var-annotated]
+    arrays, sizes = [asarray(each) for each in args], dict[str, int]()
     for x, names in zip(arrays, inputs):
         _record_sizes(x.shape, names, sizes)
     leading = [x.shape[: x.ndim - len(names)] for x, names in zip(arrays, inputs)]
     batch = broadcast_shapes(*leading)
     leading = [(1,) * (len(batch) - len(each)) + each for each in leading]
 
-    def mapped(*args: Array) -> Any:
+    def mapped(*args: Array) -> PyTree:
         return _checked_results(function(*args), outputs, sizes)
 
     for axis in reversed(range(len(batch))):
@@ -79,9 +80,9 @@ def _mapped(
 
 
 def vectorize(
-    pyfunc: Callable[..., Any], *, excluded: Collection[int | str] = frozenset(),
+    pyfunc: Callable[..., PyTree], *, excluded: Collection[int | str] = frozenset(),
     signature: str | None = None,
-) -> Callable[..., Any]:  # fmt: skip
+) -> Callable[..., PyTree]:  # fmt: skip
     """A function of scalars, or of the core axes in `signature`, made to broadcast over arrays.
 
     Arguments named in `excluded`, by position or keyword, are passed through as they are.
@@ -93,7 +94,7 @@ def vectorize(
     declared, outputs = (None, None) if signature is None else _parse_signature(signature)
 
     @functools.wraps(pyfunc)
-    def vectorized(*args: Any, **keywords: Any) -> Any:
+    def vectorized(*args: object, **keywords: object) -> PyTree:
         if extra := keywords.keys() - set(excluded):
             raise TypeError(f"A vectorized function takes keywords only if excluded: {extra}.")
         places = [position for position in range(len(args)) if position not in excluded]
@@ -104,7 +105,7 @@ def vectorize(
             inputs = [names for place, names in zip(places, inputs) if args[place] is not None]
             places = [place for place in places if args[place] is not None]
 
-        def call(*arrays: Array) -> Any:
+        def call(*arrays: Array) -> PyTree:
             return pyfunc(*(dict(enumerate(args)) | dict(zip(places, arrays))).values(), **keywords)
 
         return _mapped(call, [args[place] for place in places], inputs, outputs)
@@ -113,13 +114,13 @@ def vectorize(
 
 
 def apply_along_axis(
-    func1d: Callable[..., Any], axis: int, arr: ArrayLike, *args: Any, **kwargs: Any
+    func1d: Callable[..., PyTree], axis: int, arr: ArrayLike, *args: object, **kwargs: object
 ) -> Array:
     """`func1d` applied to each vector along an axis. Its result's axes take that axis's place."""
     x = operand("apply_along_axis", arr)
     axis = one_axis(axis, x.ndim)
 
-    def mapped(vector: Array) -> Any:
+    def mapped(vector: Array) -> PyTree:
         return func1d(vector, *args, **kwargs)
 
     for trailing in range(1, x.ndim - axis):
@@ -141,8 +142,8 @@ def apply_over_axes(func: Callable[..., Array], a: ArrayLike, axes: Sequence[int
 
 
 def fromfunction(
-    function: Callable[..., Any], shape: Any, *, dtype: Any = float, **kwargs: Any
-) -> Any:
+    function: Callable[..., PyTree], shape: ShapeLike, *, dtype: DTypeLike = float, **kwargs: object
+) -> PyTree:
     """An array whose elements are a scalar function of their index."""
     sizes, mapped = as_shape("fromfunction", shape), functools.partial(function, **kwargs)
     for axis in reversed(range(len(sizes))):
@@ -150,7 +151,10 @@ def fromfunction(
     return mapped(*[arange(size, dtype=dtype) for size in sizes])
 
 
-def piecewise(x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, **kw: Any) -> Array:
+def piecewise(
+    x: ArrayLike, condlist: ArrayLike | Sequence[ArrayLike],
+    funclist: Sequence[ArrayLike | Callable[..., ArrayLike]], *args: object, **kw: object,
+) -> Array:  # fmt: skip
     """For each element, the function or constant of the last condition that holds.
 
     One more function than conditions gives the default, which is otherwise zero.
@@ -169,7 +173,7 @@ def piecewise(x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, 
     # As in JAX, a function is traced once for all calls, unless it is given more than numbers.
     numbers = all(isinstance(each, ArrayLike) for each in tree_leaves((args, kw)))
 
-    def branch(piece: Any) -> Callable[[Array], Array]:
+    def branch(piece: ArrayLike | Callable[..., ArrayLike]) -> Callable[[Array], Array]:
         if not callable(piece):
             return lambda value: astype(piece, x.dtype)
         return lambda value: astype((jit(piece) if numbers else piece)(value, *args, **kw), x.dtype)

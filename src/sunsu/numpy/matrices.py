@@ -1,17 +1,16 @@
 """Diagonals, triangles and other matrices with a pattern."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, ArrayLike, DTypeLike
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives import shape as layout
+from sunsu.numpy.aliases import Placement
 from sunsu.numpy.creation import asarray, astype, ones
 from sunsu.numpy.operands import (
-    ArrayLike,
     as_shape,
     converted,
     countable,
@@ -26,7 +25,9 @@ from sunsu.numpy.ranges import arange
 from sunsu.numpy.shapes import moveaxis, ravel, resize
 
 
-def _rows_and_columns(name: str, rows: int, columns: int | None, k: ArrayLike) -> tuple[Any, Any]:
+def _rows_and_columns(
+    name: str, rows: int, columns: int | None, k: ArrayLike
+) -> tuple[Array, Array]:
     """Row numbers plus `k`, and column numbers: they are equal on the kth diagonal."""
     shape = as_shape(name, (rows, rows if columns is None else columns), inferred=True)
     if min(shape) < 0:
@@ -44,19 +45,20 @@ def _rows_and_columns(name: str, rows: int, columns: int | None, k: ArrayLike) -
 
 
 def eye(
-    N: int, M: int | None = None, k: ArrayLike = 0, dtype: Any = None, *, device: Any = None
-) -> Array:
+    N: int, M: int | None = None, k: ArrayLike = 0, dtype: DTypeLike | None = None, *,
+    device: Placement = None,
+) -> Array:  # fmt: skip
     """A matrix with ones on its kth diagonal and zeros elsewhere."""
     row, column = _rows_and_columns("eye", N, M, k)
     return astype(row == column, dtype, device=device)
 
 
-def identity(n: int, dtype: Any = None) -> Array:
+def identity(n: int, dtype: DTypeLike | None = None) -> Array:
     """The identity matrix."""
     return eye(n, dtype=dtype)
 
 
-def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Array:
+def tri(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike | None = None) -> Array:
     """A matrix with ones on and below its kth diagonal, and zeros above."""
     row, column = _rows_and_columns("tri", N, M, k)
     return astype(row >= column, dtypes.F32 if dtype is None else dtype)
@@ -94,8 +96,8 @@ def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> A
 
 
 def trace(
-    a: ArrayLike, offset: ArrayLike = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None,
-    out: None = None,
+    a: ArrayLike, offset: ArrayLike = 0, axis1: int = 0, axis2: int = 1,
+    dtype: DTypeLike | None = None, out: None = None,
 ) -> Array:  # fmt: skip
     """The sum along a diagonal."""
     refuse_out("trace", out)
@@ -112,8 +114,7 @@ def diag(v: ArrayLike, k: int = 0) -> Array:
         return diagonal(x, k)
     if x.ndim != 1:
         raise ValueError(f"diag needs a vector or a matrix, got {x.type}.")
-    if k:
-        x = layout.pad(x, like(x, 0), config=((max(k, 0), max(-k, 0), 0),))
+    x = layout.pad_axis(x, 0, max(k, 0), max(-k, 0))
     return elementwise.select(eye(x.size, k=k, dtype=bool), x, like(x, 0))
 
 
@@ -138,7 +139,9 @@ def diag_indices_from(arr: ArrayLike) -> tuple[Array, ...]:
     return diag_indices(x.shape[0], x.ndim)
 
 
-def _triangle_indices(function: Any, n: int, k: int, m: int | None) -> tuple[Array, Array]:
+def _triangle_indices(
+    function: Callable[..., tuple[np.ndarray, ...]], n: int, k: int, m: int | None
+) -> tuple[Array, Array]:
     sizes = (static_int(each, function.__name__) for each in (n, k, n if m is None else m))
     rows, columns = function(*sizes)
     return asarray(rows), asarray(columns)
@@ -155,9 +158,9 @@ def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Array, Array
 
 
 def _matrix_shape(name: str, arr: ArrayLike) -> tuple[int, ...]:
-    if len(arr.shape) != 2:
-        raise ValueError(f"{name} needs a matrix, got shape {arr.shape}.")
-    return arr.shape
+    if len(shape := np.shape(arr)) != 2:
+        raise ValueError(f"{name} needs a matrix, got shape {shape}.")
+    return shape
 
 
 def tril_indices_from(arr: ArrayLike, k: int = 0) -> tuple[Array, Array]:
@@ -174,7 +177,7 @@ def triu_indices_from(arr: ArrayLike, k: int = 0) -> tuple[Array, Array]:
 
 def mask_indices(
     n: int, mask_func: Callable[..., Array], k: int = 0, *, size: int | None = None
-) -> tuple[Array, Array]:
+) -> tuple[Array, ...]:
     """The index of the elements that a function such as `triu` keeps in an n by n matrix."""
     return mask_func(ones((n, n)), k).nonzero(size=size)
 

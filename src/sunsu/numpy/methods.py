@@ -3,61 +3,35 @@
 Most are the library's own functions. Those written here take their arguments differently.
 """
 
-import importlib
 from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from sunsu import numpy as namespace
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import EAGER, Array, ConcreteArray, current
+from sunsu.engine.core import EAGER, Array, ArrayLike, ConcreteArray, DTypeLike, current
 from sunsu.engine.guards import keys as key_guard
 from sunsu.engine.primitives import elementwise
 from sunsu.numpy import arithmetic, creation, indexing, logic, products, shapes
-from sunsu.numpy.arithmetic import absolute, clip, conjugate, imag, negative, positive, real
-from sunsu.numpy.joining import stack
-from sunsu.numpy.logic import invert
-from sunsu.numpy.maths import round
-from sunsu.numpy.matrices import diagonal, trace
+from sunsu.numpy.aliases import Placement
+from sunsu.numpy.interchange import regrouped
 from sunsu.numpy.operands import converted, operand, requested_dtype
-from sunsu.numpy.products import dot
-from sunsu.numpy.reductions import (
-    all,
-    any,
-    argmax,
-    argmin,
-    cumprod,
-    cumsum,
-    max,
-    mean,
-    min,
-    prod,
-    ptp,
-    std,
-    sum,
-    var,
-)
-from sunsu.numpy.selection import choose, nonzero, take
-from sunsu.numpy.selection import compress as _compress
-from sunsu.numpy.shapes import matrix_transpose, ravel, repeat, squeeze, swapaxes
-from sunsu.numpy.sorting import argpartition, argsort, searchsorted, sort
 from sunsu.numpy.updates import Indexer
 
-__all__ = [
-    "absolute", "all", "any", "argmax", "argmin", "argpartition", "argsort", "choose", "clip",
-    "conjugate", "cumprod", "cumsum", "diagonal", "dot", "getitem", "imag", "invert",
-    "matrix_transpose", "max", "mean", "min", "negative", "nonzero", "positive", "prod", "ptp",
-    "ravel", "real", "repeat", "round", "searchsorted", "sort", "squeeze", "std", "sum", "swapaxes",
-    "take", "trace", "var",
-]  # fmt: skip
+at, flatten = Indexer, shapes.ravel
 
-at, conj, copy, flatten = Indexer, conjugate, creation.copy, ravel
+
+def __getattr__(name: str) -> object:
+    return getattr(namespace, name)
+
 
 _OPERANDS = (Array, int, float, complex, np.ndarray, np.generic)
 
 
-def _operator(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    def apply(x: Any, y: Any) -> Any:
+def _operator(function: Callable[..., object]) -> Callable[[object, object], object]:
+    def apply(x: object, y: object) -> object:
         if isinstance(x, _OPERANDS) and isinstance(y, _OPERANDS):
             return function(x, y)
         other = y if isinstance(x, Array) else x
@@ -84,7 +58,7 @@ operators = {
 }  # fmt: skip
 
 
-def getitem(x: Array, index: Any) -> Array:
+def getitem(x: Array, index: object) -> Array:
     """`x[index]`. Parts of an array of keys stay known to the guard against reuse."""
     result = indexing.getitem(x, index)
     return key_guard.indexed(x, index, result) if x.type.kind in "ku" else result
@@ -99,7 +73,7 @@ def iterate(x: Array) -> Iterator[Array]:
     return key_guard.iterated(x, rows) if x.type.kind in "ku" else rows
 
 
-def contains(x: Array, value: Any) -> bool:
+def contains(x: Array, value: object) -> bool:
     query = operand("The operator `in`", value)
     if x.ndim != 1 or query.ndim:
         raise ValueError(f"`in` looks for a scalar in a vector, not {query.type} in {x.type}.")
@@ -107,27 +81,28 @@ def contains(x: Array, value: Any) -> bool:
 
 
 def round_builtin(x: Array, ndigits: int | None = None) -> Array:
-    return creation.astype(round(x), int) if ndigits is None else round(x, ndigits)
+    return astype(namespace.round(x), int) if ndigits is None else namespace.round(x, ndigits)
 
 
-def array_namespace(x: Array, *, api_version: str | None = None) -> Any:
-    namespace = importlib.import_module("sunsu.numpy")
+def array_namespace(x: Array, *, api_version: str | None = None) -> ModuleType:
     if api_version not in (None, namespace.__array_api_version__):
         raise ValueError(f"The array API version is {namespace.__array_api_version__}.")
     return namespace
 
 
-def astype(x: Array, dtype: Any, copy: bool = False, device: Any = None) -> Array:
+def astype(
+    x: Array, dtype: DTypeLike | None, copy: bool = False, device: Placement = None
+) -> Array:
     return creation.astype(x, dtype, copy=copy, device=device)
 
 
-def to_device(x: Array, device: Any, *, stream: Any = None) -> Array:
+def to_device(x: Array, device: Placement, *, stream: object = None) -> Array:
     if stream is not None:
         raise NotImplementedError("to_device does not support streams.")
     return creation.asarray(x, device=device)
 
 
-def reshape(x: Array, *shape: Any, order: str = "C", out_sharding: Any = None) -> Array:
+def reshape(x: Array, *shape: Any, order: str = "C", out_sharding: Placement = None) -> Array:
     return shapes.reshape(x, shape[0] if len(shape) == 1 else shape, order)
 
 
@@ -137,25 +112,11 @@ def transpose(x: Array, *axes: Any) -> Array:
     return shapes.transpose(x, axes or None)
 
 
-def compress(x: Array, condition: Any, axis: int | None = None, **options: Any) -> Array:
-    return _compress(condition, x, axis, **options)
+def compress(x: Array, condition: ArrayLike, axis: int | None = None, **options: Any) -> Array:
+    return namespace.compress(condition, x, axis, **options)
 
 
-def _regrouped(words: Array, width: int) -> Array:
-    """Unsigned integers cut or joined to `width` bytes each, least significant first."""
-    dtype, old, length = np.dtype(f"uint{8 * width}"), words.itemsize, words.shape[-1]
-    if width < old:
-        shifts = creation.array(np.arange(0, 8 * old, 8 * width), words.dtype)
-        pieces = converted(words[..., None] >> shapes.with_rank(shifts, words.ndim + 1), dtype)
-        return pieces.reshape(*words.shape[:-1], length * old // width)
-    count = width // old
-    joined = converted(words[..., ::count], dtype)
-    for piece in range(1, count):
-        joined |= converted(words[..., piece::count], dtype) << (8 * old * piece)
-    return joined
-
-
-def view(x: Array, dtype: Any = None, type: None = None) -> Array:
+def view(x: Array, dtype: DTypeLike | None = None, type: None = None) -> Array:
     """The same bytes read as another dtype. The last axis changes size with the item size."""
     if type is not None:
         raise NotImplementedError("view does not support type=.")
@@ -168,18 +129,22 @@ def view(x: Array, dtype: Any = None, type: None = None) -> Array:
         raise ValueError(f"The last axis of {x.type} does not hold a whole number of {dtype}.")
     # Complex numbers are split and joined as pairs of reals, which keeps their derivatives.
     if x.type.kind == "c":
-        pairs = stack([x.real, x.imag], -1)
+        pairs = namespace.stack([x.real, x.imag], -1)
         return view(pairs.reshape(*x.shape[:-1], 2 * x.shape[-1]), dtype)
     if dtypes.KINDS[dtype] == "c":
         parts = view(x, dtypes.real_dtype(dtype))
         return elementwise.make_complex(parts[..., ::2], parts[..., 1::2])
     x = converted(x, dtypes.U8) if x.type.kind == "b" else x
-    words = _regrouped(elementwise.bitcast(x, dtype=np.dtype(f"u{x.itemsize}")), dtype.itemsize)
-    return words != 0 if dtype == dtypes.BOOL else elementwise.bitcast(words, dtype=dtype)
+    *outline, length = x.shape
+    count = length * x.itemsize // dtype.itemsize
+    if dtype.itemsize > x.itemsize:
+        x = x.reshape(*outline, count, dtype.itemsize // x.itemsize)
+    result = regrouped(x, dtypes.U8 if dtype == dtypes.BOOL else dtype).reshape(*outline, count)
+    return result != 0 if dtype == dtypes.BOOL else result
 
 
 def byteswap(x: Array) -> Array:
     """`x` with the bytes of each real number in reverse order."""
     width = dtypes.real_dtype(x.dtype).itemsize
-    swapped = view(ravel(x), dtypes.U8).reshape(-1, width)[:, ::-1]
-    return view(ravel(swapped), x.dtype).reshape(x.shape)
+    swapped = view(x.ravel(), dtypes.U8).reshape(-1, width)[:, ::-1]
+    return view(swapped.ravel(), x.dtype).reshape(x.shape)

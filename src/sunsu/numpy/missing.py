@@ -1,14 +1,14 @@
 """Reductions that treat NaN as a missing value, and leave it out."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, ArrayLike, Axis, DTypeLike
 from sunsu.engine.primitives import elementwise
 from sunsu.numpy import logic, reductions
-from sunsu.numpy.operands import ArrayLike, Axes, operand, refuse_out
+from sunsu.numpy.aliases import Placement
+from sunsu.numpy.operands import operand, refuse_out
 from sunsu.numpy.statistics import quantiles
 
 
@@ -17,41 +17,45 @@ def _without_nans(name: str, a: ArrayLike, filler: float) -> Array:
     return logic.where(logic.isnan(x), filler, x) if x.type.kind in "fc" else x
 
 
-def _present(name: str, a: ArrayLike, where: ArrayLike) -> Array:
+def _present(name: str, a: ArrayLike, where: ArrayLike | None) -> Array:
     present = ~logic.isnan(operand(name, a))
     return present if where is None else elementwise.bit_and(present, operand(name, where))
 
 
 def nansum(
-    a: ArrayLike, axis: Axes = None, dtype: Any = None, out: None = None, keepdims: bool = False,
-    initial: ArrayLike = None, where: ArrayLike = None,
+    a: ArrayLike, axis: Axis = None, dtype: DTypeLike | None = None, out: None = None,
+    keepdims: bool = False, initial: ArrayLike | None = None, where: ArrayLike | None = None,
 ) -> Array:  # fmt: skip
     """`sum`, with NaN counting as zero."""
     return reductions.sum(_without_nans("nansum", a, 0), axis, dtype, out, keepdims, initial, where)
 
 
 def nanprod(
-    a: ArrayLike, axis: Axes = None, dtype: Any = None, out: None = None, keepdims: bool = False,
-    initial: ArrayLike = None, where: ArrayLike = None,
+    a: ArrayLike, axis: Axis = None, dtype: DTypeLike | None = None, out: None = None,
+    keepdims: bool = False, initial: ArrayLike | None = None, where: ArrayLike | None = None,
 ) -> Array:  # fmt: skip
     """`prod`, with NaN counting as one."""
     x = _without_nans("nanprod", a, 1)
     return reductions.prod(x, axis, dtype, out, keepdims, initial, where)
 
 
-def nancumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
+def nancumsum(
+    a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None
+) -> Array:
     """`cumsum`, with NaN counting as zero."""
     return reductions.cumsum(_without_nans("nancumsum", a, 0), axis, dtype, out)
 
 
-def nancumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
+def nancumprod(
+    a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None
+) -> Array:
     """`cumprod`, with NaN counting as one."""
     return reductions.cumprod(_without_nans("nancumprod", a, 1), axis, dtype, out)
 
 
 def _extreme(
-    reduction: Callable[..., Array], a: ArrayLike, axis: Axes, out: None, keepdims: bool,
-    initial: ArrayLike, where: ArrayLike, filler: float,
+    reduction: Callable[..., Array], a: ArrayLike, axis: Axis, out: None, keepdims: bool,
+    initial: ArrayLike | None, where: ArrayLike | None, filler: float,
 ) -> Array:  # fmt: skip
     """An extreme, which is NaN where there is nothing else."""
     name = f"nan{reduction.__name__}"
@@ -63,16 +67,16 @@ def _extreme(
 
 
 def nanmax(
-    a: ArrayLike, axis: Axes = None, out: None = None, keepdims: bool = False,
-    initial: ArrayLike = None, where: ArrayLike = None,
+    a: ArrayLike, axis: Axis = None, out: None = None, keepdims: bool = False,
+    initial: ArrayLike | None = None, where: ArrayLike | None = None,
 ) -> Array:  # fmt: skip
     """The largest element that is not NaN."""
     return _extreme(reductions.max, a, axis, out, keepdims, initial, where, -np.inf)
 
 
 def nanmin(
-    a: ArrayLike, axis: Axes = None, out: None = None, keepdims: bool = False,
-    initial: ArrayLike = None, where: ArrayLike = None,
+    a: ArrayLike, axis: Axis = None, out: None = None, keepdims: bool = False,
+    initial: ArrayLike | None = None, where: ArrayLike | None = None,
 ) -> Array:  # fmt: skip
     """The smallest element that is not NaN."""
     return _extreme(reductions.min, a, axis, out, keepdims, initial, where, np.inf)
@@ -110,23 +114,23 @@ def nanargmin(
 
 
 def nanmean(
-    a: ArrayLike, axis: Axes = None, dtype: Any = None, out: None = None, keepdims: bool = False,
-    where: ArrayLike = None,
+    a: ArrayLike, axis: Axis = None, dtype: DTypeLike | None = None, out: None = None,
+    keepdims: bool = False, where: ArrayLike | None = None,
 ) -> Array:  # fmt: skip
     """The mean of the elements that are not NaN."""
     return reductions.mean(a, axis, dtype, out, keepdims, where=_present("nanmean", a, where))
 
 
-def _ddof(ddof: ArrayLike, correction: ArrayLike) -> ArrayLike:
+def _ddof(ddof: ArrayLike | None, correction: ArrayLike | None) -> ArrayLike:
     if ddof is not None and correction is not None:
         raise ValueError("Give either ddof or correction, not both.")
     return next(each for each in (ddof, correction, 0) if each is not None)
 
 
 def nanvar(
-    a: ArrayLike, axis: Axes = None, dtype: Any = None, out: None = None, ddof: ArrayLike = None,
-    keepdims: bool = False, where: ArrayLike = None, mean: ArrayLike = None, *,
-    correction: ArrayLike = None,
+    a: ArrayLike, axis: Axis = None, dtype: DTypeLike | None = None, out: None = None,
+    ddof: ArrayLike | None = None, keepdims: bool = False, where: ArrayLike | None = None,
+    mean: ArrayLike | None = None, *, correction: ArrayLike | None = None,
 ) -> Array:  # fmt: skip
     """The variance of the elements that are not NaN."""
     ddof, present = _ddof(ddof, correction), _present("nanvar", a, where)
@@ -134,9 +138,9 @@ def nanvar(
 
 
 def nanstd(
-    a: ArrayLike, axis: Axes = None, dtype: Any = None, out: None = None, ddof: ArrayLike = None,
-    keepdims: bool = False, where: ArrayLike = None, mean: ArrayLike = None, *,
-    correction: ArrayLike = None,
+    a: ArrayLike, axis: Axis = None, dtype: DTypeLike | None = None, out: None = None,
+    ddof: ArrayLike | None = None, keepdims: bool = False, where: ArrayLike | None = None,
+    mean: ArrayLike | None = None, *, correction: ArrayLike | None = None,
 ) -> Array:  # fmt: skip
     """The standard deviation of the elements that are not NaN."""
     ddof, present = _ddof(ddof, correction), _present("nanstd", a, where)
@@ -144,25 +148,25 @@ def nanstd(
 
 
 def nanquantile(
-    a: ArrayLike, q: ArrayLike, axis: Axes = None, out: None = None, overwrite_input: bool = False,
-    method: str = "linear", keepdims: bool = False, *, weights: ArrayLike = None,
-    out_sharding: Any = None,
+    a: ArrayLike, q: ArrayLike, axis: Axis = None, out: None = None, overwrite_input: bool = False,
+    method: str = "linear", keepdims: bool = False, *, weights: ArrayLike | None = None,
+    out_sharding: Placement = None,
 ) -> Array:  # fmt: skip
     """Quantiles of the elements that are not NaN."""
     return quantiles("nanquantile", a, q, axis, out, overwrite_input, method, keepdims, weights)
 
 
 def nanpercentile(
-    a: ArrayLike, q: ArrayLike, axis: Axes = None, out: None = None, overwrite_input: bool = False,
-    method: str = "linear", keepdims: bool = False, *, weights: ArrayLike = None,
-    out_sharding: Any = None,
+    a: ArrayLike, q: ArrayLike, axis: Axis = None, out: None = None, overwrite_input: bool = False,
+    method: str = "linear", keepdims: bool = False, *, weights: ArrayLike | None = None,
+    out_sharding: Placement = None,
 ) -> Array:  # fmt: skip
     """Percentiles of the elements that are not NaN."""
     return quantiles("nanpercentile", a, q, axis, out, overwrite_input, method, keepdims, weights)
 
 
 def nanmedian(
-    a: ArrayLike, axis: Axes = None, out: None = None, overwrite_input: bool = False,
+    a: ArrayLike, axis: Axis = None, out: None = None, overwrite_input: bool = False,
     keepdims: bool = False,
 ) -> Array:  # fmt: skip
     """The median of the elements that are not NaN."""

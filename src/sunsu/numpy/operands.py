@@ -6,32 +6,23 @@ Primitives neither promote nor accept negative axes, so every public function st
 import operator
 import warnings
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, SupportsIndex, TypeAlias, TypeVar
 
 import numpy as np
 
 from sunsu.engine.base import dtypes
-from sunsu.engine.base.dtypes import DType
+from sunsu.engine.base.dtypes import DType, DTypeLike
 from sunsu.engine.base.errors import TypePromotionError
 from sunsu.engine.base.settings import active
-from sunsu.engine.core import (
-    EAGER,
-    Array,
-    ArrayType,
-    ConcreteArray,
-    Shape,
-    Tracer,
-    as_array,
-    concrete_value,
-    constant,
-    user_source,
-)
+from sunsu.engine.core import EAGER, Array, ArrayLike, Tracer, concrete_value, user_source
+from sunsu.engine.core.concrete import ConcreteArray, as_array, constant
+from sunsu.engine.core.types import ArrayType, Axis, Shape
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives.shape import broadcast_to
 from sunsu.engine.primitives.varying import varying_over
 
-ArrayLike: TypeAlias = Any  # An array, a NumPy array or a scalar.
-Axes: TypeAlias = int | Sequence[int] | None
+Axes: TypeAlias = Axis
+Item = TypeVar("Item")
 
 # For each type of Python scalar, the kinds of array whose dtype it adopts.
 _ADOPTS = {int: "iufc", float: "fc", complex: "c"}
@@ -43,7 +34,7 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     warnings.warn_explicit(message, category, *user_source(), registry=_already_warned)
 
 
-def operand(name: str, value: ArrayLike) -> Array:
+def operand(name: str, value: object) -> Array:
     """`value` as an array. Lists are refused: each element would be traced on its own."""
     if isinstance(value, Array):
         return value
@@ -64,7 +55,7 @@ def converted(x: Array, dtype: DType, weak: bool = False) -> Array:
     return elementwise.convert(x, dtype=dtype, weak=weak)
 
 
-def exact(name: str, value: ArrayLike) -> Array:
+def exact(name: str, value: object) -> Array:
     """`value` as an array that is about to be converted. A Python number keeps all its digits."""
     if type(value) not in (int, float, complex):
         return operand(name, value)
@@ -88,7 +79,7 @@ def filled_like(x: Array, number: complex, dtype: DType, shape: Shape) -> Array:
     return varying_over(broadcast_to(constant(number, dtype), shape), x.type.varying)
 
 
-def like(x: Array, number: Any) -> Array:
+def like(x: Array, number: complex) -> Array:
     """A weak scalar of the dtype of `x`."""
     return constant(number, x.type.dtype, x.type.kind != "b")
 
@@ -104,7 +95,7 @@ def common_type(name: str, arrays: Iterable[Array]) -> tuple[DType, bool]:
         raise
 
 
-def _not_numbers(name: str, types: Sequence[Any]) -> TypeError:
+def _not_numbers(name: str, types: Sequence[ArrayType]) -> TypeError:
     hint = "Keys are not numbers: derive new ones with random.split or random.fold_in."
     if all(each.kind != "k" for each in types):
         hint = "float0 is the gradient of an integer, and holds no values."
@@ -131,7 +122,7 @@ def inexact(name: str, value: ArrayLike) -> Array:
     return converted(x, dtypes.inexact_dtype(numeric(name, x, bools=True).dtype), x.type.weak)
 
 
-def numeric(name: str, value: ArrayLike, bools: bool = False) -> Array:
+def numeric(name: str, value: object, bools: bool = False) -> Array:
     """`value` as an array of numbers. Bools become integers, unless `bools` keeps them."""
     x = value if isinstance(value, Array) else operand(name, value)
     if x.type.kind in "k0":
@@ -195,7 +186,7 @@ def check_ranks(name: str, arrays: Sequence[Array]) -> None:
         warn(message)
 
 
-def requested_dtype(name: str, dtype: Any) -> DType:
+def requested_dtype(name: str, dtype: DTypeLike) -> DType:
     """The dtype that a `dtype=` argument gives, with a warning if it had to be narrowed."""
     found = dtypes.canonicalize_dtype(dtype)
     if found not in dtypes.KINDS:
@@ -208,7 +199,7 @@ def requested_dtype(name: str, dtype: Any) -> DType:
     return found
 
 
-def refuse_out(name: str, out: Any) -> None:
+def refuse_out(name: str, out: object) -> None:
     """Reject NumPy's `out=` argument."""
     if out is not None:
         raise NotImplementedError(f"{name} does not support out=, as arrays are immutable.")
@@ -220,12 +211,12 @@ def refuse_order(name: str, reduction_order: object) -> None:
         raise NotImplementedError(f"{name} does not support reduction_order={reduction_order!r}.")
 
 
-def static_int(value: Any, purpose: str) -> int:
+def static_int(value: object, purpose: str) -> int:
     """An integer that decides a shape, and so must be known while tracing."""
     return value if type(value) is int else operator.index(concrete_value(value, purpose))
 
 
-def static_ints(value: Any, purpose: str) -> tuple[int, ...]:
+def static_ints(value: object, purpose: str) -> tuple[int, ...]:
     """One known integer, or a sequence of them, as a tuple."""
     if type(value) is int:
         return (value,)
@@ -236,14 +227,14 @@ def static_ints(value: Any, purpose: str) -> tuple[int, ...]:
     return tuple([static_int(each, purpose) for each in value])
 
 
-def static_values(value: Any, purpose: str) -> np.ndarray:
+def static_values(value: object, purpose: str) -> np.ndarray:
     """Values that decide a shape, as a NumPy array."""
     if isinstance(value, list | tuple):
         return np.array([static_values(each, purpose) for each in value] or value)
     return np.asarray(concrete_value(value, purpose))
 
 
-def as_shape(name: str, shape: Any, inferred: bool = False) -> Shape:
+def as_shape(name: str, shape: object, inferred: bool = False) -> Shape:
     """A `shape` argument as a tuple. Sizes may be negative only if they are to be `inferred`."""
     try:
         sizes = static_ints(shape, f"The shape given to {name}")
@@ -257,7 +248,7 @@ def as_shape(name: str, shape: Any, inferred: bool = False) -> Shape:
     return sizes
 
 
-def one_axis(axis: Any, ndim: int) -> int:
+def one_axis(axis: SupportsIndex, ndim: int) -> int:
     """An axis counted from the front."""
     if type(axis) is not int:
         axis = static_int(axis, "An axis argument")
@@ -266,7 +257,7 @@ def one_axis(axis: Any, ndim: int) -> int:
     return axis + ndim if axis < 0 else axis
 
 
-def many_axes(axes: Axes, ndim: int) -> tuple[int, ...]:
+def many_axes(axes: Axis, ndim: int) -> tuple[int, ...]:
     """Distinct axes counted from the front, in the order given. None means all of them."""
     if axes is None:
         return tuple(range(ndim))
@@ -278,6 +269,6 @@ def many_axes(axes: Axes, ndim: int) -> tuple[int, ...]:
     return found
 
 
-def replaced(values: Sequence[Any], position: int, *new: Any) -> tuple[Any, ...]:
+def replaced(values: Sequence[Item], position: int, *new: Item) -> tuple[Item, ...]:
     """`values` with the one at `position` replaced by any number of others."""
     return (*values[:position], *new, *values[position + 1 :])

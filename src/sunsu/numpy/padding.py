@@ -5,21 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, ArrayLike
 from sunsu.engine.primitives import shape as layout
 from sunsu.numpy.creation import asarray
 from sunsu.numpy.joining import concatenate, stack
 from sunsu.numpy.mapping import apply_along_axis
 from sunsu.numpy.modes import standard_modes
-from sunsu.numpy.operands import (
-    ArrayLike,
-    converted,
-    exact,
-    one_axis,
-    operand,
-    replaced,
-    static_values,
-)
+from sunsu.numpy.operands import converted, exact, one_axis, operand, replaced, static_values
 from sunsu.numpy.ranges import linspace
 from sunsu.numpy.shapes import flip, tile
 from sunsu.numpy.statistics import median
@@ -30,7 +22,7 @@ _STATISTICS: dict[str, Callable[..., Array]] = {
     "maximum": Array.max, "minimum": Array.min, "mean": Array.mean, "median": median,
 }  # fmt: skip
 # The one keyword that each mode takes, and its default.
-_OPTIONS: dict[str, tuple[str | None, Any]] = {
+_OPTIONS: dict[str, tuple[str | None, object]] = {
     "constant": ("constant_values", 0),
     "linear_ramp": ("end_values", 0),
     **dict.fromkeys(("reflect", "symmetric"), ("reflect_type", "even")),
@@ -39,7 +31,7 @@ _OPTIONS: dict[str, tuple[str | None, Any]] = {
 }
 
 
-def _pairs(name: str, values: Any, ndim: int) -> list[Any]:
+def _pairs(name: str, values: Array | np.ndarray, ndim: int) -> list[Any]:
     """A (before, after) pair for each axis, from one value, one pair or a pair per axis."""
     if values.size == 1 and values.ndim <= 2:
         return [(values.reshape(()),) * 2] * ndim
@@ -50,7 +42,7 @@ def _pairs(name: str, values: Any, ndim: int) -> list[Any]:
     return [tuple(row) for row in values]
 
 
-def _counts(name: str, values: Any, ndim: int) -> Widths:
+def _counts(name: str, values: object, ndim: int) -> Widths:
     if isinstance(values, dict):
         given = {one_axis(axis, ndim): _counts(name, each, 1)[0] for axis, each in values.items()}
         return [given.get(axis, (0, 0)) for axis in range(ndim)]
@@ -62,15 +54,15 @@ def _counts(name: str, values: Any, ndim: int) -> Widths:
     return [(int(before), int(after)) for before, after in _pairs(name, known, ndim)]
 
 
-def _fills(values: Any, x: Array) -> Array:
+def _fills(values: object, x: Array) -> Array:
     """Nested values in the dtype of `x`, without passing through a narrower one."""
     if isinstance(values, tuple | list):
         return stack([_fills(each, x) for each in values])
     return converted(exact("pad", values), x.dtype)
 
 
-def _constant(x: Array, widths: Widths, values: Any) -> Array:
-    if not isinstance(values, tuple | list) and not np.ndim(values):
+def _constant(x: Array, widths: Widths, values: object) -> Array:
+    if not isinstance(values, tuple | list) and not getattr(values, "ndim", 0):
         fill = converted(exact("pad", values), x.dtype, x.weak_type)
         return layout.pad(x, fill, config=tuple((*each, 0) for each in widths))
     for axis, fills in enumerate(_pairs("constant_values", _fills(values, x), x.ndim)):
@@ -113,7 +105,7 @@ def _reflections(x: Array, axis: int, count: int, skip_edge: bool, odd: bool) ->
     return layout.slice_axis(x, axis, 0, count)
 
 
-def _per_side(mode: str, option: Any, ndim: int) -> list[Any]:
+def _per_side(mode: str, option: object, ndim: int) -> list[Any]:
     if mode == "linear_ramp":
         return _pairs("end_values", asarray(option), ndim)
     if mode in _STATISTICS and option is not None:
@@ -124,7 +116,10 @@ def _per_side(mode: str, option: Any, ndim: int) -> list[Any]:
 
 
 @standard_modes(callbacks=["mode"])
-def pad(array: ArrayLike, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Array:
+def pad(
+    array: ArrayLike, pad_width: object, mode: str | Callable[..., Array] = "constant",
+    **kwargs: object,
+) -> Array:  # fmt: skip
     """`array` extended on each axis by `pad_width` (before, after), filled according to `mode`.
 
     A function as `mode` gets `(zero-padded vector, widths, axis, kwargs)` and returns the vector.

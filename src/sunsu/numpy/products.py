@@ -2,18 +2,17 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, ArrayLike, Axis, DTypeLike
 from sunsu.engine.primitives import products
 from sunsu.engine.primitives import shape as layout
+from sunsu.numpy.aliases import Placement
 from sunsu.numpy.creation import astype
 from sunsu.numpy.joining import stack
 from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import (
-    ArrayLike,
     converted,
     many_axes,
     numeric,
@@ -36,8 +35,8 @@ def _factors(name: str, a: ArrayLike, b: ArrayLike) -> Sequence[Array]:
 
 
 def contract(
-    a: Array, b: Array, contracting: Pairing, batch: Pairing = ((), ()), dtype: Any = None,
-    precision: PrecisionLike = None,
+    a: Array, b: Array, contracting: Pairing, batch: Pairing = ((), ()),
+    dtype: DTypeLike | None = None, precision: PrecisionLike = None,
 ) -> Array:  # fmt: skip
     """The `dot` primitive, on operands of one dtype."""
     weak = dtype is None and a.type.weak and b.type.weak
@@ -50,8 +49,9 @@ def contract(
 
 
 def dot(
-    a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_type: Any = None,
-    out_sharding: Any = None, reduction_order: object = None,
+    a: ArrayLike, b: ArrayLike, *, precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None, out_sharding: Placement = None,
+    reduction_order: object = None,
 ) -> Array:  # fmt: skip
     """The sum of products over the last axis of `a` and the last but one, or only, of `b`."""
     refuse_order("dot", reduction_order)
@@ -65,8 +65,9 @@ def dot(
 
 
 def matmul(
-    a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_type: Any = None,
-    out_sharding: Any = None, reduction_order: object = None,
+    a: ArrayLike, b: ArrayLike, *, precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None, out_sharding: Placement = None,
+    reduction_order: object = None,
 ) -> Array:  # fmt: skip
     """The matrix product over the last two axes. The others broadcast."""
     refuse_order("matmul", reduction_order)
@@ -94,8 +95,8 @@ def matmul(
 
 
 def tensordot(
-    a: ArrayLike, b: ArrayLike, axes: Any = 2, *, precision: Any = None,
-    preferred_element_type: Any = None, out_sharding: Any = None,
+    a: ArrayLike, b: ArrayLike, axes: int | Sequence[Axis] = 2, *, precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None, out_sharding: Placement = None,
 ) -> Array:  # fmt: skip
     """The sum of products over pairs of axes, or over the last and first `axes` of the two."""
     a, b = _factors("tensordot", a, b)
@@ -104,15 +105,16 @@ def tensordot(
         if not 0 <= count <= min(a.ndim, b.ndim):
             raise TypeError(f"tensordot cannot contract {count} axes of {a.type} and {b.type}.")
         axes = range(a.ndim - count, a.ndim), range(count)
-    if len(axes) != 2 or np.size(axes[0]) != np.size(axes[1]):
+    if len(axes) != 2 or len({np.asarray(each).size for each in axes}) > 1:
         raise TypeError(f"tensordot needs a number of axes or two lists of one length, got {axes}.")
     pairing = many_axes(axes[0], a.ndim), many_axes(axes[1], b.ndim)
     return contract(a, b, pairing, dtype=preferred_element_type, precision=precision)
 
 
 def inner(
-    a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_type: Any = None
-) -> Array:
+    a: ArrayLike, b: ArrayLike, *, precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
+) -> Array:  # fmt: skip
     """The sum of products over the last axis of each."""
     a, b = _factors("inner", a, b)
     if not a.ndim or not b.ndim:
@@ -121,16 +123,17 @@ def inner(
 
 
 def vdot(
-    a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_type: Any = None
-) -> Array:
+    a: ArrayLike, b: ArrayLike, *, precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
+) -> Array:  # fmt: skip
     """The dot product of the flattened arrays, with `a` conjugated."""
     a, b = ravel(a).conj(), ravel(b)
     return dot(a, b, precision=precision, preferred_element_type=preferred_element_type)
 
 
 def vecdot(
-    x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1, precision: Any = None,
-    preferred_element_type: Any = None,
+    x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1, precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
 ) -> Array:  # fmt: skip
     """Dot products along one axis, with `x1` conjugated. The other axes broadcast."""
     a, b = (moveaxis(x, axis, -1) for x in _factors("vecdot", x1, x2))

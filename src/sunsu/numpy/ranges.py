@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array, concrete_value
+from sunsu.engine.core import Array, ArrayLike, DType, DTypeLike, concrete_value
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives import shape as layout
+from sunsu.numpy.aliases import Placement
 from sunsu.numpy.arithmetic import power, sign
 from sunsu.numpy.creation import array, asarray, astype
 from sunsu.numpy.joining import concatenate, stack
 from sunsu.numpy.maths import floor, log10
 from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import (
-    ArrayLike,
     as_shape,
     converted,
     exact,
@@ -29,7 +29,7 @@ from sunsu.numpy.operands import (
 from sunsu.numpy.shapes import broadcast_arrays, expand_dims, moveaxis, with_rank
 
 
-def _known_number(value: Any) -> Any:
+def _known_number(value: object) -> Any:
     if value is None or type(value) in (int, float):
         return value
     number = np.asarray(concrete_value(value, "arange, whose arguments decide a shape,"))
@@ -42,8 +42,8 @@ def _known_number(value: Any) -> Any:
 
 
 def arange(
-    start: Any, stop: Any = None, step: Any = None, dtype: Any = None, *, device: Any = None,
-    out_sharding: Any = None,
+    start: ArrayLike, stop: ArrayLike | None = None, step: ArrayLike | None = None,
+    dtype: DTypeLike | None = None, *, device: Placement = None, out_sharding: Placement = None,
 ) -> Array:  # fmt: skip
     """Values from `start` up to, but not including, `stop`, in steps of `step`."""
     if device is not None or out_sharding is not None:
@@ -66,11 +66,13 @@ def arange(
         return asarray(np.arange(first, last, stride, dtype=dtype))
     # NumPy would round the step to a narrow float once, and then repeat that error.
     stride = 1 if stride is None else stride
-    steps = np.arange(math.ceil((last - first) / stride))
-    return asarray(float(first) + float(stride) * steps, dtype)
+    count = math.ceil((last - first) / stride)
+    return asarray(float(first) + float(stride) * np.arange(count), dtype)
 
 
-def _endpoints(name: str, start: ArrayLike, stop: ArrayLike, dtype: Any) -> tuple[Any, ...]:
+def _endpoints(
+    name: str, start: ArrayLike, stop: ArrayLike, dtype: DTypeLike | None
+) -> tuple[Array, Array, DType]:
     """The two ends, broadcast together in the dtype to work in, and the dtype of the result.
 
     That has at least 32 bits, and 64 for integers, which rounding down would take one too low.
@@ -79,9 +81,11 @@ def _endpoints(name: str, start: ArrayLike, stop: ArrayLike, dtype: Any) -> tupl
     if dtype is None:
         dtype = dtypes.inexact_dtype(dtypes.result_type(*ends))
     dtype = requested_dtype(name, dtype)
-    if dtypes.KINDS[dtype] in "fc":
-        return *broadcast_arrays(*[widened(astype(x, dtype)) for x in ends]), dtype
-    return *broadcast_arrays(*[converted(x, dtypes.F64) for x in ends]), dtype
+    whole = dtypes.KINDS[dtype] not in "fc"
+    low, high = broadcast_arrays(
+        *[converted(x, dtypes.F64) if whole else widened(astype(x, dtype)) for x in ends]
+    )
+    return low, high, dtype
 
 
 def _spaced(low: Array, high: Array, num: int, endpoint: bool, whole: bool = False) -> Array:
@@ -112,7 +116,7 @@ def _with_ends(values: Array, low: Array, high: Array, endpoint: bool) -> Array:
 @standard_modes(promoted=("start", "stop"))
 def linspace(
     start: ArrayLike, stop: ArrayLike, num: int = 50, endpoint: bool = True, retstep: bool = False,
-    dtype: Any = None, axis: int = 0, *, device: Any = None,
+    dtype: DTypeLike | None = None, axis: int = 0, *, device: Placement = None,
 ) -> Any:  # fmt: skip
     """`num` evenly spaced values from `start` to `stop`, and with `retstep` their spacing."""
     low, high, dtype = _endpoints("linspace", start, stop, dtype)
@@ -129,7 +133,7 @@ def linspace(
 @standard_modes(promoted=("start", "stop"))
 def logspace(
     start: ArrayLike, stop: ArrayLike, num: int = 50, endpoint: bool = True, base: ArrayLike = 10.0,
-    dtype: Any = None, axis: int = 0, *, device: Any = None,
+    dtype: DTypeLike | None = None, axis: int = 0, *, device: Placement = None,
 ) -> Array:  # fmt: skip
     """Powers of `base` whose exponents are evenly spaced from `start` to `stop`."""
     low, high, dtype = _endpoints("logspace", start, stop, dtype)
@@ -142,8 +146,8 @@ def logspace(
 
 @standard_modes(promoted=("start", "stop"))
 def geomspace(
-    start: ArrayLike, stop: ArrayLike, num: int = 50, endpoint: bool = True, dtype: Any = None,
-    axis: int = 0, *, device: Any = None,
+    start: ArrayLike, stop: ArrayLike, num: int = 50, endpoint: bool = True,
+    dtype: DTypeLike | None = None, axis: int = 0, *, device: Placement = None,
 ) -> Array:  # fmt: skip
     """Values from `start` to `stop`, each a constant multiple of the one before."""
     low, high, dtype = _endpoints("geomspace", start, stop, dtype)
@@ -188,7 +192,7 @@ def meshgrid(
     return grids if sparse else broadcast_arrays(*grids)
 
 
-def indices(dimensions: Sequence[int], dtype: Any = None, sparse: bool = False) -> Any:
+def indices(dimensions: Sequence[int], dtype: DTypeLike | None = None, sparse: bool = False) -> Any:
     """For each axis of a shape, the position along it of every element."""
     vectors = [arange(size, dtype=dtype) for size in as_shape("indices", dimensions)]
     grids = meshgrid(*vectors, sparse=sparse, indexing="ij")
@@ -215,7 +219,7 @@ class Grid:
         self.sparse = sparse
 
     @standard_modes()
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: slice | tuple[slice, ...]) -> Any:
         if isinstance(key, slice):
             return _from_slice(key)
         vectors = list(map(_from_slice, key))
@@ -247,9 +251,9 @@ class Joiner:
             raise ValueError(f"Cannot read {directive!r}: write 'r', 'c' or up to three integers.")
         return given + self.defaults[len(given) :]
 
-    def __getitem__(self, key: Any) -> Array:
+    def __getitem__(self, key: object) -> Array:
         items = list(key) if isinstance(key, tuple) else [key]
-        directive = items.pop(0) if items and isinstance(items[0], str) else ""
+        directive = str(items.pop(0)) if items and isinstance(items[0], str) else ""
         axis, rank, position = self._options(directive)
         parts = []
         for item in items:

@@ -2,22 +2,22 @@
 
 import builtins
 import math
+import operator
 from typing import Any
 
 import numpy as np
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
-from sunsu.engine.core import Array, constant
+from sunsu.engine.core import Array, ArrayLike, Axis, DTypeLike, constant
 from sunsu.engine.primitives import elementwise, reductions, transcendental
 from sunsu.engine.primitives import shape as layout
 from sunsu.engine.primitives.cumulative import cumulative
 from sunsu.numpy import arithmetic
+from sunsu.numpy.aliases import Placement
 from sunsu.numpy.creation import astype, full_like, stretched
 from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import (
-    ArrayLike,
-    Axes,
     converted,
     exact,
     filled_like,
@@ -29,7 +29,6 @@ from sunsu.numpy.operands import (
     operand,
     refuse_order,
     refuse_out,
-    replaced,
     requested_dtype,
     truth,
     widened,
@@ -37,11 +36,6 @@ from sunsu.numpy.operands import (
 
 _HALVES = (dtypes.F16, dtypes.BF16)
 _ON_BOOLS = {"add": "bit_or", "maximum": "bit_or", "multiply": "bit_and", "minimum": "bit_and"}
-
-
-def identity_of(operation: str, dtype: DType) -> Array:
-    """The value that leaves any other unchanged under the operation."""
-    return constant(reductions.identity(operation, dtype), dtype)
 
 
 def keep_axes(result: Array, x: Array, axes: tuple[int, ...]) -> Array:
@@ -58,8 +52,8 @@ def _mask(name: str, where: ArrayLike, x: Array) -> Array:
 
 
 def reduce_with(
-    name: str, operation: str, x: Array, axis: Axes, keepdims: bool, initial: ArrayLike = None,
-    where: ArrayLike = None,
+    name: str, operation: str, x: Array, axis: Axis, keepdims: bool,
+    initial: ArrayLike | None = None, where: ArrayLike | None = None,
 ) -> Array:  # fmt: skip
     """The reduction behind all others. The result has the dtype of `x`, and is never weak."""
     axes, dtype = tuple(sorted(many_axes(axis, x.type.ndim))), x.type.dtype
@@ -70,7 +64,8 @@ def reduce_with(
     if x.type.kind == "b":
         operation = _ON_BOOLS.get(operation, operation)
     if where is not None:
-        x = elementwise.select(_mask(name, where, x), x, identity_of(operation, dtype))
+        neutral = constant(reductions.identity(operation, dtype), dtype)
+        x = elementwise.select(_mask(name, where, x), x, neutral)
     result = converted(x, dtype)
     if empty:
         shape = tuple(size for each, size in enumerate(x.shape) if each not in axes)
@@ -98,20 +93,22 @@ def _total_dtype(x: Array, promote_integers: bool) -> DType:
 
 
 def _total(
-    name: str, operation: str, a: ArrayLike, dtype: Any, promote_integers: bool, *options: Any
-) -> Array:
+    name: str, operation: str, a: ArrayLike, dtype: DTypeLike | None, promote_integers: bool,
+    *options: Any,
+) -> Array:  # fmt: skip
     x = numeric(name, a, bools=True)
     if dtype is not None:
         return reduce_with(name, operation, astype(x, requested_dtype(name, dtype)), *options)
     if x.type.dtype in _HALVES:
-        return converted(reduce_with(name, operation, converted(x, dtypes.F32), *options), x.dtype)
+        return converted(reduce_with(name, operation, widened(x), *options), x.dtype)
     return reduce_with(name, operation, converted(x, _total_dtype(x, promote_integers)), *options)
 
 
 def sum(
-    a: ArrayLike, axis: Axes = None, dtype: Any = None, out: None = None, keepdims: bool = False,
-    initial: ArrayLike = None, where: ArrayLike = None, promote_integers: bool = True, *,
-    out_sharding: Any = None, reduction_order: object = None,
+    a: ArrayLike, axis: Axis = None, dtype: DTypeLike | None = None, out: None = None,
+    keepdims: bool = False, initial: ArrayLike | None = None, where: ArrayLike | None = None,
+    promote_integers: bool = True, *, out_sharding: Placement = None,
+    reduction_order: object = None,
 ) -> Array:  # fmt: skip
     """The sum over some axes, or all of them."""
     refuse_order("sum", reduction_order)
@@ -120,8 +117,9 @@ def sum(
 
 
 def prod(
-    a: ArrayLike, axis: Axes = None, dtype: Any = None, out: None = None, keepdims: bool = False,
-    initial: ArrayLike = None, where: ArrayLike = None, promote_integers: bool = True,
+    a: ArrayLike, axis: Axis = None, dtype: DTypeLike | None = None, out: None = None,
+    keepdims: bool = False, initial: ArrayLike | None = None, where: ArrayLike | None = None,
+    promote_integers: bool = True,
 ) -> Array:  # fmt: skip
     """The product over some axes, or all of them."""
     refuse_out("prod", out)
@@ -129,9 +127,9 @@ def prod(
 
 
 def max(
-    a: ArrayLike, axis: Axes = None, out: None = None, keepdims: bool = False,
-    initial: ArrayLike = None, where: ArrayLike = None, *, out_sharding: Any = None,
-    reduction_order: object = None,
+    a: ArrayLike, axis: Axis = None, out: None = None, keepdims: bool = False,
+    initial: ArrayLike | None = None, where: ArrayLike | None = None, *,
+    out_sharding: Placement = None, reduction_order: object = None,
 ) -> Array:  # fmt: skip
     """The largest element, or NaN if there is one."""
     refuse_out("max", out)
@@ -139,8 +137,8 @@ def max(
 
 
 def min(
-    a: ArrayLike, axis: Axes = None, out: None = None, keepdims: bool = False,
-    initial: ArrayLike = None, where: ArrayLike = None,
+    a: ArrayLike, axis: Axis = None, out: None = None, keepdims: bool = False,
+    initial: ArrayLike | None = None, where: ArrayLike | None = None,
 ) -> Array:  # fmt: skip
     """The smallest element, or NaN if there is one."""
     refuse_out("min", out)
@@ -148,22 +146,22 @@ def min(
 
 
 def minmax(
-    a: ArrayLike, axis: Axes = None, out: None = None, keepdims: bool = False,
-    initial: ArrayLike | tuple[ArrayLike, ArrayLike] = None, where: ArrayLike = None,
+    a: ArrayLike, axis: Axis = None, out: None = None, keepdims: bool = False,
+    initial: ArrayLike | tuple[ArrayLike, ArrayLike] | None = None, where: ArrayLike | None = None,
 ) -> tuple[Array, Array]:  # fmt: skip
     """The results of `min` and `max`. `initial` is for both, or a pair with one for each."""
     low, high = initial if isinstance(initial, tuple) else (initial, initial)
     return min(a, axis, out, keepdims, low, where), max(a, axis, out, keepdims, high, where)
 
 
-def ptp(a: ArrayLike, axis: Axes = None, out: None = None, keepdims: bool = False) -> Array:
+def ptp(a: ArrayLike, axis: Axis = None, out: None = None, keepdims: bool = False) -> Array:
     """The range from the smallest element to the largest."""
     return max(a, axis, out, keepdims) - min(a, axis, out, keepdims)
 
 
 def all(
-    a: ArrayLike, axis: Axes = None, out: None = None, keepdims: bool = False, *,
-    where: ArrayLike = None,
+    a: ArrayLike, axis: Axis = None, out: None = None, keepdims: bool = False, *,
+    where: ArrayLike | None = None,
 ) -> Array:  # fmt: skip
     """Whether every element is nonzero."""
     refuse_out("all", out)
@@ -171,15 +169,15 @@ def all(
 
 
 def any(
-    a: ArrayLike, axis: Axes = None, out: None = None, keepdims: bool = False, *,
-    where: ArrayLike = None,
+    a: ArrayLike, axis: Axis = None, out: None = None, keepdims: bool = False, *,
+    where: ArrayLike | None = None,
 ) -> Array:  # fmt: skip
     """Whether some element is nonzero."""
     refuse_out("any", out)
     return reduce_with("any", "bit_or", truth("any", a), axis, keepdims, None, where)
 
 
-def count_nonzero(a: ArrayLike, axis: Axes = None, keepdims: bool = False) -> Array:
+def count_nonzero(a: ArrayLike, axis: Axis = None, keepdims: bool = False) -> Array:
     """The number of nonzero elements."""
     mask = truth("count_nonzero", a)
     most = int(_count("count_nonzero", mask, axis, keepdims, None))
@@ -187,7 +185,9 @@ def count_nonzero(a: ArrayLike, axis: Axes = None, keepdims: bool = False) -> Ar
     return sum(mask, axis, keepdims=keepdims)
 
 
-def _count(name: str, x: Array, axis: Axes, keepdims: bool, where: ArrayLike) -> Any:
+def _count(
+    name: str, x: Array, axis: Axis, keepdims: bool, where: ArrayLike | None
+) -> Array | float:
     if where is None:
         return float(math.prod([x.type.shape[each] for each in many_axes(axis, x.type.ndim)]))
     dtype = dtypes.real_dtype(dtypes.inexact_dtype(x.dtype))
@@ -202,8 +202,8 @@ def _shared(total: Array, count: Array | float) -> Array:
 
 
 def mean(
-    a: ArrayLike, axis: Axes = None, dtype: Any = None, out: None = None, keepdims: bool = False,
-    *, where: ArrayLike = None,
+    a: ArrayLike, axis: Axis = None, dtype: DTypeLike | None = None, out: None = None,
+    keepdims: bool = False, *, where: ArrayLike | None = None,
 ) -> Array:  # fmt: skip
     """The arithmetic mean."""
     refuse_out("mean", out)
@@ -220,8 +220,8 @@ def mean(
 
 @standard_modes()
 def _spread(
-    name: str, a: ArrayLike, axis: Axes, dtype: Any, ddof: ArrayLike, keepdims: bool,
-    where: ArrayLike, centre: ArrayLike, correction: ArrayLike,
+    name: str, a: ArrayLike, axis: Axis, dtype: DTypeLike | None, ddof: ArrayLike, keepdims: bool,
+    where: ArrayLike | None, centre: ArrayLike | None, correction: ArrayLike | None,
 ) -> Array:  # fmt: skip
     """The variance, or for 'std' its root, which is taken before 16-bit floats could overflow."""
     if correction is not None and not (isinstance(ddof, int) and ddof == 0):
@@ -242,7 +242,8 @@ def _spread(
     else:
         squares = arithmetic.square(deviation)
     total = reduce_with(name, "add", squares, axis, keepdims)
-    freedom = _count(name, x, axis, keepdims, where) - (ddof if correction is None else correction)
+    count, ddof = _count(name, x, axis, keepdims, where), ddof if correction is None else correction
+    freedom: Array | float = operator.sub(count, ddof)
     if isinstance(freedom, float):
         result = total / freedom if freedom > 0 else full_like(total, np.nan)
     else:
@@ -252,9 +253,9 @@ def _spread(
 
 
 def var(
-    a: ArrayLike, axis: Axes = None, dtype: Any = None, out: None = None, ddof: Any = 0,
-    keepdims: bool = False, *, where: ArrayLike = None, mean: ArrayLike = None,
-    correction: Any = None,
+    a: ArrayLike, axis: Axis = None, dtype: DTypeLike | None = None, out: None = None,
+    ddof: ArrayLike = 0, keepdims: bool = False, *, where: ArrayLike | None = None,
+    mean: ArrayLike | None = None, correction: ArrayLike | None = None,
 ) -> Array:  # fmt: skip
     """The variance: squared deviations from the mean, over their number less `ddof`."""
     refuse_out("var", out)
@@ -262,9 +263,9 @@ def var(
 
 
 def std(
-    a: ArrayLike, axis: Axes = None, dtype: Any = None, out: None = None, ddof: Any = 0,
-    keepdims: bool = False, *, where: ArrayLike = None, mean: ArrayLike = None,
-    correction: Any = None,
+    a: ArrayLike, axis: Axis = None, dtype: DTypeLike | None = None, out: None = None,
+    ddof: ArrayLike = 0, keepdims: bool = False, *, where: ArrayLike | None = None,
+    mean: ArrayLike | None = None, correction: ArrayLike | None = None,
 ) -> Array:  # fmt: skip
     """The standard deviation: the square root of `var`."""
     refuse_out("std", out)
@@ -280,7 +281,9 @@ def flat_or_axis(x: Array, axis: int | None) -> tuple[Array, int]:
     return x, one_axis(axis, x.type.ndim)
 
 
-def _position(name: str, operation: str, a: ArrayLike, axis: int | None, keepdims: Any) -> Array:
+def _position(
+    name: str, operation: str, a: ArrayLike, axis: int | None, keepdims: bool | None
+) -> Array:
     whole = operand(name, a)
     x, along = flat_or_axis(whole, axis)
     if not x.shape[along]:
@@ -305,7 +308,9 @@ def argmin(
     return _position("argmin", "minimum", a, axis, keepdims)
 
 
-def _running(name: str, operation: str, a: ArrayLike, axis: int | None, dtype: Any) -> Array:
+def _running(
+    name: str, operation: str, a: ArrayLike, axis: int | None, dtype: DTypeLike | None
+) -> Array:
     x = numeric(name, a, bools=True)
     x, axis = flat_or_axis(x if x.ndim else x.ravel(), axis)
     if dtype is not None:
@@ -315,21 +320,26 @@ def _running(name: str, operation: str, a: ArrayLike, axis: int | None, dtype: A
     return result if dtype is None else converted(result, x.dtype)
 
 
-def cumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
+def cumsum(
+    a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None
+) -> Array:
     """The running sum along an axis, or of the flattened array."""
     refuse_out("cumsum", out)
     return _running("cumsum", "add", a, axis, dtype)
 
 
-def cumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
+def cumprod(
+    a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None
+) -> Array:
     """The running product along an axis, or of the flattened array."""
     refuse_out("cumprod", out)
     return _running("cumprod", "multiply", a, axis, dtype)
 
 
 def _standard_running(
-    name: str, operation: str, a: ArrayLike, axis: int | None, dtype: Any, include_initial: bool
-) -> Array:
+    name: str, operation: str, a: ArrayLike, axis: int | None, dtype: DTypeLike | None,
+    include_initial: bool,
+) -> Array:  # fmt: skip
     x = numeric(name, a, bools=True)
     if x.ndim == 0 or (axis is None and x.ndim > 1):
         raise ValueError(f"{name} needs a vector, or an array and an axis; got {x.type}.")
@@ -337,21 +347,20 @@ def _standard_running(
     if dtype is None:
         dtype = _total_dtype(x, True) if operation == "add" else None
     result = _running(name, operation, x, axis, dtype)
-    if not include_initial:
-        return result
-    config = replaced([(0, 0, 0)] * x.ndim, axis, (1, 0, 0))
-    return layout.pad(result, identity_of(operation, result.dtype), config=config)
+    return layout.pad_axis(result, axis, int(include_initial), 0, fill=int(operation != "add"))
 
 
 def cumulative_sum(
-    x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
-) -> Array:
+    x: ArrayLike, /, *, axis: int | None = None, dtype: DTypeLike | None = None,
+    include_initial: bool = False,
+) -> Array:  # fmt: skip
     """The array API's `cumsum`, which can start with a zero."""
     return _standard_running("cumulative_sum", "add", x, axis, dtype, include_initial)
 
 
 def cumulative_prod(
-    x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
-) -> Array:
+    x: ArrayLike, /, *, axis: int | None = None, dtype: DTypeLike | None = None,
+    include_initial: bool = False,
+) -> Array:  # fmt: skip
     """The array API's `cumprod`, which can start with a one."""
     return _standard_running("cumulative_prod", "multiply", x, axis, dtype, include_initial)

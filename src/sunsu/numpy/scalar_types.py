@@ -1,14 +1,14 @@
 """The scalar types such as `float32`, and questions about dtypes and shapes."""
 
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, ArrayLike, Axis, DTypeLike
 from sunsu.numpy.creation import asarray
-from sunsu.numpy.operands import ArrayLike, many_axes, warn
+from sunsu.numpy.operands import many_axes, warn
 
 
 class ScalarType(type):
@@ -16,23 +16,23 @@ class ScalarType(type):
 
     dtype: np.dtype
 
-    def __call__(cls, value: Any) -> Array:
+    def __call__(cls, value: object) -> Array:
         return asarray(value, cls.dtype)
 
-    def __eq__(cls, other: object) -> Any:
+    def __eq__(cls, other: object) -> bool:
         return cls is other or cls.dtype.type == other
 
-    def __ne__(cls, other: object) -> Any:
+    def __ne__(cls, other: object) -> bool:
         return not cls == other
 
     def __hash__(cls) -> int:
         return hash(cls.dtype.type)
 
-    def __instancecheck__(cls, instance: Any) -> bool:
+    def __instancecheck__(cls, instance: object) -> bool:
         return isinstance(instance, cls.dtype.type)
 
 
-def _scalar_type(dtype: dtypes.DType) -> Any:
+def _scalar_type(dtype: dtypes.DType) -> ScalarType:
     namespace = {
         "dtype": dtype,
         "__numpy_dtype__": dtype,
@@ -65,9 +65,10 @@ _KIND_NAMES = {
     "complex floating": "c",
     "numeric": "iufc",
 }
+Kind: TypeAlias = DTypeLike | tuple[DTypeLike, ...]
 
 
-def isdtype(dtype: Any, kind: Any) -> bool:
+def isdtype(dtype: DTypeLike, kind: Kind) -> bool:
     """Whether `dtype` is the given dtype, of the named kind, or any of a tuple of those."""
     dtype = np.dtype(dtype)
     if isinstance(kind, tuple):
@@ -79,17 +80,17 @@ def isdtype(dtype: Any, kind: Any) -> bool:
     return dtypes.KINDS.get(dtype, "?") in _KIND_NAMES[kind]
 
 
-def issubdtype(arg1: Any, arg2: Any) -> bool:
+def issubdtype(arg1: DTypeLike, arg2: DTypeLike) -> bool:
     """Whether the first dtype is the second, or belongs to it as a family such as `floating`."""
     return dtypes.issubdtype(arg1, arg2)
 
 
-def promote_types(a: Any, b: Any) -> np.dtype:
+def promote_types(a: DTypeLike, b: DTypeLike) -> np.dtype:
     """The dtype to which a binary operation casts these two."""
     return dtypes.promote_types(a, b)
 
 
-def result_type(*args: Any) -> np.dtype:
+def result_type(*args: ArrayLike | DTypeLike) -> np.dtype:
     """The dtype that an operation on these arrays, scalars or dtypes would give."""
     return dtypes.result_type(*args)
 
@@ -112,25 +113,25 @@ def ndim(a: ArrayLike) -> int:
     return len(shape(a))
 
 
-def size(a: ArrayLike, axis: Any = None) -> int:
+def size(a: ArrayLike, axis: Axis = None) -> int:
     """The number of elements, in all or along some axes."""
     sizes = shape(a)
     return math.prod(sizes[each] for each in many_axes(axis, len(sizes)))
 
 
-def isscalar(element: Any) -> bool:
+def isscalar(element: object) -> bool:
     """Whether `element` is a scalar or an array with no axes."""
     element = _described(element)
     return element.ndim == 0 if isinstance(element, Array | np.ndarray) else np.isscalar(element)
 
 
-def iscomplexobj(x: Any) -> bool:
+def iscomplexobj(x: object) -> bool:
     """Whether `x` has a complex dtype."""
     if x is None:
         return False
     return dtypes.KINDS.get(x.dtype if hasattr(x, "dtype") else asarray(x).dtype) == "c"
 
 
-def isrealobj(x: Any) -> bool:
+def isrealobj(x: object) -> bool:
     """Whether `x` has a dtype that is not complex."""
     return not iscomplexobj(x)

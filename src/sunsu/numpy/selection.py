@@ -2,21 +2,21 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array, Tracer
+from sunsu.engine.core import Array, ArrayLike, Axis, DTypeLike, Tracer
 from sunsu.engine.primitives import shape as layout
 from sunsu.numpy import indexing
+from sunsu.numpy.aliases import Placement
 from sunsu.numpy.creation import asarray, astype, full, ones, zeros, zeros_like
 from sunsu.numpy.joining import stack
 from sunsu.numpy.logic import where
 from sunsu.numpy.matrices import refuse_in_place
 from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import (
-    ArrayLike,
     as_shape,
     converted,
     countable,
@@ -34,15 +34,17 @@ from sunsu.numpy.reductions import flat_or_axis
 from sunsu.numpy.shapes import broadcast_arrays, broadcast_to, moveaxis, ravel, resize, with_rank
 from sunsu.numpy.updates import write
 
+Fills: TypeAlias = ArrayLike | tuple[ArrayLike | None, ...] | None  # One, or one for each axis.
 
-def _at_axis(axis: int, index: Any) -> tuple[Any, ...]:
+
+def _at_axis(axis: int, index: object) -> tuple[object, ...]:
     return (slice(None),) * axis + (index,)
 
 
 def take(
     a: ArrayLike, indices: ArrayLike, axis: int | None = None, out: None = None,
     mode: str | None = None, unique_indices: bool = False, indices_are_sorted: bool = False,
-    fill_value: Any = None, *, out_sharding: Any = None,
+    fill_value: ArrayLike | None = None, *, out_sharding: Placement = None,
 ) -> Array:  # fmt: skip
     """Elements along an axis. Out of bounds, `mode` is 'fill' (the default), 'clip' or 'wrap'."""
     refuse_out("take", out)
@@ -61,7 +63,7 @@ def take(
     return indexing.read(x, _at_axis(axis, index), "clip", wrap=False)
 
 
-def _along_axis(name: str, x: Array, indices: ArrayLike, axis: int) -> tuple[Any, ...]:
+def _along_axis(name: str, x: Array, indices: ArrayLike, axis: int) -> tuple[object, ...]:
     """An index that takes `index` along `axis` and keeps its place along the others."""
     index = require_kind(name, indexing.as_index(name, indices, x.shape), "iu")
     if index.ndim != x.ndim:
@@ -75,8 +77,9 @@ def _along_axis(name: str, x: Array, indices: ArrayLike, axis: int) -> tuple[Any
 
 
 def take_along_axis(
-    arr: ArrayLike, indices: ArrayLike, axis: int | None = -1, mode: Any = None,
-    fill_value: Any = None, *, wrap_negative_indices: bool | None = True, out_sharding: Any = None,
+    arr: ArrayLike, indices: ArrayLike, axis: int | None = -1, mode: indexing.Mode = None,
+    fill_value: ArrayLike | None = None, *, wrap_negative_indices: bool | None = True,
+    out_sharding: Placement = None,
 ) -> Array:  # fmt: skip
     """For each position on the other axes, the elements at `indices` along `axis`."""
     x, axis = flat_or_axis(operand("take_along_axis", arr), axis)
@@ -127,7 +130,9 @@ def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = T
     return where(chosen, taken, ravel(x)).reshape(x.shape)
 
 
-def choose(a: ArrayLike, choices: Any, out: None = None, mode: str = "raise") -> Array:
+def choose(
+    a: ArrayLike, choices: Array | Sequence[ArrayLike], out: None = None, mode: str = "raise"
+) -> Array:
     """At each position, the element of the choice that `a` numbers."""
     refuse_out("choose", out)
     index, count = require_kind("choose", operand("choose", a), "iu", ValueError), len(choices)
@@ -167,13 +172,15 @@ def true_positions(mask: Array, size: int) -> Array:
     return full(size, mask.size, int).at[slots].set(arange(mask.size), wrap_negative_indices=False)
 
 
-def nonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> tuple[Array, ...]:
+def nonzero(
+    a: ArrayLike, *, size: int | None = None, fill_value: Fills = None
+) -> tuple[Array, ...]:
     """The index of the nonzero elements. `size` fixes their number, padding with `fill_value`."""
     mask = truth("nonzero", a)
     if not mask.ndim:
         raise ValueError("nonzero needs at least one axis. Call atleast_1d first.")
     fills = fill_value if isinstance(fill_value, tuple) else (fill_value,) * mask.ndim
-    if len(fills) != mask.ndim or any(np.ndim(each) for each in fills):
+    if len(fills) != mask.ndim or any(np.ndim(each) for each in fills if each is not None):
         raise ValueError(f"fill_value must be a scalar or {mask.ndim} of them, got {fill_value}.")
     flat = true_positions(ravel(mask), result_size("nonzero", size, mask))
     index = unravel_index(flat, mask.shape) if mask.size else (flat,) * mask.ndim
@@ -183,12 +190,12 @@ def nonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) ->
     )
 
 
-def flatnonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> Array:
+def flatnonzero(a: ArrayLike, *, size: int | None = None, fill_value: Fills = None) -> Array:
     """The positions of the nonzero elements in the flattened array."""
     return nonzero(ravel(a), size=size, fill_value=fill_value)[0]
 
 
-def argwhere(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> Array:
+def argwhere(a: ArrayLike, *, size: int | None = None, fill_value: Fills = None) -> Array:
     """The positions of the nonzero elements, one per row."""
     x = operand("argwhere", a)
     return stack(nonzero(with_rank(x, 1), size=size, fill_value=fill_value), 1)[:, : x.ndim]
@@ -229,7 +236,7 @@ def unravel_index(indices: ArrayLike, shape: Any) -> tuple[Array, ...]:
     if any(np.ndim(each) for each in sizes):
         raise ValueError(f"unravel_index needs a sequence of scalars as its shape, got {shape}.")
     dtype, weak = dtypes.result_type(flat, *sizes, return_weak_type_flag=True)
-    flat, index = countable(flat), []
+    flat, index = countable(flat), list[Array]()
     if any(isinstance(each, int) and each - 1 > dtypes.iinfo(dtype).max for each in sizes):
         dtype = flat.dtype
     for size in reversed(sizes):
@@ -242,8 +249,8 @@ def unravel_index(indices: ArrayLike, shape: Any) -> tuple[Array, ...]:
 
 
 def ravel_multi_index(
-    multi_index: Sequence[ArrayLike], dims: Sequence[int], mode: str = "raise", order: str = "C",
-    *, dtype: Any = None,
+    multi_index: Sequence[ArrayLike], dims: Sequence[int], mode: str = "raise", order: str = "C", *,
+    dtype: DTypeLike | None = None,
 ) -> Array:  # fmt: skip
     """An index into an array of shape `dims` as flat positions."""
     name, sizes = "ravel_multi_index", as_shape("ravel_multi_index", dims)
@@ -262,8 +269,9 @@ def ravel_multi_index(
 
 
 def delete(
-    arr: ArrayLike, obj: Any, axis: int | None = None, *, assume_unique_indices: bool = False
-) -> Array:
+    arr: ArrayLike, obj: ArrayLike | slice, axis: int | None = None, *,
+    assume_unique_indices: bool = False,
+) -> Array:  # fmt: skip
     """`arr` without some slices along an axis. Traced indices need `assume_unique_indices`."""
     x, axis = flat_or_axis(operand("delete", arr), axis)
     size = x.shape[axis]
@@ -276,7 +284,9 @@ def delete(
     return x[_at_axis(axis, np.delete(np.arange(size), obj))]
 
 
-def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None) -> Array:
+def insert(
+    arr: ArrayLike, obj: ArrayLike | slice, values: ArrayLike, axis: int | None = None
+) -> Array:
     """`arr` with `values` inserted before the positions `obj` along an axis."""
     x, axis = flat_or_axis(operand("insert", arr), axis)
     size = x.shape[axis]
@@ -296,7 +306,7 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
     return result.at[_at_axis(axis, places)].set(values).at[_at_axis(axis, others)].set(x)
 
 
-def trim_zeros(filt: ArrayLike, trim: str = "fb", axis: Any = None) -> Array:
+def trim_zeros(filt: ArrayLike, trim: str = "fb", axis: Axis = None) -> Array:
     """`filt` without the zeros at its front ('f'), its back ('b') or both."""
     x, trim = operand("trim_zeros", filt), trim.lower()
     if trim not in ("f", "b", "fb", "bf"):

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, ArrayLike
 from sunsu.numpy.creation import asarray, astype, full, ones, zeros
 from sunsu.numpy.joining import concatenate
 from sunsu.numpy.logic import isnan, where
-from sunsu.numpy.operands import ArrayLike, operand, promote
+from sunsu.numpy.operands import operand, promote
 from sunsu.numpy.ranges import arange
 from sunsu.numpy.selection import result_size, true_positions
 from sunsu.numpy.shapes import moveaxis, ravel, with_rank
@@ -63,7 +63,7 @@ def _padded(x: Array, positions: Array, fill_value: ArrayLike) -> Array:
 
 
 def _unique(
-    name: str, x: Array, equal_nan: bool, size: int | None, fill_value: ArrayLike
+    name: str, x: Array, equal_nan: bool, size: int | None, fill_value: ArrayLike | None
 ) -> UniqueAllResult:
     order, starts = _runs(x, equal_nan)
     size = result_size(name, size, starts)
@@ -80,7 +80,7 @@ def _unique(
 def unique(
     ar: ArrayLike, return_index: bool = False, return_inverse: bool = False,
     return_counts: bool = False, axis: int | None = None, *, equal_nan: bool = True,
-    size: int | None = None, fill_value: ArrayLike = None, sorted: bool = True,
+    size: int | None = None, fill_value: ArrayLike | None = None, sorted: bool = True,
 ) -> Any:  # fmt: skip
     """The distinct elements, or slices along an axis, sorted. Padding defaults to the smallest."""
     x = operand("unique", ar)
@@ -96,15 +96,15 @@ def unique(
 
 
 def unique_all(
-    x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike = None
+    x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None
 ) -> UniqueAllResult:
     """Distinct values, their first indices, the inverse and counts. Each NaN is distinct."""
-    options = {"equal_nan": False, "size": size, "fill_value": fill_value}
-    return UniqueAllResult(*unique(x, True, True, True, **options))
+    found = unique(x, True, True, True, equal_nan=False, size=size, fill_value=fill_value)
+    return UniqueAllResult(*found)
 
 
 def unique_counts(
-    x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike = None
+    x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None
 ) -> UniqueCountsResult:
     """Distinct values and how often each occurs."""
     found = unique_all(x, size=size, fill_value=fill_value)
@@ -112,7 +112,7 @@ def unique_counts(
 
 
 def unique_inverse(
-    x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike = None
+    x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None
 ) -> UniqueInverseResult:
     """Distinct values, and the index into them that rebuilds `x`."""
     found = unique_all(x, size=size, fill_value=fill_value)
@@ -120,7 +120,7 @@ def unique_inverse(
 
 
 def unique_values(
-    x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike = None
+    x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None
 ) -> Array:
     """Distinct values. Each NaN is distinct."""
     return unique(x, equal_nan=False, size=size, fill_value=fill_value)
@@ -150,7 +150,9 @@ def _distinct(x: Array, assume_unique: bool) -> Array:
     return zeros(x.size, bool).at[order].set(starts)
 
 
-def _chosen(name: str, x: Array, mask: Array, size: int | None, fill_value: ArrayLike) -> Any:
+def _chosen(
+    name: str, x: Array, mask: Array, size: int | None, fill_value: ArrayLike | None
+) -> tuple[Array, Array]:
     """The masked values in order, and their positions. Padding defaults to the first of them."""
     order = x.argsort()
     positions = true_positions(mask[order], result_size(name, size, mask))
@@ -160,7 +162,7 @@ def _chosen(name: str, x: Array, mask: Array, size: int | None, fill_value: Arra
 
 
 def union1d(
-    ar1: ArrayLike, ar2: ArrayLike, *, size: int | None = None, fill_value: ArrayLike = None
+    ar1: ArrayLike, ar2: ArrayLike, *, size: int | None = None, fill_value: ArrayLike | None = None
 ) -> Array:
     """The values that are in either array, sorted."""
     return unique(concatenate([ar1, ar2], None), size=size, fill_value=fill_value)
@@ -168,7 +170,7 @@ def union1d(
 
 def intersect1d(
     ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False, return_indices: bool = False, *,
-    size: int | None = None, fill_value: ArrayLike = None,
+    size: int | None = None, fill_value: ArrayLike | None = None,
 ) -> Any:  # fmt: skip
     """The values that are in both arrays, sorted, and perhaps their first index in each."""
     x, y = promote("intersect1d", ravel(ar1), ravel(ar2))
@@ -183,7 +185,7 @@ def intersect1d(
 
 def setdiff1d(
     ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False, *, size: int | None = None,
-    fill_value: ArrayLike = None,
+    fill_value: ArrayLike | None = None,
 ) -> Array:  # fmt: skip
     """The values of `ar1` that are not in `ar2`: sorted, unless they are assumed unique."""
     x = ravel(ar1) if assume_unique else ravel(ar1).sort()
@@ -194,7 +196,7 @@ def setdiff1d(
 
 def setxor1d(
     ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False, *, size: int | None = None,
-    fill_value: ArrayLike = None,
+    fill_value: ArrayLike | None = None,
 ) -> Array:  # fmt: skip
     """The values that are in exactly one of the arrays, sorted."""
     x, y = promote("setxor1d", ravel(ar1), ravel(ar2))

@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from sunsu.engine.core import Array, Shape, Tracer, as_array
+from sunsu.engine.core import Array, ArrayLike, Axis, Shape, Tracer, as_array
 from sunsu.engine.primitives import indexing
 from sunsu.engine.primitives import shape as layout
+from sunsu.numpy.aliases import Placement, ShapeLike
 from sunsu.numpy.creation import stretched, zeros
 from sunsu.numpy.operands import (
-    ArrayLike,
-    Axes,
     as_shape,
     converted,
     countable,
@@ -28,8 +27,8 @@ from sunsu.numpy.reductions import flat_or_axis
 
 
 def reshape(
-    a: ArrayLike, shape: Any, order: str = "C", *, copy: bool | None = None,
-    out_sharding: Any = None,
+    a: ArrayLike, shape: ShapeLike, order: str = "C", *, copy: bool | None = None,
+    out_sharding: Placement = None,
 ) -> Array:  # fmt: skip
     """The same elements in another shape. One size may be -1, to be worked out.
 
@@ -51,13 +50,13 @@ def reshape(
     raise error(f"Arrays have no memory order to follow: order must be 'C' or 'F', not {order!r}.")
 
 
-def ravel(a: ArrayLike, order: str = "C", *, out_sharding: Any = None) -> Array:
+def ravel(a: ArrayLike, order: str = "C", *, out_sharding: Placement = None) -> Array:
     """The elements as a vector."""
     x = operand("ravel", a)
     return reshape(x, x.type.size, order)
 
 
-def resize(a: ArrayLike, new_shape: Any) -> Array:
+def resize(a: ArrayLike, new_shape: ShapeLike) -> Array:
     """The elements in another shape, repeated or cut off as needed."""
     x, shape = ravel(a), as_shape("resize", new_shape, inferred=True)
     if min(shape, default=0) < 0:
@@ -68,7 +67,7 @@ def resize(a: ArrayLike, new_shape: Any) -> Array:
     return tile(x, -(-size // x.size))[:size].reshape(shape)
 
 
-def squeeze(a: ArrayLike, axis: Axes = None) -> Array:
+def squeeze(a: ArrayLike, axis: Axis = None) -> Array:
     """`a` without some axes of size 1, or without all of them."""
     x = operand("squeeze", a)
     if axis is None:
@@ -140,7 +139,7 @@ def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Array:
     return layout.unshared(layout.permute(x, order), a)
 
 
-def moveaxis(a: ArrayLike, source: Axes, destination: Axes) -> Array:
+def moveaxis(a: ArrayLike, source: Axis, destination: Axis) -> Array:
     """`a` with some axes moved, and the others in their order."""
     x = operand("moveaxis", a)
     sources, destinations = many_axes(source, x.ndim), many_axes(destination, x.ndim)
@@ -160,7 +159,7 @@ def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Array:
     return moveaxis(x, axis, start - 1 if start > axis else start)
 
 
-def broadcast_shapes(*shapes: Any) -> Shape:
+def broadcast_shapes(*shapes: ShapeLike) -> Shape:
     """The shape to which these shapes broadcast."""
     found = [as_shape("broadcast_shapes", each) for each in shapes]
     if len(set(found)) == 1:
@@ -171,7 +170,7 @@ def broadcast_shapes(*shapes: Any) -> Shape:
         raise ValueError(f"Incompatible shapes for broadcasting: {found}.") from None
 
 
-def broadcast_to(array: ArrayLike, shape: Any, *, out_sharding: Any = None) -> Array:
+def broadcast_to(array: ArrayLike, shape: ShapeLike, *, out_sharding: Placement = None) -> Array:
     """`array` repeated along new axes, and along those of size 1, to fill `shape`."""
     x = operand("broadcast_to", array)
     return stretched("broadcast_to", x, as_shape("broadcast_to", shape))
@@ -184,7 +183,7 @@ def broadcast_arrays(*args: ArrayLike) -> list[Array]:
     return [layout.unshared(layout.broadcast_to(each, shape), each) for each in arrays]
 
 
-def flip(m: ArrayLike, axis: Axes = None) -> Array:
+def flip(m: ArrayLike, axis: Axis = None) -> Array:
     """`m` reversed along some axes, or all of them."""
     x = operand("flip", m)
     axes = tuple(sorted(each for each in many_axes(axis, x.ndim) if x.shape[each] > 1))
@@ -223,7 +222,7 @@ def _roll_axis(x: Array, shift: Any, axis: int) -> Array:
     return layout.concatenate(*parts, axis=axis)
 
 
-def roll(a: ArrayLike, shift: Any, axis: Axes = None) -> Array:
+def roll(a: ArrayLike, shift: Any, axis: Axis = None) -> Array:
     """`a` shifted along axes, with the elements that leave one end entering the other."""
     x = operand("roll", a)
     if axis is None:
@@ -236,7 +235,7 @@ def roll(a: ArrayLike, shift: Any, axis: Axes = None) -> Array:
     return layout.unshared(x, a)
 
 
-def tile(A: ArrayLike, reps: Any) -> Array:
+def tile(A: ArrayLike, reps: ShapeLike) -> Array:
     """Copies of `A` laid side by side, `reps` times along each axis."""
     counts = as_shape("tile", reps)
     x = with_rank(operand("tile", A), len(counts))
@@ -250,7 +249,7 @@ def tile(A: ArrayLike, reps: Any) -> Array:
 
 def repeat(
     a: ArrayLike, repeats: ArrayLike, axis: int | None = None, *,
-    total_repeat_length: int | None = None, out_sharding: Any = None,
+    total_repeat_length: int | None = None, out_sharding: Placement = None,
 ) -> Array:  # fmt: skip
     """Each element repeated. Traced `repeats` need `total_repeat_length`, the result's size."""
     x, axis = flat_or_axis(operand("repeat", a), axis)

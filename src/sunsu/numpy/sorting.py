@@ -1,18 +1,17 @@
 """Sorting, partitioning, and searching in sorted arrays. NaN sorts last, and -0.0 equals 0.0."""
 
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, ArrayLike, DTypeLike
 from sunsu.engine.primitives import indexing, sorting
 from sunsu.engine.primitives import shape as layout
 from sunsu.numpy.creation import zeros
 from sunsu.numpy.joining import concatenate
 from sunsu.numpy.logic import isnan, where
 from sunsu.numpy.operands import (
-    ArrayLike,
     common_type,
     converted,
     filled_like,
@@ -27,7 +26,9 @@ from sunsu.numpy.reductions import flat_or_axis
 from sunsu.numpy.shapes import flip, moveaxis
 
 
-def _sortable(name: str, a: ArrayLike, axis: int | None, kind: Any, order: Any) -> Any:
+def _sortable(
+    name: str, a: ArrayLike, axis: int | None, kind: None, order: None
+) -> tuple[Array, int]:
     if kind is not None or order is not None:
         raise TypeError(f"{name} does not support kind= or order=. It is always stable.")
     return flat_or_axis(numeric(name, a, bools=True), axis)
@@ -45,7 +46,7 @@ def sort(
 
 def argsort(
     a: ArrayLike, axis: int | None = -1, *, kind: None = None, order: None = None,
-    stable: bool = True, descending: bool = False, dtype: Any = None,
+    stable: bool = True, descending: bool = False, dtype: DTypeLike | None = None,
 ) -> Array:  # fmt: skip
     """The indices that would sort `a`. Equal elements keep their order, even descending."""
     x, along = _sortable("argsort", a, axis, kind, order)
@@ -63,7 +64,7 @@ def sort_complex(a: ArrayLike) -> Array:
     return converted(x, dtypes.complex_dtype(x.dtype))
 
 
-def lexsort(keys: Any, axis: int = -1, *, batch_size: int = 16) -> Array:
+def lexsort(keys: Iterable[ArrayLike], axis: int = -1, *, batch_size: int = 16) -> Array:
     """The indices that sort by several keys, of which the last matters most, in a single pass."""
     columns = [operand("lexsort", each) for each in keys][::-1]
     if not columns:
@@ -131,7 +132,7 @@ def _precedes(x: Array, y: Array) -> Array:
 
 
 def searchsorted(
-    a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike = None, *,
+    a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike | None = None, *,
     method: str = "scan",
 ) -> Array:  # fmt: skip
     """Where to insert `v` in the sorted vector `a`. Every `method` is a binary search here."""
@@ -161,10 +162,9 @@ def digitize(
     x: ArrayLike, bins: ArrayLike, right: bool = False, *, method: str | None = None
 ) -> Array:
     """The bin in which each value falls, for edges that rise or that fall."""
-    edges, options = operand("digitize", bins), {"method": method or "scan"}
-    side = "left" if right else "right"
-    rising = searchsorted(edges, x, side, **options)
+    edges, side, method = operand("digitize", bins), "left" if right else "right", method or "scan"
+    rising = searchsorted(edges, x, side, method=method)
     if not edges.size:
         return rising
-    falling = edges.size - searchsorted(edges[::-1], x, side, **options)
+    falling = edges.size - searchsorted(edges[::-1], x, side, method=method)
     return where(edges[-1] >= edges[0], rising, falling)

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array, constant
+from sunsu.engine.core import Array, ArrayLike, Axis, DTypeLike, constant
 from sunsu.engine.primitives import elementwise, sorting
 from sunsu.engine.primitives import shape as layout
+from sunsu.numpy.aliases import Placement
 from sunsu.numpy.creation import full, ones_like
 from sunsu.numpy.differences import between
 from sunsu.numpy.joining import concatenate
@@ -17,8 +18,6 @@ from sunsu.numpy.maths import ceil, floor, frexp, ldexp, sqrt
 from sunsu.numpy.matrices import diag
 from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import (
-    ArrayLike,
-    Axes,
     converted,
     inexact,
     many_axes,
@@ -35,7 +34,7 @@ _FLOAT32_ROUNDING = 2.0**-23
 _MOST_SLACK = 2.0**-8  # Less than the 0.01 by which a whole percentage can miss a whole rank.
 
 
-def _spread_weights(name: str, weights: Array, x: Array, axis: Axes) -> Array:
+def _spread_weights(name: str, weights: Array, x: Array, axis: Axis) -> Array:
     """Weights given for every element, or for the reduced axes alone, in the shape of `x`."""
     if weights.shape == x.shape:
         return weights
@@ -47,7 +46,7 @@ def _spread_weights(name: str, weights: Array, x: Array, axis: Axes) -> Array:
 
 
 def average(
-    a: ArrayLike, axis: Axes = None, weights: ArrayLike = None, returned: bool = False,
+    a: ArrayLike, axis: Axis = None, weights: ArrayLike | None = None, returned: bool = False,
     keepdims: bool = False,
 ) -> Any:  # fmt: skip
     """The weighted mean, and with `returned` the total of the weights too."""
@@ -77,10 +76,10 @@ def _interpolated(rows: Array, q: Array, whole: int, count: Array, method: str) 
     Ranks are worked out in float64, which holds any count. One that misses a whole number by no
     more than the rounding of a float32 `q` could explain is taken to be that number.
     """
-    slack = _FLOAT32_ROUNDING if q.itemsize < 8 else 0.0
+    rounding = _FLOAT32_ROUNDING if q.itemsize < 8 else 0.0
     q, last = converted(q, dtypes.F64), converted(count, dtypes.F64) - 1
     position = q * (last + 1) / whole - 1 if method == "inverted_cdf" else q * last / whole
-    slack = ((abs(position) + 1) * slack).clip(max=_MOST_SLACK)
+    slack = ((abs(position) + 1) * rounding).clip(max=_MOST_SLACK)
     below, above = floor(position + slack), ceil(position - slack)
     counter = layout.counter_dtype(rows.shape[-1])
     low, high = (
@@ -108,8 +107,8 @@ def _weighted(rows: Array, weights: Array, q: Array, whole: int) -> Array:
 
 @standard_modes()
 def quantiles(
-    name: str, a: ArrayLike, q: ArrayLike, axis: Axes, out: None, overwrite_input: bool,
-    method: str, keepdims: bool, weights: ArrayLike = None,
+    name: str, a: ArrayLike, q: ArrayLike, axis: Axis, out: None, overwrite_input: bool,
+    method: str, keepdims: bool, weights: ArrayLike | None = None,
 ) -> Array:  # fmt: skip
     """Every kind of quantile. Those whose name starts with 'nan' leave NaNs out."""
     if out is not None or overwrite_input:
@@ -140,32 +139,32 @@ def quantiles(
 
 
 def quantile(
-    a: ArrayLike, q: ArrayLike, axis: Axes = None, out: None = None, overwrite_input: bool = False,
-    method: str = "linear", keepdims: bool = False, *, weights: ArrayLike = None,
-    out_sharding: Any = None,
+    a: ArrayLike, q: ArrayLike, axis: Axis = None, out: None = None, overwrite_input: bool = False,
+    method: str = "linear", keepdims: bool = False, *, weights: ArrayLike | None = None,
+    out_sharding: Placement = None,
 ) -> Array:  # fmt: skip
     """The values below which the fractions `q` of the data lie."""
     return quantiles("quantile", a, q, axis, out, overwrite_input, method, keepdims, weights)
 
 
 def percentile(
-    a: ArrayLike, q: ArrayLike, axis: Axes = None, out: None = None, overwrite_input: bool = False,
-    method: str = "linear", keepdims: bool = False, *, weights: ArrayLike = None,
-    out_sharding: Any = None,
+    a: ArrayLike, q: ArrayLike, axis: Axis = None, out: None = None, overwrite_input: bool = False,
+    method: str = "linear", keepdims: bool = False, *, weights: ArrayLike | None = None,
+    out_sharding: Placement = None,
 ) -> Array:  # fmt: skip
     """The values below which the percentages `q` of the data lie."""
     return quantiles("percentile", a, q, axis, out, overwrite_input, method, keepdims, weights)
 
 
 def median(
-    a: ArrayLike, axis: Axes = None, out: None = None, overwrite_input: bool = False,
+    a: ArrayLike, axis: Axis = None, out: None = None, overwrite_input: bool = False,
     keepdims: bool = False,
 ) -> Array:  # fmt: skip
     """The middle value, or the mean of the middle two."""
     return quantiles("median", a, 0.5, axis, out, overwrite_input, "midpoint", keepdims)
 
 
-def _variables(m: ArrayLike, y: ArrayLike, rowvar: bool, dtype: Any) -> Array:
+def _variables(m: ArrayLike, y: ArrayLike | None, rowvar: bool, dtype: DTypeLike | None) -> Array:
     """One row of observations for each variable."""
     if dtype is not None and not dtypes.issubdtype(dtype, np.inexact):
         raise ValueError(f"cov needs a floating-point or complex dtype, got {np.dtype(dtype)}.")
@@ -184,7 +183,7 @@ def _observation_weights(weights: ArrayLike, kinds: str, x: Array) -> Array:
 
 @standard_modes()
 def _covariance(
-    x: Array, ddof: int, fweights: ArrayLike = None, aweights: ArrayLike = None
+    x: Array, ddof: int, fweights: ArrayLike | None = None, aweights: ArrayLike | None = None
 ) -> Array:
     weights = reliability = full(x.shape[1], 1, dtypes.real_dtype(x.dtype))
     if aweights is not None:
@@ -198,9 +197,9 @@ def _covariance(
 
 
 def cov(
-    m: ArrayLike, y: ArrayLike = None, rowvar: bool = True, bias: bool = False,
-    ddof: int | None = None, fweights: ArrayLike = None, aweights: ArrayLike = None,
-    dtype: Any = None,
+    m: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True, bias: bool = False,
+    ddof: int | None = None, fweights: ArrayLike | None = None, aweights: ArrayLike | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Array:  # fmt: skip
     """The covariance matrix of variables in rows, or with `rowvar=False` in columns."""
     x, ddof = _variables(m, y, rowvar, dtype), (0 if bias else 1) if ddof is None else ddof
@@ -208,7 +207,9 @@ def cov(
 
 
 @standard_modes(promoted=("x", "y"))
-def corrcoef(x: ArrayLike, y: ArrayLike = None, rowvar: bool = True, dtype: Any = None) -> Array:
+def corrcoef(
+    x: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True, dtype: DTypeLike | None = None
+) -> Array:
     """The matrix of Pearson's correlation coefficients."""
     rows = _variables(x, y, rowvar, dtype)
     dtype, rows = rows.dtype, widened(rows)

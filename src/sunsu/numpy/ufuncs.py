@@ -2,30 +2,23 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
 
 from sunsu.engine.control.scan import scan
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, ArrayLike, Axis, DTypeLike, PyTree
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives.cumulative import cumulative
 from sunsu.engine.transforms.abstract import eval_shape
 from sunsu.numpy import arithmetic, logic, maths, reductions
 from sunsu.numpy.creation import asarray, astype, full, stretched
 from sunsu.numpy.mapping import vectorize
-from sunsu.numpy.operands import (
-    ArrayLike,
-    Axes,
-    converted,
-    many_axes,
-    one_axis,
-    operand,
-    refuse_out,
-    truth,
-)
+from sunsu.numpy.operands import converted, many_axes, one_axis, operand, refuse_out, truth
 from sunsu.numpy.ranges import arange
 from sunsu.numpy.shapes import moveaxis, ravel, with_rank
+
+_Shortcut: TypeAlias = Callable[..., Array] | None
 
 
 class ufunc:  # noqa: N801
@@ -36,9 +29,10 @@ class ufunc:  # noqa: N801
     """
 
     def __init__(
-        self, func: Callable[..., Any], /, nin: int, nout: int, *, name: str | None = None,
-        nargs: int | None = None, identity: Any = None, call: Any = None, reduce: Any = None,
-        accumulate: Any = None, at: Any = None, reduceat: Any = None,
+        self, func: Callable[..., PyTree], /, nin: int, nout: int, *, name: str | None = None,
+        nargs: int | None = None, identity: ArrayLike | None = None, call: _Shortcut = None,
+        reduce: _Shortcut = None, accumulate: _Shortcut = None, at: _Shortcut = None,
+        reduceat: _Shortcut = None,
     ) -> None:  # fmt: skip
         self.__name__, self.__doc__ = name or getattr(func, "__name__", "ufunc"), func.__doc__
         self._identity, self._counts = identity, (nin, nout, nargs or nin)
@@ -62,12 +56,9 @@ class ufunc:  # noqa: N801
     def __repr__(self) -> str:
         return f"<jnp.ufunc '{self.__name__}'>"
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return (
-            self.__name__
-            if globals().get(self.__name__) is self
-            else super().__reduce_ex__(protocol)
-        )
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[object, ...]:
+        builtin = globals().get(self.__name__) is self
+        return self.__name__ if builtin else super().__reduce_ex__(protocol)
 
     def __call__(self, *args: ArrayLike, out: None = None, where: None = None) -> Any:
         if out is not None or where is not None:
@@ -80,15 +71,15 @@ class ufunc:  # noqa: N801
             raise ValueError(f"{method} needs a ufunc of two operands and one result, not {self}.")
         return operand(f"{self.__name__}.{method}", a)
 
-    def _working(self, x: Array, dtype: Any) -> Array:
+    def _working(self, x: Array, dtype: DTypeLike | None) -> Array:
         """`x` in the dtype that a loop over the function carries."""
         if dtype is None:
             dtype = eval_shape(self._call, *[np.zeros((), x.dtype)] * 2).dtype
         return astype(x, dtype)
 
     def reduce(
-        self, a: ArrayLike, axis: Axes = 0, dtype: Any = None, out: None = None,
-        keepdims: bool = False, initial: ArrayLike = None, where: ArrayLike = None,
+        self, a: ArrayLike, axis: Axis = 0, dtype: DTypeLike | None = None, out: None = None,
+        keepdims: bool = False, initial: ArrayLike | None = None, where: ArrayLike | None = None,
     ) -> Array:  # fmt: skip
         """Combine the elements along an axis, from first to last."""
         x = self._first_argument("reduce", a, out)
@@ -120,7 +111,9 @@ class ufunc:  # noqa: N801
 
         return scan(step, rows[0], (rows, restarts))[1] if len(rows) else rows
 
-    def accumulate(self, a: ArrayLike, axis: int = 0, dtype: Any = None, out: None = None) -> Array:
+    def accumulate(
+        self, a: ArrayLike, axis: int = 0, dtype: DTypeLike | None = None, out: None = None
+    ) -> Array:
         """The running results of `reduce`."""
         x = self._first_argument("accumulate", a, out)
         if axis is None or isinstance(axis, tuple):
@@ -131,8 +124,9 @@ class ufunc:  # noqa: N801
         return moveaxis(self._running(rows, arange(len(rows)) == 0), 0, axis)
 
     def reduceat(
-        self, a: ArrayLike, indices: Any, axis: int = 0, dtype: Any = None, out: None = None
-    ) -> Array:
+        self, a: ArrayLike, indices: object, axis: int = 0, dtype: DTypeLike | None = None,
+        out: None = None,
+    ) -> Array:  # fmt: skip
         """Reduce from each index up to the next. An empty stretch gives its first element."""
         x, starts = self._first_argument("reduceat", a, out), asarray(indices)
         if starts.ndim != 1 or axis is None or isinstance(axis, tuple):
@@ -156,7 +150,7 @@ class ufunc:  # noqa: N801
         return self(x.reshape(x.shape + (1,) * y.ndim), with_rank(y, x.ndim + y.ndim))
 
     def at(
-        self, a: ArrayLike, indices: Any, b: ArrayLike = None, /, *, inplace: bool = True
+        self, a: ArrayLike, indices: object, b: ArrayLike | None = None, /, *, inplace: bool = True
     ) -> Array:
         """A copy of `a` with the function applied at an index, once for each time it appears."""
         if inplace:
@@ -167,7 +161,7 @@ class ufunc:  # noqa: N801
         places = arange(x.size).reshape(x.shape).at[indices].get(mode="fill", fill_value=x.size)
         others = [] if b is None else [ravel(stretched("at", operand("at", b), places.shape))]
 
-        def step(flat: Array, update: Any) -> tuple[Array, None]:
+        def step(flat: Array, update: tuple[Array, ...]) -> tuple[Array, None]:
             place, *other = update
             return flat.at[place].set(astype(self(flat[place], *other), x.dtype)), None
 
@@ -178,18 +172,26 @@ class ufunc:  # noqa: N801
         )
 
 
-def frompyfunc(func: Callable[..., Any], /, nin: int, nout: int, *, identity: Any = None) -> ufunc:
+def frompyfunc(
+    func: Callable[..., PyTree], /, nin: int, nout: int, *, identity: ArrayLike | None = None
+) -> ufunc:
     """A `ufunc` from a traceable function of scalars."""
     return ufunc(func, nin, nout, identity=identity)
 
 
-def _builtin(function: Callable[..., Array], identity: Any = None, **methods: Any) -> ufunc:
-    count = function.__code__.co_argcount
-    return ufunc(function, count, 1, identity=identity, call=function, **methods)
+def _builtin(
+    function: Callable[..., Array], identity: float | None = None, reduce: _Shortcut = None,
+    accumulate: _Shortcut = None, at: str | None = None,
+) -> ufunc:  # fmt: skip
+    """A ufunc for a function that broadcasts already. `at` names a method of `x.at[index]`."""
+    return ufunc(
+        function, function.__code__.co_argcount, 1, identity=identity, call=function, reduce=reduce,
+        accumulate=accumulate, at=_updater(at) if at else None,
+    )  # fmt: skip
 
 
 def _reducer(operation: str, prepare: Callable[..., Array] = operand) -> Callable[..., Array]:
-    def reduce(x: Array, axis: Axes, dtype: Any, **options: Any) -> Array:
+    def reduce(x: Array, axis: Axis, dtype: DTypeLike | None, **options: Any) -> Array:
         x = prepare("reduce", x if dtype is None else astype(x, dtype))
         return reductions.reduce_with("reduce", operation, x, axis, **options)
 
@@ -197,7 +199,7 @@ def _reducer(operation: str, prepare: Callable[..., Array] = operand) -> Callabl
 
 
 def _accumulator(operation: str) -> Callable[..., Array]:
-    def accumulate(x: Array, axis: int, dtype: Any) -> Array:
+    def accumulate(x: Array, axis: int, dtype: DTypeLike | None) -> Array:
         x = astype(x, x.dtype if dtype is None else dtype)
         wide = converted(x, np.dtype(np.uint8)) if x.type.kind == "b" else x
         return converted(cumulative(wide, axis=axis, operation=operation, reverse=False), x.dtype)
@@ -212,7 +214,10 @@ def _updater(method: str) -> Callable[..., Array]:
 def _log_reducer(scale: float) -> Callable[..., Array]:
     """Reduces by the logarithm of a sum of exponentials, in the base `exp(scale)`."""
 
-    def reduce(x: Array, axis: Axes, dtype: Any, keepdims: bool, initial: Any, where: Any) -> Array:
+    def reduce(
+        x: Array, axis: Axis, dtype: DTypeLike | None, keepdims: bool, initial: Array | None,
+        where: Array | None,
+    ) -> Array:  # fmt: skip
         x = (x if dtype is None else astype(x, dtype)) * scale
         x = x if where is None else logic.where(where, x, -np.inf)
         peak = elementwise.stop_gradient(x.real.max(axis, keepdims=True, initial=-np.inf))
@@ -224,30 +229,12 @@ def _log_reducer(scale: float) -> Callable[..., Array]:
     return reduce
 
 
-add = _builtin(
-    arithmetic.add, 0, reduce=reductions.sum, accumulate=reductions.cumsum, at=_updater("add")
-)
-multiply = _builtin(
-    arithmetic.multiply,
-    1,
-    reduce=reductions.prod,
-    accumulate=reductions.cumprod,
-    at=_updater("mul"),
-)
-subtract = _builtin(arithmetic.subtract, at=_updater("subtract"))
+add = _builtin(arithmetic.add, 0, reductions.sum, reductions.cumsum, at="add")
+multiply = _builtin(arithmetic.multiply, 1, reductions.prod, reductions.cumprod, at="mul")
+subtract = _builtin(arithmetic.subtract, at="subtract")
 negative = _builtin(arithmetic.negative)
-maximum = _builtin(
-    arithmetic.maximum,
-    reduce=_reducer("maximum"),
-    accumulate=_accumulator("maximum"),
-    at=_updater("max"),
-)
-minimum = _builtin(
-    arithmetic.minimum,
-    reduce=_reducer("minimum"),
-    accumulate=_accumulator("minimum"),
-    at=_updater("min"),
-)
+maximum = _builtin(arithmetic.maximum, None, _reducer("maximum"), _accumulator("maximum"), at="max")
+minimum = _builtin(arithmetic.minimum, None, _reducer("minimum"), _accumulator("minimum"), at="min")
 bitwise_and = _builtin(logic.bitwise_and, -1, reduce=_reducer("bit_and"))
 bitwise_or = _builtin(logic.bitwise_or, 0, reduce=_reducer("bit_or"))
 bitwise_xor = _builtin(logic.bitwise_xor, 0, reduce=_reducer("bit_xor"))

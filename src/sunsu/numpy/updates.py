@@ -5,15 +5,16 @@ from typing import Any
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.control.while_loop import while_loop
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, ArrayLike
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives import shape as layout
 from sunsu.engine.primitives.indexing import scatter
 from sunsu.engine.transforms.vmap import vmap
 from sunsu.numpy import arithmetic
+from sunsu.numpy.aliases import Placement
 from sunsu.numpy.creation import asarray, astype, ones_like, stretched, zeros
-from sunsu.numpy.indexing import bounds_mode, check_bounds, expand, read, select
-from sunsu.numpy.operands import ArrayLike, common_type, converted, exact, operand, pair, warn
+from sunsu.numpy.indexing import Mode, bounds_mode, check_bounds, expand, read, select
+from sunsu.numpy.operands import common_type, converted, exact, operand, pair, warn
 
 _ON_BOOLS = {"add": "maximum", "multiply": "minimum"}
 
@@ -37,8 +38,8 @@ def _same_dtype(x: Array, values: ArrayLike) -> tuple[Array, Array]:
 
 
 def write(
-    x: Array, index: Any, values: ArrayLike, combine: str, mode: str = "drop", unique: bool = False,
-    wrap: bool = True,
+    x: Array, index: object, values: ArrayLike, combine: str, mode: str = "drop",
+    unique: bool = False, wrap: bool = True,
 ) -> Array:  # fmt: skip
     """`x` with `values` combined into the elements at `index`."""
     expanded = expand(index, x.type.shape)
@@ -65,7 +66,7 @@ def write(
 def _update(summary: str, apply: Callable[..., Array]) -> Callable[..., Array]:
     def method(
         self: "Reference", values: ArrayLike, *, indices_are_sorted: bool = False,
-        unique_indices: bool = False, mode: Any = None, out_sharding: Any = None,
+        unique_indices: bool = False, mode: Mode = None, out_sharding: Placement = None,
         wrap_negative_indices: bool = True,
     ) -> Array:  # fmt: skip
         check_bounds(self.array, self.index, mode, wrap_negative_indices)
@@ -83,7 +84,7 @@ def _combining(combine: str) -> Callable[..., Array]:
 def _through_product(operation: Callable[..., Array]) -> Callable[..., Array]:
     """Dividing by, or raising to, several values in turn is doing so once with their product."""
 
-    def apply(x: Array, index: Any, values: ArrayLike, *options: Any) -> Array:
+    def apply(x: Array, index: object, values: ArrayLike, *options: Any) -> Array:
         return operation(x, write(ones_like(x), index, values, "multiply", *options))
 
     return apply
@@ -98,15 +99,16 @@ class Reference:
 
     __slots__ = ("array", "index")
 
-    def __init__(self, array: Array, index: Any) -> None:
+    def __init__(self, array: Array, index: object) -> None:
         self.array, self.index = array, index
 
     def __repr__(self) -> str:
         return f"{self.array!r}.at[{self.index!r}]"
 
     def get(
-        self, *, indices_are_sorted: bool = False, unique_indices: bool = False, mode: Any = None,
-        fill_value: ArrayLike = None, out_sharding: Any = None, wrap_negative_indices: bool = True,
+        self, *, indices_are_sorted: bool = False, unique_indices: bool = False, mode: Mode = None,
+        fill_value: ArrayLike | None = None, out_sharding: Placement = None,
+        wrap_negative_indices: bool = True,
     ) -> Array:  # fmt: skip
         """The elements themselves."""
         check_bounds(self.array, self.index, mode, wrap_negative_indices)
@@ -124,19 +126,24 @@ class Reference:
 
     def apply(
         self, func: Callable[[Array], Array], *, indices_are_sorted: bool = False,
-        unique_indices: bool = False, mode: Any = None, wrap_negative_indices: bool = True,
+        unique_indices: bool = False, mode: Mode = None, wrap_negative_indices: bool = True,
     ) -> Array:  # fmt: skip
         """Apply a scalar function to the elements, once for each time they appear."""
         check_bounds(self.array, self.index, mode, wrap_negative_indices)
         x, options = self.array, (bounds_mode(mode, "drop"), False, wrap_negative_indices)
         counts = write(zeros(x.shape, int), self.index, 1, "add", *options)
+        return applied_repeatedly(func, x, counts)
 
-        def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
-            values, left = state
-            changed = astype(vmap(func)(values.ravel()), x.dtype).reshape(x.shape)
-            return elementwise.select(left > 0, changed, values), left - 1
 
-        return while_loop(lambda state: (state[1] > 0).any(), step, (x, counts))[0]
+def applied_repeatedly(function: Callable[[Array], ArrayLike], x: Array, counts: Array) -> Array:
+    """A scalar function applied to each element of `x` as many times as `counts` says."""
+
+    def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        values, left = state
+        changed = astype(vmap(function)(values.ravel()), x.dtype).reshape(x.shape)
+        return elementwise.select(left > 0, changed, values), left - 1
+
+    return while_loop(lambda state: (state[1] > 0).any(), step, (x, counts))[0]
 
 
 class Indexer:
@@ -147,5 +154,5 @@ class Indexer:
     def __init__(self, array: Array) -> None:
         self.array = array
 
-    def __getitem__(self, index: Any) -> Reference:
+    def __getitem__(self, index: object) -> Reference:
         return Reference(self.array, index)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sunsu.engine.base.dtypes import DType
-from sunsu.engine.core import Array, ArrayType, Linear, Primitive, Shape, Zero
+from sunsu.engine.core import Array, ArrayType, Linear, Operand, Primitive, Shape, Tangent, Zero
 from sunsu.engine.primitives import elementwise, products, shape, windows
 from sunsu.engine.primitives.windows import dilated
 
@@ -43,17 +43,15 @@ class Geometry(NamedTuple):
             "dilations": (1, *self.kernel_dilations, 1),
         }
 
-    def result_shape(self, x: Any, kernel: Any) -> Shape:
+    def result_shape(self, x: Shape, kernel: Shape) -> Shape:
         extents = tuple(
             dilated(size, dilation) + sum(pair)
-            for size, dilation, pair in zip(x.shape[1:-1], self.input_dilations, self.padding)
+            for size, dilation, pair in zip(x[1:-1], self.input_dilations, self.padding)
         )
         if min(extents, default=0) < 0:
             raise ValueError(f"A convolution's padding {self.padding} crops more than all of {x}.")
-        counts = windows.position_counts(
-            extents, kernel.shape[:-2], self.strides, self.kernel_dilations
-        )
-        return (x.shape[0], *counts, kernel.shape[-1])
+        counts = windows.position_counts(extents, kernel[:-2], self.strides, self.kernel_dilations)
+        return (x[0], *counts, kernel[-1])
 
     def __call__(self, x: Array, kernel: Array) -> Array:
         return convolve(x, kernel, **self._asdict())
@@ -79,13 +77,13 @@ def _convolve_type(x: ArrayType, kernel: ArrayType, **params: Any) -> ArrayType:
             "input needs the kernel's for each group, and the outputs must divide among the groups."
         )
     weak = x.weak and kernel.weak and x.dtype == geometry.dtype
-    return ArrayType(geometry.result_shape(x, kernel), geometry.dtype, weak)
+    return ArrayType(geometry.result_shape(x.shape, kernel.shape), geometry.dtype, weak)
 
 
 def _convolve_values(x: np.ndarray, kernel: np.ndarray, **params: Any) -> np.ndarray:
     geometry = Geometry(**params)
     groups, rank, config = geometry.groups, x.ndim, geometry.pad_config()
-    result = np.zeros(geometry.result_shape(x, kernel), geometry.dtype)
+    result = np.zeros(geometry.result_shape(x.shape, kernel.shape), geometry.dtype)
     if not (result.size and kernel.size):
         return result
     working = products.working_dtype(x.dtype, geometry.dtype)
@@ -107,7 +105,7 @@ def _convolve_values(x: np.ndarray, kernel: np.ndarray, **params: Any) -> np.nda
 
 def _convolve_expanded(x: Array, kernel: Array, **params: Any) -> Array:
     geometry = Geometry(**params)
-    result_shape, config = geometry.result_shape(x, kernel), geometry.pad_config()
+    result_shape, config = geometry.result_shape(x.shape, kernel.shape), geometry.pad_config()
     if not (math.prod(result_shape) and kernel.size):
         return elementwise.zeros(ArrayType(result_shape, geometry.dtype))
     if any(map(any, config)):
@@ -179,12 +177,15 @@ def _kernel_cotangent(cotangent: Array, x: Array, kernel: Linear, geometry: Geom
     return shape.move_axis(result, 0, inner)
 
 
-def _convolve_transpose(cotangent: Array, x: Any, kernel: Any, **params: Any) -> list[Any]:
-    if not (cotangent.size and x.type.size and kernel.type.size):
-        return [Zero(each.type) if isinstance(each, Linear) else None for each in (x, kernel)]
-    if isinstance(x, Linear):
-        return [_input_cotangent(cotangent, x, kernel, Geometry(**params)), None]
-    return [None, _kernel_cotangent(cotangent, x, kernel, Geometry(**params))]
+def _convolve_transpose(
+    cotangent: Array, x: Operand, kernel: Operand, **params: Any
+) -> list[Tangent | None]:
+    if cotangent.size and x.type.size and kernel.type.size:
+        if isinstance(x, Linear) and isinstance(kernel, Array):
+            return [_input_cotangent(cotangent, x, kernel, Geometry(**params)), None]
+        assert isinstance(x, Array) and isinstance(kernel, Linear), "Only one factor is linear."
+        return [None, _kernel_cotangent(cotangent, x, kernel, Geometry(**params))]
+    return [Zero(each.type) if isinstance(each, Linear) else None for each in (x, kernel)]
 
 
 def _into_channels(x: Array, groups: int) -> Array:

@@ -1,12 +1,12 @@
 """`cumulative`: running sums, products and extremes along one axis."""
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array, ArrayType, Linear, Primitive
+from sunsu.engine.core import Array, ArrayType, Linear, Primitive, Tangent
 from sunsu.engine.primitives import elementwise, shape
 from sunsu.engine.primitives.reductions import order_zeros
 
@@ -43,19 +43,24 @@ def _cumulative_values(x: np.ndarray, *, axis: int, operation: str, reverse: boo
 
 
 def _cumulative_jvp(
-    primals: Sequence[Array], tangents: Sequence[Array], *, axis: int, operation: str, reverse: bool
+    primals: Sequence[Array],
+    tangents: Sequence[Tangent],
+    *,
+    axis: int,
+    operation: str,
+    reverse: bool,
 ) -> tuple[Array, Array]:
-    params = {"axis": axis, "operation": operation, "reverse": reverse}
-    result = cumulative(*primals, **params)
+    running = functools.partial(cumulative, axis=axis, operation=operation, reverse=reverse)
+    result, tangent = running(*primals), elementwise.instantiate(tangents[0])
     if operation == "add":
-        return result, cumulative(*tangents, **params)
+        return result, running(tangent)
     step = getattr(elementwise, operation).rule("jvp")
 
     # Pairs of a value and its tangent combine associatively too, with no division by a zero factor.
     def combine(first: Sequence[Array], second: Sequence[Array]) -> Sequence[Array]:
         return list(step((first[0], second[0]), (first[1], second[1])))
 
-    return result, prefix_scan(combine, [*primals, *tangents], axis, reverse)[1]
+    return result, prefix_scan(combine, [*primals, tangent], axis, reverse)[1]
 
 
 def _cumulative_transpose(
@@ -66,17 +71,13 @@ def _cumulative_transpose(
     return [cumulative(cotangent, axis=axis, operation=operation, reverse=not reverse)]
 
 
-def _cumulative_batch(size: int, batched: Any, x: Array, *, axis: int, **params: Any) -> Array:
-    return cumulative(x, axis=axis + 1, **params)
-
-
-cumulative = Primitive(
+cumulative: Primitive = Primitive(
     "cumulative",
     infer=_cumulative_type,
     evaluate=_cumulative_values,
     jvp=_cumulative_jvp,
     transpose=_cumulative_transpose,
-    batch=_cumulative_batch,
+    batch=lambda size, batched, x, axis, **params: cumulative(x, axis=axis + 1, **params),
 )
 
 
@@ -112,9 +113,7 @@ def prefix_scan(
 def _interleave(even: Array, odd: Array, axis: int) -> Array:
     length = even.shape[axis] + odd.shape[axis]
     before, after = even.shape[:axis], even.shape[axis + 1 :]
-    if length % 2:
-        config = tuple((0, int(each == axis), 0) for each in range(odd.ndim))
-        odd = shape.pad(odd, elementwise.like(odd, 0), config=config)
+    odd = shape.pad_axis(odd, axis, 0, length % 2)
     columns = [shape.expand_dims(x, [axis + 1]) for x in (even, odd)]
     joined = shape.concatenate(*columns, axis=axis + 1)
     joined = shape.reshape_to(joined, (*before, 2 * even.shape[axis], *after))

@@ -8,18 +8,21 @@ rank, and the gathered values, like the scattered updates, have the shape batch 
 Under "drop" it reads zeros and is not written. Under "promise" reads clip and writes drop.
 """
 
+import functools
 import math
 from collections.abc import Sequence
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array, ArrayType, Linear, Primitive, Shape, Zero, constant
+from sunsu.engine.core.rules import Flags, Operand, Params, Tangent
 from sunsu.engine.primitives import cumulative, elementwise, shape, sorting
 
 MODES = ("clip", "drop", "promise")
-_COMBINERS: dict[str, Any] = {
+_COMBINERS: dict[str, np.ufunc | None] = {
     "set": None,
     "add": np.add,
     "multiply": np.multiply,
@@ -35,15 +38,22 @@ def strided_view(values: np.ndarray, view_shape: Shape, strides: Sequence[int]) 
     return np.ndarray(view_shape, values.dtype, values, 0, tuple(strides))
 
 
-def batch_shape(indices: Sequence[Any]) -> Shape:
+def batch_shape(indices: Sequence[Array | ArrayType | np.ndarray]) -> Shape:
     """The shape to which index arrays broadcast."""
     shapes = {index.shape for index in indices}
     return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
 
 
 def _check_windows(
-    name: str, operand: ArrayType, indices: Sequence[ArrayType], axes: Shape, sizes: Shape
+    name: str,
+    operand: ArrayType,
+    indices: Sequence[ArrayType],
+    axes: Shape,
+    sizes: Shape,
+    mode: str,
 ) -> None:
+    if mode not in MODES:
+        raise ValueError(f"The mode of indexing must be one of {MODES}, not {mode!r}.")
     if any(index.kind not in "iu" for index in indices):
         raise TypeError(f"{name} needs integer indices, not {', '.join(map(str, indices))}.")
     if len(set(axes)) != len(indices) or not all(0 <= axis < operand.ndim for axis in axes):
@@ -52,14 +62,9 @@ def _check_windows(
         raise TypeError(f"{name}: a window of shape {sizes} does not fit in {operand}.")
 
 
-def _check_mode(mode: str) -> None:
-    if mode not in MODES:
-        raise ValueError(f"The mode of indexing must be one of {MODES}, not {mode!r}.")
-
-
 def _clipped_starts(
     extents: Shape, indices: Sequence[np.ndarray], axes: Shape, sizes: Shape
-) -> tuple[list[np.ndarray], Any]:
+) -> tuple[list[np.ndarray], np.ndarray | None]:
     """The starts moved into range, and which windows fitted as they were (None if all did)."""
     starts, fitting = [], None
     for index, axis in zip(indices, axes):
@@ -77,7 +82,7 @@ def _clipped_starts(
 
 def _one_window(
     extents: Shape, indices: Sequence[np.ndarray], axes: Shape, sizes: Shape
-) -> tuple[tuple[Any, ...], bool]:
+) -> tuple[tuple[slice | EllipsisType, ...], bool]:
     """The slices that scalar indices select after clipping, and whether the window fitted."""
     slices, fitted = [slice(size) for size in sizes], True
     for index, axis in zip(indices, axes):
@@ -98,8 +103,7 @@ def _every_window(values: np.ndarray, axes: Shape, sizes: Shape) -> np.ndarray:
 def _gather_type(
     operand: ArrayType, *indices: ArrayType, axes: Shape, sizes: Shape, mode: str
 ) -> ArrayType:
-    _check_mode(mode)
-    _check_windows("gather", operand, indices, axes, sizes)
+    _check_windows("gather", operand, indices, axes, sizes, mode)
     return operand.with_shape(batch_shape(indices) + sizes)
 
 
@@ -122,13 +126,9 @@ def _gather_values(
     return result
 
 
-def _gather_jvp(primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> Any:
-    return gather(*primals, **params), gather(tangents[0], *primals[1:], **params)
-
-
 def _gather_transpose(
     cotangent: Array, operand: Linear, *indices: Array, axes: Shape, sizes: Shape, mode: str
-) -> list[Any]:
+) -> list[Array | None]:
     zeros = elementwise.zeros(operand.type)
     unique = not batch_shape(indices)
     total = scatter(zeros, cotangent, *indices, axes=axes, combine="add", mode=mode, unique=unique)
@@ -145,13 +145,12 @@ def _aligned(indices: Sequence[Array], batched: Sequence[bool]) -> tuple[list[Ar
 
 def positions_along(axis: int, size: int, rank: int) -> Array:
     """The indices 0 to `size` - 1, shaped to run along one of `rank` batch axes."""
-    counter = shape.iota(dtype=shape.counter_dtype(size), size=size)
-    return shape.reshape_to(counter, (1,) * axis + (size,) + (1,) * (rank - axis - 1))
+    return shape.iota_along(shape.counter_dtype(size), (size,) * rank, axis)
 
 
 def _gather_batch(
     size: int,
-    batched: Sequence[bool],
+    batched: Flags,
     operand: Array,
     *indices: Array,
     axes: Shape,
@@ -173,17 +172,16 @@ def _gather_batch(
     return shape.reshape_to(result, result_shape)
 
 
-gather = Primitive(
+gather = shape.linear(
     "gather",
     infer=_gather_type,
     evaluate=_gather_values,
-    jvp=_gather_jvp,
     transpose=_gather_transpose,
     batch=_gather_batch,
 )
 
 
-def _window_of(updates: Any, operand: Any) -> Shape:
+def _window_of(updates: Operand | np.ndarray, operand: Operand | np.ndarray) -> Shape:
     return tuple(updates.shape[updates.ndim - operand.ndim :])
 
 
@@ -196,7 +194,6 @@ def _scatter_type(
     mode: str,
     unique: bool,
 ) -> ArrayType:
-    _check_mode(mode)
     if combine not in _COMBINERS or (operand.kind == "k" and combine != "set"):
         raise TypeError(f"scatter cannot combine elements of {operand} with {combine!r}.")
     if updates.dtype != operand.dtype:
@@ -204,7 +201,7 @@ def _scatter_type(
     batch = batch_shape(indices)
     if updates.shape[: len(batch)] != batch:
         raise TypeError(f"scatter: the shape of {updates} must begin with the indices', {batch}.")
-    _check_windows("scatter", operand, indices, axes, updates.shape[len(batch) :])
+    _check_windows("scatter", operand, indices, axes, updates.shape[len(batch) :], mode)
     return operand
 
 
@@ -243,14 +240,16 @@ def _flat_positions(
 ) -> np.ndarray:
     """Where each element of each window lies in the flattened array."""
     steps = [math.prod(values.shape[axis + 1 :]) for axis in range(values.ndim)]
-    positions: Any = sum(start * steps[axis] for start, axis in zip(starts, axes))
+    positions = functools.reduce(np.add, (at * steps[axis] for at, axis in zip(starts, axes)))
     for size, step in zip(sizes, steps):
         if size != 1:
             positions = positions[..., None] + np.arange(0, size * step, step)
     return positions.ravel()
 
 
-def _scatter_jvp(primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> Any:
+def _scatter_jvp(
+    primals: list[Array], tangents: list[Tangent], **params: object
+) -> tuple[Array, Tangent]:
     result, indices = scatter(*primals, **params), primals[2:]
     if params["combine"] == "multiply":
         return result, _product_tangent(primals, tangents, params)
@@ -263,8 +262,8 @@ def _scatter_jvp(primals: Sequence[Array], tangents: Sequence[Any], **params: An
 
 
 def _product_tangent(
-    primals: Sequence[Array], tangents: Sequence[Any], params: dict[str, Any]
-) -> Any:
+    primals: Sequence[Array], tangents: Sequence[Tangent], params: Params
+) -> Tangent:
     operand, updates, *indices = primals
     total = tangents[0]
     if not isinstance(total, Zero):
@@ -310,7 +309,7 @@ def _other_factors(
 
 
 def _extreme_tangent(
-    result: Array, primals: Sequence[Array], tangents: Sequence[Array], params: dict[str, Any]
+    result: Array, primals: Sequence[Array], tangents: Sequence[Array], params: Params
 ) -> Array:
     """The mean of the tangents of all the values that tie for each minimum or maximum."""
     operand, updates, *indices = primals
@@ -325,10 +324,10 @@ def _extreme_tangent(
 
 
 def _scatter_transpose(
-    cotangent: Array, operand: Any, updates: Any, *indices: Array, **params: Any
-) -> list[Any]:
+    cotangent: Array, operand: Operand, updates: Operand, *indices: Array, **params: Any
+) -> list[Array | None]:
     axes, combine, mode = params["axes"], params["combine"], params["mode"]
-    cotangents: list[Any] = [None] * (2 + len(indices))
+    cotangents: list[Array | None] = [None] * (2 + len(indices))
     if combine == "multiply":
         cotangents[0] = scatter(cotangent, updates, *indices, **params)
         return cotangents
@@ -338,11 +337,10 @@ def _scatter_transpose(
             cotangents[0] = scatter(cotangent, elementwise.zeros(updates.type), *indices, **params)
     if isinstance(updates, Linear):
         sizes = _window_of(updates, operand)
-        cotangents[1] = gather(cotangent, *indices, axes=axes, sizes=sizes, mode=mode)
+        cotangents[1] = picked = gather(cotangent, *indices, axes=axes, sizes=sizes, mode=mode)
         if combine == "set" and not params["unique"] and updates.type.size:
             survivors = _survivors(operand.shape, indices, axes, sizes, mode)
-            zero = elementwise.like(cotangent, 0)
-            cotangents[1] = elementwise.select(survivors, cotangents[1], zero)
+            cotangents[1] = elementwise.select(survivors, picked, elementwise.like(picked, 0))
     return cotangents
 
 
@@ -369,12 +367,12 @@ def _survivors(
 
 def _scatter_batch(
     size: int,
-    batched: Sequence[bool],
+    batched: Flags,
     operand: Array,
     updates: Array,
     *indices: Array,
     axes: Shape,
-    **params: Any,
+    **params: object,
 ) -> Array:
     operand = shape.with_batch_axis(operand, batched[0], size)
     updates = shape.with_batch_axis(updates, batched[1], size)
@@ -399,7 +397,7 @@ scatter = Primitive(
 )
 
 
-def dynamic_slice(operand: Array, starts: Sequence[Any], sizes: Sequence[int]) -> Array:
+def dynamic_slice(operand: Array, starts: Sequence[Array], sizes: Sequence[int]) -> Array:
     """The window at scalar `starts`, one for each axis, clipped so that it fits."""
     axes = tuple(axis for axis, size in enumerate(sizes) if size != operand.shape[axis])
     if not axes:
@@ -408,7 +406,7 @@ def dynamic_slice(operand: Array, starts: Sequence[Any], sizes: Sequence[int]) -
     return gather(operand, *indices, axes=axes, sizes=tuple(sizes), mode="clip")
 
 
-def dynamic_update_slice(operand: Array, update: Array, starts: Sequence[Any]) -> Array:
+def dynamic_update_slice(operand: Array, update: Array, starts: Sequence[Array]) -> Array:
     """`operand` with `update` written at scalar `starts`, clipped so that it fits."""
     axes = tuple(axis for axis, size in enumerate(update.shape) if size != operand.shape[axis])
     indices = [starts[axis] for axis in axes]

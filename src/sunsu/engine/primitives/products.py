@@ -3,14 +3,14 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
 from sunsu.engine.base.settings import override
-from sunsu.engine.core import Array, ArrayType, Linear, Primitive, Shape, Zero
+from sunsu.engine.core import Array, ArrayType, Linear, Operand, Primitive, Shape, Tangent, Zero
 from sunsu.engine.core.background import in_background, on_all_threads
 from sunsu.engine.primitives import elementwise, shape
 from sunsu.engine.primitives.linalg.threads import one_numpy_blas_thread
@@ -60,7 +60,9 @@ def multiply_matrices(lhs: np.ndarray, rhs: np.ndarray) -> np.ndarray:
     return _in_blocks(lhs, rhs)
 
 
-def bilinear_jvp(product: Callable[..., Array], primals: Any, tangents: Any, **params: Any) -> Any:
+def bilinear_jvp(
+    product: Callable[..., Array], primals: list[Array], tangents: list[Tangent], **params: object
+) -> tuple[Array, Tangent]:
     """The product rule, for a primitive that is linear in each of its two operands."""
     pairs = (tangents[0], primals[1]), (primals[0], tangents[1])
     terms = [
@@ -148,8 +150,14 @@ def _dot_values(
 
 
 def _dot_transpose(
-    cotangent: Array, lhs: Any, rhs: Any, *, contracting: AxisPairs, batch: AxisPairs, dtype: DType
-) -> list[Any]:
+    cotangent: Array,
+    lhs: Operand,
+    rhs: Operand,
+    *,
+    contracting: AxisPairs,
+    batch: AxisPairs,
+    dtype: DType,
+) -> list[Array | None]:
     operands = lhs, rhs
     free = [free_axes(operands[side].ndim, contracting[side], batch[side]) for side in (0, 1)]
     linear, known = (0, 1) if isinstance(lhs, Linear) else (1, 0)
@@ -158,8 +166,8 @@ def _dot_transpose(
     summed = tuple(range(first, first + len(free[known])))
     # The product leaves the known operand's contracting axes in their own order.
     partners = tuple(axis for _, axis in sorted(zip(contracting[known], contracting[linear])))
-    pair: Any = same_dtype(cotangent, operands[known])
-    pairs: Any = (summed, free[known]), (stack, batch[known])
+    pair = same_dtype(cotangent, next(each for each in operands if isinstance(each, Array)))
+    pairs = [(summed, free[known]), (stack, batch[known])]
     axes = batch[linear] + free[linear] + partners
     if linear:  # Keeping the known operand on its side spares a matrix product a transposition.
         pair, pairs = pair[::-1], [each[::-1] for each in pairs]
@@ -175,13 +183,13 @@ def _dot_batch(
     lhs: Array,
     rhs: Array,
     *,
-    contracting: Any,
-    batch: Any,
+    contracting: AxisPairs,
+    batch: AxisPairs,
     dtype: DType,
 ) -> Array:
     contracting, batch = (
-        tuple(tuple(axis + flag for axis in axes) for axes, flag in zip(pairs, batched))
-        for pairs in (contracting, batch)
+        (tuple(axis + batched[0] for axis in left), tuple(axis + batched[1] for axis in right))
+        for left, right in (contracting, batch)
     )
     if all(batched):
         batch = (0, *batch[0]), (0, *batch[1])

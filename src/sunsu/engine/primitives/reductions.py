@@ -1,14 +1,13 @@
 """Reductions over whole axes: of values, and to the position of an extreme."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
-from sunsu.engine.core import Array, ArrayType, Linear, Primitive, Zero, constant
+from sunsu.engine.core import Array, ArrayType, Linear, Primitive, Rule, Tangent, constant
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives import shape as shapes
 
@@ -25,7 +24,7 @@ UFUNCS: dict[str, np.ufunc] = {
 _LONG_SUM = 1024  # Beyond this many terms, adding them one by one in float32 loses digits.
 
 
-def identity(operation: str, dtype: DType) -> Any:
+def identity(operation: str, dtype: DType) -> float:
     """The value that `operation` leaves others unchanged with."""
     kind = dtypes.KINDS[dtype]
     if kind == "b":
@@ -64,7 +63,7 @@ def _reduce_values(x: np.ndarray, *, axes: tuple[int, ...], operation: str) -> n
     return result
 
 
-def order_zeros(result: Any, x: np.ndarray, operation: str, any_of: Callable[..., Any]) -> Any:
+def order_zeros(result: np.ndarray, x: np.ndarray, operation: str, any_of: Rule) -> np.ndarray:
     """Extremes of `x`, corrected so that -0.0 is below 0.0. `any_of` combines the same elements."""
     if dtypes.KINDS[x.dtype] != "f" or np.count_nonzero(result) == result.size:
         return result
@@ -82,10 +81,8 @@ def _product_tangent(x: Array, tangent: Array, axes: tuple[int, ...]) -> Array:
         for each in (x, tangent)
     )
     while count > 1:
-        if count % 2:
-            config = ((0, 1, 0), *[(0, 0, 0)] * len(kept))
-            x = shapes.pad(x, elementwise.like(x, 1), config=config)
-            tangent = shapes.pad(tangent, elementwise.like(tangent, 0), config=config)
+        x = shapes.pad_axis(x, 0, 0, count % 2, fill=1)
+        tangent = shapes.pad_axis(tangent, 0, 0, count % 2)
         count = (count + 1) // 2
         (a, b), (da, db) = (
             [shapes.slice_axis(each, 0, start, start + count) for start in (0, count)]
@@ -97,9 +94,9 @@ def _product_tangent(x: Array, tangent: Array, axes: tuple[int, ...]) -> Array:
 
 
 def _reduce_jvp(
-    primals: Sequence[Array], tangents: Sequence[Array], *, axes: tuple[int, ...], operation: str
+    primals: Sequence[Array], tangents: Sequence[Tangent], *, axes: tuple[int, ...], operation: str
 ) -> tuple[Array, Array]:
-    (x,), (tangent,) = primals, tangents
+    x, tangent = primals[0], elementwise.instantiate(tangents[0])
     result = reduce(x, axes=axes, operation=operation)
     if operation == "add":
         return result, sum_over(tangent, axes)
@@ -161,11 +158,6 @@ def _arg_reduce_in_two_passes(x: Array, *, axis: int, operation: str, dtype: DTy
     return elementwise.cast(reduce(positions, axes=(axis,), operation="minimum"), dtype)
 
 
-def _arg_reduce_jvp(primals: Sequence[Array], tangents: Any, **params: Any) -> tuple[Array, Zero]:
-    result = arg_reduce(*primals, **params)
-    return result, Zero(result.type.tangent())
-
-
 arg_reduce: Primitive = Primitive(
     "arg_reduce",
     infer=_arg_reduce_type,
@@ -173,6 +165,5 @@ arg_reduce: Primitive = Primitive(
         x.argmax(axis) if operation == "maximum" else x.argmin(axis)
     ),
     expand=_arg_reduce_in_two_passes,
-    jvp=_arg_reduce_jvp,
     batch=lambda size, batched, x, axis, **params: arg_reduce(x, axis=axis + 1, **params),
 )

@@ -19,14 +19,13 @@ from sunsu.engine.core import (
     ConcreteArray,
     Linear,
     Primitive,
-    Rule,
     Shape,
     StagingTrace,
-    Tangent,
     constant,
     current,
 )
 from sunsu.engine.core.concrete import with_placement
+from sunsu.engine.core.rules import Flags, Operand, Tangent
 from sunsu.engine.primitives import elementwise, reductions
 
 Axes: TypeAlias = tuple[int, ...]
@@ -34,10 +33,11 @@ Padding: TypeAlias = tuple[tuple[int, int, int], ...]  # Per axis: before, after
 
 
 def linear(name: str, **rules: Any) -> Primitive:
-    """Declare a primitive that is linear in all operands at once, and so its own derivative."""
+    """Declare a primitive that is linear in all its inexact operands, and so its own derivative."""
 
-    def jvp(primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
-        dense = map(elementwise.instantiate, tangents)
+    def jvp(primals: list[Array], tangents: list[Tangent], **params: object) -> tuple[Array, Array]:
+        pairs = zip(primals, tangents)
+        dense = [elementwise.instantiate(t) if x.type.kind in "fc" else x for x, t in pairs]
         return primitive(*primals, **params), primitive(*dense, **params)
 
     primitive = Primitive(name, jvp=jvp, **rules)
@@ -47,10 +47,6 @@ def linear(name: str, **rules: Any) -> Primitive:
 def shifted(axes: Sequence[int]) -> Axes:
     """The same axes, once a batch axis stands before them."""
     return tuple(axis + 1 for axis in axes)
-
-
-def _unary_batch(rule: Rule) -> Rule:
-    return lambda size, batched, x, **params: rule(size, x, **params)
 
 
 # copy
@@ -77,16 +73,11 @@ def unshared(result: Array, x: object) -> Array:
     return distinct(result) if result is x else result
 
 
-def _copy_jvp(primals: list[Array], tangents: list[Tangent]) -> tuple[Array, Array]:
-    return distinct(primals[0]), distinct(elementwise.instantiate(tangents[0]))
-
-
-copy: Primitive = Primitive(
+copy: Primitive = linear(
     "copy",
     infer=lambda x: x,
     execute=distinct,
     expand=lambda x: x,
-    jvp=_copy_jvp,
     transpose=lambda cotangent, x: [distinct(cotangent)],
     batch=lambda size, batched, x: distinct(x),
 )
@@ -113,9 +104,7 @@ broadcast: Primitive = linear(
     infer=_broadcast_type,
     evaluate=_broadcast_values,
     transpose=lambda cotangent, x, shape: [elementwise.unbroadcast(cotangent, x.type)],
-    batch=_unary_batch(
-        lambda size, x, shape: broadcast_to(align_batched(x, len(shape)), (size, *shape))
-    ),
+    batch=lambda size, _, x, shape: broadcast_to(align_batched(x, len(shape)), (size, *shape)),
 )
 
 
@@ -149,7 +138,7 @@ reshape: Primitive = linear(
     infer=_reshape_type,
     evaluate=lambda x, shape: x.reshape(shape),
     transpose=lambda cotangent, x, shape: [reshape_to(cotangent, x.shape)],
-    batch=_unary_batch(lambda size, x, shape: reshape_to(x, (size, *shape))),
+    batch=lambda size, _, x, shape: reshape_to(x, (size, *shape)),
 )
 
 
@@ -188,7 +177,7 @@ transpose: Primitive = linear(
     transpose=lambda cotangent, x, permutation: [
         permute(cotangent, inverse_permutation(permutation))
     ],
-    batch=_unary_batch(lambda size, x, permutation: permute(x, (0, *shifted(permutation)))),
+    batch=lambda size, _, x, permutation: permute(x, (0, *shifted(permutation))),
 )
 
 
@@ -219,7 +208,7 @@ reverse: Primitive = linear(
     infer=_reverse_type,
     evaluate=lambda x, axes: np.flip(x, axes),
     transpose=lambda cotangent, x, axes: [reverse(cotangent, axes=axes)],
-    batch=_unary_batch(lambda size, x, axes: reverse(x, axes=shifted(axes))),
+    batch=lambda size, _, x, axes: reverse(x, axes=shifted(axes)),
 )
 
 
@@ -234,7 +223,9 @@ def _slice_type(x: ArrayType, *, starts: Axes, limits: Axes, strides: Axes) -> A
     return x.with_shape(tuple(map(len, map(range, starts, limits, strides))))
 
 
-def _slice_transpose(cotangent: Array, x: Linear, starts: Axes, limits: Axes, strides: Axes) -> Any:
+def _slice_transpose(
+    cotangent: Array, x: Linear, starts: Axes, limits: Axes, strides: Axes
+) -> list[Array]:
     config = tuple(
         (start, size - start - _dilated(count, stride - 1), stride - 1)
         for start, stride, count, size in zip(starts, strides, cotangent.shape, x.shape)
@@ -247,10 +238,8 @@ slice_: Primitive = linear(
     infer=_slice_type,
     evaluate=lambda x, starts, limits, strides: x[tuple(map(slice, starts, limits, strides))],
     transpose=_slice_transpose,
-    batch=_unary_batch(
-        lambda size, x, starts, limits, strides: slice_(
-            x, starts=(0, *starts), limits=(size, *limits), strides=(1, *strides)
-        )
+    batch=lambda size, _, x, starts, limits, strides: slice_(
+        x, starts=(0, *starts), limits=(size, *limits), strides=(1, *strides)
     ),
 )
 
@@ -318,7 +307,9 @@ def _padding_mask(shape: Shape, config: Padding) -> Array:
     return pad(inside, elementwise.like(inside, True), config=config)
 
 
-def _pad_transpose(cotangent: Array, x: Any, value: Any, *, config: Padding) -> list[Array | None]:
+def _pad_transpose(
+    cotangent: Array, x: Operand, value: Operand, *, config: Padding
+) -> list[Array | None]:
     results: list[Array | None] = [None, None]
     if isinstance(x, Linear):
         results[0] = _unpad(cotangent, x.shape, config)
@@ -329,7 +320,7 @@ def _pad_transpose(cotangent: Array, x: Any, value: Any, *, config: Padding) -> 
     return results
 
 
-def _pad_batch(size: int, batched: Sequence[bool], x: Array, value: Array, config: Padding) -> Any:
+def _pad_batch(size: int, batched: Flags, x: Array, value: Array, config: Padding) -> Array:
     x, whole = with_batch_axis(x, batched[0], size), ((0, 0, 0), *config)
     if not batched[1]:
         return pad(x, value, config=whole)
@@ -341,6 +332,13 @@ def _pad_batch(size: int, batched: Sequence[bool], x: Array, value: Array, confi
 pad: Primitive = linear(
     "pad", infer=_pad_type, evaluate=_pad_values, transpose=_pad_transpose, batch=_pad_batch
 )
+
+
+def pad_axis(x: Array, axis: int, low: int, high: int, between: int = 0, fill: int = 0) -> Array:
+    if not (low or high or between):
+        return x
+    config = tuple((low, high, between) if each == axis else (0, 0, 0) for each in range(x.ndim))
+    return pad(x, elementwise.like(x, fill), config=config)
 
 
 # concatenate
@@ -358,7 +356,7 @@ def _concatenate_type(*parts: ArrayType, axis: int) -> ArrayType:
     return ArrayType(tuple(shape), parts[0].dtype, all(part.weak for part in parts))
 
 
-def _concatenate_transpose(cotangent: Array, *parts: Any, axis: int) -> list[Array | None]:
+def _concatenate_transpose(cotangent: Array, *parts: Operand, axis: int) -> list[Array | None]:
     limits = itertools.accumulate(part.shape[axis] for part in parts)
     return [
         slice_axis(cotangent, axis, limit - part.shape[axis], limit)

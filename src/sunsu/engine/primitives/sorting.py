@@ -5,15 +5,14 @@ last. `top_k` uses IEEE 754's total order: -NaN < -inf < -0 < +0 < +inf < +NaN.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
-from sunsu.engine.core import Array, ArrayType, Primitive, Zero
+from sunsu.engine.core import Array, ArrayType, MultiPrimitive, Tangent, Zero
 from sunsu.engine.core.background import interruptible
-from sunsu.engine.primitives import indexing, shape
+from sunsu.engine.primitives import elementwise, indexing, shape
 
 # From this length on, NumPy's vectorised but unstable sort repays the work of making it stable.
 _LONG = 128
@@ -98,8 +97,8 @@ def _counter(x: Array, axis: int, dtype: DType) -> Array:
 
 
 def _sort_jvp(
-    primals: Sequence[Array], tangents: Sequence[Any], *, axis: int, key_count: int
-) -> tuple[list[Array], list[Any]]:
+    primals: Sequence[Array], tangents: Sequence[Tangent], *, axis: int, key_count: int
+) -> tuple[list[Array], list[Tangent]]:
     counter = _counter(primals[0], axis, shape.counter_dtype(primals[0].shape[axis]))
     *results, order = sort(*primals, counter, axis=axis, key_count=key_count)
     return results, [
@@ -115,13 +114,12 @@ def _sort_batch(
     return sort(*stacked, axis=axis + 1, key_count=key_count), [True] * len(operands)
 
 
-sort = Primitive(
+sort = MultiPrimitive(
     "sort",
     infer=_sort_types,
     evaluate=interruptible(_sort_values, elements=1 << 21),
     jvp=_sort_jvp,
     batch=_sort_batch,
-    multiple_results=True,
 )
 
 
@@ -166,18 +164,18 @@ def _smallest(ranks: np.ndarray, k: int) -> np.ndarray:
 
 
 def _top_k_jvp(
-    primals: Sequence[Array], tangents: Sequence[Array], *, k: int
-) -> tuple[list[Array], list[Any]]:
+    primals: Sequence[Array], tangents: Sequence[Tangent], *, k: int
+) -> tuple[list[Array], list[Tangent]]:
     values, order = top_k(*primals, k=k)
-    tangent = indexing.take_along_axis(tangents[0], order, order.ndim - 1, "promise")
+    tangent = elementwise.instantiate(tangents[0])
+    tangent = indexing.take_along_axis(tangent, order, order.ndim - 1, "promise")
     return [values, order], [tangent, Zero(order.type.tangent())]
 
 
-top_k: Primitive = Primitive(
+top_k: MultiPrimitive = MultiPrimitive(
     "top_k",
     infer=_top_k_types,
     evaluate=_top_k_values,
     jvp=_top_k_jvp,
     batch=lambda size, batched, x, *, k: (top_k(x, k=k), [True, True]),
-    multiple_results=True,
 )

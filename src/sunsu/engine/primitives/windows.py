@@ -8,12 +8,12 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from types import EllipsisType
 
 import numpy as np
 
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array, ArrayType, Linear, Primitive, Shape, constant
+from sunsu.engine.core import Array, ArrayType, Flags, Linear, Primitive, Shape, Tangent, constant
 from sunsu.engine.primitives import elementwise, indexing, reductions
 from sunsu.engine.primitives import shape as layout
 
@@ -59,7 +59,7 @@ def _one_more_axis(params: dict[str, Shape]) -> dict[str, Shape]:
     return {name: (1, *entries) for name, entries in params.items()}
 
 
-def _windows_batch(size: int, batched: Any, x: Array, **params: Shape) -> Array:
+def _windows_batch(size: int, batched: Flags, x: Array, **params: Shape) -> Array:
     result = windows(x, **_one_more_axis(params))
     return layout.reshape_to(result, result.shape[: x.ndim] + params["sizes"])
 
@@ -80,9 +80,9 @@ def _overlap_add_type(x: ArrayType, *, shape: Shape, strides: Shape, dilations: 
     return result
 
 
-def _offsets(counts: Shape, sizes: Shape) -> Iterator[tuple[Any, ...]]:
+def _offsets(counts: Shape, sizes: Shape) -> Iterator[tuple[int | slice | EllipsisType, ...]]:
     """Indices that cut windows into few pieces, none of which holds an element twice."""
-    choices = [
+    choices: list[list[tuple[int | slice, int | slice]]] = [
         [(p, slice(None)) for p in range(count)]
         if count < size
         else [(slice(None), w) for w in range(size)]
@@ -114,21 +114,14 @@ def _overlap_add_expanded(x: Array, *, shape: Shape, strides: Shape, dilations: 
     return x
 
 
-def _pad_axis(x: Array, axis: int, low: int, high: int, interior: int = 0) -> Array:
-    if not (low or high or interior):
-        return x
-    config = tuple((low, high, interior) if each == axis else (0, 0, 0) for each in range(x.ndim))
-    return layout.pad(x, elementwise.like(x, 0), config=config)
-
-
 def _fold_pair(x: Array, axis: int, extent: int, stride: int, dilation: int) -> Array:
     """Add up the windows of one axis, whose positions are on `axis` and offsets on the next."""
     before, (count, size), after = x.shape[:axis], x.shape[axis : axis + 2], x.shape[axis + 2 :]
     span = dilated(size, dilation)
     if span <= stride:
-        x = _pad_axis(x, axis + 1, 0, stride - span, dilation - 1 if size > 1 else 0)
+        x = layout.pad_axis(x, axis + 1, 0, stride - span, dilation - 1 if size > 1 else 0)
         x = layout.reshape_to(x, (*before, count * stride, *after))
-        return _pad_axis(x, axis, 0, extent - count * stride)
+        return layout.pad_axis(x, axis, 0, extent - count * stride)
     if size > _FEW_OFFSETS:
         return _fold_by_scatter(x, axis, extent, stride, dilation)
     pieces = []
@@ -136,7 +129,7 @@ def _fold_pair(x: Array, axis: int, extent: int, stride: int, dilation: int) -> 
         piece = layout.slice_axis(x, axis + 1, offset, offset + 1)
         piece, low = layout.reshape_to(piece, (*before, count, *after)), offset * dilation
         high = extent - low - dilated(count, stride)
-        pieces.append(_pad_axis(piece, axis, low, high, stride - 1))
+        pieces.append(layout.pad_axis(piece, axis, low, high, stride - 1))
     return functools.reduce(elementwise.add, pieces)
 
 
@@ -162,7 +155,7 @@ def _overlap_add_transpose(
 
 
 def _overlap_add_batch(
-    size: int, batched: Any, x: Array, *, shape: Shape, **params: Shape
+    size: int, batched: Flags, x: Array, *, shape: Shape, **params: Shape
 ) -> Array:
     x = layout.expand_dims(x, [len(shape) + 1])
     return overlap_add(x, shape=(size, *shape), **_one_more_axis(params))
@@ -213,12 +206,13 @@ def _reduce_windows_expanded(x: Array, *, operation: str, **params: Shape) -> Ar
 
 
 def _reduce_windows_jvp(
-    primals: Sequence[Array], tangents: Sequence[Array], *, operation: str, **params: Shape
+    primals: Sequence[Array], tangents: Sequence[Tangent], *, operation: str, **params: Shape
 ) -> tuple[Array, Array]:
     result = reduce_windows(*primals, operation=operation, **params)
+    tangent = elementwise.instantiate(tangents[0])
     if operation == "add":
-        return result, reduce_windows(*tangents, operation=operation, **params)
-    view, tangent = windows(*primals, **params), windows(*tangents, **params)
+        return result, reduce_windows(tangent, operation=operation, **params)
+    view, tangent = windows(*primals, **params), windows(tangent, **params)
     axes = _offset_axes(view)
     if operation == "multiply":
         rule = reductions.reduce.rule("jvp")
@@ -248,18 +242,14 @@ def _reduce_windows_transpose(
     return _windows_transpose(spread, x, **params)
 
 
-def _reduce_windows_batch(
-    size: int, batched: Any, x: Array, *, operation: str, **params: Shape
-) -> Array:
-    return reduce_windows(x, operation=operation, **_one_more_axis(params))
-
-
-reduce_windows = Primitive(
+reduce_windows: Primitive = Primitive(
     "reduce_windows",
     infer=_reduce_windows_type,
     evaluate=_reduce_windows_values,
     expand=_reduce_windows_expanded,
     jvp=_reduce_windows_jvp,
     transpose=_reduce_windows_transpose,
-    batch=_reduce_windows_batch,
+    batch=lambda size, batched, x, operation, **params: reduce_windows(
+        x, operation=operation, **_one_more_axis(params)
+    ),
 )
