@@ -54,10 +54,6 @@ def _barrier_transpose(cotangents: list[Tangent], *args: Operand) -> list[Array]
     return barrier(*map(instantiate, cotangents))
 
 
-def _barrier_batch(size: int, batched: Flags, *args: Array) -> tuple[list[Array], Flags]:
-    return barrier(*args), batched
-
-
 # An identity across which the compiler merges nothing, or it would undo the recomputation.
 barrier: MultiPrimitive = MultiPrimitive(
     "barrier",
@@ -65,15 +61,20 @@ barrier: MultiPrimitive = MultiPrimitive(
     evaluate=lambda *values: list(values),
     jvp=_barrier_jvp,
     transpose=_barrier_transpose,
-    batch=_barrier_batch,
+    batch=lambda size, batched, *args: (barrier(*args), batched),
 )
+
+
+def _named_jvp(primals: list[Array], tangents: list[Tangent], name: str) -> tuple[Array, Tangent]:
+    return named(*primals, name=name), tangents[0]
+
 
 # An identity that policies recognise.
 named: Primitive = Primitive(
     "name",
     lambda x, name: x,
     expand=lambda x, name: x,
-    jvp=lambda primals, tangents, name: (named(*primals, name=name), tangents[0]),
+    jvp=_named_jvp,
     transpose=lambda cotangent, x, name: [cotangent],
     batch=lambda size, batched, x, name: named(x, name=name),
 )
