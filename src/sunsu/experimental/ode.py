@@ -6,15 +6,16 @@ solving the adjoint equation backwards, as in Chen et al., "Neural Ordinary Diff
 Equations" (2018), so no steps are stored.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import sunsu.numpy as jnp
 from sunsu.engine.base.trees import tree_flatten, tree_map
 from sunsu.engine.control.scan import scan
 from sunsu.engine.control.while_loop import while_loop
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, ArrayLike, PyTree
 from sunsu.engine.custom.closures import closure_convert
 from sunsu.engine.custom.custom_vjp import custom_vjp
 from sunsu.engine.primitives.varying import varying_alike
@@ -24,6 +25,8 @@ from sunsu.flatten_util import ravel_pytree
 from sunsu.numpy.modes import standard_modes
 
 __all__ = ["odeint"]
+
+Slope: TypeAlias = Callable[..., Array]  # `(y, time, *args)`, with `y` flattened to a vector.
 
 _NODES = (1 / 5, 3 / 10, 4 / 5, 8 / 9, 1, 1)
 _STAGES = (
@@ -52,24 +55,24 @@ class _Limits(NamedTuple):
 class _Step(NamedTuple):
     """The latest accepted step, from `start` to `end`, and the quartic that interpolates it."""
 
-    start: Any
-    end: Any
-    y: Any
-    slope: Any
-    quartic: Any
+    start: Array
+    end: Array
+    y: Array
+    slope: Array
+    quartic: tuple[Array, ...]
 
 
 @standard_modes(callbacks=("func",))
 def odeint(
-    func: Callable[..., Any],
-    y0: Any,
-    t: Any,
-    *args: Any,
+    func: Callable[..., PyTree],
+    y0: PyTree,
+    t: ArrayLike | Sequence[float],
+    *args: PyTree,
     rtol: float = 1.4e-8,
     atol: float = 1.4e-8,
     mxstep: float = math.inf,
     hmax: float = math.inf,
-) -> Any:
+) -> PyTree:
     """Integrate `dy/dt = func(y, t, *args)` from `y0` at `t[0]`, and return `y` at each of `t`.
 
     Args:
@@ -86,37 +89,36 @@ def odeint(
     if not jnp.issubdtype(flat.dtype, jnp.inexact):
         raise TypeError(f"y0 must hold floating-point or complex values, but it is {flat.dtype}.")
 
-    def on_vectors(y: Any, time: Any, *args: Any) -> Any:
+    def on_vectors(y: Array, time: Array, *args: PyTree) -> Array:
         return ravel_pytree(func(unravel(y), time, *args))[0]
 
     closed, captured = closure_convert(on_vectors, flat, t[0], *args)
     # Inside shard_map each device solves its own adjoint, and they are summed only afterwards.
     operands, tree = tree_flatten((flat, t, (*args, *captured)))
-    ys = _solution(
-        closed, _Limits(rtol, atol, mxstep, hmax), *tree.unflatten(varying_alike(operands))
-    )
-    return vmap(unravel)(ys)
+    limits = _Limits(rtol, atol, mxstep, hmax)
+    return vmap(unravel)(_solution(closed, limits, *tree.unflatten(varying_alike(operands))))
 
 
-def _weighted(weights: Sequence[float], slopes: Sequence[Any]) -> Any:
-    return sum(weight * slope for weight, slope in zip(weights, slopes) if weight)
+def _weighted(weights: Sequence[float], slopes: Sequence[Array]) -> Array:
+    first, *rest = (weight * slope for weight, slope in zip(weights, slopes) if weight)
+    return sum(rest, first)
 
 
-def _first_width(f: Any, limits: _Limits, time: Any, y: Any, slope: Any) -> Any:
+def _first_width(f: Slope, limits: _Limits, time: Array, y: Array, slope: Array) -> Array:
     """The guess in Hairer, Norsett and Wanner, "Solving Ordinary Differential Equations I"."""
     scale = limits.atol + limits.rtol * jnp.abs(y)
     size, speed = jnp.linalg.norm(y / scale), jnp.linalg.norm(slope / scale)
     trial = jnp.where((size < 1e-5) | (speed < 1e-5), 1e-6, 0.01 * size / speed)
-    bend = (
-        jnp.linalg.norm((f(y + trial * slope, time + trial.astype(time.dtype)) - slope) / scale)
-        / trial
-    )
+    following = f(y + trial * slope, time + trial.astype(time.dtype))
+    bend = jnp.linalg.norm((following - slope) / scale) / trial
     change = jnp.maximum(speed, bend)
     width = jnp.where(change <= 1e-15, jnp.maximum(1e-6, trial * 1e-3), (0.01 / change) ** 0.2)
     return jnp.minimum(jnp.minimum(100 * trial, width), limits.width).astype(time.dtype)
 
 
-def _attempt(f: Any, limits: _Limits, last: _Step, width: Any, least: Any) -> tuple[_Step, Any]:
+def _attempt(
+    f: Slope, limits: _Limits, last: _Step, width: Array, least: Array
+) -> tuple[_Step, Array]:
     """Try a step. Returns it if it is accurate, or else `last`, and the width to try next.
 
     A step that meets a NaN is tried again shorter, down to `least`. Then the width becomes 0.
@@ -148,32 +150,28 @@ def _attempt(f: Any, limits: _Limits, last: _Step, width: Any, least: Any) -> tu
 
 
 @standard_modes()
-def _integrate(func: Any, limits: _Limits, y0: Any, times: Any, args: Any) -> Any:
-    def f(y: Any, time: Any) -> Any:
+def _integrate(func: Slope, limits: _Limits, y0: Array, times: Array, args: PyTree) -> Array:
+    def f(y: Array, time: Array) -> Array:
         return func(y, time, *args).astype(y.dtype)
 
     def least(step: _Step) -> Array:
         return math.sqrt(jnp.finfo(times.dtype).eps) * (step.end - times[0])
 
-    def advance(state: Any, target: Any) -> Any:
-        def unfinished(state: Any) -> Any:
+    def advance(state: tuple[_Step, Array], target: Array) -> tuple[tuple[_Step, Array], Array]:
+        def unfinished(state: tuple[Array, _Step, Array]) -> Array:
             count, step, width = state
             return (step.end < target) & (count < limits.steps) & (width > 0)
 
-        def retry(state: Any) -> Any:
+        def retry(state: tuple[Array, _Step, Array]) -> tuple[Array, _Step, Array]:
             return state[0] + 1, *_attempt(f, limits, *state[1:], least(state[1]))
 
         _, step, width = while_loop(unfinished, retry, (0, *state))
-        fraction = jnp.where(
-            target == step.start, 0, (target - step.start) / (step.end - step.start)
-        )
+        elapsed = target - step.start
+        fraction = jnp.where(elapsed == 0, 0, elapsed / (step.end - step.start))
         # A solver that gave up, or ran out of steps, may extrapolate only a little.
         stranded = target - step.end > jnp.where(width > 0, step.end - step.start, least(step))
         fraction = jnp.where(stranded, jnp.nan, fraction).astype(y0.dtype)
-        y = step.quartic[0]
-        for coefficient in step.quartic[1:]:
-            y = y * fraction + coefficient
-        return (step, width), y
+        return (step, width), functools.reduce(lambda y, term: y * fraction + term, step.quartic)
 
     slope = f(y0, times[0])
     step = _Step(times[0], times[0], y0, slope, (y0,) * 5)
@@ -181,32 +179,30 @@ def _integrate(func: Any, limits: _Limits, y0: Any, times: Any, args: Any) -> An
     return jnp.concatenate([y0[None], ys])
 
 
-def _forward(func: Any, limits: _Limits, y0: Any, times: Any, args: Any) -> Any:
+def _forward(func: Slope, limits: _Limits, y0: Array, times: Array, args: PyTree) -> PyTree:
     ys = _solution(func, limits, y0, times, args)  # Which can be differentiated again.
     return ys, (ys, times, args)
 
 
 @standard_modes()
-def _backward(func: Any, limits: _Limits, saved: Any, cotangents: Any) -> Any:
+def _backward(func: Slope, limits: _Limits, saved: PyTree, cotangents: Array) -> PyTree:
     ys, times, args = saved
     leaves, tree = tree_flatten(args)
     moves = [jnp.issubdtype(leaf.dtype, jnp.inexact) for leaf in leaves]
 
-    def inexact_only(args: Any) -> list[Array | None]:
+    def inexact_only(args: PyTree) -> list[Array | None]:
         """Integers and keys among the arguments have no adjoint to integrate."""
         return [each if flag else None for each, flag in zip(tree.flatten_up_to(args), moves)]
 
-    def in_reversed_time(state: Any, negated: Any, args: Any) -> Any:
+    def in_reversed_time(state: PyTree, negated: Array, args: PyTree) -> PyTree:
         y, y_bar, *_ = state
         slope, pull_back = vjp(lambda y, time, args: func(y, time, *args), y, -negated, args)
         y_rate, time_rate, args_rate = pull_back(y_bar)
         return -slope, y_rate, time_rate, inexact_only(args_rate)
 
-    def interval(bars: Any, inputs: Any) -> Any:
-        (y_bar, start_bar, args_bar), (y, earlier, later, cotangent, earlier_cotangent) = (
-            bars,
-            inputs,
-        )
+    def interval(bars: PyTree, inputs: tuple[Array, ...]) -> tuple[PyTree, Array]:
+        y_bar, start_bar, args_bar = bars
+        y, earlier, later, cotangent, earlier_cotangent = inputs
         time_bar = jnp.sum(func(y, later, *args) * cotangent).real.astype(times.dtype)
         state = y, y_bar, start_bar - time_bar, args_bar
         path = odeint(
@@ -222,5 +218,5 @@ def _backward(func: Any, limits: _Limits, saved: Any, cotangents: Any) -> Any:
     return y_bar, jnp.concatenate([start_bar[None], time_bars]), tree.unflatten(args_bar)
 
 
-_solution = custom_vjp(_integrate, nondiff_argnums=(0, 1))
+_solution: custom_vjp[Array] = custom_vjp(_integrate, nondiff_argnums=(0, 1))
 _solution.defvjp(_forward, _backward)

@@ -4,10 +4,10 @@ import enum
 from collections.abc import Sequence
 
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array, as_array
+from sunsu.engine.core import Array, ArrayLike, as_array
 from sunsu.engine.primitives import fft as transforms
 from sunsu.engine.primitives.shape import unshared
-from sunsu.numpy.operands import ArrayLike, converted, numeric, static_ints
+from sunsu.numpy.operands import converted, numeric, static_ints
 
 
 class FftType(enum.IntEnum):

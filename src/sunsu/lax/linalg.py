@@ -8,12 +8,12 @@ import sunsu.numpy as jnp
 from sunsu.engine.base import dtypes
 from sunsu.engine.control.scan import scan
 from sunsu.engine.control.while_loop import while_loop
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, ArrayLike
 from sunsu.engine.primitives.linalg import elimination, matrices, orthogonal, spectral, triangular
 from sunsu.engine.primitives.linalg.matrices import adjoint, hermitian_part
 from sunsu.numpy.linalg.factors import check_subset, matrix
 from sunsu.numpy.modes import standard_modes
-from sunsu.numpy.operands import ArrayLike, inexact, operand, promote_inexact
+from sunsu.numpy.operands import inexact, operand, promote_inexact
 
 __all__ = [
     "EigImplementation", "EighImplementation", "SvdAlgorithm", "cholesky", "cholesky_update", "eig",
@@ -49,7 +49,7 @@ class SvdAlgorithm(enum.Enum):
     DIVIDE_AND_CONQUER = "divide_and_conquer"
 
 
-def _check_choice(name: str, choice: Any, *supported: enum.Enum) -> None:
+def _check_choice(name: str, choice: object, *supported: enum.Enum) -> None:
     if choice is not None and choice not in supported:
         raise NotImplementedError(f"{name} cannot use {choice}; Sunsu has {supported[0]}.")
 
@@ -128,7 +128,7 @@ def lu_pivots_to_permutation(pivots: ArrayLike, permutation_size: int) -> Array:
 
 
 def qr(
-    x: ArrayLike, *, pivoting: bool = False, full_matrices: bool = True, use_magma: Any = None
+    x: ArrayLike, *, pivoting: bool = False, full_matrices: bool = True, use_magma: object = None
 ) -> tuple[Array, ...]:
     """Q and R, and with `pivoting` the order of the columns that they factorise."""
     return tuple(orthogonal.qr(x, full_matrices=bool(full_matrices), pivoting=bool(pivoting)))
@@ -184,7 +184,7 @@ def eig(
     compute_right_eigenvectors: bool = True,
     enable_eigvec_derivs: bool = False,
     implementation: EigImplementation | None = None,
-    use_magma: Any = None,
+    use_magma: object = None,
 ) -> list[Array]:
     """The eigenvalues of a general matrix, then its left and its right eigenvectors if wanted."""
     _check_choice("eig", implementation, EigImplementation.LAPACK)
@@ -211,7 +211,7 @@ def schur(
     *,
     compute_schur_vectors: bool = True,
     sort_eig_vals: bool = False,
-    select_callable: Any = None,
+    select_callable: object = None,
 ) -> list[Array]:
     """The Schur form T, and if wanted the unitary Z with `x = Z @ T @ Z.conj().T`."""
     if sort_eig_vals:
@@ -250,7 +250,7 @@ def qdwh(
     is_hermitian: bool = False,
     max_iterations: int | None = None,
     eps: float | None = None,
-    dynamic_shape: Any = None,
+    dynamic_shape: object = None,
 ) -> tuple[Array, Array, Array, Array]:
     """The polar factors u and h of a tall matrix, the iterations taken, and whether they settled.
 
@@ -270,18 +270,16 @@ def qdwh(
         weights, bound = _halley_weights(bound)
         u, count = _halley_step(u, *weights), count + 1
 
-    def refine(state: tuple[Any, ...]) -> tuple[Any, ...]:
+    def refine(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         following = _halley_step(state[0], 3.0, 1.0, 3.0)
-        return (
-            following,
-            state[1] + 1,
-            jnp.linalg.norm(following - state[0]) <= (5 * eps) ** (1 / 3),
-        )
+        settled = jnp.linalg.norm(following - state[0]) <= (5 * eps) ** (1 / 3)
+        return following, state[1] + 1, settled
 
-    state = u, count, jnp.asarray(bound + 5 * eps >= 1) & (jnp.linalg.norm(_defect(u)) < eps**0.5)
-    u, count, settled = while_loop(lambda state: ~state[2] & (state[1] < limit), refine, state)
+    settled = (jnp.linalg.norm(_defect(u)) < eps**0.5) & (bound + 5 * eps >= 1)
+    state = u, jnp.asarray(count), settled
+    u, steps, settled = while_loop(lambda state: ~state[2] & (state[1] < limit), refine, state)
     u = u - u @ _defect(u) / 2  # One Newton-Schulz step restores the last bits.
-    return u, hermitian_part(adjoint(u) @ x), count, settled
+    return u, hermitian_part(adjoint(u) @ x), steps, settled
 
 
 def _defect(u: Array) -> Array:

@@ -2,17 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import sunsu.numpy as jnp
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array
+from sunsu.engine.base.placement import devices, shardings
+from sunsu.engine.core import Array, ArrayLike, Axis, DTypeLike
 from sunsu.engine.primitives import elementwise, shape
 from sunsu.engine.primitives import fft as primitive
 from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import (
-    ArrayLike,
-    Axes,
     converted,
     inexact,
     many_axes,
@@ -20,7 +19,7 @@ from sunsu.numpy.operands import (
     requested_dtype,
     static_int,
     static_ints,
-)  # fmt: skip
+)
 
 __all__ = [
     "fft", "fft2", "fftfreq", "fftn", "fftshift", "hfft", "ifft", "ifft2", "ifftn", "ifftshift",
@@ -29,6 +28,7 @@ __all__ = [
 
 Integers: TypeAlias = Sequence[int] | None
 Norm: TypeAlias = str | None
+Device: TypeAlias = devices.Device | shardings.Sharding | None
 
 # The power of the length by which each convention divides a forward transform.
 _FORWARD_POWERS = {None: 0.0, "backward": 0.0, "ortho": 0.5, "forward": 1.0}
@@ -162,7 +162,7 @@ def ihfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: Norm = None)
 
 
 @standard_modes()
-def _frequencies(name: str, n: int, d: ArrayLike, dtype: Any, device: Any) -> Array:
+def _frequencies(name: str, n: int, d: ArrayLike, dtype: DTypeLike | None, device: Device) -> Array:
     if isinstance(n, list | tuple) or isinstance(d, list | tuple):
         raise ValueError(f"{name} takes one length and one spacing, not {n} and {d}.")
     n = static_int(n, f"The length given to {name}")
@@ -175,27 +175,31 @@ def _frequencies(name: str, n: int, d: ArrayLike, dtype: Any, device: Any) -> Ar
     return cycles.astype(dtype) / jnp.asarray(d * n, dtype)
 
 
-def fftfreq(n: int, d: ArrayLike = 1.0, *, dtype: Any = None, device: Any = None) -> Array:
+def fftfreq(
+    n: int, d: ArrayLike = 1.0, *, dtype: DTypeLike | None = None, device: Device = None
+) -> Array:
     """The frequency of each element of `fft`, for `n` samples that are `d` apart."""
     return _frequencies("fftfreq", n, d, dtype, device)
 
 
-def rfftfreq(n: int, d: ArrayLike = 1.0, *, dtype: Any = None, device: Any = None) -> Array:
+def rfftfreq(
+    n: int, d: ArrayLike = 1.0, *, dtype: DTypeLike | None = None, device: Device = None
+) -> Array:
     """The frequency of each element of `rfft`, for `n` samples that are `d` apart."""
     return _frequencies("rfftfreq", n, d, dtype, device)
 
 
-def _roll_half(x: Array, axes: Axes, direction: int) -> Array:
+def _roll_half(x: Array, axes: Axis, direction: int) -> Array:
     chosen = many_axes(axes, x.ndim)
     shifts = [direction * (x.shape[axis] // 2) for axis in chosen]
     return jnp.roll(x, shifts, chosen) if chosen else shape.unshared(x, x)
 
 
-def fftshift(x: ArrayLike, axes: Axes = None) -> Array:
+def fftshift(x: ArrayLike, axes: Axis = None) -> Array:
     """Move the zero frequency to the middle."""
     return _roll_half(operand("fftshift", x), axes, 1)
 
 
-def ifftshift(x: ArrayLike, axes: Axes = None) -> Array:
+def ifftshift(x: ArrayLike, axes: Axis = None) -> Array:
     """The inverse of `fftshift`."""
     return _roll_half(operand("ifftshift", x), axes, -1)

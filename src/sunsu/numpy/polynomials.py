@@ -1,13 +1,12 @@
 """Polynomials as vectors of coefficients, highest power first."""
 
-import importlib
 from typing import Any
 
 import numpy as np
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.control.scan import scan
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, ArrayLike
 from sunsu.engine.primitives.elementwise import replace_zero
 from sunsu.engine.primitives.linalg.norms import euclidean_norm
 from sunsu.engine.primitives.shape import unshared
@@ -16,14 +15,7 @@ from sunsu.numpy.joining import concatenate, stack
 from sunsu.numpy.logic import isfinite, where
 from sunsu.numpy.matrices import eye, vander
 from sunsu.numpy.modes import standard_modes
-from sunsu.numpy.operands import (
-    ArrayLike,
-    inexact,
-    promote,
-    promote_inexact,
-    static_int,
-    static_values,
-)
+from sunsu.numpy.operands import inexact, promote, promote_inexact, static_int, static_values
 from sunsu.numpy.products import outer
 from sunsu.numpy.ranges import arange
 from sunsu.numpy.selection import trim_zeros
@@ -31,8 +23,10 @@ from sunsu.numpy.shapes import broadcast_shapes, roll, with_rank
 from sunsu.numpy.signals import convolve
 
 
-def _linalg() -> Any:
-    return importlib.import_module("sunsu.numpy.linalg")  # It imports this package.
+def _eigenvalues(a: Array) -> Array:
+    from sunsu.numpy.linalg.factors import eigvals  # Linear algebra would slow every start.
+
+    return eigvals(a)
 
 
 @standard_modes(promoted=("p", "x"))
@@ -108,7 +102,7 @@ def polyder(p: ArrayLike, m: int = 1) -> Array:
 
 
 @standard_modes(promoted=("p", "k"))
-def polyint(p: ArrayLike, m: int = 1, k: ArrayLike = None) -> Array:
+def polyint(p: ArrayLike, m: int = 1, k: ArrayLike | None = None) -> Array:
     """The mth antiderivative of a polynomial, with `k` as the constants of integration."""
     m = _order("polyint", m)
     p, constants = promote_inexact("polyint", p, 0 if k is None else k)
@@ -125,7 +119,7 @@ def poly(seq_of_zeros: ArrayLike) -> Array:
     """The monic polynomial with these roots, or the characteristic polynomial of a matrix."""
     found = with_rank(inexact("poly", seq_of_zeros), 1)
     if found.ndim == 2 and found.shape[0] == found.shape[1] > 0:
-        found = _linalg().eigvals(found)
+        found = _eigenvalues(found)
     if found.ndim != 1:
         raise ValueError(f"poly needs a vector or a square matrix, got {found.type}.")
     result, zero = ones(1, found.dtype), zeros(1, found.dtype)
@@ -146,7 +140,7 @@ def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Array:
         return zeros(0, dtypes.complex_dtype(p.dtype))
     leading = where((p == 0).all(), p.size, (p != 0).argmax())
     p = where(leading == p.size, 1, roll(p, -leading))  # Leading zeros turn into roots at zero.
-    found = _linalg().eigvals(eye(p.size - 1, k=-1, dtype=p.dtype).at[0].set(-p[1:] / p[0]))
+    found = _eigenvalues(eye(p.size - 1, k=-1, dtype=p.dtype).at[0].set(-p[1:] / p[0]))
     if strip_zeros:
         return found
     genuine = arange(found.size) < found.size - leading
@@ -156,9 +150,11 @@ def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Array:
 @standard_modes(promoted=("x", "y"))
 def polyfit(
     x: ArrayLike, y: ArrayLike, deg: int, rcond: float | None = None, full: bool = False,
-    w: ArrayLike = None, cov: bool | str = False,
+    w: ArrayLike | None = None, cov: bool | str = False,
 ) -> Any:  # fmt: skip
     """The polynomial of a given degree that fits the points with the least squared error."""
+    from sunsu.numpy.linalg.solving import inv, lstsq  # Linear algebra would slow every start.
+
     terms, (x, y) = _order("polyfit", deg) + 1, promote_inexact("polyfit", x, y)
     weights = ones(x.shape, x.dtype) if w is None else inexact("polyfit", w)
     if x.ndim != 1 or not x.size or y.ndim > 2 or not y.shape[:1] == weights.shape == x.shape:
@@ -167,13 +163,13 @@ def polyfit(
     design = vander(x, terms) * weights[:, None]
     scale = replace_zero(euclidean_norm(design, axes=(0,)))  # Equal norms condition it better.
     design = design / scale[None]
-    solution, residuals, rank, singular = _linalg().lstsq(design, (y.T * weights).T, rcond)
+    solution, residuals, rank, singular = lstsq(design, (y.T * weights).T, rcond)
     coefficients = (solution.T / scale).T
     if full:
         return coefficients, residuals, rank, singular, asarray(rcond)
     if not cov:
         return coefficients
-    covariance = _linalg().inv(design.T @ design) / outer(scale, scale)
+    covariance = inv(design.T @ design) / outer(scale, scale)
     if cov == "unscaled":
         return coefficients, covariance if y.ndim == 1 else covariance[..., None]
     if len(x) <= terms:

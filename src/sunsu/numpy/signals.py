@@ -1,22 +1,17 @@
 """Convolution of vectors, and window functions."""
 
 import math
-from typing import Any
 
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, ArrayLike, DTypeLike
 from sunsu.engine.primitives import convolution
 from sunsu.numpy.bessel import i0
 from sunsu.numpy.maths import cos, sqrt
-from sunsu.numpy.operands import (
-    ArrayLike,
-    promote_inexact,
-    requested_dtype,
-    static_int,
-)
+from sunsu.numpy.operands import promote_inexact, requested_dtype, static_int
+from sunsu.numpy.precision import PrecisionLike
 from sunsu.numpy.ranges import arange
 
 
-def _slide(name: str, a: ArrayLike, v: ArrayLike, mode: str, dtype: Any) -> Array:
+def _slide(name: str, a: ArrayLike, v: ArrayLike, mode: str, dtype: DTypeLike | None) -> Array:
     x, kernel = promote_inexact(name, a, v)
     if x.ndim != 1 or kernel.ndim != 1 or not x.size or not kernel.size:
         raise ValueError(f"{name} needs two vectors with elements, got {x.type} and {kernel.type}.")
@@ -38,16 +33,16 @@ def _slide(name: str, a: ArrayLike, v: ArrayLike, mode: str, dtype: Any) -> Arra
 
 
 def convolve(
-    a: ArrayLike, v: ArrayLike, mode: str = "full", *, precision: Any = None,
-    preferred_element_type: Any = None,
+    a: ArrayLike, v: ArrayLike, mode: str = "full", *, precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
 ) -> Array:  # fmt: skip
     """The convolution of two vectors."""
     return _slide("convolve", a, v, mode, preferred_element_type)
 
 
 def correlate(
-    a: ArrayLike, v: ArrayLike, mode: str = "valid", *, precision: Any = None,
-    preferred_element_type: Any = None,
+    a: ArrayLike, v: ArrayLike, mode: str = "valid", *, precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
 ) -> Array:  # fmt: skip
     """The cross-correlation of two vectors."""
     return _slide("correlate", a, v, mode, preferred_element_type)

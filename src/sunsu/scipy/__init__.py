@@ -1,19 +1,5 @@
-"""The parts of SciPy that JAX offers. Each submodule is imported on first use."""
+"""The parts of SciPy that JAX offers. `__init__.pyi` lists them; each is imported on first use."""
 
-import importlib
-from types import ModuleType
+import lazy_loader as _lazy_loader
 
-__all__ = [
-    "cluster", "fft", "integrate", "interpolate", "linalg", "ndimage", "optimize", "signal",
-    "sparse", "spatial", "special", "stats",
-]  # fmt: skip
-
-
-def __getattr__(name: str) -> ModuleType:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return importlib.import_module(f"{__name__}.{name}")
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__, __all__ = _lazy_loader.attach_stub(__name__, __file__)

@@ -11,8 +11,8 @@ import numpy as np
 import sunsu.numpy as jnp
 from sunsu import lax
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array
-from sunsu.numpy.operands import ArrayLike, inexact, many_axes, static_ints
+from sunsu.engine.core import Array, ArrayLike
+from sunsu.numpy.operands import inexact, many_axes, static_ints
 
 __all__ = ["dct", "dctn", "idct", "idctn"]
 

@@ -3,13 +3,12 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import sunsu.numpy as jnp
 from sunsu.engine.base.trees import register_pytree_node_class
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, ArrayLike, PyTree
 from sunsu.numpy.modes import standard_modes
-from sunsu.numpy.operands import ArrayLike, inexact, operand, promote_inexact
+from sunsu.numpy.operands import inexact, operand, promote_inexact
 
 __all__ = ["RegularGridInterpolator"]
 
@@ -57,26 +56,23 @@ class RegularGridInterpolator:
             raise ValueError(
                 f"A grid of {shapes} does not fit values of shape {self.values.shape}."
             )
-        self.fill_value = None if fill_value is None else operand(name, fill_value)
-        if (
-            self.fill_value is not None
-            and self.fill_value.type.kind == "c" != self.values.type.kind
-        ):
+        fill = self.fill_value = None if fill_value is None else operand(name, fill_value)
+        if fill is not None and fill.type.kind == "c" != self.values.type.kind:
             raise ValueError(f"A complex fill_value cannot stand for {self.values.dtype} values.")
 
-    def tree_flatten(self) -> tuple[Any, Any]:
+    def tree_flatten(self) -> tuple[PyTree, str]:
         """The arrays of this interpolator, and its method."""
         return (self.grid, self.values, self.fill_value), self.method
 
     @classmethod
-    def tree_unflatten(cls, method: str, children: Any) -> "RegularGridInterpolator":
+    def tree_unflatten(cls, method: str, children: PyTree) -> "RegularGridInterpolator":
         """An interpolator made of the results of `tree_flatten`."""
         self = cls.__new__(cls)
         self.grid, self.values, self.fill_value = children
         self.method, self.bounds_error = method, False
         return self
 
-    def _coordinates(self, xi: Any) -> list[Array]:
+    def _coordinates(self, xi: ArrayLike | tuple[ArrayLike, ...]) -> list[Array]:
         if isinstance(xi, tuple) and len(xi) > 1:
             points = jnp.stack(jnp.broadcast_arrays(*xi), axis=-1)
         else:
@@ -87,12 +83,11 @@ class RegularGridInterpolator:
         return list(jnp.unstack(points, axis=-1))
 
     @standard_modes()
-    def __call__(self, xi: Any, method: str | None = None) -> Array:
+    def __call__(self, xi: ArrayLike | tuple[ArrayLike, ...], method: str | None = None) -> Array:
         """The values at points whose coordinates lie along the last axis, or in a tuple."""
         nearest = _check_method(method or self.method) == "nearest"
         spread = (..., *[None] * (self.values.ndim - len(self.grid)))
-        along_axes: list[list[tuple[Array, Any]]] = []
-        outside: Any = False
+        along_axes, outside = [], jnp.asarray(False)
         for x, knots in zip(self._coordinates(xi), self.grid):
             cell, share, is_beyond = _locate(x, knots)
             outside = outside | is_beyond
@@ -100,10 +95,9 @@ class RegularGridInterpolator:
             closer = jnp.where(share <= 0.5, cell, cell + 1)
             weight = jnp.where(jnp.isnan(share), jnp.nan, 1.0)[spread]
             along_axes.append([(closer, weight)] if nearest else ends)
-        total: Any = 0
+        terms = []
         for corner in itertools.product(*along_axes):
             indices, weights = zip(*corner)
-            total = total + math.prod(weights) * self.values[indices]
-        return (
-            total if self.fill_value is None else jnp.where(outside[spread], self.fill_value, total)
-        )
+            terms.append(math.prod(weights) * self.values[indices])
+        total, fill = sum(terms[1:], terms[0]), self.fill_value
+        return total if fill is None else jnp.where(outside[spread], fill, total)

@@ -3,14 +3,12 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import sunsu.numpy as jnp
 from sunsu import lax
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, ArrayLike
 from sunsu.numpy.modes import standard_modes
-from sunsu.numpy.operands import ArrayLike
 
 __all__ = ["map_coordinates"]
 
@@ -37,7 +35,7 @@ def _nearest(x: Array) -> Array:
     return lax.round(x) if x.type.kind == "f" else x
 
 
-def _neighbours(coordinate: Array, order: int) -> list[tuple[Array, Any]]:
+def _neighbours(coordinate: Array, order: int) -> list[tuple[Array, Array | int]]:
     """The indices that a coordinate draws on, and their weights."""
     if order == 0:
         return [(_nearest(coordinate).astype(dtypes.I32), 1)]
@@ -63,16 +61,11 @@ def map_coordinates(
         raise ValueError(f"An image {image.shape} cannot take {len(coordinates)} coordinates.")
     if mode not in _FOLDS or order not in (0, 1):
         raise NotImplementedError(f"map_coordinates supports order 0 or 1, and {list(_FOLDS)}.")
-    along_axes = [
-        [
-            (_FOLDS[mode](index, size), weight)
-            for index, weight in _neighbours(jnp.asarray(each), order)
-        ]
-        for each, size in zip(coordinates, image.shape)
-    ]
-    total: Any = 0
+    along_axes = [_neighbours(jnp.asarray(each), order) for each in coordinates]
+    terms = []
     for corner in itertools.product(*along_axes):
-        indices, weights = zip(*corner)
+        unfolded, weights = zip(*corner)
+        indices = tuple(map(_FOLDS[mode], unfolded, image.shape))
         values, weight = image[indices], math.prod(weights)
         if mode == "constant":
             # On the image's last edge the outside has no weight, but 0 * NaN would still be NaN.
@@ -81,5 +74,6 @@ def map_coordinates(
                 outside = jnp.where((weight == 0) & ~jnp.isfinite(outside), 0, outside)
             for index, size in zip(indices, image.shape):
                 values = jnp.where((index >= 0) & (index < size), values, outside)
-        total = total + weight * values
+        terms.append(weight * values)
+    total = sum(terms[1:], terms[0])
     return (_nearest(total) if image.type.kind in "iu" else total).astype(image.dtype)

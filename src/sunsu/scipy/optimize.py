@@ -11,11 +11,11 @@ import sunsu.numpy as jnp
 from sunsu import lax
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.trees import tree_map
-from sunsu.engine.core import Array, type_of
+from sunsu.engine.core import Array, ArrayLike, PyTree, type_of
 from sunsu.engine.primitives.varying import varying_as_results
 from sunsu.engine.transforms.derivatives import value_and_grad
 from sunsu.numpy.modes import standard_modes
-from sunsu.numpy.operands import ArrayLike, inexact
+from sunsu.numpy.operands import inexact
 
 __all__ = ["OptimizeResults", "minimize"]
 
@@ -32,14 +32,14 @@ class OptimizeResults(NamedTuple):
     """
 
     x: Array
-    success: Any
-    status: Any
+    success: Array
+    status: Array
     fun: Array
     jac: Array
     hess_inv: Array
-    nfev: Any
-    njev: Any
-    nit: Any
+    nfev: Array
+    njev: Array
+    nit: Array
 
 
 class _Point(NamedTuple):
@@ -57,12 +57,12 @@ class _Search(NamedTuple):
     low: _Point  # The best point so far.
     high: _Point
     spare: _Point  # The point last dropped, which a cubic can still use.
-    evaluations: Any
-    zooms: Any
-    status: Any
+    evaluations: Array
+    zooms: Array
+    status: Array
 
 
-def _choose(condition: Array, on_true: Any, on_false: Any) -> Any:
+def _choose(condition: Array, on_true: PyTree, on_false: PyTree) -> PyTree:
     return tree_map(lambda a, b: jnp.where(condition, a, b), on_true, on_false)
 
 
@@ -103,7 +103,7 @@ def _line_search(
         status = jnp.where(accepted, _SUCCESS, jnp.where(stuck, _ZOOM_FAILED, status))
         return _Search(low, high, spare, evaluations, zooms, status)
 
-    start = _Search(origin, origin, origin, 0, 0, _RUNNING)
+    start = _Search(origin, origin, origin, *map(jnp.asarray, (0, 0, _RUNNING)))
     return lax.while_loop(lambda search: search.status == _RUNNING, advance, start)
 
 
@@ -115,20 +115,20 @@ def _updated_inverse(inverse: Array, move: Array, turn: Array) -> Array:
 
 
 def _bfgs(
-    objective: Callable[[Array], Any],
+    objective: Callable[[Array], tuple[Array, Array]],
     x: Array,
     maxiter: int | None = None,
-    norm: Any = jnp.inf,
+    norm: float = jnp.inf,
     gtol: float = 1e-5,
     line_search_maxiter: int = 10,
 ) -> OptimizeResults:
     limit = 200 * x.size if maxiter is None else maxiter
 
-    def judge(gradient: Array, iterations: Any, search_status: Any) -> tuple[Array, Array]:
+    def judge(gradient: Array, count: Array | int, searched: Array | int) -> tuple[Array, Array]:
         converged = jnp.linalg.norm(gradient, norm) < gtol
-        status = jnp.where(search_status == _SUCCESS, _RUNNING, search_status)
-        status = jnp.where(iterations >= limit, _OUT_OF_ITERATIONS, status)
-        return converged & (search_status == _SUCCESS), jnp.where(converged, _SUCCESS, status)
+        status = jnp.where(searched == _SUCCESS, _RUNNING, searched)
+        status = jnp.where(count >= limit, _OUT_OF_ITERATIONS, status)
+        return converged & (searched == _SUCCESS), jnp.where(converged, _SUCCESS, status)
 
     def iterate(state: tuple[OptimizeResults, Array]) -> tuple[OptimizeResults, Array]:
         now, last_gain = state
@@ -150,18 +150,17 @@ def _bfgs(
 
     value, gradient = objective(x)
     identity = jnp.eye(x.size, dtype=x.dtype)
-    start = OptimizeResults(x, *judge(gradient, 0, _SUCCESS), value, gradient, identity, 1, 1, 0)
-    first_gain = (jnp.linalg.norm(gradient) / 2).astype(value.dtype)
-    return lax.while_loop(lambda state: state[0].status == _RUNNING, iterate, (start, first_gain))[
-        0
-    ]
+    verdict, one, zero = judge(gradient, 0, _SUCCESS), jnp.asarray(1), jnp.asarray(0)
+    start = OptimizeResults(x, *verdict, value, gradient, identity, one, one, zero)
+    state = start, (jnp.linalg.norm(gradient) / 2).astype(value.dtype)
+    return lax.while_loop(lambda state: state[0].status == _RUNNING, iterate, state)[0]
 
 
 @standard_modes(callbacks=("fun",))
 def minimize(
-    fun: Callable[..., Any],
+    fun: Callable[..., ArrayLike],
     x0: ArrayLike,
-    args: tuple[Any, ...] = (),
+    args: tuple[PyTree, ...] = (),
     *,
     method: str,
     tol: float | None = None,

@@ -2,12 +2,12 @@
 
 The derivative comes from the equation that a solution satisfies, not from the steps that found it,
 so the solver may be any code at all. Each primitive holds its solver as `program`, which is all
-that runs when no derivative is taken. Its other programs take the same constants.
+that runs when no derivative is taken. Those in its `system` take the same constants.
 """
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from sunsu.engine.base.trees import PyTreeDef, tree_structure
 from sunsu.engine.control.bodies import (
@@ -22,11 +22,15 @@ from sunsu.engine.core import (
     Array,
     ArrayType,
     Linear,
-    Primitive,
+    MultiPrimitive,
+    Operand,
     Program,
     PyTree,
+    Rule,
+    Tangent,
     Zero,
     cut,
+    map_programs,
     memoised,
     user_source,
 )
@@ -38,15 +42,33 @@ from sunsu.engine.transforms.flags import Flags
 from sunsu.engine.transforms.functions import Traced, stage_function
 from sunsu.engine.transforms.jvp import jvp_flat
 
+T = TypeVar("T")
+Function: TypeAlias = Callable[[PyTree], PyTree]
+Solver: TypeAlias = Callable[[Function, PyTree], PyTree]
+Differentiated: TypeAlias = tuple[list[Array], list[Tangent]]
+
+
+class System(NamedTuple):
+    """The equation that a solution satisfies, and the second solver that derivatives need."""
+
+    function: Program  # The linear operator, or the function whose root is sought.
+    solver: Program | None  # For the transposed operator, or for the function's linearisation.
+    constant_count: int
+    symmetric: bool = False
+
+    def groups(self, items: Sequence[T]) -> list[list[T]]:
+        """What belongs to the constants, and what to the right-hand side or the guess."""
+        return cut(items, self.constant_count)
+
 
 def custom_linear_solve(
-    matvec: Callable[[Any], Any],
-    b: Any,
-    solve: Callable[[Any, Any], Any],
-    transpose_solve: Callable[[Any, Any], Any] | None = None,
+    matvec: Function,
+    b: PyTree,
+    solve: Solver,
+    transpose_solve: Solver | None = None,
     symmetric: bool = False,
     has_aux: bool = False,
-) -> Any:
+) -> PyTree:
     """The `x` for which `matvec(x) == b`, with derivatives that are further solves.
 
     Args:
@@ -60,13 +82,12 @@ def custom_linear_solve(
     arrays, tree = flatten_operand(b, "b")
     name = "custom_linear_solve"
     arrays = _varying_as(matvec, tree, arrays, name, "matvec")
-    solver = _stage_solver(functools.partial(solve, matvec), tree, arrays, has_aux, name, "solve")
+    forwards = functools.partial(solve, matvec)
+    solver = _stage_solver(forwards, tree, arrays, has_aux, name, "solve")
     found = solver.program.output_types
     if any(x.dtype != each.dtype for x, each in zip(arrays, found)):  # Such as an integer `b`.
         arrays = [cast(x, each.dtype) for x, each in zip(arrays, found)]
-        solver = _stage_solver(
-            functools.partial(solve, matvec), tree, arrays, has_aux, name, "solve"
-        )
+        solver = _stage_solver(forwards, tree, arrays, has_aux, name, "solve")
     staged = [solver, _stage_solver(matvec, tree, arrays, False, name, "matvec")]
     if transpose_solve is not None:
         example = tree.unflatten(arrays)
@@ -76,25 +97,18 @@ def custom_linear_solve(
     elif symmetric:
         staged.append(solver)
     (program, operator, *transposed), constants = share_captures(staged)
-    results = linear_solve(
-        *constants,
-        *arrays,
-        program=program,
-        matvec=operator,
-        transposed=transposed[0] if transposed else None,
-        symmetric=bool(symmetric),
-        constant_count=len(constants),
-    )
+    system = System(operator, next(iter(transposed), None), len(constants), bool(symmetric))
+    results = linear_solve(*constants, *arrays, program=program, system=system)
     return solver.out_tree.unflatten(results)
 
 
 def custom_root(
-    f: Callable[[Any], Any],
-    initial_guess: Any,
-    solve: Callable[[Any, Any], Any],
-    tangent_solve: Callable[[Any, Any], Any],
+    f: Function,
+    initial_guess: PyTree,
+    solve: Solver,
+    tangent_solve: Solver,
     has_aux: bool = False,
-) -> Any:
+) -> PyTree:
     """An `x` for which `f(x)` is zero, with derivatives with respect to what `f` closes over.
 
     Args:
@@ -110,15 +124,13 @@ def custom_root(
     solver = _stage_solver(functools.partial(solve, f), tree, guess, has_aux, name, "solve")
     residual = _stage_solver(f, tree, guess, False, name, "f")
 
-    def correct(x: Any, y: Any) -> Any:
+    def correct(x: PyTree, y: PyTree) -> PyTree:
         return tangent_solve(linearize(f, x)[1], y)
 
     corrector = _stage_solver(correct, tree, guess, False, name, "tangent_solve", arity=2)
-    programs, constants = share_captures([solver, residual, corrector])
-    params = dict(zip(("program", "residual", "tangent_solve"), programs))
-    return solver.out_tree.unflatten(
-        root(*constants, *guess, **params, constant_count=len(constants))
-    )
+    (program, function, tangent), constants = share_captures([solver, residual, corrector])
+    system = System(function, tangent, len(constants))
+    return solver.out_tree.unflatten(root(*constants, *guess, program=program, system=system))
 
 
 def _varying_as(
@@ -131,7 +143,7 @@ def _varying_as(
 
 
 def _stage_solver(
-    function: Callable[..., Any],
+    function: Callable[..., PyTree],
     tree: PyTreeDef,
     arrays: Sequence[Array],
     has_aux: bool,
@@ -157,108 +169,101 @@ def _stage_solver(
     return traced
 
 
-def _infer(*types: ArrayType, program: Program, **params: Any) -> list[ArrayType]:
+def _infer(*types: ArrayType, program: Program, system: System) -> list[ArrayType]:
     check_operands("An implicit solve", types, program)
     return program.output_types
 
 
-def _run_solver(*args: Array, program: Program, **params: Any) -> list[Array]:
-    return program(*args)
-
-
-def _drift(equation: Program, constants: Any, tangents: Any, solution: Any) -> list[Any]:
-    """Minus the change in `equation(constants, solution)` that the constants' tangents cause."""
-    if all(isinstance(each, Zero) for each in tangents):
+def _drift(
+    system: System, primals: list[Array], tangents: list[Tangent], results: list[Array]
+) -> list[Tangent]:
+    """Minus the change in the system's function at the solution that the constants cause."""
+    (constants, unknowns), (changes, _) = system.groups(primals), system.groups(tangents)
+    solution = results[: len(unknowns)]
+    if all(isinstance(each, Zero) for each in changes):
         return [Zero(x.type.tangent()) for x in solution]
-    _, changes = jvp_flat(lambda *moving: equation(*moving, *solution), constants, tangents)
+    _, changes = jvp_flat(lambda *moving: system.function(*moving, *solution), constants, changes)
     return [each if isinstance(each, Zero) else negate(each) for each in changes]
 
 
-def _with_aux(results: list[Array], tangents: Sequence[Any]) -> tuple[list[Array], list[Any]]:
+def _with_aux(results: list[Array], tangents: Sequence[Tangent]) -> Differentiated:
     """Results and tangents. Results beyond the solution are auxiliary, and have none."""
     return results, [*tangents, *(Zero(aux.type.tangent()) for aux in results[len(tangents) :])]
 
 
-def _linear_solve_jvp(primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> Any:
+def _linear_solve_jvp(
+    primals: list[Array], tangents: list[Tangent], program: Program, system: System
+) -> Differentiated:
     """From A x = b follows A dx = db - dA x."""
-    count = params["constant_count"]
-    (constants, b), (dconstants, db) = cut(primals, count), cut(tangents, count)
-    results = linear_solve(*primals, **params)
-    drift = _drift(params["matvec"], constants, dconstants, results[: len(b)])
+    solve = functools.partial(linear_solve, program=program, system=system)
+    (constants, _), (_, db), results = (
+        system.groups(primals),
+        system.groups(tangents),
+        solve(*primals),
+    )
+    drift = _drift(system, primals, tangents, results)
     sides = [instantiate(add_tangents(*pair)) for pair in zip(db, drift)]
-    return _with_aux(results, linear_solve(*constants, *sides, **params)[: len(b)])
+    return _with_aux(results, solve(*constants, *sides)[: len(sides)])
 
 
 @memoised
 def _transposed_operator(matvec: Program, constant_count: int) -> Program:
-    def vecmat(constants: Any, y: Any) -> Any:
+    def vecmat(constants: Sequence[Array], y: Sequence[Array]) -> Sequence[Array]:
         return linear_transpose(lambda *x: matvec(*constants, *x), *y)(y)
 
     return stage_groups(vecmat, *cut(matvec.input_types, constant_count))
 
 
-def _linear_solve_transpose(cotangents: Sequence[Any], *args: Any, **params: Any) -> list[Any]:
-    constants, b = cut(args, params["constant_count"])
-    if params["transposed"] is None:
+def _linear_solve_transpose(
+    cotangents: list[Tangent], *args: Operand, program: Program, system: System
+) -> list[Array | None]:
+    constants, b = system.groups(args)
+    if system.solver is None:
         raise TypeError(
             "transpose_solve required for backwards mode automatic differentiation of "
             "custom_linear_solve: pass it, or symmetric=True."
         )
     if any(isinstance(each, Linear) for each in constants):
         raise NotImplementedError("A linear solve is linear in its right-hand side only.")
-    swapped = params | {"program": params["transposed"], "transposed": params["program"]}
-    if not params["symmetric"]:
-        swapped["matvec"] = _transposed_operator(params["matvec"], len(constants))
-    results = linear_solve(*constants, *map(instantiate, cotangents[: len(b)]), **swapped)
-    return [None] * len(constants) + results[: len(b)]
+    swapped, sides = system._replace(solver=program), map(instantiate, cotangents[: len(b)])
+    if not system.symmetric:
+        swapped = swapped._replace(function=_transposed_operator(system.function, len(constants)))
+    results = linear_solve(*constants, *sides, program=system.solver, system=swapped)
+    return [*[None] * len(constants), *results[: len(b)]]
 
 
-def _root_jvp(primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> Any:
+def _root_jvp(
+    primals: list[Array], tangents: list[Tangent], program: Program, system: System
+) -> Differentiated:
     """From f(c, x) = 0 follows (df/dx) dx = -(df/dc) dc."""
-    constants, guess = cut(primals, params["constant_count"])
-    results = root(*primals, **params)
-    solution = results[: len(guess)]
-    drift = _drift(params["residual"], constants, tangents[: len(constants)], solution)
-    if all(isinstance(each, Zero) for each in drift):
+    constants, guess = system.groups(primals)
+    results = root(*primals, program=program, system=system)
+    drift = _drift(system, primals, tangents, results)
+    if system.solver is None or all(isinstance(each, Zero) for each in drift):
         return _with_aux(results, drift)
-    changes = params["tangent_solve"](*constants, *solution, *map(instantiate, drift))
+    changes = system.solver(*constants, *results[: len(guess)], *map(instantiate, drift))
     return _with_aux(results, changes)
 
 
-def _batch_rule(primitive: Callable[[], Primitive]) -> Any:
-    """Whatever is batched, the solution is, and so is everything of its kind."""
+def _solving(name: str, jvp: Rule, transpose: Rule | None = None) -> MultiPrimitive:
+    def batch(
+        axis: BatchAxis, batched: Flags, *args: Array, program: Program, system: System
+    ) -> tuple[list[Array], Flags]:
+        """Whatever is batched, the solution is, and so is everything of its kind."""
+        (fixed, flags), (constants, rest) = system.groups(batched), system.groups(args)
 
-    def batch(axis: BatchAxis, batched: Flags, *args: Array, **params: Any) -> Any:
-        count = params["constant_count"]
-        (fixed, flags), (constants, rest) = cut(batched, count), cut(args, count)
-        for name, program in params.items():
-            if isinstance(program, Program):
-                inputs = (*fixed, *(True,) * (len(program.inputs) - count))
-                params[name], _ = batch_program(
-                    program, axis, inputs, (True,) * len(program.outputs)
-                )
-        results = primitive()(*constants, *stack_all(axis.size, flags, rest), **params)
+        def widened(inner: Program) -> Program:
+            inputs = (*fixed, *(True,) * (len(inner.inputs) - len(fixed)))
+            return batch_program(inner, axis, inputs, (True,) * len(inner.outputs))[0]
+
+        params = map_programs(widened, {"program": program, "system": system})
+        results = primitive(*constants, *stack_all(axis.size, flags, rest), **params)
         return results, (True,) * len(results)
 
-    return batch
+    primitive = MultiPrimitive(name, _infer, jvp=jvp, transpose=transpose, batch=batch)
+    primitive.expand, primitive.holds_programs = lambda *args, program, system: program(*args), True
+    return primitive
 
 
-linear_solve: Primitive = Primitive(
-    "custom_linear_solve",
-    _infer,
-    expand=_run_solver,
-    jvp=_linear_solve_jvp,
-    transpose=_linear_solve_transpose,
-    batch=_batch_rule(lambda: linear_solve),
-    multiple_results=True,
-    holds_programs=True,
-)
-root: Primitive = Primitive(
-    "custom_root",
-    _infer,
-    expand=_run_solver,
-    jvp=_root_jvp,
-    batch=_batch_rule(lambda: root),
-    multiple_results=True,
-    holds_programs=True,
-)
+linear_solve = _solving("custom_linear_solve", _linear_solve_jvp, _linear_solve_transpose)
+root = _solving("custom_root", _root_jvp)

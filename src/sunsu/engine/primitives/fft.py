@@ -4,7 +4,6 @@
 spectrum that is not redundant, or "irfft" back. The inverses divide by the number of points.
 """
 
-import importlib
 import math
 
 import numpy as np
@@ -42,10 +41,10 @@ def _fft_values(x: np.ndarray, *, kind: str, lengths: Shape) -> np.ndarray:
     if not x.size:
         result = _fft_type(ArrayType(x.shape, x.dtype), kind=kind, lengths=lengths)
         return np.zeros(result.shape, result.dtype)
-    transforms = importlib.import_module("scipy.fft")
-    if len(lengths) == 1:
-        return getattr(transforms, kind)(x, lengths[0])
-    return getattr(transforms, kind + "n")(x, lengths)
+    import scipy.fft  # Slow to import, and often not needed.
+
+    name, size = (kind, lengths[0]) if len(lengths) == 1 else (kind + "n", lengths)
+    return getattr(scipy.fft, name)(x, size)
 
 
 def _fft_transpose(cotangent: Array, x: Linear, *, kind: str, lengths: Shape) -> list[Array]:

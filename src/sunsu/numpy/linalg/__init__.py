@@ -1,5 +1,6 @@
 """Linear algebra on stacks of matrices, as in `jax.numpy.linalg`."""
 
+from sunsu.numpy import matrix_transpose, vecdot
 from sunsu.numpy.linalg.determinants import SlogdetResult, det, slogdet
 from sunsu.numpy.linalg.factors import (
     EighResult,
@@ -14,20 +15,18 @@ from sunsu.numpy.linalg.factors import (
     qr,
     svd,
     svdvals,
-)  # fmt: skip
+)
 from sunsu.numpy.linalg.norms import cond, matrix_norm, matrix_rank, norm, vector_norm
 from sunsu.numpy.linalg.products import (
     cross,
     diagonal,
     matmul,
     matrix_power,
-    matrix_transpose,
     multi_dot,
     outer,
     tensordot,
     trace,
-    vecdot,
-)  # fmt: skip
+)
 from sunsu.numpy.linalg.solving import inv, lstsq, pinv, solve, tensorinv, tensorsolve
 
 __all__ = [

@@ -1,7 +1,8 @@
 """Determinants, from the LU factorisation."""
 
+import functools
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from sunsu.numpy.linalg.extremes import if_any
 from sunsu.numpy.linalg.factors import matrix
 from sunsu.numpy.linalg.solving import inv
 from sunsu.numpy.modes import standard_modes
+
+Pair: TypeAlias = tuple[Array, Array]
 
 _WRITTEN_OUT = 3  # The largest determinant that is a polynomial in the code.
 
@@ -44,7 +47,7 @@ def _exchange_sign(pivots: Array, like: Array) -> Array:
     return _parity(pivots != rows, like)
 
 
-def _from_diagonal(sign: Array, diagonal: Array) -> tuple[Array, Array]:
+def _from_diagonal(sign: Array, diagonal: Array) -> Pair:
     singular = jnp.any(diagonal == 0, axis=-1)
     if diagonal.type.kind == "c":
         sign = sign * jnp.prod(jnp.sign(diagonal), axis=-1)
@@ -56,16 +59,14 @@ def _from_diagonal(sign: Array, diagonal: Array) -> tuple[Array, Array]:
 
 @custom_jvp
 @standard_modes()
-def _signed_logarithm(a: Array) -> tuple[Array, Array]:
+def _signed_logarithm(a: Array) -> Pair:
     factors, pivots, _ = elimination.lu(a)
     return _from_diagonal(_exchange_sign(pivots, a), _diagonal(factors))
 
 
 @_signed_logarithm.defjvp
 @standard_modes()
-def _signed_logarithm_jvp(
-    primals: tuple[Array], tangents: tuple[Array]
-) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+def _signed_logarithm_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Pair, Pair]:
     sign, logarithm = _signed_logarithm(*primals)
     change = (transposed(inv(*primals)) * tangents[0]).sum((-2, -1))
     if sign.type.kind == "c":
@@ -125,7 +126,7 @@ def _determinant(a: Array) -> Array:
 
 @_determinant.defjvp
 @standard_modes()
-def _determinant_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+def _determinant_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Pair:
     (a,), (a_dot,) = primals, tangents
     if a.shape[-1] <= _WRITTEN_OUT:
         return _determinant(a), jvp(_by_minors, primals, tangents)[1]
@@ -179,10 +180,10 @@ def _singular_cofactors(a: Array) -> Array:
     return jnp.multiply(weight, pull_back(jnp.ones_like(value))[0])
 
 
-def _complete_pivoting(a: Array) -> tuple[Array, Array]:
+def _complete_pivoting(a: Array) -> Pair:
     """The order of the rows, and of the columns, in which each pivot is the largest entry left."""
 
-    def eliminate(state: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], ...]:
+    def eliminate(state: Pair, _: None) -> tuple[Pair, Pair]:
         m, free = state
         row, column = divmod(jnp.argmax(jnp.where(free, jnp.abs(m), -1)), len(a))
         m = m - jnp.outer(m[:, column] / ew.replace_zero(m[row, column]), m[row])
@@ -197,7 +198,7 @@ singular_cofactors = Primitive(
     "singular_cofactors",
     lambda a: ArrayType(a.shape, a.dtype),
     evaluate=lambda a: np.asarray(_singular_cofactors(from_buffer(ArrayType(a.shape, a.dtype), a))),
-    jvp=lambda primals, tangents: jvp(_singular_cofactors, primals, tangents),
+    jvp=functools.partial(jvp, _singular_cofactors),
 )
 singular_cofactors.batch = batch_natively(singular_cofactors)
 

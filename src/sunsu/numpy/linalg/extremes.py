@@ -40,5 +40,4 @@ def if_any(
     (needed,) = anywhere(flags)
     if (known := needed.known_value()) is not None:
         return (careful if known else quick)(*operands)
-    result: Array = cond(needed, careful, quick, *operands)
-    return result
+    return cond(needed, careful, quick, *operands)

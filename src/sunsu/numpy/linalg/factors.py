@@ -2,11 +2,13 @@
 
 from typing import Any, NamedTuple
 
-import sunsu.numpy as jnp
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, ArrayLike
 from sunsu.engine.primitives.linalg import orthogonal, spectral, triangular
 from sunsu.engine.primitives.linalg.matrices import adjoint, hermitian_part, transposed
-from sunsu.numpy.operands import ArrayLike, inexact
+from sunsu.numpy.logic import where
+from sunsu.numpy.operands import inexact
+from sunsu.numpy.selection import take_along_axis
+from sunsu.numpy.sorting import argsort
 
 
 class EigResult(NamedTuple):
@@ -113,14 +115,14 @@ def svd(
     return SVDResult(vectors[0], values, vectors[1]) if compute_uv else values
 
 
-def _hermitian_svd(a: Array, compute_uv: bool) -> Any:
+def _hermitian_svd(a: Array, compute_uv: bool) -> SVDResult | Array:
     values, vectors = eigh(a)
-    order = jnp.flip(jnp.argsort(jnp.abs(values), axis=-1), -1)
-    values = jnp.take_along_axis(values, order, -1)
+    order = argsort(abs(values), axis=-1)[..., ::-1]
+    values = take_along_axis(values, order, -1)
     if not compute_uv:
-        return jnp.abs(values)
-    u = jnp.take_along_axis(vectors, order[..., None, :], -1)
-    return SVDResult(u, jnp.abs(values), adjoint(jnp.where(values[..., None, :] < 0, -u, u)))
+        return abs(values)
+    u = take_along_axis(vectors, order[..., None, :], -1)
+    return SVDResult(u, abs(values), adjoint(where(values[..., None, :] < 0, -u, u)))
 
 
 def svdvals(x: ArrayLike, /) -> Array:

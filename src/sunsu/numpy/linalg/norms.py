@@ -1,16 +1,18 @@
 """Norms of vectors and matrices, and the rank and condition number."""
 
-from typing import Any
+from typing import TypeAlias
 
 import sunsu.numpy as jnp
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, ArrayLike, Axis
 from sunsu.engine.primitives import elementwise as ew
 from sunsu.engine.primitives.linalg.norms import euclidean_norm
 from sunsu.numpy.linalg.factors import matrix, svd, svdvals
 from sunsu.numpy.linalg.solving import inv
 from sunsu.numpy.modes import standard_modes
-from sunsu.numpy.operands import ArrayLike, Axes, inexact, many_axes
+from sunsu.numpy.operands import inexact, many_axes
+
+Order: TypeAlias = float | str | None
 
 
 def _euclidean(x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
@@ -28,7 +30,7 @@ def _power_norm(size: Array, power: float, axes: tuple[int, ...], keepdims: bool
 
 
 def vector_norm(
-    x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, ord: Any = 2
+    x: ArrayLike, /, *, axis: Axis = None, keepdims: bool = False, ord: Order = 2
 ) -> Array:
     """The `ord`-norm of all the elements along `axis`."""
     x = inexact("vector_norm", x)
@@ -49,21 +51,18 @@ def vector_norm(
     return _power_norm(size, float(ord), axes, keepdims)
 
 
-def _matrix_norm(x: Array, ord: Any) -> Array:
-    if ord in (None, "f", "fro"):
+def _matrix_norm(x: Array, ord: Order) -> Array:
+    if ord is None or ord in ("f", "fro"):
         return _euclidean(x, (x.ndim - 2, x.ndim - 1), keepdims=False)
     if ord == "nuc":
         return svdvals(x).sum(-1)
-    if ord in (2, -2):
-        sizes = svdvals(x)
-    elif ord in (1, -1, jnp.inf, -jnp.inf):
-        sizes = jnp.abs(x).sum(-2 if abs(ord) == 1 else -1)
-    else:
+    if isinstance(ord, str) or abs(ord) not in (1, 2, jnp.inf):
         raise ValueError(f"A matrix norm has order 'fro', 'nuc', ±1, ±2 or ±inf, not {ord!r}.")
+    sizes = svdvals(x) if abs(ord) == 2 else jnp.abs(x).sum(-2 if abs(ord) == 1 else -1)
     return sizes.max(-1, initial=0) if ord > 0 else sizes.min(-1)
 
 
-def norm(x: ArrayLike, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Array:
+def norm(x: ArrayLike, ord: Order = None, axis: Axis = None, keepdims: bool = False) -> Array:
     """A vector norm along one axis, or a matrix norm along two. By default, of all elements."""
     x = inexact("norm", x)
     axes = many_axes(axis, x.ndim)
@@ -77,7 +76,7 @@ def norm(x: ArrayLike, ord: Any = None, axis: Axes = None, keepdims: bool = Fals
     return jnp.expand_dims(result, axes) if keepdims else result
 
 
-def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Any = "fro") -> Array:
+def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Order = "fro") -> Array:
     """The norm of each matrix in a stack."""
     return norm(x, ord, (-2, -1), keepdims)
 
@@ -106,7 +105,7 @@ def matrix_rank(
     return jnp.sum(values > jnp.expand_dims(tol, -1), axis=-1)
 
 
-def cond(x: ArrayLike, p: Any = None) -> Array:
+def cond(x: ArrayLike, p: Order = None) -> Array:
     """The condition number in the matrix norm `p`; infinite for a singular matrix."""
     spectral = p in (None, 2, -2)
     a = matrix("cond", x, square=not spectral)

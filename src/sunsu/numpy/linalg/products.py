@@ -2,15 +2,16 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import sunsu.numpy as jnp
-from sunsu.engine.core import Array
+from sunsu.engine.base.placement.shardings import PartitionSpec, Sharding
+from sunsu.engine.core import Array, ArrayLike, DTypeLike
 from sunsu.engine.primitives.elementwise import power_by_squaring
 from sunsu.engine.primitives.linalg.matrices import identity_like
 from sunsu.engine.primitives.shape import unshared
 from sunsu.numpy.linalg.solving import inv
-from sunsu.numpy.operands import ArrayLike, operand, static_int
+from sunsu.numpy.operands import operand, static_int
+from sunsu.numpy.precision import PrecisionLike
 
 
 def matrix_power(a: ArrayLike, n: int) -> Array:
@@ -23,7 +24,7 @@ def matrix_power(a: ArrayLike, n: int) -> Array:
     return unshared(power_by_squaring(a if n > 0 else inv(a), abs(n), jnp.matmul), a)
 
 
-def multi_dot(arrays: Sequence[ArrayLike], *, precision: Any = None) -> Array:
+def multi_dot(arrays: Sequence[ArrayLike], *, precision: PrecisionLike = None) -> Array:
     """The product of a chain of matrices, in the cheapest order. Its ends may be vectors."""
     chain = [operand("multi_dot", each) for each in arrays]
     if len(chain) < 2 or any(each.ndim != 2 for each in chain[1:-1]):
@@ -72,35 +73,21 @@ def diagonal(x: ArrayLike, /, *, offset: int = 0) -> Array:
     return jnp.diagonal(x, offset, -2, -1)
 
 
-def trace(x: ArrayLike, /, *, offset: int = 0, dtype: Any = None) -> Array:
+def trace(x: ArrayLike, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> Array:
     """The sum of a diagonal of each matrix in a stack."""
     return jnp.trace(x, offset, -2, -1, dtype)
 
 
-def matrix_transpose(x: ArrayLike, /) -> Array:
-    """`x` with its last two axes exchanged."""
-    return jnp.matrix_transpose(x)
-
-
 def matmul(
-    x1: ArrayLike, x2: ArrayLike, /, *, precision: Any = None, preferred_element_type: Any = None
-) -> Array:
-    """The matrix product."""
-    return jnp.matmul(x1, x2, precision=precision, preferred_element_type=preferred_element_type)
-
-
-def vecdot(
     x1: ArrayLike,
     x2: ArrayLike,
     /,
     *,
-    axis: int = -1,
-    precision: Any = None,
-    preferred_element_type: Any = None,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
 ) -> Array:
-    """The inner product along `axis`, conjugating the first operand."""
-    options = {"precision": precision, "preferred_element_type": preferred_element_type}
-    return jnp.vecdot(x1, x2, axis=axis, **options)
+    """The matrix product."""
+    return jnp.matmul(x1, x2, precision=precision, preferred_element_type=preferred_element_type)
 
 
 def tensordot(
@@ -108,11 +95,11 @@ def tensordot(
     x2: ArrayLike,
     /,
     *,
-    axes: Any = 2,
-    precision: Any = None,
-    preferred_element_type: Any = None,
-    out_sharding: Any = None,
+    axes: int | Sequence[int] | Sequence[Sequence[int]] = 2,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
+    out_sharding: Sharding | PartitionSpec | None = None,
 ) -> Array:
     """The sum of products over `axes`."""
-    options = {"precision": precision, "preferred_element_type": preferred_element_type}
-    return jnp.tensordot(x1, x2, axes, out_sharding=out_sharding, **options)
+    product = functools.partial(jnp.tensordot, precision=precision, out_sharding=out_sharding)
+    return product(x1, x2, axes, preferred_element_type=preferred_element_type)

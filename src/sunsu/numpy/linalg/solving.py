@@ -3,22 +3,24 @@
 import math
 from collections.abc import Callable, Sequence
 
-import sunsu.numpy as jnp
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, ArrayLike
 from sunsu.engine.primitives import shape
 from sunsu.engine.primitives.elementwise import stop_gradient
 from sunsu.engine.primitives.linalg import elimination
-from sunsu.engine.primitives.linalg.least_squares import Truncated
+from sunsu.engine.primitives.linalg.least_squares import Truncated, least_squares
 from sunsu.engine.primitives.linalg.matrices import (
     adjoint,
     as_column,
     hermitian_part,
     identity_like,
 )
+from sunsu.numpy.creation import asarray, zeros
 from sunsu.numpy.linalg.factors import matrix, svd
+from sunsu.numpy.logic import where
 from sunsu.numpy.modes import standard_modes
-from sunsu.numpy.operands import ArrayLike, many_axes, operand, promote_inexact
+from sunsu.numpy.operands import many_axes, operand, promote_inexact
+from sunsu.numpy.shapes import broadcast_shapes
 
 
 def solve_broadcasting(
@@ -37,7 +39,7 @@ def solve_broadcasting(
         x = solver(a, shape.reshape_to(moved, (len(a), math.prod(moved.shape[1:]))))
         x = shape.move_axis(shape.reshape_to(x, moved.shape), 0, columns.ndim - 2)
     else:
-        batch = jnp.broadcast_shapes(a.shape[:-2], columns.shape[:-2])
+        batch = broadcast_shapes(a.shape[:-2], columns.shape[:-2])
         x = solver(*(shape.broadcast_to(each, batch + each.shape[-2:]) for each in (a, columns)))
     return shape.reshape_to(x, x.shape[:-1]) if vectors else x
 
@@ -73,7 +75,7 @@ def pinv(
         return adjoint(a)
     a = hermitian_part(a) if hermitian else a
     u, values, vh = svd(stop_gradient(a), full_matrices=False, hermitian=hermitian)
-    kept = values > jnp.asarray(rtol, values.dtype)[..., None] * values[..., :1]
+    kept = values > asarray(rtol, values.dtype)[..., None] * values[..., :1]
     if kept.shape != values.shape:  # There are more tolerances than matrices.
         return pinv(shape.broadcast_to(a, kept.shape[:-1] + a.shape[-2:]), rtol, hermitian)
     system, tall = Truncated(a, u, values, vh, kept), a.shape[-2] > a.shape[-1]
@@ -98,17 +100,17 @@ def lstsq(
         raise ValueError(f"lstsq needs as many rows in {a.type} as in {b.type}.")
     columns = as_column(b) if b.ndim == 1 else b
     epsilon = float(dtypes.finfo(a.dtype).eps)
-    cutoff = epsilon * max(a.shape) if rcond is None else jnp.where(rcond < 0, epsilon, rcond)
+    cutoff = epsilon * max(a.shape) if rcond is None else where(rcond < 0, epsilon, rcond)
     u, values, vh = svd(a, full_matrices=False)
-    kept = (values > 0) & (values >= jnp.asarray(cutoff, values.dtype) * values[:1])
+    kept = (values > 0) & (values >= asarray(cutoff, values.dtype) * values[:1])
     if a.size:
-        x = Truncated(a, *map(stop_gradient, (u, values, vh)), kept).solve(columns)
+        x = least_squares(a, *map(stop_gradient, (u, values, vh)), kept, columns)
     else:
-        x = jnp.zeros((a.shape[1], columns.shape[1]), a.dtype)
+        x = zeros((a.shape[1], columns.shape[1]), a.dtype)
     rank, error = kept.sum(), columns - a @ x
-    residuals = jnp.real(error * error.conj()).sum(0)
+    residuals = (error * error.conj()).real.sum(0)
     if numpy_resid and (a.shape[0] <= a.shape[1] or rank < a.shape[1]):
-        residuals = jnp.zeros(0)
+        residuals = zeros(0)
     return x[:, 0] if b.ndim == 1 else x, residuals, rank, values
 
 

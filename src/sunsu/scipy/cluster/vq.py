@@ -1,8 +1,8 @@
 """Vector quantisation."""
 
 import sunsu.numpy as jnp
-from sunsu.engine.core import Array
-from sunsu.numpy.operands import ArrayLike, promote_inexact
+from sunsu.engine.core import Array, ArrayLike
+from sunsu.numpy.operands import promote_inexact
 
 __all__ = ["vq"]
 

@@ -19,7 +19,7 @@ from sunsu.scipy.linalg.factors import (
     rsf2csf,
     schur,
     svd,
-)  # fmt: skip
+)
 from sunsu.scipy.linalg.functions import funm, sqrtm
 from sunsu.scipy.linalg.polar_factors import polar
 from sunsu.scipy.linalg.solving import (
@@ -29,7 +29,7 @@ from sunsu.scipy.linalg.solving import (
     solve,
     solve_sylvester,
     solve_triangular,
-)  # fmt: skip
+)
 from sunsu.scipy.linalg.structured import (
     block_diag,
     circulant,
@@ -47,7 +47,7 @@ from sunsu.scipy.linalg.structured import (
     leslie,
     pascal,
     toeplitz,
-)  # fmt: skip
+)
 
 __all__ = [
     "block_diag", "cho_factor", "cho_solve", "cholesky", "circulant", "companion",

@@ -72,8 +72,7 @@ def _scale_and_square(a: Array) -> Array:
 def _derivative(a: Array, *directions: Array) -> Array:
     if not directions:
         return _scale_and_square(a)
-    change: Array = jvp(lambda a: _derivative(a, *directions[1:]), (a,), directions[:1])[1]
-    return change
+    return jvp(lambda a: _derivative(a, *directions[1:]), (a,), directions[:1])[1]
 
 
 def _jvp(primals: Sequence[Array], tangents: Sequence[Tangent]) -> tuple[Array, Array]:

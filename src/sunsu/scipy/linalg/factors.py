@@ -5,13 +5,13 @@ from typing import Any
 import sunsu.numpy as jnp
 from sunsu import lax
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, ArrayLike
 from sunsu.engine.primitives.linalg import elimination, matrices, orthogonal, spectral, triangular
 from sunsu.engine.primitives.linalg.matrices import adjoint
 from sunsu.numpy.linalg.extremes import binary_scale
 from sunsu.numpy.linalg.factors import matrix
 from sunsu.numpy.modes import standard_modes
-from sunsu.numpy.operands import ArrayLike, promote_inexact
+from sunsu.numpy.operands import promote_inexact
 
 _LARGEST_DENSE = 128  # Up to here, `eigh_tridiagonal` gains less than a call to Python costs.
 
@@ -61,7 +61,7 @@ def lu(
 def qr(
     a: ArrayLike,
     overwrite_a: bool = False,
-    lwork: Any = None,
+    lwork: object = None,
     mode: str = "full",
     pivoting: bool = False,
     check_finite: bool = True,
@@ -165,7 +165,7 @@ def eigh_tridiagonal(
     select: str = "a",
     select_range: tuple[int, int] | None = None,
     tol: float | None = None,
-    key: Any = None,
+    key: object = None,
 ) -> Any:
     """`eigh` of the matrix with diagonal `d` and off-diagonal `e`, always to full precision.
 

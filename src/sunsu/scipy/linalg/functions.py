@@ -117,7 +117,6 @@ def funm(
     gaps = jnp.abs(eigenvalues[:, None] - eigenvalues[None])
     closest = jnp.where(jnp.eye(len(a), dtype=bool), jnp.abs(form[0, 0]), gaps).min()
     epsilon = float(dtypes.finfo(a.dtype).eps)
-    error = (
-        epsilon / jnp.where(closest == 0, epsilon, closest) * jnp.linalg.norm(jnp.triu(form, 1), 1)
-    )
+    coupling = jnp.linalg.norm(jnp.triu(form, 1), 1)
+    error = epsilon / jnp.where(closest == 0, epsilon, closest) * coupling
     return result, jnp.where(jnp.isinf(result).any(), jnp.inf, jnp.clip(error, epsilon, 1))

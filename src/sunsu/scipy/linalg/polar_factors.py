@@ -37,8 +37,7 @@ def _unitary(eps: float | None, max_iterations: int | None, tall: Array) -> Arra
         u, _, vh = jnp.linalg.svd(tall, full_matrices=False)
         return jnp.matmul(u, vh)
     iterate = functools.partial(lax.linalg.qdwh, eps=eps, max_iterations=max_iterations)
-    unitary: Array = jnp.vectorize(lambda a: iterate(a)[0], signature="(m,n)->(m,n)")(tall)
-    return unitary
+    return jnp.vectorize(lambda a: iterate(a)[0], signature="(m,n)->(m,n)")(tall)
 
 
 @_unitary.defjvp
@@ -59,19 +58,12 @@ def _solve_lyapunov(positive: Array, side: Array) -> Array:
     values, basis = jnp.linalg.eigh(lax.stop_gradient(positive))
     sums = values[..., :, None] + values[..., None, :]
     # A real skew matrix has a zero diagonal, so one vanishing singular value does no harm.
-    used = (
-        jnp.ones(sums.shape[-2:], bool)
-        if side.type.kind == "c"
-        else ~jnp.eye(sums.shape[-1], dtype=bool)
-    )
+    used = ~jnp.eye(sums.shape[-1], dtype=bool) | (side.type.kind == "c")
 
     def solve(_: object, y: Array) -> Array:
         return basis @ divided_where(used, adjoint(basis) @ y @ basis, sums) @ adjoint(basis)
 
-    def solve_transposed(_: object, y: Array) -> Array:
+    def transposed(_: object, y: Array) -> Array:
         return solve(_, y.conj()).conj()
 
-    x: Array = lax.custom_linear_solve(
-        lambda x: positive @ x + x @ positive, side, solve, solve_transposed
-    )
-    return x
+    return lax.custom_linear_solve(lambda x: positive @ x + x @ positive, side, solve, transposed)

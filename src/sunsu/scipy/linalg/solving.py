@@ -2,12 +2,11 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import sunsu.numpy as jnp
 from sunsu import lax
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, ArrayLike
 from sunsu.engine.primitives.elementwise import replace_zero
 from sunsu.engine.primitives.linalg import elimination
 from sunsu.engine.primitives.linalg.matrices import adjoint, conjugated
@@ -15,13 +14,13 @@ from sunsu.engine.primitives.linalg.triangular import solve_left
 from sunsu.numpy.linalg.factors import matrix
 from sunsu.numpy.linalg.solving import solve_broadcasting
 from sunsu.numpy.modes import standard_modes
-from sunsu.numpy.operands import ArrayLike, operand, promote_inexact
+from sunsu.numpy.operands import operand, promote_inexact
 from sunsu.scipy.linalg.factors import cholesky, schur
 
 _TRANSPOSITIONS = {0: 0, "N": 0, 1: 1, "T": 1, 2: 2, "C": 2}
 
 
-def _solve(name: str, solver: Callable[[Array, Array], Array], a: Any, b: Any) -> Array:
+def _solve(name: str, solver: Callable[[Array, Array], Array], a: ArrayLike, b: ArrayLike) -> Array:
     a, b = promote_inexact(name, jnp.asarray(a), jnp.asarray(b))
     vectors = b.ndim == 1 or (b.ndim == a.ndim - 1 and b.shape[-1] == a.shape[-1])
     return solve_broadcasting(name, solver, a, b, vectors)
@@ -40,13 +39,15 @@ def solve_triangular(
     lower: bool = False,
     unit_diagonal: bool = False,
     overwrite_b: bool = False,
-    debug: Any = None,
+    debug: object = None,
     check_finite: bool = True,
 ) -> Array:
     """Solve with one triangle of `a`, or with its transpose (`trans=1`) or adjoint (`trans=2`)."""
     kind = _transposition("solve_triangular", trans)
-    options = {"transpose_a": kind > 0, "conjugate_a": kind == 2, "unit_diagonal": unit_diagonal}
-    solver = functools.partial(lax.linalg.triangular_solve, left_side=True, lower=lower, **options)
+    solver = functools.partial(lax.linalg.triangular_solve, left_side=True, lower=lower)
+    solver = functools.partial(
+        solver, transpose_a=kind > 0, conjugate_a=kind == 2, unit_diagonal=unit_diagonal
+    )
     return _solve("solve_triangular", solver, a, b)
 
 
@@ -81,9 +82,8 @@ def lu_solve(
 
     def solver(factors: Array, b: Array) -> Array:
         rows = jnp.broadcast_to(order, factors.shape[:-1])
-        return elimination.substitute(
-            conjugated(factors) if kind == 2 else factors, rows, b, kind > 0
-        )
+        factors = conjugated(factors) if kind == 2 else factors
+        return elimination.substitute(factors, rows, b, transposed=kind > 0)
 
     return _solve("lu_solve", solver, factors, b)
 
@@ -91,10 +91,10 @@ def lu_solve(
 def _positive_solve(lower: bool, a: Array, b: Array) -> Array:
     factor = cholesky(lax.stop_gradient(a), lower)
 
-    def forward(_: Any, b: Array) -> Array:
+    def forward(_: object, b: Array) -> Array:
         return _cholesky_solve(lower, factor, b)
 
-    def backward(_: Any, b: Array) -> Array:
+    def backward(_: object, b: Array) -> Array:
         return _cholesky_solve(lower, conjugated(factor), b)
 
     return lax.custom_linear_solve(lambda x: a @ x, b, forward, backward)

@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 import sunsu.numpy as jnp
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array
-from sunsu.numpy.operands import ArrayLike, inexact, operand, promote, requested_dtype, static_int
+from sunsu.engine.core import Array, ArrayLike, DTypeLike
+from sunsu.numpy.operands import inexact, operand, promote, requested_dtype, static_int
 
 
 def _vectors(name: str, *values: ArrayLike) -> list[Array]:
@@ -26,7 +25,7 @@ def _sliding(values: Array, rows: int, columns: int) -> Array:
     return values[..., jnp.arange(rows)[:, None] + jnp.arange(columns)[None]]
 
 
-def _below_first_row(first: Array, below: Any) -> Array:
+def _below_first_row(first: Array, below: ArrayLike) -> Array:
     """The matrix with this first row, and `below` just under the diagonal."""
     size = first.shape[-1]
     rest = jnp.eye(size - 1, size, dtype=first.dtype)
@@ -36,9 +35,7 @@ def _below_first_row(first: Array, below: Any) -> Array:
 
 def block_diag(*arrs: ArrayLike) -> Array:
     """The matrix with these blocks along its diagonal."""
-    blocks = [
-        jnp.atleast_2d(each) for each in promote("block_diag", *(arrs or [jnp.zeros((1, 0))]))
-    ]
+    blocks = list(map(jnp.atleast_2d, promote("block_diag", *(arrs or [jnp.zeros((1, 0))]))))
     if any(each.ndim > 2 for each in blocks):
         raise ValueError(f"block_diag needs matrices, not {[each.shape for each in blocks]}.")
     width, rows, left = sum(each.shape[1] for each in blocks), [], 0
@@ -100,11 +97,9 @@ def fiedler(a: ArrayLike) -> Array:
     """The matrix of the distances `abs(a[i] - a[j])`."""
     (a,) = _vectors("fiedler", a)
     column, row = a[..., :, None], a[..., None, :]
-    return (
-        jnp.maximum(column, row) - jnp.minimum(column, row)
-        if a.type.kind == "u"
-        else abs(column - row)
-    )
+    if a.type.kind == "u":
+        return jnp.maximum(column, row) - jnp.minimum(column, row)
+    return abs(column - row)
 
 
 def fiedler_companion(a: ArrayLike) -> Array:
@@ -123,7 +118,9 @@ def fiedler_companion(a: ArrayLike) -> Array:
     return jnp.concatenate([constants, -a[..., 1:] / a[..., :1]], -1)[..., picks[:size, :size]]
 
 
-def _tabulate(name: str, n: int, entry: Callable[[int, int], float], dtype: Any = float) -> Array:
+def _tabulate(
+    name: str, n: int, entry: Callable[[int, int], float], dtype: DTypeLike = float
+) -> Array:
     """An n x n constant, computed exactly and rounded once."""
     n = static_int(n, f"The size given to {name}")
     rows = [[float(entry(i, j)) for j in range(n)] for i in range(n)]
@@ -168,7 +165,7 @@ def invpascal(n: int, kind: str | None = None) -> Array:
     return lower if kind == "lower" else lower.T
 
 
-def hadamard(n: int, dtype: Any = int) -> Array:
+def hadamard(n: int, dtype: DTypeLike = int) -> Array:
     """Sylvester's matrix of signs with orthogonal rows. `n` is a power of two."""
     if n < 1 or n & (n - 1):
         raise ValueError(f"hadamard needs a power of two, not {n}.")
@@ -187,7 +184,7 @@ def helmert(n: int, full: bool = False) -> Array:
     return jnp.asarray(contrasts if full else contrasts[1:], float)
 
 
-def dft(n: int, scale: str | None = None, *, dtype: Any = None) -> Array:
+def dft(n: int, scale: str | None = None, *, dtype: DTypeLike | None = None) -> Array:
     """The matrix of the discrete Fourier transform, divided by "sqrtn" or "n" if `scale` says."""
     divisors = {None: 1, "sqrtn": math.sqrt(n), "n": n}
     dtype = requested_dtype("dft", complex if dtype is None else dtype)

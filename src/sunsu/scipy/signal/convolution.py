@@ -1,13 +1,13 @@
 """Convolution and correlation of arrays of any rank."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import sunsu.numpy as jnp
 from sunsu import lax
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, ArrayLike
 from sunsu.numpy.modes import standard_modes
-from sunsu.numpy.operands import ArrayLike, many_axes, promote_inexact
+from sunsu.numpy.operands import many_axes, promote_inexact
+from sunsu.numpy.precision import PrecisionLike
 
 
 def _operands(name: str, in1: ArrayLike, in2: ArrayLike, mode: str) -> list[Array]:
@@ -34,7 +34,7 @@ def _check_nested(name: str, first: Sequence[int], second: Sequence[int]) -> Non
         raise ValueError(f"{name} needs one of {first} and {second} to fit inside the other.")
 
 
-def _direct(name: str, first: Array, second: Array, mode: str, precision: Any) -> Array:
+def _direct(name: str, first: Array, second: Array, mode: str, precision: PrecisionLike) -> Array:
     if mode == "valid":
         _check_nested(name, first.shape, second.shape)
     kept = [_kept(a, b, mode) for a, b in zip(first.shape, second.shape)]
@@ -44,9 +44,8 @@ def _direct(name: str, first: Array, second: Array, mode: str, precision: Any) -
         for (start, length), size, taps in zip(kept, signal.shape, kernel.shape)
     ]
     operands = signal[None, None], jnp.flip(kernel)[None, None]
-    return lax.conv_general_dilated(*operands, (1,) * first.ndim, padding, precision=precision)[
-        0, 0
-    ]
+    result = lax.conv_general_dilated(*operands, (1,) * first.ndim, padding, precision=precision)
+    return result[0, 0]
 
 
 def _smooth_length(least: int) -> int:
@@ -79,7 +78,11 @@ def fftconvolve(
 
 
 def convolve(
-    in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "auto", precision: Any = None
+    in1: ArrayLike,
+    in2: ArrayLike,
+    mode: str = "full",
+    method: str = "auto",
+    precision: PrecisionLike = None,
 ) -> Array:
     """The convolution of two arrays. `method` is "fft", or "direct", which "auto" also means."""
     if method == "fft":
@@ -91,7 +94,11 @@ def convolve(
 
 
 def correlate(
-    in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "auto", precision: Any = None
+    in1: ArrayLike,
+    in2: ArrayLike,
+    mode: str = "full",
+    method: str = "auto",
+    precision: PrecisionLike = None,
 ) -> Array:
     """The cross-correlation of two arrays."""
     return convolve(in1, jnp.flip(jnp.conj(in2)), mode, method, precision)
@@ -110,7 +117,7 @@ def convolve2d(
     mode: str = "full",
     boundary: str = "fill",
     fillvalue: float = 0,
-    precision: Any = None,
+    precision: PrecisionLike = None,
 ) -> Array:
     """The convolution of two matrices."""
     _check_images("convolve2d", in1, in2, boundary, fillvalue)
@@ -123,7 +130,7 @@ def correlate2d(
     mode: str = "full",
     boundary: str = "fill",
     fillvalue: float = 0,
-    precision: Any = None,
+    precision: PrecisionLike = None,
 ) -> Array:
     """The cross-correlation of two matrices. As in SciPy, "same" centres unlike `correlate`."""
     _check_images("correlate2d", in1, in2, boundary, fillvalue)

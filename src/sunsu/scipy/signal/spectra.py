@@ -1,17 +1,20 @@
 """Short-time Fourier transforms, and the spectral densities that average them."""
 
-import importlib
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 import sunsu.numpy as jnp
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, ArrayLike, DTypeLike
 from sunsu.numpy.modes import standard_modes
-from sunsu.numpy.operands import ArrayLike, inexact, one_axis, promote_inexact, static_int
+from sunsu.numpy.operands import inexact, one_axis, promote_inexact, static_int
 
-_EXTENSIONS: dict[str, dict[str, Any]] = {
+Window: TypeAlias = str | tuple[str | float, ...] | ArrayLike
+Trend: TypeAlias = Callable[[Array], Array] | str | bool | None
+
+_EXTENSIONS: dict[str, dict[str, str]] = {
     "zeros": {"mode": "constant"},
     "constant": {"mode": "edge"},
     "even": {"mode": "reflect"},
@@ -27,7 +30,7 @@ class _Framing(NamedTuple):
     nfft: int
 
 
-def _window(window: Any, length: int | None, samples: int, dtype: Any) -> Array:
+def _window(window: Window, length: int | None, samples: int, dtype: DTypeLike) -> Array:
     """A named window of `length` (by default 256) but at most `samples`, or the given one."""
     if length is not None and static_int(length, "nperseg") < 1:
         raise ValueError(f"nperseg must be positive, not {length}.")
@@ -39,7 +42,9 @@ def _window(window: Any, length: int | None, samples: int, dtype: Any) -> Array:
     length = min(256 if length is None else int(length), samples)
     if window == "hann" and length > 1:  # The default spares importing SciPy.
         return jnp.asarray(np.sin(np.pi * np.arange(length) / length) ** 2, dtype)
-    return jnp.asarray(importlib.import_module("scipy.signal").get_window(window, length), dtype)
+    import scipy.signal
+
+    return jnp.asarray(scipy.signal.get_window(window, length), dtype)
 
 
 def _framing(window: Array, noverlap: int | None, nfft: int | None) -> _Framing:
@@ -58,28 +63,33 @@ def _pad_last(x: Array, before: int, after: int, **options: Any) -> Array:
     return jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(before, after)], **options)
 
 
-def _segment_spectra(x: Array, framing: _Framing, trend: Any, axis: int, one_sided: bool) -> Array:
+def _segment_spectra(
+    x: Array, framing: _Framing, trend: Trend, axis: int, one_sided: bool
+) -> Array:
     """The transform of each segment of the last axis, with shape (..., segments, frequencies)."""
     count = (x.shape[-1] - len(framing.window)) // framing.hop + 1
     segments = x[..., _positions(count, framing)]
     if callable(trend):  # As in SciPy, it finds a segment's samples on the caller's `axis`.
         segments = jnp.moveaxis(trend(jnp.moveaxis(segments, -1, axis)), axis, -1)
     elif trend:
-        segments = detrend(segments, type=trend)
-    segments = segments * jnp.broadcast_to(framing.window, segments.shape)
-    return (
-        jnp.fft.rfft(segments.real, framing.nfft)
-        if one_sided
-        else jnp.fft.fft(segments, framing.nfft)
-    )
+        segments = detrend(segments, type=str(trend))
+    segments = segments * framing.window
+    if one_sided:
+        return jnp.fft.rfft(segments.real, framing.nfft)
+    return jnp.fft.fft(segments, framing.nfft)
 
 
-def _frequencies(framing: _Framing, fs: ArrayLike, one_sided: bool, dtype: Any) -> Array:
+def _frequencies(framing: _Framing, fs: ArrayLike, one_sided: bool, dtype: DTypeLike) -> Array:
     return (jnp.fft.rfftfreq if one_sided else jnp.fft.fftfreq)(framing.nfft, 1 / fs, dtype=dtype)
 
 
+@standard_modes()
 def detrend(
-    data: ArrayLike, axis: int = -1, type: str = "linear", bp: Any = 0, overwrite_data: None = None
+    data: ArrayLike,
+    axis: int = -1,
+    type: str = "linear",
+    bp: int | Sequence[int] = 0,
+    overwrite_data: None = None,
 ) -> Array:
     """Subtract the mean ("constant"), or a "linear" fit between each pair of breakpoints `bp`."""
     if overwrite_data is not None:
@@ -97,9 +107,7 @@ def detrend(
     for start, stop in zip(edges, edges[1:]):
         piece = detrend(x[..., start:stop], type="constant")
         ramp = np.arange(stop - start) - (stop - start - 1) / 2
-        unit = jnp.broadcast_to(
-            jnp.asarray(ramp / (np.linalg.norm(ramp) or 1), x.dtype), piece.shape
-        )
+        unit = jnp.asarray(ramp / (np.linalg.norm(ramp) or 1), x.dtype)
         pieces.append(piece - (piece * unit).sum(-1, keepdims=True) * unit)
     return jnp.moveaxis(jnp.concatenate(pieces or [x], -1), -1, axis)
 
@@ -108,11 +116,11 @@ def detrend(
 def stft(
     x: ArrayLike,
     fs: ArrayLike = 1.0,
-    window: Any = "hann",
+    window: Window = "hann",
     nperseg: int = 256,
     noverlap: int | None = None,
     nfft: int | None = None,
-    detrend: Any = False,
+    detrend: Trend = False,
     return_onesided: bool = True,
     boundary: str | None = "zeros",
     padded: bool = True,
@@ -144,7 +152,7 @@ def stft(
 def istft(
     Zxx: ArrayLike,
     fs: ArrayLike = 1.0,
-    window: Any = "hann",
+    window: Window = "hann",
     nperseg: int | None = None,
     noverlap: int | None = None,
     nfft: int | None = None,
@@ -166,11 +174,11 @@ def istft(
     framing = _framing(_window(window, length, length, dtype), noverlap, nfft)
     z = jnp.moveaxis(z, (time, frequency), (-2, -1))
     segments = (jnp.fft.irfft if input_onesided else jnp.fft.ifft)(z, nfft)[..., :length]
-    segments *= jnp.broadcast_to(framing.window * framing.window.sum(), segments.shape)
+    segments *= framing.window * framing.window.sum()
     places, total = _positions(z.shape[-2], framing), length + (z.shape[-2] - 1) * framing.hop
     x = jnp.zeros((*z.shape[:-2], total), segments.dtype).at[..., places].add(segments)
     cover = jnp.zeros(total, framing.window.dtype).at[places].add(framing.window[None] ** 2)
-    x /= jnp.broadcast_to(jnp.where(cover > 1e-10, cover, 1), x.shape)
+    x /= jnp.where(cover > 1e-10, cover, 1)
     x = x[..., length // 2 : total - length // 2] if boundary else x
     times = jnp.arange(x.shape[-1], dtype=dtype) / fs
     return times, jnp.moveaxis(x, -1, time - (frequency < time))
@@ -191,11 +199,11 @@ def csd(
     x: ArrayLike,
     y: ArrayLike | None,
     fs: ArrayLike = 1.0,
-    window: Any = "hann",
+    window: Window = "hann",
     nperseg: int | None = None,
     noverlap: int | None = None,
     nfft: int | None = None,
-    detrend: Any = "constant",
+    detrend: Trend = "constant",
     return_onesided: bool = True,
     scaling: str = "density",
     axis: int = -1,
@@ -224,11 +232,11 @@ def csd(
 def welch(
     x: ArrayLike,
     fs: ArrayLike = 1.0,
-    window: Any = "hann",
+    window: Window = "hann",
     nperseg: int | None = None,
     noverlap: int | None = None,
     nfft: int | None = None,
-    detrend: Any = "constant",
+    detrend: Trend = "constant",
     return_onesided: bool = True,
     scaling: str = "density",
     axis: int = -1,

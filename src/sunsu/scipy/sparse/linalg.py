@@ -7,13 +7,13 @@ when the iteration converges.
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import sunsu.numpy as jnp
 from sunsu.engine.base.trees import tree_leaves, tree_map, tree_structure
 from sunsu.engine.control.loops import fori_loop
 from sunsu.engine.control.while_loop import while_loop
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, ArrayLike, PyTree
 from sunsu.engine.custom.implicit import custom_linear_solve
 from sunsu.flatten_util import ravel_pytree
 from sunsu.numpy.linalg.extremes import binary_scale
@@ -21,7 +21,9 @@ from sunsu.numpy.modes import standard_modes
 
 __all__ = ["bicgstab", "cg", "gmres"]
 
-Operator: TypeAlias = Callable[[Any], Any]
+Operator: TypeAlias = Callable[[Array], Array]
+LinearMap: TypeAlias = Callable[[PyTree], PyTree] | ArrayLike  # A function, or a matrix.
+State: TypeAlias = tuple[Array, ...]
 
 
 class _Problem(NamedTuple):
@@ -29,27 +31,27 @@ class _Problem(NamedTuple):
 
     apply: Operator
     precondition: Operator | None
-    b: Any
-    start: Any
-    residual: Any  # That of `start`.
-    tolerance: Any
-    limit: Any
+    b: Array
+    start: Array
+    residual: Array  # That of `start`.
+    tolerance: Array
+    limit: ArrayLike
 
-    def preconditioned(self, vector: Any) -> Any:
+    def preconditioned(self, vector: Array) -> Array:
         return vector if self.precondition is None else self.precondition(vector)
 
 
 @standard_modes(callbacks=("A", "M"))
 def cg(
-    A: Any,
-    b: Any,
-    x0: Any = None,
+    A: LinearMap,
+    b: PyTree,
+    x0: PyTree = None,
     *,
-    tol: Any = 1e-5,
-    atol: Any = 0.0,
-    maxiter: Any = None,
-    M: Any = None,
-) -> tuple[Any, None]:
+    tol: ArrayLike = 1e-5,
+    atol: ArrayLike = 0.0,
+    maxiter: ArrayLike | None = None,
+    M: LinearMap | None = None,
+) -> tuple[PyTree, None]:
     """Solve a Hermitian, positive definite system by conjugate gradients.
 
     Args:
@@ -68,32 +70,32 @@ def cg(
 
 @standard_modes(callbacks=("A", "M"))
 def bicgstab(
-    A: Any,
-    b: Any,
-    x0: Any = None,
+    A: LinearMap,
+    b: PyTree,
+    x0: PyTree = None,
     *,
-    tol: Any = 1e-5,
-    atol: Any = 0.0,
-    maxiter: Any = None,
-    M: Any = None,
-) -> tuple[Any, None]:
+    tol: ArrayLike = 1e-5,
+    atol: ArrayLike = 0.0,
+    maxiter: ArrayLike | None = None,
+    M: LinearMap | None = None,
+) -> tuple[PyTree, None]:
     """Solve a general system by stabilised biconjugate gradients. The arguments are `cg`'s."""
     return _solve(_stabilised_biconjugate_gradients, A, b, x0, tol, atol, maxiter, M), None
 
 
 @standard_modes(callbacks=("A", "M"))
 def gmres(
-    A: Any,
-    b: Any,
-    x0: Any = None,
+    A: LinearMap,
+    b: PyTree,
+    x0: PyTree = None,
     *,
-    tol: Any = 1e-5,
-    atol: Any = 0.0,
+    tol: ArrayLike = 1e-5,
+    atol: ArrayLike = 0.0,
     restart: int = 20,
-    maxiter: Any = None,
-    M: Any = None,
+    maxiter: ArrayLike | None = None,
+    M: LinearMap | None = None,
     solve_method: str = "batched",
-) -> tuple[Any, Any]:
+) -> tuple[PyTree, Array]:
     """Solve a general system by GMRES, restarted every `restart` steps, at most `maxiter` times.
 
     With `solve_method="incremental"`, a cycle ends as soon as it has converged. The other
@@ -108,7 +110,7 @@ def gmres(
     return x, jnp.where(jnp.isnan(ravel_pytree(x)[0]).any(), -1, 0)
 
 
-def _as_operator(matrix: Any) -> Operator:
+def _as_operator(matrix: LinearMap) -> Callable[[PyTree], PyTree]:
     if callable(matrix):
         return matrix
     if not hasattr(matrix, "__matmul__"):
@@ -120,16 +122,16 @@ def _as_operator(matrix: Any) -> Operator:
 
 
 def _solve(
-    method: Callable[[_Problem], Any],
-    matrix: Any,
-    b: Any,
-    x0: Any,
-    tol: Any,
-    atol: Any,
-    maxiter: Any,
-    preconditioner: Any,
+    method: Callable[[_Problem], Array],
+    matrix: LinearMap,
+    b: PyTree,
+    x0: PyTree,
+    tol: ArrayLike,
+    atol: ArrayLike,
+    maxiter: ArrayLike | None,
+    preconditioner: LinearMap | None,
     symmetric: bool = False,
-) -> Any:
+) -> PyTree:
     b = tree_map(jnp.asarray, b)
     is_guessed, x0 = x0 is not None, tree_map(jnp.zeros_like, b) if x0 is None else x0
     shapes = [[jnp.shape(leaf) for leaf in tree_leaves(each)] for each in (x0, b)]
@@ -140,7 +142,7 @@ def _solve(
         )
     precondition = None if preconditioner is None else _as_operator(preconditioner)
 
-    def solve(matvec: Operator, rhs: Any) -> Any:
+    def solve(matvec: Operator, rhs: PyTree) -> PyTree:
         rhs = tree_map(
             lambda leaf, image: leaf.astype(jnp.result_type(leaf, image, 1.0)), rhs, matvec(rhs)
         )
@@ -196,21 +198,21 @@ def _at_unit_scale(method: Callable[[_Problem], Array], problem: _Problem) -> Ar
     return jnp.where(jnp.isfinite(residual).all(), x * gain * unit, jnp.nan)
 
 
-def _inner(first: Any, second: Any) -> Any:
+def _inner(first: Array, second: Array) -> Array:
     return jnp.sum(first.conj() * second)
 
 
-def _norm(vector: Any) -> Any:
+def _norm(vector: Array) -> Array:
     return jnp.sqrt(_inner(vector, vector).real)
 
 
-def _conjugate_gradients(problem: _Problem) -> Any:
-    def unfinished(state: Any) -> Any:
+def _conjugate_gradients(problem: _Problem) -> Array:
+    def unfinished(state: State) -> Array:
         _, residual, _, rho, count = state
         squared = rho if problem.precondition is None else _inner(residual, residual).real
         return (squared > problem.tolerance**2) & (count < problem.limit)
 
-    def step(state: Any) -> Any:
+    def step(state: State) -> State:
         x, residual, direction, rho, count = state
         image = problem.apply(direction)
         alpha = rho / _inner(direction, image).real
@@ -221,20 +223,19 @@ def _conjugate_gradients(problem: _Problem) -> Any:
 
     residual = problem.residual
     z = problem.preconditioned(residual)
-    return while_loop(unfinished, step, (problem.start, residual, z, _inner(residual, z).real, 0))[
-        0
-    ]
+    start = problem.start, residual, z, _inner(residual, z).real, 0
+    return while_loop(unfinished, step, start)[0]
 
 
-def _stabilised_biconjugate_gradients(problem: _Problem) -> Any:
+def _stabilised_biconjugate_gradients(problem: _Problem) -> Array:
     shadow = problem.residual
 
-    def unfinished(state: Any) -> Any:
+    def unfinished(state: State) -> Array:
         _, residual, _, rho, count = state
         # The method has broken down, and can do no more, once rho is zero.
         return (_norm(residual) > problem.tolerance) & (count < problem.limit) & (rho != 0)
 
-    def step(state: Any) -> Any:
+    def step(state: State) -> State:
         x, residual, direction, rho, count = state
         first = problem.preconditioned(direction)
         image = problem.apply(first)
@@ -250,12 +251,11 @@ def _stabilised_biconjugate_gradients(problem: _Problem) -> Any:
         direction = residual + beta * (direction - omega * image)
         return x + alpha * first + omega * second, residual, direction, next_rho, count + 1
 
-    return while_loop(unfinished, step, (problem.start, shadow, shadow, _inner(shadow, shadow), 0))[
-        0
-    ]
+    start = problem.start, shadow, shadow, _inner(shadow, shadow), 0
+    return while_loop(unfinished, step, start)[0]
 
 
-def _restarted_gmres(restart: int, stop_early: bool, problem: _Problem) -> Any:
+def _restarted_gmres(restart: int, stop_early: bool, problem: _Problem) -> Array:
     if not problem.b.size:
         return problem.start
     # A cycle sees only the preconditioned residual, so the tolerance is rescaled for that.
@@ -264,20 +264,19 @@ def _restarted_gmres(restart: int, stop_early: bool, problem: _Problem) -> Any:
         tolerance *= jnp.where(size > 0, _norm(problem.precondition(problem.b)) / size, 1)
     target = tolerance if stop_early else 0.0
 
-    def cycle(state: Any) -> Any:
+    def cycle(state: State) -> State:
         x, residual, count = state
         change = _gmres_cycle(problem, residual, min(restart, problem.b.size), target)
         return x + change, problem.preconditioned(problem.b - problem.apply(x + change)), count + 1
 
-    def unfinished(state: Any) -> Any:
+    def unfinished(state: State) -> Array:
         return (_norm(state[1]) > tolerance) & (state[2] < problem.limit)
 
-    return while_loop(
-        unfinished, cycle, (problem.start, problem.preconditioned(problem.residual), 0)
-    )[0]
+    start = problem.start, problem.preconditioned(problem.residual), 0
+    return while_loop(unfinished, cycle, start)[0]
 
 
-def _gmres_cycle(problem: _Problem, residual: Any, size: int, target: Any) -> Any:
+def _gmres_cycle(problem: _Problem, residual: Array, size: int, target: ArrayLike) -> Array:
     """The change of `x` that leaves the least residual in a Krylov space of at most `size`.
 
     Arnoldi's process gives an orthonormal `basis` and a Hessenberg matrix. Givens rotations, whose
@@ -285,11 +284,11 @@ def _gmres_cycle(problem: _Problem, residual: Any, size: int, target: Any) -> An
     """
     norm, dtype = _norm(residual), residual.dtype
 
-    def unfinished(state: Any) -> Any:
+    def unfinished(state: State) -> Array:
         count, _, _, rotation = state
         return (count < size) & (norm * jnp.abs(rotation[count, 0]) > target)
 
-    def extend(state: Any) -> Any:
+    def extend(state: State) -> State:
         count, basis, columns, rotation = state
         image = problem.preconditioned(problem.apply(basis[count]))
         vector, overlaps, length = _orthonormalised(image, basis)
@@ -307,7 +306,7 @@ def _gmres_cycle(problem: _Problem, residual: Any, size: int, target: Any) -> An
     start = 0, basis, jnp.zeros((size, size + 1), dtype), jnp.eye(size + 1, dtype=dtype)
     count, basis, columns, rotation = while_loop(unfinished, extend, start)
 
-    def substitute(step: Any, weights: Any) -> Any:
+    def substitute(step: Array, weights: Array) -> Array:
         row = count - 1 - step
         remaining, pivot = norm * rotation[row, 0] - columns[:, row] @ weights, columns[row, row]
         return weights.at[row].set(jnp.where(pivot == 0, 0, remaining / pivot))
@@ -315,12 +314,12 @@ def _gmres_cycle(problem: _Problem, residual: Any, size: int, target: Any) -> An
     return fori_loop(0, count, substitute, jnp.zeros(size, dtype)) @ basis[:-1]
 
 
-def _orthonormalised(vector: Any, basis: Any) -> tuple[Any, Any, Any]:
+def _orthonormalised(vector: Array, basis: Array) -> tuple[Array, Array, Array]:
     """The unit part of `vector` outside the rows of `basis`, its overlaps, and that part's length.
 
     Gram-Schmidt is run twice, which is enough. A part that is only rounding counts as zero.
     """
-    noise, overlaps = jnp.finfo(vector.dtype).eps * _norm(vector), 0
+    noise, overlaps = jnp.finfo(vector.dtype).eps * _norm(vector), jnp.zeros((), vector.dtype)
     for _ in range(2):
         found = basis.conj() @ vector
         vector, overlaps = vector - found @ basis, overlaps + found

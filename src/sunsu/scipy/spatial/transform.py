@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 import sunsu.numpy as jnp
-from sunsu.engine.core import Array
-from sunsu.numpy.operands import ArrayLike, inexact
+from sunsu.engine.core import Array, ArrayLike, DTypeLike
+from sunsu.numpy.operands import inexact
 
 __all__ = ["Rotation", "Slerp"]
 
@@ -40,7 +40,7 @@ class Rotation(NamedTuple):
     quat: Array
 
     @classmethod
-    def identity(cls, num: int | None = None, dtype: Any = float) -> "Rotation":
+    def identity(cls, num: int | None = None, dtype: DTypeLike = float) -> "Rotation":
         """The rotation that does nothing, or a stack of `num` of them."""
         quat = jnp.array([0, 0, 0, 1], dtype)
         return cls(quat if num is None else jnp.broadcast_to(quat, (num, 4)))
@@ -116,7 +116,7 @@ class Rotation(NamedTuple):
             raise TypeError("A single rotation has no length.")
         return len(self.quat)
 
-    def __getitem__(self, index: Any) -> "Rotation":  # type: ignore[override]
+    def __getitem__(self, index: object) -> "Rotation":  # type: ignore[override]
         if self.single:
             raise TypeError("A single rotation cannot be indexed.")
         return Rotation(self.quat[index])
@@ -239,4 +239,5 @@ class Slerp(NamedTuple):
         times = jnp.asarray(times, self.times.dtype)
         stage = jnp.clip(jnp.searchsorted(self.times, times) - 1, 0, len(self.timedelta) - 1)
         share = (times - self.times[stage]) / self.timedelta[stage]
-        return self.rotations[stage] * Rotation.from_rotvec(self.rotvecs[stage] * share[..., None])
+        turn = Rotation.from_rotvec(self.rotvecs[stage] * share[..., None])
+        return Rotation(self.rotations.quat[stage]) * turn

@@ -1,12 +1,11 @@
 """Gaussian elimination with row pivoting, and the general solve that rests on it."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from sunsu.engine.base.dtypes import I32
-from sunsu.engine.core import Array, ArrayType, Primitive, Zero
+from sunsu.engine.core import Array, ArrayType, MultiPrimitive, Operand, Primitive, Tangent, Zero
 from sunsu.engine.primitives import elementwise as ew
 from sunsu.engine.primitives import indexing, shape
 from sunsu.engine.primitives.linalg import lapack, lockstep, matrices, unrolled
@@ -48,12 +47,12 @@ def _lu_type(a: ArrayType) -> list[ArrayType]:
     return [a, ArrayType((*batch, min(rows, columns)), I32), ArrayType((*batch, rows), I32)]
 
 
-def _lu_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[list[Any], list[Any]]:
+def _lu_jvp(primals: list[Array], tangents: list[Tangent]) -> tuple[list[Array], list[Tangent]]:
     # With P A = L U, inverse(L) P A' inverse(U) is inverse(L) L' + U' inverse(U): a strictly lower
     # and an upper triangle. What lies outside the leading square follows from those.
     factors, pivots, order = results = lu(*primals)
     rows, columns = factors.shape[-2:]
-    leading, a_dot = (0, min(rows, columns)), take_rows(tangents[0], order)
+    leading, a_dot = (0, min(rows, columns)), take_rows(ew.instantiate(tangents[0]), order)
     square = block(factors, leading, leading)
     both = solve_left(square, block(a_dot, leading, leading), lower=True, unit=True)
     both = solve_right(square, both, lower=False)
@@ -73,13 +72,12 @@ def _lu_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[list[A
 
 
 # Gives L and U packed into one matrix, LAPACK's row exchanges, and the row order that they make.
-lu = Primitive(
+lu = MultiPrimitive(
     "lu",
     _lu_type,
     evaluate=lapack.stacked(lapack.lu, _lu_type, lockstep.lu),
     expand=unrolled.lu,
     jvp=_lu_jvp,
-    multiple_results=True,
 )
 lu.batch = matrices.batch_natively(lu)
 
@@ -103,7 +101,7 @@ def _solve_expand(a: Array, factors: Array, order: Array, b: Array, transposed: 
 
 
 def _solve_jvp(
-    primals: Sequence[Array], tangents: Sequence[Any], transposed: bool
+    primals: Sequence[Array], tangents: Sequence[Tangent], transposed: bool
 ) -> tuple[Array, Array]:
     a_dot, *_, b_dot = tangents
     x, change = lu_solve(*primals, transposed=transposed), None
@@ -112,7 +110,7 @@ def _solve_jvp(
     return x, lu_solve(*primals[:-1], residual_tangent(b_dot, change), transposed=transposed)
 
 
-def _solve_transpose(cotangent: Array, *operands: Any, transposed: bool) -> list[Any]:
+def _solve_transpose(cotangent: Array, *operands: Operand, transposed: bool) -> list[Array | None]:
     return [None, None, None, lu_solve(*operands[:-1], cotangent, transposed=not transposed)]
 
 

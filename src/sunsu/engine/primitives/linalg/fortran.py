@@ -109,8 +109,8 @@ def _preferred(name: str, dtype: DType, m: int, n: int, job: str) -> float:
     }[name]
     # On a little-endian machine, a 64-bit word serves for an integer of either width.
     words = (ord(each) if isinstance(each, str) else each for each in arguments)
-    words = (np.array(each, np.int64) if isinstance(each, int) else each for each in words)
-    _call(routine_name(name, dtype), *words, info)
+    arrays = (each if isinstance(each, np.ndarray) else np.array(each, np.int64) for each in words)
+    _call(routine_name(name, dtype), *arrays, info)
     return float(answer[0].real)
 
 

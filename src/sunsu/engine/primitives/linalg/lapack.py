@@ -7,15 +7,19 @@ in JAX, a routine that fails gives NaN in place of an exception.
 import contextlib
 import functools
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.core import ArrayType, Rule
 from sunsu.engine.core.background import interruptible
 from sunsu.engine.primitives.linalg import fortran, lockstep
 from sunsu.engine.primitives.linalg.threads import one_blas_thread
+
+Values: TypeAlias = Sequence[ArrayLike]  # Each is broadcast to the shape of its result.
 
 _NEVER_THREADED = 256  # OpenBLAS starts no threads for operands of so few elements.
 
@@ -28,7 +32,7 @@ def _routine(name: str, dtype: np.dtype) -> Rule:
     return routine
 
 
-def _run(name: str, a: np.ndarray, *operands: object, **options: object) -> list[Any]:
+def _run(name: str, a: np.ndarray, *operands: object, **options: object) -> list[np.ndarray]:
     """A routine's results, and last whether it failed. It raises if LAPACK refuses the call."""
     *results, info = _routine(name, a.dtype)(a, *operands, **options)
     if info < 0 and np.isfinite(a).all():  # Some report a NaN as a bad argument.
@@ -46,7 +50,7 @@ def stacked(function: Rule, infer: Rule, in_lockstep: Rule | None = None) -> Rul
     For many small matrices, `in_lockstep` takes its place.
     """
 
-    def evaluate(*operands: np.ndarray, **params: Any) -> Any:
+    def evaluate(*operands: np.ndarray, **params: object) -> np.ndarray | list[np.ndarray]:
         types = infer(*(ArrayType(each.shape, each.dtype) for each in operands), **params)
         listed = types if isinstance(types, list) else [types]
         results = [np.empty(each.shape, each.dtype) for each in listed]
@@ -78,24 +82,24 @@ def _fill_trivially(result: np.ndarray, batch_rank: int) -> None:
     result[...] = np.eye(*core) if len(core) == 2 else np.arange(*core)
 
 
-def _failure(a: np.ndarray) -> list[Any]:
+def _failure(a: np.ndarray) -> list[complex]:
     return [complex(np.nan, np.nan) if a.dtype.kind == "c" else np.nan] * 3
 
 
-def cholesky(a: np.ndarray) -> list[Any]:
+def cholesky(a: np.ndarray) -> Values:
     factor, failed = _run("potrf", a, lower=True, clean=True)
     return [np.tril(np.full_like(a, _failure(a)[0])) if failed else factor]
 
 
 def triangular_solve(
     a: np.ndarray, b: np.ndarray, lower: bool, transposed: bool, unit: bool
-) -> list[Any]:
+) -> list[np.ndarray]:
     # LAPACK reads rows as columns, so solving x' a' = b' spares every copy but one.
     options = {"side": 1, "lower": not lower, "trans_a": int(transposed), "diag": unit}
     return [_routine("trsm", a.dtype)(1.0, a.T, b.T, **options).T]
 
 
-def lu(a: np.ndarray) -> list[Any]:
+def lu(a: np.ndarray) -> Values:
     factors, pivots, _ = _run("getrf", a)
     return [factors, pivots, permutation(pivots, a.shape[0])]
 
@@ -109,32 +113,31 @@ def permutation(pivots: np.ndarray, size: int) -> list[int]:
     return order
 
 
-def lu_solve(
-    a: np.ndarray, factors: np.ndarray, order: np.ndarray, b: np.ndarray, transposed: bool
-) -> list[Any]:
+def lu_solve(*operands: np.ndarray, transposed: bool) -> Values:
+    _, factors, order, b = operands
     x = b if transposed else b.take(order, 0, mode="clip")
     for lower in (not transposed, transposed):
         (x,) = triangular_solve(factors, x, lower, transposed, unit=lower)
     return [x[np.argsort(order)] if transposed else x]
 
 
-def reflectors(a: np.ndarray, pivoting: bool) -> list[Any]:
+def reflectors(a: np.ndarray, pivoting: bool) -> Values:
     if not pivoting:
         return _run("geqrf", a, lwork=_room("geqrf", a))[:2]
     packed, order, scales, *_ = _run("geqp3", a, lwork=_room("geqp3", a))
     return [packed, scales, order - 1]
 
 
-def householder_product(a: np.ndarray, scales: np.ndarray) -> list[Any]:
+def householder_product(a: np.ndarray, scales: np.ndarray) -> Values:
     return _run("orgqr", a, scales, lwork=_room("orgqr", a))[:1]
 
 
-def eigh(a: np.ndarray, lower: bool) -> list[Any]:
+def eigh(a: np.ndarray, lower: bool) -> Values:
     values, vectors, failed = _run("syevd", a, lower=lower, lwork=_room("syevd", a))
     return [_failure(a)[0], np.nan] if failed else [vectors, values]
 
 
-def tridiagonal_eigenvalues(bands: np.ndarray) -> list[Any]:
+def tridiagonal_eigenvalues(bands: np.ndarray) -> Values:
     if len(bands) == 1:
         return [bands[:, 0]]
     if np.isfinite(bands).all():
@@ -149,7 +152,7 @@ def svd_job(full_matrices: bool, compute_uv: bool) -> str:
     return "N" if not compute_uv else "A" if full_matrices else "S"
 
 
-def svd(a: np.ndarray, **options: bool) -> list[Any]:
+def svd(a: np.ndarray, **options: bool) -> Values:
     room = _room("gesdd", a, svd_job(**options))
     if np.isfinite(a).all():  # LAPACK's iterations need not end on infinities.
         u, values, vh, failed = _run("gesdd", a, lwork=room, **options)
@@ -158,7 +161,7 @@ def svd(a: np.ndarray, **options: bool) -> list[Any]:
     return [np.nan, *_failure(a)]
 
 
-def eig(a: np.ndarray, left: bool, right: bool, differentiable: bool) -> list[Any]:
+def eig(a: np.ndarray, left: bool, right: bool, differentiable: bool) -> Values:
     if (largest := float(np.abs(a).max())) < math.inf:
         # The geev of SciPy 1.17 scales an extreme matrix, but does not scale the eigenvalues back.
         unit = 1.0 if 1e-9 < largest < 1e9 else 2.0 ** (math.frexp(largest)[1] - 1)
@@ -182,7 +185,7 @@ def _unpair(vectors: np.ndarray, imaginary: np.ndarray) -> np.ndarray:
     return result
 
 
-def schur(a: np.ndarray) -> list[Any]:
+def schur(a: np.ndarray) -> Values:
     if np.isfinite(a).all():
         routine = _routine("gees", a.dtype)
         form, *_, vectors, _, info = routine(lambda *_: 0, a, lwork=_room("gees", a))
@@ -193,19 +196,19 @@ def schur(a: np.ndarray) -> list[Any]:
     return _failure(a)
 
 
-def hessenberg(a: np.ndarray) -> list[Any]:
+def hessenberg(a: np.ndarray) -> Values:
     if len(a) == 1:
         return [a, 0]
     return _run("gehrd", a, lwork=_room("gehrd", a))[:2]
 
 
-def tridiagonal(a: np.ndarray, lower: bool) -> list[Any]:
+def tridiagonal(a: np.ndarray, lower: bool) -> Values:
     if len(a) == 1:
         return [a, a.real[0], 0, 0]
     return _run("sytrd", a, lower=lower, lwork=_room("sytrd", a))[:4]
 
 
-def tridiagonal_solve(bands: np.ndarray, b: np.ndarray, perturb: bool) -> list[Any]:
+def tridiagonal_solve(bands: np.ndarray, b: np.ndarray, perturb: bool) -> Values:
     below, middle, above = bands[1:, 0], bands[:, 1], bands[:-1, 2]
     if len(b) == 1:
         return [b / middle]

@@ -51,9 +51,8 @@ def lu(a: np.ndarray) -> list[np.ndarray]:
     return [factors, np.stack(pivots, axis=1), order]
 
 
-def lu_solve(
-    a: np.ndarray, factors: np.ndarray, order: np.ndarray, b: np.ndarray, transposed: bool
-) -> list[np.ndarray]:
+def lu_solve(*operands: np.ndarray, transposed: bool) -> list[np.ndarray]:
+    a, factors, order, b = operands
     each = np.arange(len(a))[:, None]
     x = b if transposed else b[each, order]
     for lower in (not transposed, transposed):

@@ -2,10 +2,9 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 from sunsu.engine.base.dtypes import C64, C128, F32, F64, I32
-from sunsu.engine.core import Array, ArrayType, Primitive, Rule, Shape
+from sunsu.engine.core import Array, ArrayType, Flags, Primitive, Rule, Shape
 from sunsu.engine.primitives import elementwise as ew
 from sunsu.engine.primitives import products, reductions, shape
 
@@ -30,16 +29,16 @@ def check_system(name: str, a: ArrayType, b: ArrayType) -> ArrayType:
     return ArrayType(b.shape, b.dtype, a.weak and b.weak)
 
 
+def _stacked(size: int, batched: Flags, operands: Sequence[Array]) -> list[Array]:
+    return [shape.with_batch_axis(each, flag, size) for each, flag in zip(operands, batched)]
+
+
 def batch_natively(primitive: Primitive) -> Rule:
     """The batch rule of a primitive that takes stacks: the new axis is one more of the stack."""
 
-    def rule(size: int, /, batched: Sequence[bool], *operands: Array, **params: Any) -> Any:
-        operands = tuple(
-            each if flag else shape.broadcast_to(each, (size, *each.shape))
-            for flag, each in zip(batched, operands)
-        )
-        results = primitive(*operands, **params)
-        return (results, [True] * len(results)) if primitive.multiple_results else results
+    def rule(size: int, /, batched: Flags, *operands: Array, **params: object) -> object:
+        results = primitive.apply(_stacked(size, batched, operands), params)
+        return (results, [True] * len(results)) if primitive.multiple_results else results[0]
 
     return rule
 
@@ -47,10 +46,10 @@ def batch_natively(primitive: Primitive) -> Rule:
 def batch_solve(primitive: Primitive) -> Rule:
     """The batch rule of a solve. Right-hand sides that share a matrix become its columns."""
 
-    def rule(size: int, /, batched: Sequence[bool], *operands: Array, **params: Any) -> Any:
+    def rule(size: int, /, batched: Flags, *operands: Array, **params: object) -> Array:
         *system, b = operands
         if any(batched[:-1]):
-            return batch_natively(primitive)(size, batched, *operands, **params)
+            return primitive(*_stacked(size, batched, operands), **params)
         columns = shape.move_axis(b, 0, b.ndim - 2)
         flat = shape.reshape_to(columns, (*b.shape[1:-1], size * b.shape[-1]))
         solved = shape.reshape_to(primitive(*system, flat, **params), columns.shape)

@@ -43,8 +43,8 @@ def _values(x: np.ndarray, *, axes: tuple[int, ...]) -> np.ndarray:
         scale = np.where(total < least, boost, np.where(total == np.inf, 1 / boost, 1))
         scale = scale.astype(total.dtype)
         parts = (wide.real, wide.imag) if x.dtype.kind == "c" else (wide,)
-        total = sum(squares(each * np.expand_dims(scale, axes)) for each in parts)
-        return np.asarray(np.sqrt(total) / scale, dtype)
+        scaled = sum(squares(each * np.expand_dims(scale, axes)) for each in parts)
+        return np.asarray(np.sqrt(scaled) / scale, dtype)
     return np.asarray(np.sqrt(total), dtype)
 
 

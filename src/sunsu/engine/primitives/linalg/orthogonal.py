@@ -1,10 +1,9 @@
 """Householder reflections: QR, and the reductions to Hessenberg and tridiagonal form."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array, ArrayType, Primitive, Rule, Zero
+from sunsu.engine.core import Array, ArrayType, MultiPrimitive, Primitive, Rule, Tangent, Zero
 from sunsu.engine.primitives import elementwise as ew
 from sunsu.engine.primitives import shape
 from sunsu.engine.primitives.linalg import lapack, matrices
@@ -13,10 +12,10 @@ from sunsu.engine.primitives.linalg.matrices import adjoint, block, product, tra
 from sunsu.engine.primitives.linalg.triangular import solve_right
 
 
-def factorisation(name: str, infer: Rule, jvp: Rule | None = None) -> Primitive:
+def factorisation(name: str, infer: Rule, jvp: Rule | None = None) -> MultiPrimitive:
     """A primitive with several results, evaluated by the function of its name in `lapack`."""
     evaluate = lapack.stacked(getattr(lapack, name), infer)
-    primitive = Primitive(name, infer, evaluate=evaluate, jvp=jvp, multiple_results=True)
+    primitive = MultiPrimitive(name, infer, evaluate=evaluate, jvp=jvp)
     primitive.batch = matrices.batch_natively(primitive)
     return primitive
 
@@ -99,10 +98,11 @@ def _completion_tangent(thin: Array, thin_dot: Array) -> Array:
 
 
 def _qr_jvp(
-    primals: Sequence[Array], tangents: Sequence[Array], full_matrices: bool, pivoting: bool
-) -> tuple[list[Any], list[Any]]:
+    primals: Sequence[Array], tangents: Sequence[Tangent], full_matrices: bool, pivoting: bool
+) -> tuple[list[Array], Sequence[Tangent]]:
     q, r, *order = results = qr(*primals, full_matrices=full_matrices, pivoting=pivoting)
-    a_dot = transposed(take_rows(transposed(tangents[0]), *order)) if pivoting else tangents[0]
+    a_dot = ew.instantiate(tangents[0])
+    a_dot = transposed(take_rows(transposed(a_dot), *order)) if pivoting else a_dot
     rows, columns = a_dot.shape[-2:]
     every, leading = (0, rows), (0, min(rows, columns))
     thin = block(q, every, leading)
@@ -117,7 +117,7 @@ def _qr_jvp(
     return results, [q_dot, r_dot, *(Zero(each.type.tangent()) for each in order)]
 
 
-qr = Primitive("qr", _qr_type, expand=_qr_expand, jvp=_qr_jvp, multiple_results=True)
+qr = MultiPrimitive("qr", _qr_type, expand=_qr_expand, jvp=_qr_jvp)
 qr.batch = matrices.batch_natively(qr)
 
 

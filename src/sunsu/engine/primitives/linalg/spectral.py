@@ -5,8 +5,7 @@ reverse mode algorithmic differentiation" (2008). Those of the vectors divide by
 values, so they do not exist where two values coincide.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from typing import TypeAlias
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array, ArrayType
@@ -16,6 +15,8 @@ from sunsu.engine.primitives.linalg import matrices
 from sunsu.engine.primitives.linalg.elimination import solve
 from sunsu.engine.primitives.linalg.matrices import adjoint, as_column, as_row, diagonal, product
 from sunsu.engine.primitives.linalg.orthogonal import factorisation
+
+Differentiated: TypeAlias = tuple[list[Array], list[Array]]  # The results, and their tangents.
 
 
 def _over_gaps(x: Array, values: Array) -> Array:
@@ -29,9 +30,7 @@ def _eigh_type(a: ArrayType, lower: bool) -> list[ArrayType]:
     return [a, ArrayType(a.shape[:-1], dtypes.real_dtype(a.dtype), a.weak)]
 
 
-def _eigh_jvp(
-    primals: Sequence[Array], tangents: Sequence[Array], lower: bool
-) -> tuple[list[Any], list[Any]]:
+def _eigh_jvp(primals: list[Array], tangents: list[Array], lower: bool) -> Differentiated:
     vectors, values = results = eigh(*primals, lower=lower)
     projected = product(adjoint(vectors), tangents[0], vectors)
     mixing = _over_gaps(projected, values)
@@ -47,9 +46,7 @@ def _tridiagonal_type(bands: ArrayType) -> list[ArrayType]:
     return [bands.with_shape((*batch, size))]
 
 
-def _tridiagonal_jvp(
-    primals: Sequence[Array], tangents: Sequence[Array]
-) -> tuple[list[Array], list[Array]]:
+def _tridiagonal_jvp(primals: list[Array], tangents: list[Array]) -> Differentiated:
     size = primals[0].shape[-2]
 
     def dense(bands: Array) -> Array:
@@ -80,8 +77,8 @@ def _svd_type(a: ArrayType, full_matrices: bool, compute_uv: bool) -> list[Array
 
 
 def _svd_jvp(
-    primals: Sequence[Array], tangents: Sequence[Array], full_matrices: bool, compute_uv: bool
-) -> tuple[list[Any], list[Any]]:
+    primals: list[Array], tangents: list[Array], full_matrices: bool, compute_uv: bool
+) -> Differentiated:
     (a,), (a_dot,) = primals, tangents
     rows, columns = a.shape[-2:]
     if full_matrices and compute_uv and rows != columns:
@@ -156,12 +153,8 @@ def _eigenvector_tangent(values: Array, vectors: Array, a_dot: Array) -> Array:
 
 
 def _eig_jvp(
-    primals: Sequence[Array],
-    tangents: Sequence[Array],
-    left: bool,
-    right: bool,
-    differentiable: bool,
-) -> tuple[list[Any], list[Any]]:
+    primals: list[Array], tangents: list[Array], left: bool, right: bool, differentiable: bool
+) -> Differentiated:
     if (left or right) and not differentiable:
         raise NotImplementedError(
             "The eigenvectors of a general matrix have derivatives only if its eigenvalues are "

@@ -1,9 +1,8 @@
 """Triangular and tridiagonal solves, and the Cholesky factorisation."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from sunsu.engine.core import Array, ArrayType, Primitive, Zero
+from sunsu.engine.core import Array, ArrayType, Linear, Primitive, Tangent, Zero
 from sunsu.engine.primitives import elementwise as ew
 from sunsu.engine.primitives import shape
 from sunsu.engine.primitives.linalg import lapack, lockstep, matrices, unrolled
@@ -24,10 +23,10 @@ def solve_right(
     return matrices.transposed(solve_left(a, matrices.transposed(b), lower, not transposed, unit))
 
 
-def residual_tangent(b_dot: Any, change: Array | None) -> Array:
+def residual_tangent(b_dot: Tangent, change: Array | None) -> Array:
     """The derivative of `a @ x = b` is `a @ x_dot = b_dot - change`, where change = a_dot @ x."""
     if change is None:
-        return b_dot
+        return ew.instantiate(b_dot)
     return ew.negate(change) if isinstance(b_dot, Zero) else ew.subtract(b_dot, change)
 
 
@@ -36,7 +35,7 @@ def _solve_type(a: ArrayType, b: ArrayType, **options: bool) -> ArrayType:
 
 
 def _solve_jvp(
-    primals: Sequence[Array], tangents: Sequence[Any], lower: bool, transposed: bool, unit: bool
+    primals: Sequence[Array], tangents: Sequence[Tangent], lower: bool, transposed: bool, unit: bool
 ) -> tuple[Array, Array]:
     (a, b), (a_dot, b_dot) = primals, tangents
     x, change = solve_left(a, b, lower, transposed, unit), None
@@ -47,8 +46,8 @@ def _solve_jvp(
 
 
 def _solve_transpose(
-    cotangent: Array, a: Array, b: Any, lower: bool, transposed: bool, unit: bool
-) -> list[Any]:
+    cotangent: Array, a: Array, b: Linear, lower: bool, transposed: bool, unit: bool
+) -> list[Array | None]:
     return [None, solve_left(a, cotangent, lower, not transposed, unit)]
 
 
@@ -68,10 +67,10 @@ def _cholesky_type(a: ArrayType) -> ArrayType:
     return a
 
 
-def _cholesky_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+def _cholesky_jvp(primals: Sequence[Array], tangents: Sequence[Tangent]) -> tuple[Array, Array]:
     # Murray, "Differentiation of the Cholesky decomposition" (2016).
-    factor = cholesky(*primals)
-    whitened = solve_right(matrices.conjugated(factor), tangents[0], lower=True, transposed=True)
+    factor, a_dot = cholesky(*primals), ew.instantiate(tangents[0])
+    whitened = solve_right(matrices.conjugated(factor), a_dot, lower=True, transposed=True)
     whitened = solve_left(factor, whitened, lower=True)
     weight = ew.select(matrices.on_diagonal(factor), ew.like(factor, 0.5), ew.like(factor, 1))
     return factor, product(factor, ew.multiply(triangle(whitened, lower=True), weight))
@@ -108,7 +107,7 @@ def _bands(bands: Array) -> list[Array]:
 
 
 def _tridiagonal_jvp(
-    primals: Sequence[Array], tangents: Sequence[Any], perturb: bool
+    primals: Sequence[Array], tangents: Sequence[Tangent], perturb: bool
 ) -> tuple[Array, Array]:
     x, change = tridiagonal_solve(*primals, perturb=perturb), None
     if not isinstance(tangents[0], Zero):
@@ -120,7 +119,9 @@ def _tridiagonal_jvp(
     return x, tridiagonal_solve(primals[0], residual_tangent(tangents[1], change), perturb=perturb)
 
 
-def _tridiagonal_transpose(cotangent: Array, bands: Array, b: Any, perturb: bool) -> list[Any]:
+def _tridiagonal_transpose(
+    cotangent: Array, bands: Array, b: Linear, perturb: bool
+) -> list[Array | None]:
     below, middle, above = _bands(bands)
     mirrored = _shift_rows(above, 1), middle, _shift_rows(below, -1)
     bands = shape.concatenate(*mirrored, axis=bands.ndim - 1)

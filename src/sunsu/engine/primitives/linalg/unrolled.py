@@ -5,7 +5,7 @@ registers inside a loop, and runs across vector lanes for a batch. Each declines
 too large for that to pay.
 """
 
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -48,11 +48,11 @@ def _minus_product(total: Array, first: Array, second: Array) -> Array:
     return ew.subtract(total, ew.multiply(first, second))
 
 
-def cholesky(a: Array) -> Any:
+def cholesky(a: Array) -> Array:
     if not is_tiny(a):
         return NotImplemented
     entries, size = _entries(a), a.shape[-1]
-    failed = constant(False, np.dtype(bool))
+    failed: Array = constant(False, np.dtype(bool))
     for j in range(size):
         for i in range(j, size):
             for k in range(j):
@@ -85,7 +85,7 @@ def _substitute(
     return rows
 
 
-def triangular_solve(a: Array, b: Array, lower: bool, transposed: bool, unit: bool) -> Any:
+def triangular_solve(a: Array, b: Array, lower: bool, transposed: bool, unit: bool) -> Array:
     if not is_tiny(a):
         return NotImplemented
     rows = _substitute(_entries(a), _rows(b), lower, transposed, unit)
@@ -116,7 +116,7 @@ def _exchange(rows: Entries, k: int) -> Array:
     return pivot
 
 
-def lu(a: Array) -> Any:
+def lu(a: Array) -> list[Array]:
     if not is_tiny(a):
         return NotImplemented
     size = a.shape[-1]

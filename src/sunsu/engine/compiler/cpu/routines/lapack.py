@@ -5,7 +5,6 @@ fuses with whatever computes it, and each result is read transposed, which is fr
 """
 
 import math
-from typing import Any
 
 from sunsu.engine.base.dtypes import I32, I64
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Value, Variable
@@ -32,11 +31,11 @@ def _by_columns(buffer: Buffer, shape: Shape) -> Lazy:
     return _transposed(stored(buffer, (*shape[:-2], shape[-1], shape[-2])))
 
 
-def _filled(*types: ArrayType, **params: Any) -> bool:
+def _filled(*types: ArrayType, **params: object) -> bool:
     return all(each.size for each in types)
 
 
-def _beyond_tiny(*types: ArrayType, **params: Any) -> bool:
+def _beyond_tiny(*types: ArrayType, **params: object) -> bool:
     return _filled(*types) and not is_tiny(types[0])
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeAlias
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import BOOL, I32, I64, U8, DType
@@ -13,6 +13,8 @@ from sunsu.engine.compiler.ir.statements import Routine, RoutineCall, View
 from sunsu.engine.compiler.lowering.state import Lowering
 from sunsu.engine.primitives.linalg.fortran import checked_size, routine_name
 from sunsu.engine.primitives.linalg.threads import PER_THREAD_SETTERS
+
+Argument: TypeAlias = Value | str | int | float
 
 _LARGEST_ON_STACK = 1 << 16  # Bytes of one workspace.
 
@@ -32,7 +34,7 @@ class Fortran:
             with self.f.when(setter.ne(null(self.f))):
                 self.f.call(setter, None, 1, self.f.constant(1, I32))
 
-    def _reference(self, argument: Any) -> Value:
+    def _reference(self, argument: Argument) -> Value:
         """Fortran takes everything by address: letters, integers and scalars of the dtype."""
         if isinstance(argument, Value) and argument.dtype != I32:
             return argument
@@ -47,15 +49,15 @@ class Fortran:
             f.store(slot, argument)
         return slot
 
-    def _call(self, library: str, name: str, arguments: Sequence[Any]) -> None:
+    def _call(self, library: str, name: str, arguments: Sequence[Argument]) -> None:
         self._limit_threads()
         address = emit_external(self.f, self.context, f"{library}:{routine_name(name, self.dtype)}")
         self.f.call(address, None, 1, *map(self._reference, arguments))
 
-    def blas(self, name: str, *arguments: Any) -> None:
+    def blas(self, name: str, *arguments: Argument) -> None:
         self._call("blas", name, arguments)
 
-    def lapack(self, name: str, *arguments: Any, finite: Value | None = None) -> Value:
+    def lapack(self, name: str, *arguments: Argument, finite: Value | None = None) -> Value:
         """Call a routine, and say whether it failed.
 
         A refused argument makes the program raise when it ends, unless `finite` is false: some
@@ -66,8 +68,7 @@ class Fortran:
         info = f.load(slot, I32)
         with f.when(info < 0 if finite is None else (info < 0) & finite, rare=True):
             f.store(emit_external(f, self.context, f"refusal:{name}"), info.cast(I64))
-        failed: Value = info.ne(0)
-        return failed
+        return info.ne(0)
 
     def fill(self, pointer: Value, count: int | Value, number: float, real: bool = False) -> None:
         """Set both parts of `count` elements; or with `real`, that many real numbers."""

@@ -7,7 +7,7 @@ there, which wastes no lane however small they are. Code that walks a row by `ch
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from sunsu.engine.base.dtypes import I32, I64, DType
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Value
@@ -94,11 +94,11 @@ class Tile:
     def store(self, row: Position, chunk: Chunk, value: Value) -> None:
         self.f.store(self._at(row, chunk.start), value.splat(self.width))
 
-    def _inside(self, chunk: Chunk, columns: Any) -> Value | None:
+    def _inside(self, chunk: Chunk, columns: Position) -> Value | None:
         whole = isinstance(columns, int) and columns == self.pitch
         return None if whole else chunk.columns < columns
 
-    def fill(self, source: Strided, columns: Any) -> None:
+    def fill(self, source: Strided, columns: Position) -> None:
         """Copy in this many columns (an int or an int32), and clear the others."""
         with self.f.loop(0, self.rows) as row, self.chunks() as chunk:
             mask = self._inside(chunk, columns)
@@ -108,7 +108,7 @@ class Tile:
     def drain(
         self,
         target: Strided,
-        columns: Any,
+        columns: Position,
         finish: Callable[[Value, Chunk, Value], Value] = lambda row, chunk, value: value,
     ) -> None:
         """Copy out this many columns, each chunk as `finish(row, chunk, value)`."""
