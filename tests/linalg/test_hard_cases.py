@@ -145,6 +145,8 @@ def test_a_stack_of_real_schur_forms_becomes_complex():
     a = normal(2, 4, 4)
     form, basis = linalg.rsf2csf(*linalg.schur(a))
     np.testing.assert_allclose(basis @ form @ basis.conj().mT, a, atol=1e-5)
+    want = scipy.linalg.rsf2csf(*scipy.linalg.schur(a[0].astype(np.float32)))
+    np.testing.assert_allclose([form[0], basis[0]], want, atol=1e-5)
 
 
 def slope_of_sum(function):

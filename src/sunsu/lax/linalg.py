@@ -40,7 +40,7 @@ class EighImplementation(enum.Enum):
 
 
 class SvdAlgorithm(enum.Enum):
-    """The algorithms that JAX can use for `svd`. Sunsu has divide and conquer."""
+    """The algorithms that JAX can use for `svd`. Sunsu's divide and conquer serves for QR too."""
 
     DEFAULT = "default"
     QR = "QR"
@@ -201,7 +201,9 @@ def svd(
     algorithm: SvdAlgorithm | None = None,
 ) -> Any:
     """U, the descending singular values and the adjoint of V; without `compute_uv`, the values."""
-    _check_choice("svd", algorithm, SvdAlgorithm.DIVIDE_AND_CONQUER, SvdAlgorithm.DEFAULT)
+    _check_choice(
+        "svd", algorithm, SvdAlgorithm.DIVIDE_AND_CONQUER, SvdAlgorithm.DEFAULT, SvdAlgorithm.QR
+    )
     result = jnp.linalg.svd(x, full_matrices, compute_uv, subset_by_index=subset_by_index)
     return tuple(result) if compute_uv else result
 

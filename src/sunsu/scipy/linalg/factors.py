@@ -1,14 +1,15 @@
 """Matrix factorisations, with SciPy's arguments."""
 
+import functools
 from typing import Any
 
 import sunsu.numpy as jnp
 from sunsu import lax
 from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array, ArrayLike
+from sunsu.engine.dispatch.jitted import jit
 from sunsu.engine.primitives.linalg import elimination, matrices, orthogonal, spectral, triangular
 from sunsu.engine.primitives.linalg.matrices import adjoint
-from sunsu.numpy.linalg.extremes import binary_scale
 from sunsu.numpy.linalg.factors import matrix
 from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import promote_inexact
@@ -207,23 +208,32 @@ def rsf2csf(T: ArrayLike, Z: ArrayLike, check_finite: bool = True) -> tuple[Arra
     form, basis = jnp.broadcast_arrays(form.astype(dtype), basis.astype(dtype))
     if form.shape[-1] < 2:
         return form.copy(), basis.copy()
-    rotation = jnp.vectorize(_block_rotations, signature="(n,n)->(n,n)")(form)
-    return jnp.triu(rotation @ form @ adjoint(rotation)), basis @ adjoint(rotation)
+    return _complex_schur_forms(form, basis)
 
 
-def _block_rotations(form: Array) -> Array:
-    """The blocks do not overlap, so all their rotations make one tridiagonal matrix."""
-    form, dtype = form * (1 / binary_scale(form)), form.dtype
-    diagonal, below, above = (jnp.diagonal(form, offset) for offset in (0, -1, 1))
-    size = jnp.abs(diagonal)
-    paired = jnp.abs(below) > dtypes.finfo(dtype).eps * (size[:-1] + size[1:])
-    half = (diagonal[:-1] - diagonal[1:]) / 2
-    root = jnp.sqrt(half * half + below * above)
-    shift = half + jnp.where(root.imag < 0, -root, root)  # An eigenvalue, less the lower corner.
-    length = jnp.where(paired, jnp.hypot(jnp.abs(shift), jnp.abs(below)), 1).astype(dtype)
-    cosine, sine = jnp.where(paired, shift / length, 1), jnp.where(paired, below / length, 0)
-    middle = jnp.append(cosine.conj(), 1) * jnp.append(1, cosine)
-    return jnp.diag(middle) + jnp.diag(sine, 1) - jnp.diag(sine, -1)
+@jit
+@functools.partial(jnp.vectorize, signature="(n,n),(n,n)->(n,n),(n,n)")
+def _complex_schur_forms(form: Array, basis: Array) -> tuple[Array, Array]:
+    """From the bottom up, as SciPy does, and with its choice of which eigenvalue comes first."""
+
+    def rotate(step: Array, pair: tuple[Array, Array]) -> tuple[Array, Array]:
+        (form, basis), top = pair, len(pair[0]) - 2 - step
+        both, places = top + jnp.arange(2), jnp.arange(len(form))
+        block = form[both][:, both]
+        below, epsilon = block[1, 0], float(dtypes.finfo(form.dtype).eps)
+        turn = jnp.stack([jnp.linalg.eigvals(block)[0] - block[1, 1], below])
+        is_paired = jnp.abs(below) > epsilon * jnp.abs(jnp.diagonal(block)).sum()
+        turn = jnp.where(is_paired, turn, jnp.array([1, 0]))
+        cosine, sine = turn / jnp.linalg.norm(turn)
+        rotation = jnp.array([[cosine.conj(), sine], [-sine, cosine]])
+        rows = form[both]
+        form = form.at[both].set(jnp.where(places >= top, rotation @ rows, rows))
+        columns = form[:, both]
+        columns = jnp.where(places[:, None] <= top + 1, columns @ adjoint(rotation), columns)
+        form = form.at[:, both].set(columns).at[top + 1, top].set(0)
+        return form, basis.at[:, both].set(basis[:, both] @ adjoint(rotation))
+
+    return lax.fori_loop(0, len(form) - 1, rotate, (form, basis))
 
 
 def hessenberg(

@@ -7,6 +7,7 @@ import sunsu.numpy as jnp
 from sunsu import lax
 from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array, ArrayLike
+from sunsu.engine.dispatch.jitted import jit
 from sunsu.engine.primitives.elementwise import replace_zero
 from sunsu.engine.primitives.linalg import elimination
 from sunsu.engine.primitives.linalg.matrices import adjoint, conjugated
@@ -123,6 +124,7 @@ def inv(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> A
     return jnp.linalg.inv(a)
 
 
+@jit
 def _bartels_stewart(a: Array, b: Array, c: Array) -> tuple[Array, Array]:
     """In the Schur bases of `a` and `b`, each column is one triangular solve."""
     (r, u), (s, v) = schur(a, "complex"), schur(b, "complex")
@@ -136,6 +138,7 @@ def _bartels_stewart(a: Array, b: Array, c: Array) -> tuple[Array, Array]:
     return u @ y @ adjoint(v), jnp.diagonal(r)[:, None] + jnp.diagonal(s)[None]
 
 
+@jit
 def _by_eigenvectors(a: Array, b: Array, c: Array) -> tuple[Array, Array]:
     (first, u), (second, v) = jnp.linalg.eig(a), jnp.linalg.eig(b)
     sums = first[:, None] + second[None]
