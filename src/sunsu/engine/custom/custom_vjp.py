@@ -40,7 +40,7 @@ from sunsu.engine.custom.rules import (
 from sunsu.engine.guards.callers import may_repeat_draws
 from sunsu.engine.primitives import shape
 from sunsu.engine.primitives.elementwise import cast
-from sunsu.engine.transforms.batch import BatchTrace
+from sunsu.engine.transforms.batch import BatchTracer
 from sunsu.engine.transforms.flags import arrays_among, merge, nonzero, partition, pick, with_zeros
 from sunsu.engine.transforms.functions import Function, function_name
 
@@ -161,7 +161,7 @@ class _Rule:
         else:
             results = run(*primals)
         (outputs, residuals), [static] = cut(results, len(call.out_types)), kept
-        residuals += _batch_markers(outputs)  # `merge` leaves them unread.
+        residuals += _batch_markers(outputs, [*residuals, *pick(given, primals)])  # Never read.
         in_types, out_types = types_of(primals), types_of(outputs)
         inexact = tuple(each.kind in "fc" for each in out_types)
         zeros = [Zero(each.tangent()) for each in out_types if each.kind not in "fc"]
@@ -220,14 +220,17 @@ class _Rule:
         )
 
 
-def _batch_markers(outputs: Sequence[Array]) -> list[Array]:
-    """Empty residuals that are batched wherever the outputs are.
+def _maps_over(x: Array) -> set[object]:
+    """The tags of the vmaps for which `x` is batched."""
+    return {x.owner.tag, *_maps_over(x.stacked)} if isinstance(x, BatchTracer) else set()
+
+
+def _batch_markers(outputs: Sequence[Array], operands: Sequence[Array]) -> list[Array]:
+    """Empty residuals, for outputs that are batched where none of the `operands` is.
 
     Each example then has its own call of `bwd`, which need not be linear, even if the examples
     share all the other residuals and the tangents.
     """
-    trace = current.trace
-    while trace is not EAGER and not isinstance(trace, BatchTrace):
-        trace = trace.parent
-    inexact = [x for x in outputs if x.type.kind in "fc" and trace is not EAGER]
-    return [shape.slice_axis(shape.expand_dims(x, [0]), 0, 0, 0) for x in inexact]
+    covered = set[object]().union(*map(_maps_over, operands))
+    apart = [x for x in outputs if x.type.kind in "fc" and not _maps_over(x) <= covered]
+    return [shape.slice_axis(shape.expand_dims(x, [0]), 0, 0, 0) for x in apart]
