@@ -154,6 +154,8 @@ COMPLEX_ROWS = [
     complex_row("log2", lambda z: mp.log(z, 2), VAST),
     complex_row("reciprocal", lambda z: 1 / z, VAST),
     complex_row("sinc", mp.sincpi, [z for z in PLANE if abs(z.imag) < 9], backward=2),
+    Row("arctan2 complex", jnp.arctan2, lambda y, x: mp.atan(y / x),
+        grid([0.3 + 0.2j, -1 + 0.1j], [2 - 0.5j]), dtypes=COMPLEX),
     Row("power complex", jnp.power, mp.power, grid(PLANE[::7], [0.3 - 1j, -0.5 + 0j]),
         dtypes=COMPLEX, backward=2),
 ]  # fmt: skip

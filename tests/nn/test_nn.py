@@ -65,7 +65,7 @@ CASES = [
     case("logmeanexp", X, 1, LIVE),
     case("logmeanexp", X),
     case("standardize", X),
-    case("standardize", X, 0, where=LIVE, algorithm="stable"),
+    case("standardize", X, 1, where=np.arange(4) != 1, algorithm="stable"),
     case("standardize", X, mean=1.0, variance=2.0),
     case("one_hot", np.array([[0, 3], [-1, 4]]), 4, default=True),
     case("one_hot", np.array([1, 44], np.uint8), 200, dtype=bool, axis=0),

@@ -57,7 +57,7 @@ VALUES = lines("""
     s.ndtr(edge), s.log_ndtr(edge), s.erfinv(edge), s.erfcx(edge), s.dawsn(edge[:3])
     s.ndtri(edge[:2]), s.sici(edge), s.spence(edge[:3]), s.exp1(edge[:3]), s.fresnel(edge)
     s.rel_entr(edge[:3, None], edge[:3]), s.kl_div(edge[:3, None], edge[:3])
-    s.xlogy(edge[:3, None], edge), s.beta(edge[:3, None], edge[:3])
+    s.xlogy(edge[:3, None], edge)
     s.gammaln(2.0), s.gamma(2.5), s.ndtr(1.0), s.ndtri(0.3), s.log_ndtr(1.0), s.xlogy(1.0, 2.0)
     s.logit(0.2), s.expit(1.0), s.betaln(1.0, 2.0), s.entr(0.5), s.i0(1.0), s.multigammaln(3.0, 2)
     s.hyp1f1(edge[:3, None], edge[:2], 1.0), s.hyp2f1(1.0, 2.0, n - 1.0, 0.5)

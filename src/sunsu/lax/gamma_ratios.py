@@ -54,7 +54,7 @@ def log_gamma_ratio(z: Array, m: Array) -> Array:
     end = z + m
     series = (z - 0.5) * log1p(m / z) + m * (log(end) - 1)
     series += stirling_remainder(end) - stirling_remainder(z)
-    series = where(end == math.inf, m * end, series)
+    series = where(end == math.inf, where(m == 0, 0, m * end), series)
     return where((z >= STIRLING_FROM) & (end >= STIRLING_FROM), series, lgamma(end) - lgamma(z))
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array, as_array
 from sunsu.engine.primitives import elementwise, limits, transcendental
+from sunsu.engine.primitives.shape import unshared
 from sunsu.numpy.operands import ArrayLike, converted, requested_dtype, require_kind, static_int
 
 
@@ -265,7 +266,7 @@ def select_n(which: ArrayLike, *cases: ArrayLike) -> Array:
         )
     _scalar_or_shaped("select", "predicate", which, arrays[0])
     if which.type.kind != "b":
-        return _bisect(which, arrays[: int(np.iinfo(which.dtype).max) + 1], 0)
+        return unshared(_bisect(which, arrays[: int(np.iinfo(which.dtype).max) + 1], 0), arrays[0])
     if len(arrays) > 2:
         raise TypeError(f"A boolean cannot select among {len(arrays)} cases.")
     return elementwise.select(which, arrays[-1], arrays[0])

@@ -1,7 +1,6 @@
 """Activation functions. Each says what its derivative is at a kink, where that is a choice."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import sunsu.numpy as jnp
@@ -9,10 +8,10 @@ from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array, as_array
 from sunsu.engine.custom.custom_jvp import custom_jvp
 from sunsu.engine.primitives import elementwise, transcendental
-from sunsu.engine.primitives.elementwise import cast, like
-from sunsu.engine.primitives.limits import clamp
+from sunsu.engine.primitives.elementwise import cast
+from sunsu.engine.primitives.gates import gated
 from sunsu.numpy.arithmetic import inexact_pair
-from sunsu.numpy.slopes import Function, is_double, widened, with_slopes
+from sunsu.numpy.slopes import is_double, widened, with_slopes
 
 
 def as_inexact(x: Any) -> Array:
@@ -23,26 +22,6 @@ def as_inexact(x: Any) -> Array:
 
 def _passed_where(condition: Array, tangent: Array) -> Array:
     return elementwise.select(condition, tangent, elementwise.like(tangent, 0))
-
-
-def _within(x: Array, limit: float) -> Array:
-    """`x`, held where a gate has saturated, so that no infinity meets the gate's zero slope."""
-    return clamp(like(x, -limit), x, like(x, limit))
-
-
-def _gated(
-    gate: Callable[[Array], Array], gate_slope: Callable[[Array], Array], limit: float
-) -> Function[Array]:
-    """`x * gate(x)`, for a gate that is exactly 0 below `-limit` and 1 above `limit`."""
-
-    def slope(result: Array, x: Array) -> Array:
-        return gate(x) + _within(x, limit) * gate_slope(_within(x, limit))
-
-    return with_slopes(slope)(lambda x: elementwise.maximum(x, like(x, -limit)) * gate(x))
-
-
-def _sigmoid_slope(x: Array) -> Array:
-    return 0.25 * transcendental.sech_squared(0.5 * x)
 
 
 def identity(x: Any) -> Array:
@@ -93,24 +72,14 @@ def log_sigmoid(x: Any) -> Array:
     return -softplus(-as_array(x))
 
 
-_silu = _gated(transcendental.logistic, _sigmoid_slope, 800)
-
-
 def silu(x: Any) -> Array:
     """x * sigmoid(x), also called swish."""
-    return _silu(as_inexact(x))
-
-
-_mish = _gated(
-    lambda x: jnp.tanh(softplus(x)),
-    lambda x: transcendental.sech_squared(softplus(x)) * sigmoid(x),
-    800,
-)
+    return gated(as_inexact(x), gate="sigmoid", slope=False)
 
 
 def mish(x: Any) -> Array:
     """x * tanh(softplus(x))."""
-    return _mish(as_inexact(x))
+    return gated(as_inexact(x), gate="mish", slope=False)
 
 
 @with_slopes(lambda _, x: (1 / (abs(x) + 1)) ** 2)
@@ -181,27 +150,10 @@ def selu(x: Any) -> Array:
     return 1.0507009873554805 * elu(x, 1.6732632423543772)
 
 
-def _gelu_logit(x: Array) -> Array:
-    """(1 + tanh(u)) / 2 cancels on the left. It is the sigmoid of 2u, which does not."""
-    return x * (_GELU_SCALE + _GELU_SCALE * 0.044715 * (x * x))
-
-
-_GELU_SCALE = math.sqrt(8 / math.pi)
-_approximate_gelu = _gated(
-    lambda x: transcendental.logistic(_gelu_logit(_within(x, 30))),
-    lambda x: _sigmoid_slope(_gelu_logit(x)) * (_GELU_SCALE + _GELU_SCALE * 0.134145 * (x * x)),
-    30,
-)
-_exact_gelu = _gated(
-    lambda x: 0.5 * transcendental.erfc(-math.sqrt(0.5) * x),
-    lambda x: transcendental.exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi)),
-    40,
-)
-
-
 def gelu(x: Any, approximate: bool = True) -> Array:
     """`x` times the normal distribution function of `x`, by default approximated with tanh."""
-    return (_approximate_gelu if approximate else _exact_gelu)(as_inexact(x))
+    x = as_inexact(x)
+    return gated(cast(x, x.dtype), gate="cubic" if approximate else "normal", slope=False)
 
 
 def glu(x: Any, axis: int = -1) -> Array:

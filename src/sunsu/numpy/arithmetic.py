@@ -9,6 +9,7 @@ from sunsu.engine.core import Array, ConcreteArray
 from sunsu.engine.primitives import elementwise, transcendental
 from sunsu.engine.primitives import shape as layout
 from sunsu.engine.primitives.elementwise import select
+from sunsu.engine.primitives.shape import distinct, unshared
 from sunsu.numpy.operands import (
     ArrayLike,
     converted,
@@ -177,7 +178,7 @@ def clip(arr: ArrayLike = None, /, min: ArrayLike = None, max: ArrayLike = None)
     for bound, limit in ((min, maximum), (max, minimum)):
         if bound is not None:
             x = limit(x, bound)
-    return require_kind("clip", x, "biuf", ValueError)
+    return unshared(require_kind("clip", x, "biuf", ValueError), arr)
 
 
 def negative(x: ArrayLike, /) -> Array:
@@ -187,13 +188,13 @@ def negative(x: ArrayLike, /) -> Array:
 
 def positive(x: ArrayLike, /) -> Array:
     """`x` itself."""
-    return numeric("positive", x, bools=True)
+    return unshared(numeric("positive", x, bools=True), x)
 
 
 def absolute(x: ArrayLike, /) -> Array:
     """The magnitude of `x`."""
     x = operand("absolute", x)
-    return x if x.type.kind in "bu" else elementwise.absolute(x)
+    return distinct(x) if x.type.kind in "bu" else elementwise.absolute(x)
 
 
 def fabs(x: ArrayLike, /) -> Array:
@@ -219,7 +220,7 @@ def reciprocal(x: ArrayLike, /) -> Array:
 def real(val: ArrayLike, /) -> Array:
     """The real part."""
     x = operand("real", val)
-    return elementwise.real(x) if x.type.kind == "c" else x
+    return elementwise.real(x) if x.type.kind == "c" else distinct(x)
 
 
 def imag(val: ArrayLike, /) -> Array:
@@ -233,7 +234,7 @@ def imag(val: ArrayLike, /) -> Array:
 def conjugate(x: ArrayLike, /) -> Array:
     """The complex conjugate."""
     x = operand("conjugate", x)
-    return elementwise.conjugate(x) if x.type.kind == "c" else x
+    return elementwise.conjugate(x) if x.type.kind == "c" else distinct(x)
 
 
 def angle(z: ArrayLike, deg: bool = False) -> Array:

@@ -9,6 +9,7 @@ from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array, Primitive, constant
 from sunsu.engine.primitives import elementwise, transcendental
 from sunsu.engine.primitives.elementwise import select
+from sunsu.engine.primitives.shape import distinct
 from sunsu.numpy.arithmetic import inexact_pair
 from sunsu.numpy.logic import isfinite, isinf
 from sunsu.numpy.operands import (
@@ -171,19 +172,19 @@ def rad2deg(x: ArrayLike, /) -> Array:
 def floor(x: ArrayLike, /) -> Array:
     """The largest whole number that is not above `x`."""
     x = operand("floor", x)
-    return x if x.type.kind in "biu" else elementwise.floor(x)
+    return distinct(x) if x.type.kind in "biu" else elementwise.floor(x)
 
 
 def ceil(x: ArrayLike, /) -> Array:
     """The smallest whole number that is not below `x`."""
     x = operand("ceil", x)
-    return x if x.type.kind in "biu" else elementwise.ceil(x)
+    return distinct(x) if x.type.kind in "biu" else elementwise.ceil(x)
 
 
 def trunc(x: ArrayLike) -> Array:
     """`x` rounded towards zero."""
     x = operand("trunc", x)
-    return x if x.type.kind in "biu" else select(x < 0, ceil(x), floor(x))
+    return distinct(x) if x.type.kind in "biu" else select(x < 0, ceil(x), floor(x))
 
 
 def rint(x: ArrayLike, /) -> Array:
@@ -200,7 +201,7 @@ def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
     if x.type.kind in "iu":
         if decimals < 0:
             raise NotImplementedError("round does not support negative decimals for integers.")
-        return x
+        return distinct(x)
     if x.type.kind == "c":
         return elementwise.make_complex(round(x.real, decimals), round(x.imag, decimals))
     if not decimals:

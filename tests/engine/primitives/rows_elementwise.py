@@ -24,7 +24,7 @@ from sunsu.engine.core import Primitive
 
 PRIMITIVES = {
     value.name: value
-    for module in ("elementwise", "transcendental", "special", "limits", "fused")
+    for module in ("elementwise", "transcendental", "special", "limits", "fused", "gates")
     for value in vars(importlib.import_module(f"sunsu.engine.primitives.{module}")).values()
     if isinstance(value, Primitive)
 }
@@ -167,6 +167,7 @@ ROWS = [
     row("zeta", special.zeta, FLOATS, (1.5, 4), POSITIVE, wrt=[1]),
     row("sech_squared", lambda x: np.cosh(x) ** -2, INEXACT, UNIT),
     row("one_minus_square", lambda x: 1 - x * x, INEXACT),
+    row("gated", lambda x: x / (1 + np.exp(-x)), FLOATS, gate="sigmoid", slope=False),
     row("fma", lambda a, b, c: a * b + c, DOUBLE, WIDE, WIDE, WIDE),
     row(
         "precise_hypergeometric", special.hyp1f1, DOUBLE, *[POSITIVE] * 3, wrt=[0], orders=(0,) * 3

@@ -16,6 +16,10 @@ from sunsu.engine.primitives.elementwise import INEXACT, REAL, elementwise, mult
 from sunsu.engine.primitives.incomplete_gamma import Sum
 from sunsu.engine.primitives.transcendental import from_scipy, in_double_precision
 
+# A series that cancels by more than `zeroprec` bits counts as zero. Equal parameters are kept,
+# since a negative whole one ends the series.
+_PATIENCE = {"zeroprec": 20_000, "maxprec": 50_000, "maxterms": 100_000, "eliminate": False}
+
 
 def _values_only(name: str, evaluate: Rule, kinds: str = REAL) -> Primitive:
     primitive = elementwise(name, evaluate, kinds)
@@ -78,7 +82,7 @@ def _hypergeometric_values(*operands: np.ndarray, orders: tuple[int, ...]) -> np
     context.prec = 64
 
     def function(*numbers: float) -> object:
-        return context.hyper(numbers[:-2], numbers[-2:-1], numbers[-1], zeroprec=2000)
+        return context.hyper(numbers[:-2], numbers[-2:-1], numbers[-1], **_PATIENCE)
 
     points = np.stack(np.broadcast_arrays(*operands), -1)
     result, wanted = np.full(points.shape[:-1], np.nan), np.isfinite(points).all(-1)

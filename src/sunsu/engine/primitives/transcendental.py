@@ -88,6 +88,12 @@ def _log1p_values(x: np.ndarray) -> np.ndarray:
     return result
 
 
+def _atan2_values(y: np.ndarray, x: np.ndarray) -> np.ndarray:
+    if x.dtype.kind != "c":
+        return np.arctan2(y, x)
+    return -1j * np.log((x + 1j * y) / np.sqrt(x * x + y * y))
+
+
 def _logistic_values(x: np.ndarray) -> np.ndarray:
     if x.dtype.kind != "c":
         return np.reciprocal(x.dtype.type(1) + np.exp(-x))  # 16-bit floats round at each step.
@@ -102,17 +108,13 @@ def _sech_squared_values(x: np.ndarray) -> np.ndarray:
     return 4 * decay / np.square(1 + decay)
 
 
-def _digamma_values(x: np.ndarray) -> np.ndarray:
-    return np.where(x == 0, np.nan, from_scipy("digamma")(x))
-
-
 def _lgamma_values(x: np.ndarray) -> np.ndarray:
     return np.where(np.isinf(x), np.inf, from_scipy("gammaln")(x))
 
 
 def _zeta_values(s: np.ndarray, q: np.ndarray) -> np.ndarray:
-    s = np.where(s == np.inf, np.nan, s)
     values = np.where((q == np.inf) & (s > 1), 0, from_scipy("zeta")(s, q))
+    values = np.where(s == np.inf, np.where(q > 0, q**-s, np.nan), values)
     # At a pole an odd power has opposite limits on the two sides.
     pole = (q <= 0) & (q == np.floor(q)) & (s != 1)
     return np.where(pole, np.where((s > 1) & (s % 2 == 0), np.inf, np.nan), values)
@@ -120,7 +122,7 @@ def _zeta_values(s: np.ndarray, q: np.ndarray) -> np.ndarray:
 
 def _polygamma_values(n: np.ndarray, x: np.ndarray) -> np.ndarray:
     higher = (2 * (n % 2) - 1) * from_scipy("gamma")(n + 1) * _zeta_values(n + 1, x)
-    values = np.where(n == 0, _digamma_values(x), higher)
+    values = np.where(n == 0, from_scipy("digamma")(x), higher)
     return np.where((n < 0) | (n != np.floor(n)), np.nan, values)
 
 
@@ -224,7 +226,7 @@ def _tan_slope(x: Array, y: Array) -> Array:
 
 def _over_square_length(x: Array, y: Array) -> Array:
     """`x / (x * x + y * y)`. Any scale gives the same, so the scale needs no derivative."""
-    scale = stop_gradient(maximum(absolute(x), absolute(y)))
+    scale = cast(stop_gradient(maximum(absolute(x), absolute(y))), x.dtype, x.type.weak)
     infinite = equal(scale, like(scale, math.inf))
     x, y = (divide(each, select(infinite, like(scale, 1), scale)) for each in (x, y))
     x, y = (select(infinite, like(each, 1), each) for each in (x, y))
@@ -285,8 +287,8 @@ acos: Primitive = _unary("acos", np.arccos, lambda x, y: negate(_asin_slope(x)))
 atan: Primitive = _unary("atan", np.arctan, lambda x, y: _atan_slope(x))
 atan2: Primitive = elementwise(
     "atan2",
-    in_single_precision(np.arctan2),
-    REAL,
+    in_single_precision(_atan2_values),
+    INEXACT,
     lambda tangent, _, y, x: multiply(tangent, _over_square_length(x, y)),
     lambda tangent, _, y, x: multiply(tangent, negate(_over_square_length(y, x))),
 )
@@ -304,7 +306,9 @@ erf_inv: Primitive = _unary(
 )
 
 lgamma: Primitive = _unary("lgamma", _lgamma_values, lambda x, y: digamma(x), REAL)
-digamma: Primitive = _unary("digamma", _digamma_values, lambda x, y: polygamma(like(x, 1), x), REAL)
+digamma: Primitive = _unary(
+    "digamma", from_scipy("digamma"), lambda x, y: polygamma(like(x, 1), x), REAL
+)
 polygamma: Primitive = elementwise(
     "polygamma",
     in_double_precision(_polygamma_values),

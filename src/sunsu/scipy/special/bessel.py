@@ -11,7 +11,7 @@ from sunsu.numpy import bessel
 from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import inexact, static_int, static_values
 from sunsu.numpy.slopes import Function, widened, with_slopes
-from sunsu.scipy.special.tools import reals
+from sunsu.scipy.special.tools import reals, strong
 
 
 def i0e(x: ArrayLike) -> Array:
@@ -61,7 +61,7 @@ def _cylinder(kind: str, order: int) -> Function[Array]:
 
 def _of_whole_order(name: str, kind: str, order: int, z: ArrayLike) -> Array:
     function = _cylinder(kind, static_int(order, f"The order of {name}"))
-    return widened(function, inexact(name, z), double=True)
+    return widened(function, strong(inexact(name, z)), double=True)
 
 
 def jn(n: int, z: ArrayLike) -> Array:

@@ -17,7 +17,7 @@ from sunsu.engine.core import Array, ArrayLike
 from sunsu.numpy.maths import cospi, sinpi
 from sunsu.numpy.operands import converted, inexact
 from sunsu.numpy.slopes import is_double, polynomial, widened, with_forward_slopes, with_slopes
-from sunsu.scipy.special.tools import apply_widened
+from sunsu.scipy.special.tools import apply_widened, strong
 
 _ROOT_PI = math.sqrt(math.pi)
 
@@ -49,7 +49,7 @@ def _erfcx(x: Array) -> Array:
 
 def erfcx(x: ArrayLike) -> Array:
     """`exp(x**2) * erfc(x)`, without overflow for large `x`."""
-    return apply_widened("erfcx", _erfcx, x)
+    return widened(_erfcx, strong(inexact("erfcx", x)))
 
 
 def wofz(z: ArrayLike) -> Array:

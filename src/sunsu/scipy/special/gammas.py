@@ -19,7 +19,7 @@ from sunsu.numpy.maths import sinpi
 from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import inexact, operand, static_int
 from sunsu.numpy.slopes import Function, forward_slope, widened, with_forward_slopes, with_slopes
-from sunsu.scipy.special.tools import apply_widened, is_pole, reals
+from sunsu.scipy.special.tools import apply_widened, is_pole, reals, strong
 
 
 def bernoulli(n: int) -> Array:
@@ -53,14 +53,14 @@ def _gamma(x: Array) -> Array:
 
 def gamma(x: ArrayLike) -> Array:
     """The gamma function, of real or complex `x`."""
-    return widened(_gamma, inexact("gamma", x), double=True)
+    return widened(_gamma, strong(inexact("gamma", x)), double=True)
 
 
 def loggamma(x: ArrayLike) -> Array:
-    """The principal branch of `log(gamma(x))`. For real `x` it is NaN unless `x` is positive."""
+    """The principal branch of `log(gamma(x))`. For real `x` it is NaN below zero."""
     x = inexact("loggamma", x)
     if x.type.kind != "c":
-        return jnp.where(x > 0, lax.lgamma(x), jnp.nan)
+        return jnp.where(x >= 0, lax.lgamma(x), jnp.nan)
     return widened(_complex_loggamma, x, double=True)
 
 
@@ -157,7 +157,7 @@ def betaincinv(a: ArrayLike, b: ArrayLike, y: ArrayLike) -> Array:
 
 def _without_cancelling_poles(a: Array, b: Array) -> tuple[Array, Array]:
     """Where the poles of `gamma(a)` and `gamma(a + b)` cancel, and `a`, reflected there."""
-    cancel = is_pole(a) & is_pole(a + b) & (b > 0)
+    cancel = is_pole(a) & is_pole(a + b) & (b > 0) & jnp.isfinite(a)
     return cancel, jnp.where(cancel, 1 - a - b, a)
 
 
@@ -165,7 +165,8 @@ def _without_cancelling_poles(a: Array, b: Array) -> tuple[Array, Array]:
 def _betaln(a: Array, b: Array) -> Array:
     low, high = jnp.minimum(a, b), jnp.maximum(a, b)
     result = lax.lgamma(low) - log_gamma_ratio(high, low)
-    return jnp.where(low == math.inf, -math.inf, jnp.where(is_pole(high), math.inf, result))
+    pole = is_pole(low) | is_pole(high)
+    return jnp.where(low == math.inf, -math.inf, jnp.where(pole, math.inf, result))
 
 
 def _reflected_operands(a: Array, b: Array) -> tuple[Array, Array, Array]:
@@ -181,14 +182,13 @@ def betaln(a: ArrayLike, b: ArrayLike) -> Array:
 
 def _beta(a: Array, b: Array) -> Array:
     a, b, sign = _reflected_operands(a, b)
-    for each in (a, b, a + b):
-        sign *= jnp.where(is_pole(each), 1, gammasgn(each))
-    return sign * jnp.exp(_betaln(a, b))
+    sign *= gammasgn(a) * gammasgn(b) * gammasgn(a + b)
+    return jnp.where(jnp.isnan(sign), 1, sign) * jnp.exp(_betaln(a, b))
 
 
 def beta(a: ArrayLike, b: ArrayLike) -> Array:
     """The beta function, `gamma(a) * gamma(b) / gamma(a + b)`."""
-    return widened(_beta, *reals("beta", a, b), double=True)
+    return apply_widened("beta", _beta, a, b, double=True)
 
 
 def multigammaln(a: ArrayLike, d: int) -> Array:
@@ -204,8 +204,7 @@ def factorial(n: ArrayLike, exact: bool = False) -> Array:
     if exact:
         raise NotImplementedError("factorial does not support exact=True. Use math.factorial.")
     (n,) = reals("factorial", n)
-    positive = jnp.where(n < 0, 0, n)
-    result = widened(lambda n: jnp.exp(lax.lgamma(n + 1)), positive, double=True)
+    result = widened(lambda n: _gamma(n + 1), strong(jnp.where(n < 0, 0, n)), double=True)
     return jnp.where(n < 0, 0, result)
 
 
@@ -245,7 +244,7 @@ def _rising(z: Array, m: Array) -> Array:
 
 def poch(z: ArrayLike, m: ArrayLike) -> Array:
     """The rising factorial, `gamma(z + m) / gamma(z)`."""
-    return widened(with_forward_slopes(_rising, 2), *reals("poch", z, m), double=True)
+    return apply_widened("poch", with_forward_slopes(_rising, 2), z, m, double=True)
 
 
 def _hurwitz(s: Array, q: Array) -> Array:
@@ -270,6 +269,18 @@ def _zeta(s: Array, q: Array) -> Array:
     return lax.zeta(s, q)
 
 
+def _riemann(s: Array) -> Array:
+    """Left of 1 the sum diverges. Its continuation is the same formula, or DLMF 25.4.2."""
+    left, right, one = s < -0.5, s >= 1, jnp.ones_like(s)
+    direct = _zeta(jnp.where(left, 1 - s, jnp.where(right, s, 2)), one)
+    t = jnp.where(left, s, -1)
+    factor = 2 * sinpi(t / 2) * jnp.exp(lax.lgamma(1 - t) + (t - 1) * math.log(2 * math.pi))
+    middle = _hurwitz(jnp.where(left | right, 0, s), one)
+    return jnp.where(left, factor * direct, jnp.where(right, direct, middle))
+
+
 def zeta(x: ArrayLike, q: ArrayLike | None = None) -> Array:
-    """The Hurwitz zeta function, the sum of `(k + q) ** -x` from k = 0. By default `q` is 1."""
-    return apply_widened("zeta", _zeta, x, 1 if q is None else q)
+    """Hurwitz's zeta function, the sum of `(k + q) ** -x` from k = 0. Without `q`, Riemann's."""
+    if q is None:
+        return apply_widened("zeta", _riemann, x, double=True)
+    return apply_widened("zeta", _zeta, x, q)

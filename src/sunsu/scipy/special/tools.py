@@ -13,12 +13,15 @@ def reals(name: str, *values: ArrayLike) -> list[Array]:
     return operands
 
 
+def strong(x: Array) -> Array:
+    return converted(x, x.dtype)
+
+
 def apply_widened(
     name: str, function: Function[Result], *values: ArrayLike, double: bool = False
 ) -> Result:
     """`function` of real operands of one shape, computed as by `widened`. It is never weak."""
-    operands = [converted(each, each.dtype) for each in reals(name, *values)]
-    return widened(function, *operands, double=double)
+    return widened(function, *map(strong, reals(name, *values)), double=double)
 
 
 def is_pole(x: Array) -> Array:

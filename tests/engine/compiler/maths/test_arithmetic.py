@@ -1,6 +1,7 @@
 """Compiled arithmetic and conversions against the primitives' NumPy rules, on awkward operands."""
 
 import itertools
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -36,13 +37,21 @@ UNARY = """negate absolute sign floor ceil round_even round_away is_finite bit_n
 BINARY = """add subtract multiply divide remainder maximum minimum next_after equal not_equal less
     less_equal bit_and bit_or bit_xor shift_left shift_right_logical shift_right_arithmetic
     make_complex""".split()  # noqa: SIM905
+KINDS_TAKEN = {
+    "iufc": "negate absolute sign add subtract multiply divide integer_power",
+    "iuf": "remainder bitcast",
+    "f": "floor ceil round_even round_away is_finite next_after make_complex",
+    "c": "real imag conjugate",
+    "biu": "bit_not bit_and bit_or bit_xor",
+    "iu": "leading_zeros population_count shift_left shift_right_logical shift_right_arithmetic",
+}
 
 
 def configurations():
     """Dtypes with targets and lanes: a few by default, and all of them in the exhaustive run."""
-    for dtype, cpu, lanes in itertools.product(NUMERIC, RUNNABLE, (1, 3, 16)):
+    for dtype, cpu, lanes in itertools.product(NUMERIC, RUNNABLE, (1, 2, 16)):
         usual = lanes == 16 and dtype in COMMON and cpu == list(RUNNABLE)[-1]
-        usual |= lanes == 3 and dtype in (F16, F64) and cpu == next(iter(RUNNABLE))
+        usual |= lanes == 2 and dtype in (F16, F64) and cpu == next(iter(RUNNABLE))
         options = {"target": RUNNABLE[cpu], "lanes": lanes}
         marks = () if usual else pytest.mark.exhaustive
         yield pytest.param(dtype, options, marks=marks, id=f"{dtype}-{cpu}-{lanes}")
@@ -73,12 +82,23 @@ def flushed(x):
     return np.where(abs(x) < dtypes.finfo(x.dtype).tiny, np.copysign(np.zeros_like(x), x), x)
 
 
+def accepts(name, kind, itemsize):
+    """Stated here, so that a primitive which wrongly refuses a dtype fails and is not skipped."""
+    kinds = next((kinds for kinds, names in KINDS_TAKEN.items() if name in names.split()), "biufc")
+    return kind in kinds and (name != "make_complex" or itemsize >= 4)
+
+
 def check(name, arrays, options, **params):
-    primitive = getattr(elementwise, name)
-    try:
-        result = primitive.infer(*(ArrayType((), each.dtype, False) for each in arrays), **params)
-    except TypeError:
+    primitive, dtype = getattr(elementwise, name), arrays[-1].dtype
+    types = [ArrayType((), each.dtype, False) for each in arrays]
+    accepted = accepts(name, KINDS[dtype], dtype.itemsize)
+    if name == "bitcast":
+        accepted &= KINDS[params["dtype"]] in "iuf" and params["dtype"].itemsize == dtype.itemsize
+    if not accepted or (params.get("exponent", 0) < 0 and KINDS[dtype] in "iu"):
+        with pytest.raises(TypeError):
+            primitive.infer(*types, **params)
         return
+    result = primitive.infer(*types, **params)
     expected = np.asarray(primitive.evaluate(*map(np.asarray, arrays), **params))
     expected = expected.astype(result.dtype)
     actual = compiled(name, *arrays, result=result.dtype, params=params, **options)
@@ -90,9 +110,10 @@ def check(name, arrays, options, **params):
         assert_same(actual, np.where(signs, -abs(expected), abs(expected)), *arrays)
     elif name == "next_after":  # Between the two zeros, NumPy's float16 departs from C and JAX.
         assert_same(actual, np.where(arrays[0] == arrays[1], arrays[1], expected), *arrays)
-    elif name == "integer_power" and (result.kind == "c" or result.dtype.itemsize == 2):
-        usual = np.isfinite(expected) & ((abs(expected) > 1e-3) | (result.kind in "iu"))
-        np.testing.assert_allclose(actual[usual].astype(C128), expected[usual].astype(C128), 0.02)
+    elif name == "integer_power" and result.kind == "c":
+        limits, finite = np.finfo(result.dtype), np.isfinite(expected)
+        assert not np.isfinite(actual[~finite]).any()
+        np.testing.assert_allclose(actual[finite], expected[finite], 8 * limits.eps, limits.tiny)
     else:
         assert_same(flushed(actual), flushed(expected), name, *arrays)
 
@@ -150,6 +171,14 @@ def test_float_remainder_is_exact_at_any_ratio(dtype, cpu):
     assert_same(compiled("remainder", x, y, target=RUNNABLE[cpu]), np.fmod(x, y))
 
 
+@pytest.mark.parametrize("cpu", RUNNABLE)
+@pytest.mark.parametrize("dtype", [F32, F64])
+def test_fma_rounds_once(dtype, cpu):
+    a, b = np.random.default_rng(2).normal(size=(2, 64)).astype(dtype)
+    lost = [Fraction(x) * Fraction(y) - Fraction(z) for x, y, z in np.c_[a, b, a * b].tolist()]
+    assert compiled("fma", a, b, -(a * b), target=RUNNABLE[cpu]).tolist() == lost
+
+
 def test_complex_magnitude_neither_overflows_nor_underflows():
     z = np.array([3e37 + 4e37j, 3e-30 - 4e-30j, complex(np.inf, np.nan), complex(np.nan, 1)], C64)
     np.testing.assert_allclose(compiled("absolute", z, result=F32), abs(z), 3e-7)
@@ -172,7 +201,7 @@ def run_cipher(implementation, purpose, key, high, low, **options):
     return tuple(words.view(U32))
 
 
-@pytest.mark.parametrize("options", [{"lanes": 1}, {"lanes": 5, "inline": False}, {"lanes": 32}])
+@pytest.mark.parametrize("options", [{"lanes": 1}, {"lanes": 4, "inline": False}, {"lanes": 32}])
 def test_ciphers_give_the_known_answers_of_random123(options):
     ones = 0xFFFFFFFF
     for key, counter, answer in [

@@ -82,5 +82,6 @@ def test_edges_agree_compiled_eagerly_and_with_jax(name):
     np.testing.assert_allclose(compiled(name, *arrays), eager, 1e-6)
     # JAX has NaN for some limits that exist, and poles where zeta's series diverges anyway.
     finite = np.isfinite(arrays).all(0) & ((arrays[0] > 0) | (name not in ("igamma", "zeta")))
+    finite &= (name != "polygamma") | (arrays[0] != 0) | (arrays[-1] != 0)  # digamma(0) is -inf.
     expected = np.asarray(getattr(jax.lax, name)(*arrays))
     np.testing.assert_allclose(eager[finite], expected[finite], 1e-4)

@@ -121,11 +121,11 @@ def _negative_digamma(x: Value) -> Value:
     quadrant, r, lost = _reduce_turns(x)
     even, tangent = (quadrant & 1).eq(0), trigonometry.reduced_tan(r, lost)
     value = positive_digamma(1 - x) + select(even, -math.pi / tangent, tangent * math.pi)
-    return select(even & r.eq(0), math.nan, value)
+    return select(x.eq(0), -1 / x, select(even & r.eq(0), math.nan, value))
 
 
 def digamma(x: Value) -> Value:
-    """The poles, zero among them, give NaN."""
+    """The poles give NaN, except at zero, whose sign tells from which side it comes."""
 
     def compute(wide: Value) -> Value:
         result = positive_digamma(wide, short=x.dtype == F32)

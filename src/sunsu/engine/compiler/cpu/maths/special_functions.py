@@ -83,22 +83,18 @@ def _log_gamma(x: Value) -> Value:
     return outlined("positive lgamma", gamma_functions.positive_lgamma, x)
 
 
-def _log_peak(a: Value) -> Value:
-    """The logarithm of `x^a exp(-x) / Gamma(a)` at `x = a`."""
-    logarithm = log(a)
-    series = (logarithm - math.log(2 * math.pi)) * 0.5 - gamma_functions.stirling_error(a)
-    return select(a >= 10, series, a * logarithm - a - _log_gamma(floats.at_most(a, 10)))
-
-
 def _log_kernel(a: Value, x: Value) -> Value:
-    """The same at any `x`, as the peak less a deviance, so nothing large cancels (Loader, 2000)."""
+    """The logarithm of `x^a exp(-x) / Gamma(a)`."""
 
-    def compute(a: Value, x: Value) -> Value:
+    def saddle_point(a: Value, x: Value) -> Value:
+        """Its peak, at `x = a`, less a deviance, so that nothing large cancels (Loader, 2000)."""
         excess = x - a
-        close = absolute(excess) < a * 0.5
-        return _log_peak(a) - (excess - a * select(close, log1p(excess / a), log(x) - log(a)))
+        peak = log(a * (0.5 / math.pi)) * 0.5 - gamma_functions.stirling_error(a)
+        ratio = select(absolute(excess) < a * 0.5, log1p(excess / a), log(x / a))
+        return peak - (excess - a * ratio)
 
-    return outlined("log kernel", compute, a, x)
+    direct = a * log(x) - x - _log_gamma(a)
+    return patch(direct, a >= 20, lambda: outlined("saddle point", saddle_point, a, x))
 
 
 # Zeta and polygamma
@@ -143,7 +139,10 @@ def _zeta(s: Value, q: Value, tolerance: float) -> Value:
         return select(_is_whole(s), value, math.nan)
 
     result = select(floats.is_nan(q), q, patch(positive(q), q <= 0, negative))
-    return select((s > 1) & (s < math.inf), result, select(s.eq(1), math.inf, like(q, math.nan)))
+    limit = select(q > 1, 0, select(q.eq(1), 1, select(q > 0, math.inf, like(q, math.nan))))
+    return select(
+        s > 1, select(s < math.inf, result, limit), select(s.eq(1), math.inf, like(q, math.nan))
+    )
 
 
 def _polygamma(n: Value, x: Value, tolerance: float) -> Value:
