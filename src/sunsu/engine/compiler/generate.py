@@ -43,11 +43,11 @@ def generate(
     program: Program,
     target: Target,
     donated: Sequence[int] = (),
-    edit: Callable[[Procedure], None] = lambda procedure: None,
+    edit: Callable[[Procedure], None] | None = None,
 ) -> Generated:
     """Run every pass. `edit` may add statements once the kernels are settled, as `profile` does."""
     with expression_table():
-        procedure = lower(simplify(program), target)
+        procedure = lower(simplify(program), target, notes_lines=edit is not None)
         plan, aliases = run_passes(procedure, target, donated, edit)
         if plan.arena_bytes > _LARGEST_BUFFER:
             raise MemoryError(f"This program needs {plan.arena_bytes} bytes for its intermediates.")

@@ -9,8 +9,9 @@ an `Index`; any other term makes a load a gather.
 """
 
 import contextlib
+import math
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,16 +19,17 @@ import numpy as np
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import BOOL, I64, KINDS, DType
 from sunsu.engine.compiler.cpu import maths
+from sunsu.engine.core import ArrayType, Params
 from sunsu.engine.primitives import elementwise
 
 Terms: TypeAlias = tuple[tuple["Expr", int], ...]
 SMALL = 64  # An array of up to this many elements can stay in vector registers.
-_NOTHING: frozenset[Any] = frozenset()
+_NOTHING: frozenset["Axis"] = frozenset()
 _RANGES = {d: (int(np.iinfo(d).min), int(np.iinfo(d).max)) for d, k in KINDS.items() if k in "iu"}
 
 
 class _Table(threading.local):
-    known: dict[tuple[Any, ...], Any]
+    known: dict[Hashable, Any]  # The key begins with the kind of its node.
 
 
 _table = _Table()
@@ -82,7 +84,7 @@ class Expr:
     serial: int
 
     def _register(
-        self, key: tuple[Any, ...], dtype: DType, operands: Sequence["Expr"] = (), cost: int = 0
+        self, key: Hashable, dtype: DType, operands: Sequence["Expr"] = (), cost: int = 0
     ) -> None:
         axes, size = _NOTHING, 1
         for operand in operands:
@@ -151,7 +153,7 @@ class Op(Expr):
 
     __slots__ = ("name", "params")
     name: str
-    params: dict[str, Any]
+    params: Params
 
     def rebuilt(self, operands: Sequence[Expr]) -> Expr:
         if self.name == "within":
@@ -171,8 +173,7 @@ class Choice(Expr):
 def const(value: Any, dtype: DType) -> Const:
     value = {"b": bool, "f": float, "c": complex}.get(KINDS[dtype], int)(value)
     key = (Const, dtype, repr(value))  # Unlike `==`, the text tells 0.0 from -0.0.
-    node = _table.known.get(key)
-    if node is None:
+    if (node := _table.known.get(key)) is None:
         node = Const()
         node._register(key, dtype)
         node.value = value
@@ -183,13 +184,16 @@ def const(value: Any, dtype: DType) -> Const:
 
 def axis(number: int, extent: int) -> Axis:
     key = (Axis, number, extent)
-    node = _table.known.get(key)
-    if node is None:
+    if (node := _table.known.get(key)) is None:
         node = Axis()
         node._register(key, I64)
         node.number, node.extent = number, extent
         node.axes, node.bounds = frozenset({node}), (0, extent - 1)
     return node
+
+
+def extent_of(axes: Iterable[Axis]) -> int:
+    return math.prod(each.extent for each in axes)
 
 
 def index(terms: Iterable[tuple[Expr, int]], offset: int = 0, dtype: DType = I64) -> Expr:
@@ -204,8 +208,7 @@ def index(terms: Iterable[tuple[Expr, int]], offset: int = 0, dtype: DType = I64
     if not flat:
         return const(offset, dtype)
     key = (Index, dtype, flat, offset)
-    node = _table.known.get(key)
-    if node is None:
+    if (node := _table.known.get(key)) is None:
         node = Index()
         node._register(key, dtype, [term for term, _ in flat])
         node.terms, node.offset = flat, offset
@@ -220,8 +223,7 @@ def load(buffer: Buffer, position: Expr, mask: Expr | None = None) -> Expr:
             return const(0, buffer.dtype)
         mask = None
     key = (Load, buffer, position, mask)
-    node = _table.known.get(key)
-    if node is None:
+    if (node := _table.known.get(key)) is None:
         node = Load()
         gathers = any(t.axes and not isinstance(t, Axis) for t, _ in position.affine[0])
         operands = [position] if mask is None else [position, mask]
@@ -237,23 +239,21 @@ def choice(position: Expr, options: Sequence[Expr]) -> Expr:
     if len(set(options)) == 1:
         return options[0]
     key = (Choice, position, *options)
-    node = _table.known.get(key)
-    if node is None:
+    if (node := _table.known.get(key)) is None:
         node = Choice()
         node._register(key, options[0].dtype, [position, *options])
         node.cost = position.cost + max(option.cost for option in options)
     return node
 
 
-def source_dtype(name: str, operands: Sequence[Any]) -> DType:
+def source_dtype(name: str, operands: Sequence[Expr] | Sequence[ArrayType]) -> DType:
     """The dtype that an operation works on."""
     return operands[1 if name == "select" else 0].dtype
 
 
-def op(name: str, dtype: DType, /, *operands: Expr, **params: Any) -> Expr:
+def op(name: str, dtype: DType, /, *operands: Expr, **params: Hashable) -> Expr:
     key = (name, dtype, operands, *params.items())
-    node = _table.known.get(key)
-    if node is None:
+    if (node := _table.known.get(key)) is None:
         node = _folded(name, dtype, operands, params)
         if node is not None:
             return node
@@ -315,7 +315,7 @@ _NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1, "bit_or": 0, "b
 _EXACT = {"convert", "negate", "equal", "not_equal", "less", "less_equal", "bit_not", "absolute"}
 
 
-def _folded(name: str, dtype: DType, operands: Sequence[Expr], params: Any) -> Expr | None:
+def _folded(name: str, dtype: DType, operands: Sequence[Expr], params: Params) -> Expr | None:
     first, last = operands[0], operands[-1]
     if name == "select":
         if isinstance(first, Const):
@@ -386,9 +386,9 @@ def walk(roots: Iterable[Expr]) -> list[Expr]:
     return list(seen)
 
 
-def substitute(root: Expr, replacements: Mapping[Any, Expr], mask: Expr | None = None) -> Expr:
+def substitute(root: Expr, replacements: Mapping[Axis, Expr], mask: Expr | None = None) -> Expr:
     """Replace axes, all at once. With `mask`, a load that could leave its buffer obeys it."""
-    done: dict[Expr, Expr] = dict(replacements)
+    done = dict[Expr, Expr](replacements.items())
 
     def visit(node: Expr) -> Expr:
         if node.axes.isdisjoint(replacements):

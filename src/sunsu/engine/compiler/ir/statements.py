@@ -6,14 +6,22 @@ Lowering gives every value a buffer of its own. Later passes merge kernels, let 
 memory, and gather kernels into `Tasks` for the thread pool.
 """
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Value
-from sunsu.engine.compiler.ir.expr import Axis, Buffer, Expr, Load, load, walk
-from sunsu.engine.core import ArrayType, Primitive, Shape, Source
+from sunsu.engine.compiler.ir.expr import (
+    Axis,
+    Buffer,
+    Expr,
+    Load,
+    extent_of,
+    load,
+    substitute,
+    walk,
+)
+from sunsu.engine.core import ArrayType, Params, Primitive, Shape, Source
 from sunsu.engine.core.forking import cached_property
 
 Block: TypeAlias = list["Statement"]
@@ -34,9 +42,13 @@ class Statement:
     def blocks(self) -> Sequence[Block]:
         return ()
 
+    @property
+    def buffers(self) -> Sequence[Buffer]:
+        return (*self.reads, *self.writes)
+
     def accesses(self) -> tuple[set[Buffer], set[Buffer]]:
         """The homes of all that is read and all that is written, in nested blocks too."""
-        nested = list(flattened([self])) if self.blocks else [self]
+        nested = list(flattened([self]))
         return (
             {buffer.home for each in nested for buffer in each.reads},
             {buffer.home for each in nested for buffer in each.writes},
@@ -68,6 +80,10 @@ class Store(NamedTuple):
     @property
     def expressions(self) -> tuple[Expr, ...]:
         return (self.index, self.value) + (() if self.mask is None else (self.mask,))
+
+    def substituted(self, moved: Mapping[Axis, Expr]) -> "Store":
+        index, value, *mask = (substitute(each, moved) for each in self.expressions)
+        return self._replace(index=index, value=value, mask=mask[0] if mask else None)
 
 
 class Schedule(NamedTuple):
@@ -102,7 +118,7 @@ class Kernel(Statement):
 
     @cached_property
     def size(self) -> int:
-        return math.prod(axis.extent for axis in self.axes)
+        return extent_of(self.axes)
 
     @property
     def is_inline(self) -> bool:
@@ -188,7 +204,7 @@ class HostFunction(NamedTuple):
     """A primitive whose NumPy rule compiled code calls back."""
 
     primitive: Primitive
-    params: dict[str, Any]
+    params: Params
     input_types: Sequence[ArrayType]
     output_types: Sequence[ArrayType]
 

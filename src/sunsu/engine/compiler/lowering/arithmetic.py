@@ -2,13 +2,13 @@
 
 from sunsu.engine.base.dtypes import F32, F64
 from sunsu.engine.compiler.ir import expr as ex
-from sunsu.engine.compiler.ir.expr import Axis, Expr, Op
+from sunsu.engine.compiler.ir.expr import Expr, Op
 from sunsu.engine.compiler.lowering.state import (
     CHEAP,
     Lazy,
     Lowering,
+    axes_of,
     lowers,
-    positions,
     result_type,
 )
 from sunsu.engine.core import Equation, Shape
@@ -18,10 +18,10 @@ _LONG_ROW = 32  # Elements over which scalar work at the start of each row is ne
 
 def repeated(lowering: Lowering, value: Lazy, shape: Shape) -> Lazy:
     """Broadcast `value`. It is computed first, unless a kernel could do so once per row."""
-    axes = [each for each in positions(shape) if isinstance(each, Axis)]
+    axes = axes_of(shape)
     leading = len(value.expr.axes)
     if len(value.shape) - value.shape.count(1) < len(axes):
-        row = Lazy(tuple(axis.extent for axis in axes[leading:]), value.expr).size
+        row = ex.extent_of(axes[leading:])
         once_per_row = leading and value.expr.axes == set(axes[:leading]) and row >= _LONG_ROW
         if not (once_per_row and value.expr.cost <= 4 * CHEAP):
             value = lowering.settle(value)

@@ -13,6 +13,7 @@ from sunsu.engine.compiler.lowering.state import (
     SCALARS,
     Lazy,
     Lowering,
+    axes_of,
     flat_index,
     is_free,
     lanes_last,
@@ -40,7 +41,7 @@ def _matching_runs(old: list[Axis], new: list[Axis]) -> Iterator[tuple[list[Axis
     while old:
         runs, sizes = ([old.pop()], [new.pop()]), [0, 1]
         while sizes[0] != sizes[1]:
-            sizes = [math.prod(axis.extent for axis in run) for run in runs]
+            sizes = list(map(ex.extent_of, runs))
             if sizes[0] != sizes[1]:
                 shorter = sizes[1] < sizes[0]
                 runs[shorter].insert(0, (old, new)[shorter].pop())
@@ -49,7 +50,7 @@ def _matching_runs(old: list[Axis], new: list[Axis]) -> Iterator[tuple[list[Axis
 
 def reshaped(lowering: Lowering, x: Lazy, shape: Shape) -> Lazy:
     """Splitting an axis is free. So is joining axes that `x` only ever steps through together."""
-    old, new = ([a for a in positions(each) if isinstance(a, Axis)] for each in (x.shape, shape))
+    old, new = axes_of(x.shape), axes_of(shape)
     replacements: dict[Axis, Expr] = {}
     for sources, targets in _matching_runs(old, new):
         pairs = itertools.pairwise(sources)

@@ -77,13 +77,8 @@ def _dot(lowering: Lowering, equation: Equation, lhs: Lazy, rhs: Lazy) -> Lazy:
     axes = positions(space)
     axes[:rank] = [axes[axis] for axis in inverse_permutation(order)]
     frees = len(batch[0]), len(lhs.shape) - len(summed[0])
-    coordinates = [
-        [
-            axes[place]
-            for place in _dimensions(len(x.shape), batch[side], summed[side], frees[side], rank)
-        ]
-        for side, x in enumerate((lhs, rhs))
-    ]
+    sides = zip((len(lhs.shape), len(rhs.shape)), batch, summed, frees)
+    coordinates = [[axes[place] for place in _dimensions(*side, rank)] for side in sides]
 
     dtype = working_dtype(lhs.dtype, result.dtype)
     tiled = dtypes.KINDS[dtype] in "uif" and _is_worth_tiling(space, rank, coordinates)
@@ -151,8 +146,8 @@ def _tiled_product(lowering: Lowering, terms: Lazy, rank: int) -> Lazy:
     row = max(own_rows[-2:], key=lambda axis: (min(axis.extent, 6), -axis.number))
     height, count = _tile_shape(row.extent, column.extent, lanes, target)
     width = min(count * lanes, ex.power_of_two_above(column.extent))
-    reuse = math.prod(axis.extent for axis in own_rows)
-    footprint = math.prod(a.extent for a in vectors.axes if a not in outer) * buffer.dtype.itemsize
+    reuse = ex.extent_of(own_rows)
+    footprint = ex.extent_of(vectors.axes.difference(outer)) * buffer.dtype.itemsize
     sprawls = footprint >= _PANEL_FROM and reuse >= 8 * height and column.extent > width
     if ex.stride_of(vectors.index, column) != 1 or sprawls:
         vectors = _packed(lowering, kernel, vectors, column, width)

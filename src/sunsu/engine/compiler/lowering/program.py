@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from sunsu.engine.base import dtypes
 from sunsu.engine.compiler.cpu import maths, routines
 from sunsu.engine.compiler.ir import expr as ex
 from sunsu.engine.compiler.ir.expr import SMALL, Buffer
@@ -19,12 +18,12 @@ from sunsu.engine.compiler.lowering.state import (
     stored,
 )
 from sunsu.engine.compiler.target import Target
-from sunsu.engine.core import ArrayType, Atom, Equation, Literal, Primitive, Program, Source
+from sunsu.engine.core import ArrayType, Atom, Equation, Literal, Params, Primitive, Program, Source
 
 LARGEST_FORMULA = 96  # Nodes. The cap keeps rewriting, and so all of lowering, linear in time.
 
 
-def can_lower(primitive: Primitive, types: Sequence[ArrayType], params: dict) -> bool:
+def can_lower(primitive: Primitive, types: Sequence[ArrayType], params: Params) -> bool:
     """Whether a rule turns this application of `primitive` into native code."""
     routines.load_rule(primitive.name)
     if primitive.name in RULES:
@@ -58,9 +57,8 @@ class Scope:
             for atom in dict.fromkeys(equation.inputs):
                 self.users[atom].append(equation)
                 partial = equation.primitive.name == "slice" and atom.type.size
-                self.demand[atom] += (
-                    equation.outputs[0].type.size / atom.type.size if partial else 1
-                )
+                share = equation.outputs[0].type.size / atom.type.size if partial else 1
+                self.demand[atom] += share
 
     def read(self, atom: Atom) -> Lazy:
         if not atom.type.nbytes:
@@ -74,7 +72,7 @@ class Scope:
         return users[0] if len(users) == 1 and atom not in self.results else None
 
     def run(self, equations: Sequence[Equation], stores_results: bool = True) -> None:
-        lowering, outer = self.lowering, self.lowering.scope
+        lowering = self.lowering
         for equation in equations:
             lowering.scope, lowering.source = self, equation.source
             fused = lowering.fused = self._lines_of(equation.inputs)
@@ -90,9 +88,8 @@ class Scope:
                     value = lowering.share(value)
                 self.values[var] = value
                 self.unfiled.append(var)
-                if not is_free(value.expr):
+                if lowering.notes_lines and not is_free(value.expr):
                     self.lines[var] = fused | {equation.source}
-        lowering.scope = outer
 
     def _lines_of(self, atoms: Sequence[Atom]) -> frozenset[Source]:
         return frozenset().union(*[self.lines[atom] for atom in atoms if atom in self.lines])
@@ -148,14 +145,12 @@ def lower_call(lowering: Lowering, program: Program, operands: Collection[Lazy])
     return scope.outputs()
 
 
-def lower(program: Program, target: Target) -> Procedure:
-    """Turn a simplified program into statements."""
-    lowering = Lowering(target)
+def lower(program: Program, target: Target, notes_lines: bool = False) -> Procedure:
+    """Turn a simplified program into statements, whose kernels may note all the user's lines."""
+    lowering = Lowering(target, notes_lines)
     inputs = [Buffer(each.dtype, each.size, "input") for each in program.input_types]
     outputs = [Buffer(each.dtype, each.size, "output") for each in program.output_types]
     operands = [stored(buffer, var.shape) for buffer, var in zip(inputs, program.inputs)]
     results = [lowering.dense(each) for each in lower_call(lowering, program, operands)]
-    for output, result in zip(outputs, results):
-        if output.nbytes and output.dtype != dtypes.float0:
-            lowering.append(Copy(output, result))
+    lowering.block += [Copy(*pair) for pair in zip(outputs, results) if pair[0].nbytes]
     return Procedure(inputs, outputs, lowering.block)

@@ -9,7 +9,7 @@ import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from sunsu.engine.base.dtypes import DType
 from sunsu.engine.compiler.ir import expr as ex
@@ -19,6 +19,9 @@ from sunsu.engine.compiler.target import Target
 from sunsu.engine.core import ArrayType, Equation, Shape
 from sunsu.engine.core.source import UNKNOWN, Source
 from sunsu.engine.primitives.shape import inverse_permutation
+
+if TYPE_CHECKING:
+    from sunsu.engine.compiler.lowering.program import Scope
 
 SCALARS = 4  # An array of up to this many elements is kept as separate scalars.
 NARROW = 12  # A last axis this short wastes much of a vector.
@@ -80,6 +83,10 @@ def positions(shape: Sequence[int]) -> list[Expr]:
     return [ex.index(()) if size == 1 else ex.axis(number, size) for number, size in numbered]
 
 
+def axes_of(shape: Sequence[int]) -> list[Axis]:
+    return [each for each in positions(shape) if isinstance(each, Axis)]
+
+
 def row_major(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
@@ -129,12 +136,13 @@ def loaded_buffers(expr: Expr) -> set[Buffer]:
 class Lowering:
     """Collects the statements of the block that is being lowered."""
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    scope: "Scope"  # That holds the equation which is being lowered.
+
+    def __init__(self, target: Target, notes_lines: bool) -> None:
+        self.target, self.notes_lines = target, notes_lines
         self.block: Block = []
         self.source = UNKNOWN  # Of the equation that is being lowered.
-        self.fused: frozenset[Source] = frozenset()  # Of the formulas that it reads.
-        self.scope: Any = None  # The `program.Scope` that holds that equation.
+        self.fused: frozenset[Source] = frozenset()  # Of the formulas that it reads, if noted.
         self.is_nested = False  # Whether the block belongs to a loop or a branch.
         self._copies: dict[Lazy, Buffer] = {}
 
@@ -167,12 +175,8 @@ class Lowering:
         old = positions(shape)
         fresh = iter(positions([size for size in shape if size != 1]))
         new = [next(fresh) if isinstance(each, Axis) else each for each in old]
-        if moved := {a: b for a, b in zip(old, new) if a is not b}:
-            store = store._replace(
-                index=ex.substitute(store.index, moved),
-                value=ex.substitute(store.value, moved),
-                mask=None if store.mask is None else ex.substitute(store.mask, moved),
-            )
+        if moved := {a: b for a, b in zip(old, new) if isinstance(a, Axis) and a is not b}:
+            store = store.substituted(moved)
 
         def pick(dimensions: Sequence[int]) -> list[Axis]:
             return [each for each in map(new.__getitem__, dimensions) if isinstance(each, Axis)]
@@ -254,7 +258,7 @@ class Lowering:
         return self.settle(value)
 
 
-Rule: TypeAlias = Callable[..., Any]
+Rule: TypeAlias = Callable[..., Lazy | Sequence[Lazy]]
 RULES: dict[str, Rule] = {}
 CONDITIONS: dict[str, Callable[..., bool]] = {}
 

@@ -21,7 +21,7 @@ from sunsu.engine.compiler.ir.statements import (
     Store,
     flattened,
 )
-from sunsu.engine.compiler.lowering.state import flat_index, positions
+from sunsu.engine.compiler.lowering.state import axes_of, flat_index
 from sunsu.engine.compiler.passes.liveness import Liveness
 
 _SWAP_FROM = 2048  # Bytes. A smaller carry is quicker to copy than to reach through a pointer.
@@ -172,7 +172,5 @@ def _swap_carries(loop: Repetition, homes: _Homes) -> None:
 
 
 def _copying_kernel(copy: Copy) -> Kernel:
-    shape = (copy.source.size,)
-    place = flat_index(shape)
-    axes = tuple(axis for axis in positions(shape) if isinstance(axis, ex.Axis))
+    place, axes = flat_index([copy.source.size]), tuple(axes_of([copy.source.size]))
     return Kernel(axes, (Store(copy.destination, place, ex.load(copy.source, place)),))

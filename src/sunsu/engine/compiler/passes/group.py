@@ -8,6 +8,7 @@ layer of a network with its activation, makes a single pass over memory.
 import math
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from sunsu.engine.compiler.ir import expr as ex
 from sunsu.engine.compiler.ir.expr import SMALL, Buffer, Expr
@@ -32,12 +33,26 @@ _MOST_DEFERRED = 24
 _MOST_MEMBERS = 48
 
 
+class _Accesses(NamedTuple):
+    reads: set[Buffer]
+    writes: set[Buffer]
+
+    def add(self, other: "_Accesses") -> None:
+        self.reads.update(other.reads)
+        self.writes.update(other.writes)
+
+    def hazards(self, other: "_Accesses") -> set[Buffer]:
+        """The buffers that make the order of the two matter."""
+        return (self.writes & (other.reads | other.writes)) | (self.reads & other.writes)
+
+
 class _Member:
     """A kernel or routine, and for each buffer whether row r touches only its r-th part."""
 
     def __init__(self, statement: Kernel | Routine) -> None:
         self.statement = statement
-        self.reads, self.writes = statement.accesses()
+        self.accesses = _Accesses(*statement.accesses())
+        self.homes = self.accesses.reads | self.accesses.writes
         self.by_rows: dict[Buffer, bool] = {}
         self.reductions: list[Store] = []  # Those that run over the split axis.
         if isinstance(statement, Routine):
@@ -51,9 +66,9 @@ class _Member:
         assert schedule is not None and schedule.split is not None
         self.axis = axis = schedule.split
         self.rows, self.cycles, self.least = axis.extent, schedule.cycles, schedule.least_rows
-        tiled = schedule.tile is not None and schedule.tile[0] is axis
         self.grain = schedule.width if axis in schedule.vector else 1
-        self.grain = schedule.tile[1] if tiled and schedule.tile else self.grain
+        if schedule.tile and schedule.tile[0] is axis:
+            self.grain = schedule.tile[1]
         if axis in statement.reduce_axes:
             self.reductions = [store for store in statement.stores if store.combine]
         if schedule.overlaps and axis.extent % self.grain:
@@ -70,30 +85,27 @@ class _Member:
         return low >= 0 and high < stride
 
 
-def _can_split(statement: Statement) -> bool:
-    if isinstance(statement, Kernel):
-        return statement.schedule is not None and statement.schedule.split is not None
-    return isinstance(statement, Routine) and statement.rows > 1
+def _as_member(statement: Statement) -> _Member | None:
+    """None unless the statement has rows to divide among tasks."""
+    if isinstance(statement, Kernel) and statement.schedule and statement.schedule.split:
+        return _Member(statement)
+    return _Member(statement) if isinstance(statement, Routine) and statement.rows > 1 else None
 
 
 class _Group:
     def __init__(self, first: _Member) -> None:
         self.members: list[_Member] = []
         self.parts = first.rows
-        self.reads: set[Buffer] = set()
-        self.writes: set[Buffer] = set()
+        self.accesses = _Accesses(set(), set())
         self.by_rows: dict[Buffer, bool] = {}
         self.add(first)
 
     def add(self, member: _Member) -> None:
         self.members.append(member)
         self.parts = math.gcd(self.parts, member.rows)
-        self.reads |= member.reads
-        self.writes |= member.writes
-        for buffer in member.reads | member.writes:
-            self.by_rows[buffer] = self.by_rows.get(buffer, True) and member.by_rows.get(
-                buffer, False
-            )
+        self.accesses.add(member.accesses)
+        for home in member.homes:
+            self.by_rows[home] = self.by_rows.get(home, True) and member.by_rows.get(home, False)
 
     def accepts(self, member: _Member) -> bool:
         def aligned(buffer: Buffer) -> bool:
@@ -101,7 +113,7 @@ class _Group:
 
         if len(self.members) >= _MOST_MEMBERS:
             return False
-        hazards = (member.reads & self.writes) | (member.writes & (self.reads | self.writes))
+        hazards = self.accesses.hazards(member.accesses)
         if not all(map(aligned, hazards)) or not any(map(aligned, member.by_rows)):
             return False
         return math.gcd(self.parts, member.rows) >= min(self.parts, member.rows, 16)
@@ -131,40 +143,26 @@ class _Group:
         self._keep_local(tasks, mentions)
         yield tasks
         for store in (store for member in self.members for store in member.reductions):
-            partial = tasks.partials[store.buffer] = Buffer(
-                store.buffer.dtype, tasks.count * store.buffer.size
-            )
+            partial = Buffer(store.buffer.dtype, tasks.count * store.buffer.size)
+            tasks.partials[store.buffer] = partial
             yield scheduled(_combine_partials(store, partial, tasks.count), target)
 
     def _keep_local(self, tasks: Tasks, mentions: Counter[Buffer]) -> None:
         """Move to the task's own memory the buffers that only this group uses, and only by rows."""
-        uses = Counter(buffer for member in self.members for buffer in member.reads | member.writes)
+        uses = Counter(home for member in self.members for home in member.homes)
         remaining, memory = uses.copy(), Allocator()
         for member in self.members:
-            statement = member.statement
-            for buffer in (each.home for each in statement.writes):
-                private = (
-                    buffer.role == "temporary"
-                    and buffer.size > SMALL
-                    and uses[buffer] == mentions[buffer]
-                )
-                fresh = remaining[buffer] == uses[buffer] and buffer not in member.reads
-                nbytes = buffer.nbytes // self.parts * tasks.step
+            for home in dict.fromkeys(each.home for each in member.statement.writes):
+                private = home.role == "temporary" and uses[home] == mentions[home]
+                fresh = remaining[home] == uses[home] and home not in member.accesses.reads
+                nbytes = home.nbytes // self.parts * tasks.step
                 fits = memory.peak + nbytes <= _LOCAL_BYTES or memory.has_room(nbytes)
-                if (
-                    private
-                    and fresh
-                    and self.by_rows[buffer]
-                    and fits
-                    and buffer not in tasks.local
-                ):
-                    tasks.local[buffer] = memory.take(buffer, nbytes)
-            for buffer in dict.fromkeys(
-                each.home for each in (*statement.reads, *statement.writes)
-            ):
-                remaining[buffer] -= 1
-                if not remaining[buffer] and buffer in tasks.local:
-                    memory.release(buffer)
+                if private and fresh and fits and home.size > SMALL and self.by_rows[home]:
+                    tasks.local[home] = memory.take(home, nbytes)
+            remaining.subtract(member.homes)
+            for home in member.homes.intersection(tasks.local):
+                if not remaining[home]:
+                    memory.release(home)
         tasks.local_bytes = memory.peak
 
 
@@ -176,38 +174,21 @@ def _combine_partials(store: Store, partial: Buffer, count: int) -> Kernel:
     return Kernel(axes, (total,), reduce_axes=frozenset(axes[:1]))
 
 
-def _conflicts(
-    reads: set[Buffer], writes: set[Buffer], others_read: set[Buffer], others_write: set[Buffer]
-) -> bool:
-    return not (
-        reads.isdisjoint(others_write)
-        and writes.isdisjoint(others_read)
-        and writes.isdisjoint(others_write)
-    )
-
-
 def _grow(group: _Group, pending: Block, done: Block) -> None:
     """Add the following statements that fit. The rest go before the group, or wait until after."""
     deferred: Block = []
-    later_reads: set[Buffer] = set()
-    later_writes: set[Buffer] = set()
+    later = _Accesses(set(), set())
     while pending and len(deferred) < _MOST_DEFERRED and isinstance(pending[-1], Kernel | Routine):
         statement = pending.pop()
-        assert isinstance(statement, Kernel | Routine)
-        reads, writes = statement.accesses()
-        free = not _conflicts(reads, writes, later_reads, later_writes)
-        if free and _can_split(statement) and group.accepts(member := _Member(statement)):
+        own, member = _Accesses(*statement.accesses()), _as_member(statement)
+        free = not later.hazards(own)
+        if free and member and group.accepts(member):
             group.add(member)
-        elif (
-            free
-            and not _can_split(statement)
-            and not _conflicts(reads, writes, group.reads, group.writes)
-        ):
+        elif free and not member and not group.accesses.hazards(own):
             done.append(statement)
         else:
             deferred.append(statement)
-            later_reads |= reads
-            later_writes |= writes
+            later.add(own)
     pending.extend(reversed(deferred))
 
 
@@ -217,8 +198,8 @@ def _group_block(block: Block, mentions: Counter[Buffer], target: Target) -> Non
         statement = pending.pop()
         for inner in statement.blocks:
             _group_block(inner, mentions, target)
-        if isinstance(statement, Kernel | Routine) and _can_split(statement):
-            group = _Group(_Member(statement))
+        if first := _as_member(statement):
+            group = _Group(first)
             _grow(group, pending, done)
             done.extend(group.statements(mentions, target))
         else:
@@ -227,9 +208,6 @@ def _group_block(block: Block, mentions: Counter[Buffer], target: Target) -> Non
 
 
 def group_kernels(block: Block, target: Target) -> None:
-    mentions = Counter(
-        home
-        for statement in flattened(block)
-        for home in {buffer.home for buffer in (*statement.reads, *statement.writes)}
-    )
+    homes = ({buffer.home for buffer in each.buffers} for each in flattened(block))
+    mentions = Counter(home for each in homes for home in each)
     _group_block(block, mentions, target)

@@ -99,8 +99,7 @@ class Liveness:
         return {buffer for buffer in buffers if buffer in self._open}
 
     def _mentioned(self, block: Block) -> set[Buffer]:
-        accessed = (buffer for each in flattened(block) for buffer in (*each.reads, *each.writes))
-        return self.buffers.intersection(accessed)
+        return self.buffers.intersection(b for each in flattened(block) for b in each.buffers)
 
     def _walk(self, block: Block) -> None:
         for statement in reversed(block):
@@ -113,7 +112,7 @@ class Liveness:
             self._now = self.times[statement] - 1
 
     def _branch(self, branch: Branch) -> None:
-        """Each option starts from what is live after the branch. Any may be the one that runs."""
+        """Each option starts from what is live after the branch. Only one will run."""
         wanted: set[Buffer] = set()
         replaced: Counter[Buffer] = Counter()
         for option in reversed(branch.options):

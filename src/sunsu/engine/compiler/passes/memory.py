@@ -72,7 +72,7 @@ def _addressed(statement: Statement) -> Iterable[Buffer]:
     if isinstance(statement, Branch | Repetition):
         return ()
     if not (isinstance(statement, Kernel) and statement.is_inline):
-        return (*statement.reads, *statement.writes)
+        return statement.buffers
     return (
         access.buffer
         for access in statement.memory_accesses
@@ -91,8 +91,7 @@ class _Lifetimes:
 
     def _touch(self, statement: Statement, function: Statement | None) -> set[Buffer]:
         self.time += 1
-        homes = [buffer.home for buffer in (*statement.reads, *statement.writes)]
-        temporaries = [home for home in homes if home.role == "temporary"]
+        temporaries = [each.home for each in statement.buffers if each.home.role == "temporary"]
         for home in temporaries:
             self.first.setdefault(home, self.time)
             self.last[home] = self.time
@@ -104,10 +103,9 @@ class _Lifetimes:
         seen: set[Buffer] = set()
         for statement in block:
             touched, start = self._touch(statement, function), self.time
+            holder = statement if isinstance(statement, Outlined) else function
             for inner in statement.blocks:
-                touched |= self._visit(
-                    inner, statement if isinstance(statement, Outlined) else function
-                )
+                touched |= self._visit(inner, holder)
             if isinstance(statement, Repetition):
                 # The next iteration needs what came from outside.
                 self.last.update((home, self.time) for home in touched if self.first[home] <= start)

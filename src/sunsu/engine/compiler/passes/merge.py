@@ -29,11 +29,7 @@ def _merged(first: Statement, second: Kernel) -> Kernel | None:
     if second.reduce_axes not in (reduce_axes, frozenset()):
         return None
     # A reduction down the columns would make its partner walk memory in that order too.
-    if (
-        reduce_axes
-        and first.reduce_axes != second.reduce_axes
-        and first.axes[-1] not in reduce_axes
-    ):
+    if first.reduce_axes != second.reduce_axes and first.axes[-1] not in reduce_axes:
         return None
     written = set(first.writes)
     if any(load.buffer in written and load not in first.forwarded for load in second.loads):

@@ -1,7 +1,6 @@
 """Cuts long blocks into functions of bounded size, as LLVM's time grows faster than the size."""
 
-import math
-
+from sunsu.engine.compiler.ir.expr import extent_of
 from sunsu.engine.compiler.ir.statements import Block, Kernel, Outlined, Repetition, Statement
 
 _BUDGET = 1200  # Instructions in a function that runs once; a loop's body may have more.
@@ -11,7 +10,7 @@ _CALL = 6
 def weight(statement: Statement) -> int:
     """Roughly the instructions that a statement adds to the function that holds it."""
     if isinstance(statement, Kernel) and statement.schedule and statement.is_inline:
-        return statement.cost * math.prod(axis.extent for axis in statement.schedule.unrolled)
+        return statement.cost * extent_of(statement.schedule.unrolled)
     if isinstance(statement, Outlined):
         return _CALL
     return _CALL + sum(weight(each) for block in statement.blocks for each in block)

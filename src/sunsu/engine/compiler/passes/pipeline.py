@@ -17,7 +17,7 @@ def run_passes(
     procedure: Procedure,
     target: Target,
     donated: Sequence[int] = (),
-    edit: Callable[[Procedure], None] = lambda procedure: None,
+    edit: Callable[[Procedure], None] | None = None,
 ) -> tuple[MemoryPlan, dict[int, int]]:
     """Make a procedure ready to be written. Also returns which outputs reuse which inputs."""
     hoist_invariants(procedure.body)
@@ -26,7 +26,7 @@ def run_passes(
     aliases = coalesce(procedure, donated)
     schedule_kernels(procedure.body, target)
     group_kernels(procedure.body, target)
-    edit(procedure)
+    if edit is not None:
+        edit(procedure)
     outline(procedure.body)
-    plan = plan_memory(procedure.body)
-    return plan, aliases
+    return plan_memory(procedure.body), aliases

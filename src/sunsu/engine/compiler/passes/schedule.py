@@ -4,13 +4,11 @@ The choices depend on shapes and on the processor, and never on the number of th
 reductions give the same bits however many there are.
 """
 
-import math
-from collections.abc import Iterable
 from dataclasses import replace
 
 from sunsu.engine.base.dtypes import KINDS
 from sunsu.engine.compiler.ir import expr as ex
-from sunsu.engine.compiler.ir.expr import Axis, Choice, Load, power_of_two_above
+from sunsu.engine.compiler.ir.expr import Axis, Choice, Load, extent_of, power_of_two_above
 from sunsu.engine.compiler.ir.statements import Block, Kernel, Repetition, Schedule
 from sunsu.engine.compiler.target import Target
 
@@ -20,10 +18,6 @@ _LONG_SUM = 1 << 15  # Terms beyond which a reduction is done in blocks, for acc
 _GATHER = 2.0  # Instructions for each lane of a gather or a scatter.
 _TRANSPOSE_ROWS = 8
 _LINE_PAIR = 128  # Bytes. Threads that write within one such span slow each other down.
-
-
-def _extent(axes: Iterable[Axis]) -> int:
-    return math.prod(axis.extent for axis in axes)
 
 
 def _choice_axes(kernel: Kernel) -> set[Axis]:
@@ -45,16 +39,9 @@ def fuse_axes(kernel: Kernel) -> Kernel:
             runs.append([axis])
     if len(runs) == len(kernel.axes):
         return kernel
-    joined = {run[-1]: ex.axis(len(runs) - 1 - n, _extent(run)) for n, run in enumerate(runs)}
+    joined = {run[-1]: ex.axis(len(runs) - 1 - n, extent_of(run)) for n, run in enumerate(runs)}
     moved = {axis: joined.get(axis, ex.index(())) for axis in kernel.axes}
-    stores = tuple(
-        store._replace(
-            index=ex.substitute(store.index, moved),
-            value=ex.substitute(store.value, moved),
-            mask=None if store.mask is None else ex.substitute(store.mask, moved),
-        )
-        for store in kernel.stores
-    )
+    stores = tuple(store.substituted(moved) for store in kernel.stores)
     reduce_axes, ordered = (
         frozenset(joined[axis] for axis in group if axis in joined)
         for group in (kernel.reduce_axes, kernel.ordered)
@@ -82,12 +69,11 @@ def _cost_per_position(kernel: Kernel, axis: Axis, lanes: int) -> float:
         else:
             extra = 0 if stride in (0, 1) else 2 * abs(stride)
         # An access that skips the reduce axes is made only once for all of their positions.
-        total += extra / _extent(kernel.reduce_axes - place.axes)
+        total += extra / extent_of(kernel.reduce_axes - place.axes)
     total *= -(-axis.extent // lanes) / axis.extent
     if axis in kernel.reduce_axes:
-        total += (
-            len(kernel.stores) * (2 + 2 * lanes_used.bit_length()) / _extent(kernel.reduce_axes)
-        )
+        halving = len(kernel.stores) * (2 + 2 * lanes_used.bit_length())
+        total += halving / extent_of(kernel.reduce_axes)
     return total
 
 
@@ -101,12 +87,12 @@ def _inline_schedule(kernel: Kernel, lanes: int) -> Schedule | None:
         return Schedule(unrolled=kernel.axes)
     if kernel.ordered or any(load.mask for load in kernel.loads):
         return None
-    if kept and (not summed or _extent(kept) > 2 and _extent(summed) * kernel.cost <= 64):
-        if len(kept) > 1 and _extent(kept) > lanes:
+    if kept and (not summed or extent_of(kept) > 2 and extent_of(summed) * kernel.cost <= 64):
+        if len(kept) > 1 and extent_of(kept) > lanes:
             return None
-        return Schedule(unrolled=summed, vector=kept, width=power_of_two_above(_extent(kept)))
-    if _extent(kept) <= 2 and len(summed) == 1:
-        return Schedule(unrolled=kept, vector=summed, width=power_of_two_above(_extent(summed)))
+        return Schedule(unrolled=summed, vector=kept, width=power_of_two_above(extent_of(kept)))
+    if extent_of(kept) <= 2 and len(summed) == 1:
+        return Schedule(unrolled=kept, vector=summed, width=power_of_two_above(extent_of(summed)))
     return None
 
 
@@ -129,7 +115,7 @@ def _width(kernel: Kernel, axis: Axis, lanes: int, copies: int, target: Target, 
 
 def transposing(kernel: Kernel, vector: Axis, lanes: int) -> Schedule | None:
     """Take several rows of a second axis at once, if shuffles can then replace a gather."""
-    in_place = not {each.home for each in kernel.reads}.isdisjoint(b.home for b in kernel.writes)
+    in_place = not set.isdisjoint(*kernel.accesses())
     if in_place or kernel.reduce_axes or any(store.combine for store in kernel.stores):
         return None
     lanes = min(lanes, 1 << (vector.extent.bit_length() - 1))
@@ -160,18 +146,18 @@ def _looped_schedule(kernel: Kernel, target: Target, hot: bool) -> Schedule:
     for axis in kernel.axes[::-1]:
         # Unrolling moves an axis innermost, which the order of colliding stores does not allow.
         wanted = axis in chosen or axis in after or axis in kernel.reduce_axes
-        affordable = _extent([*unrolled, axis]) * kernel.cost <= (400 if axis in chosen else 160)
+        affordable = extent_of([*unrolled, axis]) * kernel.cost <= (400 if axis in chosen else 160)
         short = axis.extent <= _SHORT and axis is not vector and axis not in kernel.ordered
         if wanted and short and affordable:
             unrolled.insert(0, axis)
     loops = sorted(
         (a for a in kernel.axes if a not in unrolled), key=kernel.reduce_axes.__contains__
     )
-    moved = sum(_extent(each.index.axes) for each in kernel.memory_accesses) * 64 // lanes
+    moved = sum(extent_of(each.index.axes) for each in kernel.memory_accesses) * 64 // lanes
     cycles = int(kernel.size * (costs[vector] if vector else kernel.cost)) // 2 + moved // 512
     if vector is None:
         return Schedule(tuple(loops), tuple(unrolled), cycles=cycles)
-    copies = _extent(axis for axis in unrolled if axis not in kernel.reduce_axes)
+    copies = extent_of(axis for axis in unrolled if axis not in kernel.reduce_axes)
     width = _width(kernel, vector, lanes, copies, target, hot)
     if kernel.ordered:
         width = min(width, _LINE_PAIR // kernel.stores[0].buffer.dtype.itemsize)
@@ -193,7 +179,7 @@ def with_split(kernel: Kernel, schedule: Schedule, reuse: int = 1) -> Kernel:
         columns = _LINE_PAIR // kernel.stores[0].buffer.dtype.itemsize
         wide = [axis for axis in schedule.vector if not axis.extent % columns]
         loops = [axis for axis in loops if axis is kernel.axes[0] or axis in wide]
-    terms = _extent(kernel.reduce_axes)
+    terms = extent_of(kernel.reduce_axes)
     summed = [axis for axis in loops if axis in kernel.reduce_axes]
     if summed and (terms > _LONG_SUM or terms > 16 * kernel.size // terms and schedule.tile):
         loops = summed
@@ -207,7 +193,7 @@ def with_split(kernel: Kernel, schedule: Schedule, reuse: int = 1) -> Kernel:
         least = max(least, columns)
     elif split is not None and split not in schedule.vector:
         inner = (a for a in kernel.axes if a.number < split.number and a not in schedule.vector)
-        least = -(-reuse // _extent(a for a in inner if a not in kernel.reduce_axes))
+        least = -(-reuse // extent_of(a for a in inner if a not in kernel.reduce_axes))
     return replace(kernel, schedule=schedule._replace(split=split, least_rows=least))
 
 

@@ -7,7 +7,7 @@ more arithmetic than radix 2 would, but all of it in full vectors, and it never 
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -44,7 +44,7 @@ class _Split(NamedTuple):
     def of(cls, x: Array) -> "_Split":
         return cls(real(x), imag(x)) if x.type.kind == "c" else cls(x, None)
 
-    def map(self, function: Callable[..., Array], *args: Any) -> "_Split":
+    def map(self, function: Callable[..., Array], *args: object) -> "_Split":
         return _Split(
             function(self.real, *args),
             self.imag if self.imag is None else function(self.imag, *args),
@@ -61,9 +61,11 @@ class _Split(NamedTuple):
         return make_complex(self.real, zeros(self.real.type) if self.imag is None else self.imag)
 
 
-def complex_dot(lhs: Array, rhs: Array, *, dtype: DType, **axes: Any) -> Any:
+def complex_dot(
+    lhs: Array, rhs: Array, *, dtype: DType, **axes: tuple[Shape, Shape]
+) -> Array | None:
     if lhs.type.kind != "c" or dtypes.KINDS[dtype] != "c" or lhs.size + rhs.size < _FEW_ELEMENTS:
-        return NotImplemented
+        return None
     parts = dtypes.real_dtype(dtype)
     return (
         _Split.of(lhs).times(_Split.of(rhs), lambda a, b: dot(a, b, dtype=parts, **axes)).joined()
@@ -132,9 +134,9 @@ def _whole_spectrum(half: _Split, length: int) -> _Split:
     )
 
 
-def fourier_transform(x: Array, *, kind: str, lengths: Shape) -> Any:
+def fourier_transform(x: Array, *, kind: str, lengths: Shape) -> Array | None:
     if not x.size or any(n > _LONGEST or max(_factors(n)) > _LARGEST_FACTOR for n in lengths):
-        return NotImplemented
+        return None
     sign, last = 1 if kind.startswith("i") else -1, x.ndim - 1
     values = _Split.of(x)
     if kind != "irfft":

@@ -3,8 +3,7 @@
 It is one more trace: the program runs under it once, so the time taken is linear.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
 
 from sunsu.engine.base.dtypes import I64
 from sunsu.engine.compiler.lowering import can_lower
@@ -20,13 +19,13 @@ from sunsu.engine.core import (
     Params,
     Primitive,
     Program,
-    Rule,
     StagingTrace,
     constant,
     map_programs,
     memoised,
     prune,
 )
+from sunsu.engine.core.rules import Results
 from sunsu.engine.core.staging import JitTracer
 from sunsu.engine.primitives import elementwise
 
@@ -34,12 +33,12 @@ from sunsu.engine.primitives import elementwise
 table = Primitive("table", infer=lambda type, data: type)
 
 # Forms that suit this back end better than the primitive itself. Each may decline.
-_REWRITES: dict[str, Rule] = {"dot": complex_dot, "fft": fourier_transform}
+_REWRITES: dict[str, Callable[..., Array | None]] = {"dot": complex_dot, "fft": fourier_transform}
 
 _FEW = 64  # Elements below which updating an array in place saves nothing.
 
 
-def _identity(value: Array) -> Any:
+def _identity(value: Array) -> Hashable:
     if isinstance(value, JitTracer):
         return value.variable
     assert isinstance(value, ConcreteArray)
@@ -49,8 +48,8 @@ def _identity(value: Array) -> Any:
 class _Simplifier(StagingTrace):
     def __init__(self) -> None:
         super().__init__("the compiler")
-        self.known: dict[tuple[Any, ...], Any] = {}
-        self.producers: dict[Atom, tuple[Equation, Sequence[Array]]] = {}
+        self.known: dict[Hashable, Results] = {}
+        self.producers: dict[Atom, tuple[str, Sequence[Array], Params]] = {}
         self.sparse: dict[Atom, Sparse] = {}
 
     def atom(self, value: Array) -> Atom:
@@ -60,7 +59,7 @@ class _Simplifier(StagingTrace):
             value = table(type=value.type, data=value.buffer.tobytes())
         return super().atom(value)
 
-    def process(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+    def process(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Results:
         if primitive.holds_programs or primitive.effects or primitive.name == "barrier":
             return self._rewrite(primitive, args, params)
         key = (primitive, *map(_identity, args), *params.items())
@@ -68,11 +67,10 @@ class _Simplifier(StagingTrace):
             self.known[key] = self._rewrite(primitive, args, params)
         return self.known[key]
 
-    def _rewrite(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
-        if primitive.name in _REWRITES:
-            rewritten = _REWRITES[primitive.name](*args, **params)
-            if rewritten is not NotImplemented:
-                return rewritten
+    def _rewrite(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Results:
+        rewrite = _REWRITES.get(primitive.name)
+        if rewrite and (rewritten := rewrite(*args, **params)) is not None:
+            return rewritten
         if not can_lower(primitive, [arg.type for arg in args], params):
             if primitive.expand is not None:
                 expanded = primitive.expand(*args, **params)
@@ -90,15 +88,14 @@ class _Simplifier(StagingTrace):
             return masked
         results = super().process(primitive, args, params)
         if not primitive.multiple_results:
-            self.producers[results.variable] = self.equations[-1], args
+            self.producers[results.variable] = primitive.name, args, params
             self._note_sparse(results, self._as_updates(primitive.name, args, params, results))
         return results
 
-    def _producer(self, value: Array) -> tuple[str, Sequence[Array], dict[str, Any]]:
+    def _producer(self, value: Array) -> tuple[str, Sequence[Array], Params]:
         if not isinstance(value, JitTracer) or value.variable not in self.producers:
             return "", (), {}
-        equation, args = self.producers[value.variable]
-        return equation.primitive.name, args, equation.params
+        return self.producers[value.variable]
 
     def _masked(self, left: Array, right: Array) -> Array | None:
         """`x * mask.astype(float)` as a select. Programs rely on XLA's doing so, to hide NaNs."""

@@ -1,13 +1,13 @@
 """LLVM assembly, written as text through values that overload Python's operators.
 
 The operators are the machine's: integers wrap, nothing is fused or reassociated, and division by
-zero or a long shift is undefined. `operations` builds the array semantics on top of them. Where
+zero or a long shift is undefined. `maths` builds the array semantics on top of them. Where
 a scalar meets a vector it is broadcast, and a Python number takes the other operand's dtype.
 """
 
 import contextlib
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +32,7 @@ def type_suffix(dtype: DType, lanes: int = 1) -> str:
     return _SUFFIXES[dtype] if lanes == 1 else f"v{lanes}{_SUFFIXES[dtype]}"
 
 
-def _literal(number: Any, dtype: DType) -> str:
+def _literal(number: float, dtype: DType) -> str:
     if dtype.kind == "f":
         rounded = float(np.float32(number)) if dtype == F32 else float(number)
         return "0x" + struct.pack(">d", rounded).hex()
@@ -47,7 +47,7 @@ def _instruction(floating: str, signed: str, unsigned: str) -> tuple[Any, Any]:
     opcodes = {"f": floating, "i": signed, "u": unsigned, "b": unsigned, "O": unsigned}
     compares = "cmp" in signed
 
-    def emit(function: "Function", *operands: Any) -> "Value":
+    def emit(function: "Function", *operands: "Value | float") -> "Value":
         left, right = function.unify(*operands)
         text = f"{opcodes[left.dtype.kind]} {left}, {right.text}"
         return function.value(text, BOOL if compares else left.dtype, left.lanes)
@@ -89,13 +89,13 @@ class Value:
     ne = _instruction("fcmp une", "icmp ne", "icmp ne")[0]
 
     def __neg__(self) -> "Value":
-        text = f"fneg {self}" if self.dtype.kind == "f" else f"sub {self.type} zeroinitializer, "
-        text += "" if self.dtype.kind == "f" else self.text
-        return self.function.value(text, self.dtype, self.lanes)
+        opcode = "fneg {}" if self.dtype.kind == "f" else "sub {} zeroinitializer,"
+        return self.function.value(
+            f"{opcode.format(self.type)} {self.text}", self.dtype, self.lanes
+        )
 
     def __invert__(self) -> "Value":
-        inverted: Value = self ^ -1
-        return inverted
+        return self ^ -1
 
     def __bool__(self) -> bool:
         raise TypeError("A generated value has no truth value yet; use Function.when or select.")
@@ -113,8 +113,7 @@ class Value:
         if _NAMES[dtype] == _NAMES[self.dtype]:
             return self.bitcast(dtype)
         if target == "b":
-            nonzero: Value = self.ne(0)
-            return nonzero
+            return self.ne(0)
         grows = source == "b" or dtype.itemsize > self.dtype.itemsize
         if source == "f" and target == "f":
             opcode = "fpext" if grows else "fptrunc"
@@ -254,7 +253,7 @@ class Function:
     def value(self, text: str, dtype: DType, lanes: int = 1) -> Value:
         return Value(self, self.assign(text), dtype, lanes)
 
-    def constant(self, number: Any, dtype: DType, lanes: int = 1) -> Value:
+    def constant(self, number: float, dtype: DType, lanes: int = 1) -> Value:
         text = _literal(number, dtype)
         text = text if lanes == 1 else f"splat ({_NAMES[dtype]} {text})"
         return Value(self, text, dtype, lanes, number)
@@ -271,14 +270,14 @@ class Function:
             self.slots.append(line)
         return Value(self, name, dtype)
 
-    def vector(self, numbers: Sequence[Any], dtype: DType) -> Value:
+    def vector(self, numbers: Sequence[float], dtype: DType) -> Value:
         """A constant with a different number in each lane."""
         if len(numbers) == 1:
             return self.constant(numbers[0], dtype)
         text = ", ".join(f"{_NAMES[dtype]} {_literal(number, dtype)}" for number in numbers)
         return Value(self, f"<{text}>", dtype, len(numbers))
 
-    def unify(self, *operands: Any) -> list[Value]:
+    def unify(self, *operands: "Value | float") -> list[Value]:
         """Give values and Python numbers one dtype and one number of lanes."""
         dtype, lanes = None, 1
         for each in operands:
@@ -290,19 +289,19 @@ class Function:
             for each in operands
         ]
 
-    def select(self, condition: Value, on_true: Any, on_false: Any) -> Value:
+    def select(self, condition: Value, on_true: Value | float, on_false: Value | float) -> Value:
         on_true, on_false = self.unify(on_true, on_false)
         lanes = max(condition.lanes, on_true.lanes)
         text = f"select {condition.splat(lanes)}, {on_true.splat(lanes)}, {on_false.splat(lanes)}"
         return self.value(text, on_true.dtype, lanes)
 
-    def intrinsic(self, name: str, *operands: Any) -> Value:
+    def intrinsic(self, name: str, *operands: "Value | float") -> Value:
         """Call `llvm.<name>`, whose operands and result share one type: fabs, sqrt, smin..."""
         values = self.unify(*operands)
         dtype, lanes = values[0].dtype, values[0].lanes
         return self.call_external(f"llvm.{name}.{type_suffix(dtype, lanes)}", dtype, lanes, *values)
 
-    def multiply_add(self, a: Any, b: Any, c: Any) -> Value:
+    def multiply_add(self, a: Value | float, b: Value | float, c: Value | float) -> Value:
         """`a * b + c`, rounded once if the processor can."""
         return self.intrinsic("fma" if self.target.has_fma else "fmuladd", a, b, c)
 
@@ -400,6 +399,13 @@ class Function:
         weights = ", !prof !0" if rare else ""
         self.line(f"br {condition}, label %{on_true}, label %{on_false}{weights}")
 
+    def return_if(self, condition: Value, result: Value | None = None) -> None:
+        stop, go_on = self.label(), self.label()
+        self.branch(condition, stop, go_on, rare=True)
+        self.begin(stop)
+        self.line("ret void" if result is None else f"ret {result}")
+        self.begin(go_on)
+
     @contextlib.contextmanager
     def when(self, condition: Value, rare: bool = False) -> Iterator[None]:
         """Run the block only if a scalar condition holds."""
@@ -455,7 +461,7 @@ class Module:
         self.definitions: list[str] = []
         self.externals: list[str] = []  # Addresses that the context supplies, in slot order.
         self.host_functions: list[Any] = []  # What the code asks of Python, by number.
-        self._names: dict[Any, str] = {}
+        self._names: dict[Hashable, str] = {}
 
     def define(self, result: str, text: str, name: str | None = None) -> str:
         if name is not None:
@@ -466,14 +472,14 @@ class Module:
             self.definitions.append(f"define internal {result} {self._names[text]}{text}")
         return self._names[text]
 
-    def shared(self, key: Any, build: Callable[[Function], Value | None]) -> str:
+    def shared(self, key: Hashable, build: Callable[[Function], Value | None]) -> str:
         """The name of the function that `build` writes, which is only called once per `key`."""
         if key not in self._names:
             function = Function(self)
             self._names[key] = function.finish(build(function))
         return self._names[key]
 
-    def table(self, function: Function, numbers: Sequence[Any], dtype: DType) -> Value:
+    def table(self, function: Function, numbers: Sequence[float], dtype: DType) -> Value:
         """A pointer to constant data."""
         items = ", ".join(f"{_NAMES[dtype]} {_literal(number, dtype)}" for number in numbers)
         return self._constant(function, f"[{len(numbers)} x {_NAMES[dtype]}] [{items}]")

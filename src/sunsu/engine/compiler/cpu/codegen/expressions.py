@@ -1,28 +1,18 @@
 """Code for expressions, at the positions that a kernel's loops, lanes and unrolling give."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import NamedTuple
 
-from sunsu.engine.base.dtypes import BOOL, I64, KINDS, U8, U16, U32, U64, DType
+from sunsu.engine.base.dtypes import BOOL, I64, KINDS, U64, DType
 from sunsu.engine.compiler.cpu import maths
 from sunsu.engine.compiler.cpu.codegen import access
 from sunsu.engine.compiler.cpu.codegen.access import Position
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Value
-from sunsu.engine.compiler.ir.expr import (
-    Axis,
-    Buffer,
-    Choice,
-    Const,
-    Expr,
-    Index,
-    Load,
-    Op,
-    source_dtype,
-    stride_of,
-)
-
-_UNSIGNED = {dtype.itemsize: dtype for dtype in (U8, U16, U32, U64)}
+from sunsu.engine.compiler.cpu.maths.floats import UNSIGNED
+from sunsu.engine.compiler.cpu.maths.formats import Element
+from sunsu.engine.compiler.ir import expr as ex
+from sunsu.engine.compiler.ir.expr import Axis, Buffer, Choice, Const, Expr, Index, Load, Op
 
 
 class Point(NamedTuple):
@@ -36,7 +26,7 @@ class Point(NamedTuple):
         copies = self.copies if copy is None else (*self.copies, (axis, copy))
         return Point(self.axes | {axis: position}, copies, self.mask)
 
-    def key(self, expr: Expr) -> Any:
+    def key(self, expr: Expr) -> Hashable:
         """Copies of the body share the expressions that do not depend on how they differ."""
         if not self.copies:
             return expr
@@ -55,7 +45,7 @@ class Evaluator:
         self, function: Function, address: Callable[[Buffer], Value], inline: bool
     ) -> None:
         self.function, self.address, self.inline = function, address, inline
-        self.known: dict[Any, Any] = {}
+        self.known: dict[Hashable, Element] = {}
         self.wanted_lanes: int | None = None  # Set if the values of the others cannot matter.
         self.tile: tuple[Axis, int] | None = None  # Set while a tile's rows are consecutive.
 
@@ -79,13 +69,13 @@ class Evaluator:
                 for point in points:
                     self.value(node, point)
 
-    def value(self, expr: Expr, point: Point) -> Any:
+    def value(self, expr: Expr, point: Point) -> Element:
         key = point.key(expr)
         if key not in self.known:
             self.known[key] = self._emit(expr, point)
         return self.known[key]
 
-    def _emit(self, expr: Expr, point: Point) -> Any:
+    def _emit(self, expr: Expr, point: Point) -> Element:
         if isinstance(expr, Load):
             return self._load(expr, point)
         if isinstance(expr, Op):
@@ -127,13 +117,13 @@ class Evaluator:
             return mask
         return point.mask if mask is None else mask & point.mask
 
-    def _load(self, load: Load, point: Point) -> Any:
+    def _load(self, load: Load, point: Point) -> Element:
         position, pointer = self.position(load.index, point), self.address(load.buffer)
         mask = self.mask(load.mask, position, point)
         if self.tile and mask is None and position.lanes and not position.vectors:
             axis, rows = self.tile
             far = abs(position.lanes[1]) >= rows and KINDS[load.dtype] not in "ck"
-            if far and stride_of(load.index, axis) == 1 and (axis, 0) in point.copies:
+            if far and ex.stride_of(load.index, axis) == 1 and (axis, 0) in point.copies:
                 block = access.read_transposed(pointer, load.buffer, position, rows)
                 for row, value in enumerate(block):
                     copies = tuple((a, row if a is axis else k) for a, k in point.copies)
@@ -141,11 +131,11 @@ class Evaluator:
                 return block[0]
         return access.read(pointer, load.buffer, position, mask)
 
-    def apply(self, name: str, dtype: DType, *operands: Any) -> Any:
+    def apply(self, name: str, dtype: DType, *operands: Element) -> Element:
         """An operation whose result has the dtype of its (last) operands."""
         return maths.apply(self.function, name, operands, dtype, dtype, {}, self.inline)
 
-    def _operation(self, expr: Op, point: Point) -> Any:
+    def _operation(self, expr: Op, point: Point) -> Element:
         if expr.name == "panel":
             start = self.position(expr.operands[0], point)
             width, base = expr.params["width"], start.base
@@ -156,16 +146,16 @@ class Evaluator:
             return self.known[base, "panel"]
         operands = [self.value(each, point) for each in expr.operands]
         if expr.name == "within":
-            unsigned = operands[0].bitcast(_UNSIGNED[operands[0].dtype.itemsize])
+            unsigned = operands[0].bitcast(UNSIGNED[operands[0].dtype.itemsize])
             extent = expr.params["extent"]
             hidden = unsigned.lanes > 1
             return unsigned < (self.function.opaque(extent, unsigned.dtype) if hidden else extent)
-        source = source_dtype(expr.name, expr.operands)
+        source = ex.source_dtype(expr.name, expr.operands)
         return maths.apply(
             self.function, expr.name, operands, source, expr.dtype, expr.params, self.inline
         )
 
-    def _choice(self, expr: Choice, point: Point) -> Any:
+    def _choice(self, expr: Choice, point: Point) -> Element:
         which, *options = expr.operands
         position = self.position(which, point)
         if position.base is None and position.is_uniform:

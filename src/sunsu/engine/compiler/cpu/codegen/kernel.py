@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 from sunsu.engine.base.dtypes import BOOL, F32, F64, I32, I64
 from sunsu.engine.compiler.cpu import maths
@@ -11,12 +11,14 @@ from sunsu.engine.compiler.cpu.codegen.access import Position
 from sunsu.engine.compiler.cpu.codegen.builder import Pair, Value, Variable
 from sunsu.engine.compiler.cpu.codegen.expressions import Evaluator, Point
 from sunsu.engine.compiler.cpu.codegen.polling import return_if_stopped
+from sunsu.engine.compiler.cpu.maths.formats import Element
 from sunsu.engine.compiler.ir.expr import Axis, Expr, Op
 from sunsu.engine.compiler.ir.statements import Kernel, Store
 from sunsu.engine.primitives.reductions import identity
 
 _SHORT_BODY = 12  # Instructions. A longer body is not written twice just to save it a mask.
 
+Part = TypeVar("Part", Value, Variable)
 Body = Callable[[list[Point]], None]
 
 
@@ -35,11 +37,11 @@ class Poll(NamedTuple):
     context: Value
 
 
-def _parts(element: Any) -> Sequence[Value]:
+def _parts(element: Element) -> Sequence[Value]:
     return element if isinstance(element, Pair) else (element,)
 
 
-def _map_parts(function: Callable[[Any], Value], parts: Sequence[Any]) -> Any:
+def _map_parts(function: Callable[[Part], Value], parts: Sequence[Part]) -> Element:
     values = [function(part) for part in parts]
     return Pair(*values) if len(values) == 2 else values[0]
 
@@ -195,13 +197,11 @@ class _KernelWriter(Evaluator):
             if self.resumed is not None:
                 mask = self.resumed if point.mask is None else self.resumed & point.mask
                 position = self.position(store.index, point)
-                start = _parts(
-                    access.read(self.address(store.buffer), store.buffer, position, mask)
-                )
+                held = access.read(self.address(store.buffer), store.buffer, position, mask)
+                start = _parts(held)
             self.totals[store, number] = [Variable(each.splat(self.lanes)) for each in start]
-        self._nest(
-            [axis for axis in self.schedule.loops if axis in reduce_axes], points, self._body
-        )
+        summed = [axis for axis in self.schedule.loops if axis in reduce_axes]
+        self._nest(summed, points, self._body)
         for store, (number, point) in itertools.product(self.sums, enumerate(points)):
             total = _map_parts(Variable.get, self.totals[store, number])
             if not reduce_axes.isdisjoint(self.schedule.vector):
@@ -238,10 +238,10 @@ class _KernelWriter(Evaluator):
         for variable, part in zip(variables, _parts(updated)):
             variable.set(part)
 
-    def _across_lanes(self, store: Store, total: Any) -> Any:
+    def _across_lanes(self, store: Store, total: Element) -> Element:
         """Combine the lanes by halving, in an order that depends on their number alone."""
 
-        def lanes(picks: range) -> Any:
+        def lanes(picks: range) -> Element:
             return _map_parts(lambda part: part.shuffle(picks), _parts(total))
 
         operation, dtype, count = str(store.combine), store.value.dtype, self.lanes
@@ -250,16 +250,15 @@ class _KernelWriter(Evaluator):
             total = self.apply("select", dtype, live, total, self._identity(store))
         while count > 1:
             count //= 2
-            total = self.apply(
-                operation, dtype, lanes(range(count)), lanes(range(count, 2 * count))
-            )
+            halves = lanes(range(count)), lanes(range(count, 2 * count))
+            total = self.apply(operation, dtype, *halves)
         return total
 
-    def _identity(self, store: Store) -> Any:
+    def _identity(self, store: Store) -> Element:
         dtype = store.value.dtype
         return maths.constant(self.function, identity(str(store.combine), dtype), dtype)
 
-    def _store(self, store: Store, value: Any, point: Point) -> None:
+    def _store(self, store: Store, value: Element, point: Point) -> None:
         position, pointer = self.position(store.index, point), self.address(store.buffer)
         mask = self.mask(store.mask, position, point)
 

@@ -29,8 +29,4 @@ def polled_axis(kernel: Kernel, calls: int) -> Axis | None:
 
 def return_if_stopped(function: Function, context: Value) -> None:
     """Poll, in a function that returns nothing. Its caller must then poll too."""
-    stop, go_on = function.label(), function.label()
-    function.branch(emit_poll(function, context).ne(0), stop, go_on, rare=True)
-    function.begin(stop)
-    function.line("ret void")
-    function.begin(go_on)
+    function.return_if(emit_poll(function, context).ne(0))

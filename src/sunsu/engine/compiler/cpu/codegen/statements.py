@@ -95,7 +95,7 @@ class _Call:
         routine.emit(self.callee, call)
 
     def _kernel(self, kernel: Kernel, rows: Rows | None, calls: int) -> None:
-        buffers = {buffer.home: buffer for buffer in (*kernel.reads, *kernel.writes)}
+        buffers = {buffer.home: buffer for buffer in kernel.buffers}
         parameters = {home: self._passed(self.address(each)) for home, each in buffers.items()}
         rows = rows and Rows(self._passed(rows.begin), self._passed(rows.end), rows.grain)
         inline = _may_inline(self.caller.module, kernel)
@@ -200,11 +200,10 @@ class _Frame:
         self.writer, self.inline = writer, inline
         self.function = function = Function(writer.module)
         self.buffers, self.arena, self.context = (function.parameter(POINTER) for _ in range(3))
-        self.workspace = (
-            function.parameter(POINTER)
-            if has_workspace
-            else self.arena.offset(writer.arena_bytes, U8)
-        )
+        if has_workspace:
+            self.workspace = function.parameter(POINTER)
+        else:
+            self.workspace = self.arena.offset(writer.arena_bytes, U8)
         self.stack_slots: dict[Buffer, Value] = {}
 
     def finish(self, block: Block, name: str | None = None) -> str:
@@ -258,14 +257,10 @@ class _Frame:
                     self._stop_on(self.function.call(name, I32, 1, *self.arguments))
 
     def _stop_on(self, status: Value) -> None:
-        stop, go_on = self.function.label(), self.function.label()
-        self.function.branch(status.ne(0), stop, go_on, rare=True)
-        self.function.begin(stop)
-        self.function.line(f"ret {status}")
-        self.function.begin(go_on)
+        self.function.return_if(status.ne(0), status)
 
     def _tasks(self, tasks: Tasks) -> None:
-        shared = list(dict.fromkeys(buffer.home for buffer in (*tasks.reads, *tasks.writes)))
+        shared = list(dict.fromkeys(buffer.home for buffer in tasks.buffers))
         pointers = [*map(self.address, shared), self.context, self.workspace]
         closure = pointer_table(self.function, pointers)
         task, nbytes = _write_task(self.writer.module, tasks, shared)
@@ -276,16 +271,14 @@ class _Frame:
     def _host_call(self, call: HostCall) -> None:
         functions = self.writer.module.host_functions
         functions.append(call.function)
-        table = pointer_table(self.function, [*map(self.address, (*call.inputs, *call.outputs))])
+        table = pointer_table(self.function, [*map(self.address, call.buffers)])
         self._stop_on(emit_host_call(self.function, self.context, len(functions) - 1, table))
 
     def _branch(self, branch: Branch) -> None:
         function = self.function
         labels, after = [function.label() for _ in branch.options], function.label()
         which = function.load(self.address(branch.which), I32)
-        cases = " ".join(
-            f"i32 {number}, label %{label}" for number, label in enumerate(labels[1:], 1)
-        )
+        cases = " ".join(f"i32 {n}, label %{label}" for n, label in enumerate(labels[1:], 1))
         function.line(f"switch {which}, label %{labels[0]} [{cases}]")
         for label, option in zip(labels, branch.options):
             function.begin(label)

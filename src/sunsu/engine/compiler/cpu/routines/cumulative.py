@@ -18,9 +18,9 @@ from sunsu.engine.compiler.ir.expr import power_of_two_above
 from sunsu.engine.compiler.ir.statements import Routine, RoutineCall
 from sunsu.engine.compiler.lowering.state import Lazy, Lowering, lowers, stored
 from sunsu.engine.core import ArrayType, Equation
+from sunsu.engine.primitives.reductions import identity
 
 _COLUMNS = 1024  # The totals that one task keeps, when the axis is not the last.
-_IDENTITIES = {"add": -0.0, "multiply": 1, "maximum": -math.inf, "minimum": math.inf}
 
 
 class _Scan(NamedTuple):
@@ -42,10 +42,7 @@ class _Scan(NamedTuple):
         return min(function.target.vector_bytes // self.working.itemsize, 16)
 
     def identity(self, function: Function, lanes: int) -> Value:
-        number = _IDENTITIES[self.operation]
-        if KINDS[self.dtype] != "f":
-            limits = dtypes.iinfo(self.dtype)
-            number = int(min(max(number, limits.min), limits.max))
+        number = -0.0 if self.operation == "add" else identity(self.operation, self.dtype)
         return function.constant(number, self.working, lanes)
 
     def combine(self, a: Value, b: Value) -> Value:

@@ -6,7 +6,7 @@ gather every operand. Keys that do not fit one word take several sorts, the last
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import BOOL, I8, I16, I32, I64, KINDS, U32, U64, DType
@@ -17,7 +17,7 @@ from sunsu.engine.compiler.ir import expr as ex
 from sunsu.engine.compiler.ir.expr import Buffer, Expr
 from sunsu.engine.compiler.ir.statements import Routine, RoutineCall
 from sunsu.engine.compiler.lowering.state import Lazy, Lowering, lowers, positions, stored
-from sunsu.engine.core import Equation
+from sunsu.engine.core import ArrayType, Equation
 from sunsu.engine.primitives.shape import inverse_permutation
 
 SCRATCH_BYTES = 1 << 18  # Up to this size, a task uses the same spare row again and again.
@@ -213,7 +213,7 @@ def _key_fields(key: Expr) -> list[Field]:
     return [field for part in parts for field in fields(_tied_ranks(part))]
 
 
-def _is_indexable(x: Any, *_: Any, axis: int, key_count: int) -> bool:
+def _is_indexable(x: ArrayType, *_: ArrayType, axis: int, key_count: int) -> bool:
     return x.shape[axis] < 2**31
 
 

@@ -111,11 +111,10 @@ def _least_positions(lowering: Lowering, words: Lazy, k: int) -> Lazy:
         source, result, *rest = call.pointers
         with function.loop(call.begin, call.end) as number:
             row = source.offset(number * length, dtype)
-            scratch = (
-                rest[0].offset(number * (4 * length), dtype)
-                if rest
-                else function.scratch(scratch_bytes)
-            )
+            if rest:
+                scratch = rest[0].offset(number * (4 * length), dtype)
+            else:
+                scratch = function.scratch(scratch_bytes)
             arrays = (scratch.offset(at * length, dtype) for at in range(4))
             selection = _Selection(length, k, dtype, *arrays)
             count = selection.collect(row, selection.bound(row))
