@@ -278,6 +278,10 @@ def _integer_power_type(x: ArrayType, *, exponent: int) -> ArrayType:
 def _integer_power_values(x: np.ndarray, *, exponent: int) -> np.ndarray:
     if not exponent:
         return np.ones_like(x)
+    if exponent == 2 and x.dtype.kind == "c":  # Factored, the real part cannot cancel.
+        a, b = abs(x.real), abs(x.imag)
+        difference = np.where(a == b, a - b, (a - b) * (a + b))
+        return _make_complex_values(difference, 2 * (x.real * x.imag))
     if exponent < 0 and x.dtype.kind == "c":  # An overflowing complex product would be NaN.
         x, exponent = 1 / x, -exponent
     result = power_by_squaring(x, abs(exponent), np.multiply)

@@ -94,6 +94,20 @@ def _atan2_values(y: np.ndarray, x: np.ndarray) -> np.ndarray:
     return -1j * np.log((x + 1j * y) / np.sqrt(x * x + y * y))
 
 
+def _expm1_values(x: np.ndarray) -> np.ndarray:
+    if x.dtype.kind != "c":
+        return np.expm1(x)
+    return np.where(x.real > 1, np.exp(x) - 1, np.expm1(x))  # NumPy's overflows to NaN.
+
+
+def _exp2_values(x: np.ndarray) -> np.ndarray:
+    if x.dtype.kind != "c":
+        return np.exp2(x)
+    exponent = x.astype(np.complex128)  # Scaled part by part, so that no infinity meets a zero.
+    exponent.real, exponent.imag = exponent.real * math.log(2), exponent.imag * math.log(2)
+    return np.exp(exponent)
+
+
 def _logistic_values(x: np.ndarray) -> np.ndarray:
     if x.dtype.kind != "c":
         return np.reciprocal(x.dtype.type(1) + np.exp(-x))  # 16-bit floats round at each step.
@@ -241,8 +255,8 @@ def _erf_slope(x: Array, sign: int) -> Array:
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 
 exp: Primitive = _unary("exp", np.exp, lambda x, y: y)
-exp2: Primitive = _unary("exp2", np.exp2, lambda x, y: _scaled(math.log(2), y))
-expm1: Primitive = _unary("expm1", np.expm1, lambda x, y: exp(x))
+exp2: Primitive = _unary("exp2", _exp2_values, lambda x, y: _scaled(math.log(2), y))
+expm1: Primitive = _unary("expm1", _expm1_values, lambda x, y: exp(x))
 log1p: Primitive = elementwise(
     "log1p", in_single_precision(_log1p_values), INEXACT, lambda t, y, x: divide(t, _one_plus(x))
 )

@@ -26,7 +26,7 @@ def _continued_fraction(n: Array | int, x: Array) -> Array:
     depth = 120 if is_double(x) else 32
 
     def level(done: Array, below: Array) -> Array:
-        k = (depth - done).astype(x.dtype)
+        k = jnp.asarray(depth - done, x.dtype)
         return k * (n + k - 1) / (x + n + 2 * k - below)
 
     return jnp.exp(-x) / (x + n - lax.fori_loop(0, depth, level, jnp.zeros_like(x)))
@@ -86,7 +86,7 @@ def _expi(x: Array) -> Array:
     edge, terms = (40, 110) if is_double(x) else (20, 56)
 
     def series_level(done: Array, inner: Array) -> Array:
-        k = (terms - done).astype(x.dtype)
+        k = jnp.asarray(terms - done, x.dtype)
         return x / k * (1 / k + inner)
 
     series = lax.fori_loop(0, terms, series_level, jnp.zeros_like(x)) + np.euler_gamma + jnp.log(x)

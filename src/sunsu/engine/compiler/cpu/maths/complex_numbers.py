@@ -61,6 +61,9 @@ def integer_power(z: Pair, exponent: int) -> Pair:
     one = Pair(like(z.first, 1), like(z.first, 0))
     if exponent == 0:
         return one
+    if exponent == 2:  # Factored, the real part cannot cancel.
+        a, b = absolute(z.first), absolute(z.second)
+        return Pair(select(a.eq(b), a - b, (a - b) * (a + b)), z.first * z.second * 2)
     # The reciprocal comes first, because an overflowing product would be NaN.
     result: Pair = repeated_product(z if exponent > 0 else divide(one, z), abs(exponent), multiply)
     return result
