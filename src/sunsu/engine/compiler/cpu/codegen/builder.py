@@ -291,9 +291,14 @@ class Function:
 
     def select(self, condition: Value, on_true: Value | float, on_false: Value | float) -> Value:
         on_true, on_false = self.unify(on_true, on_false)
-        lanes = max(condition.lanes, on_true.lanes)
+        lanes, dtype = max(condition.lanes, on_true.lanes), on_true.dtype
+        if lanes == 1 and dtype.kind == "f" and None not in (on_true.number, on_false.number):
+            # LLVM 22 turns a choice of two float constants into a load from a table. It aborts if
+            # it learns the condition later, while the result is being broadcast.
+            words = (each.bitcast(I32 if dtype == F32 else I64) for each in (on_true, on_false))
+            return self.select(condition, *words).bitcast(dtype)
         text = f"select {condition.splat(lanes)}, {on_true.splat(lanes)}, {on_false.splat(lanes)}"
-        return self.value(text, on_true.dtype, lanes)
+        return self.value(text, dtype, lanes)
 
     def intrinsic(self, name: str, *operands: "Value | float") -> Value:
         """Call `llvm.<name>`, whose operands and result share one type: fabs, sqrt, smin..."""
