@@ -59,6 +59,36 @@ def smooth(s, x):
     return s.let(f"{name}({x})", 2 if x.exact else max(x.bound, 2), False)
 
 
+@step(3)
+def literal(s, x):
+    """Constants, which the compiler folds, or which LLVM sees through late."""
+    if x.kind == "b":
+        return None
+    first, second = (f"jnp.asarray({s.one_of(0, 0, 1, 1, 2, 3)}, {x.dtype!r})" for _ in "ab")
+    known = f"(jnp.sqrt(jnp.float32({s.one_of(1, 9)})) > 2)"
+    chosen = f"jnp.where({s.one_of(known, known, s.digits((), 'bool'))}, {first}, {second})"
+    y = s.let(f"jnp.broadcast_to({s.one_of(first, chosen, chosen)}, {s.one_of((), x.shape)})")
+    if s.chance(0.4):
+        return y
+    x = s.with_room(x, 4)
+    pair = s.rng.sample([x, s.converted(y, x.dtype)], 2)
+    return s.let(s.one_of(" + ", " - ", " * ").join(map(str, pair)), 4 * x.bound, x.exact)
+
+
+@step()
+def positions(s, x):
+    """Arithmetic on an iota, which the compiler keeps affine unless it could overflow."""
+    if not x.shape or not 0 < x.shape[axis := s.axis(x)] <= 127:
+        return None
+    dtype, size = s.one_of("int8", "uint8", "int16", "int32", "uint32", "int64"), x.shape[axis]
+    factor, start = s.one_of(1, 2, 3, 127), s.one_of(0, 1, 5, 100)
+    line = f"lax.iota({dtype!r}, {size}) * {factor}"
+    y = s.let(s.one_of(f"{line} + {start}", f"{line} - {start}", f"{start} - {line}"))
+    if s.chance(0.5):
+        return s.moved(x, f"jnp.take({x}, {y}, {axis}, mode={s.one_of('clip', 'wrap')!r})")
+    return s.let(s.one_of(f"{y} < {size}", f"{y} >= {start}", f"{y}.astype('int32') * 2"))
+
+
 @step(1)
 def chain(s, x):
     if s.chance(0.4) and x.size <= 600 and not s.context.is_transformed and s.context.repeats < 4:

@@ -39,7 +39,10 @@ FAULTS = {
         "rewrite.sparse_sums", "return rounds_alike", "return True", "zeros_like"
     ),
     "a gradient is summed over the devices twice": Fault(
-        "numpy.creation", "varying_over(x, model.type.varying)", "x", r"zeros_like\(varying"
+        "numpy.creation",
+        "import varying_over",
+        "import vary; varying_over = lambda x, axes: x",
+        r"zeros_like\(varying",
     ),
     # One or more for each stage.
     "simplify forgets parameters": _compiler(
