@@ -229,7 +229,7 @@ def _no_derivative(*args: object, callback: Callback, **params: object) -> NoRet
 
 def _pure_batch(
     axis: BatchAxis, batched: Flags, *args: Array, callback: Callback, method: str | None
-) -> PyTree:
+) -> tuple[list[Array], Flags]:
     if axis.name in device_axes():  # A map inside another runs as a vmap, which must not show.
         results = pure(*args, callback=callback.for_each(axis.size, batched), method=method)
         return results, (True,) * len(results)
