@@ -22,8 +22,8 @@ CASES = [
     "jax.vmap(lambda a, text: a * len(text), (0, None))(x, 'four')",
     "jax.vmap(jnp.sum)(m[:0])",
     "jax.vmap(jax.jit(lambda a, b: (a * b, b)), (0, None), (0, None))(m, x)",
-    "jax.vmap(jax.grad(lambda w, row: jnp.tanh(w @ row)), (None, 0))(x, m)",
-    "jax.grad(lambda w: jax.vmap(lambda row: jnp.tanh(w @ row))(m).sum())(x)",
+    "jax.vmap(jax.grad(lambda w, row: jnp.sin(w @ row)), (None, 0))(x, m)",
+    "jax.grad(lambda w: jax.vmap(lambda row: jnp.sin(w @ row))(m).sum())(x)",
 ]
 
 MISTAKES = [
