@@ -55,7 +55,7 @@ FAULTS = {
         "rewrite.precompute",
         "_run(scan, loop, ticking",
         "_run(scan, loop._replace(reverse=False), ticking",
-        "reverse=True",
+        r"uint32\(7\)",
     ),
     "lowering does not clamp an index from below": _compiler(
         "ir.expr", "if position.bounds[0] < 0:", "if False:"

@@ -115,24 +115,25 @@ def scan(s, x):
     s.keep(ys, *finals)
 
 
-@step(1)
+@step()
 def noisy_scan(s, x):
     """A long loop over tiny arrays, with a key that evolves alone: its draws are made ahead."""
     if s.context.depth:
         return
     x = s.digits(s.one_of((), (3,), (32,), (33,)), "uint32", x)
-    length, inner = s.one_of(15, 16, 20), _inner(s, 20)
+    length, inner = s.one_of(15, 16, 16, 20), _inner(s, 20)
     names, item = [inner.like(x), inner.declare((), "uint32")], inner.declare((), "uint32")
     key = f"sunsu.random.fold_in(sunsu.random.key(5), {names[1]} + {item})"
     noise = inner.let(f"sunsu.random.bits({key}, {x.shape}, 'uint32')")
     inner.keep(noise, names[0])
     inner.grow(inner.one_of(0, 1))
-    clock = f"{names[1]} * 3 + {inner.one_of(1, item, inner.fitted((), 'uint32'))}"
+    clock = f"{names[1]} * 3 + {inner.one_of(1, item, item, inner.fitted((), 'uint32'))}"
     result = f"[{names[0]} * 5 + {noise} + {inner.fitted(x.shape, 'uint32')}, {clock}], {noise}"
     _unpacking(inner, names)
     body, xs = s.define(inner, ["state", item], result), s.fitted((length,), "uint32")
+    xs = _varied(s, xs)
     finals, ys = list(map(s.like, names)), s.declare((length, *x.shape), "uint32")
-    text = f"lax.scan({body}, [{x}, jnp.uint32(7)], {xs}, reverse={s.chance(0.3)})"
+    text = f"lax.scan({body}, [{x}, jnp.uint32(7)], {xs}, reverse={s.chance(0.5)})"
     s.assign(f"{_listed(finals)}, {ys}", text)
     s.keep(ys, *finals)
 
