@@ -10,6 +10,7 @@ from sunsu import numpy as jnp
 from sunsu.compat.adapters import monitoring
 from sunsu.compat.dialect import traces
 from sunsu.engine.base import settings
+from sunsu.engine.core.source import author_of
 from sunsu.experimental.layout import Format, Layout
 
 
@@ -91,3 +92,8 @@ def test_a_listener_hears_events_until_it_is_removed():
 def test_a_setting_that_would_change_a_result_is_refused():
     with pytest.raises(ValueError, match="jax_auto_pcast"):
         sunsu.auto_pcast(False)
+
+
+def test_code_that_a_library_generated_is_not_the_users():
+    names = "<generated_flatten_Linear>", "<attrs generated init>", "<@wrapper(f)>", "<stdin>"
+    assert list(map(author_of, names)) == ["library", "library", "library", "user"]

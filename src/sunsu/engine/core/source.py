@@ -37,6 +37,8 @@ def author_of(file: str) -> str:
     """Whose code a file holds: "sunsu", "library" (any installed package) or "user"."""
     if file.startswith((_PACKAGE, "<sunsu")):
         return "sunsu"
+    if file.startswith("<") and ("generated" in file or file.startswith("<@")):
+        return "library"  # The customary labels of methods and wrappers that a library wrote.
     installed = "site-packages" in file or "dist-packages" in file
     return "library" if installed or file.startswith((_STANDARD_LIBRARY, "<frozen")) else "user"
 
