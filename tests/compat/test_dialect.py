@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -199,6 +200,38 @@ def test_the_rules_of_built_in_primitives_can_be_called():
     np.testing.assert_array_equal(transpose(X.T, unknown, permutation=(1, 0))[0], X)
     result, axis = OURS.batching.primitive_batchers[lax.cumsum_p]([X], [1], axis=0, reverse=False)
     np.testing.assert_allclose(np.moveaxis(result, axis, 1), X.cumsum(0))
+
+
+class Tagged(NamedTuple):
+    """Values with a label that all examples share."""
+
+    values: object
+    label: object
+
+    @property
+    def shape(self):
+        return self.values.shape
+
+
+def test_a_type_says_how_it_is_mapped():
+    def case(jax, x):
+        def to_elt(take, index, tagged, axis):
+            return Tagged(take(tagged.values, axis) + index(), tagged.label)
+
+        def from_elt(stack, size, tagged, axis):
+            return Tagged(stack(size, tagged.values, axis), tagged.label)
+
+        def function(tagged, scale):
+            return {"tagged": Tagged(tagged.values * scale, tagged.label + 1), "scale": scale}
+
+        batching = internals(jax).batching
+        batching.register_vmappable(Tagged, int, int, to_elt, from_elt, None)
+        try:
+            return jax.vmap(function, (1, None))(Tagged(x, x[:, 0]), x[0, 1])
+        finally:
+            batching.unregister_vmappable(Tagged)
+
+    check(case, x=X)
 
 
 def trimmed(api, closed, x):

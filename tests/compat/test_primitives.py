@@ -9,6 +9,7 @@ from oracle import check
 
 import sunsu
 from sunsu import numpy as jnp
+from sunsu.compat.dialect.xla import apply_primitive
 
 X = np.linspace(0.5, 2.0, 6, dtype=np.float32).reshape(2, 3)
 
@@ -123,6 +124,15 @@ def test_numpy_runs_eagerly_and_the_lowering_when_compiled():
     assert (equation.primitive, equation.params) == (primitive, {"options": [5]})
 
 
+def test_a_lowering_to_mlir_is_replaced_by_the_eager_rule():
+    primitive, api = declare(sunsu, "foreign", lambda x: np.sqrt(np.asarray(x)))
+    api.mlir.register_lowering(primitive, lambda context, x: [x])
+    assert sunsu.jit(lambda x: primitive.bind(x + 1) * 2)(8.0) == 6
+    primitive.def_impl(functools.partial(apply_primitive, primitive))
+    with pytest.raises(sunsu.errors.JaxRuntimeError, match="no MLIR"):
+        primitive.bind(1.0)
+
+
 def test_an_effectful_primitive_is_kept():
     seen = []
 
@@ -155,7 +165,5 @@ def test_missing_and_wrong_rules_are_named():
     refused(NotImplementedError, "Transpose rule", sunsu.grad(lambda x: primitive.bind(x).sum()))
     api.ad.defjvp(primitive, lambda tangent, x: tangent[0])
     refused(TypeError, "same shape", sunsu.jacfwd(primitive.bind))
-    api.mlir.register_lowering(primitive, lambda context, x: [x])
-    refused(NotImplementedError, "no MLIR", sunsu.jit(lambda x: primitive.bind(x)))
     api.mlir.register_lowering(primitive, api.mlir.lower_fun(jnp.sum, False))
     refused(TypeError, "promised", sunsu.jit(lambda x: primitive.bind(x)))

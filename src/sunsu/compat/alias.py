@@ -87,8 +87,10 @@ def _make_view(module: ModuleType) -> None:
 def _make_jax(module: ModuleType) -> None:
     import sunsu.engine.base.settings  # JAX reads its environment when it is imported.
 
+    exported = vars(sunsu)["__all__"]
+
     def fetch(name: str) -> object:
-        if name in sunsu.__all__ and not isinstance(value := getattr(sunsu, name), ModuleType):
+        if name in exported and not isinstance(value := getattr(sunsu, name), ModuleType):
             setattr(module, name, value)
             return value
         if name[0] != "_" and _namesake(f"jax.{name}"):
@@ -96,7 +98,7 @@ def _make_jax(module: ModuleType) -> None:
         raise AttributeError(name)
 
     vars(module).update(
-        __all__=sunsu.__all__,
+        __all__=exported,
         __dir__=sunsu.__dir__,
         __doc__=sunsu.__doc__,
         __file__=sunsu.__file__,

@@ -6,17 +6,27 @@ the truth about the rest.
 """
 
 import functools
-from collections import namedtuple
+from typing import NamedTuple
 
-# Each field but `why` lists names with spaces between them. `A.b` is an attribute of the class `A`.
-#   callables: functions and classes. They raise when called, and so do their subclasses.
-#   operations: classes whose instances can be made, and raise when they are applied.
-#   decorators: they give a function that raises when it is called.
-#   registrations: they accept anything. The values that they describe stay invalid arguments.
-#   tables: dictionaries of rules for an object that is never made.
-Feature = namedtuple(
-    "Feature", "why callables operations decorators registrations tables", defaults=[""] * 5
-)
+
+class Feature(NamedTuple):
+    """Why a module's names do not work, and lists of them. `A.b` is an attribute of the class `A`.
+
+    Attributes:
+        callables: functions and classes. They raise when called, and so do their subclasses.
+        operations: classes whose instances can be made, and raise when they are applied.
+        decorators: they give a function that raises when it is called.
+        registrations: they accept anything. The values that they describe stay invalid arguments.
+        tables: dictionaries of rules for an object that is never made.
+    """
+
+    why: str
+    callables: str = ""
+    operations: str = ""
+    decorators: str = ""
+    registrations: str = ""
+    tables: str = ""
+
 
 _REFERENCES = "arrays are immutable, so return the new value from the function"
 _TYPES = "it has no types but arrays, so use a pytree of them"
@@ -35,7 +45,6 @@ _MLIR_NAMES = Feature(
     "LoweringRuleContext ModuleContext aval_to_ir_type dtype_to_ir_type emit_python_callback "
     "ir_constant",
 )
-_BATCHING = Feature(_TYPES, registrations="register_vmappable unregister_vmappable")
 _PXLA = Feature(
     _XLA, "MeshComputation global_avals_to_results_handler", tables="global_result_handlers"
 )
@@ -44,7 +53,6 @@ DECLARED: dict[str, Feature] = {
     "jax": Feature(_REFERENCES, "Ref empty_ref free_ref freeze new_ref"),
     "jax._src.core": _CORE,
     "jax._src.earray": Feature(_TYPES, "EArray"),
-    "jax._src.interpreters.batching": _BATCHING,
     "jax._src.interpreters.mlir": _MLIR_NAMES,
     "jax._src.interpreters.pxla": _PXLA,
     "jax._src.literals": Feature(
@@ -104,7 +112,6 @@ DECLARED: dict[str, Feature] = {
         "ffi_call ffi_lowering include_dir",
         registrations="pycapsule register_ffi_target register_ffi_type",
     ),
-    "jax.interpreters.batching": _BATCHING,
     "jax.interpreters.mlir": _MLIR_NAMES,
     "jax.interpreters.pxla": _PXLA,
     "jax.ref": Feature(

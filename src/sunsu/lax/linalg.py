@@ -303,3 +303,11 @@ def _halley_step(u: Array, a: float, b: float, c: float) -> Array:
     stack = jnp.concatenate([math.sqrt(c) * u, jnp.eye(u.shape[1], dtype=u.dtype)])
     q, _ = qr(stack, full_matrices=False)
     return b / c * u + (a - b / c) / math.sqrt(c) * (q[: len(u)] @ adjoint(q[len(u) :]))
+
+
+def __getattr__(name: str) -> object:
+    import sunsu.lax  # It has every primitive, and imports them when the first is asked for.
+
+    if not name.endswith("_p"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(sunsu.lax, name)

@@ -70,7 +70,7 @@ def zeros_like_aval(aval: ArrayType) -> ArrayLike:
     return dense(core.Zero(aval))
 
 
-def instantiate_zeros(tangent: ArrayLike | Zero) -> ArrayLike:
+def instantiate_zeros(tangent: ArrayLike | core.Zero) -> ArrayLike:
     """`tangent` as an array, even if it is a `Zero`."""
     return dense(tangent) if isinstance(tangent, core.Zero) else tangent
 
@@ -112,8 +112,8 @@ def _full(value: Tangent | Operand, full: core.Shape) -> Tangent | Operand:
 
 
 def _as_jax_gives(
-    primitive: Primitive, groups: Sequence[Sequence[Tangent | Operand]], params: core.Params
-) -> tuple[list[tuple[object, ...]], core.Params]:
+    primitive: Primitive, groups: Sequence[Sequence[Any]], params: core.Params
+) -> tuple[list[tuple[Any, ...]], core.Params]:
     """Operands and parameters for a rule. Those of a built-in elementwise one get one shape."""
     if isinstance(primitive, BuiltIn) and primitive.core is not None:
         full = np.broadcast_shapes(*(each.shape for each in groups[0]))
@@ -184,7 +184,7 @@ def _built_in_jvp(primitive: Primitive) -> Rule:
 def _built_in_transpose(primitive: Primitive) -> Rule:
     apply = _as_it_stands(primitive)
 
-    def rule(cotangent: object, *operands: ArrayLike | UndefinedPrimal, **params: object) -> object:
+    def rule(cotangent: object, *operands: Any, **params: object) -> object:
         linear = list(map(is_undefined_primal, operands))
         fixed, unknown = partition(linear, operands)
 
@@ -238,7 +238,8 @@ def defjvp2(primitive: Primitive, *partials: Rule | None) -> None:
             for partial, tangent in zip(partials, tangents)
             if partial is not None and not isinstance(tangent, Zero)
         ]
-        return result, functools.reduce(add_tangents, terms, Zero(type_of(result).tangent()))
+        zero: Tangent = Zero.from_primal_value(result)
+        return result, functools.reduce(add_tangents, terms, zero)
 
     primitive_jvps[primitive] = jvp
 

@@ -10,6 +10,7 @@ from sunsu.compat.dialect.rules import RuleTable
 from sunsu.engine.core import Array, ArrayLike, BatchAxis, Flags, Rule, as_array
 from sunsu.engine.primitives import shape
 from sunsu.engine.transforms.batch import BatchTrace, batch_flat
+from sunsu.engine.transforms.mappable import MAPPABLE, Mappable
 from sunsu.lax.primitives.vocabulary import Primitive
 
 not_mapped = None
@@ -101,3 +102,20 @@ def defreducer(prim: Primitive) -> None:
         return prim.bind(*operands, axes=tuple(axis + 1 for axis in axes), **params), 0
 
     primitive_batchers[prim] = batch
+
+
+def register_vmappable(
+    data_type: type,
+    spec_type: type,
+    axis_size_type: type,
+    to_elt: Rule,
+    from_elt: Rule,
+    make_iota: Rule | None,
+) -> None:
+    """Say how `vmap` treats a type. Its `axis_size` stays an integer, whatever is declared here."""
+    MAPPABLE[data_type] = Mappable(spec_type, to_elt, from_elt)
+
+
+def unregister_vmappable(data_type: type) -> None:
+    """Undo `register_vmappable`."""
+    del MAPPABLE[data_type]

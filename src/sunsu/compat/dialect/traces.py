@@ -40,7 +40,7 @@ class Tracer(core.Tracer, metaclass=StandsFor):
     def __init__(self, trace: Trace, aval: ArrayType | None = None) -> None:
         self._trace = trace
         if aval is not None:
-            self.aval = aval
+            object.__setattr__(self, "aval", aval)  # The slot hides the property of `Array`.
 
     def __class_getitem__(cls, trace_class: object) -> type:
         return cls

@@ -77,6 +77,10 @@ class ShapeDtypeStruct:
         return ShapeDtypeStruct(**{name: getattr(self, name) for name in self.__slots__} | changes)
 
     @property
+    def format(self) -> Format:
+        return Format(None, self.sharding)
+
+    @property
     def size(self) -> int:
         return math.prod(self.shape)
 

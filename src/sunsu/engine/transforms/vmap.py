@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Hashable, Sequence
 
+from sunsu.engine.base.dtypes import I32
 from sunsu.engine.base.trees import (
     PyTreeDef,
     broadcast_prefix,
@@ -10,9 +11,9 @@ from sunsu.engine.base.trees import (
     tree_flatten,
     tree_leaves,
 )
-from sunsu.engine.core import Array, BatchAxis, PyTree, user_source
+from sunsu.engine.core import Array, ArrayLike, BatchAxis, PyTree, as_array, user_source
 from sunsu.engine.guards.record import run_mapped
-from sunsu.engine.primitives.shape import move_axis, with_batch_axis
+from sunsu.engine.primitives.shape import iota, move_axis, with_batch_axis
 from sunsu.engine.transforms.batch import BatchTrace, BatchTracer
 from sunsu.engine.transforms.functions import (
     F,
@@ -22,6 +23,7 @@ from sunsu.engine.transforms.functions import (
     function_name,
     wraps,
 )
+from sunsu.engine.transforms.mappable import Boxed, box, boxed_size, is_axis
 
 Axes = list[int | None]
 
@@ -58,7 +60,8 @@ def _mapped_arrays(
     leaves: list[PyTree], axes: Axes, names: Callable[[], list[str]]
 ) -> dict[int, Array]:
     """The mapped leaves by position, each with its mapped axis first."""
-    mapped = {position: axis for position, axis in enumerate(axes) if axis is not None}
+    pairs = enumerate(zip(leaves, axes))
+    mapped = {at: axis for at, (x, axis) in pairs if axis is not None and type(x) is not Boxed}
     for position, axis in mapped.items():
         shape = getattr(leaves[position], "shape", ())
         if not -len(shape) <= axis < len(shape):
@@ -96,9 +99,30 @@ def _common_size(
     )
 
 
+def _example_of(trace: BatchTrace, boxed: Boxed, spec: object) -> object:
+    def take(x: ArrayLike, axis: int | None) -> ArrayLike:
+        if axis is None:
+            return x
+        array = as_array(x)
+        stacked = move_axis(array, axis % array.ndim, 0)
+        _common_size({0: stacked}, [axis], trace.axis.size, lambda: [type(boxed.value).__name__])
+        return BatchTracer(trace, stacked)
+
+    def index() -> ArrayLike:
+        return take(iota(dtype=I32, size=trace.axis.size), 0)
+
+    return boxed.rules.to_elt(take, index, boxed.value, spec)
+
+
 def _gather_results(trace: BatchTrace, result: PyTree, out_axes: PyTree) -> PyTree:
-    leaves, tree = tree_flatten(result)
+    leaves, tree = tree_flatten(result := box(result))
     axes = axes_of_leaves("out_axes", out_axes, result, tree)
+    for position, leaf in enumerate(leaves):
+        if type(leaf) is Boxed:
+            spec, axes[position] = axes[position], None
+            leaves[position] = leaf.rules.from_elt(
+                lambda _, *part: _gather_results(trace, *part), trace.axis.size, leaf.value, spec
+            )
     stacked, batched = trace.unpack(leaves)
 
     def describe(position: int) -> str:
@@ -145,16 +169,17 @@ def vmap(
     if sum_match:
         raise NotImplementedError("vmap's sum_match is not supported. Sum the mapped result.")
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
-    if not (in_axes is None or isinstance(in_axes, int | tuple)):
+    if not (in_axes is None or isinstance(in_axes, int | tuple) or is_axis(in_axes)):
         raise TypeError(
             f"vmap in_axes must be an int, None, or a tuple with one entry for each positional "
             f"argument, not {in_axes!r}. For a single pytree argument, write in_axes=(axes,)."
         )
     for option, axes in (("in_axes", in_axes), ("out_axes", out_axes)):
-        if not all(type(axis) is int for axis in tree_leaves(axes)):
+        if not all(map(is_axis, tree_leaves(axes))):
             raise TypeError(f"vmap {option} must hold only ints and None, but got {axes!r}.")
 
     def mapped(*args: PyTree, **kwargs: PyTree) -> PyTree:
+        args, kwargs = box((args, kwargs))
         leaves, tree = tree_flatten((args, kwargs))
 
         def names() -> list[str]:
@@ -162,10 +187,14 @@ def vmap(
 
         axes = _input_axes(in_axes, args, kwargs, tree)
         stacked = _mapped_arrays(leaves, axes, names)
-        trace = BatchTrace(BatchAxis(_common_size(stacked, axes, axis_size, names), axis_name))
+        given = axis_size if stacked or axis_size is not None else boxed_size(leaves, axes)
+        trace = BatchTrace(BatchAxis(_common_size(stacked, axes, given, names), axis_name))
         trace.name, trace.input_names = f"vmap({function_name(fun)})", names
-        for position, array in stacked.items():
-            leaves[position] = BatchTracer(trace, array, position)
+        for position, leaf in enumerate(leaves):
+            if position in stacked:
+                leaves[position] = BatchTracer(trace, stacked[position], position)
+            elif type(leaf) is Boxed:
+                leaves[position] = _example_of(trace, leaf, axes[position])
         with trace:
             args, kwargs = tree.unflatten(leaves)
             result = run_mapped(trace.name, fun, args, kwargs)

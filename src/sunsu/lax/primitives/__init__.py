@@ -5,11 +5,11 @@ Our equations are not JAX's, so one table translates, and is read in both direct
 - Down: `some_p.bind(*operands, **params)` calls the `lax` function.
 - Up: each of our equations is shown as one of JAX's, after a few that prepare its operands.
 
-`vocabulary` has the mechanism, and `arrays` and `control` have the rows. `jaxprs` shows a whole
-program. The engine computes without any of this.
+`vocabulary` has the mechanism. `arrays`, `indexing`, `algebra` and `control` have the rows, and
+`jaxprs` shows a whole program. The engine computes without any of this.
 """
 
-from sunsu.lax.primitives import arrays, control  # noqa: F401  They fill the table.
+from sunsu.lax.primitives import algebra, arrays, control, indexing  # noqa: F401  They fill the table.
 from sunsu.lax.primitives.vocabulary import BUILT_IN, Primitive
 
 __all__ = sorted(BUILT_IN)

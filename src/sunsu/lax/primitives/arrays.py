@@ -1,8 +1,8 @@
-"""The rows of the table for operations on arrays."""
+"""The rows of the table for elementwise operations, layout, reductions, keys and collectives."""
 
 import functools
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -11,14 +11,10 @@ from sunsu.engine import core
 from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array, ArrayLike, DType, Params, Rule, Shape, as_array, constant
 from sunsu.engine.primitives import (
-    convolution,
     cumulative,
     elementwise,
-    fft,
-    indexing,
     limits,
     placing,
-    products,
     random,
     reductions,
     shape,
@@ -27,18 +23,15 @@ from sunsu.engine.primitives import (
     transcendental,
     windows,
 )
-from sunsu.engine.primitives.linalg import elimination, orthogonal, spectral, triangular
-from sunsu.lax import linalg
-from sunsu.lax.primitives.vocabulary import BUILT_IN, Primitive, Shown, as_it_is, down, row, up
-
-
-def _calling(function: Rule, /, *ignored: str, **renamed: str) -> Rule:
-    """`function` with JAX's parameters. `renamed` gives its own name for those that differ."""
-
-    def call(*args: ArrayLike, **params: object) -> object:
-        return function(*args, **{renamed.get(k, k): params[k] for k in params.keys() - ignored})
-
-    return call
+from sunsu.lax.primitives.vocabulary import (
+    BUILT_IN,
+    Shown,
+    as_it_is,
+    calling,
+    down,
+    row,
+    up,
+)
 
 
 def _of_list(function: Rule) -> Rule:
@@ -57,12 +50,13 @@ _OUR_NAMES = {
 }  # fmt: skip
 _FUNCTIONS = {"regularized_incomplete_beta": "betainc"}
 _FUNCTIONS |= {name: f"bitwise_{name}" for name in ("and", "not", "or", "xor")}
-_APPROXIMATED = "cbrt cos exp exp2 expm1 log log1p logistic rsqrt sin sqrt tan tanh"
+_APPROXIMATED = "cbrt cos exp exp2 expm1 log log1p log2 logistic rsqrt sin sqrt tan tanh"
 _ELEMENTWISE = f"""
     {" ".join(_OUR_NAMES)} {_APPROXIMATED} acos acosh add asin asinh atan atan2 atanh bessel_i0e
     bessel_i1e ceil cosh digamma erf erf_inv erfc floor ge gt igamma igamma_grad_a igammac imag
     is_finite lgamma mulhi polygamma population_count real shift_left shift_right_arithmetic
     shift_right_logical sign sinh square stop_gradient zeta
+    acospi asinpi atan2pi atanpi cospi exp2m1 fma fmuladd log2p1 one_minus_square sinpi stage tanpi
 """
 _OURS = {
     each.name: each
@@ -139,10 +133,10 @@ def _select(predicate: Array, on_true: Array, on_false: Array) -> Shown:
 # Layout.
 
 broadcast_in_dim_p = down(
-    "broadcast_in_dim", _calling(lax.broadcast_in_dim, sharding="out_sharding")
+    "broadcast_in_dim", calling(lax.broadcast_in_dim, sharding="out_sharding")
 )
-iota_p = down("iota", _calling(lax.broadcasted_iota, sharding="out_sharding"))
-reshape_p = down("reshape", _calling(lax.reshape, sharding="out_sharding"))
+iota_p = down("iota", calling(lax.broadcasted_iota, sharding="out_sharding"))
+reshape_p = down("reshape", calling(lax.reshape, sharding="out_sharding"))
 squeeze_p = down("squeeze", lax.squeeze)
 down("split", lax.split, several=True)
 down("stack", _of_list(lax.stack))
@@ -201,90 +195,6 @@ def _reshape(x: Array, shape: Shape) -> Shown:
     return Shown(reshape_p, [x], {"new_sizes": shape, "dimensions": None, **_UNPLACED})
 
 
-# Indexing. We have one gather and one scatter, with an array of indices for each axis.
-
-_MODES = dict(zip(("clip", "drop", "promise"), lax.GatherScatterMode))
-_SCATTERS = {"set": "", "add": "add", "multiply": "mul", "minimum": "min", "maximum": "max"}
-
-
-def _dynamic_slice(x: ArrayLike, *starts: ArrayLike, slice_sizes: Shape) -> Array:
-    return lax.dynamic_slice(x, starts, slice_sizes, allow_negative_indices=False)
-
-
-def _dynamic_update(x: ArrayLike, update: ArrayLike, *starts: ArrayLike) -> Array:
-    return lax.dynamic_update_slice(x, update, starts, allow_negative_indices=False)
-
-
-def _scatter_down(suffix: str) -> Primitive:
-    function = getattr(lax, f"scatter_{suffix}".rstrip("_"))
-    call = _calling(function, "update_jaxpr", "update_consts", "out_sharding")
-    return down(f"scatter-{suffix}".rstrip("-"), call)
-
-
-dynamic_slice_p = down("dynamic_slice", _dynamic_slice)
-dynamic_update_slice_p = down("dynamic_update_slice", _dynamic_update)
-gather_p = down("gather", _calling(lax.gather, "out_sharding"))
-_scatters = {suffix: _scatter_down(suffix) for suffix in (*_SCATTERS.values(), "sub")}
-
-
-def _one_dtype(indices: Sequence[Array]) -> list[Array]:
-    dtype = np.result_type(*(each.dtype for each in indices)) if indices else dtypes.I32
-    dtype = dtype if dtype.kind in "iu" else dtypes.I64
-    return [each if each.dtype == dtype else elementwise.cast(each, dtype) for each in indices]
-
-
-def _starts(x: Array, indices: Sequence[Array], axes: Shape) -> list[Array]:
-    """One scalar for each axis of `x`."""
-    given = dict(zip(axes, _one_dtype(indices)))
-    zero = constant(0, given[axes[0]].dtype if axes else dtypes.I32)
-    return [given.get(axis, zero) for axis in range(x.ndim)]
-
-
-def _index_vectors(indices: Sequence[Array], batch: Shape) -> Array:
-    columns = [shape.broadcast_to(each, batch) for each in _one_dtype(indices)]
-    columns = [shape.expand_dims(each, [len(batch)]) for each in columns]
-    if len(columns) > 1:
-        return shape.concatenate(*columns, axis=len(batch))
-    return columns[0] if columns else shape.broadcast_to(constant(0, dtypes.I32), (*batch, 0))
-
-
-@up(indexing.gather)
-def _gather(x: Array, *indices: Array, axes: Shape, sizes: Shape, mode: str) -> Shown:
-    batch = indexing.batch_shape(indices)
-    if not batch and mode != "drop":
-        return Shown(dynamic_slice_p, [x, *_starts(x, indices, axes)], {"slice_sizes": sizes})
-    window = tuple(range(len(batch), len(batch) + x.ndim))
-    params = {
-        "dimension_numbers": lax.GatherDimensionNumbers(window, (), axes),
-        "slice_sizes": sizes,
-        "unique_indices": False,
-        "indices_are_sorted": False,
-        "mode": _MODES[mode],
-        "fill_value": 0 if mode == "drop" and x.type.kind != "k" else None,
-    }
-    return Shown(gather_p, [x, _index_vectors(indices, batch)], params)
-
-
-@up(indexing.scatter)
-def _scatter(
-    x: Array, updates: Array, *indices: Array, axes: Shape, combine: str, mode: str, unique: bool
-) -> Shown:
-    batch = indexing.batch_shape(indices)
-    if not batch and (combine, mode) == ("set", "clip"):
-        return Shown(dynamic_update_slice_p, [x, updates, *_starts(x, indices, axes)], {})
-    window = tuple(range(len(batch), updates.ndim))
-    params = {
-        "update_jaxpr": None,
-        "update_consts": (),
-        "dimension_numbers": lax.ScatterDimensionNumbers(window, (), axes),
-        "indices_are_sorted": False,
-        "unique_indices": unique,
-        "mode": _MODES[mode],
-    }
-    operands = [x, _index_vectors(indices, batch), updates]
-    return Shown(_scatters[_SCATTERS[combine]], operands, params)
-
-
 # Reductions, and orders.
 
 _SUFFIXES = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
@@ -303,7 +213,7 @@ def _arg_reduction(operation: str) -> None:
 
 
 def _window_reduction(operation: str, combine: Rule) -> None:
-    def function(x: Array, **params: Shape) -> Array:
+    def function(x: Array, **params: Any) -> Array:
         start = constant(reductions.identity(operation, x.dtype), x.dtype, x.type.weak)
         return lax.reduce_window(x, start, combine, **params)
 
@@ -320,7 +230,7 @@ for _operation, _suffix in (_SUFFIXES | _BITWISE).items():
     _name = f"reduce_{_suffix}"
     row(
         _name,
-        _calling(getattr(lax, _name), "out_sharding"),
+        calling(getattr(lax, _name), "out_sharding"),
         reductions.reduce,
         _operation,
         axes="axes",
@@ -349,101 +259,8 @@ row(
     dimension="axis",
     num_keys="key_count",
 )
-top_k_p = down("top_k", _calling(lax.top_k, "is_stable"), several=True)
+top_k_p = down("top_k", calling(lax.top_k, "is_stable"), several=True)
 up(sorting.top_k)(lambda x, k: Shown(top_k_p, [x], {"k": k, "axis": x.ndim - 1, "is_stable": True}))
-
-
-# Products and transforms.
-
-conv_general_dilated_p = down("conv_general_dilated", lax.conv_general_dilated)
-dot_general_p = down("dot_general", lax.dot_general)
-fft_p = down("fft", lax.fft)
-
-
-def _accumulating_in(dtype: DType) -> Params:
-    return {"precision": None, "preferred_element_type": dtype, "out_sharding": None}
-
-
-@up(products.dot)
-def _dot(lhs: Array, rhs: Array, contracting: object, batch: object, dtype: DType) -> Shown:
-    params = {"dimension_numbers": (contracting, batch), **_accumulating_in(dtype)}
-    return Shown(dot_general_p, [lhs, rhs], params)
-
-
-@up(convolution.convolve)
-def _convolve(x: Array, kernel: Array, **ours: object) -> Shown:
-    last = x.ndim - 1
-    channels_last, features_last = (0, last, *range(1, last)), (last, last - 1, *range(last - 1))
-    params = {
-        "window_strides": ours["strides"],
-        "padding": ours["padding"],
-        "lhs_dilation": ours["input_dilations"],
-        "rhs_dilation": ours["kernel_dilations"],
-        "dimension_numbers": lax.ConvDimensionNumbers(channels_last, features_last, channels_last),
-        "feature_group_count": ours["groups"],
-        "batch_group_count": 1,
-    }
-    return Shown(conv_general_dilated_p, [x, kernel], params | _accumulating_in(ours["dtype"]))
-
-
-@up(fft.fft)
-def _fft(x: Array, kind: str, lengths: Shape) -> Shown:
-    return Shown(fft_p, [x], {"fft_type": lax.FftType[kind.upper()], "fft_lengths": lengths})
-
-
-# Linear algebra.
-
-
-def _svd(x: ArrayLike, **params: object) -> list[Array]:
-    found = linalg.svd(x, **params)
-    return [found[1], found[0], found[2]] if params["compute_uv"] else [found]
-
-
-_WHOLE = {"subset_by_index": None, "algorithm": None}
-_AS_GIVEN = {"symmetrize_input": False}
-
-row("cholesky", functools.partial(linalg.cholesky, **_AS_GIVEN), triangular.cholesky)
-row(
-    "eig",
-    linalg.eig,
-    spectral.eig,
-    compute_left_eigenvectors="left",
-    compute_right_eigenvectors="right",
-    enable_eigvec_derivs="differentiable",
-)
-row(
-    "eigh",
-    _calling(functools.partial(linalg.eigh, **_AS_GIVEN), "algorithm"),
-    spectral.eigh,
-    None,
-    {"sort_eigenvalues": True, **_WHOLE},
-    lower="lower",
-)
-row("hessenberg", linalg.hessenberg, orthogonal.hessenberg)
-row("householder_product", linalg.householder_product, orthogonal.householder_product)
-row("lu", linalg.lu, elimination.lu)
-row(
-    "lu_pivots_to_permutation",
-    linalg.lu_pivots_to_permutation,
-    elimination.pivots_to_permutation,
-    permutation_size="size",
-)
-row("qr", linalg.qr, orthogonal.qr, pivoting="pivoting", full_matrices="full_matrices")
-row("schur", linalg.schur, spectral.schur, None, {"compute_schur_vectors": True})
-row("svd", _svd, spectral.svd, None, _WHOLE, full_matrices="full_matrices", compute_uv="compute_uv")
-row(
-    "triangular_solve",
-    linalg.triangular_solve,
-    triangular.triangular_solve,
-    None,
-    {"left_side": True, "conjugate_a": False},
-    lower="lower",
-    transpose_a="transposed",
-    unit_diagonal="unit",
-)
-row("tridiagonal", linalg.tridiagonal, orthogonal.tridiagonal, lower="lower")
-down("cholesky_update", linalg.cholesky_update)
-down("tridiagonal_solve", linalg.tridiagonal_solve)
 
 
 # Random keys. A generator is named by a string.
@@ -472,7 +289,7 @@ def _collective(function: Rule) -> Rule:
 
 for _name in ("pmax", "pmin", "psum"):
     down(_name, _collective(getattr(lax, _name)))
-down("all_gather", _calling(lax.all_gather, "axis_size", all_gather_dimension="axis"))
+down("all_gather", calling(lax.all_gather, "axis_size", all_gather_dimension="axis"))
 down("all_to_all", lax.all_to_all)
 down("axis_index", lax.axis_index)
 down("ppermute", lax.ppermute)
@@ -487,9 +304,9 @@ def _refuse(name: str, *args: object, **params: object) -> NoReturn:
 
 _NEVER_RECORDED = """
     after_all approx_top_k create_token custom_lin device_put empty2 eq_to le_to linear_solve lt_to
-    psum_invariant ragged_all_to_all random_gamma random_seed reduce reduce_window
+    ormqr polynomial psum_invariant ragged_all_to_all random_gamma random_seed reduce reduce_window
     rng_bit_generator rng_uniform select_and_gather_add select_and_scatter select_and_scatter_add
-    threefry2x32
+    symmetric_product threefry2x32
 """
 for _name in _NEVER_RECORDED.split():
     down(_name, functools.partial(_refuse, _name))

@@ -4,7 +4,7 @@ Going down traces the jaxpr again through the public function, which checks what
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from sunsu import lax
 from sunsu.engine import core
@@ -130,9 +130,10 @@ def _scan_loop(*args: Array, loop: Scan) -> Shown:
 
 
 def _remat(
-    *args: ArrayLike, jaxpr: Jaxpr, differentiated: bool = False, **options: object
-) -> object:
-    return checkpoint.checkpoint(jaxpr_as_fun(jaxpr), **options)(*args)
+    *args: ArrayLike, jaxpr: Jaxpr, prevent_cse: bool, policy: Rule | None, **hints: object
+) -> list[Array]:
+    function = checkpoint.checkpoint(jaxpr_as_fun(jaxpr), prevent_cse=prevent_cse, policy=policy)
+    return function(*args)
 
 
 remat_p = BUILT_IN["remat_p"] = BuiltIn("remat2", _remat, several=True)
@@ -142,16 +143,21 @@ row("optimization_barrier", lambda *args: lax.optimization_barrier(args), checkp
 
 @up(checkpoint.remat_call)
 def _checkpoint(*args: Array, program: Program, **ours: object) -> Shown:
-    params = {"prevent_cse": True, "differentiated": ours["repeats"], "policy": ours["policy"]}
+    params = {
+        "prevent_cse": ours["prevent_cse"],
+        "differentiated": ours["repeats"],
+        "policy": ours["policy"],
+    }
     return Shown(remat_p, args, {"jaxpr": inner_jaxpr(program), **params})
 
 
-class _FlatJVP(NamedTuple):
+@dataclass(frozen=True)
+class _FlatJVP:
     """One of our rules, as JAX's: from primals and tangents in one list to another such list."""
 
     rule: Rule
 
-    def __call__(self, *args: Array | SymbolicZero) -> list[object]:
+    def __call__(self, *args: Array) -> list[object]:
         primals, given = cut(args, len(args) // 2)
         results, tangents = self.rule(primals, list(map(_tangent, primals, given)))
         return [*results, *(for_rule(each, True) for each in tangents)]
@@ -174,8 +180,10 @@ class _CustomCall(BuiltIn):
 
     def hand_to(self, trace: Interpreter, args: Sequence[object], params: Params) -> object:
         params = self.get_bind_params(params)
-        zeros = params["symbolic_zeros"]
-        return trace.process_custom_jvp_call(self, *params["subfuns"], args, symbolic_zeros=zeros)
+        fun, jvp = params["subfuns"]
+        # Our rules take zeros in either form, and a trace's own values may only take arrays.
+        zeros = params["symbolic_zeros"] and not isinstance(jvp.f, _FlatJVP)
+        return trace.process_custom_jvp_call(self, fun, jvp, args, symbolic_zeros=zeros)
 
 
 def _custom(ours: core.MultiPrimitive) -> None:
@@ -183,7 +191,9 @@ def _custom(ours: core.MultiPrimitive) -> None:
         given = primitive.get_bind_params(params)
         fun, jvp = given["subfuns"]
 
-        def rule(primals: Sequence[Array], tangents: Sequence[Tangent]) -> tuple[object, object]:
+        def rule(
+            primals: Sequence[Array], tangents: Sequence[Tangent]
+        ) -> tuple[list[Array], list[Tangent]]:
             dots = [for_rule(each, given["symbolic_zeros"]) for each in tangents]
             found = jvp.call_wrapped(*primals, *dots)
             results, dots = cut(found, len(found) // 2)

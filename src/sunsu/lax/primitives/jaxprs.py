@@ -9,7 +9,7 @@ import itertools
 import string
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sunsu.engine import core
 from sunsu.engine.core import (
@@ -29,6 +29,7 @@ from sunsu.engine.core import (
     as_array,
     from_buffer,
     memoised,
+    type_of,
     user_source,
 )
 from sunsu.engine.core.source import UNKNOWN, replay
@@ -71,7 +72,9 @@ class SourceInfo(NamedTuple):
 
     traceback: Source | None = None
     name_stack: NameStack = NameStack()
-    replace = property(lambda self: self._replace)
+
+    def replace(self, **changes: Any) -> "SourceInfo":
+        return self._replace(**changes)
 
     def __str__(self) -> str:
         return str(self.traceback or UNKNOWN)
@@ -83,8 +86,9 @@ class Literal(core.Literal):
     __slots__ = ()
 
     def __init__(self, val: ArrayLike, aval: ArrayType | None = None) -> None:
-        value = val if aval is not None else as_array(val)
-        super().__init__(value if isinstance(value, ConcreteArray) else from_buffer(aval, value))
+        if not isinstance(val, ConcreteArray):
+            val = from_buffer(aval or type_of(val), val)
+        super().__init__(val)
 
 
 @dataclass(eq=False)
@@ -148,13 +152,13 @@ class Jaxpr:
     def __init__(
         self,
         constvars: "Sequence[Var] | Jaxpr" = (),
-        invars: Sequence[Var] = (),
+        invars: Sequence[Any] = (),
         outvars: Sequence[Atom] = (),
         eqns: Sequence[JaxprEqn] = (),
         effects: Iterable[Hashable] = frozenset(),
         debug_info: DebugInfo | None = None,
         is_high: bool = False,
-        consts: Sequence[object] | None = None,
+        consts: Sequence[Array] | None = None,
         jaxpr: "Jaxpr | None" = None,
     ) -> None:
         self.constvars, self.invars = list[Var](), list(invars)
@@ -166,7 +170,8 @@ class Jaxpr:
             self.constvars = list(constvars)
         if jaxpr is not None:
             vars(self).update(vars(jaxpr))
-        self.consts = self.literals = list(consts or ())
+        self.consts: list[Array] = list(consts or ())
+        self.literals = self.consts
         if len(self.consts) not in (0, len(self.constvars)):
             raise ValueError(f"Expected {len(self.constvars)} constants, not {len(self.consts)}.")
 
@@ -239,11 +244,11 @@ class Jaxpr:
             values.update(zip(each.outvars, primitive.arrays(results), strict=True))
         return list(map(read, self.outvars))
 
-    def replace(self, *, jaxpr: "Jaxpr | None" = None, **changes: object) -> "Jaxpr":
+    def replace(self, *, jaxpr: "Jaxpr | None" = None, **changes: Any) -> "Jaxpr":
         """A copy in which some of the constructor's arguments are different."""
         source = jaxpr or self
         keeps_constants = "constvars" not in changes and source.num_consts == self.num_consts
-        fields = {"consts": self.consts if keeps_constants else ()}
+        fields: Params = {"consts": self.consts if keeps_constants else ()}
         if changes.keys() <= {"consts"}:
             return Jaxpr(jaxpr=source, **fields | changes)
         names = "constvars", "invars", "outvars", "eqns", "effects", "debug_info"

@@ -12,6 +12,7 @@ from sunsu.engine.core import (
     ArrayType,
     Params,
     Rule,
+    Trace,
     as_array,
     current,
     stage,
@@ -65,7 +66,7 @@ class Primitive:
         """Call the method of `trace` that is for this primitive."""
         return trace.process_primitive(self, args, params)
 
-    def bind_with_trace(self, trace: core.Trace, args: Sequence[object], *rest: Params) -> object:
+    def bind_with_trace(self, trace: Trace, args: Sequence[object], *rest: Params) -> object:
         """Apply the primitive under `trace`. The parameters come last, perhaps after the types."""
         with use_trace(trace):
             return self.bind(*args, **rest[-1])
@@ -82,20 +83,23 @@ class Primitive:
         """The types of the results, and the effects. `def_abstract_eval` replaces this method."""
         return _missing("Abstract evaluation", self.name, "Call its def_abstract_eval.")()
 
+    def _define(self, method: str, rule: Rule) -> None:
+        vars(self)[method] = rule
+
     def def_impl(self, impl: Rule) -> Rule:
         """Set the rule that runs outside `jit`."""
-        vars(self)["impl"] = impl
+        self._define("impl", impl)
         return impl
 
     def def_abstract_eval(self, abstract_eval: Rule) -> Rule:
         """Set the rule that gives the types of the results from those of the operands."""
-        vars(self)["abstract_eval"] = lambda *types, **params: (abstract_eval(*types, **params), ())
+        self._define("abstract_eval", lambda *args, **params: (abstract_eval(*args, **params), ()))
         return abstract_eval
 
     def def_effectful_abstract_eval(self, effectful_abstract_eval: Rule) -> Rule:
         """Like `def_abstract_eval`, for a primitive that must never be dropped or reordered."""
+        self._define("abstract_eval", effectful_abstract_eval)
         assert self.core is not None
-        vars(self)["abstract_eval"] = effectful_abstract_eval
         self.core.effects = lambda **params: {f"user.{self.name}"}
         return effectful_abstract_eval
 
@@ -143,10 +147,8 @@ class BuiltIn(Primitive):
         program, _ = stage(lambda *args: self.listed(self.down(*args, **params)), types)
         return self.unlisted(program.output_types), program.effects
 
-    def def_impl(self, impl: Rule) -> NoReturn:
+    def _define(self, method: str, rule: Rule) -> NoReturn:
         raise NotImplementedError(f"The built-in primitive '{self}' cannot be redefined in Sunsu.")
-
-    def_abstract_eval = def_effectful_abstract_eval = def_impl
 
     def __reduce__(self) -> tuple[object, ...]:
         return _built_in, (self.name,)
@@ -175,6 +177,15 @@ def down(name: str, function: Rule, several: bool = False, kind: type = BuiltIn)
     """Add one of JAX's primitives to the table."""
     made = BUILT_IN[f"{name.replace('-', '_')}_p"] = kind(name, function, several)
     return made
+
+
+def calling(function: Rule, /, *ignored: str, **renamed: str) -> Rule:
+    """`function` with JAX's parameters. `renamed` gives its own name for those that differ."""
+
+    def call(*args: ArrayLike, **params: object) -> object:
+        return function(*args, **{renamed.get(k, k): params[k] for k in params.keys() - ignored})
+
+    return call
 
 
 def up(ours: core.Primitive, operation: str | None = None) -> Callable[[Up], Up]:
@@ -219,11 +230,11 @@ def as_it_is(ours: core.Primitive) -> Primitive:
     return BuiltIn(ours.name, ours, ours.multiple_results)
 
 
-class Interpreter(core.Trace):
+class Interpreter(Trace):
     """A trace that is written in JAX's vocabulary: it is handed each of our primitives, raised."""
 
     name = "a library's transformation"
-    parent: core.Trace = EAGER
+    parent: Trace = EAGER
     ended = False
 
     def process(self, primitive: core.Primitive, args: Sequence[Array], params: Params) -> object:
