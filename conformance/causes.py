@@ -11,10 +11,8 @@ CAUSES = {
     r"jax\.(new_ref|Ref|freeze)\b": "Mutable arrays (`jax.Ref`) are not implemented",
     r"hijax": "Hijax types are not implemented",
     r"float8_|fp8_meta": "Arrays cannot hold 8-bit floats",
-    r"nnx/integration_test.*ImportError": "The file imports Orbax, which is not supported",
-    r"test_out_sharding_|with_explicit_sharding|layout\.Layout": (
-        "Types carry no explicit sharding or layout"
-    ),
+    r"nnx/integration_test.*ImportError": "The file imports Orbax, which is not installed",
+    r"test_out_sharding_|with_explicit_sharding": ("Types carry no explicit sharding"),
     r"test_simple_tensor_parallel|test_separate_opt_sharding|test_shard_optimizer_state": (
         "`.sharding` is not the one that XLA's partitioner reports"
     ),
@@ -25,9 +23,6 @@ CAUSES = {
     ),
     r"bridge/module_test.*test_transforms|test_easy_with_stop_gradient": (
         "The test depends on how a float32 sum is rounded"
-    ),
-    r"checkify has no index_checks|checkify cannot collect": (
-        "`checkify` has no index checks, and does not look inside `pmap`"
     ),
     r"test_set_n_cpu_devices": "The number of devices may change after first use, so no error",
 }

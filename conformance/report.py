@@ -43,8 +43,8 @@ def share(summary: dict[str, Any]) -> str:
 
 def _tables(results: dict[str, Any]) -> str:
     rates = [
-        "| Library | Tests | Run | Also run under JAX | Counted | Pass | Share | Target |",
-        "|---|--:|--:|--:|--:|--:|--:|--:|",
+        "| Library | Tests | Run | Also run under JAX | Counted | Pass | Share |",
+        "|---|--:|--:|--:|--:|--:|--:|",
     ]
     failures = ["| Library | Failures | Cause |", "|---|--:|---|"]
     for suite in (suite for suite in SUITES.values() if suite.name in results):
@@ -52,7 +52,6 @@ def _tables(results: dict[str, Any]) -> str:
         run = "all" if row["run"] == row["tests"] else f"{row['run']} (seed {row['seed']})"
         cells = [f"{suite.title} {suite.version}", row["tests"], run, row["run_under_jax"]]
         cells += [row["counted"], row["passed"], share(row)]
-        cells += [f"{suite.target:.0%}" if suite.target else ""]
         rates.append("| " + " | ".join(map(str, cells)) + " |")
         failures += [f"| {suite.title} | {n} | {cause} |" for cause, n in row["causes"].items()]
     return "\n".join([*rates, "", *failures])

@@ -23,7 +23,6 @@ class Suite:
     Attributes:
         paths: what pytest is given, inside the folder of tests.
         in_wheel: whether the tests lie beside the modules, not in the sdist's `tests` folder.
-        target: the share that should pass, of the tests that pass under JAX.
     """
 
     name: str
@@ -32,7 +31,6 @@ class Suite:
     version: str
     paths: tuple[str, ...] = ("tests",)
     in_wheel: bool = False
-    target: float | None = None
     environment: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -46,11 +44,11 @@ _NUMPYRO_FILES = ("tests", "--ignore-glob=*/test_example*.py")
 SUITES = {
     suite.name: suite
     for suite in (
-        Suite("optax", "Optax", "optax", "0.2.9", in_wheel=True, target=0.97),
-        Suite("nnx", "Flax NNX", "flax", "0.12.8", ("tests/nnx",), False, 0.9, devices(4)),
+        Suite("optax", "Optax", "optax", "0.2.9", in_wheel=True),
+        Suite("nnx", "Flax NNX", "flax", "0.12.8", ("tests/nnx",), False, devices(4)),
         Suite("linen", "Flax linen", "flax", "0.12.8", ("tests/linen", "tests/core")),
         Suite("chex", "Chex", "chex", "0.1.92", in_wheel=True, environment=devices(2)),
-        Suite("blackjax", "BlackJAX", "blackjax", "1.7.1", target=0.9),
+        Suite("blackjax", "BlackJAX", "blackjax", "1.7.1"),
         Suite("numpyro", "NumPyro", "numpyro", "0.22.0", _NUMPYRO_FILES),
     )
 }

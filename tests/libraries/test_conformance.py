@@ -16,9 +16,9 @@ def test_a_passes(): pass
 def test_b_fails(): raise ValueError("no")
 def test_c_dies(): os._exit(1)
 def test_d_skips(): pytest.skip("later")
-def test_e_has_no_jaxlib():
+def test_e_has_no_xla():
     with pytest.raises(ImportError):
-        import jaxlib
+        import jaxlib.xla_extension
 """
 
 
