@@ -1,6 +1,7 @@
 """What loops and branches share: staging their functions, checking them, and running compiled."""
 
 import abc
+import dataclasses
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
@@ -207,9 +208,7 @@ def silent(program: Program, drops: Callable[[Equation], bool] = _is_only_an_eff
     for each in program.equations:
         if not drops(each):
             params = map_programs(lambda inner: silent(inner, drops), each.params)
-            equations.append(
-                Equation(each.primitive, each.inputs, each.outputs, params, each.source)
-            )
+            equations.append(dataclasses.replace(each, params=params))
     return Program(program.inputs, equations, program.outputs) if program.effects else program
 
 

@@ -15,7 +15,9 @@ from sunsu.engine.core import (
     Array,
     ArrayType,
     BatchAxis,
+    Batched,
     ConcreteArray,
+    Derived,
     Equation,
     Flags,
     Linear,
@@ -25,13 +27,20 @@ from sunsu.engine.core import (
     Splitter,
     Tangent,
     cut,
-    keep_inputs,
-    memoised,
     prune,
+    trim,
 )
 from sunsu.engine.core.rules import SplitRule
 from sunsu.engine.transforms.batch import batch_program
-from sunsu.engine.transforms.flags import arrays_among, merge, nonzero, partition, pick, with_zeros
+from sunsu.engine.transforms.flags import (
+    arrays_among,
+    merge,
+    nonzero,
+    partition,
+    pick,
+    results_and_tangents,
+    with_zeros,
+)
 from sunsu.engine.transforms.jvp import jvp_program
 from sunsu.engine.transforms.split import split_program
 from sunsu.engine.transforms.transpose import transpose_program
@@ -45,16 +54,10 @@ def program_results(*types: ArrayType, program: Program, **params: object) -> li
 
 def prune_program_call(equation: Equation, used: Flags) -> Equation:
     """The `prune` rule of a primitive that applies `program` to all of its operands."""
-    program, read = _trimmed(equation.params["program"], used)
+    program, read = trim(equation.params["program"], used)
     inputs, outputs = pick(read, equation.inputs), pick(used, equation.outputs)
     params = equation.params | {"program": program}
     return Equation(equation.primitive, inputs, outputs, params, equation.source)
-
-
-@memoised
-def _trimmed(program: Program, used: Flags) -> tuple[Program, Flags]:
-    pruned, read = prune(program, used)
-    return keep_inputs(pruned, read), read
 
 
 def program_call(
@@ -67,11 +70,10 @@ def program_call(
 
     def jvp(
         primals: Sequence[Array], tangents: Sequence[Tangent], *, program: Program, **params: object
-    ) -> tuple[list[Array], list[Tangent]]:
+    ) -> Derived:
         derived, produced = jvp_program(program, nonzero(tangents), None)
         results = primitive(*primals, *arrays_among(tangents), program=derived, **params)
-        results, moved = cut(results, len(produced))
-        return results, with_zeros(produced, moved, program.output_types)
+        return results_and_tangents(produced, results)
 
     def transpose(
         cotangents: Sequence[Tangent], *args: Operand, program: Program, **params: object
@@ -84,7 +86,7 @@ def program_call(
 
     def batch(
         axis: BatchAxis, batched: Flags, *args: Array, program: Program, **params: object
-    ) -> tuple[list[Array], Flags]:
+    ) -> Batched:
         derived, produced = batch_program(program, axis, batched, None)
         return primitive(*args, program=derived, **params), produced
 

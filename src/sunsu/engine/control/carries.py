@@ -6,6 +6,7 @@ whose parts are shifted by one place would need a round for each, so later round
 values through the body, which takes them as far as they can go at once.
 """
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
@@ -99,10 +100,7 @@ def _alone(equation: Equation) -> Program:
     operands = [
         old if isinstance(old, Literal) else new for old, new in zip(equation.inputs, inputs)
     ]
-    copy = Equation(
-        equation.primitive, operands, equation.outputs, equation.params, equation.source
-    )
-    return Program(inputs, [copy], equation.outputs)
+    return Program(inputs, [dataclasses.replace(equation, inputs=operands)], equation.outputs)
 
 
 def _settled(

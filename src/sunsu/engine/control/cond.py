@@ -20,10 +20,11 @@ from sunsu.engine.core import (
     Array,
     ArrayLike,
     ArrayType,
-    Atom,
     BatchAxis,
+    Batched,
     ConcreteArray,
     Cond,
+    Derived,
     Equation,
     Flags,
     Linear,
@@ -55,6 +56,7 @@ from sunsu.engine.transforms.flags import (
     nonzero,
     partition,
     pick,
+    results_and_tangents,
     with_zeros,
 )
 from sunsu.engine.transforms.functions import Function, check_callable
@@ -191,15 +193,12 @@ def _agreeing(
     return Cond(tuple(programs)), flags
 
 
-def _jvp(
-    primals: Sequence[Array], tangents: Sequence[Tangent], *, choice: Cond
-) -> tuple[list[Array], list[Tangent]]:
+def _jvp(primals: Sequence[Array], tangents: Sequence[Tangent], *, choice: Cond) -> Derived:
     tangents = choice.inputs(tangents).operands
     given = nonzero(tangents)
     derived, produced = _agreeing(jvp_program, choice, given)
     results = cond_primitive(*primals, *arrays_among(tangents), choice=derived)
-    results, moved = cut(results, len(produced))
-    return results, with_zeros(produced, moved, bodies.types_of(results))
+    return results_and_tangents(produced, results)
 
 
 # Splitting. The known branches must agree on their outputs, so they share one list of slots for
@@ -299,9 +298,7 @@ def _transpose(
 # Batching
 
 
-def _batch(
-    axis: BatchAxis, batched: Flags, index: Array, *args: Array, choice: Cond
-) -> tuple[list[Array], Flags]:
+def _batch(axis: BatchAxis, batched: Flags, index: Array, *args: Array, choice: Cond) -> Batched:
     given, branches = choice.inputs(batched), choice.branches
     if not given.selector:
         derived, produced = _agreeing(batch_program, choice, axis, given.operands)
@@ -311,16 +308,10 @@ def _batch(
     results, flags = batch_flat(run_all, axis, batched, [index, *args])
     results, mapped = list(stack_all(axis.size, flags, results)), [True] * len(results)
     # An operand that every branch hands back is the same whichever of them an example takes.
-    for position, sources in enumerate(zip(*map(_forwarded, branches))):
+    for position, sources in enumerate(zip(*map(Program.forwarded, branches))):
         if len(set(sources)) == 1 and (operand := sources[0]) is not None:
             results[position], mapped[position] = args[operand], given.operands[operand]
     return results, tuple(mapped)
-
-
-def _forwarded(branch: Program) -> list[int | None]:
-    """For each output that is just an input, its position among those."""
-    positions: dict[Atom, int] = {var: number for number, var in enumerate(branch.inputs)}
-    return list(map(positions.get, branch.outputs))
 
 
 def _run_all(branches: Sequence[Program], index: Array, *args: Array) -> list[Array]:

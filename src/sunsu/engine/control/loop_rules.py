@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from sunsu.engine.control import carries
-from sunsu.engine.control.bodies import types_of
 from sunsu.engine.core import (
     Array,
     ArrayType,
+    Derived,
     Equation,
     Flags,
     LoopInputs,
@@ -26,14 +26,7 @@ from sunsu.engine.core import (
     prune,
 )
 from sunsu.engine.primitives.elementwise import instantiate
-from sunsu.engine.transforms.flags import (
-    either,
-    invert,
-    merge,
-    nonzero,
-    pick,
-    with_zeros,
-)
+from sunsu.engine.transforms.flags import either, invert, merge, nonzero, pick, results_and_tangents
 from sunsu.engine.transforms.jvp import jvp_program
 
 Loop = TypeVar("Loop", Scan, While)
@@ -89,7 +82,7 @@ def _interleaved(
 
 def differentiate_loop(
     primitive: MultiPrimitive, primals: Sequence[Array], tangents: Sequence[Tangent], *, loop: Loop
-) -> tuple[list[Array], list[Tangent]]:
+) -> Derived:
     """For the `jvp` rule: one loop in which each group of values is followed by its tangents."""
     given: LoopInputs[bool] = carries.moving_inputs(loop, nonzero(tangents))
     body, produced = jvp_program(loop.body, given.flat(), carries.on_carry(loop, given.carry))
@@ -102,8 +95,7 @@ def differentiate_loop(
     args = [*primals, *map(instantiate, pick(given.flat(), tangents))]
     joint, args = _renumbered(joint, inputs, outputs), [args[number] for number in inputs.flat()]
     found = dict(zip(outputs, apply_loop(primitive, joint, args).flat()))
-    results, moved = cut([found[number] for number in sorted(found)], len(produced))
-    return results, with_zeros(produced, moved, types_of(results))
+    return results_and_tangents(produced, [found[number] for number in sorted(found)])
 
 
 def prune_loop(equation: Equation, used: Flags) -> Equation:

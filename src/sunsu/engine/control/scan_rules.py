@@ -17,6 +17,7 @@ from sunsu.engine.core import (
     ArrayType,
     Atom,
     BatchAxis,
+    Batched,
     ConcreteArray,
     Flags,
     Linear,
@@ -239,7 +240,7 @@ def _carry_is_linear(loop: Scan, linear: Flags) -> bool:
 # Batching. Steps stay on the leading axis of xs and ys, so there the batch axis comes second.
 
 
-def _batch(axis: BatchAxis, batched: Flags, *args: Array, loop: Scan) -> tuple[list[Array], Flags]:
+def _batch(axis: BatchAxis, batched: Flags, *args: Array, loop: Scan) -> Batched:
     def swap(flags: Sequence[bool], arrays: Sequence[Array]) -> list[Array]:
         return [shape.move_axis(each, 0, 1) if flag else each for flag, each in zip(flags, arrays)]
 

@@ -14,6 +14,7 @@ from sunsu.engine.core import (
     ArrayLike,
     ArrayType,
     BatchAxis,
+    Batched,
     ConcreteArray,
     Flags,
     MultiPrimitive,
@@ -135,9 +136,8 @@ def _split(trace: Splitter, unknown: Flags, *args: Array, loop: While) -> list[A
     if not any(late):
         return results
     condition, body = (_repeating(*each) for each in programs)
-    again = trace.defer(
-        while_primitive, args, {"loop": While(condition, body, loop.constant_count)}
-    )
+    whole = While(condition, body, loop.constant_count)
+    again = trace.defer(while_primitive, args, {"loop": whole})
     return merge(late, results, pick(late, again))
 
 
@@ -152,7 +152,7 @@ def _transpose(*args: object, loop: While) -> NoReturn:
 # Batching
 
 
-def _batch(axis: BatchAxis, batched: Flags, *args: Array, loop: While) -> tuple[list[Array], Flags]:
+def _batch(axis: BatchAxis, batched: Flags, *args: Array, loop: While) -> Batched:
     (fixed, start, _), (constants, carry, _) = loop.inputs(batched), loop.inputs(args)
     flags = tuple(carries.batched_inputs(loop, axis, batched).carry)
     diverges = batch_program(loop.condition, axis, (*fixed, *flags), None)[1][0]
@@ -199,11 +199,8 @@ def _masked(body: Program, condition: Program, constant_count: int) -> While:
         return carry + condition(*constants, *carry)
 
     groups = *cut(body.input_types, constant_count), condition.output_types
-    return While(
-        bodies.stage_groups(any_running, *groups),
-        bodies.stage_groups(step, *groups),
-        constant_count,
-    )
+    test = bodies.stage_groups(any_running, *groups)
+    return While(test, bodies.stage_groups(step, *groups), constant_count)
 
 
 # Threading: the state leads the carry.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Self, TypeAlias
 import numpy as np
 
 from sunsu.engine.base.dtypes import DType
-from sunsu.engine.core.types import ArrayType, Shape
+from sunsu.engine.core.types import Typed
 
 if TYPE_CHECKING:
     from sunsu.engine.base.placement.devices import Device
@@ -53,25 +53,12 @@ def _operators(name: str) -> tuple[_Operator, _Operator]:
     return forward, reflected
 
 
-class Array:
+class Array(Typed):
     """An immutable n-dimensional array, or a traced stand-in for one."""
 
     __slots__ = ()
     __array_priority__ = 100  # NumPy's operators defer to ours.
     __hash__ = None  # type: ignore[assignment]
-    type: ArrayType
-
-    @property
-    def shape(self) -> Shape:
-        return self.type.shape
-
-    @property
-    def dtype(self) -> DType:
-        return self.type.dtype
-
-    @property
-    def ndim(self) -> int:
-        return self.type.ndim
 
     @property
     def size(self) -> int:
@@ -80,10 +67,6 @@ class Array:
     @property
     def weak_type(self) -> bool:
         return self.type.weak
-
-    @property
-    def aval(self) -> ArrayType:
-        return self.type
 
     @property
     def itemsize(self) -> int:

@@ -182,17 +182,15 @@ class ConcreteArray(Array):
 
     def addressable_data(self, index: int) -> "ConcreteArray":
         """The block on one of this process's devices."""
-        data: ConcreteArray = self.addressable_shards[index].data
-        return data
+        return self.addressable_shards[index].data
 
     def _data_on(self, device: Device) -> "ConcreteArray":
         shape = self.sharding.shard_shape(self.shape)
         blocks = self.sharding.local_block_of(device, self.ndim)
         index: Any = [slice(block * size, (block + 1) * size) for block, size in zip(blocks, shape)]
         data = from_buffer(self.type.with_shape(shape), self.local.buffer[(*index, ...)])
-        return with_placement(
-            data.type, data.buffer, self.placement and SingleDeviceSharding(device)
-        )
+        placement = self.placement and SingleDeviceSharding(device)
+        return with_placement(data.type, data.buffer, placement)
 
     def __dlpack__(self, **options: Any) -> Any:
         # Only since its version 1 can DLPack mark memory as read-only.

@@ -1,11 +1,12 @@
 """What a forked child must not inherit from its parent's other threads, which it does not have."""
 
 import importlib
-import os
 import sys
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
+
+from sunsu.engine.base.forks import in_child
 
 if TYPE_CHECKING or sys.version_info >= (3, 12):
     from functools import cached_property
@@ -42,5 +43,4 @@ def _forget_unfinished_imports() -> None:
                     del sys.modules[each]
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_unfinished_imports)
+in_child(_forget_unfinished_imports)

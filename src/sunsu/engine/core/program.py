@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar, cast
 
 from sunsu.engine.core.array import Array, ArrayLike
@@ -44,21 +45,15 @@ class Literal(Placeholder):
 Atom: TypeAlias = Var | Literal
 
 
+@dataclass(eq=False, repr=False, slots=True)
 class Equation:
     """`outputs = primitive(*inputs, **params)`, written by the user at `source`."""
 
-    __slots__ = ("inputs", "outputs", "params", "primitive", "source")
-
-    def __init__(
-        self,
-        primitive: Primitive,
-        inputs: Sequence[Atom],
-        outputs: Sequence[Var],
-        params: Params,
-        source: Source = UNKNOWN,
-    ) -> None:
-        self.primitive, self.params, self.source = primitive, params, source
-        self.inputs, self.outputs = inputs, outputs
+    primitive: Primitive
+    inputs: Sequence[Atom]
+    outputs: Sequence[Var]
+    params: Params
+    source: Source = UNKNOWN
 
     def apply(self, operands: Sequence[Array]) -> list[Array]:
         """The results of the same operation on these arrays, under the current trace."""
@@ -93,6 +88,11 @@ class Program:
     @property
     def output_types(self) -> list[ArrayType]:
         return [atom.type for atom in self.outputs]
+
+    def forwarded(self) -> list[int | None]:
+        """For each output that is just an input, its position among those."""
+        positions: dict[Atom, int] = {var: position for position, var in enumerate(self.inputs)}
+        return list(map(positions.get, self.outputs))
 
     @cached_property
     def effects(self) -> frozenset[Hashable]:

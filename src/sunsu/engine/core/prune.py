@@ -29,3 +29,10 @@ def keep_inputs(program: Program, kept: Flags) -> Program:
     """Drop inputs that `prune` found to be unread."""
     inputs = [var for var, keep in zip(program.inputs, kept, strict=True) if keep]
     return Program(inputs, program.equations, program.outputs)
+
+
+@memoised
+def trim(program: Program, used: Flags) -> tuple[Program, Flags]:
+    """`prune`, without the inputs that are no longer read."""
+    pruned, read = prune(program, used)
+    return keep_inputs(pruned, read), read

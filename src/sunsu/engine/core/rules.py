@@ -21,6 +21,8 @@ Flags: TypeAlias = tuple[bool, ...]  # Which items of a list are nonzero, unknow
 Tangent: TypeAlias = Array | Zero
 Operand: TypeAlias = Array | Linear  # What a transpose rule gets.
 Results: TypeAlias = Array | Sequence[Array]
+Derived: TypeAlias = tuple[list[Array], list[Tangent]]  # Results, and their tangents.
+Batched: TypeAlias = tuple[list[Array], Sequence[bool]]  # Results, and which have the batch axis.
 Rule: TypeAlias = Callable[..., Any]
 
 
@@ -71,10 +73,9 @@ TransposeRule: TypeAlias = (
 # `(size, batched, *operands)`. The flagged operands have a further leading axis, and so has the
 # result. Several results come with their own flags. Collectives, and primitives that hold
 # programs, get the whole `BatchAxis` in place of its size.
-_Batched: TypeAlias = Array | tuple[Sequence[Array], Sequence[bool]]
 BatchRule: TypeAlias = (
-    Callable[Concatenate[int, Flags, ...], _Batched]
-    | Callable[Concatenate[BatchAxis, Flags, ...], _Batched]
+    Callable[Concatenate[int, Flags, ...], Array | Batched]
+    | Callable[Concatenate[BatchAxis, Flags, ...], Array | Batched]
 )
 
 # `(trace, unknown, *operands)`. It applies primitives to the known operands, and defers the rest.

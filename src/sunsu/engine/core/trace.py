@@ -37,8 +37,9 @@ class Trace:
         self.ended = False
 
     def process(self, primitive: "Primitive", args: Sequence[Array], params: Params) -> Any:
-        """Apply `primitive`, returning a list if it has multiple results."""
-        raise NotImplementedError
+        """Apply `primitive`, returning a list if it has multiple results. By default, unchanged."""
+        with use_trace(self.parent):
+            return self.parent.process(primitive, args, params)
 
     def __enter__(self) -> Self:
         current.trace = self
@@ -163,8 +164,8 @@ def concrete_value(value: object, purpose: str) -> Any:
 
 # NumPy keeps its error state in a context variable. Entering a copy of this context silences
 # overflow and NaN warnings at a twentieth of the cost of `np.errstate`.
-_QUIET = contextvars.Context()
-_QUIET.run(np.seterr, all="ignore")
+QUIET = contextvars.Context()
+QUIET.run(np.seterr, all="ignore")
 
 
 class EagerTrace(Trace):
@@ -191,7 +192,7 @@ class EagerTrace(Trace):
         types = primitive.result_types(args, params)
         if primitive.evaluate is None:
             return primitive.rule("expand")(*args, **params)
-        values: Any = _QUIET.copy().run(primitive.evaluate, *buffers, **params)
+        values: Any = QUIET.copy().run(primitive.evaluate, *buffers, **params)
         if primitive.multiple_results:
             return [_wrap(*pair) for pair in zip(types, values, strict=True)]
         return _wrap(types, values)
@@ -219,7 +220,7 @@ def _wrap(result_type: ArrayType, values: object) -> ConcreteArray:
     values = np.asarray(values, order="C")
     if values.dtype is result_type.dtype:
         return ConcreteArray(result_type, values)
-    return _QUIET.copy().run(from_buffer, result_type, values)
+    return QUIET.copy().run(from_buffer, result_type, values)
 
 
 EAGER = EagerTrace()

@@ -116,13 +116,11 @@ class ArrayType:
         return f"ShapedArray({self}{', weak_type=True' if self.weak else ''})"
 
 
-class Placeholder:
-    """Stands in for an array of which only the type is known."""
+class Typed:
+    """What arrays share with the placeholders for them."""
 
-    __slots__ = ("type",)
-
-    def __init__(self, type: ArrayType) -> None:
-        self.type = type
+    __slots__ = ()
+    type: ArrayType
 
     @property
     def aval(self) -> ArrayType:
@@ -139,6 +137,15 @@ class Placeholder:
     @property
     def dtype(self) -> DType:
         return self.type.dtype
+
+
+class Placeholder(Typed):
+    """Stands in for an array of which only the type is known."""
+
+    __slots__ = ("type",)
+
+    def __init__(self, type: ArrayType) -> None:
+        self.type = type
 
     def __repr__(self) -> str:
         return f"{self.__class__.__name__}({self.type})"

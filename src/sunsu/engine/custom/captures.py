@@ -11,17 +11,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from sunsu.engine.base.trees import is_tree_node
-from sunsu.engine.core import (
-    EAGER,
-    Array,
-    Params,
-    Primitive,
-    Tangent,
-    Trace,
-    Tracer,
-    current,
-    use_trace,
-)
+from sunsu.engine.core import EAGER, Array, Params, Primitive, Tangent, Trace, Tracer, current
 from sunsu.engine.custom.custom_linear import Transpose, custom_linear
 from sunsu.engine.transforms.batch import BatchTracer
 
@@ -83,8 +73,7 @@ class Substitution(Trace):
         if primitive is custom_linear:
             args = [*self.new, *args]
             params = {"transpose": _remembering(self.old, params["transpose"])}
-        with use_trace(self.parent):
-            return self.parent.process(primitive, args, params)
+        return super().process(primitive, args, params)
 
 
 def _remembering(old: Sequence[Array], transpose: Transpose) -> Transpose:

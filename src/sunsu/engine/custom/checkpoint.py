@@ -12,6 +12,7 @@ from sunsu.engine.control.bodies import stage_groups, types_of
 from sunsu.engine.control.call import program_call
 from sunsu.engine.core import (
     Array,
+    Derived,
     Flags,
     MultiPrimitive,
     Operand,
@@ -22,9 +23,9 @@ from sunsu.engine.core import (
     Tangent,
     as_array,
     cut,
-    keep_inputs,
     memoised,
     prune,
+    trim,
 )
 from sunsu.engine.custom.saving import Policy, divide
 from sunsu.engine.guards.record import record_of
@@ -43,9 +44,7 @@ from sunsu.engine.transforms.split import split_program
 from sunsu.engine.transforms.transpose import transpose_program
 
 
-def _barrier_jvp(
-    primals: Sequence[Array], tangents: Sequence[Tangent]
-) -> tuple[list[Array], list[Tangent]]:
+def _barrier_jvp(primals: Sequence[Array], tangents: Sequence[Tangent]) -> Derived:
     found = with_zeros(nonzero(tangents), barrier(*arrays_among(tangents)), types_of(primals))
     return barrier(*primals), found
 
@@ -107,8 +106,7 @@ def _plan(program: Program, unknown: Flags, policy: Policy | None) -> _Plan:
     first, repeated, candidates = divide(known, policy)
     residuals = known.outputs[count:]
     again = Program([*known.inputs, *candidates], repeated, residuals)
-    again, read = prune(again, (True,) * len(residuals))
-    again = keep_inputs(again, read)
+    again, read = trim(again, (True,) * len(residuals))
     outputs = [*known.outputs[:count], *pick(read[len(known.inputs) :], candidates)]
     forward, _ = prune(Program(known.inputs, first, outputs), (True,) * len(outputs))
 

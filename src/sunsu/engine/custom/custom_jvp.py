@@ -8,6 +8,7 @@ from sunsu.engine.core import (
     EAGER,
     Array,
     ArrayLike,
+    Derived,
     PyTree,
     Tangent,
     Tracer,
@@ -18,7 +19,6 @@ from sunsu.engine.core import (
 )
 from sunsu.engine.custom.rules import (
     CustomFunction,
-    Derived,
     Invocation,
     SymbolicZero,
     custom_call,

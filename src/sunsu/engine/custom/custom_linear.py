@@ -10,6 +10,7 @@ from sunsu.engine.core import (
     Array,
     ArrayType,
     BatchAxis,
+    Batched,
     Flags,
     MultiPrimitive,
     Operand,
@@ -63,9 +64,7 @@ def _transpose(
     return [*(None for _ in residuals), *transpose.pull(residuals, cotangents)]
 
 
-def _batch(
-    axis: BatchAxis, batched: Flags, *args: Array, transpose: Transpose
-) -> tuple[list[Array], Flags]:
+def _batch(axis: BatchAxis, batched: Flags, *args: Array, transpose: Transpose) -> Batched:
     saved_flags, tangent_flags = transpose.inputs(batched)
 
     def pull(residuals: Sequence[Array], cotangents: Sequence[Tangent]) -> list[Tangent]:

@@ -16,6 +16,7 @@ from sunsu.engine.core import (
     Array,
     ArrayLike,
     ArrayType,
+    Derived,
     Flags,
     PyTree,
     Tangent,
@@ -31,7 +32,6 @@ from sunsu.engine.custom.optional_residuals import with_optional_residuals
 from sunsu.engine.custom.replicas import summing_once
 from sunsu.engine.custom.rules import (
     CustomFunction,
-    Derived,
     Invocation,
     SymbolicZero,
     custom_call,

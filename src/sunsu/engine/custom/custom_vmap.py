@@ -7,7 +7,7 @@ is the same primitive, with both of those differentiated.
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NoReturn, TypeAlias
+from typing import NoReturn
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.trees import tree_flatten, tree_leaves, tree_map
@@ -17,6 +17,8 @@ from sunsu.engine.control.call import program_results
 from sunsu.engine.core import (
     Array,
     BatchAxis,
+    Batched,
+    Derived,
     Flags,
     MultiPrimitive,
     Program,
@@ -36,12 +38,11 @@ from sunsu.engine.transforms.flags import (
     nonzero,
     partition,
     pick,
+    results_and_tangents,
     with_zeros,
 )
 from sunsu.engine.transforms.functions import Function, function_name
 from sunsu.engine.transforms.jvp import jvp_flat, jvp_program
-
-Batched: TypeAlias = tuple[list[Array], Flags]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -157,14 +158,13 @@ def _derived_rule(
 
 def _jvp(
     primals: Sequence[Array], tangents: Sequence[Tangent], *, program: Program, rule: VmapRule
-) -> tuple[list[Array], list[Tangent]]:
+) -> Derived:
     given = nonzero(tangents)
     derived, produced = jvp_program(program, given, None)
     function = functools.partial(_derived_rule, rule, given, produced)
     joint = VmapRule(function, rule.needs_batch, (program, rule))
     results = custom_vmap_call(*primals, *arrays_among(tangents), program=derived, rule=joint)
-    results, moved = cut(results, len(program.outputs))
-    return results, with_zeros(produced, moved, program.output_types)
+    return results_and_tangents(produced, results)
 
 
 def _split(

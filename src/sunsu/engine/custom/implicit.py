@@ -21,6 +21,8 @@ from sunsu.engine.control.bodies import (
 from sunsu.engine.core import (
     Array,
     ArrayType,
+    Batched,
+    Derived,
     Linear,
     MultiPrimitive,
     Operand,
@@ -30,13 +32,12 @@ from sunsu.engine.core import (
     Tangent,
     Zero,
     cut,
-    map_programs,
     memoised,
     user_source,
 )
 from sunsu.engine.primitives.elementwise import add_tangents, cast, instantiate, negate
 from sunsu.engine.primitives.varying import varying_as_results
-from sunsu.engine.transforms.batch import BatchAxis, batch_program, stack_all
+from sunsu.engine.transforms.batch import BatchAxis, batch_beyond
 from sunsu.engine.transforms.derivatives import linear_transpose, linearize
 from sunsu.engine.transforms.flags import Flags
 from sunsu.engine.transforms.functions import Traced, stage_function
@@ -45,7 +46,6 @@ from sunsu.engine.transforms.jvp import jvp_flat
 T = TypeVar("T")
 Function: TypeAlias = Callable[[PyTree], PyTree]
 Solver: TypeAlias = Callable[[Function, PyTree], PyTree]
-Differentiated: TypeAlias = tuple[list[Array], list[Tangent]]
 
 
 class System(NamedTuple):
@@ -186,21 +186,18 @@ def _drift(
     return [each if isinstance(each, Zero) else negate(each) for each in changes]
 
 
-def _with_aux(results: list[Array], tangents: Sequence[Tangent]) -> Differentiated:
+def _with_aux(results: list[Array], tangents: Sequence[Tangent]) -> Derived:
     """Results and tangents. Results beyond the solution are auxiliary, and have none."""
     return results, [*tangents, *(Zero(aux.type.tangent()) for aux in results[len(tangents) :])]
 
 
 def _linear_solve_jvp(
     primals: list[Array], tangents: list[Tangent], program: Program, system: System
-) -> Differentiated:
+) -> Derived:
     """From A x = b follows A dx = db - dA x."""
     solve = functools.partial(linear_solve, program=program, system=system)
-    (constants, _), (_, db), results = (
-        system.groups(primals),
-        system.groups(tangents),
-        solve(*primals),
-    )
+    (constants, _), (_, db) = system.groups(primals), system.groups(tangents)
+    results = solve(*primals)
     drift = _drift(system, primals, tangents, results)
     sides = [instantiate(add_tangents(*pair)) for pair in zip(db, drift)]
     return _with_aux(results, solve(*constants, *sides)[: len(sides)])
@@ -234,7 +231,7 @@ def _linear_solve_transpose(
 
 def _root_jvp(
     primals: list[Array], tangents: list[Tangent], program: Program, system: System
-) -> Differentiated:
+) -> Derived:
     """From f(c, x) = 0 follows (df/dx) dx = -(df/dc) dc."""
     constants, guess = system.groups(primals)
     results = root(*primals, program=program, system=system)
@@ -248,17 +245,10 @@ def _root_jvp(
 def _solving(name: str, jvp: Rule, transpose: Rule | None = None) -> MultiPrimitive:
     def batch(
         axis: BatchAxis, batched: Flags, *args: Array, program: Program, system: System
-    ) -> tuple[list[Array], Flags]:
+    ) -> Batched:
         """Whatever is batched, the solution is, and so is everything of its kind."""
-        (fixed, flags), (constants, rest) = system.groups(batched), system.groups(args)
-
-        def widened(inner: Program) -> Program:
-            inputs = (*fixed, *(True,) * (len(inner.inputs) - len(fixed)))
-            return batch_program(inner, axis, inputs, (True,) * len(inner.outputs))[0]
-
-        params = map_programs(widened, {"program": program, "system": system})
-        results = primitive(*constants, *stack_all(axis.size, flags, rest), **params)
-        return results, (True,) * len(results)
+        params = {"program": program, "system": system}
+        return batch_beyond(system.constant_count, primitive, axis, batched, *args, **params)
 
     primitive = MultiPrimitive(name, _infer, jvp=jvp, transpose=transpose, batch=batch)
     primitive.expand, primitive.holds_programs = lambda *args, program, system: program(*args), True

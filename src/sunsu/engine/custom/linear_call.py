@@ -8,6 +8,7 @@ from sunsu.engine.control.call import program_results
 from sunsu.engine.core import (
     Array,
     BatchAxis,
+    Batched,
     Flags,
     Linear,
     MultiPrimitive,
@@ -16,10 +17,9 @@ from sunsu.engine.core import (
     PyTree,
     Tangent,
     cut,
-    map_programs,
 )
 from sunsu.engine.primitives.elementwise import instantiate
-from sunsu.engine.transforms.batch import batch_program, stack_all
+from sunsu.engine.transforms.batch import batch_beyond
 from sunsu.engine.transforms.flags import arrays_among
 from sunsu.engine.transforms.functions import Function
 
@@ -82,17 +82,9 @@ def _transpose(
 
 
 def _batch(
-    axis: BatchAxis, batched: Flags, *args: Array, program: Program, rule: LinearRule
-) -> tuple[list[Array], Flags]:
-    (fixed_flags, flags), (fixed, inputs) = rule.inputs(batched), rule.inputs(args)
-
-    def over_examples(each: Program) -> Program:
-        mapped = (*fixed_flags, *(True for _ in rule.inputs(each.inputs)[1]))
-        return batch_program(each, axis, mapped, (True,) * len(each.outputs))[0]
-
-    params = map_programs(over_examples, {"program": program, "rule": rule})
-    results = linear(*fixed, *stack_all(axis.size, flags, inputs), **params)
-    return results, (True,) * len(results)
+    axis: BatchAxis, batched: Flags, *args: Array, rule: LinearRule, **params: Program
+) -> Batched:
+    return batch_beyond(rule.residual_count, linear, axis, batched, *args, **params, rule=rule)
 
 
 linear: MultiPrimitive = MultiPrimitive(

@@ -8,8 +8,18 @@ from collections.abc import Callable, Sequence
 
 from sunsu.engine.control.bodies import share_captures, types_of
 from sunsu.engine.control.call import program_results
-from sunsu.engine.core import Array, BatchAxis, Equation, Flags, MultiPrimitive, Program, cut, stage
-from sunsu.engine.transforms.batch import batch_program
+from sunsu.engine.core import (
+    Array,
+    BatchAxis,
+    Batched,
+    Equation,
+    Flags,
+    MultiPrimitive,
+    Program,
+    cut,
+    stage,
+)
+from sunsu.engine.transforms.batch import batch_beyond
 
 
 def with_optional_residuals(
@@ -31,13 +41,8 @@ def _prune(equation: Equation, used: Flags) -> Equation:
     return Equation(forward_rule, equation.inputs, outputs, params, equation.source)
 
 
-def _batch(
-    axis: BatchAxis, batched: Flags, *args: Array, **programs: Program
-) -> tuple[list[Array], Flags]:
-    for name, each in programs.items():
-        programs[name], _ = batch_program(each, axis, batched, (True,) * len(each.outputs))
-    results = forward_rule(*args, **programs)
-    return results, (True,) * len(results)
+def _batch(axis: BatchAxis, batched: Flags, *args: Array, **programs: Program) -> Batched:
+    return batch_beyond(len(args), forward_rule, axis, batched, *args, **programs)
 
 
 forward_rule: MultiPrimitive = MultiPrimitive(

@@ -23,6 +23,8 @@ from sunsu.engine.core import (
     Array,
     ArrayType,
     BatchAxis,
+    Batched,
+    Derived,
     Flags,
     MultiPrimitive,
     Operand,
@@ -60,7 +62,6 @@ from sunsu.engine.transforms.state import State, Threaded
 from sunsu.engine.transforms.transpose import backward
 
 # `(primals, tangents) -> (outputs, tangents)` over flat lists, with `Zero` allowed in and out.
-Derived: TypeAlias = tuple[list[Array], list[Tangent]]
 FlatRule: TypeAlias = Callable[[Sequence[Array], Sequence[Tangent]], Derived]
 
 
@@ -68,14 +69,7 @@ class SymbolicZero(Placeholder):
     """What a rule with `symbolic_zeros=True` gets, and may return, in place of zeros."""
 
     __slots__ = ()
-
-    @property
-    def size(self) -> int:
-        return self.type.size
-
-    @property
-    def weak_type(self) -> bool:
-        return self.type.weak
+    size, weak_type = Array.size, Array.weak_type
 
 
 def for_rule(tangent: Tangent, symbolic_zeros: bool) -> Array | np.ndarray | SymbolicZero:
@@ -114,11 +108,8 @@ class Custom(NamedTuple):
         trace = current.trace
         if trace is EAGER:
             return list(self.function(*args))
-        if isinstance(trace, FoldingTrace):
-            if not any(isinstance(arg, Tracer) for arg in args):
-                return list(self.function(*args))
-            with use_trace(trace.parent):
-                return self.apply(args)
+        if isinstance(trace, FoldingTrace) and not any(isinstance(arg, Tracer) for arg in args):
+            return list(self.function(*args))
         if isinstance(trace, JVPTrace):
             return self._differentiate(trace, args)
         if isinstance(trace, BatchTrace):
@@ -127,7 +118,8 @@ class Custom(NamedTuple):
             with use_trace(trace.parent):
                 results = self._replace(function=mapped.function, rule=mapped.rule).apply(arrays)
             return trace.pack(mapped.produced or (), results)
-        if isinstance(trace, SplitTrace) and not any(map(trace.is_unknown, args)):
+        is_known = isinstance(trace, SplitTrace) and not any(map(trace.is_unknown, args))
+        if is_known or isinstance(trace, FoldingTrace):
             with use_trace(trace.parent):
                 return self.apply(args)
         return self._stage(args)
@@ -248,7 +240,7 @@ def custom_call(name: str) -> MultiPrimitive:
 
     def batch(
         axis: BatchAxis, batched: Flags, *args: Array, program: Program, rule: CustomRule
-    ) -> tuple[list[Array], Flags]:
+    ) -> Batched:
         mapped = _Batched(program, rule.function, BatchAxis(axis.size, axis.name), batched)
         force = mapped.differentiable(program.output_types)
         derived, mapped.produced = batch_program(program, axis, batched, force)

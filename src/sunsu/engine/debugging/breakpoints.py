@@ -20,11 +20,8 @@ class _Frame:
     """One function that was running when the breakpoint was traced, and its traced values."""
 
     def __init__(self, frame: FrameType) -> None:
-        self.file, self.line, self.globals = (
-            frame.f_code.co_filename,
-            frame.f_lineno,
-            frame.f_globals,
-        )
+        self.file, self.line = frame.f_code.co_filename, frame.f_lineno
+        self.globals = frame.f_globals
         leaves, self.tree = tree_flatten(dict(frame.f_locals))
         self.is_traced = [isinstance(x, Tracer) and not x.owner.ended for x in leaves]
         self.others, self.tracers = partition(self.is_traced, leaves)

@@ -19,6 +19,7 @@ from sunsu.engine.core import (
     ArrayLike,
     ArrayType,
     BatchAxis,
+    Batched,
     ConcreteArray,
     Flags,
     MultiPrimitive,
@@ -229,7 +230,7 @@ def _no_derivative(*args: object, callback: Callback, **params: object) -> NoRet
 
 def _pure_batch(
     axis: BatchAxis, batched: Flags, *args: Array, callback: Callback, method: str | None
-) -> tuple[list[Array], Flags]:
+) -> Batched:
     if axis.name in device_axes():  # A map inside another runs as a vmap, which must not show.
         results = pure(*args, callback=callback.for_each(axis.size, batched), method=method)
         return results, (True,) * len(results)
@@ -251,16 +252,14 @@ def _pure_batch(
 
 def _io_batch(
     axis: BatchAxis, batched: Flags, *args: Array, callback: Callback, ordered: bool
-) -> tuple[list[Array], Flags]:
+) -> Batched:
     if ordered and axis.name not in device_axes():
         raise ValueError("Cannot `vmap` ordered IO callback. Use lax.map, or pass ordered=False.")
     results = io(*args, callback=callback.for_each(axis.size, batched), ordered=ordered)
     return results, (True,) * len(results)
 
 
-def _debug_batch(
-    axis: BatchAxis, batched: Flags, *args: Array, callback: Callback
-) -> tuple[list[Array], Flags]:
+def _debug_batch(axis: BatchAxis, batched: Flags, *args: Array, callback: Callback) -> Batched:
     return debug(*args, callback=callback.for_each(axis.size, batched)), ()
 
 

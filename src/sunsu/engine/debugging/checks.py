@@ -16,6 +16,7 @@ from sunsu.engine.base.trees import PyTreeDef, tree_structure
 from sunsu.engine.core import (
     Array,
     ArrayType,
+    Batched,
     Flags,
     MultiPrimitive,
     Params,
@@ -165,7 +166,7 @@ def _refuse_to_compile(*args: Array, sites: tuple[Site, ...], debug: bool) -> li
 
 def _batch(
     size: int, batched: Flags, *args: Array, sites: tuple[Site, ...], debug: bool
-) -> tuple[list[Array], Flags]:
+) -> Batched:
     first = Outcome.from_arrays(sites, stack_all(size, batched, args)).first_example()
     return check(*first.arrays(), sites=sites, debug=debug), ()
 

@@ -16,7 +16,16 @@ from sunsu.engine.control.bodies import WrappedBody
 from sunsu.engine.control.cond import cond
 from sunsu.engine.control.loops import fori_loop
 from sunsu.engine.control.scan import scan
-from sunsu.engine.core import Array, ArrayType, BatchAxis, Flags, MultiPrimitive, PyTree, constant
+from sunsu.engine.core import (
+    Array,
+    ArrayType,
+    BatchAxis,
+    Batched,
+    Flags,
+    MultiPrimitive,
+    PyTree,
+    constant,
+)
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives.reductions import reduce
 from sunsu.engine.transforms.functions import Function, check_callable, wraps
@@ -57,7 +66,7 @@ class _Bar(threading.local):
         self.shown = None
 
 
-def _batch(axis: BatchAxis, batched: Flags, *counts: Array, bar: _Bar) -> tuple[list[Array], Flags]:
+def _batch(axis: BatchAxis, batched: Flags, *counts: Array, bar: _Bar) -> Batched:
     """Loops that vmap runs side by side share a bar, which follows the longest."""
     longest = [reduce(x, axes=tuple(range(x.ndim)), operation="maximum") for x in counts]
     return _update(*longest, bar=bar), (False,)

@@ -20,6 +20,5 @@ def explain(function: Function, /, *args: PyTree, **kwargs: PyTree) -> None:
     traced = jitted.trace(*args, **kwargs).entry.traced
     dispatcher = jitted._dispatcher
     leaves, _ = flatten_arguments(function, *dispatcher.split(args, kwargs)[:2], "explain")
-    print(
-        profile(dispatcher.name, traced.program, list(map(concrete, [*traced.captured, *leaves])))
-    )
+    arrays = list(map(concrete, [*traced.captured, *leaves]))
+    print(profile(dispatcher.name, traced.program, arrays))

@@ -22,7 +22,6 @@ program runs. For `jit(lambda p: p["w"] * 2)`, the function written here is, in 
 Anything unusual is a mismatch, so errors are only ever reported by the general path.
 """
 
-import contextvars
 import enum
 from collections.abc import Callable, Container, Mapping, Sequence
 
@@ -33,6 +32,7 @@ from sunsu.engine.base.settings import active
 from sunsu.engine.base.trees.registry import registration_of, registry
 from sunsu.engine.core import EAGER, Array, ArrayType, ConcreteArray, DType, PyTree, current
 from sunsu.engine.core.concrete import with_placement
+from sunsu.engine.core.trace import QUIET
 from sunsu.engine.dispatch.cache import Entry, Signature
 from sunsu.engine.dispatch.options import Place, static_key
 from sunsu.engine.dispatch.placed import PlacedPlan
@@ -41,8 +41,6 @@ from sunsu.engine.guards.record import Record
 from sunsu.engine.transforms.functions import Function
 
 _IMMUTABLE = (int, float, complex, str, bytes, type(None), enum.Enum, np.dtype, np.generic)
-_QUIET = contextvars.Context()
-_QUIET.run(np.seterr, all="ignore")
 
 
 class Mismatch(Exception):
@@ -51,7 +49,7 @@ class Mismatch(Exception):
 
 def _converted(values: object, dtype: DType) -> np.ndarray:
     """A copy in the layout that compiled code needs. A float that is too large becomes infinite."""
-    return _QUIET.copy().run(np.array, values, dtype, order="C")
+    return QUIET.copy().run(np.array, values, dtype, order="C")
 
 
 def _hash_is_constant(value: object) -> bool:
@@ -303,5 +301,4 @@ def write_fast_path(
         return otherwise(*args, **kwargs)
     return fast"""
     exec(compile(source, "<sunsu fast path>", "exec"), writer.namespace)
-    link: Callable[[Function], Function] = writer.namespace.pop("link")
-    return link
+    return writer.namespace.pop("link")

@@ -78,10 +78,8 @@ class Dispatcher:
             return ()
         subtrees = dict(argument_trees(tree))
         places = set(self.options.donated.among(tree.children()[0].children(), subtrees))
-        flags = []
-        for place, subtree in subtrees.items():
-            flags += [place in places] * subtree.num_leaves
-        return tuple(position for position, flag in enumerate(flags) if flag)
+        owners = [place for place, subtree in subtrees.items() for _ in range(subtree.num_leaves)]
+        return tuple(position for position, place in enumerate(owners) if place in places)
 
     def used_up(self, entry: Entry, tree: PyTreeDef) -> tuple[int, ...]:
         """The donated leaves, less those that the function ignores. JAX leaves them alive."""

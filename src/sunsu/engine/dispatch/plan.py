@@ -11,7 +11,6 @@ from sunsu.engine.base.dtypes import storage_dtype
 from sunsu.engine.base.settings import active
 from sunsu.engine.core import (
     Array,
-    Atom,
     ConcreteArray,
     Flags,
     Literal,
@@ -83,10 +82,9 @@ class Plan:
         program = self.program = traced.program
         self.constants = [_snapshot(array) for array in traced.captured]
         self.output_types = program.output_types
-        positions: dict[Atom, int] = {var: i for i, var in enumerate(program.inputs)}
         self.sources: list[int | ConcreteArray | None] = [
-            _snapshot(atom.value) if isinstance(atom, Literal) else positions.get(atom)
-            for atom in program.outputs
+            _snapshot(atom.value) if isinstance(atom, Literal) else position
+            for atom, position in zip(program.outputs, program.forwarded())
         ]
         self.deleted = _usable(program, [len(self.constants) + i for i in donated_leaves])
         self.passed_on = {source for source in self.sources if isinstance(source, int)}

@@ -10,7 +10,7 @@ from sunsu.engine.base.trees import tree_flatten
 from sunsu.engine.core import EAGER, ArrayType, DType, PyTree, current, type_of
 from sunsu.engine.core.array import library
 from sunsu.engine.dispatch.cost import estimate_cost
-from sunsu.engine.transforms.abstract import ShapeDtypeStruct
+from sunsu.engine.transforms.abstract import result_shapes
 from sunsu.engine.transforms.functions import argument_names, flatten_arguments
 
 if TYPE_CHECKING:
@@ -82,8 +82,7 @@ class Traced:
 
     @property
     def out_info(self) -> PyTree:
-        types = self.entry.traced.program.output_types
-        return self.out_tree.unflatten(map(ShapeDtypeStruct.like, types))
+        return result_shapes(self.entry.traced)
 
     def lower(self, *, lowering_platforms: Sequence[str] | None = None) -> "Lowered":
         """The next stage. Sunsu has no form between the program and its machine code."""

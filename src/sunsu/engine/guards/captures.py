@@ -83,8 +83,7 @@ class Captures:
         """`examine`, behind Python written for these reads that rules out a change quickly."""
         if self.written is None:
             self.write()
-        check: Callable[[], bool] = self.written
-        return check
+        return self.written
 
     def write(self) -> None:
         writer = _Writer(self.rewrites)

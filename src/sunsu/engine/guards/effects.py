@@ -98,6 +98,10 @@ def _tracers(value: Any, depth: int = 3) -> Iterator[Tracer]:
             yield from _tracers(part, depth - 1)
 
 
+def _holds_tracer(value: object) -> bool:
+    return next(_tracers(value), None) is not None
+
+
 @dataclass
 class _Suspicion:
     """Lines that may have changed `owner`, or one place in it, which held `before`."""
@@ -125,9 +129,8 @@ class Effects:
         """A variable, attribute or item outside is about to be assigned."""
         if path not in self.stores:
             before = follow(owner, path.kind, path.key)
-            self.stores[path] = _Suspicion(
-                owner, before, is_memo=before is MISSING or before is None
-            )
+            was_empty = before is MISSING or before is None
+            self.stores[path] = _Suspicion(owner, before, is_memo=was_empty)
         self.stores[path].is_memo &= is_memo
         self.stores[path].sources[source] = None
 
@@ -150,10 +153,8 @@ class Effects:
             self.hidden[source] = text, value is os.urandom
             return
         if id(generator) not in self.generators:
-            self.generators[id(generator)] = (
-                _Suspicion(generator, _generator_state(generator)),
-                text,
-            )
+            suspicion = _Suspicion(generator, _generator_state(generator))
+            self.generators[id(generator)] = suspicion, text
         self.generators[id(generator)][0].sources[source] = None
 
     def update_argument(self, path: Path, owner: object, source: Source, is_store: bool) -> None:
@@ -210,9 +211,8 @@ class Effects:
         """False for an object that the trace made, and could reach from outside for a while."""
         if path is None:
             return True
-        if any(
-            each in self.stores and self.stores[each].is_memo for each in (path, *path.ancestors())
-        ):
+        stores = (self.stores.get(each) for each in (path, *path.ancestors()))
+        if any(store and store.is_memo for store in stores):
             return False
         now = path.value()
         return now is value or now is OPAQUE or is_a(value, np.ndarray)
@@ -221,7 +221,7 @@ class Effects:
         now = follow(store.owner, path.kind, path.key)
         if _same(now, store.before) or is_a(now, types.ModuleType):  # A module: a lazy import.
             return False
-        if store.is_memo and next(_tracers(now), None) is None:
+        if store.is_memo and not _holds_tracer(now):
             return False
         return self._is_outside(path.parent, store.owner)
 
@@ -234,9 +234,7 @@ class Effects:
             if any(store.owner is suspicion.owner for store in self.stores.values()):
                 return False
             if kept and is_a(suspicion.owner, dict):  # New entries, as in a cache.
-                return any(
-                    next(_tracers(item), None) is not None for item in items[len(old_items) :]
-                )
+                return any(map(_holds_tracer, items[len(old_items) :]))
         return self._is_outside(path, suspicion.owner)
 
     def lost_updates(self, is_used: Callable[[Tracer], bool]) -> Iterator[Finding]:

@@ -156,10 +156,10 @@ def _innermost_code(function: Any) -> types.CodeType | None:
             function = own_fields(function)["__wrapped__"]
         elif type(function) is types.FunctionType:
             return function.__code__
+        elif is_a(function, functools.partial):
+            function = function.func
         else:
-            function = (
-                function.func if is_a(function, functools.partial) else type(function).__call__
-            )
+            function = type(function).__call__
     return None
 
 

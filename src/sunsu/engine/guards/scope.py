@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from types import FrameType
 from typing import Any, NamedTuple
 
-from sunsu.engine.base import dtypes
+from sunsu.engine.base.dtypes import U32
 from sunsu.engine.core import Array, ArrayType, ConcreteArray, Tracer, Var, current
 from sunsu.engine.guards.lineage import Index, Lineage, Noted, Operand, Route, Use
 from sunsu.engine.guards.reports import Finding, report
@@ -89,11 +89,8 @@ def deliver(finding: Finding) -> None:
 
 def may_hold_keys(type: ArrayType) -> bool:
     """Whether an array of this type could be typed or legacy keys."""
-    return type.kind == "k" or (type.kind == "u" and type.shape[-1:] == (2,) and _is_words(type))
-
-
-def _is_words(type: ArrayType) -> bool:
-    return bool(type.dtype == dtypes.U32)
+    is_legacy = type.kind == "u" and type.shape[-1:] == (2,) and type.dtype == U32
+    return is_legacy or type.kind == "k"
 
 
 def lineage_of(array: Any) -> Lineage:

@@ -126,11 +126,8 @@ def _uses(
             certain = chosen is not None
             condition = None if certain else _condition_on(selector, *condition[1:])
         if (lineage := _follow(route, operands)) is not None:
-            yield (
-                lineage,
-                Use(use.verb, use.places + caller.places, caller.calls, certain),
-                condition,
-            )
+            located = Use(use.verb, use.places + caller.places, caller.calls, certain)
+            yield lineage, located, condition
 
 
 def _apply(demands: Iterable[Demand], operands: Sequence[object], caller: Caller) -> bool:
@@ -189,12 +186,8 @@ def apply_branches(
             object_to(earlier, use)
     for lineage, use, taken in uses:
         depends = taken and not use.certain
-        note(
-            lineage,
-            use,
-            None,
-            _condition_on(selector, count, frozenset(taken)) if depends else None,
-        )
+        condition = _condition_on(selector, count, frozenset(taken)) if depends else None
+        note(lineage, use, None, condition)
 
 
 class Loop(NamedTuple):

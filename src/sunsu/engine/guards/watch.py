@@ -144,13 +144,11 @@ class Watch:
             if any(part is OPAQUE for part in parts):
                 return _UNKNOWN
             return Found(parts if kind == "tuple" else slice(*parts))
-        place = self.place(expression)
-        if place is None:
-            is_cell = kind == "cell"
-            return (
-                self.recognise(self.variables.get(expression[1], OPAQUE)) if is_cell else _UNKNOWN
-            )
-        return self.select(*place)
+        if (place := self.place(expression)) is not None:
+            return self.select(*place)
+        if kind == "cell":
+            return self.recognise(self.variables.get(expression[1], OPAQUE))
+        return _UNKNOWN
 
     def key(self, expression: Expression) -> Any:
         found = self.evaluate(expression)

@@ -15,6 +15,7 @@ from sunsu.engine.core import (
     Array,
     ArrayLike,
     BatchAxis,
+    Batched,
     Flags,
     MultiPrimitive,
     Source,
@@ -54,9 +55,7 @@ def _evaluate(
     return []
 
 
-def _batch(
-    axis: BatchAxis, batched: Flags, *args: Array, function: Callable[..., None]
-) -> tuple[list[Array], Flags]:
+def _batch(axis: BatchAxis, batched: Flags, *args: Array, function: Callable[..., None]) -> Batched:
     flag, *values = (with_batch_axis(*pair, axis.size) for pair in zip(args, batched))
     return call_if(any_of(flag), *values, function=function), ()
 

@@ -19,6 +19,8 @@ from sunsu.engine.core import (
     Array,
     ArrayType,
     BatchAxis,
+    Batched,
+    Derived,
     Flags,
     MultiPrimitive,
     Operand,
@@ -38,7 +40,6 @@ from sunsu.engine.primitives.varying import NamedAxis, find_axis, varying_over
 
 Axes: TypeAlias = tuple[NamedAxis, ...]
 Groups: TypeAlias = tuple[tuple[int, ...], ...] | None
-Batched: TypeAlias = tuple[list[Array], Sequence[bool]]
 
 
 def group_size(axes: Axes, groups: Groups = None) -> int:
@@ -67,9 +68,7 @@ def _collective(
 ) -> MultiPrimitive:
     """Declare a collective that is linear, unless it takes an extreme."""
 
-    def jvp(
-        primals: list[Array], tangents: list[Tangent], **params: object
-    ) -> tuple[list[Array], list[Tangent]]:
+    def jvp(primals: list[Array], tangents: list[Tangent], **params: object) -> Derived:
         if params.get("operation", "add") != "add":
             raise NotImplementedError(
                 "Differentiation rule for 'pmax' and 'pmin' not implemented. Pass the operand "

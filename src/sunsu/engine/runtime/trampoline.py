@@ -188,5 +188,4 @@ def builtin(
     descriptor[Field.ENTRY] = library["entry"]
     for slot, value in fields.items():
         descriptor[slot] = value
-    function: Callable[..., object] = _new_builtin(definition, (descriptor, server, library), None)
-    return function
+    return _new_builtin(definition, (descriptor, server, library), None)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from sunsu.engine.base.placement.mesh import AbstractMesh, Mesh
 from sunsu.engine.base.placement.shardings import Division, NamedSharding, sharding_of
-from sunsu.engine.core import Array, ArrayType, Params, Primitive, Program, Trace, use_trace
+from sunsu.engine.core import ArrayType, Program, Trace
 from sunsu.engine.primitives.collectives import Axes, tracked_names
 from sunsu.engine.primitives.varying import NamedAxis
 
@@ -25,10 +25,6 @@ class _Binding(Trace):
     def __init__(self, axis: NamedAxis) -> None:
         super().__init__()
         self.axis = axis
-
-    def process(self, primitive: Primitive, args: Sequence[Array], params: Params) -> object:
-        with use_trace(self.parent):
-            return self.parent.process(primitive, args, params)
 
 
 @contextlib.contextmanager

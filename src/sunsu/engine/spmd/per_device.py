@@ -10,7 +10,9 @@ from sunsu.engine.core import (
     Array,
     ArrayType,
     BatchAxis,
+    Batched,
     ConcreteArray,
+    Derived,
     Equation,
     Flags,
     Linear,
@@ -21,9 +23,8 @@ from sunsu.engine.core import (
     Tangent,
     Var,
     cut,
-    keep_inputs,
     memoised,
-    prune,
+    trim,
 )
 from sunsu.engine.primitives import collectives, shape
 from sunsu.engine.primitives.collectives import Axes
@@ -31,7 +32,15 @@ from sunsu.engine.runtime import compile_program
 from sunsu.engine.spmd import launch, placing
 from sunsu.engine.spmd.device_map import DeviceMap, binding
 from sunsu.engine.transforms.batch import batch_program
-from sunsu.engine.transforms.flags import arrays_among, merge, nonzero, partition, pick, with_zeros
+from sunsu.engine.transforms.flags import (
+    arrays_among,
+    merge,
+    nonzero,
+    partition,
+    pick,
+    results_and_tangents,
+    with_zeros,
+)
 from sunsu.engine.transforms.jvp import jvp_program
 from sunsu.engine.transforms.split import split_program
 from sunsu.engine.transforms.state import Keeper, State, Threaded
@@ -83,17 +92,14 @@ def _expand(mapping: DeviceMap, *args: Array) -> list[Array]:
     return launch.on_threads(mapping, args)
 
 
-def _jvp(
-    mapping: DeviceMap, primals: list[Array], tangents: list[Tangent]
-) -> tuple[list[Array], list[Tangent]]:
+def _jvp(mapping: DeviceMap, primals: list[Array], tangents: list[Tangent]) -> Derived:
     given = nonzero(tangents)
     with binding(mapping.manual):
         derived, produced = jvp_program(mapping.program, given, None)
     inputs = [*mapping.inputs, *pick(given, mapping.inputs)]
     outputs = [*mapping.outputs, *pick(produced, mapping.outputs)]
     found = apply_map(mapping.running(derived, inputs, outputs), *primals, *arrays_among(tangents))
-    results, moved = cut(found, len(produced))
-    return results, with_zeros(produced, moved, [result.type for result in results])
+    return results_and_tangents(produced, found)
 
 
 @memoised
@@ -175,17 +181,13 @@ def _transpose(
         derived, produced = _transposed(mapping.program, mapping, linear, given)
     fixed_inputs, linear_inputs = partition(linear, mapping.inputs)
     inputs, outputs = fixed_inputs + pick(given, mapping.outputs), pick(produced, linear_inputs)
-    fixed = [arg for arg in args if isinstance(arg, Array)]
-    results = apply_map(
-        mapping.running(derived, inputs, outputs), *fixed, *arrays_among(cotangents)
-    )
+    operands = arrays_among([*args, *cotangents])
+    results = apply_map(mapping.running(derived, inputs, outputs), *operands)
     found = with_zeros(produced, results, [arg.type for arg in pick(linear, args)])
-    return merge(linear, [None] * len(fixed), found)
+    return merge(linear, [None] * len(args), found)
 
 
-def _batch(
-    mapping: DeviceMap, axis: BatchAxis, batched: Flags, *args: Array
-) -> tuple[list[Array], Flags]:
+def _batch(mapping: DeviceMap, axis: BatchAxis, batched: Flags, *args: Array) -> Batched:
     if any(each.name == axis.name for each in mapping.manual):
         axis = BatchAxis(axis.size)  # Inside, the name means the mesh's axis.
     with binding(mapping.manual):
@@ -195,15 +197,9 @@ def _batch(
     return apply_map(mapping.running(derived, inputs, outputs), *args), produced
 
 
-@memoised
-def _trimmed(program: Program, used: Flags) -> tuple[Program, Flags]:
-    pruned, read = prune(program, used)
-    return keep_inputs(pruned, read), read
-
-
 def _prune(equation: Equation, used: Flags) -> Equation:
     mapping = DeviceMap(**equation.params)
-    program, read = _trimmed(mapping.program, used)
+    program, read = trim(mapping.program, used)
     params = mapping.running(program, pick(read, mapping.inputs), pick(used, mapping.outputs))
     inputs, outputs = pick(read, equation.inputs), pick(used, equation.outputs)
     return Equation(per_device, inputs, outputs, params._asdict(), equation.source)

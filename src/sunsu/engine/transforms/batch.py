@@ -6,12 +6,15 @@ from typing import Any
 from sunsu.engine.core import (
     Array,
     BatchAxis,
+    Batched,
     Params,
     Primitive,
     Program,
     Trace,
     Tracer,
     current,
+    cut,
+    map_programs,
     memoised,
     use_trace,
 )
@@ -134,3 +137,26 @@ def batch_program(
     pairs = zip(batched, program.input_types, strict=True)
     types = [each.with_shape((axis.size, *each.shape)) if flag else each for flag, each in pairs]
     return stage_closed(mapped, types), tuple(produced)
+
+
+def batch_beyond(
+    count: int,
+    primitive: Primitive,
+    axis: BatchAxis,
+    batched: Flags,
+    *args: Array,
+    **params: object,
+) -> Batched:
+    """The rule of a primitive whose programs all take its first `count` operands first.
+
+    Every other input and every output becomes batched, so that the programs still fit together.
+    """
+    (shared, flags), (first, rest) = cut(batched, count), cut(args, count)
+
+    def widened(program: Program) -> Program:
+        inputs = (*shared, *(True,) * (len(program.inputs) - count))
+        return batch_program(program, axis, inputs, (True,) * len(program.outputs))[0]
+
+    operands = first + stack_all(axis.size, flags, rest)
+    results = primitive.apply(operands, map_programs(widened, params))
+    return results, (True,) * len(results)

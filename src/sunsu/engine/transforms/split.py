@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 from sunsu.engine.core import (
     Array,
-    Atom,
     Params,
     Primitive,
     Program,
@@ -96,6 +95,5 @@ def split_program(program: Program, unknown: Flags, force: Flags | None) -> Spli
     first = stage_closed(known_part, known_types)
     first, _ = prune(first, (True,) * len(first.outputs))
     [(second, unknown_outputs)] = recorded
-    positions: dict[Atom, int] = {var: position for position, var in enumerate(first.inputs)}
-    residuals = first.outputs[unknown_outputs.count(False) :]
-    return Split(first, second, unknown_outputs, tuple(map(positions.get, residuals)))
+    forwarded = first.forwarded()[unknown_outputs.count(False) :]
+    return Split(first, second, unknown_outputs, tuple(forwarded))
