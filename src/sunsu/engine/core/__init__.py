@@ -1,7 +1,7 @@
 """The vocabulary of every other layer: types, arrays, primitives, traces and programs."""
 
 from sunsu.engine.base.dtypes import DType, DTypeLike
-from sunsu.engine.base.trees import PyTree
+from sunsu.engine.base.trees.keys import PyTree
 from sunsu.engine.core.array import Array, ArrayLike
 from sunsu.engine.core.concrete import ConcreteArray, as_array, constant, from_buffer, type_of
 from sunsu.engine.core.dependence import dependents, reachable

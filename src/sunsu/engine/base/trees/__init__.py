@@ -6,14 +6,12 @@ from sunsu.engine.base.trees.keys import (
     GetAttrKey,
     KeyEntry,
     KeyPath,
-    PyTree,
     SequenceKey,
     keystr,
 )
 from sunsu.engine.base.trees.operations import (
     all_leaves,
     broadcast_prefix,
-    leaf_names,
     tree_all,
     tree_broadcast,
     tree_leaves_with_path,
@@ -23,6 +21,7 @@ from sunsu.engine.base.trees.operations import (
     tree_reduce_associative,
     tree_transpose,
 )
+from sunsu.engine.base.trees.operations import leaf_names as leaf_names
 from sunsu.engine.base.trees.registry import (
     Partial,
     flatten_one_level,
@@ -49,11 +48,11 @@ from sunsu.engine.base.trees.structure import (
     treedef_tuple,
 )
 
+# The public names, which `sunsu.tree_util` exports.
 __all__ = [
-    "DictKey", "FlattenedIndexKey", "GetAttrKey", "KeyEntry", "KeyPath", "Partial", "PyTree",
-    "PyTreeDef",
+    "DictKey", "FlattenedIndexKey", "GetAttrKey", "KeyEntry", "KeyPath", "Partial", "PyTreeDef",
     "SequenceKey", "all_leaves", "broadcast_prefix", "default_registry", "flatten_one_level",
-    "flatten_one_level_with_keys", "is_tree_node", "keystr", "leaf_names", "register_dataclass",
+    "flatten_one_level_with_keys", "is_tree_node", "keystr", "register_dataclass",
     "register_pytree_node", "register_pytree_node_class", "register_pytree_with_keys",
     "register_pytree_with_keys_class", "register_static", "tree_all", "tree_broadcast",
     "tree_flatten", "tree_flatten_with_path", "tree_leaves", "tree_leaves_with_path", "tree_map",
