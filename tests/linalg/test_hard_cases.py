@@ -101,6 +101,15 @@ def test_the_exponential_of_a_stiff_matrix():
 
 
 @pytest.mark.exhaustive
+def test_the_exponential_inside_a_device_map():
+    a, slope = normal(1, 3, 3), sunsu.grad(lambda a: linalg.expm(a).sum())
+    mesh = sunsu.sharding.Mesh(np.array(sunsu.devices()[:1]), ("i",))
+    spec = sunsu.sharding.PartitionSpec("i")
+    mapped = sunsu.jit(sunsu.shard_map(slope, mesh=mesh, in_specs=spec, out_specs=spec))
+    np.testing.assert_allclose(mapped(a), slope(a), rtol=1e-5)
+
+
+@pytest.mark.exhaustive
 def test_the_exponential_has_reverse_derivatives_of_any_order():
     a, weights = normal(3, 3, complex=True) * 4, normal(3, 3, seed=1)
 

@@ -69,6 +69,7 @@ def _scale_and_square(a: Array) -> Array:
     return jnp.add(rest, jnp.where(diagonal, ones, 0))
 
 
+@jit
 def _derivative(a: Array, *directions: Array) -> Array:
     if not directions:
         return _scale_and_square(a)
@@ -96,7 +97,7 @@ def _transpose(cotangent: Array, *operands: Operand) -> list[Array | None]:
 exponential: Primitive = Primitive(
     "matrix_exponential",
     lambda a, *directions: ArrayType(a.shape, a.dtype),
-    execute=jit(_derivative),
+    execute=_derivative,
     expand=_derivative,
     jvp=_jvp,
     transpose=_transpose,

@@ -139,7 +139,8 @@ def diagonal(a: Array) -> Array:
 
 
 def hermitian_part(a: Array) -> Array:
-    return ew.divide(ew.add(a, adjoint(a)), ew.like(a, 2))
+    half = ew.multiply(a, ew.like(a, 0.5))  # Halved first, the sum cannot overflow.
+    return ew.add(half, adjoint(half))
 
 
 def divided_where(mask: Array, x: Array, divisor: Array) -> Array:
