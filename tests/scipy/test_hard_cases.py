@@ -121,6 +121,11 @@ def test_rotations_by_tiny_angles_and_from_huge_quaternions():
     )
 
 
+@pytest.mark.parametrize("beta", [0.0, 6.0, 200.0])
+def test_a_kaiser_window_of_any_sharpness(beta):
+    np.testing.assert_allclose(jnp.kaiser(7, beta), np.kaiser(7, beta), rtol=1e-4, atol=1e-37)
+
+
 def test_a_blackman_window_ends_in_zeros():
     window = jnp.blackman(9)
     assert window[0] == window[-1] == 0

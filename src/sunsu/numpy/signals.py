@@ -4,9 +4,10 @@ import math
 
 from sunsu.engine.core import Array, ArrayLike, DTypeLike
 from sunsu.engine.primitives import convolution
-from sunsu.numpy.bessel import i0
-from sunsu.numpy.maths import cos, sqrt
-from sunsu.numpy.operands import promote_inexact, requested_dtype, static_int
+from sunsu.numpy.bessel import i0, i0e
+from sunsu.numpy.logic import where
+from sunsu.numpy.maths import cos, exp, sqrt
+from sunsu.numpy.operands import inexact, promote_inexact, requested_dtype, static_int
 from sunsu.numpy.precision import PrecisionLike
 from sunsu.numpy.ranges import arange
 
@@ -78,4 +79,10 @@ def blackman(M: int) -> Array:
 def kaiser(M: int, beta: ArrayLike) -> Array:
     """The Kaiser window of `M` points. A larger `beta` makes it narrower."""
     positions = _positions("kaiser", M)
-    return i0(beta * sqrt((1 - positions) * (1 + positions))) / i0(beta)
+    beta = inexact("kaiser", beta)
+    shares = sqrt((1 - positions) * (1 + positions))
+    # `i0` overflows for a sharp window, and `i0e` has a kink at zero.
+    is_sharp = abs(beta) > 8
+    mild, sharp = where(is_sharp, 0, beta), where(is_sharp, abs(beta), 8)
+    scaled = i0e(sharp * shares) / i0e(sharp) * exp(sharp * (shares - 1))
+    return where(is_sharp, scaled, i0(mild * shares) / i0(mild))
