@@ -216,13 +216,13 @@ class Tagged(NamedTuple):
 def test_a_type_says_how_it_is_mapped():
     def case(jax, x):
         def to_elt(take, index, tagged, axis):
-            return Tagged(take(tagged.values, axis) + index(), tagged.label)
+            return Tagged([take(tagged.values, axis), index()], tagged.label)
 
         def from_elt(stack, size, tagged, axis):
             return Tagged(stack(size, tagged.values, axis), tagged.label)
 
         def function(tagged, scale):
-            return {"tagged": Tagged(tagged.values * scale, tagged.label + 1), "scale": scale}
+            return {"tagged": Tagged(sum(tagged.values) * scale, tagged.label + 1), "scale": scale}
 
         batching = internals(jax).batching
         batching.register_vmappable(Tagged, int, int, to_elt, from_elt, None)

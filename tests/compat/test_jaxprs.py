@@ -37,9 +37,13 @@ def interpret(closed, *args):
         "jax.nn.relu(jax.checkpoint(jnp.sin)(x)) + jax.random.normal(jax.random.key(0))",
         "lax.scan(lambda c, row: (c + row * x[0], c), x[1], x)[1]",
         "lax.while_loop(lambda c: c.sum() < 9 * x[0, 0] + 9, lambda c: c + x, x)",
+        "jnp.linalg.det(x.T @ x + jnp.eye(3)) + jnp.linalg.norm(x) + jnp.linalg.pinv(x)",
+        "jax.grad(lambda y: jnp.linalg.det(y[:, :2]) + jnp.median(y) + y.cumprod().std())(x)",
+        "jax.random.gamma(jax.random.key(0), jax.random.choice(jax.random.key(1), x))",
         "lax.cond(x[0, 0] > 0, lambda: x + 1, lambda: x - 1)",
     ],
 )
+@pytest.mark.filterwarnings("error")
 def test_every_equation_can_be_bound_again(expression):
     def function(x):
         return eval(expression, {"jax": sunsu, "jnp": jnp, "lax": lax, "np": np, "x": x})

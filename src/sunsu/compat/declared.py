@@ -31,6 +31,7 @@ class Feature(NamedTuple):
 _REFERENCES = "arrays are immutable, so return the new value from the function"
 _TYPES = "it has no types but arrays, so use a pytree of them"
 _SPARSE = "there are no sparse arrays. Use a dense one, or index arrays with segment_sum"
+_KERNELS = "there are no accelerators to write kernels for"
 _XLA = "there is no XLA"
 _MLIR = "there is no MLIR. Register mlir.lower_fun(function), and use pure_callback inside it"
 _REMOTE = "there are no remote hosts to run Python on"
@@ -58,6 +59,10 @@ DECLARED: dict[str, Feature] = {
     "jax._src.literals": Feature(
         "a constant of a jaxpr is an array", "TypedComplex TypedFloat TypedInt TypedNdArray"
     ),
+    "jax._src.numpy.vectorize": Feature(
+        "use jax.numpy.vectorize",
+        "_apply_excluded _check_output_dims _parse_gufunc_signature _parse_input_dimensions",
+    ),
     "jax._src.random.philox4x32": Feature(
         "use jax.random",
         "philox4x32_fold_in philox4x32_random_bits philox4x32_raw_bits philox4x32_seed "
@@ -84,12 +89,19 @@ DECLARED: dict[str, Feature] = {
         operations="HiPrimitive aval_method aval_property",
         registrations="control_flow_allowed_effects.add_type register_hitype",
     ),
+    "jax.experimental.pallas": Feature(
+        _KERNELS,
+        "BlockSpec CostEstimate GridSpec Slice cdiv dot ds dslice num_programs pallas_call "
+        "program_id when",
+    ),
     "jax.experimental.pallas.ops.tpu.splash_attention.splash_attention_kernel": Feature(
-        "there is no TPU", "SegmentIds make_splash_mha"
+        _KERNELS, "SegmentIds make_splash_mha"
     ),
     "jax.experimental.pallas.ops.tpu.splash_attention.splash_attention_mask": Feature(
-        "there is no TPU", "CausalMask MultiHeadMask NumpyMask"
+        _KERNELS, "CausalMask MultiHeadMask NumpyMask"
     ),
+    "jax.experimental.pallas.tpu": Feature(_KERNELS, "CompilerParams PrefetchScalarGridSpec VMEM"),
+    "jax.experimental.pallas.triton": Feature(_KERNELS, "CompilerParams atomic_add load store"),
     "jax.experimental.sparse": Feature(
         _SPARSE,
         "BCOO.from_scipy_sparse BCOO.fromdense BCSR.from_scipy_sparse BCSR.fromdense COO CSC CSR "
@@ -114,6 +126,10 @@ DECLARED: dict[str, Feature] = {
     ),
     "jax.interpreters.mlir": _MLIR_NAMES,
     "jax.interpreters.pxla": _PXLA,
+    "jax.lax": Feature(
+        f"{_XLA}, whose own generators, tokens and ragged collective these are",
+        "RandomAlgorithm after_all create_token ragged_all_to_all rng_bit_generator rng_uniform",
+    ),
     "jax.ref": Feature(
         _REFERENCES, "AbstractRef Ref addupdate empty_ref free_ref freeze get new_ref set swap"
     ),

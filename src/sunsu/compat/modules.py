@@ -46,6 +46,8 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "jax._src.linear_util": _LINEAR_UTIL,
     "jax._src.nn.functions": ("nn",),
     "jax._src.nn.initializers": ("nn.initializers",),
+    "jax._src.numpy.index_tricks": ("compat.adapters.index_tricks", "numpy"),
+    "jax._src.numpy.lax_numpy": ("numpy",),
     "jax._src.pjit": (_PRIMITIVES, "experimental.pjit"),
     "jax._src.random.prng": _PICKLES,
     "jax._src.source_info_util": _SOURCE_INFO,

@@ -7,12 +7,14 @@ from sunsu import lax
 from sunsu.engine.core import Array, ArrayLike, DType, Params, Shape
 from sunsu.engine.primitives import (
     convolution,
+    elementwise,
     fft,
     products,
 )
-from sunsu.engine.primitives.linalg import elimination, orthogonal, spectral, triangular
+from sunsu.engine.primitives.linalg import elimination, norms, orthogonal, spectral, triangular
 from sunsu.lax import linalg
 from sunsu.lax.primitives.vocabulary import (
+    BUILT_IN,
     Shown,
     calling,
     down,
@@ -57,6 +59,14 @@ def _fft(x: Array, kind: str, lengths: Shape) -> Shown:
 
 
 # Linear algebra.
+
+
+@up(norms.euclidean_norm)
+def _norm(x: Array, axes: Shape) -> Shown:
+    """JAX's formula. Ours also avoids overflow, but no library has a rule for it."""
+    size = elementwise.absolute(x) if x.type.kind == "c" else x
+    total = lax.reduce_sum(elementwise.multiply(size, size), axes)
+    return Shown(BUILT_IN["sqrt_p"], [total], {"accuracy": None})
 
 
 def _svd(x: ArrayLike, **params: Any) -> list[Array]:
