@@ -1,7 +1,7 @@
 """bfloat16 across DLPack. NumPy does the exchange, but takes it only when labelled as uint16."""
 
 import ctypes
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -47,7 +47,7 @@ def _relabel(capsule: object, old: int, new: int) -> bool:
     return found
 
 
-def exported(values: np.ndarray, **options: object) -> object:
+def exported(values: np.ndarray, **options: Any) -> object:
     """A capsule that lends out `values`."""
     is_bfloat = values.dtype == dtypes.BF16
     capsule = (values.view(np.uint16) if is_bfloat else values).__dlpack__(**options)
@@ -62,7 +62,7 @@ class _Relabelling:
     def __init__(self, source: Exporter) -> None:
         self.source, self.is_bfloat = source, False
 
-    def __dlpack__(self, **options: object) -> object:
+    def __dlpack__(self, **options: Any) -> Any:
         capsule = self.source.__dlpack__(**options)
         self.is_bfloat = _relabel(capsule, _BFLOAT, _UNSIGNED)
         return capsule

@@ -148,7 +148,8 @@ class _Stamper:
         if primitive.name == "launch":
             return self.launch(equation, operands, clock)
         if primitive.expand is not None and any(equation.programs()):
-            expansion = _stage(functools.partial(primitive.expand, **params), operands.values)
+            expand = primitive.rule("expand")
+            expansion = _stage(functools.partial(expand, **params), operands.values)
             return self.run(expansion, operands, clock)
         if isinstance(params.get("program"), Program):
             return self.run(params["program"], operands, clock)

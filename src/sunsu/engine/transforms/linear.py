@@ -12,6 +12,7 @@ from sunsu.engine.core import (
     ArrayType,
     Flags,
     Linear,
+    Operand,
     Program,
     PyTree,
     Tangent,
@@ -48,7 +49,7 @@ class LinearMap(NamedTuple):
 
     def pull(self, residuals: Sequence[Array], cotangents: Sequence[Tangent]) -> list[Tangent]:
         """The cotangents of the inputs, some of which may be `Zero`."""
-        operands = [*residuals, *map(Linear, self.input_types)]
+        operands: list[Operand] = [*residuals, *map(Linear, self.input_types)]
         found = backward(self.program, operands, pick(self.produced, cotangents))
         return [each for each in found if each is not None]
 

@@ -86,7 +86,7 @@ def _run(
     scan: Primitive, loop: Scan, body: Program, operands: LoopInputs[Array]
 ) -> LoopOutputs[Array]:
     loop = loop.with_body(body, operands.constants, operands.carry)
-    return loop.outputs(scan(*operands.flat(), loop=loop))
+    return loop.outputs(scan.apply(operands.flat(), {"loop": loop}))
 
 
 def _in_blocks(scan: Primitive, loop: Scan, operands: LoopInputs[Array], steps: int) -> list[Array]:
@@ -95,7 +95,7 @@ def _in_blocks(scan: Primitive, loop: Scan, operands: LoopInputs[Array], steps: 
     xs = [reshape_to(x, (outer.length, steps, *x.shape[1:])) for x in operands.xs]
     types = [x.type for x in (*operands.constants, *operands.carry)]
     types += [x.type.with_shape(x.shape[1:]) for x in xs]
-    block = stage(lambda *args: scan(*args, loop=inner), types).program
+    block = stage(lambda *args: scan.apply(args, {"loop": inner}), types).program
     carry, ys = _run(scan, outer, block, operands._replace(xs=xs))
     return [*carry, *(reshape_to(y, (loop.length, *y.shape[2:])) for y in ys)]
 
