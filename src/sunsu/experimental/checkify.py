@@ -18,17 +18,7 @@ from sunsu.engine.base.trees import register_pytree_node
 from sunsu.engine.control.bodies import flatten_operand
 from sunsu.engine.core import ArrayLike, PyTree, as_array, user_source
 from sunsu.engine.debugging import checks
-from sunsu.engine.debugging.checks import (
-    CheckFailure,
-    CheckTrace,
-    DivisionByZeroError,
-    FailedCheckError,
-    JaxRuntimeError,
-    NaNError,
-    OOBError,
-    Outcome,
-    Site,
-)
+from sunsu.engine.debugging.checks import CheckTrace, JaxRuntimeError, NaNError, OOBError, Outcome
 from sunsu.engine.primitives.elementwise import bit_not
 from sunsu.engine.transforms.functions import check_callable, wraps
 
@@ -38,12 +28,12 @@ __all__ = [
     "init_error", "nan_checks", "user_checks",
 ]  # fmt: skip
 
-ErrorCategory: TypeAlias = type[CheckFailure]
+ErrorCategory: TypeAlias = type[checks.CheckFailure]
 Out = TypeVar("Out")
 
-user_checks: checks.Kinds = frozenset({FailedCheckError})
+user_checks: checks.Kinds = frozenset({checks.FailedCheckError})
 nan_checks: checks.Kinds = frozenset({NaNError})
-div_checks: checks.Kinds = frozenset({DivisionByZeroError})
+div_checks: checks.Kinds = frozenset({checks.DivisionByZeroError})
 index_checks: checks.Kinds = frozenset({OOBError})
 float_checks = nan_checks | div_checks
 automatic_checks = float_checks | index_checks
@@ -56,7 +46,7 @@ class Error:
     def __init__(self, outcome: Outcome) -> None:
         self.outcome = outcome
 
-    def get_exception(self) -> CheckFailure | None:
+    def get_exception(self) -> checks.CheckFailure | None:
         """The failure as an exception, or None."""
         return self.outcome.report() if self.outcome.sites else None
 
@@ -121,7 +111,7 @@ def check(
             f"{holds.type}. Reduce an array with jnp.all."
         )
     values, tree = flatten_operand((fmt_args, fmt_kwargs), "the format arguments of check")
-    site = Site(FailedCheckError, f"{msg} (`check` failed)", tree)
+    site = checks.Site(checks.FailedCheckError, f"{msg} (`check` failed)", tree)
     checks.check(*Outcome.of(site, bit_not(holds), values).arrays(), sites=(site,), debug=debug)
 
 

@@ -5,7 +5,7 @@ import dataclasses
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
-from sunsu.engine import runtime
+from sunsu.engine import core, runtime
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.settings import active
 from sunsu.engine.base.trees import (
@@ -16,24 +16,10 @@ from sunsu.engine.base.trees import (
     treedef_tuple,
 )
 from sunsu.engine.control.variance import with_varying_outputs
-from sunsu.engine.core import (
-    Array,
-    ArrayType,
-    ConcreteArray,
-    Equation,
-    Placeholder,
-    Primitive,
-    Program,
-    PyTree,
-    Scan,
-    Staged,
-    Var,
-    While,
-    cut,
-    map_programs,
-    memoised,
-    user_source,
-)
+from sunsu.engine.core import Array, ConcreteArray, Primitive, PyTree, Staged, user_source
+from sunsu.engine.core.program import Equation, Program, Var
+from sunsu.engine.core.records import Scan, While
+from sunsu.engine.core.types import ArrayType, Placeholder
 from sunsu.engine.guards.record import record_of
 from sunsu.engine.primitives.elementwise import cast
 from sunsu.engine.primitives.varying import named_axes, varying_over
@@ -109,7 +95,7 @@ def stage_groups(function: Callable[..., Sequence[Array]], *groups: Sequence[Arr
     """Stage a function that takes one list of arrays for each group of types."""
     counts = [len(group) for group in groups[:-1]]
     types = [each for group in groups for each in group]
-    return stage_closed(lambda *flat: function(*cut(flat, *counts)), types)
+    return stage_closed(lambda *flat: function(*core.cut(flat, *counts)), types)
 
 
 def share_captures(functions: Sequence[Traced | Staged]) -> tuple[tuple[Program, ...], list[Array]]:
@@ -124,7 +110,7 @@ def share_captures(functions: Sequence[Traced | Staged]) -> tuple[tuple[Program,
     return programs, list(shared.values())
 
 
-@memoised
+@core.memoised
 def _with_captures(program: Program, types: tuple[ArrayType, ...], own: tuple[int, ...]) -> Program:
     inputs = [Var(each) for each in types]
     for position, var in zip(own, program.inputs):
@@ -201,13 +187,13 @@ def _is_only_an_effect(equation: Equation) -> bool:
     return not equation.outputs
 
 
-@memoised
+@core.memoised
 def silent(program: Program, drops: Callable[[Equation], bool] = _is_only_an_effect) -> Program:
     """`program` without some equations that have no results, at any depth. By default, all."""
     equations = []
     for each in program.equations:
         if not drops(each):
-            params = map_programs(lambda inner: silent(inner, drops), each.params)
+            params = core.map_programs(lambda inner: silent(inner, drops), each.params)
             equations.append(dataclasses.replace(each, params=params))
     return Program(program.inputs, equations, program.outputs) if program.effects else program
 

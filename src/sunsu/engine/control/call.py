@@ -9,39 +9,23 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sunsu.engine import runtime
+from sunsu.engine import core, runtime
 from sunsu.engine.control.bodies import check_operands
-from sunsu.engine.core import (
-    Array,
-    ArrayType,
+from sunsu.engine.core import Array, ArrayType, ConcreteArray, Linear, MultiPrimitive
+from sunsu.engine.core.program import Equation, Program
+from sunsu.engine.core.rules import (
     BatchAxis,
     Batched,
-    ConcreteArray,
     Derived,
-    Equation,
     Flags,
-    Linear,
-    MultiPrimitive,
     Operand,
-    Program,
+    SplitRule,
     Splitter,
     Tangent,
-    cut,
-    prune,
-    trim,
 )
-from sunsu.engine.core.rules import SplitRule
 from sunsu.engine.transforms.batch import batch_program
-from sunsu.engine.transforms.flags import (
-    arrays_among,
-    merge,
-    nonzero,
-    partition,
-    pick,
-    results_and_tangents,
-    with_zeros,
-)
-from sunsu.engine.transforms.jvp import jvp_program
+from sunsu.engine.transforms.flags import arrays_among, merge, nonzero, partition, pick, with_zeros
+from sunsu.engine.transforms.jvp import jvp_program, results_and_tangents
 from sunsu.engine.transforms.split import split_program
 from sunsu.engine.transforms.transpose import transpose_program
 
@@ -54,7 +38,7 @@ def program_results(*types: ArrayType, program: Program, **params: object) -> li
 
 def prune_program_call(equation: Equation, used: Flags) -> Equation:
     """The `prune` rule of a primitive that applies `program` to all of its operands."""
-    program, read = trim(equation.params["program"], used)
+    program, read = core.trim(equation.params["program"], used)
     inputs, outputs = pick(read, equation.inputs), pick(used, equation.outputs)
     params = equation.params | {"program": program}
     return Equation(equation.primitive, inputs, outputs, params, equation.source)
@@ -121,8 +105,8 @@ def _split(
     count = parts.unknown_outputs.count(False)
     # A residual that is an operand, such as a weight matrix, need not be copied out of the call.
     computed = tuple(position is None for position in parts.forwarded)
-    first, _ = prune(parts.known, (True,) * count + computed)
-    results, saved = cut(call(*known_args, program=first, name=name), count)
+    first, _ = core.prune(parts.known, (True,) * count + computed)
+    results, saved = core.cut(call(*known_args, program=first, name=name), count)
     forwarded = [known_args[position] for position in parts.forwarded if position is not None]
     operands = merge(computed, forwarded, saved) + unknown_args
     late = trace.defer(call, operands, {"program": parts.unknown, "name": name})

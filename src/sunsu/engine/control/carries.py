@@ -12,20 +12,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
 from sunsu.engine.control.call import prune_program_call
-from sunsu.engine.core import (
-    BatchAxis,
-    Equation,
-    Flags,
-    Literal,
-    LoopInputs,
-    Program,
-    Scan,
-    Var,
-    While,
-    memoised,
-    prune,
-    reachable,
-)
+from sunsu.engine.core import BatchAxis, Flags, LoopInputs, Scan, While, memoised, prune, reachable
+from sunsu.engine.core.program import Equation, Literal, Program, Var
 from sunsu.engine.transforms.batch import batch_program
 from sunsu.engine.transforms.flags import either, fixpoint, pick
 from sunsu.engine.transforms.jvp import jvp_program

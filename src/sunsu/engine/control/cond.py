@@ -10,57 +10,25 @@ from typing import TypeAlias
 
 import numpy as np
 
-from sunsu.engine import runtime
+from sunsu.engine import core, runtime
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.settings import active
 from sunsu.engine.control import bodies
 from sunsu.engine.control.idle_checks import run_checking_if
 from sunsu.engine.control.variance import agreeing_branches
-from sunsu.engine.core import (
-    Array,
-    ArrayLike,
-    ArrayType,
-    BatchAxis,
-    Batched,
-    ConcreteArray,
-    Cond,
-    Derived,
-    Equation,
-    Flags,
-    Linear,
-    MultiPrimitive,
-    Operand,
-    Program,
-    PyTree,
-    Splitter,
-    Tangent,
-    Tracer,
-    as_array,
-    constant,
-    cut,
-    keep_inputs,
-    memoised,
-    prune,
-    user_source,
-)
+from sunsu.engine.core import Array, ArrayLike, ConcreteArray, Cond, PyTree, Tracer, user_source
+from sunsu.engine.core.primitive import MultiPrimitive
+from sunsu.engine.core.program import Equation, Program
+from sunsu.engine.core.rules import BatchAxis, Batched, Derived, Flags, Operand, Splitter, Tangent
+from sunsu.engine.core.types import ArrayType, Linear
 from sunsu.engine.guards.record import before_branches
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives.elementwise import instantiate, like
 from sunsu.engine.primitives.varying import varying_over
 from sunsu.engine.transforms.batch import batch_flat, batch_program, stack_all
-from sunsu.engine.transforms.flags import (
-    arrays_among,
-    either,
-    invert,
-    merge,
-    nonzero,
-    partition,
-    pick,
-    results_and_tangents,
-    with_zeros,
-)
+from sunsu.engine.transforms.flags import arrays_among, merge, nonzero, partition, pick, with_zeros
 from sunsu.engine.transforms.functions import Function, check_callable
-from sunsu.engine.transforms.jvp import jvp_program
+from sunsu.engine.transforms.jvp import jvp_program, results_and_tangents
 from sunsu.engine.transforms.split import Split, split_program
 from sunsu.engine.transforms.state import State, Threaded
 from sunsu.engine.transforms.transpose import backward, take_total
@@ -118,7 +86,7 @@ def _operands(operands: tuple[PyTree, ...], operand: PyTree) -> tuple[PyTree, ..
 
 
 def _selector(value: ArrayLike, role: str, kinds: str, description: str) -> Array:
-    array = as_array(value)
+    array = core.as_array(value)
     if array.ndim or array.type.kind not in kinds:
         raise TypeError(
             f"{user_source()}: {role} must be a scalar, {description}, but it is {array.type}. "
@@ -177,7 +145,7 @@ def _execute(index: Array, *args: ConcreteArray, choice: Cond) -> list[Array]:
 
 
 def _in_any(flag_lists: Iterable[Flags]) -> Flags:
-    return functools.reduce(either, flag_lists)
+    return tuple(map(any, zip(*flag_lists, strict=True)))
 
 
 def _agreeing(
@@ -219,7 +187,7 @@ def _slots_of(parts: Split) -> list[Slot]:
     return slots
 
 
-@memoised
+@core.memoised
 def _slotted(
     branch: Program,
     unknown: Flags,
@@ -233,7 +201,7 @@ def _slotted(
     known_types, unknown_types = partition(unknown, branch.input_types)
 
     def first(known: list[Array]) -> list[Array]:
-        results, residuals = cut(parts.known(*known), late.count(False))
+        results, residuals = core.cut(parts.known(*known), late.count(False))
         filled = dict(zip(own, pick(computed, residuals)))
         return results + [filled[s] if s in filled else elementwise.zeros(s[0]) for s in slots]
 
@@ -258,7 +226,8 @@ def _split(
     forwarded = tuple(sorted({p for parts in splits for p in parts.forwarded if p is not None}))
     first, second = zip(*(_slotted(each, unknown, late, slots, forwarded) for each in branches))
     known_args, unknown_args = partition(unknown, args)
-    results, saved = cut(cond_primitive(index, *known_args, choice=Cond(first)), late.count(False))
+    early = cond_primitive(index, *known_args, choice=Cond(first))
+    results, saved = core.cut(early, late.count(False))
     operands = [index, *saved, *(known_args[each] for each in forwarded), *unknown_args]
     return merge(late, results, trace.defer(cond_primitive, operands, {"choice": Cond(second)}))
 
@@ -267,7 +236,7 @@ def _split(
 # elements of a large operand, or none, does not have to produce a whole array of zeros.
 
 
-@memoised
+@core.memoised
 def _transposed(branch: Program, linear: Flags, started: Flags, given: Flags) -> Program:
     fixed_types, linear_types = partition(linear, branch.input_types)
 
@@ -288,11 +257,11 @@ def _transpose(
 ) -> list[Tangent | None]:
     linear, given = tuple(isinstance(arg, Linear) for arg in args), nonzero(cotangents)
     totals = [take_total(arg) for arg in pick(linear, args)]
-    started, fixed = nonzero(totals), pick(invert(linear), args)
+    started = nonzero(totals)
     derived = tuple(_transposed(branch, linear, started, given) for branch in choice.branches)
-    operands = arrays_among([*fixed, *totals, *cotangents])
+    operands = arrays_among([*args, *totals, *cotangents])
     results = cond_primitive(index, *operands, choice=Cond(derived))
-    return [None, *merge(linear, [None] * len(fixed), results)]
+    return [None, *merge(linear, [None] * len(args), results)]
 
 
 # Batching
@@ -318,7 +287,7 @@ def _run_all(branches: Sequence[Program], index: Array, *args: Array) -> list[Ar
     """The primitive's results by running every branch and selecting."""
     index, results = _clamped(index, len(branches)), list[Array]()
     for number, branch in enumerate(branches):
-        taken = elementwise.equal(index, constant(number, dtypes.I32))
+        taken = elementwise.equal(index, core.constant(number, dtypes.I32))
         found = run_checking_if(taken, branch, *(_detached_unless(taken, arg) for arg in args))
         if results:
             found = [
@@ -339,14 +308,14 @@ def _detached_unless(taken: Array, operand: Array) -> Array:
 # Pruning
 
 
-@memoised
+@core.memoised
 def _trimmed(branch: Program, used: Flags, read: Flags) -> Program:
-    return keep_inputs(prune(branch, used)[0], read)
+    return core.keep_inputs(core.prune(branch, used)[0], read)
 
 
 def _prune(equation: Equation, used: Flags) -> Equation:
     branches = equation.params["choice"].branches
-    read = _in_any(prune(branch, used)[1] for branch in branches)
+    read = _in_any(core.prune(branch, used)[1] for branch in branches)
     params = {"choice": Cond(tuple(_trimmed(branch, used, read) for branch in branches))}
     inputs, outputs = pick((True, *read), equation.inputs), pick(used, equation.outputs)
     return Equation(cond_primitive, inputs, outputs, params, equation.source)

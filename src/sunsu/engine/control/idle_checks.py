@@ -6,18 +6,10 @@ An index that is out of range only there is no fault of the program's.
 
 from collections.abc import Sequence
 
+from sunsu.engine import core
 from sunsu.engine.base.settings import active
 from sunsu.engine.control.bodies import silent
-from sunsu.engine.core import (
-    Array,
-    Equation,
-    Params,
-    Primitive,
-    Program,
-    Trace,
-    map_programs,
-    use_trace,
-)
+from sunsu.engine.core import Array, Equation, Params, Primitive, Program, Trace
 from sunsu.engine.primitives.checks import call_if
 from sunsu.engine.primitives.elementwise import bit_and
 from sunsu.engine.transforms.state import Keeper, State, Threaded
@@ -40,13 +32,13 @@ class _Switching(Trace):
         self.wanted = wanted
 
     def process(self, primitive: Primitive, args: Sequence[Array], params: Params) -> object:
-        with use_trace(self.parent):
+        with core.use_trace(self.parent):
             if primitive.thread is not None:
                 return list(State(_SWITCH, [self.wanted]).apply(primitive, args, params)[0])
             if primitive is call_if:
                 args = [bit_and(self.wanted, x) if x.type.kind == "b" else x for x in args]
             elif primitive.holds_programs:  # The flag cannot get inside, so nothing is checked.
-                params = map_programs(lambda program: silent(program, _is_check), params)
+                params = core.map_programs(lambda program: silent(program, _is_check), params)
             return self.parent.process(primitive, args, params)
 
 

@@ -5,34 +5,19 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from sunsu.engine import core
 from sunsu.engine.control import carries
-from sunsu.engine.core import (
-    Array,
-    ArrayType,
-    Derived,
-    Equation,
-    Flags,
-    LoopInputs,
-    LoopOutputs,
-    MultiPrimitive,
-    Program,
-    Scan,
-    Tangent,
-    Var,
-    While,
-    cut,
-    memoised,
-    programs_in,
-    prune,
-)
+from sunsu.engine.core import Array, ArrayType, Equation, MultiPrimitive, Program, Var
+from sunsu.engine.core.records import LoopInputs, LoopOutputs, Scan, While
+from sunsu.engine.core.rules import Derived, Flags, Tangent
 from sunsu.engine.primitives.elementwise import instantiate
-from sunsu.engine.transforms.flags import either, invert, merge, nonzero, pick, results_and_tangents
-from sunsu.engine.transforms.jvp import jvp_program
+from sunsu.engine.transforms.flags import either, invert, merge, nonzero, pick
+from sunsu.engine.transforms.jvp import jvp_program, results_and_tangents
 
 Loop = TypeVar("Loop", Scan, While)
 
 
-@memoised
+@core.memoised
 def _rearranged(program: Program, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> Program:
     variables = [program.inputs[number] for number in inputs]
     return Program(variables, program.equations, [program.outputs[number] for number in outputs])
@@ -59,12 +44,12 @@ def apply_loop(primitive: MultiPrimitive, loop: Loop, args: Sequence[Array]) -> 
         order = LoopInputs(constants, pick(invert(unchanged), numbers.carry), numbers.xs)
         kept = pick(invert(carries.on_carry(loop, unchanged)), itertools.count())
         loop, args = _renumbered(loop, order, kept), [args[number] for number in order.flat()]
-    matters = loop.body.outputs or any(program.effects for program in programs_in(loop))
+    matters = loop.body.outputs or any(program.effects for program in core.programs_in(loop))
     results = loop.outputs(primitive(*args, loop=loop) if matters else [])
     return results._replace(carry=merge(unchanged, results.carry, pick(unchanged, initial)))
 
 
-@memoised
+@core.memoised
 def _ignoring(program: Program, types: tuple[ArrayType, ...]) -> Program:
     return Program([*program.inputs, *map(Var, types)], program.equations, program.outputs)
 
@@ -90,7 +75,7 @@ def differentiate_loop(
     outputs = LoopOutputs(*_interleaved(loop.outputs, produced)).flat()
     joint = loop._replace(body=body)
     if isinstance(joint, While):
-        _, unread = cut(body.input_types, len(primals))
+        _, unread = core.cut(body.input_types, len(primals))
         joint = joint._replace(condition=_ignoring(joint.condition, tuple(unread)))
     args = [*primals, *map(instantiate, pick(given.flat(), tangents))]
     joint, args = _renumbered(joint, inputs, outputs), [args[number] for number in inputs.flat()]
@@ -103,11 +88,11 @@ def prune_loop(equation: Equation, used: Flags) -> Equation:
     loop: Scan | While = equation.params["loop"]
     tested = (False,) * len(equation.inputs)
     if isinstance(loop, While):
-        condition, tested = prune(loop.condition, (True,))
+        condition, tested = core.prune(loop.condition, (True,))
         used = either(used, loop.inputs(tested).carry)
     carry = carries.needed_carry(loop, used)
     used = loop.outputs(used)._replace(carry=carry).flat()
-    body, read = prune(loop.body, used)
+    body, read = core.prune(loop.body, used)
     kept = loop.inputs(either(tested, read))._replace(carry=carry)
     inputs, outputs = loop.inputs(range(len(read))).where(kept), range(len(body.outputs))
     if isinstance(loop, While):

@@ -5,28 +5,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from sunsu.engine import core
 from sunsu.engine.base.settings import active
 from sunsu.engine.base.trees import PyTreeDef, tree_structure
 from sunsu.engine.control import bodies
 from sunsu.engine.control.scan import check_unroll, common_length, run_scan, scan
 from sunsu.engine.control.while_loop import apply_while, while_loop
-from sunsu.engine.core import (
-    Array,
-    ArrayLike,
-    ArrayType,
-    BatchAxis,
-    ConcreteArray,
-    LoopInputs,
-    Program,
-    PyTree,
-    While,
-    as_array,
-    concrete_value,
-    cut,
-    memoised,
-    type_of,
-    user_source,
-)
+from sunsu.engine.core import Array, ArrayLike, ConcreteArray, Program, PyTree, user_source
+from sunsu.engine.core.records import LoopInputs, While
+from sunsu.engine.core.rules import BatchAxis
+from sunsu.engine.core.types import ArrayType
 from sunsu.engine.guards.record import before_loop
 from sunsu.engine.primitives import elementwise, shape
 from sunsu.engine.transforms.batch import batch_program
@@ -50,7 +38,7 @@ def fori_loop(
     """
     check_callable(body_fun, "fori_loop")
     check_unroll(unroll or 0)
-    lower, upper = as_array(lower), as_array(upper)
+    lower, upper = core.as_array(lower), core.as_array(upper)
     known = [x for x in (lower.known_value(), upper.known_value()) if isinstance(x, ConcreteArray)]
     static = len(known) == 2
     if not static and (unroll is True or unroll not in (None, False, 1)):
@@ -59,8 +47,8 @@ def fori_loop(
         return body_fun.fori_loop(lower, upper, init_val)
     lower, upper = _matching_bounds(lower, upper)
     steps = range(int(known[0]), int(known[1])) if static else None
-    if steps is not None and _holds(type_of(0), steps.start, steps.stop):
-        lower = as_array(steps.start)  # As in JAX, whatever the dtype of the bounds.
+    if steps is not None and _holds(core.type_of(0), steps.start, steps.stop):
+        lower = core.as_array(steps.start)  # As in JAX, whatever the dtype of the bounds.
     if active.settings.jax_disable_jit and steps is not None:
         for index in steps:
             init_val = body_fun(index, init_val)
@@ -118,7 +106,7 @@ def _next(counter: Array) -> Array:
     return elementwise.add(counter, elementwise.like(counter, 1))
 
 
-@memoised
+@core.memoised
 def _counting(body: Program, constant_count: int, limit: tuple[ArrayType, ...]) -> Program:
     """`body` with its index as the first part of the carry, and any limit as the last constant."""
 
@@ -126,13 +114,13 @@ def _counting(body: Program, constant_count: int, limit: tuple[ArrayType, ...]) 
         constants, _, counter, carry = groups
         return [_next(counter[0]), *body(*constants, *counter, *carry)]
 
-    constants, counter, carry = cut(body.input_types, constant_count, 1)
+    constants, counter, carry = core.cut(body.input_types, constant_count, 1)
     return bodies.stage_groups(step, constants, limit, counter, carry)
 
 
-@memoised
+@core.memoised
 def _below_limit(step: Program, constant_count: int) -> Program:
-    groups = cut(step.input_types, constant_count, 1, 1)
+    groups = core.cut(step.input_types, constant_count, 1, 1)
     return bodies.stage_groups(
         lambda _, limit, counter, __: [elementwise.less(*counter, *limit)], *groups
     )
@@ -157,7 +145,7 @@ def nd_loop(
     def nest(indices: tuple[Array, ...], carry: PyTree) -> PyTree:
         if len(indices) == len(sizes):
             return body_fun(*indices) if init is None else body_fun(*indices, carry)
-        size = concrete_value(sizes[len(indices)], "The `grid` of nd_loop")
+        size = core.concrete_value(sizes[len(indices)], "The `grid` of nd_loop")
         return fori_loop(0, size, lambda index, carry: nest((*indices, index), carry), carry)
 
     return nest((), init)

@@ -2,22 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
+from sunsu.engine import core
 from sunsu.engine.base.settings import active
 from sunsu.engine.base.trees import PyTreeDef, leaf_names, tree_map
 from sunsu.engine.control.bodies import WrappedBody, flatten_operand, settle_carry, trace_body
 from sunsu.engine.control.scan_rules import apply_scan, element, stack
-from sunsu.engine.core import (
-    Array,
-    ArrayType,
-    LoopInputs,
-    LoopOutputs,
-    Program,
-    PyTree,
-    Scan,
-    as_array,
-    concrete_value,
-    user_source,
-)
+from sunsu.engine.core import Array, ArrayType, Program, PyTree, user_source
+from sunsu.engine.core.records import LoopInputs, LoopOutputs, Scan
 from sunsu.engine.guards.record import before_loop
 from sunsu.engine.transforms.functions import Function, Traced, check_callable
 
@@ -72,7 +63,7 @@ def scan(
 
 def check_unroll(unroll: int | bool) -> None:
     """Reject an `unroll` that JAX would."""
-    if concrete_value(unroll, "The `unroll` of a loop") < 0:
+    if core.concrete_value(unroll, "The `unroll` of a loop") < 0:
         raise ValueError(f"`unroll` must be a bool or a non-negative int, not {unroll}.")
 
 
@@ -80,7 +71,7 @@ def common_length(xs: Sequence[Array], tree: PyTreeDef, length: int | None, name
     """The size of the leading axis that all of `xs` share, which `length` may state too."""
     sizes = {x.shape[0] if x.ndim else None for x in xs}
     if length is not None:
-        sizes.add(int(concrete_value(length, f"The `length` of {name}")))
+        sizes.add(int(core.concrete_value(length, f"The `length` of {name}")))
     if not sizes:
         raise ValueError(f"{name} got no values to scan over and `length` not provided.")
     if None in sizes or len(sizes) > 1:
@@ -111,4 +102,4 @@ def _in_python(
     for index in range(length)[::direction]:
         carry, y = f(carry, tree.unflatten([element(x, index) for x in xs]))
         ys.append(y)
-    return carry, tree_map(lambda *steps: stack(list(map(as_array, steps))), *ys[::direction])
+    return carry, tree_map(lambda *steps: stack(list(map(core.as_array, steps))), *ys[::direction])

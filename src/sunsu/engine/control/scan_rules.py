@@ -8,45 +8,19 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from sunsu.engine import core
 from sunsu.engine.base.settings import active
 from sunsu.engine.control import carries
 from sunsu.engine.control.bodies import check_operands, run_compiled, stage_groups, types_of
 from sunsu.engine.control.loop_rules import apply_loop, differentiate_loop, prune_loop
-from sunsu.engine.core import (
-    Array,
-    ArrayType,
-    Atom,
-    BatchAxis,
-    Batched,
-    ConcreteArray,
-    Flags,
-    Linear,
-    LoopInputs,
-    LoopOutputs,
-    MultiPrimitive,
-    Operand,
-    Program,
-    Scan,
-    Splitter,
-    Tangent,
-    Var,
-    cut,
-    dependents,
-    memoised,
-    prune,
-)
+from sunsu.engine.core import Array, ArrayType, ConcreteArray, Linear, MultiPrimitive
+from sunsu.engine.core.program import Atom, Program, Var
+from sunsu.engine.core.records import LoopInputs, LoopOutputs, Scan
+from sunsu.engine.core.rules import BatchAxis, Batched, Flags, Operand, Splitter, Tangent
 from sunsu.engine.primitives import shape
 from sunsu.engine.primitives.elementwise import instantiate, zeros
 from sunsu.engine.transforms.batch import batch_program, stack_all
-from sunsu.engine.transforms.flags import (
-    arrays_among,
-    invert,
-    merge,
-    nonzero,
-    partition,
-    pick,
-    with_zeros,
-)
+from sunsu.engine.transforms.flags import arrays_among, merge, nonzero, partition, pick, with_zeros
 from sunsu.engine.transforms.split import split_program
 from sunsu.engine.transforms.state import State, Threaded
 from sunsu.engine.transforms.transpose import backward, take_total
@@ -118,7 +92,7 @@ class _Division(NamedTuple):
         known = LoopInputs(*map(arrays_among, operands.where(self.unknown_inputs, False)))
         late = operands.where(self.unknown_inputs)
         carry, ys = apply_scan(self.known, known)
-        ys, stacked = cut(ys, self.unknown_outputs.ys.count(False))
+        ys, stacked = core.cut(ys, self.unknown_outputs.ys.count(False))
         constants = [*self.invariants(*known.constants), *late.constants]
         xs = [*(known.xs[position] for position in self.forwarded_xs), *stacked, *late.xs]
         return [*carry, *ys], LoopInputs(constants, late.carry, xs)
@@ -128,28 +102,28 @@ def _invariant_part(
     program: Program, constants: Sequence[Var], wanted: Sequence[Atom]
 ) -> tuple[Program, Flags]:
     """Which of `wanted` follow from `constants` alone, and a program that computes those."""
-    changing = dependents(program, set(program.inputs).difference(constants))
+    changing = core.dependents(program, set(program.inputs).difference(constants))
     invariant = tuple(atom not in changing for atom in wanted)
     whole = Program(constants, [each for each in program.equations if each not in changing], wanted)
-    return prune(whole, invariant)[0], invariant
+    return core.prune(whole, invariant)[0], invariant
 
 
-@memoised
+@core.memoised
 def _divide(body: Program, loop: Scan, unknown: Flags) -> _Division:
     flags = carries.unknown_inputs(loop, unknown)
     parts = split_program(body, flags.flat(), carries.on_carry(loop, flags.carry))
     early, late = loop.types.where(flags, False), loop.types.where(flags)
     known = loop.with_body(parts.known, early.constants, early.carry)
     known_inputs = known.inputs(parts.known.inputs)
-    results, residuals = cut(parts.known.outputs, parts.unknown_outputs.count(False))
+    results, residuals = core.cut(parts.known.outputs, parts.unknown_outputs.count(False))
 
     invariants, is_invariant = _invariant_part(parts.known, known_inputs.constants, residuals)
-    changing = pick(invert(is_invariant), residuals)
+    changing, _ = partition(is_invariant, residuals)
     positions: dict[Atom, int] = {var: position for position, var in enumerate(known_inputs.xs)}
     is_x = tuple(atom in positions for atom in changing)
     stacked, forwarded = partition(is_x, changing)
     known_body = Program(parts.known.inputs, parts.known.equations, [*results, *stacked])
-    known = known._replace(body=prune(known_body, (True,) * len(known_body.outputs))[0])
+    known = known._replace(body=core.prune(known_body, (True,) * len(known_body.outputs))[0])
 
     def step(*groups: list[Array]) -> list[Array]:
         fixed, constants, carry, passed, saved, x = groups
@@ -175,7 +149,7 @@ def _split(trace: Splitter, unknown: Flags, *args: Array, loop: Scan) -> list[Ar
 # Transposition: the same steps in the other direction. Constants' cotangents join the carry.
 
 
-@memoised
+@core.memoised
 def _transposed(body: Program, loop: Scan, flags: Flags, y_flags: Flags) -> Scan:
     linear = loop.inputs(flags)
     fixed, varied = loop.types.where(linear, False), loop.types.where(linear)
@@ -234,7 +208,8 @@ def _carry_is_linear(loop: Scan, linear: Flags) -> bool:
     body = loop.body
     carry, results = loop.inputs(body.inputs).carry, loop.outputs(body.outputs).carry
     feedback = [(atom, var) for atom, var in zip(results, carry) if var.type.kind in "fc"]
-    return dependents(body, pick(linear, body.inputs), lambda _: False, feedback).issuperset(carry)
+    reached = core.dependents(body, pick(linear, body.inputs), lambda _: False, feedback)
+    return reached.issuperset(carry)
 
 
 # Batching. Steps stay on the leading axis of xs and ys, so there the batch axis comes second.

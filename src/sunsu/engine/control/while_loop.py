@@ -3,31 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
+from sunsu.engine import core
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.settings import active
 from sunsu.engine.base.trees import PyTreeDef, treedef_is_strict_leaf
 from sunsu.engine.control import bodies, carries
 from sunsu.engine.control.idle_checks import run_checking_if
 from sunsu.engine.control.loop_rules import apply_loop, differentiate_loop, prune_loop
-from sunsu.engine.core import (
-    Array,
-    ArrayLike,
-    ArrayType,
-    BatchAxis,
-    Batched,
-    ConcreteArray,
-    Flags,
-    MultiPrimitive,
-    Program,
-    PyTree,
-    Splitter,
-    While,
-    as_array,
-    cut,
-    memoised,
-    prune,
-    user_source,
-)
+from sunsu.engine.core import Array, ArrayLike, ConcreteArray, Program, PyTree, While, user_source
+from sunsu.engine.core.primitive import MultiPrimitive
+from sunsu.engine.core.rules import BatchAxis, Batched, Flags, Splitter
+from sunsu.engine.core.types import ArrayType
 from sunsu.engine.guards.record import before_loop
 from sunsu.engine.primitives import elementwise, reductions, shape
 from sunsu.engine.primitives.varying import varying_over
@@ -51,7 +37,7 @@ def while_loop(
     carry, tree = bodies.flatten_operand(init_val, "init_val")
     if active.settings.jax_disable_jit:
         value = tree.unflatten(carry)
-        while (going := as_array(cond_fun(value)).known_value()) is not None:
+        while (going := core.as_array(cond_fun(value)).known_value()) is not None:
             if not going:
                 return value
             value = body_fun(value)
@@ -107,17 +93,17 @@ def _execute(*args: ConcreteArray, loop: While) -> list[Array]:
 def _known_part(program: Program, unknown: Flags, force: Flags) -> Program:
     parts = split_program(program, unknown, force)
     count = parts.unknown_outputs.count(False)
-    return prune(parts.known, (True,) * count + (False,) * len(parts.forwarded))[0]
+    return core.prune(parts.known, (True,) * count + (False,) * len(parts.forwarded))[0]
 
 
-@memoised
+@core.memoised
 def _repeating(program: Program, unknown: Flags, late: Flags) -> Program:
     """`program` for after its known part has run, and has had its effects."""
     parts = split_program(program, unknown, late)
 
     def step(args: list[Array]) -> list[Array]:
         known, others = partition(unknown, args)
-        results, residuals = cut(bodies.silent(parts.known)(*known), late.count(False))
+        results, residuals = core.cut(bodies.silent(parts.known)(*known), late.count(False))
         return merge(late, results, parts.unknown(*residuals, *others))
 
     return bodies.stage_groups(step, program.input_types) if program.effects else program
@@ -176,7 +162,7 @@ def _batch(axis: BatchAxis, batched: Flags, *args: Array, loop: While) -> Batche
     return carry, flags
 
 
-@memoised
+@core.memoised
 def _checking_while_running(body: Program, condition: Program) -> Program:
     def step(args: list[Array]) -> list[Array]:
         return run_checking_if(bodies.silent(condition)(*args)[0], body, *args)
@@ -184,7 +170,7 @@ def _checking_while_running(body: Program, condition: Program) -> Program:
     return bodies.stage_groups(step, body.input_types)
 
 
-@memoised
+@core.memoised
 def _masked(body: Program, condition: Program, constant_count: int) -> While:
     """A loop that also carries which examples still run, and leaves the others as they are."""
 
@@ -198,7 +184,7 @@ def _masked(body: Program, condition: Program, constant_count: int) -> While:
         ]
         return carry + condition(*constants, *carry)
 
-    groups = *cut(body.input_types, constant_count), condition.output_types
+    groups = *core.cut(body.input_types, constant_count), condition.output_types
     test = bodies.stage_groups(any_running, *groups)
     return While(test, bodies.stage_groups(step, *groups), constant_count)
 
@@ -210,7 +196,7 @@ def _thread(state: State, *args: Array, loop: While) -> Threaded:
     constants, carry, _ = loop.inputs(args)
     test, body = (state.through(each, len(constants)) for each in (loop.condition, loop.body))
     if not state.changes([test], len(constants)):
-        condition, _ = prune(test, (False,) * len(state.values) + (True,))
+        condition, _ = core.prune(test, (False,) * len(state.values) + (True,))
         wider = While(condition, body, len(constants))
         return state.separate(apply_while(wider, constants, [*state.values, *carry]))
     *values, going = test(*constants, *state.values, *carry)
@@ -218,7 +204,7 @@ def _thread(state: State, *args: Array, loop: While) -> Threaded:
     return state.separate(apply_while(wider, constants, [*values, *carry, going])[:-1])
 
 
-@memoised
+@core.memoised
 def _testing_last(test: Program, body: Program, constant_count: int) -> While:
     """A test that changes the state has to run in the body. Its answer ends the carry."""
 
@@ -227,7 +213,7 @@ def _testing_last(test: Program, body: Program, constant_count: int) -> While:
         *values, again = test(*constants, *carry)
         return [*values, *carry[len(values) :], again]
 
-    groups = *cut(body.input_types, constant_count), test.output_types[-1:]
+    groups = *core.cut(body.input_types, constant_count), test.output_types[-1:]
     condition = bodies.stage_groups(lambda constants, carry, going: going, *groups)
     return While(condition, bodies.stage_groups(step, *groups), constant_count)
 

@@ -7,26 +7,12 @@ whatever a policy chooses; the rest of the known part is copied to the front of 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from sunsu.engine import core
 from sunsu.engine.base.trees import tree_leaves, tree_map
 from sunsu.engine.control.bodies import stage_groups, types_of
 from sunsu.engine.control.call import program_call
-from sunsu.engine.core import (
-    Array,
-    Derived,
-    Flags,
-    MultiPrimitive,
-    Operand,
-    Primitive,
-    Program,
-    PyTree,
-    Splitter,
-    Tangent,
-    as_array,
-    cut,
-    memoised,
-    prune,
-    trim,
-)
+from sunsu.engine.core import Array, MultiPrimitive, Primitive, Program, PyTree
+from sunsu.engine.core.rules import Derived, Flags, Operand, Splitter, Tangent
 from sunsu.engine.custom.saving import Policy, divide
 from sunsu.engine.guards.record import record_of
 from sunsu.engine.primitives.elementwise import instantiate
@@ -81,7 +67,7 @@ named: Primitive = Primitive(
 
 def checkpoint_name(x: PyTree, name: str) -> PyTree:
     """`x`, labelled for policies such as `save_only_these_names`."""
-    return tree_map(lambda leaf: named(as_array(leaf), name=name), x)
+    return tree_map(lambda leaf: named(core.as_array(leaf), name=name), x)
 
 
 class _Plan(NamedTuple):
@@ -99,16 +85,16 @@ class _Plan(NamedTuple):
     unknown_outputs: Flags
 
 
-@memoised
+@core.memoised
 def _plan(program: Program, unknown: Flags, policy: Policy | None) -> _Plan:
     known, rest, unknown_outputs, _ = split_program(program, unknown, None)
     count = unknown_outputs.count(False)
     first, repeated, candidates = divide(known, policy)
     residuals = known.outputs[count:]
     again = Program([*known.inputs, *candidates], repeated, residuals)
-    again, read = trim(again, (True,) * len(residuals))
+    again, read = core.trim(again, (True,) * len(residuals))
     outputs = [*known.outputs[:count], *pick(read[len(known.inputs) :], candidates)]
-    forward, _ = prune(Program(known.inputs, first, outputs), (True,) * len(outputs))
+    forward, _ = core.prune(Program(known.inputs, first, outputs), (True,) * len(outputs))
 
     def backward(kept: list[Array], others: list[Array]) -> list[Array]:
         return rest(*again(*kept), *others)
@@ -127,13 +113,13 @@ def _split(
 ) -> list[Array]:
     plan = _plan(program, unknown, policy)
     known_args, unknown_args = partition(unknown, args)
-    results, saved = cut(plan.forward(*known_args), plan.unknown_outputs.count(False))
+    results, saved = core.cut(plan.forward(*known_args), plan.unknown_outputs.count(False))
     operands = pick(plan.kept, known_args) + saved + unknown_args
     params |= {"program": plan.backward, "repeats": True, "policy": policy}
     return merge(plan.unknown_outputs, results, trace.defer(remat_call, operands, params))
 
 
-@memoised
+@core.memoised
 def _transposed(program: Program, linear: Flags, given: Flags) -> tuple[Program, Flags]:
     """The recomputation, followed by the transpose of the linear part."""
     known, rest, late, _ = split_program(program, linear, None)

@@ -3,20 +3,10 @@
 from collections.abc import Sequence
 from typing import Generic, TypeVar
 
+from sunsu.engine import core
 from sunsu.engine.base.trees import tree_flatten, tree_leaves, tree_map
-from sunsu.engine.core import (
-    EAGER,
-    Array,
-    ArrayLike,
-    Derived,
-    PyTree,
-    Tangent,
-    Tracer,
-    Zero,
-    as_array,
-    current,
-    user_source,
-)
+from sunsu.engine.core import Array, ArrayLike, Derived, PyTree, Tangent, Zero, user_source
+from sunsu.engine.core.trace import EAGER, Tracer, current
 from sunsu.engine.custom.rules import (
     CustomFunction,
     Invocation,
@@ -96,7 +86,7 @@ def _dense(tangent: object) -> object:
 
 
 def _add(first: ArrayLike, second: ArrayLike) -> Tangent:
-    return add_tangents(as_array(first), as_array(second))
+    return add_tangents(core.as_array(first), core.as_array(second))
 
 
 def _detached(value: PyTree) -> PyTree:
@@ -120,7 +110,7 @@ def _checked_tangents(call: Invocation, outputs: Sequence[Array], tangent: PyTre
             tangents.append(Zero(expected))
             continue
         is_zero = isinstance(leaf, SymbolicZero)
-        found = Zero(expected.with_shape(leaf.shape)) if is_zero else as_array(leaf)
+        found = Zero(expected.with_shape(leaf.shape)) if is_zero else core.as_array(leaf)
         yields = found.type.weak and found.type.kind == expected.kind
         if yields and isinstance(found, Array) and found.dtype != expected.dtype:
             found = cast(found, expected.dtype, expected.weak)

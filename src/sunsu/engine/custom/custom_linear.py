@@ -6,18 +6,8 @@ It is the derivative of a `custom_vjp` function. Its operands are the residuals,
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, NoReturn, TypeVar
 
-from sunsu.engine.core import (
-    Array,
-    ArrayType,
-    BatchAxis,
-    Batched,
-    Flags,
-    MultiPrimitive,
-    Operand,
-    Tangent,
-    Zero,
-    cut,
-)
+from sunsu.engine.core import Array, ArrayType, MultiPrimitive, Zero, cut
+from sunsu.engine.core.rules import BatchAxis, Batched, Flags, Operand, Tangent
 from sunsu.engine.primitives.reductions import sum_over
 from sunsu.engine.primitives.shape import with_batch_axis
 from sunsu.engine.transforms.batch import BatchTrace

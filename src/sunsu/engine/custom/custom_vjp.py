@@ -11,22 +11,9 @@ from typing import Generic, NamedTuple, TypeVar
 from sunsu.engine.base import errors
 from sunsu.engine.base.trees import PyTreeDef, broadcast_prefix, tree_flatten, tree_leaves, tree_map
 from sunsu.engine.control.bodies import types_of
-from sunsu.engine.core import (
-    EAGER,
-    Array,
-    ArrayLike,
-    ArrayType,
-    Derived,
-    Flags,
-    PyTree,
-    Tangent,
-    Tracer,
-    Zero,
-    as_array,
-    current,
-    cut,
-    user_source,
-)
+from sunsu.engine.core import Array, ArrayLike, ArrayType, PyTree, Zero, as_array, cut, user_source
+from sunsu.engine.core.rules import Derived, Flags, Tangent
+from sunsu.engine.core.trace import EAGER, Tracer, current
 from sunsu.engine.custom.custom_linear import Transpose, custom_linear
 from sunsu.engine.custom.optional_residuals import with_optional_residuals
 from sunsu.engine.custom.replicas import summing_once

@@ -14,19 +14,8 @@ from sunsu.engine.base.trees import tree_flatten, tree_leaves, tree_map
 from sunsu.engine.control import loops
 from sunsu.engine.control.bodies import flatten_operand, trace_body, types_of
 from sunsu.engine.control.call import program_results
-from sunsu.engine.core import (
-    Array,
-    BatchAxis,
-    Batched,
-    Derived,
-    Flags,
-    MultiPrimitive,
-    Program,
-    PyTree,
-    Splitter,
-    Tangent,
-    cut,
-)
+from sunsu.engine.core import Array, MultiPrimitive, Program, PyTree, cut
+from sunsu.engine.core.rules import BatchAxis, Batched, Derived, Flags, Splitter, Tangent
 from sunsu.engine.custom.rules import CustomFunction
 from sunsu.engine.primitives import indexing, shape
 from sunsu.engine.primitives.elementwise import instantiate
@@ -38,11 +27,10 @@ from sunsu.engine.transforms.flags import (
     nonzero,
     partition,
     pick,
-    results_and_tangents,
     with_zeros,
 )
 from sunsu.engine.transforms.functions import Function, function_name
-from sunsu.engine.transforms.jvp import jvp_flat, jvp_program
+from sunsu.engine.transforms.jvp import jvp_flat, jvp_program, results_and_tangents
 
 
 @dataclass(frozen=True, eq=False, repr=False)

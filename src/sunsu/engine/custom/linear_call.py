@@ -5,19 +5,8 @@ from typing import NamedTuple, TypeVar
 
 from sunsu.engine.control import bodies
 from sunsu.engine.control.call import program_results
-from sunsu.engine.core import (
-    Array,
-    BatchAxis,
-    Batched,
-    Flags,
-    Linear,
-    MultiPrimitive,
-    Operand,
-    Program,
-    PyTree,
-    Tangent,
-    cut,
-)
+from sunsu.engine.core import Array, Linear, MultiPrimitive, Program, PyTree, cut
+from sunsu.engine.core.rules import BatchAxis, Batched, Flags, Operand, Tangent
 from sunsu.engine.primitives.elementwise import instantiate
 from sunsu.engine.transforms.batch import batch_beyond
 from sunsu.engine.transforms.flags import arrays_among

@@ -6,19 +6,10 @@ be one opaque call that computes its residuals whether they are used or not.
 
 from collections.abc import Callable, Sequence
 
+from sunsu.engine import core
 from sunsu.engine.control.bodies import share_captures, types_of
 from sunsu.engine.control.call import program_results
-from sunsu.engine.core import (
-    Array,
-    BatchAxis,
-    Batched,
-    Equation,
-    Flags,
-    MultiPrimitive,
-    Program,
-    cut,
-    stage,
-)
+from sunsu.engine.core import Array, BatchAxis, Batched, Equation, Flags, MultiPrimitive, Program
 from sunsu.engine.transforms.batch import batch_beyond
 
 
@@ -28,14 +19,14 @@ def with_optional_residuals(
     args: Sequence[Array],
 ) -> list[Array]:
     """`rule(*args)`, which gives what `function` would, and then some residuals."""
-    staged = [stage(each, types_of(args)) for each in (rule, function)]
+    staged = [core.stage(each, types_of(args)) for each in (rule, function)]
     (program, plain), captured = share_captures(staged)
     return forward_rule(*captured, *args, program=program, plain=plain)
 
 
 def _prune(equation: Equation, used: Flags) -> Equation:
     plain: Program = equation.params["plain"]
-    if any(cut(used, len(plain.outputs))[1]):
+    if any(core.cut(used, len(plain.outputs))[1]):
         return equation
     outputs, params = equation.outputs[: len(plain.outputs)], {"program": plain, "plain": plain}
     return Equation(forward_rule, equation.inputs, outputs, params, equation.source)

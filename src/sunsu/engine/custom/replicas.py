@@ -9,19 +9,8 @@ calls it may have put the total into every share. Such a rule runs again on argu
 from collections.abc import Callable, Hashable, Sequence
 from typing import TypeAlias
 
-from sunsu.engine.core import (
-    Array,
-    Atom,
-    Equation,
-    Flags,
-    Program,
-    StagingTrace,
-    Tangent,
-    Tracer,
-    Var,
-    Zero,
-    prune,
-)
+from sunsu.engine.core import Array, Flags, StagingTrace, Tangent, Tracer, Zero, prune
+from sunsu.engine.core.program import Atom, Equation, Program, Var
 from sunsu.engine.custom.custom_linear import Transpose
 from sunsu.engine.primitives.collectives import all_reduce, axes_used, equal_share, free_axes
 from sunsu.engine.primitives.varying import Names, find_axis, varying_axes, varying_over

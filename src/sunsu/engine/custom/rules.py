@@ -14,34 +14,15 @@ from typing import Any, NamedTuple, SupportsIndex, TypeAlias
 
 import numpy as np
 
+from sunsu.engine import core
 from sunsu.engine.base import errors
 from sunsu.engine.base.trees import PyTreeDef, leaf_names, tree_flatten
 from sunsu.engine.control.bodies import silent, types_of
 from sunsu.engine.control.call import program_results
-from sunsu.engine.core import (
-    EAGER,
-    Array,
-    ArrayType,
-    BatchAxis,
-    Batched,
-    Derived,
-    Flags,
-    MultiPrimitive,
-    Operand,
-    Placeholder,
-    Program,
-    PyTree,
-    Tangent,
-    Tracer,
-    Var,
-    Zero,
-    current,
-    cut,
-    stage,
-    type_of,
-    use_trace,
-    user_source,
-)
+from sunsu.engine.core import Array, MultiPrimitive, Program, PyTree, Var, user_source
+from sunsu.engine.core.rules import BatchAxis, Batched, Derived, Flags, Operand, Tangent
+from sunsu.engine.core.trace import EAGER, Tracer, current
+from sunsu.engine.core.types import ArrayType, Placeholder, Zero
 from sunsu.engine.custom.captures import Substitution, closed_over_tracers
 from sunsu.engine.primitives.elementwise import stop_gradient
 from sunsu.engine.transforms.abstract import FoldingTrace
@@ -82,7 +63,7 @@ def for_rule(tangent: Tangent, symbolic_zeros: bool) -> Array | np.ndarray | Sym
 def zero_from_primal(val: PyTree, symbolic_zeros: bool = False) -> PyTree:
     """A zero tangent for the pytree `val`."""
     leaves, tree = tree_flatten(val)
-    return tree.unflatten(for_rule(Zero(type_of(x).tangent()), symbolic_zeros) for x in leaves)
+    return tree.unflatten(for_rule(Zero(core.type_of(x).tangent()), symbolic_zeros) for x in leaves)
 
 
 class CustomRule(NamedTuple):
@@ -115,19 +96,19 @@ class Custom(NamedTuple):
         if isinstance(trace, BatchTrace):
             arrays, batched = trace.unpack(args)
             mapped = _Batched(self.function, self.rule, trace.axis, batched)
-            with use_trace(trace.parent):
+            with core.use_trace(trace.parent):
                 results = self._replace(function=mapped.function, rule=mapped.rule).apply(arrays)
             return trace.pack(mapped.produced or (), results)
         is_known = isinstance(trace, SplitTrace) and not any(map(trace.is_unknown, args))
         if is_known or isinstance(trace, FoldingTrace):
-            with use_trace(trace.parent):
+            with core.use_trace(trace.parent):
                 return self.apply(args)
         return self._stage(args)
 
     def _differentiate(self, trace: JVPTrace, args: Sequence[Array]) -> list[Array]:
         primals, tangents = trace.unpack(args)
         try:
-            with use_trace(trace.parent):
+            with core.use_trace(trace.parent):
                 if not any(nonzero(tangents)):
                     return self.apply(primals)
                 outputs, tangents = self.rule(primals, tangents)
@@ -139,7 +120,7 @@ class Custom(NamedTuple):
     def _stage(self, args: Sequence[Array]) -> list[Array]:
         # Tracers that only the rule reads become operands too, so that it can have them later.
         extra = closed_over_tracers(self.sources)
-        program, captured = stage(self.function, types_of(args), self.name)
+        program, captured = core.stage(self.function, types_of(args), self.name)
         read = {id(value) for value in captured}
         extra = [tracer for tracer in extra if id(tracer) not in read]
         if extra:
@@ -161,12 +142,12 @@ class _Closed:
     captured: Sequence[Array]
 
     def __call__(self, primals: Sequence[Array], tangents: Sequence[Tangent]) -> Derived:
-        _, captured, moving = cut(tangents, len(self.extra), len(self.captured))
+        _, captured, moving = core.cut(tangents, len(self.extra), len(self.captured))
         if any(nonzero(captured)):
             advice = _CLOSURE_ADVICE.format(self.name)
             raise errors.UnexpectedTracerError(f"{user_source()}: {advice}")
         old = [*self.extra, *self.captured]
-        (new, operands), traced = cut(primals, len(old)), [isinstance(x, Tracer) for x in old]
+        (new, operands), traced = core.cut(primals, len(old)), [isinstance(x, Tracer) for x in old]
         with Substitution(pick(traced, old), pick(traced, new)) as trace:
             outputs, found = self.rule(operands, moving)
         return trace.replace(outputs), trace.replace(found)
@@ -252,11 +233,11 @@ def custom_call(name: str) -> MultiPrimitive:
 
         def derivative(primals: Sequence[Array], tangents: Sequence[Tangent]) -> Derived:
             """The derivative stays the user's, and the new state is the function's own."""
-            (values, operands), (_, moving) = cut(primals, count), cut(tangents, count)
+            (values, operands), (_, moving) = core.cut(primals, count), core.cut(tangents, count)
             with keeper.reading(values):
                 outputs, found = rule.function(operands, moving)
             if changes:
-                values, _ = cut(silent(threaded)(*map(stop_gradient, primals)), count)
+                values, _ = core.cut(silent(threaded)(*map(stop_gradient, primals)), count)
             return values + outputs, [*(Zero(x.type.tangent()) for x in values), *found]
 
         results = primitive(*state.values, *args, program=threaded, rule=CustomRule(derivative))

@@ -10,23 +10,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from sunsu.engine import core
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.errors import JaxRuntimeError
 from sunsu.engine.base.trees import tree_flatten, tree_leaves
 from sunsu.engine.control.bodies import flatten_operand
-from sunsu.engine.core import (
-    Array,
-    ArrayLike,
-    ArrayType,
-    BatchAxis,
-    Batched,
-    ConcreteArray,
-    Flags,
-    MultiPrimitive,
-    PyTree,
-    as_array,
-    from_buffer,
-)
+from sunsu.engine.core import Array, ArrayLike, ArrayType, ConcreteArray, MultiPrimitive, PyTree
+from sunsu.engine.core.rules import BatchAxis, Batched, Flags
 from sunsu.engine.primitives import shape
 from sunsu.engine.primitives.varying import device_axes
 from sunsu.engine.transforms.batch import stack_all
@@ -51,7 +41,7 @@ class Callback:
     def __call__(self, *buffers: np.ndarray) -> list[np.ndarray]:
         # The buffers may be scratch memory, and the function may keep what it is given.
         pairs = zip(buffers, self.input_dtypes)
-        return self.on_arrays([from_buffer(ArrayType(x.shape, d), x.copy()) for x, d in pairs])
+        return self.on_arrays([core.from_buffer(ArrayType(x.shape, d), x.copy()) for x, d in pairs])
 
     def on_arrays(self, args: list[Array]) -> list[np.ndarray]:
         results = list(map(_result_array, self.function(args)))
@@ -81,7 +71,7 @@ class Callback:
                 for index in range(size)
             ]
             return [
-                from_buffer(type, np.reshape([row[position] for row in rows], type.shape))
+                core.from_buffer(type, np.reshape([row[position] for row in rows], type.shape))
                 for position, type in enumerate(mapped.result_types)
             ]
 
@@ -93,7 +83,7 @@ class Callback:
 
 
 def _result_array(value: ArrayLike) -> ConcreteArray:
-    array = as_array(value if isinstance(value, Array) else np.asarray(value))
+    array = core.as_array(value if isinstance(value, Array) else np.asarray(value))
     if isinstance(array, ConcreteArray):
         return array
     raise TypeError(f"a callback cannot return the traced {array.type}.")
@@ -181,7 +171,7 @@ def call_for_debugging(function: Function, args: PyTree, kwargs: PyTree) -> None
     leaves, tree = tree_flatten((args, kwargs))
     numeric = [isinstance(leaf, _NUMERIC) for leaf in leaves]
     static, arrays = partition(numeric, leaves)
-    arrays = list(map(as_array, arrays))
+    arrays = list(map(core.as_array, arrays))
 
     def flat(values: list[Array]) -> list[ArrayLike]:
         args, keywords = tree.unflatten(merge(numeric, static, values))
@@ -202,7 +192,7 @@ def _execute(*args: ConcreteArray, callback: Callback, **params: object) -> list
     except Exception as error:  # Reported as compiled code would.
         message = f"The callback {callback.name} failed with {type(error).__name__}: {error}"
         raise JaxRuntimeError(message) from error
-    return list(map(from_buffer, callback.result_types, results))
+    return list(map(core.from_buffer, callback.result_types, results))
 
 
 def _result_types(*types: ArrayType, callback: Callback, **params: object) -> list[ArrayType]:

@@ -11,24 +11,11 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from sunsu.engine import core
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.trees import PyTreeDef, tree_structure
-from sunsu.engine.core import (
-    Array,
-    ArrayType,
-    Batched,
-    Flags,
-    MultiPrimitive,
-    Params,
-    Primitive,
-    Program,
-    Trace,
-    constant,
-    cut,
-    memoised,
-    programs_in,
-    use_trace,
-)
+from sunsu.engine.core import Array, ArrayType, Batched, Flags, Params, Program, Trace
+from sunsu.engine.core.primitive import MultiPrimitive, Primitive
 from sunsu.engine.primitives import elementwise, indexing, reductions, shape
 from sunsu.engine.primitives.checks import OutOfBounds, any_of, holds_nan
 from sunsu.engine.primitives.elementwise import like, select, stop_gradient, zeros
@@ -89,13 +76,13 @@ class Outcome(NamedTuple):
     @staticmethod
     def of(site: Site, failed: Array, values: Sequence[Array] = ()) -> "Outcome":
         """The outcome of a single check."""
-        code = select(failed, constant(0, dtypes.I32), constant(PASSED, dtypes.I32))
+        code = select(failed, core.constant(0, dtypes.I32), core.constant(PASSED, dtypes.I32))
         return Outcome((site,), code, list(map(stop_gradient, values)))
 
     @staticmethod
     def clean(sites: tuple[Site, ...] = (), types: Sequence[ArrayType] = ()) -> "Outcome":
         """An outcome with no failure, and zeros for values of these types."""
-        return Outcome(sites, constant(PASSED, dtypes.I32), list(map(zeros, types)))
+        return Outcome(sites, core.constant(PASSED, dtypes.I32), list(map(zeros, types)))
 
     @staticmethod
     def from_arrays(sites: tuple[Site, ...], arrays: Sequence[Array]) -> "Outcome":
@@ -202,7 +189,7 @@ class CheckTrace(Trace):
         self.outcome = Outcome.clean()
 
     def process(self, primitive: Primitive, args: Sequence[Array], params: Params) -> object:
-        with use_trace(self.parent):
+        with core.use_trace(self.parent):
             if primitive is check:
                 if FailedCheckError in self.kinds:
                     self._note(Outcome.from_arrays(params["sites"], args).first_example())
@@ -214,7 +201,7 @@ class CheckTrace(Trace):
                 )
                 self._note(Outcome.of(site, outside, [index]).first_example())
                 return []
-            programs = tuple(dict.fromkeys(programs_in(params.values())))
+            programs = tuple(dict.fromkeys(core.programs_in(params.values())))
             if programs and self._looks_inside(primitive, programs):
                 collector = _Collector(self.kinds, programs)
                 start = collector.among()
@@ -248,7 +235,7 @@ class CheckTrace(Trace):
             self._note(Outcome.of(site, holds_nan(result)))
 
 
-@memoised
+@core.memoised
 def _checked(program: Program, kinds: Kinds) -> tuple[Program, tuple[Site, ...]]:
     """`program` with the arrays of an outcome after its results, and the sites of that."""
     sites: list[Site] = []
@@ -274,13 +261,13 @@ class _Collector(Keeper):
         total = Outcome.clean()
         for program in self.programs:
             checked, sites = _checked(program, self.kinds)
-            _, _, types = cut(checked.output_types, len(program.outputs), 1)
+            _, _, types = core.cut(checked.output_types, len(program.outputs), 1)
             total = total.then((found or {}).get(program) or Outcome.clean(sites, types))
         return total
 
     def run(self, program: Program, args: Sequence[Array], state: Sequence[Array]) -> Threaded:
         checked, sites = _checked(program, self.kinds)
-        results, arrays = cut(checked(*args), len(program.outputs))
+        results, arrays = core.cut(checked(*args), len(program.outputs))
         if not sites:
             return results, state
         later, failed = self.among({program: Outcome.from_arrays(sites, arrays)}), _failed(state[0])

@@ -16,22 +16,9 @@ from sunsu.engine.base.cores import thread_count
 from sunsu.engine.base.dtypes import I64, U8
 from sunsu.engine.compiler.cpu.codegen.builder import Function
 from sunsu.engine.compiler.generate import generate
+from sunsu.engine.compiler.ir import statements as ir
 from sunsu.engine.compiler.ir.expr import Buffer, Op
-from sunsu.engine.compiler.ir.statements import (
-    Block,
-    Branch,
-    HostCall,
-    Kernel,
-    Loop,
-    Outlined,
-    Procedure,
-    Repetition,
-    Routine,
-    RoutineCall,
-    Statement,
-    Tasks,
-    flattened,
-)
+from sunsu.engine.compiler.ir.statements import Block, Statement
 from sunsu.engine.core import ArrayType, ConcreteArray, Program, Source
 from sunsu.engine.runtime import machine, memory
 from sunsu.engine.runtime.code import Code, image_of
@@ -44,10 +31,12 @@ _COLUMNS = "{:>9} {:>6} {:>9} {:>5} {:>7} {:>9}  {}"
 
 
 def _is_small(statement: Statement) -> bool:
-    return isinstance(statement, Kernel) and not (statement.schedule and statement.schedule.loops)
+    return isinstance(statement, ir.Kernel) and not (
+        statement.schedule and statement.schedule.loops
+    )
 
 
-def _read_clock(slot: int, stopping: bool, function: Function, call: RoutineCall) -> None:
+def _read_clock(slot: int, stopping: bool, function: Function, call: ir.RoutineCall) -> None:
     """A slot holds the ticks that a statement has taken, and the number of its runs."""
     ticks, runs = (call.pointers[0].offset(2 * slot + word, I64) for word in (0, 1))
     if function.target.is_x86:  # Or the clock is read while earlier work is still under way.
@@ -63,8 +52,8 @@ class _Clocks:
     def __init__(self) -> None:
         self.slots: dict[Statement, int] = {}
 
-    def add_to(self, procedure: Procedure) -> None:
-        self.buffer = Buffer(I64, 2 + 2 * len(list(flattened(procedure.body))), "output")
+    def add_to(self, procedure: ir.Procedure) -> None:
+        self.buffer = Buffer(I64, 2 + 2 * len(list(ir.flattened(procedure.body))), "output")
         procedure.outputs.append(self.buffer)
         procedure.body[:] = self._around(0, self._timed(procedure.body))
 
@@ -73,9 +62,9 @@ class _Clocks:
         for statement in block:
             for inner in statement.blocks:
                 inner[:] = self._timed(inner)
-            if isinstance(statement, Kernel | Routine | Tasks | HostCall | Repetition) and (
-                not _is_small(statement)
-            ):
+            if isinstance(
+                statement, ir.Kernel | ir.Routine | ir.Tasks | ir.HostCall | ir.Repetition
+            ) and (not _is_small(statement)):
                 self.slots[statement] = len(self.slots) + 1
                 timed += self._around(self.slots[statement], [statement])
             else:
@@ -84,7 +73,7 @@ class _Clocks:
 
     def _around(self, slot: int, block: Block) -> Block:
         start, stop = (
-            Routine("clock", [], [self.buffer], functools.partial(_read_clock, slot, stopping))
+            ir.Routine("clock", [], [self.buffer], functools.partial(_read_clock, slot, stopping))
             for stopping in (False, True)
         )
         return [start, *block, stop]
@@ -103,32 +92,34 @@ def _size(nbytes: float) -> str:
 
 def _title(statement: Statement) -> str:
     match statement:
-        case Kernel():
+        case ir.Kernel():
             extents = " x ".join(str(axis.extent) for axis in statement.axes)
             names = [node.name for node in reversed(statement.nodes) if isinstance(node, Op)]
             verb = "reduce" if statement.reduce_axes else "scatter"
             names += [f"{verb} {store.combine}" for store in statement.stores if store.combine]
             return f"kernel {extents}: {', '.join(dict.fromkeys(names)) or 'copy'}"
-        case Routine():
+        case ir.Routine():
             return f"routine {statement.name}"
-        case HostCall():
+        case ir.HostCall():
             return f"call to Python: {statement.function.primitive.name}"
-        case Tasks():
+        case ir.Tasks():
             return f"{statement.count} tasks"
-        case Loop():
+        case ir.Loop():
             return f"loop of {statement.length:,} steps"
-    return "branch" if isinstance(statement, Branch) else "while loop"
+    return "branch" if isinstance(statement, ir.Branch) else "while loop"
 
 
 def _lanes(statement: Statement) -> int:
-    return statement.schedule.width if isinstance(statement, Kernel) and statement.schedule else 0
+    return (
+        statement.schedule.width if isinstance(statement, ir.Kernel) and statement.schedule else 0
+    )
 
 
 def _unwrapped(block: Sequence[Statement]) -> Iterator[Statement]:
     for statement in block:
-        if isinstance(statement, Outlined):
+        if isinstance(statement, ir.Outlined):
             yield from _unwrapped(statement.body)
-        elif not (isinstance(statement, Routine) and statement.name == "clock"):
+        elif not (isinstance(statement, ir.Routine) and statement.name == "clock"):
             yield statement
 
 
@@ -153,21 +144,23 @@ class _Table:
 
     def rows(self, block: Sequence[Statement], indent: str = "", threads: int = 1) -> Iterator[str]:
         statements = list(_unwrapped(block))
-        small = [each for each in statements if isinstance(each, Kernel) and _is_small(each)]
+        small = [each for each in statements if isinstance(each, ir.Kernel) and _is_small(each)]
         if small:
             title = f"{indent}{len(small)} small kernel{'s' * (len(small) > 1)}, in registers"
             yield _COLUMNS.format("", "", "", max(map(_lanes, small)), 1, "", title)
             yield from self.sources((each for kernel in small for each in kernel.sources), indent)
         for statement in statements:
-            if isinstance(statement, Kernel | Routine | HostCall) and not _is_small(statement):
+            if isinstance(statement, ir.Kernel | ir.Routine | ir.HostCall) and not _is_small(
+                statement
+            ):
                 touched = _size(sum(each.nbytes for each in set.union(*statement.accesses())))
                 cells = _lanes(statement) or "", threads, touched, indent + _title(statement)
                 yield _COLUMNS.format(*self.measured(statement), *cells)
                 yield from self.sources(getattr(statement, "sources", ()), indent)
-            elif isinstance(statement, Tasks) or statement.blocks:
+            elif isinstance(statement, ir.Tasks) or statement.blocks:
                 title = indent + _title(statement)
                 yield _COLUMNS.format(*self.measured(statement), "", "", "", title)
-                if isinstance(statement, Tasks):
+                if isinstance(statement, ir.Tasks):
                     used = min(thread_count(), statement.count)
                     yield from self.rows(statement.members, indent + "  ", used)
                 for inner in statement.blocks:

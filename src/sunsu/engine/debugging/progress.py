@@ -11,21 +11,13 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from sunsu.engine import core
 from sunsu.engine.base.dtypes import I64
 from sunsu.engine.control.bodies import WrappedBody
 from sunsu.engine.control.cond import cond
 from sunsu.engine.control.loops import fori_loop
 from sunsu.engine.control.scan import scan
-from sunsu.engine.core import (
-    Array,
-    ArrayType,
-    BatchAxis,
-    Batched,
-    Flags,
-    MultiPrimitive,
-    PyTree,
-    constant,
-)
+from sunsu.engine.core import Array, ArrayType, BatchAxis, Batched, Flags, MultiPrimitive, PyTree
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives.reductions import reduce
 from sunsu.engine.transforms.functions import Function, check_callable, wraps
@@ -101,7 +93,7 @@ class Progress(WrappedBody):
         self._fori = wraps(body, lambda i, state: (body(i, state[0]), self._next(state[1])))
 
     def scan(self, init: PyTree, xs: PyTree, length: int, reverse: bool) -> tuple[PyTree, PyTree]:
-        start = self._start(constant(0, I64), constant(length, I64))
+        start = self._start(core.constant(0, I64), core.constant(length, I64))
         (carry, _), ys = scan(self._scan, (init, start), xs, length, reverse)
         return carry, ys
 
@@ -111,13 +103,13 @@ class Progress(WrappedBody):
 
     def _start(self, first: Array, last: Array) -> Count:
         """Open the bar, for a loop over `range(first, last)`."""
-        zero = constant(0, I64)
+        zero = core.constant(0, I64)
         total = elementwise.maximum(elementwise.subtract(last, first), zero)
         (due,) = _update(zero, total, bar=self._bar)
         return Count(zero, due, total)
 
     def _next(self, count: Count) -> Count:
-        count = count._replace(done=elementwise.add(count.done, constant(1, I64)))
+        count = count._replace(done=elementwise.add(count.done, core.constant(1, I64)))
         is_due = elementwise.less_equal(count.due, count.done)
         return count._replace(due=cond(is_due, self._show, lambda count: count.due, count))
 

@@ -7,19 +7,9 @@ from sunsu.engine.base.placement.devices import Space, devices
 from sunsu.engine.base.placement.mesh import get_abstract_mesh
 from sunsu.engine.base.placement.shardings import as_sharding, holds_devices
 from sunsu.engine.base.trees import broadcast_prefix, tree_flatten, tree_leaves, tree_map
-from sunsu.engine.core import (
-    EAGER,
-    Array,
-    ArrayLike,
-    ArrayType,
-    ConcreteArray,
-    PyTree,
-    Tracer,
-    as_array,
-    current,
-    type_of,
-)
+from sunsu.engine.core import Array, ArrayLike, ArrayType, ConcreteArray, PyTree, as_array, type_of
 from sunsu.engine.core.concrete import placed
+from sunsu.engine.core.trace import EAGER, Tracer, current
 from sunsu.engine.primitives.placing import constrain
 from sunsu.engine.transforms.functions import Function
 

@@ -4,28 +4,20 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from sunsu.engine import core
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.placement.devices import Device, job
 from sunsu.engine.base.placement.mesh import Mesh
 from sunsu.engine.base.placement.shardings import Index, Sharding, as_sharding, sharding_of
 from sunsu.engine.base.trees import broadcast_prefix, tree_flatten, tree_map
-from sunsu.engine.core import (
-    Array,
-    ArrayLike,
-    ArrayType,
-    ConcreteArray,
-    DTypeLike,
-    PyTree,
-    Shape,
-    as_array,
-)
+from sunsu.engine.core import Array, ArrayLike, ArrayType, ConcreteArray, DTypeLike, PyTree, Shape
 from sunsu.engine.core.concrete import with_placement
 from sunsu.engine.dispatch.arrays import device_put
 from sunsu.engine.primitives.shape import concatenate, expand_dims
 
 
 def _concrete(value: ArrayLike, caller: str) -> ConcreteArray:
-    array = as_array(value)
+    array = core.as_array(value)
     if not isinstance(array, ConcreteArray):
         raise ValueError(f"{caller} needs values, so it cannot be called on traced arrays.")
     return array
@@ -128,7 +120,7 @@ def make_array_from_process_local_data(
 
 
 def _stacked(*shards: ArrayLike) -> Array:
-    arrays = list(map(as_array, shards))
+    arrays = list(map(core.as_array, shards))
     if not all(x.type.matches(arrays[0].type) for x in arrays):
         types = ", ".join(str(x.type) for x in arrays)
         raise ValueError(f"The shards of an array need one shape and dtype, but are {types}.")

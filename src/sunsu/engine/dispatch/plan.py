@@ -7,19 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from sunsu.engine import core
 from sunsu.engine.base.dtypes import storage_dtype
 from sunsu.engine.base.settings import active
-from sunsu.engine.core import (
-    Array,
-    ConcreteArray,
-    Flags,
-    Literal,
-    Program,
-    Tracer,
-    escaped,
-    prune,
-    user_source,
-)
+from sunsu.engine.core import Array, ConcreteArray, Flags, Literal, Program, Tracer, user_source
 from sunsu.engine.core.concrete import DeletedArray
 from sunsu.engine.runtime import compile_program
 from sunsu.engine.transforms.functions import Traced
@@ -27,7 +18,7 @@ from sunsu.engine.transforms.functions import Traced
 
 def inputs_read(program: Program) -> Flags:
     """Which inputs a result or an effect depends on."""
-    return prune(program, (True,) * len(program.outputs))[1]
+    return core.prune(program, (True,) * len(program.outputs))[1]
 
 
 def _stand_in(array: ConcreteArray) -> ConcreteArray:
@@ -58,7 +49,7 @@ def _usable(program: Program, donated: Sequence[int]) -> list[int]:
 def concrete(array: Array) -> ConcreteArray:
     """An array that a traced function closed over, or was given, for an eager call."""
     if isinstance(array, Tracer):
-        raise escaped(array)
+        raise core.escaped(array)
     assert isinstance(array, ConcreteArray)
     return array
 

@@ -6,15 +6,8 @@ from typing import Any, NamedTuple
 
 from sunsu.engine.base.settings import active
 from sunsu.engine.core import Array, Atom, ConcreteArray, Program
+from sunsu.engine.guards import keys
 from sunsu.engine.guards.callers import Caller, role_of
-from sunsu.engine.guards.keys import (
-    current_caller,
-    describe,
-    finding_at,
-    is_guarding,
-    note,
-    object_to,
-)
 from sunsu.engine.guards.lineage import REMEMBERED_USES, Lineage, Noted, Operand, Route, Use
 from sunsu.engine.guards.scope import (
     Condition,
@@ -135,26 +128,26 @@ def _apply(demands: Iterable[Demand], operands: Sequence[object], caller: Caller
     reused = False
     for lineage, use, condition in _uses(demands, operands, caller):
         if (earlier := lineage.earlier_use()) is not None:
-            object_to(earlier, use)
+            keys.object_to(earlier, use)
             reused = True
-        note(lineage, use, None, condition)
+        keys.note(lineage, use, None, condition)
     return reused
 
 
 def apply_call(summary: Summary, arguments: Sequence[object]) -> None:
     """Use the keys of one call."""
-    if summary.demands and is_guarding() and (caller := current_caller()) is not None:
+    if summary.demands and keys.is_guarding() and (caller := keys.current_caller()) is not None:
         _apply(summary.demands, (*arguments, *summary.outside), caller)
 
 
 def label_results(summary: Summary, arguments: Sequence[Any], results: Any) -> None:
     """Say which keys the results of a call are. `results` is indexed by position."""
-    if not is_guarding():
+    if not keys.is_guarding():
         return
     operands = (*arguments, *summary.outside)
     for position, route, spent in summary.results:
         lineage = None if route is None else _follow(route, operands)
-        if lineage is None and spent is not None and (caller := current_caller()) is not None:
+        if lineage is None and spent is not None and (caller := keys.current_caller()) is not None:
             lineage = Lineage.new(state.scope and state.scope.mark)
             use = as_use(spent)
             lineage.note(use._replace(places=use.places + caller.places, calls=caller.calls))
@@ -166,7 +159,7 @@ def apply_branches(
     summaries: Sequence[Summary | None], selector: Array, count: int, arguments: Sequence[Array]
 ) -> None:
     """Use the keys of whichever branch runs. `count` is as in `Condition`."""
-    if not is_guarding() or (caller := current_caller()) is None:
+    if not keys.is_guarding() or (caller := keys.current_caller()) is None:
         return
     chosen = _chosen(selector, count)
     merged: dict[object, tuple[Lineage, Use, set[int]]] = {}
@@ -183,11 +176,11 @@ def apply_branches(
             for key, use, taken in merged.values()]  # fmt: skip
     for lineage, use, _ in uses:
         if (earlier := lineage.earlier_use()) is not None:
-            object_to(earlier, use)
+            keys.object_to(earlier, use)
     for lineage, use, taken in uses:
         depends = taken and not use.certain
         condition = _condition_on(selector, count, frozenset(taken)) if depends else None
-        note(lineage, use, None, condition)
+        keys.note(lineage, use, None, condition)
 
 
 class Loop(NamedTuple):
@@ -202,7 +195,7 @@ class Loop(NamedTuple):
 
 def apply_loop(summary: Summary, loop: Loop) -> None:
     """Use the keys of a loop, and object to any that every step uses."""
-    if loop.length == 0 or not is_guarding() or (caller := current_caller()) is None:
+    if loop.length == 0 or not keys.is_guarding() or (caller := keys.current_caller()) is None:
         return
     start, every_row = loop.counters, range(loop.length or 0)
     rows = [
@@ -222,7 +215,7 @@ def apply_loop(summary: Summary, loop: Loop) -> None:
             located = Use(use.verb, use.places + caller.places, caller.calls, use.certain)
             if not all(fixed[slot] for slot in slots):
                 if (earlier := spent.get(route)) is not None:  # By the step before.
-                    object_to(as_use(earlier)._replace(calls=()), located)
+                    keys.object_to(as_use(earlier)._replace(calls=()), located)
             elif use.certain and located.places:
                 _object_to_constant(located)
     _apply(summary.demands, operands, caller)
@@ -230,10 +223,10 @@ def apply_loop(summary: Summary, loop: Loop) -> None:
 
 def _object_to_constant(use: Use) -> None:
     problem = (
-        f"a key is {describe(use)} in every step of a loop, so each gets the same random bits."
+        f"a key is {keys.describe(use)} in every step of a loop, so each gets the same random bits."
     )
     fix = "carry the key and split it in each step, or use random.fold_in(key, step)."
-    deliver(finding_at(use, problem, fix))
+    deliver(keys.finding_at(use, problem, fix))
 
 
 def fast_steps(summary: Summary, count: int) -> list[tuple[Callable[..., None], Sequence[int]]]:
@@ -273,7 +266,7 @@ def _spender(demands: tuple[Demand, ...]) -> Callable[[Any], None]:
         elif lineage is None and role_of(code.co_filename) == "user":
             key.lineage = mark
             return
-        if is_guarding() and (caller := current_caller()) is not None:
+        if keys.is_guarding() and (caller := keys.current_caller()) is not None:
             reused = _apply(demands, (key,), caller)
             if reused and not caller.is_package:
                 lineage_of(key).settled = mark

@@ -10,19 +10,10 @@ from types import FrameType
 
 import numpy as np
 
+from sunsu.engine import core
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import (
-    Array,
-    ArrayLike,
-    BatchAxis,
-    Batched,
-    Flags,
-    MultiPrimitive,
-    Source,
-    as_array,
-    constant,
-    user_source,
-)
+from sunsu.engine.core import Array, ArrayLike, MultiPrimitive, Source, user_source
+from sunsu.engine.core.rules import BatchAxis, Batched, Flags
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives.reductions import reduce
 from sunsu.engine.primitives.shape import with_batch_axis
@@ -107,11 +98,11 @@ def check_index(
     if _asked_by_a_library():
         return
     is_number = isinstance(index, int | np.integer)
-    asked = constant(index, dtypes.I64) if is_number else as_array(index)
+    asked = core.constant(index, dtypes.I64) if is_number else core.as_array(index)
     start = elementwise.cast(asked, dtypes.I64)
-    zero, last = constant(0, dtypes.I64), constant(size - window, dtypes.I64)
+    zero, last = core.constant(0, dtypes.I64), core.constant(size - window, dtypes.I64)
     if wraps and asked.type.kind == "i":
-        moved = elementwise.add(start, constant(size, dtypes.I64))
+        moved = elementwise.add(start, core.constant(size, dtypes.I64))
         start = elementwise.select(elementwise.less(start, zero), moved, start)
     outside = elementwise.bit_or(elementwise.less(start, zero), elementwise.less(last, start))
     place = f"axis {axis} with size {size}" + (f", for a slice of {window}" * (window != 1))

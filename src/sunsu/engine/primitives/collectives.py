@@ -14,27 +14,21 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from sunsu.engine import core
 from sunsu.engine.base.dtypes import I32
-from sunsu.engine.core import (
-    Array,
-    ArrayType,
+from sunsu.engine.core import Array, ArrayType, MultiPrimitive, Params, Primitive, Program, Zero
+from sunsu.engine.core.rules import (
+    ApplyRule,
     BatchAxis,
     Batched,
+    BatchRule,
     Derived,
     Flags,
-    MultiPrimitive,
+    InferRule,
     Operand,
-    Params,
-    Primitive,
-    Program,
     Tangent,
-    Zero,
-    as_array,
-    constant,
-    memoised,
-    programs_in,
+    TransposeRule,
 )
-from sunsu.engine.core.rules import ApplyRule, BatchRule, InferRule, TransposeRule
 from sunsu.engine.primitives import elementwise, indexing, reductions, shape
 from sunsu.engine.primitives.varying import NamedAxis, find_axis, varying_over
 
@@ -101,16 +95,18 @@ def _others(axis: BatchAxis, axes: Axes) -> Axes:
 
 
 def _table(numbers: Sequence[object], index: Array) -> Array:
-    return indexing.take(as_array(np.array(numbers, I32)), index)
+    return indexing.take(core.as_array(np.array(numbers, I32)), index)
 
 
 def _stacked_position(axis: BatchAxis, axes: Axes) -> Array:
     """Each example's position along all of `axes`."""
-    position: Array = constant(0, I32)
+    position: Array = core.constant(0, I32)
     for each in axes:
         own = each.name == axis.name
         index = shape.iota(dtype=I32, size=axis.size) if own else axis_index(axes=(each,))[0]
-        position = elementwise.add(elementwise.multiply(position, constant(each.size, I32)), index)
+        position = elementwise.add(
+            elementwise.multiply(position, core.constant(each.size, I32)), index
+        )
     return position
 
 
@@ -360,12 +356,12 @@ def axes_used(primitive: Primitive, params: Params) -> frozenset[Hashable]:
     if primitive.collective:
         names.update(axis.name for axis in params["axes"])
     elif primitive.holds_programs:
-        names.update(*map(free_axes, programs_in(params.values())))
+        names.update(*map(free_axes, core.programs_in(params.values())))
         names.difference_update(axis.name for axis in params.get("manual", ()))
     return frozenset(names)
 
 
-@memoised
+@core.memoised
 def free_axes(program: Program) -> frozenset[Hashable]:
     """The names of the axes, bound outside it, over which a program communicates."""
     return frozenset().union(*(axes_used(e.primitive, e.params) for e in program.equations))

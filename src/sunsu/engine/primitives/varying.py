@@ -8,23 +8,10 @@ show in derivatives: a cotangent is summed over the axes that its primal does no
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple, TypeAlias, TypeVar
 
-from sunsu.engine.core import (
-    Array,
-    ArrayLike,
-    ArrayType,
-    Atom,
-    BatchAxis,
-    Equation,
-    Primitive,
-    Program,
-    Tangent,
-    Var,
-    as_array,
-    current,
-    map_programs,
-    memoised,
-    user_source,
-)
+from sunsu.engine import core
+from sunsu.engine.core import Array, ArrayLike, ArrayType, Primitive, current, user_source
+from sunsu.engine.core.program import Atom, Equation, Program, Var
+from sunsu.engine.core.rules import BatchAxis, Tangent
 
 Names: TypeAlias = frozenset[Hashable]
 Value = TypeVar("Value", bound=ArrayLike)
@@ -91,7 +78,7 @@ def varying_over(x: Array, axes: Names) -> Array:
     return x if axes <= x.type.varying else vary(x, axes=axes - x.type.varying)
 
 
-@memoised
+@core.memoised
 def all_varying(program: Program, axes: Names) -> Program:
     """`program` with every variable varying over `axes`.
 
@@ -110,7 +97,7 @@ def all_varying(program: Program, axes: Names) -> Program:
 
     inputs, equations = bind(program.inputs), []
     for each in program.equations:
-        params = map_programs(lambda inner: all_varying(inner, axes), each.params)
+        params = core.map_programs(lambda inner: all_varying(inner, axes), each.params)
         equations.append(
             Equation(each.primitive, use(each.inputs), bind(each.outputs), params, each.source)
         )
@@ -142,4 +129,4 @@ def varying_as_results(
 def varying_alike(values: Sequence[Value]) -> list[Value | Array]:
     """`values`, all varying over whatever any of them does."""
     axes = varying_axes(values)
-    return [varying_over(as_array(x), axes) for x in values] if axes else list(values)
+    return [varying_over(core.as_array(x), axes) for x in values] if axes else list(values)

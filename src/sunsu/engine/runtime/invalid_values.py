@@ -13,25 +13,13 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from sunsu.engine import core
 from sunsu.engine.base.dtypes import BOOL, I64
 from sunsu.engine.base.placement.devices import job
 from sunsu.engine.base.settings import active
-from sunsu.engine.core import (
-    Array,
-    ConcreteArray,
-    Equation,
-    Placeholder,
-    Program,
-    Scan,
-    Source,
-    While,
-    constant,
-    cut,
-    from_buffer,
-    prune,
-    user_source,
-)
+from sunsu.engine.core import Array, ConcreteArray, Placeholder, Scan, Source, While, user_source
 from sunsu.engine.core.invalid_values import Origin, describe_operands, report
+from sunsu.engine.core.program import Equation, Program
 from sunsu.engine.primitives import elementwise as ops
 from sunsu.engine.primitives.checks import any_of, call_if, holds_nan
 from sunsu.engine.primitives.reductions import reduce
@@ -80,7 +68,7 @@ def _stage(
 
 
 def _number(value: int) -> Array:
-    return constant(value, I64)
+    return core.constant(value, I64)
 
 
 def _oldest(stamps: Sequence[Array]) -> Array:
@@ -102,7 +90,7 @@ def _any_invalid(arrays: Sequence[Array]) -> Array:
     settings = active.settings
     tests = [holds_nan] * settings.jax_debug_nans + [_holds_inf] * settings.jax_debug_infs
     flags = [test(x) for x in arrays if _is_inexact(x) for test in tests]
-    return functools.reduce(ops.bit_or, flags) if flags else constant(False, BOOL)
+    return functools.reduce(ops.bit_or, flags) if flags else core.constant(False, BOOL)
 
 
 def _if_invalid(x: Array, stamp: Array) -> Array:
@@ -165,7 +153,7 @@ class _Stamper:
         start = [self.time(clock), *stamps, *(_number(_CLEAN) for _ in equation.outputs)]
         state = State(_Branches(self, clock is not None), start)
         values, found = state.apply(equation.primitive, operands.values, equation.params)
-        return _Stamped(values, cut(found, 1, len(stamps))[-1])
+        return _Stamped(values, core.cut(found, 1, len(stamps))[-1])
 
     def loop(self, equation: Equation, operands: _Stamped, clock: Array | None) -> _Stamped:
         loop: Scan | While = equation.params["loop"]
@@ -175,7 +163,7 @@ class _Stamper:
         state = State(steps, [self.time(clock), *operands.stamps, *stacked])
         values, found = state.apply(equation.primitive, operands.values, equation.params)
         self.epoch += clock is None
-        _, stamps, stacked = cut(found, 1, len(operands.stamps))
+        _, stamps, stacked = core.cut(found, 1, len(operands.stamps))
         return _Stamped(values, [*loop.inputs(stamps).carry, *stacked])
 
     def launch(self, equation: Equation, operands: _Stamped, clock: Array | None) -> _Stamped:
@@ -207,7 +195,7 @@ class _Stamper:
         stamps = [self.stamp(x, _Site(None, f"a {x.type} input"), [], None) for x in args]
         results = self.run(program, _Stamped(args, stamps), None)
         function = functools.partial(_report_stamp, self.sites)
-        flag = constant(True, BOOL) if self.is_repeat else _any_invalid(results.values)
+        flag = core.constant(True, BOOL) if self.is_repeat else _any_invalid(results.values)
         call_if(flag, _oldest(results.stamps), function=function)
         return [] if self.is_repeat else list(results.values)
 
@@ -222,7 +210,7 @@ class _Branches(Keeper):
     is_in_loop: bool
 
     def run(self, program: Program, args: Sequence[Array], state: Sequence[Array]) -> Threaded:
-        (time,), stamps, _ = cut(state, 1, len(args))
+        (time,), stamps, _ = core.cut(state, 1, len(args))
         found = self.stamper.run(program, _Stamped(args, stamps), time if self.is_in_loop else None)
         return found.values, [time, *stamps, *found.stamps]
 
@@ -234,7 +222,7 @@ class _Steps(Keeper):
     tick: Array
 
     def run(self, program: Program, args: Sequence[Array], state: Sequence[Array]) -> Threaded:
-        loop, ((time,), stamps, stacked) = self.loop, cut(state, 1, len(args))
+        loop, ((time,), stamps, stacked) = self.loop, core.cut(state, 1, len(args))
         if program is not loop.body:
             return self.stamper.run(program, _Stamped(args, stamps), time).values, state
         time, given = ops.add(time, self.tick), loop.inputs(stamps)
@@ -261,7 +249,7 @@ def with_checks(program: Program) -> Program:
     """`program`, raising FloatingPointError if it returns a value that the settings forbid."""
     if not any(map(_is_inexact, program.outputs)):
         return program
-    program = prune(program, (True,) * len(program.outputs))[0]
+    program = core.prune(program, (True,) * len(program.outputs))[0]
     # A program that has effects cannot run twice, nor can one process of a job run it alone.
     if program.effects - {"debug"} or len(job.device_counts) > 1:
         return _stage(functools.partial(_Stamper(False).whole, program), program.inputs)
@@ -272,7 +260,7 @@ def with_checks(program: Program) -> Program:
         return Executable(stamped, ())
 
     def diagnose(*buffers: np.ndarray) -> None:
-        repeat()(*map(from_buffer, program.input_types, buffers))
+        repeat()(*map(core.from_buffer, program.input_types, buffers))
 
     def checked(*args: Array) -> list[Array]:
         results = program(*args)

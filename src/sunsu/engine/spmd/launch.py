@@ -10,23 +10,13 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
+from sunsu.engine import core
 from sunsu.engine.base.placement.devices import Device
 from sunsu.engine.base.placement.mesh import Mesh
 from sunsu.engine.base.placement.shardings import Division
 from sunsu.engine.compiler.cpu import routines
 from sunsu.engine.control.scan_rules import apply_scan
-from sunsu.engine.core import (
-    Array,
-    ArrayType,
-    Atom,
-    Equation,
-    MultiPrimitive,
-    Program,
-    Scan,
-    Var,
-    map_programs,
-    memoised,
-)
+from sunsu.engine.core import Array, ArrayType, Atom, Equation, MultiPrimitive, Program, Scan, Var
 from sunsu.engine.primitives import collectives, shape
 from sunsu.engine.primitives.varying import NamedAxis
 from sunsu.engine.runtime import services
@@ -153,7 +143,7 @@ def by_batching(mapping: DeviceMap, args: Sequence[Array]) -> list[Array]:
     return list(map(collect, program(*map(spread, args, mapping.inputs)), mapping.outputs))
 
 
-@memoised
+@core.memoised
 def packed(program: Program, any_size: bool) -> Program:
     """`program` with its reductions merged into as few as their dependencies allow.
 
@@ -180,7 +170,7 @@ def packed(program: Program, any_size: bool) -> Program:
                 rounds[var] = number + 1
             continue
         if equation.primitive.holds_programs and equation.primitive.expand is None:
-            params = map_programs(lambda inner: packed(inner, any_size), params)
+            params = core.map_programs(lambda inner: packed(inner, any_size), params)
             equation = Equation(equation.primitive, inputs, outputs, params, equation.source)
         work[number].append(equation)
         rounds.update(dict.fromkeys(outputs, number))

@@ -3,45 +3,21 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from sunsu.engine import core
 from sunsu.engine.base.placement.mesh import Mesh
 from sunsu.engine.base.placement.shardings import Division, NamedSharding, sharding_of
 from sunsu.engine.control.bodies import stage_groups
-from sunsu.engine.core import (
-    Array,
-    ArrayType,
-    BatchAxis,
-    Batched,
-    ConcreteArray,
-    Derived,
-    Equation,
-    Flags,
-    Linear,
-    MultiPrimitive,
-    Operand,
-    Program,
-    Splitter,
-    Tangent,
-    Var,
-    cut,
-    memoised,
-    trim,
-)
+from sunsu.engine.core import Array, ArrayType, ConcreteArray, Linear, MultiPrimitive
+from sunsu.engine.core.program import Equation, Program, Var
+from sunsu.engine.core.rules import BatchAxis, Batched, Derived, Flags, Operand, Splitter, Tangent
 from sunsu.engine.primitives import collectives, shape
 from sunsu.engine.primitives.collectives import Axes
 from sunsu.engine.runtime import compile_program
 from sunsu.engine.spmd import launch, placing
 from sunsu.engine.spmd.device_map import DeviceMap, binding
 from sunsu.engine.transforms.batch import batch_program
-from sunsu.engine.transforms.flags import (
-    arrays_among,
-    merge,
-    nonzero,
-    partition,
-    pick,
-    results_and_tangents,
-    with_zeros,
-)
-from sunsu.engine.transforms.jvp import jvp_program
+from sunsu.engine.transforms.flags import arrays_among, merge, nonzero, partition, pick, with_zeros
+from sunsu.engine.transforms.jvp import jvp_program, results_and_tangents
 from sunsu.engine.transforms.split import split_program
 from sunsu.engine.transforms.state import Keeper, State, Threaded
 from sunsu.engine.transforms.transpose import backward
@@ -72,7 +48,7 @@ def _infer(mapping: DeviceMap, *types: ArrayType) -> list[ArrayType]:
     return list(map(mapping.whole_type, mapping.program.output_types, mapping.outputs))
 
 
-@memoised
+@core.memoised
 def _alone(program: Program, mapping: DeviceMap, types: tuple[ArrayType, ...]) -> Program:
     inputs, outputs = list(map(Var, types)), list(map(Var, _infer(mapping, *types)))
     return Program(inputs, [Equation(per_device, inputs, outputs, mapping._asdict())], outputs)
@@ -102,16 +78,16 @@ def _jvp(mapping: DeviceMap, primals: list[Array], tangents: list[Tangent]) -> D
     return results_and_tangents(produced, found)
 
 
-@memoised
+@core.memoised
 def _halves(program: Program, unknown: Flags) -> tuple[Program, Program, list[ArrayType]]:
     """The parts of a split program. Computed residuals get a leading axis to be joined along."""
     parts = split_program(program, unknown, None)
     computed = tuple(position is None for position in parts.forwarded)
-    residual_types, unknown_types = cut(parts.unknown.input_types, len(computed))
+    residual_types, unknown_types = core.cut(parts.unknown.input_types, len(computed))
     passed_types, saved_types = partition(computed, residual_types)
 
     def first(known: list[Array]) -> list[Array]:
-        results, residuals = cut(parts.known(*known), parts.unknown_outputs.count(False))
+        results, residuals = core.cut(parts.known(*known), parts.unknown_outputs.count(False))
         return results + [shape.expand_dims(each, [0]) for each in pick(computed, residuals)]
 
     def second(passed: list[Array], saved: list[Array], operands: list[Array]) -> list[Array]:
@@ -136,7 +112,7 @@ def _split(mapping: DeviceMap, trace: Splitter, unknown: Flags, *args: Array) ->
     known_inputs, unknown_inputs = partition(unknown, mapping.inputs)
     known_outputs, unknown_outputs = partition(parts.unknown_outputs, mapping.outputs)
     early = mapping.running(first, known_inputs, known_outputs + saved_divisions)
-    results, saved = cut(apply_map(early, *known_args), len(known_outputs))
+    results, saved = core.cut(apply_map(early, *known_args), len(known_outputs))
     passed = [position for position in parts.forwarded if position is not None]
     inputs = [known_inputs[position] for position in passed] + saved_divisions + unknown_inputs
     operands = [known_args[position] for position in passed] + saved + unknown_args
@@ -144,7 +120,7 @@ def _split(mapping: DeviceMap, trace: Splitter, unknown: Flags, *args: Array) ->
     return merge(parts.unknown_outputs, results, trace.defer(per_device, operands, late._asdict()))
 
 
-@memoised
+@core.memoised
 def _transposed(
     program: Program, mapping: DeviceMap, linear: Flags, given: Flags
 ) -> tuple[Program, Flags]:
@@ -199,18 +175,18 @@ def _batch(mapping: DeviceMap, axis: BatchAxis, batched: Flags, *args: Array) ->
 
 def _prune(equation: Equation, used: Flags) -> Equation:
     mapping = DeviceMap(**equation.params)
-    program, read = trim(mapping.program, used)
+    program, read = core.trim(mapping.program, used)
     params = mapping.running(program, pick(read, mapping.inputs), pick(used, mapping.outputs))
     inputs, outputs = pick(read, equation.inputs), pick(used, equation.outputs)
     return Equation(per_device, inputs, outputs, params._asdict(), equation.source)
 
 
-@memoised
+@core.memoised
 def _agreeing(program: Program, keeper: Keeper, count: int, axes: Axes) -> Program:
     """`program`, after which the devices join the state in its first `count` outputs."""
 
     def run(args: list[Array]) -> list[Array]:
-        values, results = cut(program(*args), count)
+        values, results = core.cut(program(*args), count)
         params = {"axes": axes, "groups": None, "invariant": True}
         return [*keeper.join([collectives.all_gather(x, **params)[0] for x in values]), *results]
 

@@ -10,20 +10,11 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from sunsu.engine import core
 from sunsu.engine.base.dtypes import I32
 from sunsu.engine.base.placement.devices import job
 from sunsu.engine.base.placement.shardings import NamedSharding, Sharding, follow, holds_devices
-from sunsu.engine.core import (
-    Array,
-    ArrayType,
-    Atom,
-    ConcreteArray,
-    Equation,
-    Program,
-    Scan,
-    as_array,
-    memoised,
-)
+from sunsu.engine.core import Array, ArrayType, Atom, ConcreteArray, Equation, Program, Scan
 from sunsu.engine.core.concrete import NO_PARTITIONER, with_placement
 from sunsu.engine.primitives import collectives, indexing, shape
 from sunsu.engine.primitives.varying import NamedAxis
@@ -46,7 +37,7 @@ class Placed(NamedTuple):
         return list(map(with_placement, self.types, (x.buffer for x in results), self.placements))
 
 
-@memoised
+@core.memoised
 def place_program(program: Program, given: tuple[Sharding | None, ...]) -> Placed:
     """How to run `program` on inputs that have these placements."""
     placements, types = _result_placements(program, given), program.output_types
@@ -119,7 +110,7 @@ def _redistributed(x: Array, have: Layout, want: Layout) -> Array:
     if want is not None:
         for axis, rows in enumerate([want.local_rows(x.shape, axis) for axis in range(x.ndim)]):
             if (np.diff(rows) > 1).any():
-                x = indexing.take(x, as_array(rows.astype(I32)), axis)
+                x = indexing.take(x, core.as_array(rows.astype(I32)), axis)
             elif len(rows):
                 x = shape.slice_axis(x, axis, int(rows[0]), int(rows[-1]) + 1)
     return x

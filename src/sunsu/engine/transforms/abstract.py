@@ -8,24 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from sunsu.engine import core
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.placement.layouts import Format
 from sunsu.engine.base.trees import tree_flatten
-from sunsu.engine.core import (
-    EAGER,
-    Array,
-    ArrayType,
-    DType,
-    DTypeLike,
-    Params,
-    Primitive,
-    PyTree,
-    Trace,
-    Tracer,
-    type_of,
-    use_trace,
-    user_source,
-)
+from sunsu.engine.core import Array, DType, DTypeLike, Params, Primitive, PyTree, user_source
+from sunsu.engine.core.trace import EAGER, Trace, Tracer
+from sunsu.engine.core.types import ArrayType
 from sunsu.engine.transforms.functions import (
     F,
     Function,
@@ -69,7 +58,7 @@ class ShapeDtypeStruct:
     @classmethod
     def like(cls, x: object) -> "ShapeDtypeStruct":
         """The shape, dtype and weakness of an array, a scalar or a type."""
-        found = type_of(x)
+        found = core.type_of(x)
         return cls(found.shape, found.dtype, weak_type=found.weak)
 
     def update(self, **changes: Any) -> "ShapeDtypeStruct":
@@ -122,7 +111,7 @@ def stage_on_types(
     types: list[ArrayType] = []
     for leaf in leaves:
         try:
-            types.append(type_of(leaf))
+            types.append(core.type_of(leaf))
         except TypeError:
             raise TypeError(
                 f"{user_source()}: {transformation} needs a shape and a dtype for the argument "
@@ -167,7 +156,7 @@ class FoldingTrace(Trace):
     def process(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
         waits = primitive.effects is not None or any(isinstance(arg, Tracer) for arg in args)
         trace = self.parent if waits else EAGER
-        with use_trace(trace):
+        with core.use_trace(trace):
             return trace.process(primitive, args, params)
 
 

@@ -3,21 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sunsu.engine.core import (
-    Array,
-    BatchAxis,
-    Batched,
-    Params,
-    Primitive,
-    Program,
-    Trace,
-    Tracer,
-    current,
-    cut,
-    map_programs,
-    memoised,
-    use_trace,
-)
+from sunsu.engine import core
+from sunsu.engine.core import Array, BatchAxis, Batched, Params, Primitive, Program
+from sunsu.engine.core.trace import Trace, Tracer, current
 from sunsu.engine.primitives.collectives import axes_used
 from sunsu.engine.primitives.shape import with_batch_axis
 from sunsu.engine.transforms.closing import stage_closed
@@ -91,7 +79,7 @@ class BatchTrace(Trace):
 
     def _without_rule(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
         if primitive.expand is not None:
-            with use_trace(self):
+            with core.use_trace(self):
                 if (expanded := primitive.expand(*args, **params)) is not NotImplemented:
                     return expanded
         raise NotImplementedError(
@@ -117,7 +105,7 @@ def batch_flat(
     return trace.unpack(results)
 
 
-@memoised
+@core.memoised
 def batch_program(
     program: Program, axis: BatchAxis, batched: Flags, force: Flags | None
 ) -> tuple[Program, Flags]:
@@ -151,12 +139,12 @@ def batch_beyond(
 
     Every other input and every output becomes batched, so that the programs still fit together.
     """
-    (shared, flags), (first, rest) = cut(batched, count), cut(args, count)
+    (shared, flags), (first, rest) = core.cut(batched, count), core.cut(args, count)
 
     def widened(program: Program) -> Program:
         inputs = (*shared, *(True,) * (len(program.inputs) - count))
         return batch_program(program, axis, inputs, (True,) * len(program.outputs))[0]
 
     operands = first + stack_all(axis.size, flags, rest)
-    results = primitive.apply(operands, map_programs(widened, params))
+    results = primitive.apply(operands, core.map_programs(widened, params))
     return results, (True,) * len(results)

@@ -3,17 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from sunsu.engine.base import errors
-from sunsu.engine.core import (
-    Array,
-    ArrayType,
-    Atom,
-    ConcreteArray,
-    Equation,
-    Literal,
-    Program,
-    Staged,
-    stage,
-)
+from sunsu.engine.core import Array, ArrayType, ConcreteArray, Staged, stage
+from sunsu.engine.core.program import Atom, Equation, Literal, Program
 
 
 def stage_closed(function: Callable[..., Sequence[Array]], types: Sequence[ArrayType]) -> Program:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from sunsu.engine.core import Array, ArrayType, Derived, Flags, Operand, Tangent, Zero, cut
+from sunsu.engine.core import Array, ArrayType, Flags, Operand, Tangent, Zero
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -65,9 +65,3 @@ def with_zeros(
     given = iter(tangents)
     pairs = zip(flags, types, strict=True)
     return [next(given) if flag else Zero(each.tangent()) for flag, each in pairs]
-
-
-def results_and_tangents(produced: Flags, outputs: Sequence[Array]) -> Derived:
-    """Take apart the outputs of a derivative: the results, then the tangents that are flagged."""
-    results, tangents = cut(outputs, len(produced))
-    return results, with_zeros(produced, tangents, (result.type for result in results))

@@ -6,21 +6,10 @@ import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, SupportsIndex, TypeAlias, TypeVar
 
+from sunsu.engine import core
 from sunsu.engine.base.trees import PyTreeDef, leaf_names, tree_flatten, tree_unflatten
-from sunsu.engine.core import (
-    Array,
-    ArrayType,
-    Program,
-    PyTree,
-    StagingTrace,
-    Tracer,
-    as_array,
-    current,
-    escaped,
-    stage,
-    type_of,
-    user_source,
-)
+from sunsu.engine.core import Array, ArrayType, Program, PyTree, StagingTrace, user_source
+from sunsu.engine.core.trace import Tracer, current
 from sunsu.engine.guards.record import Session
 from sunsu.engine.primitives.elementwise import zeros
 
@@ -118,12 +107,12 @@ def as_arrays(
     arrays = []
     for leaf in leaves:
         if isinstance(leaf, Tracer) and leaf.owner.ended:
-            raise escaped(leaf)
+            raise core.escaped(leaf)
         try:
-            arrays.append(leaf if isinstance(leaf, Array) else as_array(leaf))
+            arrays.append(leaf if isinstance(leaf, Array) else core.as_array(leaf))
         except TypeError:
             if hasattr(leaf, "shape") and hasattr(leaf, "dtype") and _only_types_matter():
-                arrays.append(zeros(type_of(leaf)))
+                arrays.append(zeros(core.type_of(leaf)))
                 continue
             raise TypeError(
                 f"{user_source()}: {describe(len(arrays))} is {leaf!r:.80} of type "
@@ -188,6 +177,6 @@ def stage_function(
         out_trees.append(out_tree)
         return results
 
-    program, captured = stage(flat, types, name, lambda: argument_names(function, tree))
+    program, captured = core.stage(flat, types, name, lambda: argument_names(function, tree))
     session.finish(program)
     return Traced(program, captured, out_trees[0])

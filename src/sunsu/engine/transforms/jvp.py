@@ -3,19 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sunsu.engine.core import (
-    Array,
-    Params,
-    Primitive,
-    Program,
-    Tangent,
-    Trace,
-    Tracer,
-    Zero,
-    current,
-    memoised,
-    use_trace,
-)
+from sunsu.engine import core
+from sunsu.engine.core import Array, Derived, Params, Primitive, Program, Tangent, Zero
+from sunsu.engine.core.trace import Trace, Tracer, current
 from sunsu.engine.primitives.elementwise import instantiate
 from sunsu.engine.primitives.varying import varying_alike
 from sunsu.engine.transforms.closing import stage_closed
@@ -91,7 +81,7 @@ class JVPTrace(Trace):
         if all(each.kind not in "fc" for each in primitive.listed(types)):
             return self.parent.process(primitive, self.unpack(args)[0], params)
         if primitive.expand is not None:
-            with use_trace(self):
+            with core.use_trace(self):
                 if (expanded := primitive.expand(*args, **params)) is not NotImplemented:
                     return expanded
         raise NotImplementedError(
@@ -113,7 +103,7 @@ def jvp_flat(
     return trace.unpack(results)
 
 
-@memoised
+@core.memoised
 def jvp_program(program: Program, given: Flags, force: Flags | None) -> tuple[Program, Flags]:
     """The program `(*primals, *tangents) -> (*outputs, *tangents)`, without the zero tangents.
 
@@ -134,3 +124,9 @@ def jvp_program(program: Program, given: Flags, force: Flags | None) -> tuple[Pr
 
     derived = stage_closed(derivative, types + [each.tangent() for each in pick(given, types)])
     return derived, tuple(produced)
+
+
+def results_and_tangents(produced: Flags, outputs: Sequence[Array]) -> Derived:
+    """Take apart the outputs of a `jvp_program`, or of a primitive that ran one."""
+    results, tangents = core.cut(outputs, len(produced))
+    return results, with_zeros(produced, tangents, (result.type for result in results))

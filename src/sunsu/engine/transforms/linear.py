@@ -7,18 +7,8 @@ import numpy as np
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.trees import PyTreeDef, leaf_names, register_dataclass, tree_flatten
-from sunsu.engine.core import (
-    Array,
-    ArrayType,
-    Flags,
-    Linear,
-    Operand,
-    Program,
-    PyTree,
-    Tangent,
-    Zero,
-    user_source,
-)
+from sunsu.engine.core import Array, ArrayType, Linear, Program, PyTree, Zero, user_source
+from sunsu.engine.core.rules import Flags, Operand, Tangent
 from sunsu.engine.primitives.elementwise import instantiate
 from sunsu.engine.primitives.varying import all_varying
 from sunsu.engine.transforms.flags import arrays_among, nonzero, pick, with_zeros

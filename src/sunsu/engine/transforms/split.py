@@ -9,17 +9,8 @@ A primitive that holds programs divides itself with its `split` rule, under the 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sunsu.engine.core import (
-    Array,
-    Params,
-    Primitive,
-    Program,
-    StagingTrace,
-    current,
-    keep_inputs,
-    memoised,
-    prune,
-)
+from sunsu.engine import core
+from sunsu.engine.core import Array, Params, Primitive, Program, StagingTrace, current
 from sunsu.engine.core.staging import JitTracer
 from sunsu.engine.transforms.closing import stage_closed
 from sunsu.engine.transforms.flags import Flags, either, merge, partition, pick
@@ -74,7 +65,7 @@ class Split(NamedTuple):
     forwarded: tuple[int | None, ...]
 
 
-@memoised
+@core.memoised
 def split_program(program: Program, unknown: Flags, force: Flags | None) -> Split:
     """Divide `program` by which inputs are `unknown`. Outputs flagged in `force` count as such."""
     known_types, unknown_types = partition(unknown, program.input_types)
@@ -87,13 +78,13 @@ def split_program(program: Program, unknown: Flags, force: Flags | None) -> Spli
         late = either(late, force) if force else late
         known_results, unknown_results = partition(late, results)
         rest, residuals = trace.finish(unknown_results)
-        rest, read = prune(rest, (True,) * len(unknown_results))
+        rest, read = core.prune(rest, (True,) * len(unknown_results))
         kept = read[: len(residuals)]
-        recorded.append((keep_inputs(rest, kept + (True,) * len(unknown_types)), late))
+        recorded.append((core.keep_inputs(rest, kept + (True,) * len(unknown_types)), late))
         return known_results + pick(kept, residuals)
 
     first = stage_closed(known_part, known_types)
-    first, _ = prune(first, (True,) * len(first.outputs))
+    first, _ = core.prune(first, (True,) * len(first.outputs))
     [(second, unknown_outputs)] = recorded
     forwarded = first.forwarded()[unknown_outputs.count(False) :]
     return Split(first, second, unknown_outputs, tuple(forwarded))

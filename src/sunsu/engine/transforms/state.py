@@ -11,17 +11,8 @@ import contextlib
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from sunsu.engine.core import (
-    Array,
-    ArrayType,
-    Params,
-    Primitive,
-    Program,
-    cut,
-    map_programs,
-    memoised,
-    programs_in,
-)
+from sunsu.engine import core
+from sunsu.engine.core import Array, ArrayType, Params, Primitive, Program
 from sunsu.engine.transforms.closing import stage_closed
 
 Threaded: TypeAlias = tuple[Sequence[Array], Sequence[Array]]  # Results, and the state after them.
@@ -59,9 +50,9 @@ class State(NamedTuple):
 
     def through_call(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Threaded:
         """The rule of a primitive whose programs take all of its operands."""
-        params = map_programs(self.through, params)
+        params = core.map_programs(self.through, params)
         results = primitive.apply([*self.values, *args], params)
-        return self.separate(results, list(programs_in(params.values())))
+        return self.separate(results, list(core.programs_in(params.values())))
 
     def changes(self, programs: Iterable[Program], position: int = 0) -> set[int]:
         """The numbers of the values that any of these results of `through` may change."""
@@ -70,21 +61,21 @@ class State(NamedTuple):
 
     def separate(self, outputs: Sequence[Array], programs: Iterable[Program] = ()) -> Threaded:
         """Tell results from state. A value that `programs` only hand on is the old one itself."""
-        values, results = cut(outputs, len(self.values))
+        values, results = core.cut(outputs, len(self.values))
         if programs:
             changed = self.changes(programs)
             values = [values[n] if n in changed else old for n, old in enumerate(self.values)]
         return results, values
 
 
-@memoised
+@core.memoised
 def _through(
     program: Program, keeper: Keeper, types: tuple[ArrayType, ...], position: int
 ) -> Program:
     def run(*flat: Array) -> list[Array]:
-        before, state, after = cut(flat, position, len(types))
+        before, state, after = core.cut(flat, position, len(types))
         results, values = keeper.run(program, before + after, state)
         return [*values, *results]
 
-    before, after = cut(program.input_types, position)
+    before, after = core.cut(program.input_types, position)
     return stage_closed(run, [*before, *types, *after])

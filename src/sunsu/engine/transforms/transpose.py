@@ -3,20 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from sunsu.engine.core import (
-    Array,
-    ArrayType,
-    Equation,
-    Flags,
-    Linear,
-    Operand,
-    Program,
-    Tangent,
-    Var,
-    Zero,
-    as_array,
-    memoised,
-)
+from sunsu.engine import core
+from sunsu.engine.core import Array, ArrayType, Equation, Linear, Program, Var, Zero
+from sunsu.engine.core.rules import Flags, Operand, Tangent
 from sunsu.engine.core.source import replay
 from sunsu.engine.primitives.collectives import conform
 from sunsu.engine.primitives.elementwise import add_tangents, instantiate
@@ -87,7 +76,7 @@ def backward(
 
     def apply_or_keep(equation: Equation, operands: list[Operand]) -> Sequence[Operand]:
         if _Summed not in map(type, operands):
-            return equation.apply(list(map(as_array, operands)))
+            return equation.apply(list(map(core.as_array, operands)))
         results = [_Summed(var.type) for var in equation.outputs]
         tape.append((equation, operands, results))
         return results
@@ -96,7 +85,7 @@ def backward(
         _Summed(var.type, totals.get(var) if totals else None) if isinstance(x, Linear) else x
         for var, x in zip(program.inputs, operands, strict=True)
     ]
-    outputs = program.interpret(inputs, apply_or_keep, as_array)
+    outputs = program.interpret(inputs, apply_or_keep, core.as_array)
     outer_source = replay.source
     try:
         _accumulate(outputs, cotangents)
@@ -107,7 +96,7 @@ def backward(
     return [take_total(each) if isinstance(each, Linear) else None for each in inputs]
 
 
-@memoised
+@core.memoised
 def transpose_program(
     program: Program, linear: Flags, given: Flags, force: Flags | None
 ) -> tuple[Program, Flags]:

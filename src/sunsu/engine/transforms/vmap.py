@@ -3,14 +3,9 @@
 import operator
 from collections.abc import Callable, Hashable, Sequence
 
+from sunsu.engine.base import trees
 from sunsu.engine.base.dtypes import I32
-from sunsu.engine.base.trees import (
-    PyTreeDef,
-    broadcast_prefix,
-    leaf_names,
-    tree_flatten,
-    tree_leaves,
-)
+from sunsu.engine.base.trees import PyTreeDef
 from sunsu.engine.core import Array, ArrayLike, BatchAxis, PyTree, as_array, user_source
 from sunsu.engine.guards.record import run_mapped
 from sunsu.engine.primitives.shape import iota, move_axis, with_batch_axis
@@ -37,7 +32,7 @@ def axes_of_leaves(option: str, axes: PyTree, value: PyTree, tree: PyTreeDef) ->
     if axes is None or isinstance(axes, int):
         return [axes] * tree.num_leaves
     try:
-        return broadcast_prefix(axes, value, _is_none)
+        return trees.broadcast_prefix(axes, value, _is_none)
     except ValueError as error:
         raise ValueError(
             f"{user_source()}: vmap {option} specification must be a tree prefix of the "
@@ -115,7 +110,7 @@ def _example_of(trace: BatchTrace, boxed: Boxed, spec: object) -> object:
 
 
 def _gather_results(trace: BatchTrace, result: PyTree, out_axes: PyTree) -> PyTree:
-    leaves, tree = tree_flatten(result := box(result))
+    leaves, tree = trees.tree_flatten(result := box(result))
     axes = axes_of_leaves("out_axes", out_axes, result, tree)
     for position, leaf in enumerate(leaves):
         if type(leaf) is Boxed:
@@ -126,7 +121,7 @@ def _gather_results(trace: BatchTrace, result: PyTree, out_axes: PyTree) -> PyTr
     stacked, batched = trace.unpack(leaves)
 
     def describe(position: int) -> str:
-        return f"the {leaf_names(tree, 'result')[position]} of {trace.name}"
+        return f"the {trees.leaf_names(tree, 'result')[position]} of {trace.name}"
 
     wanted = [0 if axis is None else leaf for leaf, axis in zip(stacked, axes)]
     for position, (array, axis) in enumerate(zip(as_arrays(wanted, describe), axes)):
@@ -175,12 +170,12 @@ def vmap(
             f"argument, not {in_axes!r}. For a single pytree argument, write in_axes=(axes,)."
         )
     for option, axes in (("in_axes", in_axes), ("out_axes", out_axes)):
-        if not all(map(is_axis, tree_leaves(axes))):
+        if not all(map(is_axis, trees.tree_leaves(axes))):
             raise TypeError(f"vmap {option} must hold only ints and None, but got {axes!r}.")
 
     def mapped(*args: PyTree, **kwargs: PyTree) -> PyTree:
         args, kwargs = box((args, kwargs))
-        leaves, tree = tree_flatten((args, kwargs))
+        leaves, tree = trees.tree_flatten((args, kwargs))
 
         def names() -> list[str]:
             return argument_names(fun, tree)

@@ -8,16 +8,9 @@ from sunsu.engine.base import dtypes
 from sunsu.engine.compiler.ir import expr as ex
 from sunsu.engine.compiler.ir.expr import Buffer
 from sunsu.engine.compiler.ir.statements import Branch, Copy, Declare, Loop, While
+from sunsu.engine.compiler.lowering import state
 from sunsu.engine.compiler.lowering.program import Scope, lower_call, nothing
-from sunsu.engine.compiler.lowering.state import (
-    Lazy,
-    Lowering,
-    lanes_last,
-    lowers,
-    ordered_index,
-    positions,
-    stored,
-)
+from sunsu.engine.compiler.lowering.state import Lazy, Lowering
 from sunsu.engine.core import Equation, Program, Scan, Shape, dependents, memoised
 from sunsu.engine.core.dependence import must_stay_in_loop
 
@@ -58,7 +51,7 @@ def _shapes_in_rows(program: Program) -> set[Shape]:
 
 
 def _state_order(body: Program, shape: Shape) -> Sequence[int]:
-    order = lanes_last(shape)
+    order = state.lanes_last(shape)
     return sorted(order) if order != sorted(order) and shape in _shapes_in_rows(body) else order
 
 
@@ -69,7 +62,7 @@ class _Carry:
         self.lowering = lowering
         self.orders = [_state_order(body, value.shape) for value in initial]
         self.buffers = [lowering.allocate(value) for value in initial]
-        self.values = list(map(stored, self.buffers, (x.shape for x in initial), self.orders))
+        self.values = list(map(state.stored, self.buffers, (x.shape for x in initial), self.orders))
         self.update(initial)
 
     def update(self, values: Sequence[Lazy]) -> None:
@@ -79,10 +72,10 @@ class _Carry:
 def _sequence(lowering: Lowering, x: Lazy) -> Lazy:
     """A scan's input, with the elements of each step together if they fill vectors."""
     x = lowering.settle(x)
-    order = [0, *(axis + 1 for axis in lanes_last(x.shape[1:]))]
+    order = [0, *(axis + 1 for axis in state.lanes_last(x.shape[1:]))]
     if math.prod(x.shape[1:]) < 16 or x.memory_order()[-1] == order[-1] or len(x.expr.axes) < 2:
         return x
-    return stored(lowering.dense(x.permuted(order)), x.shape, order)
+    return state.stored(lowering.dense(x.permuted(order)), x.shape, order)
 
 
 def assign(lowering: Lowering, buffers: Sequence[Buffer], values: Sequence[Lazy]) -> None:
@@ -95,7 +88,7 @@ def assign(lowering: Lowering, buffers: Sequence[Buffer], values: Sequence[Lazy]
     lowering.block.extend(copies)
 
 
-@lowers("scan")
+@state.lowers("scan")
 def _scan(lowering: Lowering, equation: Equation, *operands: Lazy) -> list[Lazy]:
     loop: Scan = equation.params["loop"]
     (constants, initial, sequences), length = loop.inputs(operands), loop.length
@@ -113,21 +106,21 @@ def _scan(lowering: Lowering, equation: Equation, *operands: Lazy) -> list[Lazy]
     count = ex.load(counter, ex.index(()))
     step = ex.index([(count, -1)], length - 1) if loop.reverse else ex.index([(count, 1)])
     with lowering.nested() as block:
-        slices = [Lazy(x.shape[1:], x.at([step, *positions(x.shape[1:])])) for x in sequences]
+        slices = [Lazy(x.shape[1:], x.at([step, *state.positions(x.shape[1:])])) for x in sequences]
         results = loop.outputs(body.run([*carry.values, *slices]))
         stacked = []
         for stack, value in zip(stacks, results.ys):
             shape, inner = (length, *value.shape), value.memory_order()
             order = [0, *(axis + 1 for axis in inner)]
-            place = ordered_index(shape, order, [step, *positions(value.shape)])
+            place = state.ordered_index(shape, order, [step, *state.positions(value.shape)])
             lowering.write(stack, place, value, inner)
-            stacked.append(stored(stack, shape, order))
+            stacked.append(state.stored(stack, shape, order))
         carry.update(results.carry)
     lowering.append(Loop(block, counter, length))
     return [*carry.values, *stacked]
 
 
-@lowers("while")
+@state.lowers("while")
 def _while(lowering: Lowering, equation: Equation, *operands: Lazy) -> list[Lazy]:
     loop: core.While = equation.params["loop"]
     inputs = loop.inputs(operands)
@@ -143,7 +136,7 @@ def _while(lowering: Lowering, equation: Equation, *operands: Lazy) -> list[Lazy
     return carry.values
 
 
-@lowers("cond")
+@state.lowers("cond")
 def _cond(lowering: Lowering, equation: Equation, which: Lazy, *operands: Lazy) -> list[Lazy]:
     branches = equation.params["choice"].branches
     number = ex.converted(ex.clamped(which.expr, len(branches) - 1), dtypes.I32)
@@ -157,4 +150,4 @@ def _cond(lowering: Lowering, equation: Equation, which: Lazy, *operands: Lazy) 
             assign(lowering, results, lower_call(lowering, branch, shared))
         options.append(block)
     lowering.append(Branch(selector, options))
-    return [stored(buffer, var.shape) for buffer, var in zip(results, equation.outputs)]
+    return [state.stored(buffer, var.shape) for buffer, var in zip(results, equation.outputs)]

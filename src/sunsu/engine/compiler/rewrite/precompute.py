@@ -7,19 +7,9 @@ over the steps, such work fills the lanes and the threads, and the loop just rea
 
 from collections.abc import Sequence
 
+from sunsu.engine import core
 from sunsu.engine.compiler.cpu import maths
-from sunsu.engine.core import (
-    Array,
-    Equation,
-    LoopInputs,
-    LoopOutputs,
-    Primitive,
-    Program,
-    Scan,
-    dependents,
-    prune,
-    stage,
-)
+from sunsu.engine.core import Array, Equation, LoopInputs, LoopOutputs, Primitive, Program, Scan
 from sunsu.engine.core.dependence import must_stay_in_loop
 from sunsu.engine.primitives.shape import reshape_to
 
@@ -35,8 +25,8 @@ class _Analysis:
     def __init__(self, loop: Scan) -> None:
         body = loop.body
         inputs, outputs = loop.inputs(body.inputs), loop.outputs(body.outputs)
-        changing = dependents(body, [*inputs.carry, *inputs.xs], must_stay_in_loop)
-        waiting = dependents(
+        changing = core.dependents(body, [*inputs.carry, *inputs.xs], must_stay_in_loop)
+        waiting = core.dependents(
             body,
             [var for var in inputs.carry if var.type.kind not in "kiu" or var.type.size > 2],
             lambda each: must_stay_in_loop(each) or each in changing and not _can_batch(each),
@@ -66,7 +56,7 @@ def _can_batch(equation: Equation) -> bool:
 
 
 def _pruned(program: Program) -> Program:
-    return prune(program, (True,) * len(program.outputs))[0]
+    return core.prune(program, (True,) * len(program.outputs))[0]
 
 
 def _batched(
@@ -95,7 +85,7 @@ def _in_blocks(scan: Primitive, loop: Scan, operands: LoopInputs[Array], steps: 
     xs = [reshape_to(x, (outer.length, steps, *x.shape[1:])) for x in operands.xs]
     types = [x.type for x in (*operands.constants, *operands.carry)]
     types += [x.type.with_shape(x.shape[1:]) for x in xs]
-    block = stage(lambda *args: scan.apply(args, {"loop": inner}), types).program
+    block = core.stage(lambda *args: scan.apply(args, {"loop": inner}), types).program
     carry, ys = _run(scan, outer, block, operands._replace(xs=xs))
     return [*carry, *(reshape_to(y, (loop.length, *y.shape[2:])) for y in ys)]
 
