@@ -1,7 +1,6 @@
 """What loops and branches share: staging their functions, checking them, and running compiled."""
 
 import abc
-import dataclasses
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
@@ -194,7 +193,8 @@ def silent(program: Program, drops: Callable[[Equation], bool] = _is_only_an_eff
     for each in program.equations:
         if not drops(each):
             params = core.map_programs(lambda inner: silent(inner, drops), each.params)
-            equations.append(dataclasses.replace(each, params=params))
+            kept = Equation(each.primitive, each.inputs, each.outputs, params, each.source)
+            equations.append(kept)
     return Program(program.inputs, equations, program.outputs) if program.effects else program
 
 

@@ -6,7 +6,6 @@ whose parts are shifted by one place would need a round for each, so later round
 values through the body, which takes them as far as they can go at once.
 """
 
-import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
@@ -84,11 +83,12 @@ def _graph(body: Program, loop: Scan | While) -> tuple[list[_Value], Sequence[_V
 
 def _alone(equation: Equation) -> Program:
     """The equation as a program, with one input for each operand."""
-    inputs = [Var(atom.type) for atom in equation.inputs]
+    inputs, outputs = [Var(atom.type) for atom in equation.inputs], equation.outputs
     operands = [
         old if isinstance(old, Literal) else new for old, new in zip(equation.inputs, inputs)
     ]
-    return Program(inputs, [dataclasses.replace(equation, inputs=operands)], equation.outputs)
+    copy = Equation(equation.primitive, operands, outputs, equation.params, equation.source)
+    return Program(inputs, [copy], outputs)
 
 
 def _settled(

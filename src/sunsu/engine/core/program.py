@@ -4,7 +4,6 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar, cast
 
 from sunsu.engine.core.array import Array, ArrayLike
@@ -45,15 +44,22 @@ class Literal(Placeholder):
 Atom: TypeAlias = Var | Literal
 
 
-@dataclass(eq=False, repr=False, slots=True)
 class Equation:
     """`outputs = primitive(*inputs, **params)`, written by the user at `source`."""
 
-    primitive: Primitive
-    inputs: Sequence[Atom]
-    outputs: Sequence[Var]
-    params: Params
-    source: Source = UNKNOWN
+    # No dataclass: the guards would take its generated `__init__` for the user's code.
+    __slots__ = ("inputs", "outputs", "params", "primitive", "source")
+
+    def __init__(
+        self,
+        primitive: Primitive,
+        inputs: Sequence[Atom],
+        outputs: Sequence[Var],
+        params: Params,
+        source: Source = UNKNOWN,
+    ) -> None:
+        self.primitive, self.params, self.source = primitive, params, source
+        self.inputs, self.outputs = inputs, outputs
 
     def apply(self, operands: Sequence[Array]) -> list[Array]:
         """The results of the same operation on these arrays, under the current trace."""
