@@ -11,18 +11,9 @@ from typing import Any
 
 from sunsu.engine import core, runtime
 from sunsu.engine.control.bodies import check_operands
-from sunsu.engine.core import Array, ArrayType, ConcreteArray, Linear, MultiPrimitive
+from sunsu.engine.core import Array, ArrayType, ConcreteArray, Linear, MultiPrimitive, rules
 from sunsu.engine.core.program import Equation, Program
-from sunsu.engine.core.rules import (
-    BatchAxis,
-    Batched,
-    Derived,
-    Flags,
-    Operand,
-    SplitRule,
-    Splitter,
-    Tangent,
-)
+from sunsu.engine.core.rules import BatchAxis, Batched, Derived, Flags, Operand, Splitter, Tangent
 from sunsu.engine.transforms.batch import batch_program
 from sunsu.engine.transforms.flags import arrays_among, merge, nonzero, partition, pick, with_zeros
 from sunsu.engine.transforms.jvp import jvp_program, results_and_tangents
@@ -47,7 +38,7 @@ def prune_program_call(equation: Equation, used: Flags) -> Equation:
 def program_call(
     name: str,
     transposed: Callable[[Program, Flags, Flags], tuple[Program, Flags]],
-    split: SplitRule,
+    split: rules.SplitRule,
     **others: Any,
 ) -> MultiPrimitive:
     """Declare a primitive that applies `program`, and whose rules apply it to derived programs."""

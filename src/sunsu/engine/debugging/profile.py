@@ -18,7 +18,7 @@ from sunsu.engine.compiler.cpu.codegen.builder import Function
 from sunsu.engine.compiler.generate import generate
 from sunsu.engine.compiler.ir import statements as ir
 from sunsu.engine.compiler.ir.expr import Buffer, Op
-from sunsu.engine.compiler.ir.statements import Block, Statement
+from sunsu.engine.compiler.ir.statements import Block, Kernel, Statement
 from sunsu.engine.core import ArrayType, ConcreteArray, Program, Source
 from sunsu.engine.runtime import machine, memory
 from sunsu.engine.runtime.code import Code, image_of
@@ -27,13 +27,12 @@ from sunsu.engine.runtime.executable import runner
 _MEASURING_SECONDS = 0.2
 _MOST_RUNS = 100
 _MOST_LINES = 6
+_WORK = (Kernel, ir.Routine, ir.HostCall)
 _COLUMNS = "{:>9} {:>6} {:>9} {:>5} {:>7} {:>9}  {}"
 
 
 def _is_small(statement: Statement) -> bool:
-    return isinstance(statement, ir.Kernel) and not (
-        statement.schedule and statement.schedule.loops
-    )
+    return isinstance(statement, Kernel) and not (statement.schedule and statement.schedule.loops)
 
 
 def _read_clock(slot: int, stopping: bool, function: Function, call: ir.RoutineCall) -> None:
@@ -62,9 +61,8 @@ class _Clocks:
         for statement in block:
             for inner in statement.blocks:
                 inner[:] = self._timed(inner)
-            if isinstance(
-                statement, ir.Kernel | ir.Routine | ir.Tasks | ir.HostCall | ir.Repetition
-            ) and (not _is_small(statement)):
+            is_work = isinstance(statement, (*_WORK, ir.Tasks, ir.Repetition))
+            if is_work and not _is_small(statement):
                 self.slots[statement] = len(self.slots) + 1
                 timed += self._around(self.slots[statement], [statement])
             else:
@@ -92,7 +90,7 @@ def _size(nbytes: float) -> str:
 
 def _title(statement: Statement) -> str:
     match statement:
-        case ir.Kernel():
+        case Kernel():
             extents = " x ".join(str(axis.extent) for axis in statement.axes)
             names = [node.name for node in reversed(statement.nodes) if isinstance(node, Op)]
             verb = "reduce" if statement.reduce_axes else "scatter"
@@ -110,9 +108,7 @@ def _title(statement: Statement) -> str:
 
 
 def _lanes(statement: Statement) -> int:
-    return (
-        statement.schedule.width if isinstance(statement, ir.Kernel) and statement.schedule else 0
-    )
+    return statement.schedule.width if isinstance(statement, Kernel) and statement.schedule else 0
 
 
 def _unwrapped(block: Sequence[Statement]) -> Iterator[Statement]:
@@ -144,15 +140,13 @@ class _Table:
 
     def rows(self, block: Sequence[Statement], indent: str = "", threads: int = 1) -> Iterator[str]:
         statements = list(_unwrapped(block))
-        small = [each for each in statements if isinstance(each, ir.Kernel) and _is_small(each)]
+        small = [each for each in statements if isinstance(each, Kernel) and _is_small(each)]
         if small:
             title = f"{indent}{len(small)} small kernel{'s' * (len(small) > 1)}, in registers"
             yield _COLUMNS.format("", "", "", max(map(_lanes, small)), 1, "", title)
             yield from self.sources((each for kernel in small for each in kernel.sources), indent)
         for statement in statements:
-            if isinstance(statement, ir.Kernel | ir.Routine | ir.HostCall) and not _is_small(
-                statement
-            ):
+            if isinstance(statement, _WORK) and not _is_small(statement):
                 touched = _size(sum(each.nbytes for each in set.union(*statement.accesses())))
                 cells = _lanes(statement) or "", threads, touched, indent + _title(statement)
                 yield _COLUMNS.format(*self.measured(statement), *cells)

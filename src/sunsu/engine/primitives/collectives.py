@@ -16,19 +16,17 @@ import numpy as np
 
 from sunsu.engine import core
 from sunsu.engine.base.dtypes import I32
-from sunsu.engine.core import Array, ArrayType, MultiPrimitive, Params, Primitive, Program, Zero
-from sunsu.engine.core.rules import (
-    ApplyRule,
-    BatchAxis,
-    Batched,
-    BatchRule,
-    Derived,
-    Flags,
-    InferRule,
-    Operand,
-    Tangent,
-    TransposeRule,
+from sunsu.engine.core import (
+    Array,
+    ArrayType,
+    MultiPrimitive,
+    Params,
+    Primitive,
+    Program,
+    Zero,
+    rules,
 )
+from sunsu.engine.core.rules import BatchAxis, Batched, Derived, Flags, Operand, Tangent
 from sunsu.engine.primitives import elementwise, indexing, reductions, shape
 from sunsu.engine.primitives.varying import NamedAxis, find_axis, varying_over
 
@@ -55,10 +53,10 @@ def _agreed(x: ArrayType, axes: Axes, groups: Groups) -> ArrayType:
 
 def _collective(
     name: str,
-    infer: InferRule,
-    batch: BatchRule,
-    transpose: TransposeRule,
-    expand: ApplyRule | None = None,
+    infer: rules.InferRule,
+    batch: rules.BatchRule,
+    transpose: rules.TransposeRule,
+    expand: rules.ApplyRule | None = None,
 ) -> MultiPrimitive:
     """Declare a collective that is linear, unless it takes an extreme."""
 
