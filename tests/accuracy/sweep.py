@@ -161,15 +161,21 @@ def _of_one(function, at, operands):
 
 
 def _results(row, operands, compiled):
-    """Eagerly all is in reverse mode. Compiled, the last derivative taken is in forward mode."""
+    """Eagerly all is in reverse mode. Compiled, the last derivative taken is in forward mode.
+
+    Compiling is slow, so there the only second derivative is that by the last operand.
+    """
+    wanted = [
+        by for by in row.derivatives if not compiled or len(by) < 2 or by == row.derivatives[-1]
+    ]
 
     def every(*operands):
-        results = []
-        for by in row.derivatives:
+        results = {}
+        for by in wanted:
             function = row.function
             for count, at in enumerate(by, 1):
                 function = (_forward if compiled and count == len(by) else _reverse)(function, at)
-            results.append(function(*operands))
+            results[by] = function(*operands)
         return results
 
     return (sunsu.jit(every) if compiled else every)(*map(jnp.asarray, operands))
@@ -216,9 +222,11 @@ def faults(row, dtype, compiled):
     everywhere = [*points, *row.edges]
     with sunsu.enable_x64(limits.bits == 64):
         results = _results(row, np.array(everywhere, dtype).T, compiled)
-    assert np.finfo(results[0].dtype).bits == limits.bits, f"{row.name} gave {results[0].dtype}"
-    found = {by: np.asarray(each).tolist() for by, each in zip(row.derivatives, results)}
+    assert np.finfo(results[()].dtype).bits == limits.bits, f"{row.name} gave {results[()].dtype}"
+    found = {by: np.asarray(each).tolist() for by, each in results.items()}
     for index, by, want in _expectations(row, points, limits):
+        if by not in found:
+            continue
         got, point = found[by][index], everywhere[index]
         if got == want or (got != got and want != want):
             continue

@@ -188,7 +188,7 @@ def test_every_function_has_a_row():
     modules = maths.__name__, arithmetic.__name__
     functions = [each for each in vars(jnp).values() if inspect.isfunction(each)]
     names = {each.__name__ for each in functions if each.__module__ in modules}
-    # These work on integers or on bits, or repeat other rows, and `test_exact` has them.
+    # These work on integers or on bits. `test_exact` and `tests/numpy` have them.
     exact = {"gcd", "lcm", "signbit", "nextafter", "spacing", "ldexp", "frexp", "divmod"}
     assert {"exp", "hypot", "power"} <= names
     assert_covered(names, ROWS, exact)

@@ -198,7 +198,7 @@ GAMMA_ROWS = [
     row("polygamma", mp.polygamma, ([1, 2, 7], SIZES[1:] + [-2.9]), {(1, inf): (0, 0, 0),
         (nan, nan): None}, lambda n, x: special.polygamma(n.astype(int), x), wrt=[1], units=32),
     row("zeta", mp.zeta, ([1.003, 2.5, 19.1], [0.3, 350.3]), {(1, 1): inf, (inf, 1): 1},
-        units=256, backward=1),
+        units=64, backward=1),
     row("zeta of Riemann", mp.zeta, [-19.1, -2.0, -0.3, 0.0, 0.7, 2.5], {1: inf, inf: 1},
         units=512),
     row("multigammaln", lambda a: mp.log(mp.pi) / 2 + mp.loggamma(a) + mp.loggamma(a - 0.5),

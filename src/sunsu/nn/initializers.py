@@ -9,6 +9,7 @@ from sunsu import random
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
 from sunsu.engine.core import Array, Shape
+from sunsu.numpy.modes import standard_modes
 from sunsu.random.entry import static_shape
 
 __all__ = [
@@ -101,6 +102,7 @@ def _in_disc(key: Any, shape: Shape, dtype: DType, squared_radius: Callable[...,
     return jnp.sqrt(squared_radius(level)) * jnp.exp(2j * math.pi * turn)
 
 
+@standard_modes()
 def _with_variance(
     key: Any, shape: Shape, dtype: DType, distribution: str, variance: Array
 ) -> Array:

@@ -262,7 +262,15 @@ def _hurwitz(s: Array, q: Array) -> Array:
 
 
 @with_slopes(
-    lambda _, s, q: widened(forward_slope(_hurwitz, 0), s, q, double=True),
+    lambda _, s, q: forward_slope(forward_slope(_hurwitz, 0), 0)(s, q),
+    lambda _, s, q: -_zeta(s + 1, q) - s * _zeta_by_exponent(s + 1, q),
+)
+def _zeta_by_exponent(s: Array, q: Array) -> Array:
+    return forward_slope(_hurwitz, 0)(s, q)
+
+
+@with_slopes(
+    lambda _, s, q: widened(_zeta_by_exponent, s, q, double=True),
     lambda _, s, q: -s * _zeta(s + 1, q),
 )
 def _zeta(s: Array, q: Array) -> Array:

@@ -42,6 +42,7 @@ CASES = [
     ("polygamma", [np.float64(1), _random.uniform(-9, 30, 3000)], 1e-14),
     ("polygamma", [np.float64(2), spread(1e-2, 1e4)], 1e-14),
     ("betainc", [spread(0.01, 300), spread(0.01, 300), _random.random(3000)], 1e-9),
+    ("betainc", [_HUGE * 1e5, _HUGE * 3e5, 0.25 + _random.normal(0, 5e-7, 50)], 1e-8),
     ("bessel_i0e", [np.append(spread(1e-9, 1e9), _random.uniform(-40, 40, 3000))], 3e-15),
     ("bessel_i1e", [np.append(spread(1e-9, 1e9), _random.uniform(-40, 40, 3000))], 3e-15),
 ]

@@ -133,7 +133,7 @@ def _zeta(s: Value, q: Value, tolerance: float) -> Value:
     def negative() -> Value:
         # The terms with a negative base are a difference of two more zeta functions.
         fraction, even = q - floats.round_with("floor", q), _is_whole(s * 0.5)
-        mirrored = positive(1 - fraction) - positive(1 - q)
+        mirrored = positive(floats.round_with("ceil", q) - q) - positive(1 - q)
         value = positive(fraction) + select(even, mirrored, -mirrored)
         value = select(_is_whole(q), select(even, math.inf, like(q, math.nan)), value)
         return select(_is_whole(s), value, math.nan)
@@ -185,11 +185,16 @@ def _expansions(a: Value, x: Value, tolerance: float, slopes: bool) -> tuple[Val
     return upper, factor, Sum(*state)
 
 
+def _deviance_series(m: Value) -> Value:
+    """`(m - log1p(m)) / m^2`, for `|m| <= 0.05`."""
+    return polynomial(-m, [1 / (k + 2) for k in range(12)])
+
+
 def _huge_shape(a: Value, x: Value) -> tuple[Value, Value, Value]:
-    """`m = x / a - 1`, `(m - log1p(m)) / m^2`, and the Gaussian of Temme's expansion."""
+    """`m = x / a - 1`, its `_deviance_series`, and the Gaussian of Temme's expansion."""
     # Further out than this, the Gaussian is zero.
     excess = floats.at_least(floats.at_most((x - a) / a, 0.05), -0.05)
-    series = polynomial(-excess, [1 / (k + 2) for k in range(12)])
+    series = _deviance_series(excess)
     return excess, series, exp(-(a * excess * excess * series)) / floats.sqrt(a * (2 * math.pi))
 
 
@@ -239,6 +244,17 @@ def _igamma_grad_a(a: Value, x: Value, tolerance: float) -> Value:
     return select((a > 0) & (x >= 0), slope, math.nan)
 
 
+def _huge_beta(a: Value, b: Value, x: Value) -> Value:
+    """Two terms of Temme's expansion (DLMF 8.18.9), which err by about `1 / min(a, b)`."""
+    lead = floats.exact_multiply_add(x, a + b, -a)
+    deviance = like(x, 0)
+    for shape, excess in ((a, lead), (b, -lead)):
+        share = floats.at_least(floats.at_most(excess / shape, 0.05), -0.05)
+        deviance = deviance + shape * share * share * _deviance_series(share)
+    skew = (b - a) / (a + b) * floats.sqrt((1 / a + 1 / b) * (1 / (18 * math.pi)))
+    return erfc(floats.copy_sign(floats.sqrt(deviance), -lead)) * 0.5 + skew * exp(-deviance)
+
+
 def _betainc(a: Value, b: Value, x: Value, tolerance: float) -> Value:
     """The continued fraction DLMF 8.17.22, by Steed's method, from the end where it is quick."""
     n = a + b
@@ -260,10 +276,12 @@ def _betainc(a: Value, b: Value, x: Value, tolerance: float) -> Value:
         return [total, term, ratio], absolute(total - before) > absolute(total) * tolerance
 
     defined = (a >= 0) & (b >= 0) & (x >= 0) & (x <= 1)
-    tail = _iterate(defined & (factor > 0), [like(x, 1)] * 3, step)[0] * factor / p
+    huge = (a >= 1e10) & (b >= 1e10)
+    tail = _iterate(defined & ~huge & (factor > 0), [like(x, 1)] * 3, step)[0] * factor / p
+    inside = patch(select(mirrored, 1 - tail, tail), huge, lambda: _huge_beta(a, b, x))
     # An extreme parameter puts all of the distribution's mass at one end.
     at_zero, at_one = a.eq(0) | b.eq(math.inf), b.eq(0) | a.eq(math.inf)
-    result = select(at_zero | at_one, at_zero.cast(F64), select(mirrored, 1 - tail, tail))
+    result = select(at_zero | at_one, at_zero.cast(F64), inside)
     result = select(x.eq(0) | x.eq(1), absolute(x), result)
     return select(defined & ~(at_zero & at_one), result, math.nan)
 
