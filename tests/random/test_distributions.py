@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
+from fit_checks import LEVEL, p_value
 from scipy import stats
 
 from sunsu import random, vmap
 
 N = (20_000,)
-LEVEL = 1e-3
 CHANCES = np.array([0.1, 0.2, 0.3, 0.4], np.float32)
 WEIGHTED = stats.rv_discrete(values=(range(4), [0.1, 0.2, 0.3, 0.4]))
 COVARIANCE = np.array([[2.0, 0.5], [0.5, 1.0]], np.float32)
@@ -87,16 +87,16 @@ CASES = [
     ),
 ]
 DEFAULT_COUNT = 5
-NOT_SAMPLERS = {"key", "PRNGKey", "key_data", "key_dtype", "key_impl", "wrap_key_data", "clone"}
-
-
-def p_value(values, distribution):
-    if not hasattr(distribution, "pmf"):
-        return stats.kstest(values, distribution.cdf).pvalue
-    # Spreading each count over its step of the distribution function makes the levels uniform.
-    jitter = np.random.default_rng(0).random(len(values))
-    levels = distribution.cdf(values) - jitter * distribution.pmf(values)
-    return stats.kstest(levels, "uniform").pvalue
+NOT_SAMPLERS = {
+    "Key",
+    "key",
+    "PRNGKey",
+    "key_data",
+    "key_dtype",
+    "key_impl",
+    "wrap_key_data",
+    "clone",
+}
 
 
 def test_every_sampler_has_a_case():

@@ -89,7 +89,7 @@ CASES = [
     *[case("gumbel", SHAPE, mode=mode) for mode in (None, "high", "highest")],
     case("gumbel", SHAPE, mode="highest", x64=True, tolerance=1e-12),
     case("gumbel", SHAPE, "float16", "highest", tolerance=HALF),
-    case("gumbel", SHAPE, "bfloat16", "highest", tolerance=HALF),
+    exact("truncated_normal", -2, 2, SHAPE, "bfloat16"),
     case("lognormal", 0.5, SHAPE),
     case("lognormal", shape=SHAPE),
     case("pareto", ROW + 1),
@@ -144,7 +144,7 @@ def numbers(library, result):
 
 def test_the_table_has_every_function():
     public = {name for name in dir(jax.random) if not name.startswith("_")} - {"random_gamma_p"}
-    assert set(sunsu.random.__all__) == public
+    assert set(sunsu.random.__all__) == public | {"Key"}
     assert {each.id for each in CASES} | CHECKED_BELOW == public
 
 
@@ -286,3 +286,9 @@ def test_custom_prng_makes_every_key_typed():
             return library.random.PRNGKey(1), library.random.split(raw)
 
     assert_same(keys(sunsu), keys(jax))
+
+
+def test_legacy_keys_can_be_refused():
+    raw = sunsu.random.PRNGKey(1)
+    with sunsu.legacy_prng_key("error"), pytest.raises(ValueError, match="legacy uint32 key"):
+        sunsu.random.uniform(raw)

@@ -1,14 +1,6 @@
 """Random numbers from explicit keys, on the same streams as JAX's."""
 
-from sunsu.random.basic import (
-    bernoulli,
-    bits,
-    normal,
-    rademacher,
-    randint,
-    truncated_normal,
-    uniform,
-)
+from sunsu.random.basic import bernoulli, bits, rademacher, randint, uniform
 from sunsu.random.choices import categorical, choice, permutation
 from sunsu.random.continuous import (
     cauchy,
@@ -40,6 +32,7 @@ from sunsu.random.gammas import (
     t,
 )
 from sunsu.random.keys import (
+    Key,
     PRNGKey,
     clone,
     fold_in,
@@ -50,9 +43,10 @@ from sunsu.random.keys import (
     split,
     wrap_key_data,
 )
+from sunsu.random.normals import normal, truncated_normal
 
 __all__ = [
-    "PRNGKey", "ball", "bernoulli", "beta", "binomial", "bits", "categorical", "cauchy",
+    "Key", "PRNGKey", "ball", "bernoulli", "beta", "binomial", "bits", "categorical", "cauchy",
     "chisquare", "choice", "clone", "dirichlet", "double_sided_maxwell", "exponential", "f",
     "fold_in", "gamma", "generalized_normal", "geometric", "gumbel", "key", "key_data", "key_dtype",
     "key_impl", "laplace", "loggamma", "logistic", "lognormal", "maxwell", "multinomial",

@@ -4,6 +4,7 @@ The helpers that are not `keyed` also take arrays of keys, whose axes lead the r
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,13 @@ import numpy as np
 import sunsu.numpy as jnp
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
+from sunsu.engine.control.cond import cond
 from sunsu.engine.core import Array, Shape, constant
 from sunsu.engine.primitives import elementwise, transcendental
 from sunsu.engine.primitives import random as primitives
 from sunsu.engine.primitives.elementwise import cast, like
 from sunsu.engine.primitives.shape import reshape_to, slice_axis
-from sunsu.random.checks import converted, float_parameters, result_dtype, result_shape
+from sunsu.random.checks import converted, result_dtype, result_shape
 from sunsu.random.entry import keyed
 
 
@@ -31,26 +33,63 @@ def subkeys(key: Array, count: int = 2) -> list[Array]:
     return rows(primitives.random_split(key, shape=(count,)))
 
 
+def amended(drawn: Array, wrong: Array, redraw: Callable[[], Array]) -> Array:
+    """`drawn`, with `redraw()` in its place where it is `wrong`. That runs only if any is."""
+    result: Array = cond(wrong.any(), lambda: jnp.where(wrong, redraw(), drawn), lambda: drawn)
+    return result
+
+
+def _used_bits(dtype: DType) -> int:
+    """How many of a word's last bits a uniform number of this dtype is made from."""
+    return 8 if dtype == dtypes.BF16 else 8 * dtype.itemsize
+
+
+def _as_fraction(drawn: Array, width: int, dtype: DType) -> Array:
+    """The first of `width` random bits are the mantissa of a number in [1, 2), less one."""
+    unused = constant(width - int(dtypes.finfo(dtype).nmant), drawn.dtype)
+    one = constant(np.ones((), dtype).view(drawn.dtype).item(), drawn.dtype)
+    above_one = elementwise.bit_or(elementwise.shift_right_logical(drawn, unused), one)
+    return elementwise.subtract(elementwise.bitcast(above_one, dtype=dtype), constant(1, dtype))
+
+
 def unit_uniform(key: Array, shape: Shape, dtype: DType) -> Array:
-    """Uniform in [0, 1): random bits are the mantissa of a number in [1, 2), less one."""
-    mantissa_bits = int(dtypes.finfo(dtype).nmant)
-    width = 8 if mantissa_bits < 8 else 8 * dtype.itemsize
-    unsigned = primitives.UNSIGNED[8 * dtype.itemsize]
-    drawn = cast(primitives.random_bits(key, shape=shape, width=width), unsigned)
-    mantissa = elementwise.shift_right_logical(drawn, constant(width - mantissa_bits, unsigned))
-    one = constant(np.ones((), dtype).view(unsigned).item(), unsigned)
-    above_one = elementwise.bitcast(elementwise.bit_or(mantissa, one), dtype=dtype)
-    return elementwise.subtract(above_one, constant(1, dtype))
+    """Uniform in [0, 1)."""
+    width = _used_bits(dtype)
+    drawn = primitives.random_bits(key, shape=shape, width=width)
+    return _as_fraction(cast(drawn, primitives.UNSIGNED[8 * dtype.itemsize]), width, dtype)
 
 
-def uniform_between(key: Array, shape: Shape, dtype: DType, low: Any, high: Any) -> Array:
-    """Uniform in [low, high), for bounds that are arrays of `dtype` or Python numbers."""
-    low, high = (x if isinstance(x, Array) else constant(float(x), dtype) for x in (low, high))
-    scaled = elementwise.multiply(unit_uniform(key, shape, dtype), elementwise.subtract(high, low))
-    return elementwise.maximum(low, elementwise.add(scaled, low))
+def fine_uniform(key: Array, shape: Shape, dtype: DType) -> Array:
+    """`unit_uniform` in the working dtype, where the unused bits give a 16-bit number more digits.
+
+    With only 128 or 1,024 levels, a distribution would lose its tails. With the same leading
+    digits, a draw stays as close to JAX's as a right one can be.
+    """
+    if dtype.itemsize >= 4:
+        return unit_uniform(key, shape, dtype)
+    word, used = primitives.random_bits(key, shape=shape, width=32), _used_bits(dtype)
+    return _as_fraction(word << (32 - used) | word >> used, 32, dtypes.F32)
 
 
-def _normal_quantile(signed: Array) -> Array:
+def positive_uniform(key: Array, shape: Shape, dtype: DType) -> Array:
+    """`fine_uniform` with half a step in place of zero, so that its logarithm is no outlier."""
+    level = fine_uniform(key, shape, dtype)
+    return elementwise.maximum(level, like(level, float(dtypes.finfo(level.dtype).eps) / 2))
+
+
+def scaled(level: Array, low: Array | float, high: Array | float) -> Array:
+    """A level in [0, 1) carried to [low, high], for bounds of its dtype or Python numbers."""
+    low, high = (x if isinstance(x, Array) else constant(x, level.dtype) for x in (low, high))
+    offset = elementwise.multiply(level, elementwise.subtract(high, low))
+    return elementwise.maximum(low, elementwise.add(offset, low))
+
+
+def signed_level(level: Array) -> Array:
+    """A level in [0, 1) carried to (-1, 1)."""
+    return scaled(level, float(dtypes.finfo(level.dtype).epsneg) - 1, 1)
+
+
+def signed_quantile(signed: Array) -> Array:
     """The standard normal quantile of (signed + 1) / 2."""
     return elementwise.multiply(like(signed, math.sqrt(2)), transcendental.erf_inv(signed))
 
@@ -60,15 +99,49 @@ def standard_normal(key: Array, shape: Shape, dtype: DType) -> Array:
     if dtypes.KINDS[dtype] == "c":
         parts = [standard_normal(each, shape, dtypes.real_dtype(dtype)) for each in subkeys(key)]
         return elementwise.make_complex(*(part / math.sqrt(2) for part in parts))
-    above_minus_one = float(dtypes.finfo(dtype).epsneg) - 1
-    return _normal_quantile(uniform_between(key, shape, dtype, above_minus_one, 1))
+    return signed_quantile(signed_level(unit_uniform(key, shape, dtype)))
+
+
+def fine_normal(key: Array, shape: Shape, dtype: DType) -> Array:
+    """`standard_normal` in the working dtype, from `fine_uniform`."""
+    if dtype.itemsize >= 4:
+        return standard_normal(key, shape, dtype)
+    return signed_quantile(signed_level(fine_uniform(key, shape, dtype)))
+
+
+def bit_streams(key: Array, shape: Shape, width: int, count: int) -> list[Array]:
+    """`count` independent arrays of random bits. A block gives two narrow ones, or one wide."""
+    if count == 1:
+        return [primitives.random_bits(key, shape=shape, width=width)]
+    blocks = count if width == 64 else count // 2
+    if blocks > 1 and key.dtype.implementation != "threefry2x32":
+        raise NotImplementedError(
+            f"Keys of {key.dtype} give at most 64 bits at once, in all streams."
+        )
+    keys = subkeys(key, blocks) if blocks > 1 else [key]
+    if width == 64:
+        return [primitives.random_bits(each, shape=shape, width=width) for each in keys]
+    pairs = (primitives.blocks(each, shape, "narrow") for each in keys)
+    words = (primitives.key_word(pair, which=which) for pair in pairs for which in (0, 1))
+    return [cast(word, primitives.UNSIGNED[width]) for word in words]
 
 
 @keyed(prefixes=True)
-def bits(key: Array, shape: Shape = (), dtype: Any = None) -> Array:
-    """Unsigned integers of which every bit is random."""
-    width = 8 * result_dtype("bits", dtype, "u").itemsize
-    return primitives.random_bits(key, shape=shape, width=width)
+def bits(
+    key: Array,
+    shape: Shape = (),
+    dtype: Any = None,
+    *,
+    num_streams: int | None = None,
+    order: str | None = None,
+) -> Any:
+    """Unsigned integers of which every bit is random, or a tuple of `num_streams` such arrays."""
+    if num_streams not in (None, 1, 2, 4) or order not in (None, "unordered"):
+        raise ValueError("bits takes 1, 2 or 4 as num_streams, and 'unordered' as order.")
+    streams = bit_streams(
+        key, shape, 8 * result_dtype("bits", dtype, "u").itemsize, num_streams or 1
+    )
+    return streams[0] if num_streams is None else tuple(streams)
 
 
 @keyed("minval", "maxval", prefixes=True)
@@ -77,31 +150,17 @@ def uniform(
 ) -> Array:
     """Uniform numbers in [minval, maxval)."""
     dtype = result_dtype("uniform", dtype)
+    level = unit_uniform(key, shape, dtype)
     if not isinstance(minval, Array) and not isinstance(maxval, Array):  # Neither was given.
-        return unit_uniform(key, shape, dtype)
-    return uniform_between(key, shape, dtype, *converted(dtype, minval, maxval))
-
-
-@keyed(prefixes=True)
-def normal(key: Array, shape: Shape = (), dtype: Any = None) -> Array:
-    """Standard normal numbers, real or complex."""
-    return standard_normal(key, shape, result_dtype("normal", dtype, "fc"))
-
-
-@keyed("lower", "upper", prefixes=True)
-def truncated_normal(
-    key: Array, lower: Any, upper: Any, shape: Shape | None = None, dtype: Any = None
-) -> Array:
-    """Standard normal numbers, restricted to the open interval (lower, upper)."""
-    shape, dtype, lower, upper = float_parameters("truncated_normal", shape, dtype, lower, upper)
-    low, high = (transcendental.erf(bound / math.sqrt(2)) for bound in (lower, upper))
-    drawn = _normal_quantile(uniform_between(key, shape, dtype, low, high))
-    # Rounding may have carried a value onto a bound.
-    least, greatest = (
-        elementwise.next_after(elementwise.stop_gradient(bound), like(bound, inwards))
-        for bound, inwards in ((lower, math.inf), (upper, -math.inf))
-    )
-    return jnp.clip(drawn, least, greatest)
+        return level
+    low, high = converted(dtype, minval, maxval)
+    # Halving is exact, and keeps the distance between huge bounds finite.
+    stretch = elementwise.select(jnp.isinf(high - low), constant(2, dtype), constant(1, dtype))
+    drawn = scaled(level, low / stretch, high / stretch) * stretch
+    # Rounding may have carried a value onto the upper bound. It keeps its derivative.
+    step = elementwise.stop_gradient(high)
+    step -= elementwise.next_after(step, elementwise.stop_gradient(jnp.minimum(low, high)))
+    return elementwise.select((drawn >= high) & (step < math.inf), drawn - step, drawn)
 
 
 @keyed("p", prefixes=True)
@@ -112,11 +171,12 @@ def bernoulli(key: Array, p: Any = 0.5, shape: Shape | None = None, mode: str = 
         raise TypeError(f"The probability `p` of bernoulli must be a float, not {p.dtype}.")
     shape = result_shape("bernoulli", shape, p.shape)
     if mode == "low":
-        return elementwise.less(unit_uniform(key, shape, p.dtype), p)
+        level = fine_uniform(key, shape, p.dtype)
+        return elementwise.less(level, cast(p, level.dtype))
     if mode != "high":
         raise ValueError(f"The mode of bernoulli must be 'low' or 'high', not {mode!r}.")
-    coarse, fine = rows(unit_uniform(key, (2, *shape), p.dtype))
-    return fine * float(dtypes.finfo(p.dtype).eps) < p - coarse
+    coarse, fine = rows(fine_uniform(key, (2, *shape), p.dtype))
+    return fine * float(dtypes.finfo(fine.dtype).eps) < cast(p, fine.dtype) - coarse
 
 
 @keyed(prefixes=True)

@@ -36,13 +36,18 @@ def result_shape(name: str, shape: Shape | None, *parameter_shapes: Shape) -> Sh
     return shape
 
 
+def working_dtype(dtype: DType) -> DType:
+    """The float dtype in which a draw of `dtype` is computed: 16 bits are too few."""
+    return dtypes.F32 if dtype.itemsize < 4 else dtype
+
+
 def converted(dtype: DType, *parameters: Any) -> list[Array]:
     """The parameters of a distribution, as arrays of `dtype`."""
     return [cast(as_array(each), dtype) for each in parameters]
 
 
 def float_parameters(name: str, shape: Shape | None, dtype: Any, *parameters: Any) -> list[Any]:
-    """The shape and the float dtype of a draw, followed by its parameters in that dtype."""
+    """The shape and the float dtype of a draw, then its parameters in the working dtype."""
     dtype = result_dtype(name, dtype)
-    arrays = converted(dtype, *parameters)
+    arrays = converted(working_dtype(dtype), *parameters)
     return [result_shape(name, shape, *(each.shape for each in arrays)), dtype, *arrays]

@@ -10,10 +10,11 @@ import sunsu.numpy as jnp
 from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array, Shape, as_array, concrete_value
 from sunsu.engine.primitives import sorting
+from sunsu.engine.primitives.elementwise import cast
 from sunsu.engine.primitives.random import random_bits
-from sunsu.random.basic import randint, subkeys, unit_uniform
-from sunsu.random.checks import result_shape
-from sunsu.random.continuous import gumbel
+from sunsu.random.basic import fine_uniform, randint, subkeys
+from sunsu.random.checks import result_dtype, result_shape, working_dtype
+from sunsu.random.continuous import fine_gumbel
 from sunsu.random.entry import keyed
 
 
@@ -58,12 +59,13 @@ def _largest(scores: Array, count: int) -> Array:
 
 
 def _weighted(key: Array, p: Array, shape: Shape, replace: bool, mode: str | None) -> Array:
-    p = p.astype(dtypes.inexact_dtype(p.dtype))
+    dtype = result_dtype("choice", dtypes.inexact_dtype(p.dtype))
+    p = p.astype(working_dtype(dtype))
     if replace:
         totals = jnp.cumsum(p)
-        levels = totals[-1] * (1 - unit_uniform(key, shape, p.dtype))
+        levels = totals[-1] * (1 - fine_uniform(key, shape, dtype))
         return jnp.searchsorted(totals, levels).astype(int)
-    scores = gumbel(key, p.shape, p.dtype, mode) + jnp.log(p)
+    scores = fine_gumbel(key, p.shape, dtype, mode) + jnp.log(p)
     return _largest(scores, math.prod(shape)).astype(int).reshape(shape)
 
 
@@ -98,6 +100,13 @@ def choice(
     return positions if counted else jnp.take(a, positions, axis)
 
 
+def _near_zero(logits: Array, axis: int) -> Array:
+    """The logits, less their maximum if that is so large that it would round the noise away."""
+    largest = jnp.max(logits, axis, keepdims=True, initial=-math.inf)
+    is_large = abs(largest) > 2**-9 / float(dtypes.finfo(logits.dtype).eps)
+    return logits - jnp.where(is_large & jnp.isfinite(largest), largest, 0)
+
+
 @keyed("logits")
 def categorical(
     key: Array,
@@ -113,12 +122,14 @@ def categorical(
     batch = logits.shape[:axis] + logits.shape[axis + 1 :]
     shape = result_shape("categorical", shape, batch)
     leading = shape[: len(shape) - len(batch)]
+    dtype = result_dtype("categorical", logits.dtype)
+    logits = _near_zero(cast(logits, working_dtype(dtype)), axis)
     if replace:
         place = len(leading) + axis
-        noise = gumbel(key, (*shape[:place], categories, *shape[place:]), logits.dtype, mode)
+        noise = fine_gumbel(key, (*shape[:place], categories, *shape[place:]), dtype, mode)
         return jnp.argmax(noise + logits.reshape((1,) * len(leading) + logits.shape), place)
     wanted = math.prod(leading)
     if wanted > categories:
         raise ValueError(f"categorical cannot pick {wanted} of {categories} when replace=False.")
-    scores = jnp.moveaxis(logits + gumbel(key, logits.shape, logits.dtype, mode), axis, -1)
+    scores = jnp.moveaxis(logits + fine_gumbel(key, logits.shape, dtype, mode), axis, -1)
     return jnp.moveaxis(_largest(scores, wanted), -1, 0).reshape(shape)

@@ -9,36 +9,47 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 import sunsu.numpy as jnp
 from sunsu.engine.base import dtypes
+from sunsu.engine.base.settings import override
 from sunsu.engine.control.scan import scan
 from sunsu.engine.control.while_loop import while_loop
-from sunsu.engine.core import Array, Shape
+from sunsu.engine.core import Array, DType, Shape
 from sunsu.engine.primitives.cumulative import cumulative
 from sunsu.engine.primitives.elementwise import cast, stop_gradient
 from sunsu.engine.primitives.random import random_split
 from sunsu.engine.primitives.transcendental import log
-from sunsu.random.basic import subkeys, unit_uniform
-from sunsu.random.checks import result_dtype, result_shape
+from sunsu.random import approximate
+from sunsu.random.basic import amended, fine_uniform, standard_normal, subkeys, unit_uniform
+from sunsu.random.checks import result_dtype, result_shape, working_dtype
 from sunsu.random.entry import keyed
+
+# Beyond these, the rounding of JAX's float32 tests of acceptance distorts the distribution.
+_HUGE_RATE, _HUGE_TRIALS = 2**17, 2**20
 
 
 def _inexact(x: Array) -> Array:
-    return x.astype(dtypes.inexact_dtype(x.dtype))
+    return x.astype(working_dtype(dtypes.inexact_dtype(x.dtype)))
 
 
 @keyed("p", prefixes=True)
 def geometric(key: Array, p: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
     """The number of trials up to and including the first success, of probability `p`."""
-    dtype, p = result_dtype("geometric", dtype, "iu"), _inexact(p)
-    level = unit_uniform(key, result_shape("geometric", shape, p.shape), p.dtype)
-    return (jnp.floor(jnp.log(level) / jnp.log1p(-p)) + 1).astype(dtype)
+    dtype, shape = result_dtype("geometric", dtype, "iu"), result_shape("geometric", shape, p.shape)
+    level = fine_uniform(key, shape, dtypes.inexact_dtype(p.dtype))
+    failures = jnp.floor(jnp.log(level) / jnp.log1p(-_inexact(p)))
+    return jnp.where((level == 0) & (p > 0), 1, failures + 1).astype(dtype)
 
 
 def _transformed_rejection(
-    key: Array, like: Array, propose: Callable[[Array, Array], tuple[Array, Array]]
+    key: Array,
+    like: Array,
+    wanted: Array | bool,
+    propose: Callable[[Array, Array], tuple[Array, Array]],
 ) -> Array:
-    """Repeat `propose(centred, level) -> (count, accepted)` until each element has accepted.
+    """Repeat `propose(centred, level) -> (count, accepted)` until all `wanted` have accepted.
 
     As in JAX, an element's last acceptance stands, not its first.
     """
@@ -50,7 +61,7 @@ def _transformed_rejection(
         proposal, accepted = propose(first - 0.5, second)
         return key, jnp.where(accepted, proposal, counts), finished | accepted
 
-    start = (key, jnp.zeros_like(like), jnp.zeros(like.shape, bool))
+    start = (key, jnp.zeros_like(like), ~jnp.broadcast_to(wanted, like.shape))
     counts: Array = while_loop(lambda state: ~state[2].all(), attempt, start)[1]
     return counts
 
@@ -107,22 +118,45 @@ def _large_poisson(key: Array, rate: Array) -> Array:
         below = log_height <= -rate + count * log_rate - _log_factorial(count)
         return count, ((edge >= 0.07) & (level <= squeeze)) | (~outside & below)
 
-    return _transformed_rejection(key, rate, propose)
+    return _transformed_rejection(key, rate, True, propose)
 
 
-@keyed("lam")
-def poisson(key: Array, lam: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
+def _huge_poisson(key: Array, rate: Array, dtype: DType) -> Array:
+    """Inversion, in double precision so that every count can occur."""
+    with override("jax_enable_x64", True):
+        normal = standard_normal(key, rate.shape, dtypes.F64)
+        return approximate.asymptotic_poisson(normal, cast(rate, dtypes.F64)).astype(dtype)
+
+
+@keyed("lam", extreme=lambda lam: lam > np.float32(_HUGE_RATE))
+def poisson(
+    key: Array,
+    lam: Any,
+    shape: Shape | None = None,
+    dtype: Any = None,
+    *,
+    method: str = "exact",
+    _extreme: bool = True,
+) -> Array:
     """Poisson counts with mean `lam`. A negative or NaN mean gives -1."""
     dtype = result_dtype("poisson", dtype, "iuf")
-    shape = result_shape("poisson", shape, lam.shape)
-    rate = jnp.broadcast_to(stop_gradient(lam).astype(dtypes.F32), shape)
+    lam = jnp.broadcast_to(stop_gradient(lam), result_shape("poisson", shape, lam.shape))
+    if approximate.is_approximate("poisson", method):
+        wide = dtypes.F64 if lam.dtype == dtypes.F64 or dtype.itemsize == 8 else dtypes.F32
+        normal = standard_normal(key, lam.shape, wide)
+        return approximate.poisson(normal, cast(lam, wide)).astype(dtype)
+    rate = lam.astype(dtypes.F32)
     large = rate >= 10
     counts = jnp.where(
         large,
         _large_poisson(key, jnp.where(large, rate, 1e5)),
         _small_poisson(key, jnp.where(large, 0, rate)),
     )
-    return jnp.where(rate == 0, 0, counts).astype(dtype)
+    counts = jnp.where(rate == 0, 0, counts).astype(dtype)
+    if not _extreme:
+        return counts
+    huge = (rate > _HUGE_RATE) & jnp.isfinite(lam)
+    return amended(counts, huge, lambda: _huge_poisson(key, lam, dtype))
 
 
 def _small_binomial(key: Array, trials: Array, chance: Array) -> Array:
@@ -155,39 +189,81 @@ def _stirling_error(k: Array) -> Array:
     return jnp.asarray(_STIRLING_ERRORS, k.dtype)[jnp.clip(k, 0, 9).astype(dtypes.I32)]
 
 
-def _large_binomial(key: Array, trials: Array, chance: Array) -> Array:
-    """BTRS: Hörmann, Journal of Statistical Computation and Simulation 46, 1993."""
+def _rounded_log_ratio(trials: Array, odds: Array, mode: Array) -> Callable[[Array], Array]:
+    """The logarithm of the mass at a count over that at the mode, rounded as JAX rounds it."""
+    mode_term = (mode + 0.5) * jnp.log((mode + 1) / (odds * (trials - mode + 1)))
+    mode_error = _stirling_error(mode) + _stirling_error(trials - mode)
+    return lambda count: (
+        mode_term
+        + (trials + 1) * jnp.log((trials - mode + 1) / (trials - count + 1))
+        + (count + 0.5) * jnp.log(odds * (trials - count + 1) / (count + 1))
+        + (mode_error - _stirling_error(count) - _stirling_error(trials - count))
+    )
+
+
+def _accurate_log_ratio(trials: Array, odds: Array, mode: Array) -> Callable[[Array], Array]:
+    """The same, with an error that grows with the distance from the mode and not with `trials`."""
+    slope = jnp.log(odds * (trials - mode + 1) / (mode + 1))
+
+    def error(k: Array) -> Array:
+        return jnp.where(k > 9, (1 / 12 - 1 / (360 * (k + 1) ** 2)) / (k + 1), _stirling_error(k))
+
+    return lambda count: (
+        (count - mode) * slope
+        - (trials - count + 0.5) * jnp.log1p((mode - count) / (trials - mode + 1))
+        - (count + 0.5) * jnp.log1p((count - mode) / (mode + 1))
+        + (error(mode) - error(count))  # That of the failures, which are many, hardly changes.
+    )
+
+
+def _large_binomial(key: Array, trials: Array, chance: Array, huge: Array | None = None) -> Array:
+    """BTRS: Hörmann, Journal of Statistical Computation and Simulation 46, 1993.
+
+    With `huge`, it draws only those elements, and leaves JAX's rounding.
+    """
     deviation = jnp.sqrt(trials * chance * (1 - chance))
     b = 1.15 + 2.53 * deviation
     a = -0.0873 + 0.0248 * b + 0.01 * chance
     centre, mode = trials * chance + 0.5, jnp.floor((trials + 1) * chance)
     envelope, squeeze, odds = (2.83 + 5.1 / b) * deviation, 0.92 - 4.2 / b, chance / (1 - chance)
-    mode_term = (mode + 0.5) * jnp.log((mode + 1) / (odds * (trials - mode + 1)))
-    mode_error = _stirling_error(mode) + _stirling_error(trials - mode)
+    log_ratio = (_rounded_log_ratio if huge is None else _accurate_log_ratio)(trials, odds, mode)
 
     def propose(centred: Array, level: Array) -> tuple[Array, Array]:
         edge = 0.5 - abs(centred)
         count = jnp.floor((2 * a / edge + b) * centred + centre)
-        log_ratio = (
-            mode_term
-            + (trials + 1) * jnp.log((trials - mode + 1) / (trials - count + 1))
-            + (count + 0.5) * jnp.log(odds * (trials - count + 1) / (count + 1))
-            + (mode_error - _stirling_error(count) - _stirling_error(trials - count))
-        )
-        below = jnp.log(level * envelope / (a / (edge * edge) + b)) <= log_ratio
+        below = jnp.log(level * envelope / (a / (edge * edge) + b)) <= log_ratio(count)
         inside = (count >= 0) & (count <= trials)
         return count, ((edge >= 0.07) & (level <= squeeze)) | (inside & below)
 
-    return _transformed_rejection(key, trials, propose)
+    return _transformed_rejection(key, trials, True if huge is None else huge, propose)
 
 
-@keyed("n", "p")
-def binomial(key: Array, n: Any, p: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
+def _huge_binomial(key: Array, n: Array, p: Array, huge: Array, dtype: DType) -> Array:
+    with override("jax_enable_x64", True):
+        trials, p = jnp.floor(cast(n, dtypes.F64)), cast(p, dtypes.F64)
+        counts = _large_binomial(key, trials, jnp.minimum(p, 1 - p), huge)
+        return cast(jnp.where(p < 0.5, counts, trials - counts), dtype)
+
+
+def _has_huge_trials(n: np.ndarray, p: np.ndarray) -> np.ndarray:
+    return n > np.float32(_HUGE_TRIALS)
+
+
+@keyed("n", "p", extreme=_has_huge_trials)
+def binomial(
+    key: Array,
+    n: Any,
+    p: Any,
+    shape: Shape | None = None,
+    dtype: Any = None,
+    *,
+    _extreme: bool = True,
+) -> Array:
     """The number of successes in `n` trials of probability `p`, as floats. NaN if invalid."""
     dtype = result_dtype("binomial", dtype)
     shape = result_shape("binomial", shape, n.shape, p.shape)
-    p = jnp.broadcast_to(_inexact(stop_gradient(p)), shape)
-    n = jnp.broadcast_to(stop_gradient(n).astype(p.dtype), shape)
+    given, p = (jnp.broadcast_to(stop_gradient(each), shape) for each in (n, _inexact(p)))
+    n = given.astype(p.dtype)
     # Both methods count the rarer outcome. `abs` because a chance of -0.0 would wait backwards.
     chance = jnp.where(p < 0.5, p, 1 - p)
     valid, endless = (n >= 0) & (chance >= 0), n == math.inf
@@ -200,10 +276,14 @@ def binomial(key: Array, n: Any, p: Any, shape: Shape | None = None, dtype: Any 
         _small_binomial(key, jnp.where(large | endless, 0, trials), chance),
     )
     counts = jnp.where(endless, math.inf, jnp.where(p < 0.5, counts, trials - counts))
-    return jnp.where(valid, counts, math.nan).astype(dtype)
+    counts = jnp.where(valid, counts, math.nan).astype(dtype)
+    if not _extreme:
+        return counts
+    huge = valid & large & (n > _HUGE_TRIALS * (2.0**29 if p.dtype == dtypes.F64 else 1))
+    return amended(counts, huge, lambda: _huge_binomial(key, given, p, huge, dtype))
 
 
-@keyed("n", "p")
+@keyed("n", "p", extreme=_has_huge_trials)
 def multinomial(
     key: Array,
     n: Any,
@@ -212,18 +292,19 @@ def multinomial(
     shape: Shape | None = None,
     dtype: Any = None,
     unroll: int | bool = 1,
+    _extreme: bool = True,
 ) -> Array:
     """How `n` trials fall among the outcomes, whose probabilities are the last axis of `p`."""
     if not p.ndim:
         raise ValueError("multinomial takes a vector of probabilities as `p`, not a scalar.")
-    common = dtypes.inexact_dtype(dtypes.result_type(n, p))
+    common = working_dtype(dtypes.inexact_dtype(dtypes.result_type(n, p)))
     shape = result_shape("multinomial", p.shape if shape is None else shape, p.shape)
     chances = jnp.moveaxis(jnp.broadcast_to(p.astype(common), shape), -1, 0)
     remaining = cumulative(chances, axis=0, operation="add", reverse=True)
     conditional = jnp.clip(chances / jnp.where(remaining == 0, 1, remaining), 0, 1)
 
     def take(trials: Array, outcome: tuple[Array, Array]) -> tuple[Array, Array]:
-        counts = binomial(outcome[0], trials, outcome[1], dtype=common)
+        counts = binomial(outcome[0], trials, outcome[1], dtype=common, _extreme=_extreme)
         return trials - counts, counts
 
     outcomes = (random_split(key, shape=shape[-1:]), conditional)

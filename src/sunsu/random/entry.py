@@ -29,6 +29,8 @@ from sunsu.engine.core import (
 from sunsu.engine.dispatch import jit
 from sunsu.engine.guards import keys as key_guard
 from sunsu.engine.primitives.random import random_unwrap, random_wrap
+from sunsu.numpy.modes import standard_modes
+from sunsu.numpy.operands import warn
 
 Sampler = TypeVar("Sampler", bound=Callable[..., Array])
 
@@ -51,6 +53,11 @@ def typed_keys(name: str, keys: Any) -> Array:
             f"{user_source()}: {name} takes a key, or its data as uint32[2], but was given "
             f"{keys.type}. Make one with random.key(seed)."
         )
+    if (policy := active.settings.jax_legacy_prng_key) in ("warn", "error"):
+        message = f"{name} was given a legacy uint32 key, and jax_legacy_prng_key is {policy!r}."
+        if policy == "error":
+            raise ValueError(f"{message} Make keys with random.key(seed).")
+        warn(message)
     return random_wrap(keys, dtype=dtypes.key_dtype(active.settings.jax_default_prng_impl))
 
 
@@ -100,6 +107,7 @@ class _Draw:
     ) -> None:
         name, static = sampler.__name__, dict(options)
 
+        @standard_modes()
         def draw(key: Any, *operands: Any) -> Array:
             typed = typed_keys(name, key)
             if typed.ndim:
@@ -116,8 +124,9 @@ class _Draw:
         self.from_longer: Callable[..., Array] | None = None
         shape_name = "num" if name == "split" else "shape"
         shape = static.get(shape_name)
-        # The more precise modes take a second number for each element from beyond the end.
-        if has_prefixes and shape is not None and static.get("mode") in (None, "low"):
+        # Other modes and methods take more numbers for each element from beyond the end.
+        is_plain = static.get("mode") in (None, "low") and static.get("method") != "approximate"
+        if has_prefixes and shape is not None and is_plain and not static.get("num_streams"):
             size_class = next((size for size in _SIZE_CLASSES if size >= math.prod(shape)), None)
             if size_class and shape != (size_class,):
                 longer = tuple((static | {shape_name: (size_class,)}).items())
@@ -162,13 +171,18 @@ def _option(name: str, parameter: str, value: Any) -> Any:
 
 
 def keyed(
-    *arrays: str, prefixes: bool = False, **converters: Callable[[Any], Any]
+    *arrays: str,
+    prefixes: bool = False,
+    extreme: Callable[..., np.ndarray] | None = None,
+    **converters: Callable[[Any], Any],
 ) -> Callable[[Sampler], Sampler]:
     """Make a public sampler out of a function of one typed key.
 
     Args:
         arrays: the parameters that are traced. All others are static.
         prefixes: whether, given scalar operands, a draw is the start of any longer one.
+        extreme: where the values of `arrays` may need a costlier method. If they are known and it
+            holds nowhere, the sampler gets `_extreme=False`, and that method is never compiled.
         converters: parameters that are first passed through a function, and are traced if it
             gives an array.
     """
@@ -200,6 +214,12 @@ def keyed(
                     options[parameter] = static_shape(name, value)
                 else:
                     options[parameter] = _option(name, parameter, value)
+            if extreme is not None:
+                known = {
+                    k: x.buffer[()] for k, x in operands.items() if isinstance(x, ConcreteArray)
+                }
+                if len(known) == len(arrays) and not np.count_nonzero(extreme(**known)):
+                    options["_extreme"] = False
             draw = _draw(sampler, tuple(options.items()), tuple(operands), prefixes)
             return draw, list(operands.values())
 

@@ -8,14 +8,17 @@ import sunsu.numpy as jnp
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import U32
 from sunsu.engine.control.while_loop import while_loop
-from sunsu.engine.core import Array, Shape, constant
+from sunsu.engine.core import Array, DType, Shape, constant
 from sunsu.engine.custom.custom_jvp import custom_jvp
-from sunsu.engine.primitives import elementwise, special, transcendental
+from sunsu.engine.primitives import elementwise, transcendental
 from sunsu.engine.primitives.elementwise import cast
 from sunsu.engine.primitives.random import cipher, random_split
-from sunsu.random.basic import rademacher, standard_normal, subkeys, unit_uniform
-from sunsu.random.checks import float_parameters, result_dtype, result_shape
-from sunsu.random.continuous import exponential
+from sunsu.lax.special import random_gamma_grad
+from sunsu.numpy.modes import standard_modes
+from sunsu.random import approximate
+from sunsu.random.basic import fine_normal, fine_uniform, rademacher, subkeys
+from sunsu.random.checks import float_parameters, result_dtype, result_shape, working_dtype
+from sunsu.random.continuous import fine_exponential
 from sunsu.random.entry import keyed
 
 
@@ -34,17 +37,19 @@ class _Search(NamedTuple):
     accepted: Array
 
 
-def _accepted_cube(keys: Array, shifted: Array) -> Array:
+def _accepted_cube(keys: Array, shifted: Array, dtype: DType) -> Array:
     """The V that makes `shifted` * V a gamma number of shape `shifted` + 1/3.
 
     Marsaglia and Tsang, ACM TOMS 26(3), 2000. Each element has its own keys and all advance in
     step, so the loop vectorises. A pass accepts 95% or more of those that are left.
     """
     slope = (1 / 3) / jnp.sqrt(shifted)
+    # One in 36 * shifted is to be rejected. For huge shapes, rounding would reject far more.
+    is_huge = shifted > 100 / float(dtypes.finfo(shifted.dtype).eps)
 
     def attempt(search: _Search) -> _Search:
-        normal = standard_normal(_child(search.normal_keys, 1), (), shifted.dtype)
-        level = unit_uniform(_child(search.attempt_keys, 2), (), shifted.dtype)
+        normal = fine_normal(_child(search.normal_keys, 1), (), dtype)
+        level = fine_uniform(_child(search.attempt_keys, 2), (), dtype)
         root, square = 1 + normal * slope, normal * normal
         cube = root * root * root
         # Both tests are worded so that a NaN parameter is accepted at once.
@@ -61,7 +66,7 @@ def _accepted_cube(keys: Array, shifted: Array) -> Array:
             attempt_keys,
             _child(parents, cast(~redraw, U32)),
             jnp.where(search.accepted, search.cube, cube),
-            search.accepted | ~(redraw | rejected),
+            search.accepted | is_huge | ~(redraw | rejected),
         )
 
     start = _Search(keys, _child(keys, 1), jnp.ones_like(shifted), jnp.zeros(keys.shape, bool))
@@ -69,67 +74,98 @@ def _accepted_cube(keys: Array, shifted: Array) -> Array:
     return cube
 
 
+class _Gamma(NamedTuple):
+    """Gamma numbers, and their logarithms, which do not underflow. One not used costs nothing."""
+
+    value: Array
+    logarithm: Array
+
+    @property
+    def is_normal(self) -> Array:
+        """Where `value` is large enough to be divided by."""
+        return self.value > float(dtypes.finfo(self.value.dtype).tiny) ** 0.9
+
+    @property
+    def divisor(self) -> Array:
+        return jnp.where(self.is_normal, self.value, 1)
+
+
 @functools.partial(custom_jvp, nondiff_argnums=(2,))
-def _gamma(keys: Array, alpha: Array, logarithm: bool) -> Array:
+def _gamma(keys: Array, alpha: Array, dtype: DType) -> _Gamma:
     # Below 1, draw for alpha + 1 and scale by a uniform number to the power 1 / alpha.
     small = ~(alpha >= 1)
     shifted = jnp.where(small, alpha + 1, alpha) - 1 / 3
-    cube = _accepted_cube(_child(keys, 0), shifted)
-    level = unit_uniform(_child(keys, 1), (), alpha.dtype)
-    if logarithm:
-        boost = jnp.where(small & (level != 0), jnp.log1p(-level) * (1 / alpha), 0)
-        return jnp.log(shifted) + jnp.log(cube) + boost
-    return shifted * cube * jnp.where(small, jnp.power(1 - level, 1 / alpha), 1)
-
-
-def _log_slope(alpha: Array, drawn: Array) -> Array:
-    """d log(x) / d alpha with the quantile of x held fixed (Figurnov, Mohamed and Mnih, 2018)."""
-    dtype = alpha.dtype
-    drawn = jnp.maximum(drawn, float(dtypes.finfo(dtype).tiny))
-    # The terms of the log density cancel, too much for single precision once alpha is large.
-    alpha, drawn = cast(alpha, dtypes.F64), cast(drawn, dtypes.F64)
-    power = elementwise.multiply(alpha, transcendental.log(drawn))
-    exponent = elementwise.subtract(elementwise.add(drawn, transcendental.lgamma(alpha)), power)
-    slope = elementwise.multiply(special.igamma_grad_a(alpha, drawn), transcendental.exp(exponent))
-    return -cast(slope, dtype)
+    cube = _accepted_cube(_child(keys, 0), shifted, dtype)
+    level = fine_uniform(_child(keys, 1), (), dtype)
+    boost = jnp.where(small & (level != 0), jnp.log1p(-level) * (1 / alpha), 0)
+    return _Gamma(
+        shifted * cube * jnp.where(small, jnp.power(1 - level, 1 / alpha), 1),
+        jnp.log(shifted) + jnp.log(cube) + boost,
+    )
 
 
 @_gamma.defjvp
-def _gamma_jvp(logarithm: bool, primals: Any, tangents: Any) -> tuple[Array, Array]:
+@standard_modes()
+def _gamma_jvp(dtype: DType, primals: Any, tangents: Any) -> tuple[_Gamma, _Gamma]:
+    """Each number moves so that its quantile stays (Figurnov, Mohamed and Mnih, 2018)."""
     keys, alpha = primals
-    drawn = _gamma(keys, alpha, logarithm)
-    slope = _log_slope(alpha, jnp.exp(drawn)) if logarithm else _log_slope(alpha, drawn) * drawn
-    return drawn, slope * tangents[1]
+    drawn = _gamma(keys, alpha, dtype)
+    # Near zero the distribution function is x ** alpha / gamma(alpha + 1).
+    limit = (transcendental.digamma(alpha + 1) - drawn.logarithm) / alpha
+    slope = jnp.where(
+        drawn.is_normal, random_gamma_grad(alpha, drawn.divisor) / drawn.divisor, limit
+    )
+    moved = jnp.where(drawn.value == 0, 0, slope * drawn.value)
+    return drawn, _Gamma(moved * tangents[1], slope * tangents[1])
 
 
-def _draw(key: Array, alpha: Array, shape: Shape, logarithm: bool) -> Array:
+def _draw(key: Array, alpha: Array, shape: Shape, dtype: DType, method: str = "exact") -> _Gamma:
+    """Gamma numbers for a draw of `dtype`. They and `alpha` have the working dtype."""
+    alpha = jnp.broadcast_to(alpha, shape)
+    if approximate.is_approximate("a gamma sampler", method):
+        logarithm = approximate.log_gamma(key, alpha)
+        return _Gamma(jnp.exp(logarithm), logarithm)
     keys = random_split(key, shape=(math.prod(shape),))
-    drawn: Array = _gamma(keys, jnp.broadcast_to(alpha, shape).reshape(keys.shape), logarithm)
-    return drawn.reshape(shape)
+    return _Gamma(*(each.reshape(shape) for each in _gamma(keys, alpha.reshape(keys.shape), dtype)))
 
 
 @keyed("a", prefixes=True)
-def gamma(key: Array, a: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
+def gamma(
+    key: Array, a: Any, shape: Shape | None = None, dtype: Any = None, *, method: str = "exact"
+) -> Array:
     """Gamma numbers with shape parameter `a` and scale 1, differentiable in `a`."""
     shape, dtype, a = float_parameters("gamma", shape, dtype, a)
-    return _draw(key, a, shape, False)
+    return cast(_draw(key, a, shape, dtype, method).value, dtype)
 
 
 @keyed("a", prefixes=True)
-def loggamma(key: Array, a: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
+def loggamma(
+    key: Array, a: Any, shape: Shape | None = None, dtype: Any = None, *, method: str = "exact"
+) -> Array:
     """The logarithms of `gamma`'s numbers, which do not underflow when `a` is small."""
     shape, dtype, a = float_parameters("loggamma", shape, dtype, a)
-    return _draw(key, a, shape, True)
+    return cast(_draw(key, a, shape, dtype, method).logarithm, dtype)
 
 
 @keyed("a", "b", prefixes=True)
-def beta(key: Array, a: Any, b: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
+def beta(
+    key: Array,
+    a: Any,
+    b: Any,
+    shape: Shape | None = None,
+    dtype: Any = None,
+    *,
+    method: str = "exact",
+) -> Array:
     """Beta numbers, differentiable in `a` and `b`."""
     shape, dtype, a, b = float_parameters("beta", shape, dtype, a, b)
-    first, second = (_draw(k, alpha, shape, True) for k, alpha in zip(subkeys(key), (a, b)))
+    first, second = (
+        _draw(each, alpha, shape, dtype, method).logarithm
+        for each, alpha in zip(subkeys(key), (a, b))
+    )
     larger = jnp.maximum(first, second)
     first, second = jnp.exp(first - larger), jnp.exp(second - larger)
-    return first / (first + second)
+    return cast(first / (first + second), dtype)
 
 
 @keyed("alpha")
@@ -138,26 +174,35 @@ def dirichlet(key: Array, alpha: Any, shape: Shape | None = None, dtype: Any = N
     if not alpha.ndim:
         raise ValueError("dirichlet takes a vector of concentrations as `alpha`, not a scalar.")
     shape = result_shape("dirichlet", shape, alpha.shape[:-1]) + alpha.shape[-1:]
-    logarithms = loggamma(key, alpha, shape, result_dtype("dirichlet", dtype))
+    shape, dtype, alpha = float_parameters("dirichlet", shape, dtype, alpha)
+    logarithms = _draw(key, alpha, shape, dtype).logarithm
     largest = jnp.max(logarithms, axis=-1, keepdims=True, initial=-math.inf)
     weights = jnp.exp(logarithms - elementwise.stop_gradient(largest))
-    return weights / jnp.sum(weights, axis=-1, keepdims=True)
+    return cast(weights / jnp.sum(weights, axis=-1, keepdims=True), dtype)
 
 
 @keyed("df", prefixes=True)
-def chisquare(key: Array, df: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
+def chisquare(
+    key: Array, df: Any, shape: Shape | None = None, dtype: Any = None, *, method: str = "exact"
+) -> Array:
     """Chi-squared numbers with `df` degrees of freedom."""
     shape, dtype, df = float_parameters("chisquare", shape, dtype, df)
-    return 2 * jnp.exp(_draw(key, df / 2, shape, True))
+    return cast(2 * jnp.exp(_draw(key, df / 2, shape, dtype, method).logarithm), dtype)
 
 
 @keyed("dfnum", "dfden", prefixes=True)
 def f(key: Array, dfnum: Any, dfden: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
     """F-distributed numbers: the ratio of two chi-squared ones, each over its own mean."""
     shape, dtype, dfnum, dfden = float_parameters("f", shape, dtype, dfnum, dfden)
-    denominator_key, numerator_key = subkeys(key)
-    numerator = chisquare(numerator_key, dfnum, shape, dtype) / dfnum
-    return numerator / (chisquare(denominator_key, dfden, shape, dtype) / dfden)
+    bottom, top = (
+        _draw(each, df / 2, shape, dtype).logarithm
+        for each, df in zip(subkeys(key), (dfden, dfnum))
+    )
+    # With few degrees of freedom both may underflow, though their ratio does not.
+    shift = elementwise.stop_gradient(
+        jnp.where(jnp.minimum(top, bottom) < -60, top / 2 + bottom / 2, 0)
+    )
+    return cast((2 * jnp.exp(top - shift) / dfnum) / (2 * jnp.exp(bottom - shift) / dfden), dtype)
 
 
 @keyed("df", prefixes=True)
@@ -165,16 +210,26 @@ def t(key: Array, df: Any, shape: Shape | None = None, dtype: Any = None) -> Arr
     """Student's t numbers with `df` degrees of freedom."""
     shape, dtype, df = float_parameters("t", shape, dtype, df)
     normal_key, gamma_key = subkeys(key)
-    precision = _draw(gamma_key, df / 2, shape, False)
-    return standard_normal(normal_key, shape, dtype) * jnp.sqrt(df / 2 / precision)
+    half = jnp.where(df == math.inf, 2.0**100, df / 2)
+    precision = _draw(gamma_key, half, shape, dtype)
+    far = jnp.exp((jnp.log(half) - precision.logarithm) / 2)
+    spread = jnp.where(precision.is_normal, jnp.sqrt(half / precision.divisor), far)
+    return cast(fine_normal(normal_key, shape, dtype) * spread, dtype)
+
+
+def _generalized_normal(key: Array, p: Array, shape: Shape, dtype: DType) -> tuple[Array, Array]:
+    """Its numbers x in the working dtype, and |x| ** p, which underflows often if `p` is large."""
+    gamma_key, sign_key = subkeys(key)
+    power = _draw(gamma_key, 1 / p, shape, dtype)
+    size = jnp.where(power.is_normal, power.divisor ** (1 / p), jnp.exp(power.logarithm / p))
+    return rademacher(sign_key, shape, size.dtype) * size, power.value
 
 
 @keyed("p", prefixes=True)
 def generalized_normal(key: Array, p: Any, shape: Shape = (), dtype: Any = None) -> Array:
     """Numbers with density proportional to exp(-|x| ** p)."""
-    dtype = result_dtype("generalized_normal", dtype)
-    gamma_key, sign_key = subkeys(key)
-    return rademacher(sign_key, shape, dtype) * gamma(gamma_key, 1 / p, shape, dtype) ** (1 / p)
+    shape, dtype, power = float_parameters("generalized_normal", shape, dtype, p)
+    return cast(_generalized_normal(key, power, shape, dtype)[0], dtypes.result_type(dtype, p))
 
 
 @keyed("p")
@@ -182,6 +237,7 @@ def ball(key: Array, d: int, p: Any = 2, shape: Shape = (), dtype: Any = None) -
     """Uniform points of the unit p-norm ball in `d` dimensions (Barthe and others, 2005)."""
     dtype = result_dtype("ball", dtype)
     point_key, slack_key = subkeys(key)
-    points = generalized_normal(point_key, p, (*shape, d), dtype)
-    total = jnp.sum(abs(points) ** p, axis=-1) + exponential(slack_key, shape, dtype)
-    return points / (total ** (1 / p))[..., None]
+    power = jnp.astype(p, working_dtype(dtype))
+    points, powers = _generalized_normal(point_key, power, (*shape, d), dtype)
+    total = jnp.sum(powers, axis=-1) + fine_exponential(slack_key, shape, dtype)
+    return cast(points / (total ** (1 / power))[..., None], dtypes.result_type(dtype, p))

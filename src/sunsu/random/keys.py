@@ -1,6 +1,6 @@
 """Making keys, deriving new ones from them, and looking at their bits."""
 
-from typing import Any
+from typing import Any, NewType
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from sunsu.engine.guards.keys import new_key
 from sunsu.engine.primitives import random as primitives
 from sunsu.engine.primitives.elementwise import cast, like, shift_right_logical
 from sunsu.random.entry import keyed, typed_keys
+
+Key = NewType("Key", Array)
 
 
 def key_dtype(impl_spec: Any = None) -> KeyDType:

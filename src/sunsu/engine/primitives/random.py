@@ -132,7 +132,7 @@ cipher = _mapped(
 )
 
 
-def _blocks(key: Array, shape: Shape, purpose: str) -> Array:
+def blocks(key: Array, shape: Shape, purpose: str) -> Array:
     """The first blocks of each key, laid out in `shape`."""
     size = math.prod(shape)
     if size <= 2**32:
@@ -154,7 +154,7 @@ def _appended(name: str, key: ArrayType, shape: Shape, dtype: DType) -> ArrayTyp
 random_split = _mapped(
     "random_split",
     lambda key, shape: _appended("random_split", key, shape, key.dtype),
-    expand=lambda key, shape: _blocks(key, shape, "derive"),
+    expand=lambda key, shape: blocks(key, shape, "derive"),
 )
 
 random_fold_in = _mapped(
@@ -165,7 +165,7 @@ random_fold_in = _mapped(
 
 
 def _expand_bits(key: Array, shape: Shape, width: int) -> Array:
-    block = _blocks(key, shape, "wide" if width == 64 else "narrow")
+    block = blocks(key, shape, "wide" if width == 64 else "narrow")
     first, second = key_word(block, which=0), key_word(block, which=1)
     if width == 64:
         return bit_or(shift_left(cast(first, U64), constant(32, U64)), cast(second, U64))
