@@ -77,8 +77,14 @@ def inside(quantile, discrete):
 UNIVARIATE = [calls(name, both[0], ordinary) for name, both in PARAMETERS.items()]
 GUMBELS = ["gumbel_l", "gumbel_r"]  # JAX fails to differentiate some of their functions.
 INTERIOR = [calls(k, both[0], inside) for k, both in PARAMETERS.items() if k not in GUMBELS]
-EDGES = [calls(name, both[1], lambda *_: "edge[:4]") for name, both in PARAMETERS.items()]
-SCALARS = [calls(name, both[1], lambda *_: "1.0") for name, both in PARAMETERS.items()]
+# JAX has NaN for the Gumbel quantiles of 0 and 1. The tests of accuracy have their values.
+BOUNDED = {name: both[1] for name, both in PARAMETERS.items() if name not in GUMBELS}
+BOUNDED.pop("cauchy")  # There JAX's are finite.
+EDGES = [calls(name, constants, lambda *_: "edge[:4]") for name, constants in BOUNDED.items()]
+SCALARS = [
+    calls(name, both[1], lambda quantile, _: "0.75" if quantile else "1.0")
+    for name, both in PARAMETERS.items()
+]
 
 DIFFERENTIABLE = lines("""
     st.dirichlet.logpdf(q[:2], a[:3]), st.dirichlet.pdf(q[:4].reshape(2, 2), a[:3])

@@ -1,54 +1,80 @@
 """The beta distribution."""
 
+import functools
+import math
+
 import sunsu.numpy as jnp
-from sunsu.engine.core import Array
-from sunsu.numpy.operands import ArrayLike
+from sunsu.engine.core import Array, ArrayLike
 from sunsu.scipy import special
-from sunsu.scipy.stats.common import standardise
+from sunsu.scipy.stats import saddle, tails
+from sunsu.scipy.stats.common import (
+    Continuous,
+    found,
+    replaced,
+)
 
 __all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "sf"]
+
+_FAMILY = Continuous("beta", lambda a, b: (0, 1, 0.5))
+
+
+def _near(z: Array, a: Array, b: Array) -> tuple[Array, Array]:
+    applies, mass = saddle.near_binomial(a - 1, b - 1, saddle.imbalance(a, b, z) + (2 * z - 1))
+    return applies, mass + jnp.log(a + b - 1)
+
+
+def _log_density(z: Array, a: Array, b: Array, large: bool) -> Array:
+    plain = special.xlogy(a - 1, z) + special.xlog1py(b - 1, -z) - special.betaln(a, b)
+    return saddle.refined(plain, _near, z, a, b) if large else plain
+
+
+def _held_log_density(z: Array, a: Array, b: Array, large: bool) -> Array:
+    """The same, with slopes of zero where the density vanishes at an end."""
+    vanishes = found(lambda z, a, b: ((z == 0) & (a > 1)) | ((z == 1) & (b > 1)), z, a, b)
+    return replaced(_log_density(replaced(z, vanishes, 0.5), a, b, large), vanishes, -math.inf)
 
 
 def logpdf(
     x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1
 ) -> Array:
     """The logarithm of the probability density."""
-    z, scale, a, b = standardise("beta.logpdf", x, loc, scale, a, b)
-    density = special.xlogy(a - 1, z) + special.xlog1py(b - 1, -z) - special.betaln(a, b)
-    density = jnp.where((z < 0) | (z > 1), -jnp.inf, density - jnp.log(scale))
-    return jnp.where((a <= 0) | (b <= 0) | (scale <= 0), jnp.nan, density)
+    large = saddle.may_be_large(a) and saddle.may_be_large(b)
+    return _FAMILY.log_density(functools.partial(_log_density, large=large), x, loc, scale, a, b)
 
 
 def pdf(
     x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1
 ) -> Array:
     """The probability density."""
-    return jnp.exp(logpdf(x, a, b, loc, scale))
+    large = saddle.may_be_large(a) and saddle.may_be_large(b)
+    return _FAMILY.density(functools.partial(_held_log_density, large=large), x, loc, scale, a, b)
 
 
 def cdf(
     x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1
 ) -> Array:
     """The probability of a value of at most `x`."""
-    z, _, a, b = standardise("beta.cdf", x, loc, scale, a, b)
-    return special.betainc(a, b, jnp.clip(z, 0, 1))
+    return _FAMILY.below(lambda z, a, b: special.betainc(a, b, z), x, loc, scale, a, b)
 
 
 def logcdf(
     x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1
 ) -> Array:
     """The logarithm of `cdf`."""
-    return jnp.log(cdf(x, a, b, loc, scale))
+    return _FAMILY.log_below(
+        functools.partial(tails.log_beta_share, upper=False), x, loc, scale, a, b
+    )
 
 
 def sf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value above `x`."""
-    z, _, a, b = standardise("beta.sf", x, loc, scale, a, b)
-    return special.betainc(b, a, 1 - jnp.clip(z, 0, 1))
+    return _FAMILY.above(tails.beta_above, x, loc, scale, a, b)
 
 
 def logsf(
     x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1
 ) -> Array:
     """The logarithm of `sf`."""
-    return jnp.log(sf(x, a, b, loc, scale))
+    return _FAMILY.log_above(
+        functools.partial(tails.log_beta_share, upper=True), x, loc, scale, a, b
+    )

@@ -1,44 +1,45 @@
 """The chi-squared distribution, with `df` degrees of freedom."""
 
-import sunsu.numpy as jnp
-from sunsu.engine.core import Array
-from sunsu.numpy.operands import ArrayLike
-from sunsu.scipy import special
-from sunsu.scipy.stats.common import standardise
+from sunsu.engine.core import Array, ArrayLike
+from sunsu.numpy.operands import operand
+from sunsu.scipy.stats import gamma
 
 __all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "sf"]
 
 
+def _as_gamma(df: ArrayLike, loc: ArrayLike, scale: ArrayLike) -> tuple[ArrayLike, ...]:
+    """The same distribution's parameters as a gamma one. Python numbers stay known."""
+    df, scale = (
+        each if isinstance(each, int | float) else operand("chi2", each) for each in (df, scale)
+    )
+    return df / 2, loc, 2 * scale
+
+
 def logpdf(x: ArrayLike, df: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of the probability density."""
-    z, scale, df = standardise("chi2.logpdf", x, loc, scale, df)
-    y = jnp.where(z < 0, 1, z / 2)
-    density = special.xlogy(df / 2 - 1, y) - y - special.gammaln(df / 2) - jnp.log(2 * scale)
-    return jnp.where(z < 0, -jnp.inf, density)
+    return gamma.logpdf(x, *_as_gamma(df, loc, scale))
 
 
 def pdf(x: ArrayLike, df: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability density."""
-    return jnp.exp(logpdf(x, df, loc, scale))
+    return gamma.pdf(x, *_as_gamma(df, loc, scale))
 
 
 def cdf(x: ArrayLike, df: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value of at most `x`."""
-    z, _, df = standardise("chi2.cdf", x, loc, scale, df)
-    return special.gammainc(df / 2, jnp.maximum(z / 2, 0))
+    return gamma.cdf(x, *_as_gamma(df, loc, scale))
 
 
 def logcdf(x: ArrayLike, df: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `cdf`."""
-    return jnp.log(cdf(x, df, loc, scale))
+    return gamma.logcdf(x, *_as_gamma(df, loc, scale))
 
 
 def sf(x: ArrayLike, df: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value above `x`."""
-    z, _, df = standardise("chi2.sf", x, loc, scale, df)
-    return special.gammaincc(df / 2, jnp.maximum(z / 2, 0))
+    return gamma.sf(x, *_as_gamma(df, loc, scale))
 
 
 def logsf(x: ArrayLike, df: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `sf`."""
-    return jnp.log(sf(x, df, loc, scale))
+    return gamma.logsf(x, *_as_gamma(df, loc, scale))

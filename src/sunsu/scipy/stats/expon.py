@@ -1,48 +1,44 @@
 """The exponential distribution."""
 
 import sunsu.numpy as jnp
-from sunsu.engine.core import Array
-from sunsu.numpy.operands import ArrayLike, promote_inexact
-from sunsu.scipy.stats.common import log_one_minus_exp, standardise
+from sunsu.engine.core import Array, ArrayLike
+from sunsu.scipy.stats.common import Continuous, log_one_minus_exp, positive_half
 
 __all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"]
+
+_FAMILY = Continuous("expon", positive_half)
 
 
 def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of the probability density."""
-    z, scale = standardise("expon.logpdf", x, loc, scale)
-    return jnp.where(z < 0, -jnp.inf, -z - jnp.log(scale))
+    return _FAMILY.log_density(jnp.negative, x, loc, scale)
 
 
 def pdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability density."""
-    return jnp.exp(logpdf(x, loc, scale))
+    return _FAMILY.density(jnp.negative, x, loc, scale)
 
 
 def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value of at most `x`."""
-    z, _ = standardise("expon.cdf", x, loc, scale)
-    return -jnp.expm1(-jnp.where(z < 0, 0, z))
+    return _FAMILY.below(lambda z: -jnp.expm1(-z), x, loc, scale)
 
 
 def logcdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `cdf`."""
-    z, _ = standardise("expon.logcdf", x, loc, scale)
-    return jnp.where(z < 0, -jnp.inf, log_one_minus_exp(-jnp.where(z < 0, 1, z)))
+    return _FAMILY.log_below(lambda z: log_one_minus_exp(-z), x, loc, scale)
 
 
 def sf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value above `x`."""
-    return jnp.exp(logsf(x, loc, scale))
+    return _FAMILY.above(lambda z: jnp.exp(-z), x, loc, scale)
 
 
 def logsf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `sf`."""
-    z, _ = standardise("expon.logsf", x, loc, scale)
-    return jnp.where(z < 0, 0, -z)
+    return _FAMILY.log_above(jnp.negative, x, loc, scale)
 
 
 def ppf(q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The quantile function: the inverse of `cdf`."""
-    q, loc, scale = promote_inexact("expon.ppf", q, loc, scale)
-    return jnp.where((q < 0) | (q > 1), jnp.nan, loc - scale * jnp.log1p(-q))
+    return _FAMILY.quantile(lambda q: -jnp.log1p(-q), q, loc, scale)

@@ -1,44 +1,68 @@
 """The gamma distribution, of shape `a`."""
 
-import sunsu.numpy as jnp
-from sunsu.engine.core import Array
-from sunsu.numpy.operands import ArrayLike
+import functools
+import math
+
+from sunsu.engine.core import Array, ArrayLike
 from sunsu.scipy import special
-from sunsu.scipy.stats.common import standardise
+from sunsu.scipy.stats import saddle, tails
+from sunsu.scipy.stats.common import (
+    Continuous,
+    found,
+    positive_half,
+    replaced,
+)
 
 __all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "sf"]
+
+_FAMILY = Continuous("gamma", positive_half)
+
+
+def _log_density(z: Array, a: Array, large: bool) -> Array:
+    def near(z: Array, a: Array) -> tuple[Array, Array]:
+        return saddle.near_poisson(a - 1, a - z - 1)
+
+    plain = special.xlogy(a - 1, z) - z - special.gammaln(a)
+    return saddle.refined(plain, near, z, a) if large else plain
+
+
+def _held_log_density(z: Array, a: Array, large: bool) -> Array:
+    """The same, with slopes of zero where the density vanishes at the origin."""
+    vanishes = found(lambda z, a: (z == 0) & (a > 1), z, a)
+    return replaced(_log_density(replaced(z, vanishes, 1), a, large), vanishes, -math.inf)
 
 
 def logpdf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of the probability density."""
-    z, scale, a = standardise("gamma.logpdf", x, loc, scale, a)
-    y = jnp.where(z < 0, 1, z)
-    density = special.xlogy(a - 1, y) - y - special.gammaln(a) - jnp.log(scale)
-    return jnp.where(z < 0, -jnp.inf, density)
+    return _FAMILY.log_density(
+        functools.partial(_log_density, large=saddle.may_be_large(a)), x, loc, scale, a
+    )
 
 
 def pdf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability density."""
-    return jnp.exp(logpdf(x, a, loc, scale))
+    return _FAMILY.density(
+        functools.partial(_held_log_density, large=saddle.may_be_large(a)), x, loc, scale, a
+    )
 
 
 def cdf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value of at most `x`."""
-    z, _, a = standardise("gamma.cdf", x, loc, scale, a)
-    return special.gammainc(a, jnp.maximum(z, 0))
+    return _FAMILY.below(lambda z, a: special.gammainc(a, z), x, loc, scale, a)
 
 
 def logcdf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `cdf`."""
-    return jnp.log(cdf(x, a, loc, scale))
+    return _FAMILY.log_below(
+        functools.partial(tails.log_gamma_share, upper=False), x, loc, scale, a
+    )
 
 
 def sf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value above `x`."""
-    z, _, a = standardise("gamma.sf", x, loc, scale, a)
-    return special.gammaincc(a, jnp.maximum(z, 0))
+    return _FAMILY.above(lambda z, a: special.gammaincc(a, z), x, loc, scale, a)
 
 
 def logsf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `sf`."""
-    return jnp.log(sf(x, a, loc, scale))
+    return _FAMILY.log_above(functools.partial(tails.log_gamma_share, upper=True), x, loc, scale, a)

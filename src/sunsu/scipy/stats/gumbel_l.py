@@ -1,46 +1,77 @@
 """The left-skewed Gumbel distribution, of minima."""
 
 import sunsu.numpy as jnp
-from sunsu.engine.core import Array
-from sunsu.numpy.operands import ArrayLike, promote_inexact
-from sunsu.scipy.stats.common import log_one_minus_exp, standardise
+from sunsu.engine.core import Array, ArrayLike
+from sunsu.numpy.slopes import polynomial, with_slopes
+from sunsu.scipy.stats.common import (
+    Continuous,
+    log_one_minus_exp,
+    replaced,
+)
 
 __all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"]
+
+_FAMILY = Continuous("gumbel_l")
+
+
+@with_slopes(lambda _, z: -jnp.expm1(z))
+def log_density(z: Array) -> Array:
+    return z - jnp.exp(z)
+
+
+def held(z: Array) -> Array:
+    """`z`, stopped where the density and the tail are zero and `exp(z)` has not yet overflowed."""
+    return replaced(z, z > 10, 10)
+
+
+@with_slopes(lambda _, z: jnp.exp(log_density(held(z))))
+def below(z: Array) -> Array:
+    return -jnp.expm1(-jnp.exp(z))
+
+
+@with_slopes(lambda _, z: -jnp.exp(log_density(held(z))))
+def above(z: Array) -> Array:
+    return jnp.exp(-jnp.exp(z))
+
+
+def log_below(z: Array) -> Array:
+    """Far to the left, where `exp(z)` underflows, this is `z` and a series in that."""
+    is_far, hazard = z < -3, jnp.exp(held(z))
+    small = jnp.where(is_far, hazard, 0)
+    series = z + small * (small * polynomial([1 / 181440, -1 / 2880, 1 / 24], small * small) - 0.5)
+    return jnp.where(is_far, series, log_one_minus_exp(-jnp.where(is_far, 1, hazard)))
 
 
 def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of the probability density."""
-    z, scale = standardise("gumbel_l.logpdf", x, loc, scale)
-    return jnp.where(scale > 0, z - jnp.exp(z) - jnp.log(scale), jnp.nan)
+    return _FAMILY.log_density(log_density, x, loc, scale)
 
 
 def pdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability density."""
-    return jnp.exp(logpdf(x, loc, scale))
+    return _FAMILY.density(lambda z: log_density(held(z)), x, loc, scale)
 
 
 def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value of at most `x`."""
-    return -jnp.expm1(logsf(x, loc, scale))
+    return _FAMILY.below(below, x, loc, scale)
 
 
 def logcdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `cdf`."""
-    return log_one_minus_exp(logsf(x, loc, scale))
+    return _FAMILY.log_below(log_below, x, loc, scale)
 
 
 def sf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value above `x`."""
-    return jnp.exp(logsf(x, loc, scale))
+    return _FAMILY.above(above, x, loc, scale)
 
 
 def logsf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `sf`."""
-    z, scale = standardise("gumbel_l.logsf", x, loc, scale)
-    return jnp.where(scale > 0, -jnp.exp(z), jnp.nan)
+    return _FAMILY.log_above(lambda z: -jnp.exp(z), x, loc, scale)
 
 
 def ppf(p: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The quantile function: the inverse of `cdf`."""
-    p, loc, scale = promote_inexact("gumbel_l.ppf", p, loc, scale)
-    return jnp.where((p > 0) & (p < 1), loc + scale * jnp.log(-jnp.log1p(-p)), jnp.nan)
+    return _FAMILY.quantile(lambda p: jnp.log(-jnp.log1p(-p)), p, loc, scale)

@@ -1,46 +1,45 @@
 """The right-skewed Gumbel distribution, of maxima."""
 
 import sunsu.numpy as jnp
-from sunsu.engine.core import Array
-from sunsu.numpy.operands import ArrayLike, promote_inexact
-from sunsu.scipy.stats.common import log_one_minus_exp, standardise
+from sunsu.engine.core import Array, ArrayLike
+from sunsu.scipy.stats.common import Continuous
+from sunsu.scipy.stats.gumbel_l import above, below, held, log_below, log_density
 
 __all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"]
+
+_FAMILY = Continuous("gumbel_r")
 
 
 def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of the probability density."""
-    z, scale = standardise("gumbel_r.logpdf", x, loc, scale)
-    return jnp.where(scale > 0, -z - jnp.exp(-z) - jnp.log(scale), jnp.nan)
+    return _FAMILY.log_density(lambda z: log_density(-z), x, loc, scale)
 
 
 def pdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability density."""
-    return jnp.exp(logpdf(x, loc, scale))
+    return _FAMILY.density(lambda z: log_density(held(-z)), x, loc, scale)
 
 
 def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value of at most `x`."""
-    return jnp.exp(logcdf(x, loc, scale))
+    return _FAMILY.below(lambda z: above(-z), x, loc, scale)
 
 
 def logcdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `cdf`."""
-    z, scale = standardise("gumbel_r.logcdf", x, loc, scale)
-    return jnp.where(scale > 0, -jnp.exp(-z), jnp.nan)
+    return _FAMILY.log_below(lambda z: -jnp.exp(-z), x, loc, scale)
 
 
 def sf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value above `x`."""
-    return -jnp.expm1(logcdf(x, loc, scale))
+    return _FAMILY.above(lambda z: below(-z), x, loc, scale)
 
 
 def logsf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `sf`."""
-    return log_one_minus_exp(logcdf(x, loc, scale))
+    return _FAMILY.log_above(lambda z: log_below(-z), x, loc, scale)
 
 
 def ppf(p: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The quantile function: the inverse of `cdf`."""
-    p, loc, scale = promote_inexact("gumbel_r.ppf", p, loc, scale)
-    return jnp.where((p > 0) & (p < 1), loc - scale * jnp.log(-jnp.log(p)), jnp.nan)
+    return _FAMILY.quantile(lambda p: -jnp.log(-jnp.log(p)), p, loc, scale)

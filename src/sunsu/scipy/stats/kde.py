@@ -7,6 +7,7 @@ import sunsu.numpy as jnp
 from sunsu import random
 from sunsu.engine.base.trees import register_pytree_node_class
 from sunsu.engine.core import Array, Shape
+from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import ArrayLike, operand, promote_inexact
 from sunsu.scipy import special
 from sunsu.scipy.stats import multivariate_normal
@@ -27,6 +28,7 @@ class gaussian_kde:  # noqa: N801
     covariance: Array
     inv_cov: Array
 
+    @standard_modes(promoted=("dataset", "weights"))
     def __init__(self, dataset: ArrayLike, bw_method: Any = None, weights: Any = None) -> None:
         data = jnp.atleast_2d(operand("gaussian_kde", dataset))
         if data.type.kind == "c":
@@ -117,8 +119,9 @@ class gaussian_kde:  # noqa: N801
         if self.d != 1 or jnp.ndim(low) or jnp.ndim(high):
             raise ValueError("integrate_box_1d needs one-dimensional data and scalar limits.")
         width = jnp.sqrt(self.covariance[0, 0])
-        below, above = (special.ndtr((each - self.dataset[0]) / width) for each in (low, high))
-        return (above - below) @ self.weights
+        start, stop = ((each - self.dataset[0]) / width for each in (low, high))
+        side = jnp.where(start > 0, -1, jnp.ones_like(start))  # The left tail keeps its digits.
+        return side * (special.ndtr(side * stop) - special.ndtr(side * start)) @ self.weights
 
     def resample(self, key: Array, shape: Shape = ()) -> Array:
         """Draw points, of shape `(d, *shape)`."""

@@ -1,44 +1,46 @@
 """The logistic distribution."""
 
 import sunsu.numpy as jnp
-from sunsu.engine.core import Array
-from sunsu.numpy.operands import ArrayLike, promote_inexact
+from sunsu.engine.core import Array, ArrayLike
+from sunsu.numpy.slopes import with_slopes
 from sunsu.scipy import special
-from sunsu.scipy.stats.common import standardise
+from sunsu.scipy.stats.common import Continuous
 
 __all__ = ["cdf", "isf", "logpdf", "pdf", "ppf", "sf"]
+
+_FAMILY = Continuous("logistic", signed=True)
+
+
+@with_slopes(lambda _, z: -jnp.tanh(z / 2))
+def _log_density(z: Array) -> Array:
+    return -abs(z) - 2 * jnp.log1p(jnp.exp(-abs(z)))
 
 
 def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of the probability density."""
-    z, scale = standardise("logistic.logpdf", x, loc, scale)
-    return -2 * jnp.logaddexp(z / 2, -z / 2) - jnp.log(scale)
+    return _FAMILY.log_density(_log_density, x, loc, scale)
 
 
 def pdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability density."""
-    return jnp.exp(logpdf(x, loc, scale))
+    return _FAMILY.density(_log_density, x, loc, scale)
 
 
 def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value of at most `x`."""
-    z, _ = standardise("logistic.cdf", x, loc, scale)
-    return special.expit(z)
+    return _FAMILY.below(special.expit, x, loc, scale)
 
 
 def sf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value above `x`."""
-    z, _ = standardise("logistic.sf", x, loc, scale)
-    return special.expit(-z)
+    return _FAMILY.above(lambda z: special.expit(-z), x, loc, scale)
 
 
 def ppf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The quantile function: the inverse of `cdf`."""
-    x, loc, scale = promote_inexact("logistic.ppf", x, loc, scale)
-    return loc + scale * special.logit(x)
+    return _FAMILY.quantile(special.logit, x, loc, scale)
 
 
 def isf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The inverse of `sf`."""
-    x, loc, scale = promote_inexact("logistic.isf", x, loc, scale)
-    return loc - scale * special.logit(x)
+    return _FAMILY.quantile(lambda q: -special.logit(q), x, loc, scale)

@@ -7,11 +7,14 @@ import sunsu.numpy as jnp
 from sunsu.engine.core import Array
 from sunsu.engine.primitives.linalg.triangular import solve_left
 from sunsu.numpy.linalg.solving import solve_broadcasting
+from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import ArrayLike, promote_inexact
+from sunsu.scipy.stats.common import replaced
 
 __all__ = ["logpdf", "pdf"]
 
 
+@standard_modes(promoted=("x", "mean", "cov"))
 def logpdf(x: ArrayLike, mean: ArrayLike, cov: ArrayLike, allow_singular: None = None) -> Array:
     """The logarithm of the probability density. A scalar `cov` multiplies the identity."""
     name = "multivariate_normal.logpdf"
@@ -31,7 +34,10 @@ def logpdf(x: ArrayLike, mean: ArrayLike, cov: ArrayLike, allow_singular: None =
         name, functools.partial(solve_left, lower=True), factor, offset, True
     )
     volume = jnp.log(jnp.linalg.diagonal(factor)).sum(-1)
-    return -((white * white).sum(-1) + size * math.log(2 * math.pi)) / 2 - volume
+    distance = (white * white).sum(-1)
+    # Solving for an infinite offset subtracts infinities.
+    distance = replaced(distance, abs(offset).sum(-1) == math.inf, math.inf)
+    return -(distance + size * math.log(2 * math.pi)) / 2 - volume
 
 
 def pdf(x: ArrayLike, mean: ArrayLike, cov: ArrayLike) -> Array:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import sunsu.numpy as jnp
 from sunsu import lax
 from sunsu.engine.core import Array
+from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import ArrayLike, inexact, one_axis, operand
 
 
@@ -51,6 +52,7 @@ def mode(
     return ModeResult(*(jnp.expand_dims(each, axes) if keepdims else each for each in parts))
 
 
+@standard_modes()
 def rankdata(
     a: ArrayLike, method: str = "average", *, axis: int | None = None, nan_policy: str = "propagate"
 ) -> Array:

@@ -3,72 +3,90 @@
 import math
 
 import sunsu.numpy as jnp
-from sunsu.engine.core import Array
-from sunsu.numpy.operands import ArrayLike
-from sunsu.scipy import special
-from sunsu.scipy.stats.common import log_one_minus_exp, standardise
+from sunsu.engine.core import Array, ArrayLike
+from sunsu.random import truncated
+from sunsu.scipy.stats.common import Continuous, replaced
 
-__all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "sf"]
+__all__ = ["cdf", "isf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"]
 
-
-def _log_mass(a: Array, b: Array) -> Array:
-    """The logarithm of the standard normal probability of [a, b]."""
-    low, high = jnp.where(a > 0, -b, a), jnp.where(a > 0, -a, b)  # The left tail keeps its digits.
-    unbounded = low == -jnp.inf
-    top = jnp.where(high == jnp.inf, 0, special.log_ndtr(jnp.where(high == jnp.inf, 0, high)))
-    bottom = special.log_ndtr(jnp.where(unbounded, 0, low))
-    return top + log_one_minus_exp(jnp.where(unbounded, -jnp.inf, bottom - top))
+_FAMILY = Continuous("truncnorm", lambda a, b: (a, b, _inner(a, b)), lambda a, b: a < b)
 
 
-def _log_share_below(z: Array, a: Array, b: Array) -> Array:
-    outside = (z <= a) | (z >= b)
-    total = _log_mass(a, b)
-    below = _log_mass(a, jnp.where(outside, b, z)) - total
-    above = _log_mass(jnp.where(outside, a, z), b) - total
+def _inner(a: Array, b: Array) -> Array:
+    margin = jnp.minimum(1, (b - a) / 4)
+    return truncated.peak(a + margin, b - margin)
+
+
+def _log_density(z: Array, a: Array, b: Array) -> Array:
+    return truncated.log_height(z, truncated.peak(a, b)) - jnp.log(truncated.relative_mass(a, b))
+
+
+def _log_below(z: Array, a: Array, b: Array) -> Array:
+    at_start, at_end = z == a, z == b
+    z = replaced(z, at_start | at_end, _inner(a, b))
+    whole, anchor = jnp.log(truncated.relative_mass(a, b)), truncated.peak(a, b)
+    below, above = (
+        jnp.log(truncated.relative_mass(*ends))
+        - whole
+        + truncated.log_height(truncated.peak(*ends), anchor)
+        for ends in ((a, z), (z, b))
+    )
     # Near one, the share is best known through its complement.
-    share = jnp.where(above < -1, log_one_minus_exp(jnp.minimum(above, -1)), below)
-    return jnp.where(a >= b, jnp.nan, jnp.where(z <= a, -jnp.inf, jnp.where(z >= b, 0, share)))
+    share = jnp.where(above < -1, jnp.log1p(-jnp.exp(jnp.minimum(above, -1))), below)
+    return replaced(replaced(share, at_start, -math.inf), at_end, 0)
 
 
 def logpdf(
     x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1
 ) -> Array:
     """The logarithm of the probability density."""
-    z, scale, a, b = standardise("truncnorm.logpdf", x, loc, scale, a, b)
-    density = -(z * z + math.log(2 * math.pi)) / 2 - jnp.log(scale) - _log_mass(a, b)
-    return jnp.where(a >= b, jnp.nan, jnp.where((z < a) | (z > b), -jnp.inf, density))
+    return _FAMILY.log_density(_log_density, x, loc, scale, a, b)
 
 
 def pdf(
     x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1
 ) -> Array:
     """The probability density."""
-    return jnp.exp(logpdf(x, a, b, loc, scale))
+    return _FAMILY.density(_log_density, x, loc, scale, a, b)
 
 
 def cdf(
     x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1
 ) -> Array:
     """The probability of a value of at most `x`."""
-    return jnp.exp(logcdf(x, a, b, loc, scale))
+    return _FAMILY.below(lambda z, a, b: jnp.exp(_log_below(z, a, b)), x, loc, scale, a, b)
 
 
 def logcdf(
     x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1
 ) -> Array:
     """The logarithm of `cdf`."""
-    z, _, a, b = standardise("truncnorm.logcdf", x, loc, scale, a, b)
-    return _log_share_below(z, a, b)
+    return _FAMILY.log_below(_log_below, x, loc, scale, a, b)
 
 
 def sf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value above `x`."""
-    return jnp.exp(logsf(x, a, b, loc, scale))
+    return _FAMILY.above(lambda z, a, b: jnp.exp(_log_below(-z, -b, -a)), x, loc, scale, a, b)
 
 
 def logsf(
     x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1
 ) -> Array:
     """The logarithm of `sf`."""
-    z, _, a, b = standardise("truncnorm.logsf", x, loc, scale, a, b)
-    return _log_share_below(-z, -b, -a)
+    return _FAMILY.log_above(lambda z, a, b: _log_below(-z, -b, -a), x, loc, scale, a, b)
+
+
+def ppf(
+    q: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1
+) -> Array:
+    """The quantile function: the inverse of `cdf`."""
+    return _FAMILY.quantile(lambda q, a, b: truncated.quantile(q, 1 - q, a, b), q, loc, scale, a, b)
+
+
+def isf(
+    q: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1
+) -> Array:
+    """The inverse of `sf`."""
+    return _FAMILY.quantile(
+        lambda q, a, b: -truncated.quantile(q, 1 - q, -b, -a), q, loc, scale, a, b
+    )

@@ -3,20 +3,28 @@
 import math
 
 import sunsu.numpy as jnp
-from sunsu.engine.core import Array
-from sunsu.numpy.operands import ArrayLike, promote_inexact
+from sunsu.engine.core import Array, ArrayLike
 from sunsu.scipy import special
+from sunsu.scipy.stats.common import (
+    Continuous,
+)
 
 __all__ = ["logpdf", "pdf"]
+
+_FAMILY = Continuous("vonmises", valid=lambda kappa: kappa >= 0)
+
+
+def _log_density(z: Array, kappa: Array) -> Array:
+    # The derivative of i0e has a jump at zero, where the one from the right is wanted.
+    scaled = jnp.where(kappa == 0, kappa * (kappa / 4 - 1), jnp.log(special.i0e(kappa)))
+    return -2 * jnp.sin(z / 2) ** 2 * kappa - (scaled + math.log(2 * math.pi))
 
 
 def logpdf(x: ArrayLike, kappa: ArrayLike) -> Array:
     """The logarithm of the probability density."""
-    x, kappa = promote_inexact("vonmises.logpdf", x, kappa)
-    density = kappa * (jnp.cos(x) - 1) - jnp.log(2 * math.pi * special.i0e(kappa))
-    return jnp.where(kappa > 0, density, jnp.nan)
+    return _FAMILY.log_density(_log_density, x, 0, 1, kappa)
 
 
 def pdf(x: ArrayLike, kappa: ArrayLike) -> Array:
     """The probability density."""
-    return jnp.exp(logpdf(x, kappa))
+    return _FAMILY.density(_log_density, x, 0, 1, kappa)

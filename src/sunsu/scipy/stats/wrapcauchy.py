@@ -3,20 +3,26 @@
 import math
 
 import sunsu.numpy as jnp
-from sunsu.engine.core import Array
-from sunsu.numpy.operands import ArrayLike, promote_inexact
+from sunsu.engine.core import Array, ArrayLike
+from sunsu.scipy.stats.common import (
+    Continuous,
+)
 
 __all__ = ["logpdf", "pdf"]
+
+_FAMILY = Continuous("wrapcauchy", lambda c: (0, 2 * math.pi, 1), lambda c: (c > 0) & (c < 1))
+
+
+def _log_density(z: Array, c: Array) -> Array:
+    distance = (1 - c) ** 2 + 4 * c * jnp.sin(z / 2) ** 2
+    return jnp.log1p(-c) + jnp.log1p(c) - jnp.log(2 * math.pi * distance)
 
 
 def logpdf(x: ArrayLike, c: ArrayLike) -> Array:
     """The logarithm of the probability density."""
-    x, c = promote_inexact("wrapcauchy.logpdf", x, c)
-    density = jnp.log((1 - c * c) / (2 * math.pi * (1 + c * c - 2 * c * jnp.cos(x))))
-    density = jnp.where((x >= 0) & (x <= 2 * math.pi), density, -jnp.inf)
-    return jnp.where((c > 0) & (c < 1), density, jnp.nan)
+    return _FAMILY.log_density(_log_density, x, 0, 1, c)
 
 
 def pdf(x: ArrayLike, c: ArrayLike) -> Array:
     """The probability density."""
-    return jnp.exp(logpdf(x, c))
+    return _FAMILY.density(_log_density, x, 0, 1, c)
