@@ -15,6 +15,14 @@ def chain(x):
         x = jnp.cumsum(x) % 7
     return x
 
+@sunsu.jit
+def full_frame(x):
+    return (x @ x.T) @ x  # Its arena is nearly the largest that the stack is given.
+
+def nested(x):
+    x = x[:85, :8]
+    return sunsu.pure_callback(lambda x: full_frame(np.ones((125, 8)))[:85], x, (x @ x.T) @ x)
+
 x = jnp.asarray(np.random.default_rng(0).normal(size=(256, 512)), "float32")
 functions = [sunsu.jit(each) for each in [
     lambda x: sunsu.nn.softmax(jnp.tanh(x @ x.T) @ x),
@@ -24,6 +32,7 @@ functions = [sunsu.jit(each) for each in [
     lambda x: jnp.linalg.solve(x.reshape(-1, 16, 16), x.reshape(-1, 16, 16)[::-1]),
     lambda x: jnp.linalg.eigh(x[:80, :80])[0],
     chain,
+    nested,
 ]]
 expected, results = [f(x) for f in functions], []
 threading.stack_size(128 << 10)

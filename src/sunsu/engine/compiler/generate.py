@@ -6,7 +6,14 @@ from typing import NamedTuple
 from sunsu.engine.compiler.cpu.codegen.builder import Module
 from sunsu.engine.compiler.cpu.codegen.statements import ProcedureWriter
 from sunsu.engine.compiler.ir.expr import expression_table
-from sunsu.engine.compiler.ir.statements import HostFunction, Procedure, Routine, Tasks, flattened
+from sunsu.engine.compiler.ir.statements import (
+    HostFunction,
+    Procedure,
+    Routine,
+    Tasks,
+    flattened,
+    leaves,
+)
 from sunsu.engine.compiler.lowering import lower
 from sunsu.engine.compiler.passes.pipeline import run_passes
 from sunsu.engine.compiler.rewrite.simplify import simplify
@@ -34,9 +41,8 @@ class Generated(NamedTuple):
     @property
     def has_long_routine(self) -> bool:
         """Whether one row of a routine, in which nothing looks for Ctrl-C, takes 0.1 s or so."""
-        statements = flattened(self.report.body)
-        members = (m for s in statements for m in (s.members if isinstance(s, Tasks) else [s]))
-        return any(isinstance(m, Routine) and m.cycles // m.rows > 2e8 for m in members)
+        routines = (each for each in leaves(self.report.body) if isinstance(each, Routine))
+        return any(each.cycles // each.rows > 2e8 for each in routines)
 
 
 def generate(

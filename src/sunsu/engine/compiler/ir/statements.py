@@ -62,6 +62,12 @@ def flattened(block: Sequence[Statement]) -> Iterator[Statement]:
             yield from flattened(inner)
 
 
+def leaves(block: Sequence[Statement]) -> Iterator[Statement]:
+    """Like `flattened`, with the members of `Tasks` in their place."""
+    for statement in flattened(block):
+        yield from statement.members if isinstance(statement, Tasks) else [statement]
+
+
 class Store(NamedTuple):
     """`buffer[index] = value`, at every position of a kernel where `mask` holds.
 

@@ -33,11 +33,12 @@ from sunsu.engine.compiler.ir.statements import (
     RoutineCall,
     Tasks,
     While,
+    leaves,
 )
 from sunsu.engine.compiler.passes.memory import STACK_SLOT_BYTES, MemoryPlan
 from sunsu.engine.compiler.passes.outline import weight
 
-_STACK_ARENA_BYTES = 32 << 10  # An arena this small goes on the stack, and costs no allocation.
+_STACK_ARENA_BYTES = 64 << 10  # An arena this small goes on the stack, and costs no allocation.
 _TIGHT_LOOP = 1000  # Instructions. In a longer body, long operations are calls to shared code.
 _FEW_FUNCTIONS = 8
 _FEW_SWAPS = STACK_SLOT_BYTES // 16  # The table of more than these is always in the arena.
@@ -178,7 +179,10 @@ class ProcedureWriter:
         self.module, self.procedure, self.plan = module, procedure, plan
         external = (*procedure.inputs, *procedure.outputs)
         self.slots = {buffer: number for number, buffer in enumerate(external)}
-        self.arena_bytes = plan.arena_bytes if plan.arena_bytes > _STACK_ARENA_BYTES else 0
+        # Routines, and Python above all, need their share of a small stack.
+        goes_deep = any(isinstance(each, Routine | HostCall) for each in leaves(procedure.body))
+        room = _STACK_ARENA_BYTES // 2 if goes_deep else _STACK_ARENA_BYTES
+        self.arena_bytes = plan.arena_bytes if plan.arena_bytes > room else 0
         self.workspace_bytes = 0  # Known once the code is written.
         self.swapped: dict[Buffer, tuple[Buffer, int]] = {}  # Where their addresses are now.
 
