@@ -1,5 +1,7 @@
 """What the compiler makes of typical programs: how they fuse, and what memory they need."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -8,7 +10,14 @@ import sunsu.numpy as jnp
 from sunsu import lax, random
 from sunsu.engine.compiler.generate import generate
 from sunsu.engine.compiler.ir.printer import describe
-from sunsu.engine.compiler.ir.statements import HostCall, Kernel, Loop, Repetition, Tasks, flattened
+from sunsu.engine.compiler.ir.statements import (
+    HostCall,
+    Kernel,
+    Loop,
+    Repetition,
+    flattened,
+    leaves,
+)
 from sunsu.engine.compiler.ir.verifier import verify
 from sunsu.engine.compiler.target import named_target
 from sunsu.engine.core import stage, type_of
@@ -31,9 +40,7 @@ def generated(function, *examples, donated=(), target=None):
 
 
 def kernels(block):
-    statements = flattened(block)
-    members = (m for each in statements for m in (each.members if type(each) is Tasks else [each]))
-    return [each for each in members if isinstance(each, Kernel)]
+    return [each for each in leaves(block) if isinstance(each, Kernel)]
 
 
 def loops(result):
@@ -155,12 +162,22 @@ def test_draws_are_made_ahead_of_a_loop_in_bounded_memory():
     assert long.arena_bytes < 4 << 20
 
 
+@pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize("steps", [15, 16, 200_000, 200_003])
-def test_draws_made_ahead_are_the_same_draws(steps):
-    with sunsu.disable_jit():
-        expected = walk(random.clone(KEY), 15)
-    path = sunsu.jit(walk, static_argnums=1)(random.clone(KEY), steps)
-    np.testing.assert_allclose(path[:15], expected, rtol=1e-6, atol=1e-6)
+def test_draws_made_ahead_are_the_same_draws_to_the_last_step(steps, reverse):
+    def draw(count):
+        return random.bits(random.fold_in(KEY, count), (3,), "uint32")
+
+    def step(state, x):
+        total = state[0] + draw(state[1]) * x
+        return (total, state[1] + 1), total
+
+    counts, xs = np.arange(steps, dtype="uint32"), np.arange(steps, dtype="uint32") % 5
+    order = slice(None, None, -1 if reverse else 1)
+    terms = np.asarray(sunsu.jit(sunsu.vmap(draw))(counts)) * xs[order, None]
+    (_, count), totals = lax.scan(step, (jnp.zeros(3, "uint32"), counts[0]), xs, reverse=reverse)
+    assert count == steps
+    np.testing.assert_array_equal(totals, terms.cumsum(0, dtype="uint32")[order])
 
 
 def test_code_does_not_grow_with_the_number_of_steps():
@@ -185,6 +202,43 @@ def test_a_donated_input_is_updated_in_place_only_when_that_is_safe():
     assert generated(lambda x: x * 2, floats(999), donated=(0,)).aliases == {0: 0}
     assert generated(lambda x: x.at[3].add(1), floats(999), donated=(0,)).aliases == {0: 0}
     assert generated(lambda x: x[::-1] * 2, floats(999), donated=(0,)).aliases == {}
+
+
+def test_every_donated_leaf_is_reused_whatever_the_order_of_the_results():
+    def run(*leaves):
+        return [x * 2 for x in leaves][::-1]
+
+    assert len(generated(run, *[floats(100)] * 40, donated=range(40)).aliases) == 40
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda *xs: [x * 0.5 + 1 for x in xs],
+        lambda *xs: lax.fori_loop(0, 9, lambda _, xs: (xs[-1] * 2, *xs[:-1]), xs),
+    ],
+)
+def test_the_memory_for_compiling_is_linear_in_donated_and_carried_leaves(function):
+    def peak(count):
+        tracemalloc.start()
+        try:
+            generated(function, *[floats(600)] * count, donated=range(count))
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(400) < 8 * peak(100)  # Halfway between linear and square.
+
+
+@pytest.mark.exhaustive
+def test_positions_past_two_to_the_31_do_not_wrap():
+    size = 2**31 + 5
+    with sunsu.enable_x64(True):
+        find = sunsu.jit(lambda k: jnp.argmax(lax.iota("int64", size) == k))
+        take = sunsu.jit(lambda at: jnp.pad(lax.iota("uint32", size), 3)[at])
+        assert find(size - 2) == size - 2
+        assert take(jnp.array([size - 2, -4, 5])).tolist() == [size - 5, size - 1, 2]
 
 
 def test_small_kernels_do_not_use_the_pool():
