@@ -33,7 +33,7 @@ FAULTS = {
         "passes.coalesce",
         "final_use[carry] is final_use[source] is copy",
         "{carry, source}.isdisjoint(loop.swapped)",
-        "scan|fori",
+        "scan|fori|until",
     ),
     "a large total swallows small updates": _compiler(
         "rewrite.sparse_sums", "return rounds_alike", "return True", "zeros_like"

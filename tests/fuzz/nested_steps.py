@@ -144,14 +144,17 @@ def counted(s, x):
     if not _can_nest(s) or 3 * s.context.repeats > _MOST_REPEATS:
         return
     state, is_known = _state(s, x), s.context.is_reversed or s.chance(0.3)
-    limit = f"jnp.int32({s.one_of(1, 2, 3)})" if is_known else s.digits((), "int32")
+    limit = f"np.int32({s.one_of(1, 2, 3)})" if is_known else s.digits((), "int32")
     inner = _inner(s, 3, partners=s.context.partners * is_known)
     inner.assign(count := inner.declare((), "int32"), "jnp.int32(index)")
     names, results = _stepping(inner, state, count)
     _unpacking(inner, names)
     body = s.define(inner, ["index", "state"], _aligned(s, results))
-    bounds = f"jnp.int32(0), {limit}".replace("jnp.", "np." if is_known else "jnp.")
-    _keep_state(s, state, f"lax.fori_loop({bounds}, {body}, {_aligned(s, state)})")
+    if is_known or s.context.is_on_device or s.chance(0.5):
+        text = f"lax.fori_loop(np.int32(0), {limit}, {body}, {_aligned(s, state)})"
+    else:
+        text = f"until_three({limit}, {body}, {_listed(state)})"
+    _keep_state(s, state, text)
 
 
 @step(3)

@@ -91,6 +91,17 @@ def chained(x, length):
     return x
 
 
+def until_three(limit, body, state):
+    """A `fori_loop` whose test also reads the state, and ends early if that hashes to 3."""
+
+    def goes_on(pair):
+        return (pair[0] < limit) & (small(small(pair[1][-1], "int32").sum()) < 3)
+
+    return lax.while_loop(goes_on, lambda pair: (pair[0] + 1, body(*pair)), (jnp.int32(0), state))[
+        1
+    ]
+
+
 def on_host(x):
     shape = sunsu.ShapeDtypeStruct(x.shape, x.dtype)
     return sunsu.pure_callback(lambda x: np.flip(np.asarray(x)), shape, x, vmap_method="sequential")
