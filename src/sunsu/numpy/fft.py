@@ -10,16 +10,8 @@ from sunsu.engine.base.placement import devices, shardings
 from sunsu.engine.core import Array, ArrayLike, Axis, DTypeLike
 from sunsu.engine.primitives import elementwise, shape
 from sunsu.engine.primitives import fft as primitive
+from sunsu.numpy import operands
 from sunsu.numpy.modes import standard_modes
-from sunsu.numpy.operands import (
-    converted,
-    inexact,
-    many_axes,
-    operand,
-    requested_dtype,
-    static_int,
-    static_ints,
-)
 
 __all__ = [
     "fft", "fft2", "fftfreq", "fftn", "fftshift", "hfft", "ifft", "ifft2", "ifftn", "ifftshift",
@@ -37,15 +29,17 @@ _SWAPPED = {None: "forward", "backward": "forward", "forward": "backward"}
 
 def _transform(kind: str, a: ArrayLike, s: Integers, axes: Integers, norm: Norm) -> Array:
     """Crop or pad `axes` to the lengths `s`, and transform along them."""
-    x = inexact(kind, a)
+    x = operands.inexact(kind, a)
     if norm not in _FORWARD_POWERS:
         raise ValueError(f"{kind} takes norm='backward', 'ortho' or 'forward', not {norm!r}.")
     if kind == "rfft" and x.type.kind == "c":
         raise ValueError(f"rfft needs real input, not {x.dtype}. Use fft for complex input.")
-    lengths = None if s is None else static_ints(s, f"The length given to {kind}")
-    chosen = many_axes(range(-len(lengths), 0) if axes is None and lengths else axes, x.ndim)
+    lengths = None if s is None else operands.static_ints(s, f"The length given to {kind}")
+    chosen = operands.many_axes(
+        range(-len(lengths), 0) if axes is None and lengths else axes, x.ndim
+    )
     if not chosen:
-        return shape.unshared(converted(x, dtypes.complex_dtype(x.dtype)), x)
+        return shape.unshared(operands.converted(x, dtypes.complex_dtype(x.dtype)), x)
     if lengths is None:
         lengths = tuple(x.shape[axis] for axis in chosen)
         lengths = (*lengths[:-1], 2 * (lengths[-1] - 1)) if kind == "irfft" else lengths
@@ -54,7 +48,7 @@ def _transform(kind: str, a: ArrayLike, s: Integers, axes: Integers, norm: Norm)
             f"{kind} needs one non-negative length for each of {chosen}, not {lengths}."
         )
     dtype = dtypes.complex_dtype(x.dtype)
-    x = converted(x, dtypes.real_dtype(dtype) if kind == "rfft" else dtype)
+    x = operands.converted(x, dtypes.real_dtype(dtype) if kind == "rfft" else dtype)
     last = tuple(range(-len(chosen), 0))
     sizes = primitive.half_spectrum(lengths) if kind == "irfft" else lengths
     x = _resized(jnp.moveaxis(x, chosen, last), sizes)
@@ -165,10 +159,10 @@ def ihfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: Norm = None)
 def _frequencies(name: str, n: int, d: ArrayLike, dtype: DTypeLike | None, device: Device) -> Array:
     if isinstance(n, list | tuple) or isinstance(d, list | tuple):
         raise ValueError(f"{name} takes one length and one spacing, not {n} and {d}.")
-    n = static_int(n, f"The length given to {name}")
+    n = operands.static_int(n, f"The length given to {name}")
     if n < 1:
         raise ValueError(f"{name} needs a positive length, not {n}.")
-    dtype = requested_dtype(name, float if dtype is None else dtype)
+    dtype = operands.requested_dtype(name, float if dtype is None else dtype)
     cycles = jnp.arange(n // 2 + 1 if name == "rfftfreq" else n, device=device)
     if name == "fftfreq":
         cycles = jnp.where(cycles < (n + 1) // 2, cycles, cycles - n)
@@ -190,16 +184,16 @@ def rfftfreq(
 
 
 def _roll_half(x: Array, axes: Axis, direction: int) -> Array:
-    chosen = many_axes(axes, x.ndim)
+    chosen = operands.many_axes(axes, x.ndim)
     shifts = [direction * (x.shape[axis] // 2) for axis in chosen]
     return jnp.roll(x, shifts, chosen) if chosen else shape.unshared(x, x)
 
 
 def fftshift(x: ArrayLike, axes: Axis = None) -> Array:
     """Move the zero frequency to the middle."""
-    return _roll_half(operand("fftshift", x), axes, 1)
+    return _roll_half(operands.operand("fftshift", x), axes, 1)
 
 
 def ifftshift(x: ArrayLike, axes: Axis = None) -> Array:
     """The inverse of `fftshift`."""
-    return _roll_half(operand("ifftshift", x), axes, -1)
+    return _roll_half(operands.operand("ifftshift", x), axes, -1)

@@ -35,13 +35,18 @@ class _Tensor(ctypes.Structure):
     )
 
 
+def address_in(capsule: object) -> int:
+    """The pointer that any capsule holds."""
+    return _pointer(capsule, _name(capsule))
+
+
 def _relabel(capsule: object, old: int, new: int) -> bool:
     """Change the type code of an unused capsule of 16-bit elements, if it is `old`."""
     name = _name(capsule)
     if name not in (b"dltensor", b"dltensor_versioned"):
         return False
     offset = _VERSIONED_HEADER if name.endswith(b"versioned") else 0
-    tensor = _Tensor.from_address(_pointer(capsule, name) + offset)
+    tensor = _Tensor.from_address(address_in(capsule) + offset)
     if found := (tensor.code, tensor.bits) == (old, 16):
         tensor.code = new
     return found

@@ -9,32 +9,12 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias, TypeVar
 
+from sunsu.engine import core
 from sunsu.engine.base.trees import PyTreeDef, tree_structure
-from sunsu.engine.control.bodies import (
-    check_operands,
-    check_structure,
-    flatten_operand,
-    share_captures,
-    stage_groups,
-    types_of,
-)
-from sunsu.engine.core import (
-    Array,
-    ArrayType,
-    Batched,
-    Derived,
-    Linear,
-    MultiPrimitive,
-    Operand,
-    Program,
-    PyTree,
-    Rule,
-    Tangent,
-    Zero,
-    cut,
-    memoised,
-    user_source,
-)
+from sunsu.engine.control import bodies
+from sunsu.engine.core import Array, MultiPrimitive, Program, PyTree, Rule, user_source
+from sunsu.engine.core.rules import Batched, Derived, Operand, Tangent
+from sunsu.engine.core.types import ArrayType, Linear, Zero
 from sunsu.engine.primitives.elementwise import add_tangents, cast, instantiate, negate
 from sunsu.engine.primitives.varying import varying_as_results
 from sunsu.engine.transforms.batch import BatchAxis, batch_beyond
@@ -58,7 +38,7 @@ class System(NamedTuple):
 
     def groups(self, items: Sequence[T]) -> list[list[T]]:
         """What belongs to the constants, and what to the right-hand side or the guess."""
-        return cut(items, self.constant_count)
+        return core.cut(items, self.constant_count)
 
 
 def custom_linear_solve(
@@ -79,7 +59,7 @@ def custom_linear_solve(
         symmetric: whether `matvec` is its own transpose, so that `solve` serves for both.
         has_aux: whether the solvers return `(x, aux)`.
     """
-    arrays, tree = flatten_operand(b, "b")
+    arrays, tree = bodies.flatten_operand(b, "b")
     name = "custom_linear_solve"
     arrays = _varying_as(matvec, tree, arrays, name, "matvec")
     forwards = functools.partial(solve, matvec)
@@ -96,7 +76,7 @@ def custom_linear_solve(
         staged.append(_stage_solver(backwards, tree, arrays, has_aux, name, "transpose_solve"))
     elif symmetric:
         staged.append(solver)
-    (program, operator, *transposed), constants = share_captures(staged)
+    (program, operator, *transposed), constants = bodies.share_captures(staged)
     system = System(operator, next(iter(transposed), None), len(constants), bool(symmetric))
     results = linear_solve(*constants, *arrays, program=program, system=system)
     return solver.out_tree.unflatten(results)
@@ -118,7 +98,7 @@ def custom_root(
         tangent_solve: `tangent_solve(g, y)` finds the `x` for which the linear `g(x) == y`.
         has_aux: whether `solve` returns `(x, aux)`.
     """
-    guess, tree = flatten_operand(initial_guess, "initial_guess")
+    guess, tree = bodies.flatten_operand(initial_guess, "initial_guess")
     name = "custom_root"
     guess = _varying_as(f, tree, guess, name, "f")
     solver = _stage_solver(functools.partial(solve, f), tree, guess, has_aux, name, "solve")
@@ -128,7 +108,7 @@ def custom_root(
         return tangent_solve(linearize(f, x)[1], y)
 
     corrector = _stage_solver(correct, tree, guess, False, name, "tangent_solve", arity=2)
-    (program, function, tangent), constants = share_captures([solver, residual, corrector])
+    (program, function, tangent), constants = bodies.share_captures([solver, residual, corrector])
     system = System(function, tangent, len(constants))
     return solver.out_tree.unflatten(root(*constants, *guess, program=program, system=system))
 
@@ -153,13 +133,13 @@ def _stage_solver(
 ) -> Traced:
     """Stage a function whose arguments and result all have the structure and shapes of `arrays`."""
     arguments = tree_structure(((0,) * arity, {})).compose(tree)
-    traced = stage_function(function, arguments, types_of(arrays) * arity, name)
+    traced = stage_function(function, arguments, bodies.types_of(arrays) * arity, name)
     out_tree = traced.out_tree
     if has_aux:
         if len(out_tree.children()) != 2:
             raise TypeError(f"With has_aux, {role} must return (solution, aux), not {out_tree}.")
         out_tree = out_tree.children()[0]
-    check_structure(out_tree, tree, f"the input and the output of {role}() in {name}")
+    bodies.check_structure(out_tree, tree, f"the input and the output of {role}() in {name}")
     shapes = [each.shape for each in traced.program.output_types[: len(arrays)]]
     if shapes != [x.shape for x in arrays]:
         raise ValueError(
@@ -170,7 +150,7 @@ def _stage_solver(
 
 
 def _infer(*types: ArrayType, program: Program, system: System) -> list[ArrayType]:
-    check_operands("An implicit solve", types, program)
+    bodies.check_operands("An implicit solve", types, program)
     return program.output_types
 
 
@@ -203,12 +183,12 @@ def _linear_solve_jvp(
     return _with_aux(results, solve(*constants, *sides)[: len(sides)])
 
 
-@memoised
+@core.memoised
 def _transposed_operator(matvec: Program, constant_count: int) -> Program:
     def vecmat(constants: Sequence[Array], y: Sequence[Array]) -> Sequence[Array]:
         return linear_transpose(lambda *x: matvec(*constants, *x), *y)(y)
 
-    return stage_groups(vecmat, *cut(matvec.input_types, constant_count))
+    return bodies.stage_groups(vecmat, *core.cut(matvec.input_types, constant_count))
 
 
 def _linear_solve_transpose(

@@ -7,14 +7,8 @@ from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array, ArrayLike
 from sunsu.engine.primitives import shape
 from sunsu.engine.primitives.elementwise import stop_gradient
-from sunsu.engine.primitives.linalg import elimination
+from sunsu.engine.primitives.linalg import elimination, matrices
 from sunsu.engine.primitives.linalg.least_squares import Truncated, least_squares
-from sunsu.engine.primitives.linalg.matrices import (
-    adjoint,
-    as_column,
-    hermitian_part,
-    identity_like,
-)
 from sunsu.numpy.creation import asarray, zeros
 from sunsu.numpy.linalg.factors import matrix, svd
 from sunsu.numpy.logic import where
@@ -31,7 +25,7 @@ def solve_broadcasting(
     With `vectors`, each right-hand side has one axis. Where all share a single matrix they become
     its columns, so that it is factorised once.
     """
-    columns = as_column(b) if vectors else b
+    columns = matrices.as_column(b) if vectors else b
     if columns.ndim < 2 or columns.shape[-2] != matrix(name, a).shape[-1]:
         raise ValueError(f"{name} cannot solve with shapes {a.shape} and {b.shape}.")
     if a.ndim == 2 and columns.ndim > 2:
@@ -53,7 +47,7 @@ def solve(a: ArrayLike, b: ArrayLike) -> Array:
 def inv(a: ArrayLike) -> Array:
     """The inverse of a matrix. That of a singular one holds infinities or NaN."""
     a = matrix("inv", a)
-    return elimination.solve(a, identity_like(a))
+    return elimination.solve(a, matrices.identity_like(a))
 
 
 @standard_modes()
@@ -72,16 +66,16 @@ def pinv(
     if rtol is None:
         rtol = 10 * max(a.shape[-2:]) * float(dtypes.finfo(a.dtype).eps)
     if not a.size:
-        return adjoint(a)
-    a = hermitian_part(a) if hermitian else a
+        return matrices.adjoint(a)
+    a = matrices.hermitian_part(a) if hermitian else a
     u, values, vh = svd(stop_gradient(a), full_matrices=False, hermitian=hermitian)
     kept = values > asarray(rtol, values.dtype)[..., None] * values[..., :1]
     if kept.shape != values.shape:  # There are more tolerances than matrices.
         return pinv(shape.broadcast_to(a, kept.shape[:-1] + a.shape[-2:]), rtol, hermitian)
     system, tall = Truncated(a, u, values, vh, kept), a.shape[-2] > a.shape[-1]
     if tall:  # The identity is then as small as the short side.
-        return adjoint(system.adjoint().solve(identity_like(vh)))
-    return system.solve(identity_like(u))
+        return matrices.adjoint(system.adjoint().solve(matrices.identity_like(vh)))
+    return system.solve(matrices.identity_like(u))
 
 
 @standard_modes(promoted=("a", "b"))
@@ -98,7 +92,7 @@ def lstsq(
         raise TypeError(f"lstsq needs a matrix and a vector or matrix, not {a.type} and {b.type}.")
     if len(a) != len(b):
         raise ValueError(f"lstsq needs as many rows in {a.type} as in {b.type}.")
-    columns = as_column(b) if b.ndim == 1 else b
+    columns = matrices.as_column(b) if b.ndim == 1 else b
     epsilon = float(dtypes.finfo(a.dtype).eps)
     cutoff = epsilon * max(a.shape) if rcond is None else where(rcond < 0, epsilon, rcond)
     u, values, vh = svd(a, full_matrices=False)

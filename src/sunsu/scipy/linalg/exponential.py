@@ -56,11 +56,8 @@ def _scale_and_square(a: Array) -> Array:
         count, rest, ones = state
         decayed = ones * (jnp.abs(jnp.linalg.diagonal(rest)[..., None] + 1) < 0.5)
         rest, ones = rest + jnp.where(diagonal, decayed, 0), ones - decayed
-        return (
-            count + 1,
-            jnp.where(count < squarings, rest @ rest + (ones + ones.mT) * rest, rest),
-            ones,
-        )
+        squared = rest @ rest + (ones + ones.mT) * rest
+        return count + 1, jnp.where(count < squarings, squared, rest), ones
 
     most = squarings.max(initial=0)
     start = jnp.zeros_like(most), jnp.linalg.solve(even - odd, 2 * odd)

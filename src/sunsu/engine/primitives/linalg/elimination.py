@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from sunsu.engine.base.dtypes import I32
-from sunsu.engine.core import Array, ArrayType, MultiPrimitive, Operand, Primitive, Tangent, Zero
+from sunsu.engine.core import Array, ArrayType, Operand, Primitive, Tangent, Zero
 from sunsu.engine.primitives import elementwise as ew
 from sunsu.engine.primitives import indexing, shape
-from sunsu.engine.primitives.linalg import lapack, lockstep, matrices, unrolled
+from sunsu.engine.primitives.linalg import lapack, matrices, unrolled
 from sunsu.engine.primitives.linalg.matrices import block, product, triangle
 from sunsu.engine.primitives.linalg.triangular import residual_tangent, solve_left, solve_right
 
@@ -72,14 +72,7 @@ def _lu_jvp(primals: list[Array], tangents: list[Tangent]) -> tuple[list[Array],
 
 
 # Gives L and U packed into one matrix, LAPACK's row exchanges, and the row order that they make.
-lu = MultiPrimitive(
-    "lu",
-    _lu_type,
-    evaluate=lapack.stacked(lapack.lu, _lu_type, lockstep.lu),
-    expand=unrolled.lu,
-    jvp=_lu_jvp,
-)
-lu.batch = matrices.batch_natively(lu)
+lu = lapack.factorisation("lu", _lu_type, expand=unrolled.lu, jvp=_lu_jvp)
 
 
 def _solve_type(
@@ -116,15 +109,14 @@ def _solve_transpose(cotangent: Array, *operands: Operand, transposed: bool) -> 
 
 # lu_solve(a, factors, order, b) computes with the factors but is differentiated by `a`, so that
 # derivatives of any order reuse one factorisation and never differentiate it.
-lu_solve = Primitive(
+lu_solve = lapack.declare(
     "lu_solve",
     _solve_type,
-    evaluate=lapack.stacked(lapack.lu_solve, _solve_type, lockstep.lu_solve),
+    matrices.batch_solve,
     expand=_solve_expand,
     jvp=_solve_jvp,
     transpose=_solve_transpose,
 )
-lu_solve.batch = matrices.batch_solve(lu_solve)
 
 
 def solve(a: Array, b: Array) -> Array:

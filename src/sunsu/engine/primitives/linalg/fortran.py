@@ -9,17 +9,11 @@ import numpy as np
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import I32, DType
+from sunsu.engine.core.capsules import address_in
 
 _LARGEST = 2**31 - 1
 _PREFIXES = {dtypes.F32: "s", dtypes.F64: "d", dtypes.C64: "c", dtypes.C128: "z"}
 _COMPLEX_NAMES = {"orgqr": "ungqr", "syevd": "heevd", "sytrd": "hetrd"}
-
-_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
-    ("PyCapsule_GetName", ctypes.pythonapi)
-)
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
 
 
 class Workspace(NamedTuple):
@@ -39,7 +33,7 @@ def address(library: str, routine: str) -> int:
     from scipy.linalg import cython_blas, cython_lapack  # Slow to import, and often not needed.
 
     capsule = (cython_blas if library == "blas" else cython_lapack).__pyx_capi__[routine]
-    return int(_capsule_pointer(capsule, _capsule_name(capsule)))
+    return address_in(capsule)
 
 
 def _call(routine: str, *arguments: np.ndarray) -> None:

@@ -1,22 +1,22 @@
 """The eager rules: SciPy's LAPACK on one matrix at a time.
 
-Each function here takes single, non-empty matrices, and `stacked` makes it an `evaluate` rule. As
-in JAX, a routine that fails gives NaN in place of an exception.
+Each function here takes single, non-empty matrices, and is the `evaluate` rule of the primitive of
+its name. As in JAX, a routine that fails gives NaN in place of an exception.
 """
 
 import contextlib
 import functools
 import math
-from collections.abc import Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import ArrayType, Rule
+from sunsu.engine.core import ArrayType, MultiPrimitive, Primitive, Rule
 from sunsu.engine.core.background import interruptible
-from sunsu.engine.primitives.linalg import fortran, lockstep
+from sunsu.engine.primitives.linalg import fortran, lockstep, matrices
 from sunsu.engine.primitives.linalg.threads import one_blas_thread
 
 Values: TypeAlias = Sequence[ArrayLike]  # Each is broadcast to the shape of its result.
@@ -28,8 +28,7 @@ _NEVER_THREADED = 256  # OpenBLAS starts no threads for operands of so few eleme
 def _routine(name: str, dtype: np.dtype) -> Rule:
     from scipy.linalg import blas, lapack  # Slow to import, and often not needed.
 
-    routine: Rule = getattr(blas if name == "trsm" else lapack, fortran.routine_name(name, dtype))
-    return routine
+    return getattr(blas if name == "trsm" else lapack, fortran.routine_name(name, dtype))
 
 
 def _run(name: str, a: np.ndarray, *operands: object, **options: object) -> list[np.ndarray]:
@@ -44,11 +43,31 @@ def _room(name: str, a: np.ndarray, job: str = "") -> int:
     return fortran.workspaces(name, a.dtype, *a.shape, job)[0].size
 
 
-def stacked(function: Rule, infer: Rule, in_lockstep: Rule | None = None) -> Rule:
-    """Apply `function` across the batch axes, on one thread so that its bits never vary.
+def declare(
+    name: str,
+    infer: Rule,
+    batch: Callable[[Primitive], Rule] = matrices.batch_natively,
+    **rules: Any,
+) -> Primitive:
+    """Declare a primitive with one result, which the function of its name here evaluates."""
+    primitive = Primitive(name, infer, _stacked(name, infer), **rules)
+    primitive.batch = batch(primitive)
+    return primitive
 
-    For many small matrices, `in_lockstep` takes its place.
+
+def factorisation(name: str, infer: Rule, **rules: Any) -> MultiPrimitive:
+    """Likewise, with several results."""
+    primitive = MultiPrimitive(name, infer, _stacked(name, infer), **rules)
+    primitive.batch = matrices.batch_natively(primitive)
+    return primitive
+
+
+def _stacked(name: str, infer: Rule) -> Rule:
+    """Apply a function across the batch axes, on one thread so that its bits never vary.
+
+    For many small matrices, its namesake in `lockstep` takes its place, if it has one.
     """
+    function, in_lockstep = globals()[name], getattr(lockstep, name, None)
 
     def evaluate(*operands: np.ndarray, **params: object) -> np.ndarray | list[np.ndarray]:
         types = infer(*(ArrayType(each.shape, each.dtype) for each in operands), **params)

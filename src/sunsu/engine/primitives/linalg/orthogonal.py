@@ -3,21 +3,13 @@
 from collections.abc import Sequence
 
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array, ArrayType, MultiPrimitive, Primitive, Rule, Tangent, Zero
+from sunsu.engine.core import Array, ArrayType, MultiPrimitive, Tangent, Zero
 from sunsu.engine.primitives import elementwise as ew
 from sunsu.engine.primitives import shape
 from sunsu.engine.primitives.linalg import lapack, matrices
 from sunsu.engine.primitives.linalg.elimination import solve, take_rows
 from sunsu.engine.primitives.linalg.matrices import adjoint, block, product, transposed, triangle
 from sunsu.engine.primitives.linalg.triangular import solve_right
-
-
-def factorisation(name: str, infer: Rule, jvp: Rule | None = None) -> MultiPrimitive:
-    """A primitive with several results, evaluated by the function of its name in `lapack`."""
-    evaluate = lapack.stacked(getattr(lapack, name), infer)
-    primitive = MultiPrimitive(name, infer, evaluate=evaluate, jvp=jvp)
-    primitive.batch = matrices.batch_natively(primitive)
-    return primitive
 
 
 def _reflectors_type(a: ArrayType, pivoting: bool) -> list[ArrayType]:
@@ -27,7 +19,7 @@ def _reflectors_type(a: ArrayType, pivoting: bool) -> list[ArrayType]:
 
 
 # LAPACK's packed QR: R with the reflectors below it, their scales, and perhaps the column order.
-reflectors = factorisation("reflectors", _reflectors_type)
+reflectors = lapack.factorisation("reflectors", _reflectors_type)
 
 
 def _product_type(a: ArrayType, scales: ArrayType) -> ArrayType:
@@ -41,12 +33,7 @@ def _product_type(a: ArrayType, scales: ArrayType) -> ArrayType:
     return a
 
 
-householder_product = Primitive(
-    "householder_product",
-    _product_type,
-    evaluate=lapack.stacked(lapack.householder_product, _product_type),
-)
-householder_product.batch = matrices.batch_natively(householder_product)
+householder_product = lapack.declare("householder_product", _product_type)
 
 
 def _qr_type(a: ArrayType, full_matrices: bool, pivoting: bool) -> list[ArrayType]:
@@ -126,7 +113,7 @@ def _hessenberg_type(a: ArrayType) -> list[ArrayType]:
     return [a, a.with_shape((*batch, max(size - 1, 0)))]
 
 
-hessenberg = factorisation("hessenberg", _hessenberg_type)
+hessenberg = lapack.factorisation("hessenberg", _hessenberg_type)
 
 
 def _tridiagonal_type(a: ArrayType, lower: bool) -> list[ArrayType]:
@@ -135,4 +122,4 @@ def _tridiagonal_type(a: ArrayType, lower: bool) -> list[ArrayType]:
     return [a, ArrayType((*batch, size), real), ArrayType(shorter, real), a.with_shape(shorter)]
 
 
-tridiagonal = factorisation("tridiagonal", _tridiagonal_type)
+tridiagonal = lapack.factorisation("tridiagonal", _tridiagonal_type)

@@ -13,8 +13,8 @@ from sunsu.engine.primitives import elementwise as ew
 from sunsu.engine.primitives import reductions, shape
 from sunsu.engine.primitives.linalg import matrices
 from sunsu.engine.primitives.linalg.elimination import solve
+from sunsu.engine.primitives.linalg.lapack import factorisation
 from sunsu.engine.primitives.linalg.matrices import adjoint, as_column, as_row, diagonal, product
-from sunsu.engine.primitives.linalg.orthogonal import factorisation
 
 Differentiated: TypeAlias = tuple[list[Array], list[Array]]  # The results, and their tangents.
 
@@ -38,7 +38,7 @@ def _eigh_jvp(primals: list[Array], tangents: list[Array], lower: bool) -> Diffe
 
 
 # Gives the eigenvectors as columns, then the eigenvalues in ascending order.
-eigh = factorisation("eigh", _eigh_type, _eigh_jvp)
+eigh = factorisation("eigh", _eigh_type, jvp=_eigh_jvp)
 
 
 def _tridiagonal_type(bands: ArrayType) -> list[ArrayType]:
@@ -63,7 +63,7 @@ def _tridiagonal_jvp(primals: list[Array], tangents: list[Array]) -> Differentia
 # Row i of `bands` holds the real entries on and after the diagonal of a symmetric matrix. This
 # gives its ascending eigenvalues. Only their derivatives need memory for the whole matrix.
 tridiagonal_eigenvalues = factorisation(
-    "tridiagonal_eigenvalues", _tridiagonal_type, _tridiagonal_jvp
+    "tridiagonal_eigenvalues", _tridiagonal_type, jvp=_tridiagonal_jvp
 )
 
 
@@ -122,7 +122,7 @@ def _singular_mixing(values: Array, projected: Array) -> list[Array]:
 
 
 # Gives the singular values in descending order, then perhaps U and the adjoint of V.
-svd = factorisation("svd", _svd_type, _svd_jvp)
+svd = factorisation("svd", _svd_type, jvp=_svd_jvp)
 
 
 def _eig_type(a: ArrayType, left: bool, right: bool, differentiable: bool) -> list[ArrayType]:
@@ -171,7 +171,7 @@ def _eig_jvp(
 
 
 # Gives the eigenvalues, then the left and the right eigenvectors that were asked for.
-eig = factorisation("eig", _eig_type, _eig_jvp)
+eig = factorisation("eig", _eig_type, jvp=_eig_jvp)
 
 
 def _schur_type(a: ArrayType) -> list[ArrayType]:

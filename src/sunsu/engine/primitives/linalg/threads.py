@@ -5,20 +5,19 @@ whole process, which stays at 1 for as long as any thread needs that.
 """
 
 import functools
-import os
 import sys
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, ClassVar
 
+from sunsu.engine.base.forks import in_child
+
 if TYPE_CHECKING:
     from threadpoolctl import LibController
 
 # The C functions `void (int)` that set the limit of the thread that calls them.
-PER_THREAD_SETTERS = _MKL_SETTER, _OPENMP_SETTER = (
-    "MKL_Set_Num_Threads_Local",
-    "omp_set_num_threads",
-)
+_MKL_SETTER, _OPENMP_SETTER = "MKL_Set_Num_Threads_Local", "omp_set_num_threads"
+PER_THREAD_SETTERS = _MKL_SETTER, _OPENMP_SETTER
 
 
 @functools.cache
@@ -109,5 +108,4 @@ class _OneBlasThread:
 
 one_blas_thread = _OneBlasThread(with_scipy=True)
 one_numpy_blas_thread = _OneBlasThread(with_scipy=False)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_OneBlasThread.forget_other_threads)
+in_child(_OneBlasThread.forget_other_threads)

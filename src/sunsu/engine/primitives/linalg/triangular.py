@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from sunsu.engine.core import Array, ArrayType, Linear, Primitive, Tangent, Zero
+from sunsu.engine.core import Array, ArrayType, Linear, Tangent, Zero
 from sunsu.engine.primitives import elementwise as ew
 from sunsu.engine.primitives import shape
-from sunsu.engine.primitives.linalg import lapack, lockstep, matrices, unrolled
+from sunsu.engine.primitives.linalg import lapack, matrices, unrolled
 from sunsu.engine.primitives.linalg.matrices import block, product, triangle
 
 
@@ -51,15 +51,14 @@ def _solve_transpose(
     return [None, solve_left(a, cotangent, lower, not transposed, unit)]
 
 
-triangular_solve = Primitive(
+triangular_solve = lapack.declare(
     "triangular_solve",
     _solve_type,
-    evaluate=lapack.stacked(lapack.triangular_solve, _solve_type, lockstep.triangular_solve),
+    matrices.batch_solve,
     expand=unrolled.triangular_solve,
     jvp=_solve_jvp,
     transpose=_solve_transpose,
 )
-triangular_solve.batch = matrices.batch_solve(triangular_solve)
 
 
 def _cholesky_type(a: ArrayType) -> ArrayType:
@@ -77,14 +76,7 @@ def _cholesky_jvp(primals: Sequence[Array], tangents: Sequence[Tangent]) -> tupl
 
 
 # Reads the lower triangle. If that is not positive definite, the result's lower triangle is NaN.
-cholesky = Primitive(
-    "cholesky",
-    _cholesky_type,
-    evaluate=lapack.stacked(lapack.cholesky, _cholesky_type, lockstep.cholesky),
-    expand=unrolled.cholesky,
-    jvp=_cholesky_jvp,
-)
-cholesky.batch = matrices.batch_natively(cholesky)
+cholesky = lapack.declare("cholesky", _cholesky_type, expand=unrolled.cholesky, jvp=_cholesky_jvp)
 
 
 def _tridiagonal_type(bands: ArrayType, b: ArrayType, perturb: bool) -> ArrayType:
@@ -129,11 +121,10 @@ def _tridiagonal_transpose(
 
 
 # Row i of `bands` holds the entries of row i that lie before, on and after the diagonal.
-tridiagonal_solve = Primitive(
+tridiagonal_solve = lapack.declare(
     "tridiagonal_solve",
     _tridiagonal_type,
-    evaluate=lapack.stacked(lapack.tridiagonal_solve, _tridiagonal_type),
+    matrices.batch_solve,
     jvp=_tridiagonal_jvp,
     transpose=_tridiagonal_transpose,
 )
-tridiagonal_solve.batch = matrices.batch_solve(tridiagonal_solve)

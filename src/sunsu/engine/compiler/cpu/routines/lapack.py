@@ -119,10 +119,8 @@ def _lu(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
         _emit_permutation(f, pivots, min(rows, columns), order, rows)
 
     for_each_matrix(lowering, "lu", a.shape, [factors, *integers], body)
-    return [
-        _by_columns(factors, a.shape),
-        *(stored(b, t.shape) for b, t in zip(integers, types[1:])),
-    ]
+    pivots, order = map(stored, integers, (each.shape for each in types[1:]))
+    return [_by_columns(factors, a.shape), pivots, order]
 
 
 @lowers("pivots_to_permutation", when=_filled)
@@ -202,10 +200,8 @@ def _svd(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
     (rows, columns), shapes = a.shape[-2:], [var.shape for var in equation.outputs]
     results = [lowering.allocate(var.type) for var in equation.outputs]
     job = svd_job(**equation.params)
-    rooms, vh_rows = (
-        workspaces("gesdd", a.dtype, rows, columns, job),
-        1 if job == "N" else shapes[2][-2],
-    )
+    rooms = workspaces("gesdd", a.dtype, rows, columns, job)
+    vh_rows = 1 if job == "N" else shapes[2][-2]
 
     def body(fortran: Fortran, matrix: Value, spectrum: Value, *rest: Value) -> None:
         f, vectors, (work, *more) = fortran.f, rest[: -len(rooms)], rest[-len(rooms) :]
