@@ -201,13 +201,9 @@ def full(
     device: Placement = None, out_sharding: Placement = None,
 ) -> Array:  # fmt: skip
     """`fill_value` broadcast to `shape`."""
-    dtype = None if dtype is None else requested_dtype("full", dtype)
-    result = stretched("full", _fill("full", fill_value, dtype), as_shape("full", shape))
-    return put_on(result, device, out_sharding)
-
-
-def _fill(name: str, value: ArrayLike, dtype: DType | None) -> Array:
-    return operand(name, value) if dtype is None else _change_dtype(exact(name, value), dtype)
+    fill = operand("full", fill_value) if dtype is None else exact("full", fill_value)
+    fill = fill if dtype is None else _change_dtype(fill, requested_dtype("full", dtype))
+    return put_on(stretched("full", fill, as_shape("full", shape)), device, out_sharding)
 
 
 def stretched(name: str, x: Array, shape: tuple[int, ...]) -> Array:
@@ -232,7 +228,8 @@ def _like(
         x = _filled(name, sizes, fill, dtype, weak)
     else:
         dtype = model.dtype if dtype is None else requested_dtype(name, dtype)
-        x = stretched(name, converted(_fill(name, fill, dtype), dtype, weak), as_shape(name, sizes))
+        value = converted(_change_dtype(exact(name, fill), dtype), dtype, weak)
+        x = stretched(name, value, as_shape(name, sizes))
     if device is None and isinstance(a, ConcreteArray) and a.shape == x.shape:
         device = a.placement
     return put_on(varying_over(x, model.varying), device, out_sharding)

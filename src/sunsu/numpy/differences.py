@@ -155,7 +155,7 @@ def _fraction(x: Array, low: Array, high: Array) -> Array:
     )
 
 
-def _periodic(points: Array, values: Array, period: Array | float) -> tuple[Array, Array]:
+def _periodic(points: Array, values: Array, period: Array) -> tuple[Array, Array]:
     """The samples moved into one period, with a neighbour from the next period at each end."""
     points, values = sorting.sort(points % period, values, axis=0, key_count=1)
     points = concatenate([points[-1:] - period, points, points[:1] + period])
@@ -165,7 +165,7 @@ def _periodic(points: Array, values: Array, period: Array | float) -> tuple[Arra
 @standard_modes(promoted=("x", "xp"))
 def interp(
     x: ArrayLike, xp: ArrayLike, fp: ArrayLike, left: ArrayLike | str | None = None,
-    right: ArrayLike | str | None = None, period: Array | float | None = None,
+    right: ArrayLike | str | None = None, period: ArrayLike | None = None,
 ) -> Array:  # fmt: skip
     """Linear interpolation of the samples `fp` at the rising points `xp`.
 
@@ -180,7 +180,8 @@ def interp(
     if period is not None:
         if np.ndim(period):
             raise ValueError(f"interp needs a scalar period, got shape {np.shape(period)}.")
-        x, (points, values) = x % abs(period), _periodic(points, values, abs(period))
+        cycle = abs(operand("interp", period))
+        x, (points, values) = x % cycle, _periodic(points, values, cycle)
         left = right = "extrapolate"
     upper = searchsorted(points, x, "right").clip(1, points.size - 1)
     x0, x1, f0, f1 = (indexing.take(y, i) for y in (points, values) for i in (upper - 1, upper))

@@ -140,39 +140,33 @@ def diag_indices_from(arr: ArrayLike) -> tuple[Array, ...]:
 
 
 def _triangle_indices(
-    function: Callable[..., tuple[np.ndarray, ...]], n: int, k: int, m: int | None
+    function: Callable[..., tuple[np.ndarray, ...]], shape: tuple[int, ...], k: int
 ) -> tuple[Array, Array]:
-    sizes = (static_int(each, function.__name__) for each in (n, k, n if m is None else m))
-    rows, columns = function(*sizes)
+    if len(shape) != 2:
+        raise ValueError(f"{function.__name__}_from needs a matrix, got shape {shape}.")
+    n, m, k = (static_int(each, function.__name__) for each in (*shape, k))
+    rows, columns = function(n, k, m)
     return asarray(rows), asarray(columns)
 
 
 def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Array, Array]:
     """The index of the lower triangle of an n by m matrix."""
-    return _triangle_indices(np.tril_indices, n, k, m)
+    return _triangle_indices(np.tril_indices, (n, n if m is None else m), k)
 
 
 def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Array, Array]:
     """The index of the upper triangle of an n by m matrix."""
-    return _triangle_indices(np.triu_indices, n, k, m)
-
-
-def _matrix_shape(name: str, arr: ArrayLike) -> tuple[int, ...]:
-    if len(shape := np.shape(arr)) != 2:
-        raise ValueError(f"{name} needs a matrix, got shape {shape}.")
-    return shape
+    return _triangle_indices(np.triu_indices, (n, n if m is None else m), k)
 
 
 def tril_indices_from(arr: ArrayLike, k: int = 0) -> tuple[Array, Array]:
     """The index of the lower triangle of `arr`."""
-    rows, columns = _matrix_shape("tril_indices_from", arr)
-    return tril_indices(rows, k, columns)
+    return _triangle_indices(np.tril_indices, np.shape(arr), k)
 
 
 def triu_indices_from(arr: ArrayLike, k: int = 0) -> tuple[Array, Array]:
     """The index of the upper triangle of `arr`."""
-    rows, columns = _matrix_shape("triu_indices_from", arr)
-    return triu_indices(rows, k, columns)
+    return _triangle_indices(np.triu_indices, np.shape(arr), k)
 
 
 def mask_indices(

@@ -96,9 +96,7 @@ def result_type(*args: ArrayLike | DTypeLike) -> np.dtype:
 
 
 def _described(a: Any) -> Any:
-    if getattr(a, "__jax_array__", None) is not None:
-        return a.__jax_array__()
-    return a
+    return a if getattr(a, "__jax_array__", None) is None else a.__jax_array__()
 
 
 def shape(a: ArrayLike) -> tuple[int, ...]:

@@ -102,15 +102,6 @@ class ufunc:  # noqa: N801
         result = scan(step, full(shape, initial, x.dtype), (rows, mask))[0]
         return reductions.keep_axes(result, x, axes) if keepdims else result
 
-    def _running(self, rows: Array, restarts: Array) -> Array:
-        """Running results down the first axis, beginning again wherever `restarts` holds."""
-
-        def step(total: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-            total = logic.where(row[1], row[0], astype(self(total, row[0]), rows.dtype))
-            return total, total
-
-        return scan(step, rows[0], (rows, restarts))[1] if len(rows) else rows
-
     def accumulate(
         self, a: ArrayLike, axis: int = 0, dtype: DTypeLike | None = None, out: None = None
     ) -> Array:
@@ -121,7 +112,13 @@ class ufunc:  # noqa: N801
         if self._accumulate is not None:
             return self._accumulate(x, one_axis(axis, x.ndim), dtype)
         rows = moveaxis(self._working(x, dtype), axis, 0)
-        return moveaxis(self._running(rows, arange(len(rows)) == 0), 0, axis)
+
+        def step(total: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+            total = logic.where(row[1] == 0, row[0], astype(self(total, row[0]), rows.dtype))
+            return total, total
+
+        totals = scan(step, rows[0], (rows, arange(len(rows))))[1] if len(rows) else rows
+        return moveaxis(totals, 0, axis)
 
     def reduceat(
         self, a: ArrayLike, indices: object, axis: int = 0, dtype: DTypeLike | None = None,
@@ -184,9 +181,13 @@ def _builtin(
     accumulate: _Shortcut = None, at: str | None = None,
 ) -> ufunc:  # fmt: skip
     """A ufunc for a function that broadcasts already. `at` names a method of `x.at[index]`."""
+
+    def update(x: Array, index: object, values: ArrayLike) -> Array:
+        return getattr(x.at[index], str(at))(values)
+
     return ufunc(
         function, function.__code__.co_argcount, 1, identity=identity, call=function, reduce=reduce,
-        accumulate=accumulate, at=_updater(at) if at else None,
+        accumulate=accumulate, at=update if at else None,
     )  # fmt: skip
 
 
@@ -205,10 +206,6 @@ def _accumulator(operation: str) -> Callable[..., Array]:
         return converted(cumulative(wide, axis=axis, operation=operation, reverse=False), x.dtype)
 
     return accumulate
-
-
-def _updater(method: str) -> Callable[..., Array]:
-    return lambda x, index, values: getattr(x.at[index], method)(values)
 
 
 def _log_reducer(scale: float) -> Callable[..., Array]:

@@ -1,7 +1,6 @@
 """`x.at[index]`: reading with a choice of bounds mode, and updates that return a new array."""
 
 from collections.abc import Callable
-from typing import Any
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.control.while_loop import while_loop
@@ -63,7 +62,9 @@ def write(
     return converted(layout.reshape_to(result, x.type.shape), x.type.dtype, x.type.weak)
 
 
-def _update(summary: str, apply: Callable[..., Array]) -> Callable[..., Array]:
+def _update(
+    summary: str, combine: str, then: Callable[[Array, Array], Array] | None = None
+) -> Callable[..., Array]:
     def method(
         self: "Reference", values: ArrayLike, *, indices_are_sorted: bool = False,
         unique_indices: bool = False, mode: Mode = None, out_sharding: Placement = None,
@@ -71,23 +72,13 @@ def _update(summary: str, apply: Callable[..., Array]) -> Callable[..., Array]:
     ) -> Array:  # fmt: skip
         check_bounds(self.array, self.index, mode, wrap_negative_indices)
         options = bounds_mode(mode, "drop"), unique_indices, wrap_negative_indices
-        return apply(self.array, self.index, values, *options)
+        if then is None:
+            return write(self.array, self.index, values, combine, *options)
+        # Dividing by, or raising to, several values in turn is doing so once with their product.
+        return then(self.array, write(ones_like(self.array), self.index, values, combine, *options))
 
     method.__doc__ = summary
     return method
-
-
-def _combining(combine: str) -> Callable[..., Array]:
-    return lambda x, index, values, *options: write(x, index, values, combine, *options)
-
-
-def _through_product(operation: Callable[..., Array]) -> Callable[..., Array]:
-    """Dividing by, or raising to, several values in turn is doing so once with their product."""
-
-    def apply(x: Array, index: object, values: ArrayLike, *options: Any) -> Array:
-        return operation(x, write(ones_like(x), index, values, "multiply", *options))
-
-    return apply
 
 
 class Reference:
@@ -115,14 +106,14 @@ class Reference:
         mode = bounds_mode(mode, "promise")
         return read(self.array, self.index, mode, fill_value, wrap_negative_indices)
 
-    set = _update("Replace the elements. Of repeated indices, the last wins.", _combining("set"))
-    add = _update("Add to the elements, once for each time they appear.", _combining("add"))
-    subtract = _update("Subtract from the elements.", _combining("subtract"))
-    multiply = mul = _update("Multiply the elements.", _combining("multiply"))
-    divide = _update("Divide the elements.", _through_product(arithmetic.true_divide))
-    power = _update("Raise the elements to a power.", _through_product(arithmetic.power))
-    min = _update("Lower the elements to at most `values`.", _combining("minimum"))
-    max = _update("Raise the elements to at least `values`.", _combining("maximum"))
+    set = _update("Replace the elements. Of repeated indices, the last wins.", "set")
+    add = _update("Add to the elements, once for each time they appear.", "add")
+    subtract = _update("Subtract from the elements.", "subtract")
+    multiply = mul = _update("Multiply the elements.", "multiply")
+    divide = _update("Divide the elements.", "multiply", arithmetic.true_divide)
+    power = _update("Raise the elements to a power.", "multiply", arithmetic.power)
+    min = _update("Lower the elements to at most `values`.", "minimum")
+    max = _update("Raise the elements to at least `values`.", "maximum")
 
     def apply(
         self, func: Callable[[Array], Array], *, indices_are_sorted: bool = False,

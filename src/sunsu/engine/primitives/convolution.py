@@ -8,7 +8,7 @@ The input is dilated and then padded. The kernel is dilated, and moves over it b
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +52,13 @@ class Geometry(NamedTuple):
             raise ValueError(f"A convolution's padding {self.padding} crops more than all of {x}.")
         counts = windows.position_counts(extents, kernel[:-2], self.strides, self.kernel_dilations)
         return (x[0], *counts, kernel[-1])
+
+    def spans(self, x: Shape, kernel: Shape, result: Shape) -> Iterator[tuple[int, int, int, int]]:
+        """For each spatial axis: the leading padding, and how far each of the three spreads."""
+        inputs = map(dilated, x[1:], self.input_dilations)
+        window = map(dilated, kernel, self.kernel_dilations)
+        results = map(dilated, result[1:], self.strides)
+        return zip((low for low, _ in self.padding), inputs, window, results)
 
     def __call__(self, x: Array, kernel: Array) -> Array:
         return convolve(x, kernel, **self._asdict())
@@ -140,12 +147,8 @@ def _input_cotangent(cotangent: Array, x: Linear, kernel: Array, geometry: Geome
     """Convolve with the mirrored kernel. Strides and input dilations change places."""
     cotangent, kernel = products.same_dtype(cotangent, kernel)
     kernel = shape.reverse(kernel, axes=tuple(range(kernel.ndim - 2)))
-    padding = []
-    for axis, (low, _) in enumerate(geometry.padding):
-        reach = dilated(kernel.shape[axis], geometry.kernel_dilations[axis]) - 1
-        wanted = dilated(x.shape[axis + 1], geometry.input_dilations[axis])
-        given = dilated(cotangent.shape[axis + 1], geometry.strides[axis])
-        padding.append((reach - low, wanted - given + low))
+    spans = geometry.spans(x.shape, kernel.shape, cotangent.shape)
+    padding = [(window - 1 - low, inputs - results + low) for low, inputs, window, results in spans]
     backward = geometry._replace(
         strides=geometry.input_dilations,
         padding=tuple(padding),
@@ -158,12 +161,8 @@ def _input_cotangent(cotangent: Array, x: Linear, kernel: Array, geometry: Geome
 def _kernel_cotangent(cotangent: Array, x: Array, kernel: Linear, geometry: Geometry) -> Array:
     """Slide the cotangent over the input, summing over examples as if they were channels."""
     cotangent, x = products.same_dtype(cotangent, x)
-    padding = []
-    for axis, (low, _) in enumerate(geometry.padding):
-        reach = dilated(kernel.shape[axis], geometry.kernel_dilations[axis]) - 1
-        wanted = dilated(cotangent.shape[axis + 1], geometry.strides[axis]) + reach
-        given = dilated(x.shape[axis + 1], geometry.input_dilations[axis])
-        padding.append((low, wanted - given - low))
+    spans = geometry.spans(x.shape, kernel.shape, cotangent.shape)
+    padding = [(low, results + window - 1 - inputs - low) for low, inputs, window, results in spans]
     backward = geometry._replace(
         strides=geometry.kernel_dilations,
         padding=tuple(padding),
