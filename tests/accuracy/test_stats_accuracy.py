@@ -1,5 +1,6 @@
 """Every function of every distribution, with two derivatives, against mpmath."""
 
+import inspect
 from dataclasses import replace
 from math import inf, nan
 
@@ -310,7 +311,7 @@ def test_the_slope_by_many_degrees_of_freedom_is_right_in_their_logarithm():
 
 def test_every_function_has_a_row():
     vectors = {"dirichlet", "multinomial", "multivariate_normal"}
-    modules = set(stats.DISTRIBUTIONS) - vectors
+    modules = {name for name in stats.__all__ if inspect.ismodule(getattr(stats, name))} - vectors
     names = [f"{name}.{each}" for name in modules for each in getattr(stats, name).__all__]
     assert_covered(names, ROWS, exempt=["bernoulli.cdf", "bernoulli.ppf"])
 

@@ -1,6 +1,7 @@
 """Distributions and summary statistics against JAX."""
 
 import importlib
+import inspect
 
 import jax.scipy.stats
 import numpy as np
@@ -12,6 +13,7 @@ from sunsu.engine.base import settings
 from sunsu.scipy import stats
 from sunsu.test_util import check_grads
 
+DISTRIBUTIONS = [name for name in stats.__all__ if inspect.ismodule(getattr(stats, name))]
 VARIED = {
     "x": np.array([-2.5, -0.2, 0.6, 1.1, 1.9, 4.5]),
     "q": np.array([0.02, 0.2, 0.45, 0.6, 0.85, 0.99]),
@@ -152,6 +154,6 @@ def test_every_function_has_a_case():
     cases = UNIVARIATE + DIFFERENTIABLE + VALUES
     assert {name for name in dir(jax.scipy.stats) if name[0] != "_"} == set(stats.__all__)
     check_coverage("scipy.stats", "st", cases)
-    for name in stats.DISTRIBUTIONS:
+    for name in DISTRIBUTIONS:
         assert getattr(stats, name) is importlib.import_module(f"sunsu.scipy.stats.{name}")
         check_coverage(f"scipy.stats.{name}", f"st.{name}", cases)

@@ -5,8 +5,8 @@ Each is written for one array, and `optimizer` extends it to pytrees. New code i
 """
 
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
 
 from sunsu import numpy as jnp
 from sunsu.engine.base.trees import (
@@ -17,19 +17,24 @@ from sunsu.engine.base.trees import (
     tree_map,
     tree_structure,
 )
+from sunsu.engine.core import Array, PyTree
 
-Params: TypeAlias = Any
-State: TypeAlias = Any
-Updates: TypeAlias = Any
-Step: TypeAlias = int
-Schedule: TypeAlias = Callable[[Any], Any]
-Triple: TypeAlias = tuple[Callable[..., Any], Callable[..., Any], Callable[..., Any]]
+Params: TypeAlias = PyTree
+State: TypeAlias = PyTree
+Updates: TypeAlias = PyTree
+Step: TypeAlias = int | Array
+Scalar: TypeAlias = float | Array
+Schedule: TypeAlias = Callable[[Step], Scalar]
+StepSize: TypeAlias = Scalar | Schedule
+Triple: TypeAlias = tuple[
+    Callable[[Array], State], Callable[[Step, Array, State], State], Callable[[State], Array]
+]
 
 
 class OptimizerState(NamedTuple):
     """For each parameter, the leaves and the structure of its state. Only the leaves are traced."""
 
-    packed_state: Any
+    packed_state: Sequence[list[Array]]
     tree_def: PyTreeDef
     subtree_defs: tuple[PyTreeDef, ...]
 
@@ -63,7 +68,7 @@ def optimizer(opt_maker: Callable[..., Triple]) -> Callable[..., Optimizer]:
     """Decorate a maker of `(init, update, get_params)` for one array, to work on pytrees."""
 
     @functools.wraps(opt_maker)
-    def make(*args: Any, **kwargs: Any) -> Optimizer:
+    def make(*args: object, **kwargs: object) -> Optimizer:
         init, update, get_params = opt_maker(*args, **kwargs)
 
         def init_all(params: Params) -> OptimizerState:
@@ -93,134 +98,136 @@ def optimizer(opt_maker: Callable[..., Triple]) -> Callable[..., Optimizer]:
     return make
 
 
-def _with_accumulators(count: int, update: Callable[..., State]) -> Triple:
+def _with_accumulators(step_size: StepSize, count: int, update: Callable[..., State]) -> Triple:
     """The triple for a state that is the parameter, and then `count` arrays that start at zero."""
+    rate = make_schedule(step_size)
     return (
         lambda x: (x, *(jnp.zeros_like(x) for _ in range(count))),
-        lambda step, gradient, state: update(step, gradient, *state),
+        lambda step, gradient, state: update(rate(step), step, gradient, *state),
         lambda state: state[0],
     )
 
 
-def _average(decay: Any, old: Any, new: Any) -> Any:
+def _average(decay: Scalar, old: Array, new: Array) -> Array:
     return decay * old + (1 - decay) * new
 
 
-def _over_root(numerator: Any, squares: Any) -> Any:
+def _over_root(numerator: Array, squares: Array) -> Array:
     return numerator * jnp.where(squares > 0, 1.0 / jnp.sqrt(squares), 0.0)
 
 
-def _unbiased(average: Any, decay: Any, step: Any) -> Any:
+def _unbiased(average: Array, decay: Scalar, step: Step) -> Array:
     return average / (1 - jnp.asarray(decay, average.dtype) ** (step + 1))
 
 
 @optimizer
-def sgd(step_size: Any) -> Triple:
+def sgd(step_size: StepSize) -> Triple:
     """Plain gradient descent. Here and below, `step_size` is a number or a schedule."""
     rate = make_schedule(step_size)
     return lambda x: x, lambda step, gradient, x: x - rate(step) * gradient, lambda x: x
 
 
 @optimizer
-def momentum(step_size: Any, mass: float) -> Triple:
+def momentum(step_size: StepSize, mass: float) -> Triple:
     """Gradient descent with a velocity, of which each step keeps the fraction `mass`."""
-    rate = make_schedule(step_size)
 
-    def update(step: Any, gradient: Any, x: Any, velocity: Any) -> State:
+    def update(rate: Scalar, step: Step, gradient: Array, x: Array, velocity: Array) -> State:
         velocity = mass * velocity + gradient
-        return x - rate(step) * velocity, velocity
+        return x - rate * velocity, velocity
 
-    return _with_accumulators(1, update)
+    return _with_accumulators(step_size, 1, update)
 
 
 @optimizer
-def nesterov(step_size: Any, mass: float) -> Triple:
+def nesterov(step_size: StepSize, mass: float) -> Triple:
     """Momentum that looks one step ahead."""
-    rate = make_schedule(step_size)
 
-    def update(step: Any, gradient: Any, x: Any, velocity: Any) -> State:
+    def update(rate: Scalar, step: Step, gradient: Array, x: Array, velocity: Array) -> State:
         velocity = mass * velocity + gradient
-        return x - rate(step) * (mass * velocity + gradient), velocity
+        return x - rate * (mass * velocity + gradient), velocity
 
-    return _with_accumulators(1, update)
+    return _with_accumulators(step_size, 1, update)
 
 
 @optimizer
-def adagrad(step_size: Any, momentum: float = 0.9) -> Triple:
+def adagrad(step_size: StepSize, momentum: float = 0.9) -> Triple:
     """Divide by the root of the sum of squared gradients, and average the resulting steps."""
-    rate = make_schedule(step_size)
 
-    def update(step: Any, gradient: Any, x: Any, squares: Any, mean: Any) -> State:
+    def update(
+        rate: Scalar, step: Step, gradient: Array, x: Array, squares: Array, mean: Array
+    ) -> State:
         squares = squares + jnp.square(gradient)
         mean = _average(momentum, mean, _over_root(gradient, squares))
-        return x - rate(step) * mean, squares, mean
+        return x - rate * mean, squares, mean
 
-    return _with_accumulators(2, update)
+    return _with_accumulators(step_size, 2, update)
 
 
 @optimizer
-def rmsprop(step_size: Any, gamma: float = 0.9, eps: float = 1e-8) -> Triple:
+def rmsprop(step_size: StepSize, gamma: float = 0.9, eps: float = 1e-8) -> Triple:
     """Divide by the root of a moving average of squared gradients."""
-    rate = make_schedule(step_size)
 
-    def update(step: Any, gradient: Any, x: Any, squares: Any) -> State:
+    def update(rate: Scalar, step: Step, gradient: Array, x: Array, squares: Array) -> State:
         squares = _average(gamma, squares, jnp.square(gradient))
-        return x - rate(step) * gradient / jnp.sqrt(squares + eps), squares
+        return x - rate * gradient / jnp.sqrt(squares + eps), squares
 
-    return _with_accumulators(1, update)
+    return _with_accumulators(step_size, 1, update)
 
 
 @optimizer
 def rmsprop_momentum(
-    step_size: Any, gamma: float = 0.9, eps: float = 1e-8, momentum: float = 0.9
+    step_size: StepSize, gamma: float = 0.9, eps: float = 1e-8, momentum: float = 0.9
 ) -> Triple:
     """RMSProp whose steps add to a velocity."""
-    rate = make_schedule(step_size)
 
-    def update(step: Any, gradient: Any, x: Any, squares: Any, velocity: Any) -> State:
+    def update(
+        rate: Scalar, step: Step, gradient: Array, x: Array, squares: Array, velocity: Array
+    ) -> State:
         squares = _average(gamma, squares, jnp.square(gradient))
-        velocity = momentum * velocity + rate(step) * gradient / jnp.sqrt(squares + eps)
+        velocity = momentum * velocity + rate * gradient / jnp.sqrt(squares + eps)
         return x - velocity, squares, velocity
 
-    return _with_accumulators(2, update)
+    return _with_accumulators(step_size, 2, update)
 
 
 @optimizer
-def adam(step_size: Any, b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8) -> Triple:
+def adam(step_size: StepSize, b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8) -> Triple:
     """Adam, with moments that decay by `b1` and `b2`."""
-    rate = make_schedule(step_size)
 
-    def update(step: Any, gradient: Any, x: Any, mean: Any, squares: Any) -> State:
+    def update(
+        rate: Scalar, step: Step, gradient: Array, x: Array, mean: Array, squares: Array
+    ) -> State:
         mean, squares = _average(b1, mean, gradient), _average(b2, squares, jnp.square(gradient))
         scale = jnp.sqrt(_unbiased(squares, b2, step)) + eps
-        return x - rate(step) * _unbiased(mean, b1, step) / scale, mean, squares
+        return x - rate * _unbiased(mean, b1, step) / scale, mean, squares
 
-    return _with_accumulators(2, update)
+    return _with_accumulators(step_size, 2, update)
 
 
 @optimizer
-def adamax(step_size: Any, b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8) -> Triple:
+def adamax(step_size: StepSize, b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8) -> Triple:
     """Adam with a decaying maximum in place of the second moment."""
-    rate = make_schedule(step_size)
 
-    def update(step: Any, gradient: Any, x: Any, mean: Any, peak: Any) -> State:
+    def update(
+        rate: Scalar, step: Step, gradient: Array, x: Array, mean: Array, peak: Array
+    ) -> State:
         mean, peak = _average(b1, mean, gradient), jnp.maximum(b2 * peak, jnp.abs(gradient))
-        return x - rate(step) * _unbiased(mean, b1, step) / (peak + eps), mean, peak
+        return x - rate * _unbiased(mean, b1, step) / (peak + eps), mean, peak
 
-    return _with_accumulators(2, update)
+    return _with_accumulators(step_size, 2, update)
 
 
 @optimizer
-def sm3(step_size: Any, momentum: float = 0.9) -> Triple:
+def sm3(step_size: StepSize, momentum: float = 0.9) -> Triple:
     """Adagrad that stores one vector per axis: the maxima of the sums of squares along it."""
     rate = make_schedule(step_size)
 
-    def init(x: Any) -> State:
+    def init(x: Array) -> State:
         flat = jnp.atleast_1d(x)
         maxima = [jnp.zeros(size, flat.dtype) for size in flat.shape]
         return x, jnp.zeros_like(flat), maxima
 
-    def update(step: Any, gradient: Any, state: State) -> State:
+    def update(step: Step, gradient: Array, state: State) -> State:
         x, mean, maxima = state
         others = [tuple(a for a in range(mean.ndim) if a != axis) for axis in range(mean.ndim)]
         bound = functools.reduce(jnp.minimum, map(jnp.expand_dims, maxima, others))
@@ -232,22 +239,22 @@ def sm3(step_size: Any, momentum: float = 0.9) -> Triple:
     return init, update, lambda state: state[0]
 
 
-def constant(step_size: Any) -> Schedule:
+def constant(step_size: Scalar) -> Schedule:
     """The same size at every step."""
     return lambda step: step_size
 
 
-def exponential_decay(step_size: Any, decay_steps: Any, decay_rate: Any) -> Schedule:
+def exponential_decay(step_size: Scalar, decay_steps: Scalar, decay_rate: Scalar) -> Schedule:
     """A size that shrinks by the factor `decay_rate` every `decay_steps`."""
     return lambda step: step_size * decay_rate ** (step / decay_steps)
 
 
 def inverse_time_decay(
-    step_size: Any, decay_steps: Any, decay_rate: Any, staircase: bool = False
+    step_size: Scalar, decay_steps: Scalar, decay_rate: Scalar, staircase: bool = False
 ) -> Schedule:
     """`step_size / (1 + decay_rate * step / decay_steps)`. `staircase` rounds the ratio down."""
 
-    def schedule(step: Any) -> Any:
+    def schedule(step: Step) -> Scalar:
         periods = step / decay_steps
         return step_size / (1 + decay_rate * (jnp.floor(periods) if staircase else periods))
 
@@ -255,18 +262,20 @@ def inverse_time_decay(
 
 
 def polynomial_decay(
-    step_size: Any, decay_steps: Any, final_step_size: Any, power: float = 1.0
+    step_size: Scalar, decay_steps: Scalar, final_step_size: Scalar, power: float = 1.0
 ) -> Schedule:
     """A size that reaches `final_step_size` after `decay_steps`, and stays there."""
 
-    def schedule(step: Any) -> Any:
+    def schedule(step: Step) -> Scalar:
         remaining = 1 - jnp.minimum(step, decay_steps) / decay_steps
         return remaining**power * (step_size - final_step_size) + final_step_size
 
     return schedule
 
 
-def piecewise_constant(boundaries: Any, values: Any) -> Schedule:
+def piecewise_constant(
+    boundaries: Sequence[int] | Array, values: Sequence[float] | Array
+) -> Schedule:
     """The first of `values`, and then the next one after each of the `boundaries`."""
     boundaries, values = jnp.array(boundaries), jnp.array(values)
     if boundaries.ndim != 1 or values.shape != (len(boundaries) + 1,):
@@ -277,7 +286,7 @@ def piecewise_constant(boundaries: Any, values: Any) -> Schedule:
     return lambda step: values[jnp.sum(step > boundaries)]
 
 
-def make_schedule(scalar_or_schedule: Any) -> Schedule:
+def make_schedule(scalar_or_schedule: StepSize) -> Schedule:
     """A schedule as it is, or a constant one for a number."""
     if callable(scalar_or_schedule):
         return scalar_or_schedule
@@ -286,12 +295,12 @@ def make_schedule(scalar_or_schedule: Any) -> Schedule:
     return constant(scalar_or_schedule)
 
 
-def l2_norm(tree: Any) -> Any:
+def l2_norm(tree: PyTree) -> Array:
     """The Euclidean norm of all the leaves together."""
     return jnp.sqrt(sum(jnp.vdot(leaf, leaf) for leaf in tree_leaves(tree)))
 
 
-def clip_grads(grad_tree: Any, max_norm: Any) -> Any:
+def clip_grads(grad_tree: PyTree, max_norm: Scalar) -> PyTree:
     """Scale the gradients down, if need be, so that their norm is at most `max_norm`."""
     norm = l2_norm(grad_tree)
     return tree_map(lambda g: jnp.where(norm < max_norm, g, g * (max_norm / norm)), grad_tree)
@@ -303,16 +312,16 @@ class JoinPoint:
     def __init__(self, subtree: State) -> None:
         self.subtree = subtree
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[State]:
         yield self.subtree
 
 
-def unpack_optimizer_state(opt_state: OptimizerState) -> Any:
+def unpack_optimizer_state(opt_state: OptimizerState) -> PyTree:
     """The state as a tree of `JoinPoint`s shaped like the parameters, which is easy to save."""
     return opt_state.tree_def.unflatten(map(JoinPoint, _unpack(opt_state)))
 
 
-def pack_optimizer_state(marked_pytree: Any) -> OptimizerState:
+def pack_optimizer_state(marked_pytree: PyTree) -> OptimizerState:
     """Undo `unpack_optimizer_state`."""
     points, tree = tree_flatten(marked_pytree)
     return _pack(tree, [point.subtree for point in points])

@@ -9,10 +9,11 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from sunsu import lax, random
 from sunsu import numpy as jnp
+from sunsu.engine.core import Array, PyTree, Shape
 from sunsu.engine.transforms.abstract import ShapeDtypeStruct, eval_shape
 from sunsu.nn import (
     elu,
@@ -28,14 +29,19 @@ from sunsu.nn import (
 )
 from sunsu.nn.initializers import glorot_normal, normal, ones, zeros
 
-Layer: TypeAlias = tuple[Callable[..., Any], Callable[..., Any]]
+Shapes: TypeAlias = PyTree  # One shape, or between `FanOut` and a join one for each branch.
+Initializer: TypeAlias = Callable[[Array, Shape], Array]
+Padding: TypeAlias = str | Sequence[tuple[int, int]]
+Layer: TypeAlias = tuple[Callable[[Array, Shapes], tuple[Shapes, PyTree]], Callable[..., PyTree]]
 
 glorot, randn, logsoftmax = glorot_normal, normal, log_softmax
 
 _GLOROT, _SMALL, _TINY = glorot_normal(), normal(), normal(1e-6)
 
 
-def _result_shape(function: Callable[..., Any], shape: Sequence[int], batch: Any) -> Any:
+def _result_shape(
+    function: Callable[[Array], Array], shape: Shape, batch: tuple[int, ...]
+) -> Shape:
     """The shape of `function(x)`. `batch` is the pair of the batch axes of `x` and the result."""
     known = [1 if axis == batch[0] else size for axis, size in enumerate(shape)]
     result = list(eval_shape(function, ShapeDtypeStruct(known, jnp.result_type(float))).shape)
@@ -43,17 +49,19 @@ def _result_shape(function: Callable[..., Any], shape: Sequence[int], batch: Any
     return tuple(result)
 
 
-def _without_parameters(function: Callable[[Any], Any], shape: Callable[[Any], Any]) -> Layer:
+def _without_parameters(
+    function: Callable[[PyTree], PyTree], shape: Callable[[Shapes], Shapes]
+) -> Layer:
     return (
         lambda rng, input_shape: (shape(input_shape), ()),
         lambda params, inputs, **kwargs: function(inputs),
     )
 
 
-def Dense(out_dim: int, W_init: Any = _GLOROT, b_init: Any = _SMALL) -> Layer:
+def Dense(out_dim: int, W_init: Initializer = _GLOROT, b_init: Initializer = _SMALL) -> Layer:
     """A fully connected layer."""
 
-    def init(rng: Any, input_shape: Any) -> Any:
+    def init(rng: Array, input_shape: Shapes) -> tuple[Shapes, PyTree]:
         weight_key, bias_key = random.split(rng)
         params = W_init(weight_key, (input_shape[-1], out_dim)), b_init(bias_key, (out_dim,))
         return (*input_shape[:-1], out_dim), params
@@ -62,25 +70,25 @@ def Dense(out_dim: int, W_init: Any = _GLOROT, b_init: Any = _SMALL) -> Layer:
 
 
 def _convolution(
-    convolve: Callable[..., Any],
+    convolve: Callable[..., Array],
     dimension_numbers: Sequence[str],
     out_chan: int,
     filter_shape: Sequence[int],
-    strides: Any = None,
-    padding: Any = "VALID",
-    W_init: Any = None,
-    b_init: Any = _TINY,
+    strides: Sequence[int] | None = None,
+    padding: Padding = "VALID",
+    W_init: Initializer | None = None,
+    b_init: Initializer = _TINY,
 ) -> Layer:
     """A convolution with a bias. `dimension_numbers` names the axes of input, kernel and output."""
     inputs, kernel, outputs = dimension_numbers
     strides = strides or (1,) * len(filter_shape)
     W_init = W_init or glorot_normal(kernel.index("I"), kernel.index("O"))
 
-    def apply(params: Any, x: Any, **kwargs: Any) -> Any:
+    def apply(params: PyTree, x: Array, **kwargs: object) -> Array:
         weights, bias = params
         return convolve(x, weights, strides, padding, dimension_numbers=dimension_numbers) + bias
 
-    def init(rng: Any, input_shape: Any) -> Any:
+    def init(rng: Array, input_shape: Shapes) -> tuple[Shapes, PyTree]:
         channels, sizes = {"I": input_shape[inputs.index("C")], "O": out_chan}, iter(filter_shape)
         kernel_shape = tuple(channels[axis] if axis in channels else next(sizes) for axis in kernel)
         bias_shape = tuple(out_chan if axis == "C" else 1 for axis in outputs)
@@ -103,23 +111,23 @@ Conv1DTranspose = functools.partial(GeneralConvTranspose, ("NHC", "HIO", "NHC"))
 
 
 def BatchNorm(
-    axis: Any = (0, 1, 2),
+    axis: int | Sequence[int] = (0, 1, 2),
     epsilon: float = 1e-5,
     center: bool = True,
     scale: bool = True,
-    beta_init: Any = zeros,
-    gamma_init: Any = ones,
+    beta_init: Initializer = zeros,
+    gamma_init: Initializer = ones,
 ) -> Layer:
     """Standardize over `axis` with the statistics of the batch, then scale and shift."""
     axes = tuple(axis) if isinstance(axis, Sequence) else (axis,)
 
-    def init(rng: Any, input_shape: Any) -> Any:
+    def init(rng: Array, input_shape: Shapes) -> tuple[Shapes, PyTree]:
         shape = tuple(size for at, size in enumerate(input_shape) if at not in axes)
         shift_key, scale_key = random.split(rng)
         beta = beta_init(shift_key, shape) if center else ()
         return input_shape, (beta, gamma_init(scale_key, shape) if scale else ())
 
-    def apply(params: Any, x: Any, **kwargs: Any) -> Any:
+    def apply(params: PyTree, x: Array, **kwargs: object) -> Array:
         beta, gamma = params
         x = standardize(x, axes, epsilon=epsilon)
         x = x * jnp.expand_dims(gamma, axes) if scale else x
@@ -128,7 +136,7 @@ def BatchNorm(
     return init, apply
 
 
-def elementwise(fun: Callable[..., Any], **fun_kwargs: Any) -> Layer:
+def elementwise(fun: Callable[..., Array], **fun_kwargs: object) -> Layer:
     """A layer that applies a function which keeps shapes."""
     return _without_parameters(functools.partial(fun, **fun_kwargs), lambda shape: shape)
 
@@ -145,12 +153,12 @@ FanInSum = _without_parameters(sum, lambda shapes: shapes[0])
 
 
 def _pooling(
-    operation: Any,
+    operation: Callable[[Array, Array], Array],
     start: float,
     averaged: bool,
     window_shape: Sequence[int],
-    strides: Any = None,
-    padding: Any = "VALID",
+    strides: Sequence[int] | None = None,
+    padding: Padding = "VALID",
     spec: str | None = None,
 ) -> Layer:
     """Pool over the spatial axes. `spec` names the axes; by default they are like "NHWC"."""
@@ -162,7 +170,7 @@ def _pooling(
 
     window, steps = on_every_axis(window_shape), on_every_axis(strides or [1] * len(window_shape))
 
-    def pool(x: Any) -> Any:
+    def pool(x: Array) -> Array:
         pooled = lax.reduce_window(x, start, operation, window, steps, padding)
         if not averaged:
             return pooled
@@ -186,7 +194,7 @@ def FanOut(num: int) -> Layer:
 def FanInConcat(axis: int = -1) -> Layer:
     """Join the outputs of several branches along an axis."""
 
-    def joined(shapes: Any) -> Any:
+    def joined(shapes: Sequence[Shape]) -> Shape:
         shape = list(shapes[0])
         shape[axis] = sum(each[axis] for each in shapes)
         return tuple(shape)
@@ -197,7 +205,7 @@ def FanInConcat(axis: int = -1) -> Layer:
 def Dropout(rate: float, mode: str = "train") -> Layer:
     """In training, keep each value with probability `rate`, and scale up those that are kept."""
 
-    def apply(params: Any, inputs: Any, rng: Any = None, **kwargs: Any) -> Any:
+    def apply(params: PyTree, inputs: PyTree, rng: Array | None = None, **kwargs: object) -> PyTree:
         if rng is None:
             raise ValueError("A Dropout layer needs a key: call apply(params, inputs, rng=key).")
         if mode != "train":
@@ -207,14 +215,14 @@ def Dropout(rate: float, mode: str = "train") -> Layer:
     return Identity[0], apply
 
 
-def _keys(rng: Any, count: int) -> Any:
+def _keys(rng: Array | None, count: int) -> PyTree:
     return [None] * count if rng is None else random.split(rng, count)
 
 
 def serial(*layers: Layer) -> Layer:
     """Apply layers one after another."""
 
-    def init(rng: Any, input_shape: Any) -> Any:
+    def init(rng: Array, input_shape: Shapes) -> tuple[Shapes, PyTree]:
         params = []
         for init_layer, _ in layers:
             rng, key = random.split(rng)
@@ -222,7 +230,7 @@ def serial(*layers: Layer) -> Layer:
             params.append(own)
         return input_shape, params
 
-    def apply(params: Any, inputs: Any, rng: Any = None, **kwargs: Any) -> Any:
+    def apply(params: PyTree, inputs: PyTree, rng: Array | None = None, **kwargs: object) -> PyTree:
         for (_, apply_layer), own, key in zip(layers, params, _keys(rng, len(layers)), strict=True):
             inputs = apply_layer(own, inputs, rng=key, **kwargs)
         return inputs
@@ -233,18 +241,19 @@ def serial(*layers: Layer) -> Layer:
 def parallel(*layers: Layer) -> Layer:
     """Apply one layer to each of a list of inputs."""
 
-    def init(rng: Any, input_shape: Any) -> Any:
+    def init(rng: Array, input_shape: Shapes) -> tuple[Shapes, PyTree]:
         rows = zip(layers, _keys(rng, len(layers)), input_shape, strict=True)
-        return tuple(zip(*[layer[0](key, shape) for layer, key, shape in rows]))
+        shapes, params = zip(*[layer[0](key, shape) for layer, key, shape in rows])
+        return shapes, params
 
-    def apply(params: Any, inputs: Any, rng: Any = None, **kwargs: Any) -> Any:
+    def apply(params: PyTree, inputs: PyTree, rng: Array | None = None, **kwargs: object) -> PyTree:
         rows = zip(layers, params, inputs, _keys(rng, len(layers)), strict=True)
         return [layer[1](own, x, rng=key, **kwargs) for layer, own, x, key in rows]
 
     return init, apply
 
 
-def shape_dependent(make_layer: Callable[[Any], Layer]) -> Layer:
+def shape_dependent(make_layer: Callable[[Shape], Layer]) -> Layer:
     """A layer that `make_layer(input_shape)` builds once the shape is known."""
     return (
         lambda rng, input_shape: make_layer(input_shape)[0](rng, input_shape),

@@ -1,5 +1,7 @@
 """Optimizers, schedules and losses, with Optax's protocol and state layouts."""
 
+# ruff: noqa: F401
+
 from sunsu.optim import losses, schedules, tree, tree_utils
 from sunsu.optim.base import (
     ArrayTree,
@@ -142,33 +144,5 @@ from sunsu.optim.wrappers import (
 from sunsu.optim.wrappers import PartitionState as MultiTransformState
 from sunsu.optim.wrappers import partition as multi_transform
 
-__all__ = [
-    "ApplyEvery", "ApplyIfFiniteState", "ArrayTree", "EmaState", "EmptyState",
-    "GradientTransformation", "GradientTransformationExtraArgs", "InjectStatefulHyperparamsState",
-    "MaskedNode", "MaskedState", "MultiSteps", "MultiStepsState", "MultiTransformState", "OptState",
-    "Params", "PartitionState", "ScalarOrSchedule", "ScaleByAdaDeltaState", "ScaleByAdamState",
-    "ScaleByAmsgradState", "ScaleByBeliefState", "ScaleByLionState", "ScaleByRStdDevState",
-    "ScaleByRmsState", "ScaleByRssState", "ScaleByScheduleState", "Schedule", "TraceState",
-    "TransformInitFn", "TransformUpdateFn", "Updates", "WrappedSchedule", "ZeroNansState",
-    "adabelief", "adadelta", "adagrad", "adam", "adamax", "adamaxw", "adamw", "adaptive_grad_clip",
-    "add_decayed_weights", "amsgrad", "apply_every", "apply_if_finite", "apply_updates",
-    "bias_correction", "centralize", "chain", "clip", "clip_by_block_rms", "clip_by_global_norm",
-    "constant_schedule", "cosine_decay_schedule", "cosine_distance", "cosine_onecycle_schedule",
-    "cosine_similarity", "ema", "exponential_decay", "freeze", "global_norm", "hinge_loss",
-    "huber_loss", "identity", "incremental_update", "init_empty_state", "inject_hyperparams",
-    "join_schedules", "keep_params_nonnegative", "kl_divergence", "l2_loss", "lamb", "lars",
-    "linear_onecycle_schedule", "linear_schedule", "lion", "log_cosh", "losses", "masked",
-    "multi_transform", "nadam", "nadamw", "named_chain", "partition", "periodic_update",
-    "piecewise_constant_schedule", "piecewise_interpolate_schedule", "polynomial_schedule", "radam",
-    "rmsprop", "safe_increment", "safe_int32_increment", "safe_norm", "safe_softmax_cross_entropy",
-    "scale", "scale_by_adadelta", "scale_by_adam", "scale_by_adamax", "scale_by_amsgrad",
-    "scale_by_belief", "scale_by_learning_rate", "scale_by_lion", "scale_by_radam", "scale_by_rms",
-    "scale_by_rss", "scale_by_schedule", "scale_by_sign", "scale_by_stddev", "scale_by_trust_ratio",
-    "scale_by_yogi", "schedules", "selective_transform", "set_to_zero", "sgd", "sgdr_schedule",
-    "sigmoid_binary_cross_entropy", "sigmoid_focal_loss", "sign_sgd", "skip_large_updates",
-    "skip_not_finite", "smooth_labels", "softmax_cross_entropy",
-    "softmax_cross_entropy_with_integer_labels", "squared_error", "stateless",
-    "stateless_with_tree_map", "trace", "tree", "tree_map_params", "tree_utils", "update_moment",
-    "update_moment_per_elem_norm", "warmup_constant_schedule", "warmup_cosine_decay_schedule",
-    "warmup_exponential_decay_schedule", "with_extra_args_support", "yogi", "zero_nans",
-]  # fmt: skip
+_INTERNAL = ("base", "clipping", "hyperparameters", "optimizers", "scaling", "variants", "wrappers")
+__all__ = [name for name in dir() if name[0] != "_" and name not in _INTERNAL]

@@ -1,22 +1,34 @@
 """The protocol of an optimizer, and the ways to combine and apply one."""
 
+import functools
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 import sunsu.numpy as jnp
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.trees import tree_leaves, tree_map
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, DTypeLike, PyTree
 
-ArrayTree: TypeAlias = Any
-Params: TypeAlias = Any
-Updates: TypeAlias = Any
-OptState: TypeAlias = Any
-Schedule: TypeAlias = Callable[[Any], Any]
-ScalarOrSchedule: TypeAlias = float | Array | Schedule
+ArrayTree: TypeAlias = PyTree
+Params: TypeAlias = PyTree
+Updates: TypeAlias = PyTree
+OptState: TypeAlias = PyTree
+Step: TypeAlias = tuple[Updates, OptState]
+Scalar: TypeAlias = float | Array
+Schedule: TypeAlias = Callable[[Scalar], Scalar]
+ScalarOrSchedule: TypeAlias = Scalar | Schedule
 TransformInitFn: TypeAlias = Callable[[Params], OptState]
-TransformUpdateFn: TypeAlias = Callable[..., tuple[Updates, OptState]]
+TransformUpdateFn: TypeAlias = Callable[..., Step]
+
+
+class Transformation(Protocol):
+    """Anything with the two functions of a `GradientTransformation`, such as `MultiSteps`."""
+
+    @property
+    def init(self) -> TransformInitFn: ...
+    @property
+    def update(self) -> TransformUpdateFn: ...
 
 
 class GradientTransformation(NamedTuple):
@@ -39,7 +51,7 @@ def init_empty_state(params: Params) -> EmptyState:
     return EmptyState()
 
 
-def map_present(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
+def map_present(function: Callable[..., Array], tree: PyTree, *others: PyTree) -> PyTree:
     """`tree_map`, except that where `tree` has None, the others may have anything."""
     return tree_map(
         lambda leaf, *rest: None if leaf is None else function(leaf, *rest),
@@ -54,7 +66,7 @@ def first_count() -> Array:
     return jnp.zeros((), dtypes.I32)
 
 
-def safe_increment(count: Any) -> Array:
+def safe_increment(count: Scalar) -> Array:
     """`count + 1`, stopping at the largest value of its dtype."""
     count = jnp.asarray(count)
     limits = dtypes.finfo if count.type.kind == "f" else dtypes.iinfo
@@ -69,7 +81,7 @@ def required(params: Params, name: str) -> Params:
     return params
 
 
-def check_epsilons(moments: Updates, *epsilons: Any) -> None:
+def check_epsilons(moments: Updates, *epsilons: Scalar) -> None:
     """Refuse a guard against division by zero that would itself be zero in the moments' dtype."""
     known = [eps for eps in epsilons if isinstance(eps, float) and 0 < eps < 2**-14]
     for dtype in {dtypes.result_type(leaf) for leaf in tree_leaves(moments)} if known else ():
@@ -80,16 +92,34 @@ def check_epsilons(moments: Updates, *epsilons: Any) -> None:
             )
 
 
+def remembering(
+    state_class: type, update: TransformUpdateFn, **storage: DTypeLike | None
+) -> GradientTransformation:
+    """The transformation whose state starts at zero: a `count`, and trees like the parameters.
+
+    The keywords give the dtypes of fields that are not to have the parameters' own.
+    """
+
+    def start(field: str, params: Params) -> PyTree:
+        zeros = functools.partial(jnp.zeros_like, dtype=storage.get(field))
+        return first_count() if field == "count" else tree_map(zeros, params)
+
+    fields = state_class.__annotations__
+    return GradientTransformation(
+        lambda params: state_class(*(start(each, params) for each in fields)), update
+    )
+
+
 def stateless(f: Callable[[Updates, Params], Updates]) -> GradientTransformation:
     """The transformation that applies `f(updates, params)`."""
 
-    def update(updates: Updates, state: OptState, params: Params = None) -> tuple[Any, Any]:
+    def update(updates: Updates, state: OptState, params: Params = None) -> Step:
         return f(updates, params), EmptyState()
 
     return GradientTransformation(init_empty_state, update)
 
 
-def stateless_with_tree_map(f: Callable[[Any, Any], Any]) -> GradientTransformation:
+def stateless_with_tree_map(f: Callable[..., Array]) -> GradientTransformation:
     """The transformation that applies `f(update, param)` to each leaf."""
 
     def apply(updates: Updates, params: Params) -> Updates:
@@ -110,22 +140,22 @@ def set_to_zero() -> GradientTransformation:
     return stateless(lambda updates, params: tree_map(jnp.zeros_like, updates))
 
 
-def with_extra_args_support(tx: Any) -> GradientTransformationExtraArgs:
+def with_extra_args_support(tx: Transformation) -> GradientTransformationExtraArgs:
     """`tx`, made to ignore keyword arguments if it does not take them already."""
     if isinstance(tx, GradientTransformationExtraArgs):
         return tx
 
-    def update(updates: Updates, state: OptState, params: Params = None, **extra: Any) -> Any:
+    def update(updates: Updates, state: OptState, params: Params = None, **extra: object) -> Step:
         return tx.update(updates, state, params)
 
     return GradientTransformationExtraArgs(tx.init, update)
 
 
-def chain(*args: Any) -> GradientTransformationExtraArgs:
+def chain(*args: Transformation) -> GradientTransformationExtraArgs:
     """Apply transformations one after the other. The state is a tuple of theirs."""
     links = [with_extra_args_support(each) for each in args]
 
-    def update(updates: Updates, state: OptState, params: Params = None, **extra: Any) -> Any:
+    def update(updates: Updates, state: OptState, params: Params = None, **extra: object) -> Step:
         if len(state) != len(links):
             raise ValueError(
                 f"A chain of {len(links)} transformations was given {len(state)} states. "
@@ -142,13 +172,13 @@ def chain(*args: Any) -> GradientTransformationExtraArgs:
     )
 
 
-def named_chain(*args: tuple[str, Any]) -> GradientTransformationExtraArgs:
+def named_chain(*args: tuple[str, Transformation]) -> GradientTransformationExtraArgs:
     """`chain` for (name, transformation) pairs. The state maps each name to its own."""
     names, chained = [name for name, _ in args], chain(*(each for _, each in args))
     if len(set(names)) != len(names):
         raise ValueError(f"The names in a named_chain must differ, but they are {names}.")
 
-    def update(updates: Updates, state: OptState, params: Params = None, **extra: Any) -> Any:
+    def update(updates: Updates, state: OptState, params: Params = None, **extra: object) -> Step:
         updates, states = chained.update(updates, [state[name] for name in names], params, **extra)
         return updates, OrderedDict(zip(names, states))
 
@@ -166,7 +196,7 @@ def apply_updates(params: Params, updates: Updates) -> Params:
     )
 
 
-def incremental_update(new_tensors: Params, old_tensors: Params, step_size: Any) -> Params:
+def incremental_update(new_tensors: Params, old_tensors: Params, step_size: Scalar) -> Params:
     """Move the old values a fraction `step_size` of the way to the new ones."""
     return map_present(
         lambda new, old: step_size * new + (1.0 - step_size) * old, new_tensors, old_tensors
@@ -174,7 +204,7 @@ def incremental_update(new_tensors: Params, old_tensors: Params, step_size: Any)
 
 
 def periodic_update(
-    new_tensors: Params, old_tensors: Params, steps: Any, update_period: int
+    new_tensors: Params, old_tensors: Params, steps: Scalar, update_period: int
 ) -> Params:
     """The new values when `steps` is a multiple of the period, otherwise the old ones."""
     due = jnp.mod(steps, update_period) == 0

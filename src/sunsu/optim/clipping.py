@@ -1,14 +1,17 @@
 """Transformations that bound the updates."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import sunsu.numpy as jnp
 from sunsu.engine.base.trees import tree_map
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, PyTree
+from sunsu.numpy.operands import Axes
 from sunsu.optim import tree
 from sunsu.optim.base import (
     GradientTransformation,
     Params,
+    Scalar,
+    Step,
     Updates,
     map_present,
     required,
@@ -18,7 +21,7 @@ from sunsu.optim.base import (
 
 
 class ZeroNansState(NamedTuple):
-    found_nan: Any
+    found_nan: PyTree
 
 
 def global_norm(updates: Updates) -> Array:
@@ -26,12 +29,12 @@ def global_norm(updates: Updates) -> Array:
     return tree.norm(updates)
 
 
-def clip(max_delta: Any) -> GradientTransformation:
+def clip(max_delta: Scalar) -> GradientTransformation:
     """Hold each element within [-max_delta, max_delta]."""
     return stateless(lambda updates, params: tree.clip(updates, -max_delta, max_delta))
 
 
-def clip_by_global_norm(max_norm: Any) -> GradientTransformation:
+def clip_by_global_norm(max_norm: Scalar) -> GradientTransformation:
     """Shrink all updates by one factor, to a joint norm of at most `max_norm`."""
 
     def shrink(updates: Updates, params: Params) -> Updates:
@@ -45,7 +48,7 @@ def clip_by_global_norm(max_norm: Any) -> GradientTransformation:
     return stateless(shrink)
 
 
-def clip_by_block_rms(threshold: Any) -> GradientTransformation:
+def clip_by_block_rms(threshold: Scalar) -> GradientTransformation:
     """Shrink each leaf to a root mean square of at most `threshold`."""
 
     def shrink(x: Array) -> Array:
@@ -57,7 +60,7 @@ def clip_by_block_rms(threshold: Any) -> GradientTransformation:
 def zero_nans() -> GradientTransformation:
     """Replace NaN by 0. The state says which leaves had any."""
 
-    def update(updates: Updates, state: ZeroNansState, params: Params = None) -> tuple[Any, Any]:
+    def update(updates: Updates, state: ZeroNansState, params: Params = None) -> Step:
         found = tree_map(lambda x: jnp.any(jnp.isnan(x)), updates)
         return tree_map(lambda x: jnp.where(jnp.isnan(x), 0, x), updates), ZeroNansState(found)
 
@@ -66,14 +69,16 @@ def zero_nans() -> GradientTransformation:
     )
 
 
-def _unit_norms(x: Array, axis: Any) -> Array:
+def _unit_norms(x: Array, axis: Axes) -> Array:
     """The norm of the weights into each output unit, for the usual layouts of each rank."""
     if axis is None and x.squeeze().ndim > 1:
         axis = 0 if x.ndim <= 3 else tuple(range(x.ndim - 1))
     return jnp.sqrt(jnp.sum(tree.squared_magnitude(x), axis, keepdims=True))
 
 
-def adaptive_grad_clip(clipping: Any, eps: Any = 1e-3, axis: Any = None) -> GradientTransformation:
+def adaptive_grad_clip(
+    clipping: Scalar, eps: Scalar = 1e-3, axis: Axes = None
+) -> GradientTransformation:
     """Shrink each unit's update to `clipping` times its weights' norm (Brock and others, 2021)."""
 
     def shrink(update: Array, param: Array) -> Array:

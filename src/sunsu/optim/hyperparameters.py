@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,10 @@ from sunsu.optim.base import (
     GradientTransformationExtraArgs,
     OptState,
     Params,
+    Scalar,
     Schedule,
+    Step,
+    Transformation,
     Updates,
     first_count,
     safe_increment,
@@ -27,7 +30,7 @@ from sunsu.optim.base import (
 class InjectStatefulHyperparamsState(NamedTuple):
     count: Array  # type: ignore[assignment]
     hyperparams: dict[str, Array]
-    hyperparams_states: dict[str, Any]
+    hyperparams_states: dict[str, OptState]
     inner_state: OptState
 
 
@@ -44,10 +47,10 @@ class WrappedSchedule:
     def init(self) -> WrappedScheduleState:
         return WrappedScheduleState(first_count())
 
-    def update(self, state: WrappedScheduleState, **extra_args: Any) -> WrappedScheduleState:
+    def update(self, state: WrappedScheduleState, **extra_args: object) -> WrappedScheduleState:
         return WrappedScheduleState(safe_increment(state.count))
 
-    def __call__(self, state: WrappedScheduleState, **extra_args: Any) -> Any:
+    def __call__(self, state: WrappedScheduleState, **extra_args: object) -> Scalar:
         return self.schedule_fn(state.count)
 
 
@@ -67,12 +70,17 @@ def _as_setting(value: ArrayLike, floats: DTypeLike) -> Array:
 
 
 def _injected(
-    build: Callable[..., Any], numbers: dict[str, Any], schedules: dict[str, Any], dtype: Any
+    build: Callable[..., Transformation],
+    numbers: Mapping[str, ArrayLike],
+    schedules: dict[str, Any],
+    dtype: DTypeLike | None,
 ) -> GradientTransformationExtraArgs:
-    def current(values: dict[str, Any], states: Any, params: Any, **extra: Any) -> dict[str, Array]:
+    def current(
+        values: Mapping[str, ArrayLike], states: OptState, params: Params, **extra: object
+    ) -> dict[str, Array]:
         scheduled = {name: each(states[name], **extra) for name, each in schedules.items()}
         floats = _widest_float(params) if dtype is None else dtype
-        return {name: _as_setting(value, floats) for name, value in (values | scheduled).items()}
+        return {name: _as_setting(value, floats) for name, value in {**values, **scheduled}.items()}
 
     def init(params: Params) -> InjectStatefulHyperparamsState:
         states = {name: schedule.init() for name, schedule in schedules.items()}
@@ -80,7 +88,7 @@ def _injected(
         inner_state = build(**values).init(params)
         return InjectStatefulHyperparamsState(first_count(), values, states, inner_state)
 
-    def update(updates: Updates, state: Any, params: Params = None, **extra: Any) -> Any:
+    def update(updates: Updates, state: OptState, params: Params = None, **extra: object) -> Step:
         before = state.hyperparams_states
         values = current(state.hyperparams, before, params, **extra)
         states = {name: each.update(before[name], **extra) for name, each in schedules.items()}
@@ -93,9 +101,9 @@ def _injected(
 
 
 def inject_hyperparams(
-    inner_factory: Callable[..., Any],
+    inner_factory: Callable[..., Transformation],
     static_args: str | Iterable[str] = (),
-    hyperparam_dtype: Any = None,
+    hyperparam_dtype: DTypeLike | None = None,
 ) -> Callable[..., GradientTransformationExtraArgs]:
     """`inner_factory`, with its numeric arguments in `state.hyperparams`.
 
@@ -107,7 +115,7 @@ def inject_hyperparams(
         raise ValueError(f"static_args names {unknown}, but the arguments are {signature}.")
 
     @functools.wraps(inner_factory)
-    def factory(*args: Any, **keywords: Any) -> GradientTransformationExtraArgs:
+    def factory(*args: object, **keywords: object) -> GradientTransformationExtraArgs:
         bound = signature.bind(*args, **keywords)
         bound.apply_defaults()
         fixed, numbers, schedules = {}, {}, {}

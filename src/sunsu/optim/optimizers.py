@@ -1,10 +1,15 @@
 """The everyday optimizers. Each is a chain, whose links give its state Optax's layout."""
 
 import functools
-from typing import Any
 
+from sunsu.engine.core import DTypeLike, PyTree
 from sunsu.optim.base import GradientTransformationExtraArgs as Optimizer
-from sunsu.optim.base import ScalarOrSchedule, chain, identity
+from sunsu.optim.base import (
+    Scalar,
+    ScalarOrSchedule,
+    chain,
+    identity,
+)
 from sunsu.optim.scaling import (
     add_decayed_weights,
     scale_by_adam,
@@ -20,9 +25,9 @@ from sunsu.optim.scaling import (
 
 def sgd(
     learning_rate: ScalarOrSchedule,
-    momentum: Any = None,
+    momentum: Scalar | None = None,
     nesterov: bool = False,
-    accumulator_dtype: Any = None,
+    accumulator_dtype: DTypeLike | None = None,
 ) -> Optimizer:
     """Gradient descent, with momentum if that is given."""
     velocity = identity() if momentum is None else trace(momentum, nesterov, accumulator_dtype)
@@ -31,11 +36,11 @@ def sgd(
 
 def adam(
     learning_rate: ScalarOrSchedule,
-    b1: Any = 0.9,
-    b2: Any = 0.999,
-    eps: Any = 1e-8,
-    eps_root: Any = 0.0,
-    mu_dtype: Any = None,
+    b1: Scalar = 0.9,
+    b2: Scalar = 0.999,
+    eps: Scalar = 1e-8,
+    eps_root: Scalar = 0.0,
+    mu_dtype: DTypeLike | None = None,
     *,
     nesterov: bool = False,
 ) -> Optimizer:
@@ -48,13 +53,13 @@ def adam(
 
 def adamw(
     learning_rate: ScalarOrSchedule,
-    b1: Any = 0.9,
-    b2: Any = 0.999,
-    eps: Any = 1e-8,
-    eps_root: Any = 0.0,
-    mu_dtype: Any = None,
+    b1: Scalar = 0.9,
+    b2: Scalar = 0.999,
+    eps: Scalar = 1e-8,
+    eps_root: Scalar = 0.0,
+    mu_dtype: DTypeLike | None = None,
     weight_decay: ScalarOrSchedule = 1e-4,
-    mask: Any = None,
+    mask: PyTree = None,
     *,
     nesterov: bool = False,
 ) -> Optimizer:
@@ -73,7 +78,7 @@ nadamw.__doc__ = "`adamw` with Nesterov momentum."
 
 
 def adagrad(
-    learning_rate: ScalarOrSchedule, initial_accumulator_value: Any = 0.1, eps: Any = 1e-7
+    learning_rate: ScalarOrSchedule, initial_accumulator_value: Scalar = 0.1, eps: Scalar = 1e-7
 ) -> Optimizer:
     """Adagrad (Duchi, Hazan and Singer, 2011)."""
     return chain(
@@ -83,12 +88,12 @@ def adagrad(
 
 def rmsprop(
     learning_rate: ScalarOrSchedule,
-    decay: Any = 0.9,
-    eps: Any = 1e-8,
-    initial_scale: Any = 0.0,
+    decay: Scalar = 0.9,
+    eps: Scalar = 1e-8,
+    initial_scale: Scalar = 0.0,
     eps_in_sqrt: bool = True,
     centered: bool = False,
-    momentum: Any = None,
+    momentum: Scalar | None = None,
     nesterov: bool = False,
     bias_correction: bool = False,
 ) -> Optimizer:
@@ -103,12 +108,12 @@ def rmsprop(
 
 def lamb(
     learning_rate: ScalarOrSchedule,
-    b1: Any = 0.9,
-    b2: Any = 0.999,
-    eps: Any = 1e-6,
-    eps_root: Any = 0.0,
+    b1: Scalar = 0.9,
+    b2: Scalar = 0.999,
+    eps: Scalar = 1e-6,
+    eps_root: Scalar = 0.0,
     weight_decay: ScalarOrSchedule = 0.0,
-    mask: Any = None,
+    mask: PyTree = None,
 ) -> Optimizer:
     """LAMB: AdamW with each layer's step scaled to its weights (You and others, 2020)."""
     return chain(
@@ -121,11 +126,11 @@ def lamb(
 
 def lion(
     learning_rate: ScalarOrSchedule,
-    b1: Any = 0.9,
-    b2: Any = 0.99,
-    mu_dtype: Any = None,
+    b1: Scalar = 0.9,
+    b2: Scalar = 0.99,
+    mu_dtype: DTypeLike | None = None,
     weight_decay: ScalarOrSchedule = 1e-3,
-    mask: Any = None,
+    mask: PyTree = None,
 ) -> Optimizer:
     """Lion: steps of one size along the sign of the momentum (Chen and others, 2023)."""
     return chain(

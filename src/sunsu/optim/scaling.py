@@ -1,23 +1,28 @@
 """The transformations that optimizers are made of: moving averages and rescalings."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import sunsu.numpy as jnp
 from sunsu.engine.base.trees import tree_map
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, ArrayLike, DTypeLike, PyTree
 from sunsu.engine.primitives.transcendental import rsqrt
+from sunsu.numpy.operands import Axes
 from sunsu.optim import tree
 from sunsu.optim.base import (
     GradientTransformation,
+    OptState,
     Params,
+    Scalar,
     ScalarOrSchedule,
     Schedule,
+    Step,
     Updates,
     check_epsilons,
     first_count,
     identity,
     map_present,
+    remembering,
     required,
     safe_increment,
     stateless,
@@ -78,35 +83,35 @@ class WeightDecaySchedule(NamedTuple):
 
 
 def trace(
-    decay: Any, nesterov: bool = False, accumulator_dtype: Any = None
+    decay: Scalar, nesterov: bool = False, accumulator_dtype: DTypeLike | None = None
 ) -> GradientTransformation:
     """Momentum: a decaying sum of the updates, with no (1 - decay) on the newest."""
 
-    def update(updates: Updates, state: TraceState, params: Params = None) -> tuple[Any, Any]:
+    def update(updates: Updates, state: TraceState, params: Params = None) -> Step:
         total = tree.add_scale(updates, decay, state.trace)
         updates = tree.add_scale(updates, decay, total) if nesterov else total
         return updates, TraceState(tree.cast(total, accumulator_dtype))
 
-    return GradientTransformation(
-        lambda params: TraceState(tree.zeros_like(params, accumulator_dtype)), update
-    )
+    return remembering(TraceState, update, trace=accumulator_dtype)
 
 
-def ema(decay: Any, debias: bool = True, accumulator_dtype: Any = None) -> GradientTransformation:
+def ema(
+    decay: Scalar, debias: bool = True, accumulator_dtype: DTypeLike | None = None
+) -> GradientTransformation:
     """The exponential moving average of the updates."""
 
-    def update(updates: Updates, state: EmaState, params: Params = None) -> tuple[Any, Any]:
+    def update(updates: Updates, state: EmaState, params: Params = None) -> Step:
         average = tree.update_moment(updates, state.ema, decay, 1)
         count = safe_increment(state.count)
         updates = tree.bias_correction(average, decay, count) if debias else average
         return updates, EmaState(count, tree.cast(average, accumulator_dtype))
 
-    return GradientTransformation(
-        lambda params: EmaState(first_count(), tree.zeros_like(params, accumulator_dtype)), update
-    )
+    return remembering(EmaState, update, ema=accumulator_dtype)
 
 
-def debiased_mean(updates: Updates, mu: Updates, b1: Any, count: Array, nesterov: bool) -> Updates:
+def debiased_mean(
+    updates: Updates, mu: Updates, b1: Scalar, count: Array, nesterov: bool
+) -> Updates:
     """The moving average `mu` without its pull towards zero. With `nesterov`, one step ahead."""
     if not nesterov:
         return tree.bias_correction(mu, b1, count)
@@ -115,21 +120,17 @@ def debiased_mean(updates: Updates, mu: Updates, b1: Any, count: Array, nesterov
 
 
 def scale_by_adam(
-    b1: Any = 0.9,
-    b2: Any = 0.999,
-    eps: Any = 1e-8,
-    eps_root: Any = 0.0,
-    mu_dtype: Any = None,
+    b1: Scalar = 0.9,
+    b2: Scalar = 0.999,
+    eps: Scalar = 1e-8,
+    eps_root: Scalar = 0.0,
+    mu_dtype: DTypeLike | None = None,
     *,
     nesterov: bool = False,
 ) -> GradientTransformation:
     """The mean update over its root mean square (Kingma and Ba, 2015; Nesterov: Dozat, 2016)."""
 
-    def init(params: Params) -> ScaleByAdamState:
-        mu, nu = tree.zeros_like(params, mu_dtype), tree.zeros_like(params)
-        return ScaleByAdamState(first_count(), mu, nu)
-
-    def update(updates: Updates, state: ScaleByAdamState, params: Params = None) -> tuple[Any, Any]:
+    def update(updates: Updates, state: ScaleByAdamState, params: Params = None) -> Step:
         check_epsilons(state.nu, eps, eps_root)
         mu = tree.update_moment(updates, state.mu, b1, 1)
         nu = tree.update_moment_per_elem_norm(updates, state.nu, b2, 2)
@@ -143,16 +144,16 @@ def scale_by_adam(
             count, tree.cast(mu, mu_dtype), tree.cast_like(nu, state.nu)
         )
 
-    return GradientTransformation(init, update)
+    return remembering(ScaleByAdamState, update, mu=mu_dtype)
 
 
 def scale_by_lion(
-    b1: Any = 0.9,
-    b2: Any = 0.99,
-    mu_dtype: Any = None,
+    b1: Scalar = 0.9,
+    b2: Scalar = 0.99,
+    mu_dtype: DTypeLike | None = None,
     *,
     mode: str = "hard",
-    smooth_beta: Any = 1.0,
+    smooth_beta: Scalar = 1.0,
 ) -> GradientTransformation:
     """The sign of a blend of the update and its moving average (Chen and others, 2023).
 
@@ -166,20 +167,20 @@ def scale_by_lion(
     if mode not in squashes:
         raise ValueError(f"The mode of scale_by_lion is one of {list(squashes)}, not {mode!r}.")
 
-    def update(updates: Updates, state: ScaleByLionState, params: Params = None) -> tuple[Any, Any]:
+    def update(updates: Updates, state: ScaleByLionState, params: Params = None) -> Step:
         signs = tree_map(squashes[mode], tree.update_moment(updates, state.mu, b1, 1))
         mu = tree.cast(tree.update_moment(updates, state.mu, b2, 1), mu_dtype)
         return signs, ScaleByLionState(safe_increment(state.count), mu)
 
-    return GradientTransformation(
-        lambda params: ScaleByLionState(first_count(), tree.zeros_like(params, mu_dtype)), update
-    )
+    return remembering(ScaleByLionState, update, mu=mu_dtype)
 
 
-def scale_by_rss(initial_accumulator_value: Any = 0.1, eps: Any = 1e-7) -> GradientTransformation:
+def scale_by_rss(
+    initial_accumulator_value: Scalar = 0.1, eps: Scalar = 1e-7
+) -> GradientTransformation:
     """Divide by the root of the sum of all squared updates so far (Duchi and others, 2011)."""
 
-    def update(updates: Updates, state: ScaleByRssState, params: Params = None) -> tuple[Any, Any]:
+    def update(updates: Updates, state: ScaleByRssState, params: Params = None) -> Step:
         check_epsilons(state.sum_of_squares, eps)
         sums = tree.add(tree_map(tree.squared_magnitude, updates), state.sum_of_squares)
         factors = tree_map(lambda total: jnp.where(total > 0, rsqrt(total + eps), 0.0), sums)
@@ -191,12 +192,12 @@ def scale_by_rss(initial_accumulator_value: Any = 0.1, eps: Any = 1e-7) -> Gradi
 
 
 def _scale_by_spread(
-    state_class: Any, decay: Any, eps: Any, initial_scale: Any, eps_in_sqrt: bool
+    state_class: type, decay: Scalar, eps: Scalar, initial_scale: Scalar, eps_in_sqrt: bool
 ) -> GradientTransformation:
     """Divide by a moving root mean square: centred if the state has `mu`, debiased if `count`."""
-    centred, debiased = "mu" in state_class._fields, "count" in state_class._fields
+    centred, debiased = "mu" in state_class.__annotations__, "count" in state_class.__annotations__
 
-    def init(params: Params) -> Any:
+    def init(params: Params) -> OptState:
         fields = {"count": first_count()} if debiased else {}
         fields |= {"mu": tree.zeros_like(params)} if centred else {}
         return state_class(**fields, nu=tree.full_like(params, initial_scale))
@@ -205,7 +206,7 @@ def _scale_by_spread(
         square = square if mean is None else square - tree.squared_magnitude(mean)
         return (rsqrt(square + eps) if eps_in_sqrt else 1 / (jnp.sqrt(square) + eps)) * update
 
-    def update(updates: Updates, state: Any, params: Params = None) -> tuple[Any, Any]:
+    def update(updates: Updates, state: OptState, params: Params = None) -> Step:
         check_epsilons(state.nu, eps)
         state = state._replace(nu=tree.update_moment_per_elem_norm(updates, state.nu, decay, 2))
         if centred:
@@ -220,9 +221,9 @@ def _scale_by_spread(
 
 
 def scale_by_rms(
-    decay: Any = 0.9,
-    eps: Any = 1e-8,
-    initial_scale: Any = 0.0,
+    decay: Scalar = 0.9,
+    eps: Scalar = 1e-8,
+    initial_scale: Scalar = 0.0,
     eps_in_sqrt: bool = True,
     bias_correction: bool = False,
 ) -> GradientTransformation:
@@ -232,9 +233,9 @@ def scale_by_rms(
 
 
 def scale_by_stddev(
-    decay: Any = 0.9,
-    eps: Any = 1e-8,
-    initial_scale: Any = 0.0,
+    decay: Scalar = 0.9,
+    eps: Scalar = 1e-8,
+    initial_scale: Scalar = 0.0,
     eps_in_sqrt: bool = True,
     bias_correction: bool = False,
 ) -> GradientTransformation:
@@ -244,7 +245,11 @@ def scale_by_stddev(
 
 
 def safe_norm(
-    x: Any, min_norm: Any, ord: Any = None, axis: Any = None, keepdims: bool = False
+    x: ArrayLike,
+    min_norm: Scalar,
+    ord: float | str | None = None,
+    axis: Axes = None,
+    keepdims: bool = False,
 ) -> Array:
     """max(norm(x), min_norm), with a derivative that is finite at x = 0."""
     small = jnp.linalg.norm(x, ord, axis, keepdims=True) <= min_norm
@@ -253,7 +258,7 @@ def safe_norm(
 
 
 def scale_by_trust_ratio(
-    min_norm: Any = 0.0, trust_coefficient: Any = 1.0, eps: Any = 0.0
+    min_norm: Scalar = 0.0, trust_coefficient: Scalar = 1.0, eps: Scalar = 0.0
 ) -> GradientTransformation:
     """Scale each leaf's update to the norm of its parameter (You and others, 2020)."""
 
@@ -267,25 +272,25 @@ def scale_by_trust_ratio(
     )
 
 
-def scale(step_size: Any) -> GradientTransformation:
+def scale(step_size: Scalar) -> GradientTransformation:
     """Multiply the updates by a constant."""
     return stateless(lambda updates, params: tree.scale(step_size, updates))
 
 
 def _scheduled(
-    state_class: Any, schedule: Schedule, apply: Callable[[Any, Updates, Params], Updates]
+    state_class: type, schedule: Schedule, apply: Callable[[Scalar, Updates, Params], Updates]
 ) -> GradientTransformation:
-    def update(updates: Updates, state: Any, params: Params = None) -> tuple[Any, Any]:
+    def update(updates: Updates, state: OptState, params: Params = None) -> Step:
         updates = apply(schedule(state.count), updates, params)
         return updates, state_class(safe_increment(state.count))
 
-    return GradientTransformation(lambda params: state_class(first_count()), update)
+    return remembering(state_class, update)
 
 
 def scale_by_schedule(step_size_fn: Schedule) -> GradientTransformation:
     """Multiply the updates by a function of the step count."""
 
-    def apply(step_size: Any, updates: Updates, params: Params) -> Updates:
+    def apply(step_size: Scalar, updates: Updates, params: Params) -> Updates:
         return tree_map(lambda update: jnp.asarray(step_size, update.dtype) * update, updates)
 
     return _scheduled(ScaleByScheduleState, step_size_fn, apply)
@@ -302,11 +307,11 @@ def scale_by_learning_rate(
 
 
 def add_decayed_weights(
-    weight_decay: ScalarOrSchedule = 0.0, mask: Any = None
+    weight_decay: ScalarOrSchedule = 0.0, mask: PyTree = None
 ) -> GradientTransformation:
     """Add `weight_decay * params` to the updates, for the leaves that `mask` selects."""
 
-    def apply(rate: Any, updates: Updates, params: Params) -> Updates:
+    def apply(rate: Scalar, updates: Updates, params: Params) -> Updates:
         params = required(params, "Weight decay")
         # Adding zero times a parameter could still change the dtype, or bring in a NaN.
         is_off = isinstance(weight_decay, int | float) and weight_decay == 0

@@ -8,7 +8,7 @@ from typing import Any
 
 import sunsu.numpy as jnp
 from sunsu.numpy.modes import standard_modes
-from sunsu.optim.base import Schedule
+from sunsu.optim.base import Scalar, Schedule
 from sunsu.optim.hyperparameters import inject_hyperparams
 
 __all__ = [
@@ -20,20 +20,24 @@ __all__ = [
 ]  # fmt: skip
 
 
-def constant_schedule(value: Any) -> Schedule:
+def constant_schedule(value: Scalar) -> Schedule:
     """Always `value`."""
     return lambda count: value
 
 
 def polynomial_schedule(
-    init_value: Any, end_value: Any, power: Any, transition_steps: int, transition_begin: int = 0
+    init_value: Scalar,
+    end_value: Scalar,
+    power: Scalar,
+    transition_steps: int,
+    transition_begin: int = 0,
 ) -> Schedule:
     """Move from one value to the other, as the fraction of steps left to the given power."""
     if transition_steps <= 0:
         return constant_schedule(init_value)
 
     @standard_modes()
-    def schedule(count: Any) -> Any:
+    def schedule(count: Scalar) -> Scalar:
         taken = jnp.clip(count - max(transition_begin, 0), 0, transition_steps)
         return (init_value - end_value) * (1 - taken / transition_steps) ** power + end_value
 
@@ -41,26 +45,26 @@ def polynomial_schedule(
 
 
 def linear_schedule(
-    init_value: Any, end_value: Any, transition_steps: int, transition_begin: int = 0
+    init_value: Scalar, end_value: Scalar, transition_steps: int, transition_begin: int = 0
 ) -> Schedule:
     """Move from one value to the other at a steady rate."""
     return polynomial_schedule(init_value, end_value, 1, transition_steps, transition_begin)
 
 
 def exponential_decay(
-    init_value: Any,
+    init_value: Scalar,
     transition_steps: int,
-    decay_rate: Any,
+    decay_rate: Scalar,
     transition_begin: int = 0,
     staircase: bool = False,
-    end_value: Any = None,
+    end_value: Scalar | None = None,
 ) -> Schedule:
     """Multiply by `decay_rate` over every `transition_steps`, until `end_value` is reached."""
     if transition_steps <= 0 or decay_rate == 0:
         return constant_schedule(init_value)
 
     @standard_modes()
-    def schedule(count: Any) -> Any:
+    def schedule(count: Scalar) -> Scalar:
         taken = count - max(transition_begin, 0)
         periods = jnp.floor(taken / transition_steps) if staircase else taken / transition_steps
         value = jnp.where(taken <= 0, init_value, init_value * jnp.power(decay_rate, periods))
@@ -76,13 +80,13 @@ def _check_steps(name: str, steps: int) -> None:
 
 
 def cosine_decay_schedule(
-    init_value: Any, decay_steps: int, alpha: Any = 0.0, exponent: Any = 1.0
+    init_value: Scalar, decay_steps: int, alpha: Scalar = 0.0, exponent: Scalar = 1.0
 ) -> Schedule:
     """Fall along half a cosine to `alpha * init_value` (Loshchilov and Hutter, 2017)."""
     _check_steps("A cosine decay", decay_steps)
 
     @standard_modes()
-    def schedule(count: Any) -> Any:
+    def schedule(count: Scalar) -> Scalar:
         angle = math.pi * jnp.minimum(count, float(decay_steps)) / float(decay_steps)
         return init_value * ((1 - alpha) * (0.5 * (1 + jnp.cos(angle))) ** exponent + alpha)
 
@@ -92,7 +96,7 @@ def cosine_decay_schedule(
 def join_schedules(schedules: Sequence[Schedule], boundaries: Sequence[int]) -> Schedule:
     """Switch to the next schedule at each boundary. Each one counts from its own start."""
 
-    def schedule(count: Any) -> Any:
+    def schedule(count: Scalar) -> Scalar:
         value = schedules[0](count)
         for boundary, later in zip(boundaries, schedules[1:]):
             value = jnp.where(count < boundary, value, later(count - boundary))
@@ -109,12 +113,12 @@ def _sorted_scales(boundaries_and_scales: dict[int, float] | None) -> list[tuple
 
 
 def piecewise_constant_schedule(
-    init_value: Any, boundaries_and_scales: dict[int, float] | None = None
+    init_value: Scalar, boundaries_and_scales: dict[int, float] | None = None
 ) -> Schedule:
     """Multiply the value by each scale from its boundary onwards."""
     pairs = _sorted_scales(boundaries_and_scales)
 
-    def schedule(count: Any) -> Any:
+    def schedule(count: Scalar) -> Scalar:
         value = init_value
         for boundary, scale in pairs:
             value = jnp.where(count < boundary, value, scale * value)
@@ -124,7 +128,7 @@ def piecewise_constant_schedule(
 
 
 def piecewise_interpolate_schedule(
-    interpolate_type: str, init_value: Any, boundaries_and_scales: dict[int, float] | None = None
+    interpolate_type: str, init_value: Scalar, boundaries_and_scales: dict[int, float] | None = None
 ) -> Schedule:
     """Like `piecewise_constant_schedule`, but reach each value by a "linear" or "cosine" ramp."""
     if interpolate_type not in ("linear", "cosine"):
@@ -135,7 +139,7 @@ def piecewise_interpolate_schedule(
     ramps = list(zip(itertools.pairwise(steps), itertools.pairwise(values)))
 
     @standard_modes()
-    def schedule(count: Any) -> Any:
+    def schedule(count: Scalar) -> Scalar:
         value = jnp.asarray(values[-1], float)
         for (start, stop), (before, after) in reversed(ramps):
             done = (count - start) / max(stop - start, 1)
@@ -148,7 +152,7 @@ def piecewise_interpolate_schedule(
 
 def linear_onecycle_schedule(
     transition_steps: int,
-    peak_value: Any,
+    peak_value: Scalar,
     pct_start: float = 0.3,
     pct_final: float = 0.85,
     div_factor: float = 25.0,
@@ -166,7 +170,7 @@ def linear_onecycle_schedule(
 
 def cosine_onecycle_schedule(
     transition_steps: int,
-    peak_value: Any,
+    peak_value: Scalar,
     pct_start: float = 0.3,
     div_factor: float = 25.0,
     final_div_factor: float = 1e4,
@@ -180,18 +184,18 @@ def cosine_onecycle_schedule(
     return piecewise_interpolate_schedule("cosine", peak_value / div_factor, scales)
 
 
-def warmup_constant_schedule(init_value: Any, peak_value: Any, warmup_steps: int) -> Schedule:
+def warmup_constant_schedule(init_value: Scalar, peak_value: Scalar, warmup_steps: int) -> Schedule:
     """Rise linearly to a peak, and stay there."""
     return linear_schedule(init_value, peak_value, warmup_steps)
 
 
 def warmup_cosine_decay_schedule(
-    init_value: Any,
-    peak_value: Any,
+    init_value: Scalar,
+    peak_value: Scalar,
     warmup_steps: int,
     decay_steps: int,
-    end_value: Any = 0.0,
-    exponent: Any = 1.0,
+    end_value: Scalar = 0.0,
+    exponent: Scalar = 1.0,
 ) -> Schedule:
     """Rise linearly, then fall along a cosine. `decay_steps` includes the warm-up."""
     alpha = 0.0 if peak_value == 0 else end_value / peak_value
@@ -201,14 +205,14 @@ def warmup_cosine_decay_schedule(
 
 
 def warmup_exponential_decay_schedule(
-    init_value: Any,
-    peak_value: Any,
+    init_value: Scalar,
+    peak_value: Scalar,
     warmup_steps: int,
     transition_steps: int,
-    decay_rate: Any,
+    decay_rate: Scalar,
     transition_begin: int = 0,
     staircase: bool = False,
-    end_value: Any = None,
+    end_value: Scalar | None = None,
 ) -> Schedule:
     """Rise linearly, then follow `exponential_decay`."""
     decay = exponential_decay(

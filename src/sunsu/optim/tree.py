@@ -7,21 +7,22 @@ import builtins
 import functools
 import math
 import operator
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
-from typing import Any
 
 import sunsu.numpy as jnp
 from sunsu import random
 from sunsu.engine.base.trees import (
+    PyTreeDef,
     register_pytree_node,
     tree_flatten,
     tree_flatten_with_path,
     tree_leaves,
     tree_map,
 )
-from sunsu.engine.core import Array
-from sunsu.optim.base import map_present
+from sunsu.engine.base.trees.keys import KeyEntry, KeyPath
+from sunsu.engine.core import Array, ArrayLike, DTypeLike, PyTree
+from sunsu.optim.base import OptState, Scalar, Transformation, TransformInitFn, map_present
 
 __all__ = [
     "add", "add_scale", "bias_correction", "cast", "cast_like", "clip", "conj", "div", "full_like",
@@ -31,119 +32,121 @@ __all__ = [
 ]  # fmt: skip
 
 
-def add(tree_x: Any, tree_y: Any, *other_trees: Any) -> Any:
+def add(tree_x: PyTree, tree_y: PyTree, *other_trees: PyTree) -> PyTree:
     """The sum of the trees, leaf by leaf."""
     trees = (tree_x, tree_y, *other_trees)
     return tree_map(lambda *leaves: functools.reduce(operator.add, leaves), *trees)
 
 
-def sub(tree_x: Any, tree_y: Any) -> Any:
+def sub(tree_x: PyTree, tree_y: PyTree) -> PyTree:
     """x - y, leaf by leaf."""
     return tree_map(operator.sub, tree_x, tree_y)
 
 
-def mul(tree_x: Any, tree_y: Any) -> Any:
+def mul(tree_x: PyTree, tree_y: PyTree) -> PyTree:
     """x * y, leaf by leaf."""
     return tree_map(operator.mul, tree_x, tree_y)
 
 
-def div(tree_x: Any, tree_y: Any) -> Any:
+def div(tree_x: PyTree, tree_y: PyTree) -> PyTree:
     """x / y, leaf by leaf."""
     return tree_map(operator.truediv, tree_x, tree_y)
 
 
-def scale(scalar: Any, tree: Any) -> Any:
+def scale(scalar: Scalar, tree: PyTree) -> PyTree:
     """Each leaf times `scalar`."""
     return tree_map(lambda leaf: scalar * leaf, tree)
 
 
-def add_scale(tree_x: Any, scalar: Any, tree_y: Any) -> Any:
+def add_scale(tree_x: PyTree, scalar: Scalar, tree_y: PyTree) -> PyTree:
     """x + scalar * y, leaf by leaf."""
     return map_present(lambda x, y: x + scalar * y, tree_x, tree_y)
 
 
-def conj(tree: Any) -> Any:
+def conj(tree: PyTree) -> PyTree:
     """The complex conjugate of each leaf."""
     return tree_map(jnp.conj, tree)
 
 
-def real(tree: Any) -> Any:
+def real(tree: PyTree) -> PyTree:
     """The real part of each leaf."""
     return tree_map(jnp.real, tree)
 
 
-def clip(tree: Any, min_value: Any = None, max_value: Any = None) -> Any:
+def clip(
+    tree: PyTree, min_value: ArrayLike | None = None, max_value: ArrayLike | None = None
+) -> PyTree:
     """Each leaf held within the bounds."""
     return tree_map(lambda leaf: jnp.clip(leaf, min_value, max_value), tree)
 
 
-def where(condition: Any, tree_x: Any, tree_y: Any) -> Any:
+def where(condition: ArrayLike, tree_x: PyTree, tree_y: PyTree) -> PyTree:
     """The first tree if `condition` holds, otherwise the second."""
     return tree_map(lambda x, y: jnp.where(condition, x, y), tree_x, tree_y)
 
 
-def full_like(tree: Any, fill_value: Any, dtype: Any = None) -> Any:
+def full_like(tree: PyTree, fill_value: ArrayLike, dtype: DTypeLike | None = None) -> PyTree:
     """A tree of the same shapes, filled with one value."""
     return tree_map(lambda leaf: jnp.full_like(leaf, fill_value, dtype), tree)
 
 
-def zeros_like(tree: Any, dtype: Any = None) -> Any:
+def zeros_like(tree: PyTree, dtype: DTypeLike | None = None) -> PyTree:
     """A tree of zeros of the same shapes."""
     return tree_map(lambda leaf: jnp.zeros_like(leaf, dtype), tree)
 
 
-def ones_like(tree: Any, dtype: Any = None) -> Any:
+def ones_like(tree: PyTree, dtype: DTypeLike | None = None) -> PyTree:
     """A tree of ones of the same shapes."""
     return tree_map(lambda leaf: jnp.ones_like(leaf, dtype), tree)
 
 
-def cast(tree: Any, dtype: Any) -> Any:
+def cast(tree: PyTree, dtype: DTypeLike | None) -> PyTree:
     """Each leaf converted to `dtype`, unless that is None."""
     return tree if dtype is None else tree_map(lambda leaf: jnp.astype(leaf, dtype), tree)
 
 
-def cast_like(tree: Any, other_tree: Any) -> Any:
+def cast_like(tree: PyTree, other_tree: PyTree) -> PyTree:
     """Each leaf converted to the dtype of its counterpart, if that has one."""
     return tree_map(lambda x, other: cast(x, getattr(other, "dtype", None)), tree, other_tree)
 
 
-def size(tree: Any) -> int:
+def size(tree: PyTree) -> int:
     """The number of elements in all leaves."""
     return builtins.sum(map(jnp.size, tree_leaves(tree)))
 
 
-def sum(tree: Any, associative_reduction: bool = False) -> Any:
+def sum(tree: PyTree, associative_reduction: bool = False) -> Scalar:
     """The sum of all elements. The leaves' sums are added in order, or else pairwise."""
-    sums: list[Any] = [jnp.sum(leaf) for leaf in tree_leaves(tree)]
+    sums: list[Scalar] = [jnp.sum(leaf) for leaf in tree_leaves(tree)]
     while associative_reduction and len(sums) > 2:
         sums = [builtins.sum(sums[i : i + 2]) for i in range(0, len(sums), 2)]
     return functools.reduce(operator.add, sums) if sums else 0
 
 
-def max(tree: Any) -> Any:
+def max(tree: PyTree) -> Scalar:
     """The largest element."""
     peaks = [jnp.max(leaf) for leaf in tree_leaves(tree) if jnp.size(leaf)]
     return functools.reduce(jnp.maximum, peaks, -math.inf)
 
 
-def min(tree: Any) -> Any:
+def min(tree: PyTree) -> Scalar:
     """The smallest element."""
     troughs = [jnp.min(leaf) for leaf in tree_leaves(tree) if jnp.size(leaf)]
     return functools.reduce(jnp.minimum, troughs, math.inf)
 
 
-def vdot(tree_x: Any, tree_y: Any) -> Any:
+def vdot(tree_x: PyTree, tree_y: PyTree) -> Scalar:
     """The inner product of two trees."""
     return sum(tree_map(jnp.vdot, tree_x, tree_y))
 
 
-def squared_magnitude(x: Any) -> Array:
+def squared_magnitude(x: ArrayLike) -> Array:
     """|x|**2, as real numbers."""
     x = jnp.asarray(x)
     return (x.conj() * x).real if x.type.kind == "c" else x * x
 
 
-def norm(tree: Any, ord: Any = None, squared: bool = False) -> Array:
+def norm(tree: PyTree, ord: float | str | None = None, squared: bool = False) -> Array:
     """The norm of all elements as one vector. `ord` is 2 (the default), 1 or infinity."""
     if ord in (None, 2):
         total = sum(tree_map(squared_magnitude, tree))
@@ -154,34 +157,39 @@ def norm(tree: Any, ord: Any = None, squared: bool = False) -> Array:
     return result * result if squared else result
 
 
-def update_moment(updates: Any, moments: Any, decay: Any, order: int) -> Any:
+def update_moment(updates: PyTree, moments: PyTree, decay: Scalar, order: int) -> PyTree:
     """One step of the exponential moving average of `updates ** order`."""
     return map_present(
         lambda update, moment: (1 - decay) * update**order + decay * moment, updates, moments
     )
 
 
-def update_moment_per_elem_norm(updates: Any, moments: Any, decay: Any, order: int) -> Any:
+def update_moment_per_elem_norm(
+    updates: PyTree, moments: PyTree, decay: Scalar, order: int
+) -> PyTree:
     """`update_moment` of the magnitudes, which differs for complex numbers."""
     magnitudes = tree_map(lambda x: jnp.abs(x) if jnp.iscomplexobj(x) else x, updates)
     return update_moment(magnitudes, moments, decay, order)
 
 
-def bias_correction(moment: Any, decay: Any, count: Any) -> Any:
+def bias_correction(moment: PyTree, decay: Scalar, count: Scalar) -> PyTree:
     """Undo the pull towards zero of a moving average that started there `count` steps ago."""
     weight = 1 - jnp.power(decay, count)
     return tree_map(lambda leaf: leaf / weight.astype(leaf.dtype), moment)
 
 
-def split_key_like(rng_key: Any, target_tree: Any) -> Any:
+def split_key_like(rng_key: Array, target_tree: PyTree) -> PyTree:
     """A tree with a new key for each leaf."""
     leaves, structure = tree_flatten(target_tree)
     return structure.unflatten(list(random.split(rng_key, len(leaves))))
 
 
 def random_like(
-    rng_key: Any, target_tree: Any, sampler: Callable[..., Array] = random.normal, dtype: Any = None
-) -> Any:
+    rng_key: Array,
+    target_tree: PyTree,
+    sampler: Callable[..., Array] = random.normal,
+    dtype: DTypeLike | None = None,
+) -> PyTree:
     """A tree of the same shapes, drawn by `sampler(key, shape, dtype)`."""
     return tree_map(
         lambda leaf, key: sampler(key, leaf.shape, leaf.dtype if dtype is None else dtype),
@@ -191,19 +199,19 @@ def random_like(
 
 
 def map_params(
-    initable: Any,
-    f: Callable[..., Any],
-    state: Any,
+    initable: Transformation | TransformInitFn,
+    f: Callable[..., PyTree],
+    state: OptState,
     /,
-    *rest: Any,
-    transform_non_params: Callable[[Any], Any] | None = None,
-    is_leaf: Callable[[Any], bool] | None = None,
-) -> Any:
+    *rest: PyTree,
+    transform_non_params: Callable[[PyTree], PyTree] | None = None,
+    is_leaf: Callable[[PyTree], bool] | None = None,
+) -> PyTree:
     """Map `f` over those parts of an optimizer's state that are shaped like the parameters."""
     marker = ParameterMarker()
-    outline = getattr(initable, "init", initable)(marker)
+    outline = (initable.init if hasattr(initable, "init") else initable)(marker)
 
-    def visit(place: Any, part: Any) -> Any:
+    def visit(place: PyTree, part: PyTree) -> PyTree:
         if isinstance(place, ParameterMarker):
             return tree_map(f, part, *rest, is_leaf=is_leaf)
         return part if transform_non_params is None else transform_non_params(part)
@@ -231,11 +239,10 @@ class NamedTupleKey:
         return f"{self.tuple_name}.{self.name}"
 
 
-Path = tuple[Any, ...]
-Filter = Callable[[Path, Any], bool] | None
+Filter = Callable[[KeyPath, PyTree], bool] | None
 
 
-def _children(node: Any) -> tuple[list[tuple[Any, Any]], Any]:
+def _children(node: PyTree) -> tuple[list[tuple[KeyEntry, PyTree]], PyTreeDef]:
     """The (path step, child) pairs one level below `node`, and how to put them together."""
     pairs, structure = tree_flatten_with_path(node, is_leaf=lambda each: each is not node)
     if isinstance(node, tuple) and hasattr(node, "_fields"):
@@ -244,18 +251,18 @@ def _children(node: Any) -> tuple[list[tuple[Any, Any]], Any]:
     return [(path[0], child) for path, child in pairs if path], structure
 
 
-def _names(node: Any) -> Collection[Any]:
+def _names(node: PyTree) -> Collection[Hashable]:
     """The names that `node` itself answers to. Only dicts and named tuples have any."""
     if isinstance(node, tuple) and hasattr(node, "_fields"):
         return type(node).__name__, *node._fields
     return node.keys() if isinstance(node, dict) else ()
 
 
-def _name_of(step: Any) -> Any:
+def _name_of(step: KeyEntry) -> str:
     return step.name if isinstance(step, NamedTupleKey) else step.key
 
 
-def _holders(node: Any, key: Any, path: Path) -> list[tuple[Path, Any]]:
+def _holders(node: PyTree, key: Hashable, path: KeyPath) -> list[tuple[KeyPath, PyTree]]:
     """The outermost nodes that answer to `key`."""
     if key in _names(node):
         return [(path, node)]
@@ -263,7 +270,7 @@ def _holders(node: Any, key: Any, path: Path) -> list[tuple[Path, Any]]:
     return [found for step, child in below for found in _holders(child, key, (*path, step))]
 
 
-def _search(node: Any, key: Any, start: Path) -> list[tuple[Path, Any]]:
+def _search(node: PyTree, key: Hashable, start: KeyPath) -> list[tuple[KeyPath, PyTree]]:
     """In Optax's order: what the outermost nodes hold comes before anything inside them."""
     outer, inner = [], []
     for path, holder in _holders(node, key, start):
@@ -276,12 +283,14 @@ def _search(node: Any, key: Any, start: Path) -> list[tuple[Path, Any]]:
     return outer + inner
 
 
-def get_all_with_path(tree: Any, key: Any, filtering: Filter = None) -> list[tuple[Path, Any]]:
+def get_all_with_path(
+    tree: PyTree, key: Hashable, filtering: Filter = None
+) -> list[tuple[KeyPath, PyTree]]:
     """Every (path, value) whose field, dict key or named tuple class is called `key`."""
     return [found for found in _search(tree, key, ()) if filtering is None or filtering(*found)]
 
 
-def get(tree: Any, key: Any, default: Any = None, filtering: Filter = None) -> Any:
+def get(tree: PyTree, key: Hashable, default: object = None, filtering: Filter = None) -> PyTree:
     """The one value called `key`, such as "count" or "learning_rate", or else `default`."""
     found = get_all_with_path(tree, key, filtering)
     if len(found) > 1:
@@ -290,7 +299,7 @@ def get(tree: Any, key: Any, default: Any = None, filtering: Filter = None) -> A
     return found[0][1] if found else default
 
 
-def set(tree: Any, filtering: Filter = None, /, **kwargs: Any) -> Any:
+def set(tree: PyTree, filtering: Filter = None, /, **kwargs: PyTree) -> PyTree:
     """A copy of `tree` in which the values that the keywords name are replaced.
 
     As in Optax, below a node that has one of the names the search goes on only through nodes that
@@ -300,10 +309,10 @@ def set(tree: Any, filtering: Filter = None, /, **kwargs: Any) -> Any:
         if not get_all_with_path(tree, key, filtering):
             raise KeyError(f"The tree has no value called {key!r}.")
 
-    def is_chosen(name: Any, path: Path, node: Any) -> bool:
+    def is_chosen(name: Hashable, path: KeyPath, node: PyTree) -> bool:
         return name in kwargs and (filtering is None or filtering(path, node))
 
-    def rebuild(node: Any, path: Path, is_inside: bool) -> Any:
+    def rebuild(node: PyTree, path: KeyPath, is_inside: bool) -> PyTree:
         holds = any(key in _names(node) for key in kwargs)
         if holds and isinstance(node, tuple) and is_chosen(type(node).__name__, path, node):
             return kwargs[type(node).__name__]

@@ -1,21 +1,25 @@
 """Relatives of Adam and of gradient descent, each with the transformation that is its own."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import sunsu.numpy as jnp
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, DTypeLike, PyTree
 from sunsu.numpy.modes import standard_modes
 from sunsu.optim import tree
 from sunsu.optim.base import (
     GradientTransformation,
+    OptState,
     Params,
+    Scalar,
     ScalarOrSchedule,
+    Step,
     Updates,
     chain,
     check_epsilons,
     first_count,
     map_present,
+    remembering,
     safe_increment,
     stateless,
 )
@@ -50,20 +54,20 @@ class ScaleByAdaDeltaState(NamedTuple):
 
 
 def _like_adam(
-    b1: Any,
-    epsilons: tuple[Any, ...],
+    b1: Scalar,
+    epsilons: tuple[Scalar, ...],
     second_moment: Callable[[Array, Array, Array], Array],
     step: Callable[[Array, Array, Array], Array],
     nesterov: bool = False,
-    state_class: Any = ScaleByAdamState,
-    initial: Any = 0,
+    state_class: type = ScaleByAdamState,
+    initial: Scalar = 0,
 ) -> GradientTransformation:
     """Adam, with `second_moment(update, mu, nu) -> nu` and `step(mean, nu, count) -> update`."""
 
-    def init(params: Params) -> Any:
+    def init(params: Params) -> OptState:
         return state_class(first_count(), tree.zeros_like(params), tree.full_like(params, initial))
 
-    def update(updates: Updates, state: Any, params: Params = None) -> tuple[Any, Any]:
+    def update(updates: Updates, state: OptState, params: Params = None) -> Step:
         mu, count = tree.update_moment(updates, state.mu, b1, 1), safe_increment(state.count)
         check_epsilons(state.nu, *epsilons)
         nu = map_present(second_moment, updates, mu, state.nu)
@@ -74,14 +78,14 @@ def _like_adam(
     return GradientTransformation(init, update)
 
 
-def _adam_step(b2: Any, eps: Any, eps_root: Any) -> Callable[[Array, Array, Array], Array]:
+def _adam_step(b2: Scalar, eps: Scalar, eps_root: Scalar) -> Callable[[Array, Array, Array], Array]:
     return lambda mean, nu, count: (
         mean / (jnp.sqrt(tree.bias_correction(nu, b2, count) + eps_root) + eps)
     )
 
 
 def scale_by_belief(
-    b1: Any = 0.9, b2: Any = 0.999, eps: Any = 1e-16, eps_root: Any = 1e-16, *,
+    b1: Scalar = 0.9, b2: Scalar = 0.999, eps: Scalar = 1e-16, eps_root: Scalar = 1e-16, *,
     nesterov: bool = False,
 ) -> GradientTransformation:  # fmt: skip
     """Adam on the spread of the updates around their mean (Zhuang and others, 2020)."""
@@ -94,7 +98,9 @@ def scale_by_belief(
     )
 
 
-def scale_by_adamax(b1: Any = 0.9, b2: Any = 0.999, eps: Any = 1e-8) -> GradientTransformation:
+def scale_by_adamax(
+    b1: Scalar = 0.9, b2: Scalar = 0.999, eps: Scalar = 1e-8
+) -> GradientTransformation:
     """Adam with a decaying maximum for the root mean square (Kingma and Ba, 2015)."""
     return _like_adam(
         b1,
@@ -105,8 +111,8 @@ def scale_by_adamax(b1: Any = 0.9, b2: Any = 0.999, eps: Any = 1e-8) -> Gradient
 
 
 def scale_by_yogi(
-    b1: Any = 0.9, b2: Any = 0.999, eps: Any = 1e-3, eps_root: Any = 0.0,
-    initial_accumulator_value: Any = 1e-6,
+    b1: Scalar = 0.9, b2: Scalar = 0.999, eps: Scalar = 1e-3, eps_root: Scalar = 0.0,
+    initial_accumulator_value: Scalar = 1e-6,
 ) -> GradientTransformation:  # fmt: skip
     """Adam whose second moment changes by additive steps (Zaheer and others, 2018)."""
 
@@ -119,8 +125,8 @@ def scale_by_yogi(
 
 
 def scale_by_radam(
-    b1: Any = 0.9, b2: Any = 0.999, eps: Any = 1e-8, eps_root: Any = 0.0, threshold: Any = 5.0, *,
-    nesterov: bool = False,
+    b1: Scalar = 0.9, b2: Scalar = 0.999, eps: Scalar = 1e-8, eps_root: Scalar = 0.0,
+    threshold: Scalar = 5.0, *, nesterov: bool = False,
 ) -> GradientTransformation:  # fmt: skip
     """Momentum until the second moment has enough samples, then Adam (Liu and others, 2020)."""
     limit, adam_step = 2 / (1 - b2) - 1, _adam_step(b2, eps, eps_root)
@@ -143,16 +149,13 @@ def scale_by_radam(
 
 
 def scale_by_amsgrad(
-    b1: Any = 0.9, b2: Any = 0.999, eps: Any = 1e-8, eps_root: Any = 0.0, mu_dtype: Any = None,
-    bias_correction_mu: bool = True, bias_correction_nu: bool = True,
+    b1: Scalar = 0.9, b2: Scalar = 0.999, eps: Scalar = 1e-8, eps_root: Scalar = 0.0,
+    mu_dtype: DTypeLike | None = None, bias_correction_mu: bool = True,
+    bias_correction_nu: bool = True,
 ) -> GradientTransformation:  # fmt: skip
     """Adam with the largest second moment so far (Reddi, Kale and Kumar, 2018)."""
 
-    def init(params: Params) -> ScaleByAmsgradState:
-        moments = (tree.zeros_like(params, dtype) for dtype in (mu_dtype, None, None))
-        return ScaleByAmsgradState(first_count(), *moments)
-
-    def update(updates: Updates, state: Any, params: Params = None) -> tuple[Any, Any]:
+    def update(updates: Updates, state: OptState, params: Params = None) -> Step:
         mu, count = tree.update_moment(updates, state.mu, b1, 1), safe_increment(state.count)
         check_epsilons(state.nu, eps, eps_root)
         nu = tree.update_moment_per_elem_norm(updates, state.nu, b2, 2)
@@ -162,25 +165,22 @@ def scale_by_amsgrad(
         updates = map_present(lambda m, v: m / (jnp.sqrt(v + eps_root) + eps), mean, peak)
         return updates, ScaleByAmsgradState(count, tree.cast(mu, mu_dtype), nu, peak)
 
-    return GradientTransformation(init, update)
+    return remembering(ScaleByAmsgradState, update, mu=mu_dtype)
 
 
-def scale_by_adadelta(rho: Any = 0.9, eps: Any = 1e-6) -> GradientTransformation:
+def scale_by_adadelta(rho: Scalar = 0.9, eps: Scalar = 1e-6) -> GradientTransformation:
     """Scale by the size of recent steps over that of recent gradients (Zeiler, 2012)."""
 
     def rescale(update: Array, gradients: Array, steps: Array) -> Array:
         return jnp.sqrt(steps + eps) / jnp.sqrt(gradients + eps) * update
 
-    def update(updates: Updates, state: Any, params: Params = None) -> tuple[Any, Any]:
+    def update(updates: Updates, state: OptState, params: Params = None) -> Step:
         check_epsilons(state.e_g, eps)
         e_g = tree.update_moment(updates, state.e_g, rho, 2)
         updates = map_present(rescale, updates, e_g, state.e_x)
         return updates, ScaleByAdaDeltaState(e_g, tree.update_moment(updates, state.e_x, rho, 2))
 
-    return GradientTransformation(
-        lambda params: ScaleByAdaDeltaState(tree.zeros_like(params), tree.zeros_like(params)),
-        update,
-    )
+    return remembering(ScaleByAdaDeltaState, update)
 
 
 def scale_by_sign() -> GradientTransformation:
@@ -189,9 +189,9 @@ def scale_by_sign() -> GradientTransformation:
 
 
 def adabelief(
-    learning_rate: ScalarOrSchedule, b1: Any = 0.9, b2: Any = 0.999, eps: Any = 1e-16,
-    eps_root: Any = 1e-16, weight_decay: Any = None, weight_decay_mask: Any = None, *,
-    nesterov: bool = False,
+    learning_rate: ScalarOrSchedule, b1: Scalar = 0.9, b2: Scalar = 0.999, eps: Scalar = 1e-16,
+    eps_root: Scalar = 1e-16, weight_decay: ScalarOrSchedule | None = None,
+    weight_decay_mask: PyTree = None, *, nesterov: bool = False,
 ) -> Optimizer:  # fmt: skip
     """AdaBelief: see `scale_by_belief`."""
     decay = [] if weight_decay is None else [add_decayed_weights(weight_decay, weight_decay_mask)]
@@ -200,15 +200,15 @@ def adabelief(
 
 
 def adamax(
-    learning_rate: ScalarOrSchedule, b1: Any = 0.9, b2: Any = 0.999, eps: Any = 1e-8
+    learning_rate: ScalarOrSchedule, b1: Scalar = 0.9, b2: Scalar = 0.999, eps: Scalar = 1e-8
 ) -> Optimizer:
     """Adamax: see `scale_by_adamax`."""
     return chain(scale_by_adamax(b1, b2, eps), scale_by_learning_rate(learning_rate))
 
 
 def adamaxw(
-    learning_rate: ScalarOrSchedule, b1: Any = 0.9, b2: Any = 0.999, eps: Any = 1e-8,
-    weight_decay: ScalarOrSchedule = 1e-4, mask: Any = None,
+    learning_rate: ScalarOrSchedule, b1: Scalar = 0.9, b2: Scalar = 0.999, eps: Scalar = 1e-8,
+    weight_decay: ScalarOrSchedule = 1e-4, mask: PyTree = None,
 ) -> Optimizer:  # fmt: skip
     """`adamax` with weight decay."""
     decay = add_decayed_weights(weight_decay, mask)
@@ -216,15 +216,15 @@ def adamaxw(
 
 
 def yogi(
-    learning_rate: ScalarOrSchedule, b1: Any = 0.9, b2: Any = 0.999, eps: Any = 1e-3
+    learning_rate: ScalarOrSchedule, b1: Scalar = 0.9, b2: Scalar = 0.999, eps: Scalar = 1e-3
 ) -> Optimizer:
     """Yogi: see `scale_by_yogi`."""
     return chain(scale_by_yogi(b1, b2, eps), scale_by_learning_rate(learning_rate))
 
 
 def radam(
-    learning_rate: ScalarOrSchedule, b1: Any = 0.9, b2: Any = 0.999, eps: Any = 1e-8,
-    eps_root: Any = 0.0, threshold: Any = 5.0, *, nesterov: bool = False,
+    learning_rate: ScalarOrSchedule, b1: Scalar = 0.9, b2: Scalar = 0.999, eps: Scalar = 1e-8,
+    eps_root: Scalar = 0.0, threshold: Scalar = 5.0, *, nesterov: bool = False,
 ) -> Optimizer:  # fmt: skip
     """Rectified Adam: see `scale_by_radam`."""
     direction = scale_by_radam(b1, b2, eps, eps_root, threshold, nesterov=nesterov)
@@ -232,8 +232,8 @@ def radam(
 
 
 def amsgrad(
-    learning_rate: ScalarOrSchedule, b1: Any = 0.9, b2: Any = 0.999, eps: Any = 1e-8,
-    eps_root: Any = 0.0, mu_dtype: Any = None, bias_correction_mu: bool = True,
+    learning_rate: ScalarOrSchedule, b1: Scalar = 0.9, b2: Scalar = 0.999, eps: Scalar = 1e-8,
+    eps_root: Scalar = 0.0, mu_dtype: DTypeLike | None = None, bias_correction_mu: bool = True,
     bias_correction_nu: bool = True,
 ) -> Optimizer:  # fmt: skip
     """AMSGrad: see `scale_by_amsgrad`."""
@@ -242,8 +242,8 @@ def amsgrad(
 
 
 def adadelta(
-    learning_rate: ScalarOrSchedule | None = None, rho: Any = 0.9, eps: Any = 1e-6,
-    weight_decay: ScalarOrSchedule = 0.0, weight_decay_mask: Any = None,
+    learning_rate: ScalarOrSchedule | None = None, rho: Scalar = 0.9, eps: Scalar = 1e-6,
+    weight_decay: ScalarOrSchedule = 0.0, weight_decay_mask: PyTree = None,
 ) -> Optimizer:  # fmt: skip
     """Adadelta: see `scale_by_adadelta`."""
     decay = add_decayed_weights(weight_decay, weight_decay_mask)
@@ -257,8 +257,8 @@ def sign_sgd(learning_rate: ScalarOrSchedule) -> Optimizer:
 
 def lars(
     learning_rate: ScalarOrSchedule, weight_decay: ScalarOrSchedule = 0.0,
-    weight_decay_mask: Any = True, trust_coefficient: Any = 0.001, eps: Any = 0.0,
-    trust_ratio_mask: Any = True, momentum: Any = 0.9, nesterov: bool = False,
+    weight_decay_mask: PyTree = True, trust_coefficient: Scalar = 0.001, eps: Scalar = 0.0,
+    trust_ratio_mask: PyTree = True, momentum: Scalar = 0.9, nesterov: bool = False,
 ) -> Optimizer:  # fmt: skip
     """LARS: momentum with each layer's step scaled to its weights (You and others, 2017)."""
     return chain(

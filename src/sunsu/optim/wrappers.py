@@ -2,13 +2,13 @@
 
 import functools
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
 import sunsu.numpy as jnp
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.trees import tree_leaves, tree_map, tree_structure
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, DTypeLike, PyTree
 from sunsu.numpy.modes import standard_modes
 from sunsu.optim import tree
 from sunsu.optim.base import (
@@ -16,8 +16,12 @@ from sunsu.optim.base import (
     GradientTransformationExtraArgs,
     OptState,
     Params,
+    Scalar,
+    Step,
+    Transformation,
     Updates,
     first_count,
+    remembering,
     safe_increment,
     set_to_zero,
     with_extra_args_support,
@@ -33,7 +37,7 @@ class MaskedState(NamedTuple):
 
 
 class PartitionState(NamedTuple):
-    inner_states: Mapping[Any, OptState]
+    inner_states: Mapping[Hashable, OptState]
 
 
 class ApplyIfFiniteState(NamedTuple):
@@ -53,17 +57,17 @@ class MultiStepsState(NamedTuple):
     gradient_step: Array
     inner_opt_state: OptState
     acc_grads: Updates
-    skip_state: Any = ()
+    skip_state: PyTree = ()
 
 
-def _resolved(labels: Any, params: Params) -> Any:
+def _resolved(labels: PyTree, params: Params) -> PyTree:
     """A tree of labels, given as itself or as a function. A callable model is not a function."""
     is_function = callable(labels) and all(map(callable, tree_leaves(labels)))
     return labels(params) if is_function or isinstance(labels, functools.partial) else labels
 
 
 def masked(
-    inner: Any, mask: Any, *, mask_compatible_extra_args: bool = False
+    inner: Transformation, mask: PyTree, *, mask_compatible_extra_args: bool = False
 ) -> GradientTransformationExtraArgs:
     """Transform only the subtrees where `mask` is True, and pass the other updates through.
 
@@ -71,7 +75,7 @@ def masked(
     """
     inner = with_extra_args_support(inner)
 
-    def hide(flags: Any, values: Any) -> Any:
+    def hide(flags: PyTree, values: PyTree) -> PyTree:
         return tree_map(lambda flag, value: value if flag else MaskedNode(), flags, values)
 
     def init(params: Params) -> MaskedState:
@@ -79,7 +83,9 @@ def masked(
             return MaskedState(inner.init(params))
         return MaskedState(inner.init(hide(_resolved(mask, params), params)))
 
-    def update(updates: Updates, state: MaskedState, params: Params = None, **extra: Any) -> Any:
+    def update(
+        updates: Updates, state: MaskedState, params: Params = None, **extra: object
+    ) -> Step:
         flags = _resolved(mask, updates)
         if mask_compatible_extra_args:
             alike = [
@@ -95,11 +101,14 @@ def masked(
 
 
 def partition(
-    transforms: Mapping[Any, Any], param_labels: Any, *, mask_compatible_extra_args: bool = False
+    transforms: Mapping[Any, Transformation],
+    param_labels: PyTree,
+    *,
+    mask_compatible_extra_args: bool = False,
 ) -> GradientTransformationExtraArgs:
     """Give each parameter the transformation that its label names."""
 
-    def parts(params: Params) -> dict[Any, GradientTransformationExtraArgs]:
+    def parts(params: Params) -> dict[Hashable, GradientTransformationExtraArgs]:
         labels = _resolved(param_labels, params)
         if unknown := set(tree_leaves(labels)) - transforms.keys():
             raise ValueError(f"The labels {unknown} are not among those of {list(transforms)}.")
@@ -115,7 +124,9 @@ def partition(
     def init(params: Params) -> PartitionState:
         return PartitionState({name: part.init(params) for name, part in parts(params).items()})
 
-    def update(updates: Updates, state: PartitionState, params: Params = None, **extra: Any) -> Any:
+    def update(
+        updates: Updates, state: PartitionState, params: Params = None, **extra: object
+    ) -> Step:
         states = {}
         for name, part in parts(updates).items():
             updates, states[name] = part.update(updates, state.inner_states[name], params, **extra)
@@ -124,7 +135,7 @@ def partition(
     return GradientTransformationExtraArgs(init, update)
 
 
-def freeze(mask: Any) -> GradientTransformationExtraArgs:
+def freeze(mask: PyTree) -> GradientTransformationExtraArgs:
     """Zero the updates where `mask` is True."""
     return masked(set_to_zero(), mask)
 
@@ -133,7 +144,9 @@ def _count_not_finite(updates: Updates) -> Array:
     return jnp.asarray(tree.sum(tree_map(lambda leaf: ~jnp.isfinite(leaf), updates)))
 
 
-def apply_if_finite(inner: Any, max_consecutive_errors: int) -> GradientTransformationExtraArgs:
+def apply_if_finite(
+    inner: Transformation, max_consecutive_errors: int
+) -> GradientTransformationExtraArgs:
     """Skip a step whose gradients hold NaN or infinity, unless too many in a row have."""
     inner = with_extra_args_support(inner)
 
@@ -142,7 +155,7 @@ def apply_if_finite(inner: Any, max_consecutive_errors: int) -> GradientTransfor
             first_count(), jnp.asarray(True), first_count(), inner.init(params)
         )
 
-    def update(updates: Updates, state: Any, params: Params = None, **extra: Any) -> Any:
+    def update(updates: Updates, state: OptState, params: Params = None, **extra: object) -> Step:
         finite = _count_not_finite(updates) == 0
         streak = jnp.where(finite, 0, safe_increment(state.notfinite_count))
         total = jnp.where(finite, state.total_notfinite, safe_increment(state.total_notfinite))
@@ -154,15 +167,15 @@ def apply_if_finite(inner: Any, max_consecutive_errors: int) -> GradientTransfor
     return GradientTransformationExtraArgs(init, update)
 
 
-def skip_not_finite(updates: Updates, gradient_step: Any, params: Params) -> tuple[Array, Any]:
+def skip_not_finite(updates: Updates, gradient_step: Array, params: Params) -> tuple[Array, PyTree]:
     """For `MultiSteps`: skip gradients that hold NaN or infinity."""
     count = _count_not_finite(updates)
     return count > 0, {"should_skip": count > 0, "num_not_finite": count}
 
 
 def skip_large_updates(
-    updates: Updates, gradient_step: Any, params: Params, max_squared_norm: Any
-) -> tuple[Array, Any]:
+    updates: Updates, gradient_step: Array, params: Params, max_squared_norm: Scalar
+) -> tuple[Array, PyTree]:
     """For `MultiSteps`: skip gradients whose squared norm is NaN or reaches the limit."""
     norm_squared = tree.norm(updates, squared=True)
     skip = ~(norm_squared < max_squared_norm)
@@ -178,11 +191,11 @@ class MultiSteps:
 
     def __init__(
         self,
-        opt: Any,
-        every_k_schedule: int | Callable[[Array], Any],
+        opt: Transformation,
+        every_k_schedule: int | Callable[[Array], int | Array],
         use_grad_mean: bool = True,
-        should_skip_update_fn: Callable[..., tuple[Any, Any]] | None = None,
-        accumulator_dtype: Any = dtypes.F32,
+        should_skip_update_fn: Callable[..., tuple[Array, PyTree]] | None = None,
+        accumulator_dtype: DTypeLike = dtypes.F32,
     ) -> None:
         self.inner_opt = with_extra_args_support(opt)
         self._period, self._use_mean = every_k_schedule, use_grad_mean
@@ -196,7 +209,7 @@ class MultiSteps:
         return MultiStepsState(first_count(), first_count(), inner_state, totals, report)
 
     def update(
-        self, updates: Updates, state: MultiStepsState, params: Params = None, **extra_args: Any
+        self, updates: Updates, state: MultiStepsState, params: Params = None, **extra_args: object
     ) -> tuple[Updates, MultiStepsState]:
         """Take in one gradient."""
         period = self._period(state.gradient_step) if callable(self._period) else self._period
@@ -234,7 +247,9 @@ class MultiSteps:
         return GradientTransformationExtraArgs(self.init, self.update)
 
 
-def selective_transform(optimizer: Any, *, freeze_mask: Any) -> GradientTransformationExtraArgs:
+def selective_transform(
+    optimizer: Transformation, *, freeze_mask: PyTree
+) -> GradientTransformationExtraArgs:
     """`optimizer`, with no updates or state for the parameters where `freeze_mask` is True."""
     labels = tree_map(lambda frozen: "freeze" if frozen else "train", freeze_mask)
     return partition({"train": optimizer, "freeze": set_to_zero()}, labels)
@@ -244,11 +259,9 @@ def apply_every(k: int = 1) -> GradientTransformation:
     """Give the sum of the last k updates on every kth call, and zeros on the others."""
 
     @standard_modes()
-    def update(updates: Updates, state: ApplyEvery, params: Params = None) -> tuple[Any, Any]:
+    def update(updates: Updates, state: ApplyEvery, params: Params = None) -> Step:
         position = state.count % k
         total = tree.add_scale(updates, position != 0, state.grad_acc)
         return tree.scale(position == k - 1, total), ApplyEvery((position + 1) % k, total)
 
-    return GradientTransformation(
-        lambda params: ApplyEvery(first_count(), tree.zeros_like(params)), update
-    )
+    return remembering(ApplyEvery, update)

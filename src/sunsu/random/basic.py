@@ -13,7 +13,7 @@ import sunsu.numpy as jnp
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
 from sunsu.engine.control.cond import cond
-from sunsu.engine.core import Array, Shape, constant
+from sunsu.engine.core import Array, ArrayLike, DTypeLike, Shape, as_array, constant
 from sunsu.engine.primitives import elementwise, transcendental
 from sunsu.engine.primitives import random as primitives
 from sunsu.engine.primitives.elementwise import cast, like
@@ -130,7 +130,7 @@ def bit_streams(key: Array, shape: Shape, width: int, count: int) -> list[Array]
 def bits(
     key: Array,
     shape: Shape = (),
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
     num_streams: int | None = None,
     order: str | None = None,
@@ -146,7 +146,11 @@ def bits(
 
 @keyed("minval", "maxval", prefixes=True)
 def uniform(
-    key: Array, shape: Shape = (), dtype: Any = None, minval: Any = 0.0, maxval: Any = 1.0
+    key: Array,
+    shape: Shape = (),
+    dtype: DTypeLike | None = None,
+    minval: ArrayLike = 0.0,
+    maxval: ArrayLike = 1.0,
 ) -> Array:
     """Uniform numbers in [minval, maxval)."""
     dtype = result_dtype("uniform", dtype)
@@ -164,7 +168,9 @@ def uniform(
 
 
 @keyed("p", prefixes=True)
-def bernoulli(key: Array, p: Any = 0.5, shape: Shape | None = None, mode: str = "low") -> Array:
+def bernoulli(
+    key: Array, p: ArrayLike = 0.5, shape: Shape | None = None, mode: str = "low"
+) -> Array:
     """Booleans that are true with probability `p`. Mode "high" resolves very small `p`."""
     p = jnp.asarray(p)
     if p.type.kind != "f":
@@ -180,7 +186,7 @@ def bernoulli(key: Array, p: Any = 0.5, shape: Shape | None = None, mode: str = 
 
 
 @keyed(prefixes=True)
-def rademacher(key: Array, shape: Shape = (), dtype: Any = None) -> Array:
+def rademacher(key: Array, shape: Shape = (), dtype: DTypeLike | None = None) -> Array:
     """-1 or 1, with equal probability."""
     heads = unit_uniform(key, shape, dtypes.default_float()) < 0.5
     return 2 * cast(heads, result_dtype("rademacher", dtype, "iufc")) - 1
@@ -214,13 +220,16 @@ def _integers(key: Array, shape: Shape, low: Array, high: Array, dtype: DType) -
 
 
 @keyed("minval", "maxval", prefixes=True)
-def randint(key: Array, shape: Shape, minval: Any, maxval: Any, dtype: Any = None) -> Array:
+def randint(
+    key: Array, shape: Shape, minval: ArrayLike, maxval: ArrayLike, dtype: DTypeLike | None = None
+) -> Array:
     """Uniform integers in [minval, maxval)."""
     dtype = dtypes.canonicalize_dtype(int if dtype is None else dtype)
     if dtypes.KINDS[dtype] not in "iu":
         raise TypeError(f"The dtype of randint must be an integer dtype, not {dtype}.")
-    shape = result_shape("randint", shape, minval.shape, maxval.shape)
-    low, high = (x if x.type.kind in "iu" else x.astype(int) for x in (minval, maxval))
+    bounds = as_array(minval), as_array(maxval)
+    low, high = (x if x.type.kind in "iu" else x.astype(int) for x in bounds)
+    shape = result_shape("randint", shape, low.shape, high.shape)
     if dtype.itemsize >= 4:
         return _integers(key, shape, low, high, dtype)
     limits = dtypes.iinfo(dtype)

@@ -1,18 +1,16 @@
 """The dtypes and shapes of draws."""
 
-from typing import Any
-
 import numpy as np
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
-from sunsu.engine.core import Array, Shape, as_array
+from sunsu.engine.core import Array, ArrayLike, DTypeLike, Shape, as_array
 from sunsu.engine.primitives.elementwise import cast
 
 _KIND_NAMES = {"f": "a float", "fc": "a float or complex", "iu": "an integer", "u": "an unsigned"}
 
 
-def result_dtype(name: str, dtype: Any, kinds: str = "f") -> DType:
+def result_dtype(name: str, dtype: DTypeLike | None, kinds: str = "f") -> DType:
     """The dtype of a draw, which must be of one of `kinds`. The first kind gives the default."""
     if dtype is None:
         dtype = {"f": dtypes.F64, "i": dtypes.I64, "u": dtypes.U64}[kinds[0]]
@@ -41,13 +39,15 @@ def working_dtype(dtype: DType) -> DType:
     return dtypes.F32 if dtype.itemsize < 4 else dtype
 
 
-def converted(dtype: DType, *parameters: Any) -> list[Array]:
+def converted(dtype: DType, *parameters: ArrayLike) -> list[Array]:
     """The parameters of a distribution, as arrays of `dtype`."""
     return [cast(as_array(each), dtype) for each in parameters]
 
 
-def float_parameters(name: str, shape: Shape | None, dtype: Any, *parameters: Any) -> list[Any]:
+def float_parameters(
+    name: str, shape: Shape | None, dtype: DTypeLike | None, *parameters: ArrayLike
+) -> tuple[Shape, DType, list[Array]]:
     """The shape and the float dtype of a draw, then its parameters in the working dtype."""
     dtype = result_dtype(name, dtype)
     arrays = converted(working_dtype(dtype), *parameters)
-    return [result_shape(name, shape, *(each.shape for each in arrays)), dtype, *arrays]
+    return result_shape(name, shape, *(each.shape for each in arrays)), dtype, arrays

@@ -2,13 +2,12 @@
 
 import math
 import operator
-from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_index
 
 import sunsu.numpy as jnp
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array, Shape, as_array, concrete_value
+from sunsu.engine.core import Array, ArrayLike, Shape, as_array, concrete_value
 from sunsu.engine.primitives import sorting
 from sunsu.engine.primitives.elementwise import cast
 from sunsu.engine.primitives.random import random_bits
@@ -18,7 +17,7 @@ from sunsu.random.continuous import fine_gumbel
 from sunsu.random.entry import keyed
 
 
-def _population(value: Any) -> Array | int:
+def _population(value: ArrayLike) -> Array | int:
     """An array to pick from, or the static count that stands for `arange(count)`."""
     if isinstance(value, int):
         return value
@@ -40,12 +39,12 @@ def _shuffled(key: Array, x: Array, axis: int) -> Array:
 
 
 @keyed(x=_population)
-def permutation(key: Array, x: Any, axis: int = 0, independent: bool = False) -> Array:
+def permutation(key: Array, x: ArrayLike, axis: int = 0, independent: bool = False) -> Array:
     """`x` in random order along `axis`. An integer stands for `arange(x)`.
 
     With `independent`, each line along the axis gets an order of its own.
     """
-    x = jnp.arange(x) if isinstance(x, int) else x
+    x = jnp.arange(x) if isinstance(x, int) else as_array(x)
     axis = normalize_axis_index(axis, x.ndim)
     if independent or x.ndim == 1:
         return _shuffled(key, x, axis)
@@ -72,25 +71,24 @@ def _weighted(key: Array, p: Array, shape: Shape, replace: bool, mode: str | Non
 @keyed("p", a=_population)
 def choice(
     key: Array,
-    a: Any,
+    a: ArrayLike,
     shape: Shape = (),
     replace: bool = True,
-    p: Any = None,
+    p: ArrayLike | None = None,
     axis: int = 0,
     mode: str | None = None,
 ) -> Array:
     """Entries of `a` along `axis`, picked with weights `p`. An integer stands for `arange(a)`."""
-    counted = isinstance(a, int)
-    axis = axis if counted else normalize_axis_index(axis, a.ndim)
-    available, wanted = a if counted else a.shape[axis], math.prod(shape)
+    counted, wanted = isinstance(a, int), math.prod(shape)
+    available = a if isinstance(a, int) else jnp.shape(a)[normalize_axis_index(axis, jnp.ndim(a))]
     if not wanted:
-        return jnp.zeros(shape, int if counted else a.dtype)
+        return jnp.zeros(shape, int if counted else as_array(a).dtype)
     if available <= 0:
         raise ValueError(f"choice cannot pick {wanted} from an empty population.")
     if not replace and wanted > available:
         raise ValueError(f"choice cannot pick {wanted} of {available} when replace=False.")
     if p is not None:
-        if p.shape != (available,):
+        if (p := as_array(p)).shape != (available,):
             raise ValueError(f"choice needs {available} weights, but `p` has shape {p.shape}.")
         positions = _weighted(key, p, shape, replace, mode)
     elif replace:
@@ -110,13 +108,14 @@ def _near_zero(logits: Array, axis: int) -> Array:
 @keyed("logits")
 def categorical(
     key: Array,
-    logits: Any,
+    logits: ArrayLike,
     axis: int = -1,
     shape: Shape | None = None,
     replace: bool = True,
     mode: str | None = None,
 ) -> Array:
     """Indices along `axis` with probabilities softmax(logits): the largest after Gumbel noise."""
+    logits = as_array(logits)
     axis = normalize_axis_index(axis, logits.ndim)
     categories = logits.shape[axis]
     batch = logits.shape[:axis] + logits.shape[axis + 1 :]

@@ -1,14 +1,13 @@
 """Continuous distributions that are closed-form transforms of uniform or normal numbers."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 import sunsu.numpy as jnp
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
-from sunsu.engine.core import Array, Shape, constant
+from sunsu.engine.core import Array, ArrayLike, DTypeLike, Shape, constant
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives.elementwise import cast
 from sunsu.engine.primitives.random import random_bits
@@ -33,14 +32,14 @@ def fine_exponential(key: Array, shape: Shape, dtype: DType) -> Array:
 
 
 @keyed(prefixes=True)
-def exponential(key: Array, shape: Shape = (), dtype: Any = None) -> Array:
+def exponential(key: Array, shape: Shape = (), dtype: DTypeLike | None = None) -> Array:
     """Exponential numbers with rate 1."""
     dtype = result_dtype("exponential", dtype)
     return cast(fine_exponential(key, shape, dtype), dtype)
 
 
 @keyed(prefixes=True)
-def laplace(key: Array, shape: Shape = (), dtype: Any = None) -> Array:
+def laplace(key: Array, shape: Shape = (), dtype: DTypeLike | None = None) -> Array:
     """Laplace numbers with location 0 and scale 1."""
     dtype = result_dtype("laplace", dtype)
     signed = signed_level(fine_uniform(key, shape, dtype))
@@ -48,7 +47,7 @@ def laplace(key: Array, shape: Shape = (), dtype: Any = None) -> Array:
 
 
 @keyed(prefixes=True)
-def logistic(key: Array, shape: Shape = (), dtype: Any = None) -> Array:
+def logistic(key: Array, shape: Shape = (), dtype: DTypeLike | None = None) -> Array:
     """Logistic numbers with location 0 and scale 1."""
     dtype = result_dtype("logistic", dtype)
     level = positive_uniform(key, shape, dtype)
@@ -56,7 +55,7 @@ def logistic(key: Array, shape: Shape = (), dtype: Any = None) -> Array:
 
 
 @keyed(prefixes=True)
-def cauchy(key: Array, shape: Shape = (), dtype: Any = None) -> Array:
+def cauchy(key: Array, shape: Shape = (), dtype: DTypeLike | None = None) -> Array:
     """Cauchy numbers with location 0 and scale 1."""
     dtype = result_dtype("cauchy", dtype)
     level = fine_uniform(key, shape, dtype)
@@ -105,14 +104,18 @@ def fine_gumbel(key: Array, shape: Shape, dtype: DType, mode: str | None) -> Arr
 
 
 @keyed(prefixes=True)
-def gumbel(key: Array, shape: Shape = (), dtype: Any = None, mode: str | None = None) -> Array:
+def gumbel(
+    key: Array, shape: Shape = (), dtype: DTypeLike | None = None, mode: str | None = None
+) -> Array:
     """Standard Gumbel numbers. Modes "high" and "highest" reach further into the tails."""
     dtype = result_dtype("gumbel", dtype)
     return cast(fine_gumbel(key, shape, dtype, mode), dtype)
 
 
 @keyed("sigma", prefixes=True)
-def lognormal(key: Array, sigma: Any = 1.0, shape: Shape | None = None, dtype: Any = None) -> Array:
+def lognormal(
+    key: Array, sigma: ArrayLike = 1.0, shape: Shape | None = None, dtype: DTypeLike | None = None
+) -> Array:
     """Numbers whose logarithm is normal, with mean 0 and standard deviation `sigma`."""
     dtype = result_dtype("lognormal", dtype, "fc")
     shape = result_shape("lognormal", shape, jnp.shape(sigma))
@@ -121,22 +124,30 @@ def lognormal(key: Array, sigma: Any = 1.0, shape: Shape | None = None, dtype: A
 
 
 @keyed("b", prefixes=True)
-def pareto(key: Array, b: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
+def pareto(
+    key: Array, b: ArrayLike, shape: Shape | None = None, dtype: DTypeLike | None = None
+) -> Array:
     """Pareto numbers from 1 upwards, with tail index `b`."""
-    shape, dtype, b = float_parameters("pareto", shape, dtype, b)
+    shape, dtype, [b] = float_parameters("pareto", shape, dtype, b)
     return cast(jnp.exp(fine_exponential(key, shape, dtype) / b), dtype)
 
 
 @keyed("scale", prefixes=True)
-def rayleigh(key: Array, scale: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
+def rayleigh(
+    key: Array, scale: ArrayLike, shape: Shape | None = None, dtype: DTypeLike | None = None
+) -> Array:
     """Rayleigh numbers with mode `scale`."""
-    shape, dtype, scale = float_parameters("rayleigh", shape, dtype, scale)
+    shape, dtype, [scale] = float_parameters("rayleigh", shape, dtype, scale)
     return cast(scale * jnp.sqrt(-2 * jnp.log(positive_uniform(key, shape, dtype))), dtype)
 
 
 @keyed("scale", "concentration", prefixes=True)
 def weibull_min(
-    key: Array, scale: Any, concentration: Any, shape: Shape = (), dtype: Any = None
+    key: Array,
+    scale: ArrayLike,
+    concentration: ArrayLike,
+    shape: Shape = (),
+    dtype: DTypeLike | None = None,
 ) -> Array:
     """Weibull numbers with the given scale and shape parameter."""
     dtype = result_dtype("weibull_min", dtype)
@@ -146,10 +157,15 @@ def weibull_min(
 
 @keyed("left", "mode", "right")
 def triangular(
-    key: Array, left: Any, mode: Any, right: Any, shape: Shape | None = None, dtype: Any = None
+    key: Array,
+    left: ArrayLike,
+    mode: ArrayLike,
+    right: ArrayLike,
+    shape: Shape | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Array:
     """Numbers whose density rises linearly from `left` to `mode`, then falls to `right`."""
-    shape, dtype, left, mode, right = float_parameters(
+    shape, dtype, [left, mode, right] = float_parameters(
         "triangular", shape, dtype, left, mode, right
     )
     level = fine_uniform(key, shape, dtype)
@@ -165,9 +181,11 @@ def triangular(
 
 
 @keyed("mean", prefixes=True)
-def wald(key: Array, mean: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
+def wald(
+    key: Array, mean: ArrayLike, shape: Shape | None = None, dtype: DTypeLike | None = None
+) -> Array:
     """Inverse Gaussian numbers with shape parameter 1 (Michael, Schucany and Haas, 1976)."""
-    shape, dtype, mean = float_parameters("wald", shape, dtype, mean)
+    shape, dtype, [mean] = float_parameters("wald", shape, dtype, mean)
     normal_key, uniform_key = subkeys(key)
     square = fine_normal(normal_key, shape, dtype) ** 2
     level = fine_uniform(uniform_key, shape, dtype)
@@ -187,7 +205,7 @@ def wald(key: Array, mean: Any, shape: Shape | None = None, dtype: Any = None) -
 
 
 @keyed(prefixes=True)
-def maxwell(key: Array, shape: Shape = (), dtype: Any = None) -> Array:
+def maxwell(key: Array, shape: Shape = (), dtype: DTypeLike | None = None) -> Array:
     """Maxwell numbers: the lengths of standard normal vectors in three dimensions."""
     dtype = result_dtype("maxwell", dtype)
     vectors = fine_normal(key, (*shape, 3), dtype)
@@ -196,14 +214,14 @@ def maxwell(key: Array, shape: Shape = (), dtype: Any = None) -> Array:
 
 @keyed("loc", "scale")
 def double_sided_maxwell(
-    key: Array, loc: Any, scale: Any, shape: Shape = (), dtype: Any = None
+    key: Array, loc: ArrayLike, scale: ArrayLike, shape: Shape = (), dtype: DTypeLike | None = None
 ) -> Array:
     """Maxwell numbers with random signs, scaled and shifted.
 
     The parameters' shape is appended to `shape`, and also stands in for an empty one.
     """
     dtype = result_dtype("double_sided_maxwell", dtype)
-    own = np.broadcast_shapes(loc.shape, scale.shape)
+    own = np.broadcast_shapes(jnp.shape(loc), jnp.shape(scale))
     shape = (shape or own) + own
     size_key, sign_key = subkeys(key)
     return rademacher(sign_key, shape, dtype) * maxwell(size_key, shape, dtype) * scale + loc
@@ -228,14 +246,15 @@ def _square_root(covariance: Array, method: str) -> Array:
 @keyed("mean", "cov")
 def multivariate_normal(
     key: Array,
-    mean: Any,
-    cov: Any,
+    mean: ArrayLike,
+    cov: ArrayLike,
     shape: Shape | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     method: str = "cholesky",
 ) -> Array:
     """Normal vectors with `mean` (..., n) and covariance `cov` (..., n, n)."""
     common = dtypes.inexact_dtype(dtypes.result_type(mean, cov))
+    mean, cov = jnp.astype(mean, common), jnp.astype(cov, common)
     dtype = result_dtype("multivariate_normal", common if dtype is None else dtype)
     if not mean.ndim or cov.shape[-2:] != mean.shape[-1:] * 2:
         raise ValueError(
@@ -244,13 +263,13 @@ def multivariate_normal(
         )
     shape = result_shape("multivariate_normal", shape, mean.shape[:-1], cov.shape[:-2])
     drawn = standard_normal(key, shape + mean.shape[-1:], dtype)
-    mixed = jnp.einsum("...ij,...j->...i", _square_root(cov.astype(common), method), drawn)
-    return jnp.broadcast_to(mean.astype(common), mixed.shape) + mixed
+    mixed = jnp.einsum("...ij,...j->...i", _square_root(cov, method), drawn)
+    return jnp.broadcast_to(mean, mixed.shape) + mixed
 
 
 @keyed()
 def orthogonal(
-    key: Array, n: int, shape: Shape = (), dtype: Any = None, m: int | None = None
+    key: Array, n: int, shape: Shape = (), dtype: DTypeLike | None = None, m: int | None = None
 ) -> Array:
     """Haar-distributed n by m matrices with orthonormal rows or columns (Mezzadri, 2007)."""
     m = n if m is None else m

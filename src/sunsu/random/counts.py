@@ -7,7 +7,6 @@ part of the stream.
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from sunsu.engine.base import dtypes
 from sunsu.engine.base.settings import override
 from sunsu.engine.control.scan import scan
 from sunsu.engine.control.while_loop import while_loop
-from sunsu.engine.core import Array, DType, Shape
+from sunsu.engine.core import Array, ArrayLike, DType, DTypeLike, Shape, as_array
 from sunsu.engine.primitives.cumulative import cumulative
 from sunsu.engine.primitives.elementwise import cast, stop_gradient
 from sunsu.engine.primitives.random import random_split
@@ -30,15 +29,19 @@ from sunsu.random.entry import keyed
 _HUGE_RATE, _HUGE_TRIALS = 2**17, 2**20
 
 
-def _inexact(x: Array) -> Array:
-    return x.astype(working_dtype(dtypes.inexact_dtype(x.dtype)))
+def _inexact(x: ArrayLike) -> Array:
+    return jnp.astype(x, working_dtype(dtypes.inexact_dtype(as_array(x).dtype)))
 
 
 @keyed("p", prefixes=True)
-def geometric(key: Array, p: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
+def geometric(
+    key: Array, p: ArrayLike, shape: Shape | None = None, dtype: DTypeLike | None = None
+) -> Array:
     """The number of trials up to and including the first success, of probability `p`."""
-    dtype, shape = result_dtype("geometric", dtype, "iu"), result_shape("geometric", shape, p.shape)
-    level = fine_uniform(key, shape, dtypes.inexact_dtype(p.dtype))
+    dtype, p = result_dtype("geometric", dtype, "iu"), as_array(p)
+    level = fine_uniform(
+        key, result_shape("geometric", shape, p.shape), dtypes.inexact_dtype(p.dtype)
+    )
     failures = jnp.floor(jnp.log(level) / jnp.log1p(-_inexact(p)))
     return jnp.where((level == 0) & (p > 0), 1, failures + 1).astype(dtype)
 
@@ -131,16 +134,16 @@ def _huge_poisson(key: Array, rate: Array, dtype: DType) -> Array:
 @keyed("lam", extreme=lambda lam: lam > np.float32(_HUGE_RATE))
 def poisson(
     key: Array,
-    lam: Any,
+    lam: ArrayLike,
     shape: Shape | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
     method: str = "exact",
     _extreme: bool = True,
 ) -> Array:
     """Poisson counts with mean `lam`. A negative or NaN mean gives -1."""
     dtype = result_dtype("poisson", dtype, "iuf")
-    lam = jnp.broadcast_to(stop_gradient(lam), result_shape("poisson", shape, lam.shape))
+    lam = jnp.broadcast_to(stop_gradient(lam), result_shape("poisson", shape, jnp.shape(lam)))
     if approximate.is_approximate("poisson", method):
         wide = dtypes.F64 if lam.dtype == dtypes.F64 or dtype.itemsize == 8 else dtypes.F32
         normal = standard_normal(key, lam.shape, wide)
@@ -252,16 +255,16 @@ def _has_huge_trials(n: np.ndarray, p: np.ndarray) -> np.ndarray:
 @keyed("n", "p", extreme=_has_huge_trials)
 def binomial(
     key: Array,
-    n: Any,
-    p: Any,
+    n: ArrayLike,
+    p: ArrayLike,
     shape: Shape | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
     _extreme: bool = True,
 ) -> Array:
     """The number of successes in `n` trials of probability `p`, as floats. NaN if invalid."""
     dtype = result_dtype("binomial", dtype)
-    shape = result_shape("binomial", shape, n.shape, p.shape)
+    shape = result_shape("binomial", shape, jnp.shape(n), jnp.shape(p))
     given, p = (jnp.broadcast_to(stop_gradient(each), shape) for each in (n, _inexact(p)))
     n = given.astype(p.dtype)
     # Both methods count the rarer outcome. `abs` because a chance of -0.0 would wait backwards.
@@ -286,16 +289,16 @@ def binomial(
 @keyed("n", "p", extreme=_has_huge_trials)
 def multinomial(
     key: Array,
-    n: Any,
-    p: Any,
+    n: ArrayLike,
+    p: ArrayLike,
     *,
     shape: Shape | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     unroll: int | bool = 1,
     _extreme: bool = True,
 ) -> Array:
     """How `n` trials fall among the outcomes, whose probabilities are the last axis of `p`."""
-    if not p.ndim:
+    if not (p := as_array(p)).ndim:
         raise ValueError("multinomial takes a vector of probabilities as `p`, not a scalar.")
     common = working_dtype(dtypes.inexact_dtype(dtypes.result_type(n, p)))
     shape = result_shape("multinomial", p.shape if shape is None else shape, p.shape)
@@ -308,6 +311,6 @@ def multinomial(
         return trials - counts, counts
 
     outcomes = (random_split(key, shape=shape[-1:]), conditional)
-    trials = jnp.broadcast_to(n.astype(common), shape[:-1])
+    trials = jnp.broadcast_to(jnp.astype(n, common), shape[:-1])
     counts = scan(take, trials, outcomes, unroll=unroll)[1]
     return jnp.moveaxis(counts, 0, -1).astype(result_dtype("multinomial", dtype, "fiu"))

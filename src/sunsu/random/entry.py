@@ -17,6 +17,7 @@ from sunsu.engine.base.settings import active
 from sunsu.engine.core import (
     EAGER,
     Array,
+    ArrayLike,
     ConcreteArray,
     Shape,
     StagingTrace,
@@ -41,7 +42,7 @@ _SHAPE_NAMES = ("shape", "num")
 _REMEMBERED_DRAWS = 512
 
 
-def typed_keys(name: str, keys: Any) -> Array:
+def typed_keys(name: str, keys: ArrayLike) -> Array:
     """Typed keys as they are; raw uint32 data wrapped as keys of the default generator."""
     if not (hasattr(keys, "shape") and hasattr(keys, "dtype")):
         raise TypeError(f"{name} takes a key, not {keys!r:.60}. Make one with random.key(seed).")
@@ -82,7 +83,7 @@ def _cut(longer: Callable[..., ConcreteArray], shape: Shape) -> Callable[..., Ar
     """The draw of `shape` that is the start of what `longer` draws."""
     size, types = math.prod(shape), {}
 
-    def draw(*args: Any) -> Array:
+    def draw(*args: ArrayLike) -> Array:
         drawn = longer(*args)
         if drawn.type not in types:  # Legacy keys have a last axis of their own.
             types[drawn.type] = drawn.type.with_shape(shape + drawn.shape[1:])
@@ -108,7 +109,7 @@ class _Draw:
         name, static = sampler.__name__, dict(options)
 
         @standard_modes()
-        def draw(key: Any, *operands: Any) -> Array:
+        def draw(key: ArrayLike, *operands: Array) -> Array:
             typed = typed_keys(name, key)
             if typed.ndim:
                 raise ValueError(
@@ -134,11 +135,11 @@ class _Draw:
                     _draw(sampler, longer, operand_names, False).compiled, shape
                 )
 
-    def __call__(self, key: Any, *operands: Array) -> Array:
+    def __call__(self, key: ArrayLike, *operands: Array) -> Array:
         result: Array = key_guard.draw(self.name, self.run, key, operands)
         return result
 
-    def run(self, key: Any, *operands: Array) -> Array:
+    def run(self, key: ArrayLike, *operands: Array) -> Array:
         trace = current.trace
         if trace is EAGER:
             if self.from_longer and not (operands and any(x.type.ndim for x in operands)):
@@ -153,7 +154,7 @@ class _Draw:
 _draw = functools.lru_cache(_REMEMBERED_DRAWS)(_Draw)
 
 
-def _operand(name: str, parameter: str, value: Any) -> Array:
+def _operand(name: str, parameter: str, value: object) -> Array:
     try:
         return as_array(value)
     except TypeError:
@@ -163,7 +164,7 @@ def _operand(name: str, parameter: str, value: Any) -> Array:
         ) from None
 
 
-def _option(name: str, parameter: str, value: Any) -> Any:
+def _option(name: str, parameter: str, value: object) -> object:
     """A static argument, which must be hashable and known."""
     if isinstance(value, Array | np.ndarray):
         return concrete_value(value, f"The argument `{parameter}` of {name}").item()
@@ -174,7 +175,7 @@ def keyed(
     *arrays: str,
     prefixes: bool = False,
     extreme: Callable[..., np.ndarray] | None = None,
-    **converters: Callable[[Any], Any],
+    **converters: Callable[..., Array | int],
 ) -> Callable[[Sampler], Sampler]:
     """Make a public sampler out of a function of one typed key.
 
@@ -195,7 +196,9 @@ def keyed(
         defaults = dict(zip(parameters[::-1], (sampler.__defaults__ or ())[::-1]))
         default_shape = {each: defaults[each] for each in _SHAPE_NAMES if each in defaults}
 
-        def prepare(args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[_Draw, list[Array]]:
+        def prepare(
+            args: tuple[object, ...], keywords: dict[str, object]
+        ) -> tuple[_Draw, list[Array]]:
             given = dict(zip(parameters, args))
             if len(args) > len(parameters) or not given.keys().isdisjoint(keywords):
                 raise TypeError(f"{name} takes the arguments key, {', '.join(parameters)}, once.")
@@ -208,8 +211,10 @@ def keyed(
                 elif parameter in arrays:
                     operands[parameter] = _operand(name, parameter, value)
                 elif parameter in converters:
-                    value = converters[parameter](value)
-                    (operands if isinstance(value, Array) else options)[parameter] = value
+                    if isinstance(value := converters[parameter](value), Array):
+                        operands[parameter] = value
+                    else:
+                        options[parameter] = value
                 elif parameter in _SHAPE_NAMES:
                     options[parameter] = static_shape(name, value)
                 else:
@@ -224,11 +229,11 @@ def keyed(
             return draw, list(operands.values())
 
         @functools.lru_cache(_REMEMBERED_DRAWS)
-        def prepare_static(*args: Any) -> _Draw:
+        def prepare_static(*args: object) -> _Draw:
             return prepare(args, {})[0]
 
         @functools.wraps(sampler)
-        def call(key: Any, *args: Any, **keywords: Any) -> Array:
+        def call(key: ArrayLike, *args: object, **keywords: object) -> Array:
             if not keywords and len(args) <= static_count:
                 try:
                     draw = prepare_static(*args)

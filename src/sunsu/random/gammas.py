@@ -2,13 +2,14 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import sunsu.numpy as jnp
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import U32
 from sunsu.engine.control.while_loop import while_loop
-from sunsu.engine.core import Array, DType, Shape, constant
+from sunsu.engine.core import Array, ArrayLike, DType, DTypeLike, Shape, constant
 from sunsu.engine.custom.custom_jvp import custom_jvp
 from sunsu.engine.primitives import elementwise, transcendental
 from sunsu.engine.primitives.elementwise import cast
@@ -106,7 +107,9 @@ def _gamma(keys: Array, alpha: Array, dtype: DType) -> _Gamma:
 
 @_gamma.defjvp
 @standard_modes()
-def _gamma_jvp(dtype: DType, primals: Any, tangents: Any) -> tuple[_Gamma, _Gamma]:
+def _gamma_jvp(
+    dtype: DType, primals: Sequence[Array], tangents: Sequence[Array]
+) -> tuple[_Gamma, _Gamma]:
     """Each number moves so that its quantile stays (Figurnov, Mohamed and Mnih, 2018)."""
     keys, alpha = primals
     drawn = _gamma(keys, alpha, dtype)
@@ -131,34 +134,44 @@ def _draw(key: Array, alpha: Array, shape: Shape, dtype: DType, method: str = "e
 
 @keyed("a", prefixes=True)
 def gamma(
-    key: Array, a: Any, shape: Shape | None = None, dtype: Any = None, *, method: str = "exact"
+    key: Array,
+    a: ArrayLike,
+    shape: Shape | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    method: str = "exact",
 ) -> Array:
     """Gamma numbers with shape parameter `a` and scale 1, differentiable in `a`."""
-    shape, dtype, a = float_parameters("gamma", shape, dtype, a)
+    shape, dtype, [a] = float_parameters("gamma", shape, dtype, a)
     return cast(_draw(key, a, shape, dtype, method).value, dtype)
 
 
 @keyed("a", prefixes=True)
 def loggamma(
-    key: Array, a: Any, shape: Shape | None = None, dtype: Any = None, *, method: str = "exact"
+    key: Array,
+    a: ArrayLike,
+    shape: Shape | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    method: str = "exact",
 ) -> Array:
     """The logarithms of `gamma`'s numbers, which do not underflow when `a` is small."""
-    shape, dtype, a = float_parameters("loggamma", shape, dtype, a)
+    shape, dtype, [a] = float_parameters("loggamma", shape, dtype, a)
     return cast(_draw(key, a, shape, dtype, method).logarithm, dtype)
 
 
 @keyed("a", "b", prefixes=True)
 def beta(
     key: Array,
-    a: Any,
-    b: Any,
+    a: ArrayLike,
+    b: ArrayLike,
     shape: Shape | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
     method: str = "exact",
 ) -> Array:
     """Beta numbers, differentiable in `a` and `b`."""
-    shape, dtype, a, b = float_parameters("beta", shape, dtype, a, b)
+    shape, dtype, [a, b] = float_parameters("beta", shape, dtype, a, b)
     first, second = (
         _draw(each, alpha, shape, dtype, method).logarithm
         for each, alpha in zip(subkeys(key), (a, b))
@@ -169,12 +182,14 @@ def beta(
 
 
 @keyed("alpha")
-def dirichlet(key: Array, alpha: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
+def dirichlet(
+    key: Array, alpha: ArrayLike, shape: Shape | None = None, dtype: DTypeLike | None = None
+) -> Array:
     """Points of the simplex, with the concentrations along the last axis of `alpha`."""
-    if not alpha.ndim:
+    if not (own := jnp.shape(alpha)):
         raise ValueError("dirichlet takes a vector of concentrations as `alpha`, not a scalar.")
-    shape = result_shape("dirichlet", shape, alpha.shape[:-1]) + alpha.shape[-1:]
-    shape, dtype, alpha = float_parameters("dirichlet", shape, dtype, alpha)
+    shape = result_shape("dirichlet", shape, own[:-1]) + own[-1:]
+    shape, dtype, [alpha] = float_parameters("dirichlet", shape, dtype, alpha)
     logarithms = _draw(key, alpha, shape, dtype).logarithm
     largest = jnp.max(logarithms, axis=-1, keepdims=True, initial=-math.inf)
     weights = jnp.exp(logarithms - elementwise.stop_gradient(largest))
@@ -183,17 +198,28 @@ def dirichlet(key: Array, alpha: Any, shape: Shape | None = None, dtype: Any = N
 
 @keyed("df", prefixes=True)
 def chisquare(
-    key: Array, df: Any, shape: Shape | None = None, dtype: Any = None, *, method: str = "exact"
+    key: Array,
+    df: ArrayLike,
+    shape: Shape | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    method: str = "exact",
 ) -> Array:
     """Chi-squared numbers with `df` degrees of freedom."""
-    shape, dtype, df = float_parameters("chisquare", shape, dtype, df)
+    shape, dtype, [df] = float_parameters("chisquare", shape, dtype, df)
     return cast(2 * jnp.exp(_draw(key, df / 2, shape, dtype, method).logarithm), dtype)
 
 
 @keyed("dfnum", "dfden", prefixes=True)
-def f(key: Array, dfnum: Any, dfden: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
+def f(
+    key: Array,
+    dfnum: ArrayLike,
+    dfden: ArrayLike,
+    shape: Shape | None = None,
+    dtype: DTypeLike | None = None,
+) -> Array:
     """F-distributed numbers: the ratio of two chi-squared ones, each over its own mean."""
-    shape, dtype, dfnum, dfden = float_parameters("f", shape, dtype, dfnum, dfden)
+    shape, dtype, [dfnum, dfden] = float_parameters("f", shape, dtype, dfnum, dfden)
     bottom, top = (
         _draw(each, df / 2, shape, dtype).logarithm
         for each, df in zip(subkeys(key), (dfden, dfnum))
@@ -206,9 +232,11 @@ def f(key: Array, dfnum: Any, dfden: Any, shape: Shape | None = None, dtype: Any
 
 
 @keyed("df", prefixes=True)
-def t(key: Array, df: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
+def t(
+    key: Array, df: ArrayLike, shape: Shape | None = None, dtype: DTypeLike | None = None
+) -> Array:
     """Student's t numbers with `df` degrees of freedom."""
-    shape, dtype, df = float_parameters("t", shape, dtype, df)
+    shape, dtype, [df] = float_parameters("t", shape, dtype, df)
     normal_key, gamma_key = subkeys(key)
     half = jnp.where(df == math.inf, 2.0**100, df / 2)
     precision = _draw(gamma_key, half, shape, dtype)
@@ -226,14 +254,18 @@ def _generalized_normal(key: Array, p: Array, shape: Shape, dtype: DType) -> tup
 
 
 @keyed("p", prefixes=True)
-def generalized_normal(key: Array, p: Any, shape: Shape = (), dtype: Any = None) -> Array:
+def generalized_normal(
+    key: Array, p: ArrayLike, shape: Shape = (), dtype: DTypeLike | None = None
+) -> Array:
     """Numbers with density proportional to exp(-|x| ** p)."""
-    shape, dtype, power = float_parameters("generalized_normal", shape, dtype, p)
+    shape, dtype, [power] = float_parameters("generalized_normal", shape, dtype, p)
     return cast(_generalized_normal(key, power, shape, dtype)[0], dtypes.result_type(dtype, p))
 
 
 @keyed("p")
-def ball(key: Array, d: int, p: Any = 2, shape: Shape = (), dtype: Any = None) -> Array:
+def ball(
+    key: Array, d: int, p: ArrayLike = 2, shape: Shape = (), dtype: DTypeLike | None = None
+) -> Array:
     """Uniform points of the unit p-norm ball in `d` dimensions (Barthe and others, 2005)."""
     dtype = result_dtype("ball", dtype)
     point_key, slack_key = subkeys(key)

@@ -1,22 +1,23 @@
 """Making keys, deriving new ones from them, and looking at their bits."""
 
-from typing import Any, NewType
+from typing import NewType, TypeAlias
 
 import numpy as np
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import U32, KeyDType
 from sunsu.engine.base.settings import active
-from sunsu.engine.core import Array, ArrayType, ConcreteArray, Shape, as_array, constant
+from sunsu.engine.core import Array, ArrayLike, ArrayType, ConcreteArray, Shape, as_array, constant
 from sunsu.engine.guards.keys import new_key
 from sunsu.engine.primitives import random as primitives
 from sunsu.engine.primitives.elementwise import cast, like, shift_right_logical
 from sunsu.random.entry import keyed, typed_keys
 
+Generator: TypeAlias = str | KeyDType | None
 Key = NewType("Key", Array)
 
 
-def key_dtype(impl_spec: Any = None) -> KeyDType:
+def key_dtype(impl_spec: Generator = None) -> KeyDType:
     """The dtype of keys of the named generator, or of the default one."""
     if isinstance(impl_spec, KeyDType):
         return impl_spec
@@ -27,13 +28,13 @@ def key_dtype(impl_spec: Any = None) -> KeyDType:
     return dtypes.key_dtype(impl_spec)
 
 
-def _chosen_dtype(name: str, impl: Any, dtype: Any) -> KeyDType:
+def _chosen_dtype(name: str, impl: Generator, dtype: Generator) -> KeyDType:
     if impl is not None and dtype is not None:
         raise ValueError(f"{name} takes `impl` or `dtype`, not both.")
     return key_dtype(dtype if impl is None else impl)
 
 
-def _seeded(name: str, seed: Any, dtype: KeyDType) -> Array:
+def _seeded(name: str, seed: ArrayLike, dtype: KeyDType) -> Array:
     """The key whose two words are the high and the low half of `seed`."""
     if isinstance(seed, int):
         if not -(2**63) <= seed < 2**63:
@@ -51,7 +52,7 @@ def _seeded(name: str, seed: Any, dtype: KeyDType) -> Array:
     return primitives.join_words(upper, cast(seed, U32), dtype=dtype)
 
 
-def _new_key(name: str, seed: Any, dtype: KeyDType) -> Array:
+def _new_key(name: str, seed: ArrayLike, dtype: KeyDType) -> Array:
     words = _seeded(name, seed, dtype)
     if dtype.implementation == "threefry2x32":
         return words
@@ -61,12 +62,12 @@ def _new_key(name: str, seed: Any, dtype: KeyDType) -> Array:
     return primitives.cipher(zero, high, low, purpose="wide")
 
 
-def key(seed: Any, *, impl: Any = None, dtype: Any = None) -> Array:
+def key(seed: ArrayLike, *, impl: Generator = None, dtype: Generator = None) -> Array:
     """A typed key made from an integer. `impl` or `dtype` picks the generator."""
     return new_key(_new_key("key", seed, _chosen_dtype("key", impl, dtype)))
 
 
-def PRNGKey(seed: Any, *, impl: Any = None) -> Array:  # noqa: N802
+def PRNGKey(seed: ArrayLike, *, impl: Generator = None) -> Array:  # noqa: N802
     """A legacy key: the data of `key(seed)`, as a uint32 array."""
     typed = _new_key("PRNGKey", seed, key_dtype(impl))
     return (
@@ -76,22 +77,24 @@ def PRNGKey(seed: Any, *, impl: Any = None) -> Array:  # noqa: N802
     )
 
 
-def key_data(keys: Any) -> Array:
+def key_data(keys: ArrayLike) -> Array:
     """The two uint32 words of each key, along a new last axis."""
     return primitives.random_unwrap(typed_keys("key_data", keys))
 
 
-def wrap_key_data(key_bits_array: Any, *, impl: Any = None, dtype: Any = None) -> Array:
+def wrap_key_data(
+    key_bits_array: ArrayLike, *, impl: Generator = None, dtype: Generator = None
+) -> Array:
     """Typed keys with the given words: the inverse of `key_data`."""
     return primitives.random_wrap(key_bits_array, dtype=_chosen_dtype("wrap_key_data", impl, dtype))
 
 
-def key_impl(keys: Any) -> str:
+def key_impl(keys: ArrayLike) -> str:
     """The name of the generator that these keys use."""
     return str(typed_keys("key_impl", keys).dtype.implementation)
 
 
-def clone(key: Any) -> Any:
+def clone(key: ArrayLike) -> Array:
     """A key with the same bits. Use it to say that drawing the same numbers again is meant."""
     typed = typed_keys("clone", key)
     cloned = primitives.random_clone(typed)
@@ -104,7 +107,7 @@ def split(key: Array, num: int | Shape = 2) -> Array:
     return primitives.random_split(key, shape=num)
 
 
-def _as_word(data: Any) -> Array:
+def _as_word(data: ArrayLike) -> Array:
     if isinstance(data, int):
         if not 0 <= data < 2**32:
             raise OverflowError(f"fold_in takes an integer from 0 to 2**32 - 1, not {data}.")
@@ -113,8 +116,8 @@ def _as_word(data: Any) -> Array:
 
 
 @keyed(data=_as_word)
-def fold_in(key: Array, data: Any) -> Array:
+def fold_in(key: Array, data: ArrayLike) -> Array:
     """A new key, made from `key` and an integer. It equals `split(key, n)[data]`."""
-    if data.ndim:
+    if (data := as_array(data)).ndim:
         raise TypeError(f"fold_in takes a scalar, not {data.type}. Map over it with vmap.")
     return primitives.random_fold_in(key, cast(data, U32))

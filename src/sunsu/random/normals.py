@@ -1,12 +1,11 @@
 """Normal numbers, whole and truncated, in each mode of precision."""
 
 import math
-from typing import Any
 
 import sunsu.numpy as jnp
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
-from sunsu.engine.core import Array, Shape
+from sunsu.engine.core import Array, ArrayLike, DTypeLike, Shape
 from sunsu.engine.primitives import elementwise, transcendental
 from sunsu.engine.primitives.elementwise import cast, like
 from sunsu.engine.primitives.random import random_bits
@@ -41,7 +40,7 @@ def _signed_level(words: list[Array], dtype: DType) -> tuple[Array, Array]:
         sum(cast(word, dtype) * 2.0 ** (-width * place) for place, word in enumerate(each, 1))
         for each in (digits, flipped)
     )
-    return jnp.where(words[0] >> (width - 1) == 1, -size, size), rest
+    return jnp.where(words[0] >> (width - 1) == 1, -size, size), jnp.asarray(rest)
 
 
 def _precise_normal(key: Array, shape: Shape, dtype: DType, count: int) -> Array:
@@ -56,7 +55,9 @@ def _precise_normal(key: Array, shape: Shape, dtype: DType, count: int) -> Array
 
 
 @keyed(prefixes=True)
-def normal(key: Array, shape: Shape = (), dtype: Any = None, *, mode: str | None = None) -> Array:
+def normal(
+    key: Array, shape: Shape = (), dtype: DTypeLike | None = None, *, mode: str | None = None
+) -> Array:
     """Standard normal numbers, real or complex. Modes "high" and "highest" reach further out."""
     dtype = result_dtype("normal", dtype, "fc")
     if mode in (None, "low"):
@@ -108,10 +109,10 @@ def _plain_truncated(key: Array, shape: Shape, lower: Array, upper: Array, extre
 @keyed("lower", "upper", prefixes=True, extreme=lambda lower, upper: (lower > 0) | (upper < 0))
 def truncated_normal(
     key: Array,
-    lower: Any,
-    upper: Any,
+    lower: ArrayLike,
+    upper: ArrayLike,
     shape: Shape | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
     mode: str = "low",
     _extreme: bool = True,

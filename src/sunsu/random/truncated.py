@@ -43,7 +43,8 @@ def peak(a: Array, b: Array) -> Array:
 def _narrow_mass(middle: Array, half: Array) -> Array:
     """The integral of the Taylor series about the middle, whose terms are Hermite polynomials."""
     slope, square = middle * half, half * half
-    even, odd, total = 1.0, slope, 1.0
+    even = total = jnp.ones_like(slope)
+    odd = slope
     for n in range(2, 16 if is_double(half) else 8, 2):
         even = slope * odd - (n - 1) * square * even
         odd = slope * even - n * square * odd

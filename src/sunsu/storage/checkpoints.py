@@ -4,14 +4,14 @@ import hashlib
 import json
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.errors import CheckpointError
 from sunsu.engine.base.trees import tree_structure
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, PyTree
 from sunsu.storage import files, leaves, outline, rebuilding
 from sunsu.storage.outline import Place, Record
 
@@ -25,7 +25,7 @@ class _End(NamedTuple):
     """A node with no children: a leaf, None, or an empty container."""
 
     place: Place
-    value: Any
+    value: PyTree
     is_leaf: bool
 
     def matches(self, like: "_End") -> bool:
@@ -39,10 +39,10 @@ class _End(NamedTuple):
         return "None" if self.value is None else "an empty container"
 
 
-def _checksum(pieces: Iterable[Any]) -> str:
+def _checksum(pieces: Iterable[bytes | np.ndarray]) -> str:
     digest = hashlib.sha256()
     for piece in pieces:
-        digest.update(piece)
+        digest.update(piece if isinstance(piece, bytes) else piece.data)
     return digest.hexdigest()
 
 
@@ -53,7 +53,7 @@ def _tensor_names(places: Iterable[Place]) -> list[str]:
     return list(names)[1:]
 
 
-def save(path: str | os.PathLike[str], tree: Any) -> None:
+def save(path: str | os.PathLike[str], tree: PyTree) -> None:
     """Store a pytree of arrays, keys, numbers, strings and None in one safetensors file.
 
     The save is atomic: if it fails or is killed, an earlier file at `path` stays whole.
@@ -74,7 +74,7 @@ def save(path: str | os.PathLike[str], tree: Any) -> None:
     files.write(path, tensors, dict(zip(_FIELDS, (str(version), text, _checksum([text.encode()])))))
 
 
-def load(path: str | os.PathLike[str], like: Any = None) -> Any:
+def load(path: str | os.PathLike[str], like: PyTree = None) -> PyTree:
     """Read a file that `save` wrote, or any other safetensors file. No code in it is run.
 
     Args:
@@ -144,12 +144,12 @@ def _refuse_narrowing(ends: Iterable[_End]) -> None:
             )
 
 
-def _ends_of(like: Any) -> list[_End]:
+def _ends_of(like: PyTree) -> list[_End]:
     nodes = outline.nodes(like)
     return [_End(p, node, r is None) for p, r, node in nodes if r is None or not outline.keys_of(r)]
 
 
-def _matched(stored: Mapping[str, _End], wanted: Mapping[str, _End]) -> list[Any]:
+def _matched(stored: Mapping[str, _End], wanted: Mapping[str, _End]) -> list[PyTree]:
     """The stored leaves in the order of the wanted ones, or an error that lists the differences."""
     problems = []
     for key, like in wanted.items():
@@ -166,13 +166,13 @@ def _matched(stored: Mapping[str, _End], wanted: Mapping[str, _End]) -> list[Any
     return [stored[key].value for key, like in wanted.items() if like.is_leaf]
 
 
-def _by_place(records: list[Record], ends: Iterable[_End], like: Any) -> Any:
+def _by_place(records: list[Record], ends: Iterable[_End], like: PyTree) -> PyTree:
     tree_structure(like)  # Refuses a tree that has no bottom.
     stored, wanted = ({end.place.identity: end for end in each} for each in (ends, _ends_of(like)))
     return rebuilding.rebuilt(like, _matched(stored, wanted), records)
 
 
-def _by_name(arrays: Mapping[str, Any], like: Any) -> Any:
+def _by_name(arrays: Mapping[str, PyTree], like: PyTree) -> PyTree:
     structure = tree_structure(like)
     ends = [end for end in _ends_of(like) if end.is_leaf]
     wanted = dict(zip(_tensor_names(end.place for end in ends), ends))

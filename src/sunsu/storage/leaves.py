@@ -1,12 +1,10 @@
 """Each kind of leaf as a tensor that safetensors knows, and a record of what it was."""
 
-from typing import Any
-
 import numpy as np
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
-from sunsu.engine.core import ArrayType, ConcreteArray, Tracer, from_buffer
+from sunsu.engine.core import ArrayType, ConcreteArray, PyTree, Tracer, from_buffer
 from sunsu.storage.outline import Place, Record
 
 _NAMES = {dtype: "float0" if kind == "0" else dtype.name for dtype, kind in dtypes.KINDS.items()}
@@ -29,7 +27,7 @@ def _packed(kind: str, values: np.ndarray, dtype: DType) -> tuple[Record, np.nda
     return record, flat.reshape(values.shape + extra)
 
 
-def encode(leaf: Any, place: Place) -> tuple[Record, np.ndarray]:
+def encode(leaf: PyTree, place: Place) -> tuple[Record, np.ndarray]:
     """The record and the tensor for one leaf."""
     if isinstance(leaf, ConcreteArray):
         if leaf.is_deleted():
@@ -62,7 +60,7 @@ def fits(record: Record, tensor: np.ndarray) -> bool:
     return bool(tensor.dtype == stored and tensor.shape == (*record["shape"], *extra))
 
 
-def decode(record: Record, tensor: np.ndarray) -> Any:
+def decode(record: Record, tensor: np.ndarray) -> PyTree:
     """The inverse of `encode`, for a tensor that fits its record."""
     dtype, shape, kind = _DTYPES[record["dtype"]], tuple(record["shape"]), record["kind"]
     storage = dtypes.storage_dtype(dtype)
@@ -86,18 +84,18 @@ def decode(record: Record, tensor: np.ndarray) -> Any:
     raise ValueError(f"{kind!r} is no kind of leaf")
 
 
-def foreign(tensor: np.ndarray) -> Any:
+def foreign(tensor: np.ndarray) -> PyTree:
     """A tensor from another tool's file. It stays NumPy's if an array would have to narrow it."""
     if dtypes.canonicalize_dtype(tensor.dtype) != tensor.dtype:
         return tensor
     return from_buffer(ArrayType(tensor.shape, tensor.dtype), tensor)
 
 
-def _has_shape(leaf: Any) -> bool:
+def _has_shape(leaf: PyTree) -> bool:
     return hasattr(leaf, "shape") and hasattr(leaf, "dtype")
 
 
-def matches(leaf: Any, like: Any) -> bool:
+def matches(leaf: PyTree, like: PyTree) -> bool:
     """Whether a leaf can stand where `like` does. A Python number matches scalars of its kind."""
     if _has_shape(leaf) and _has_shape(like):
         same_name = getattr(like.dtype, "name", None) == leaf.dtype.name  # In any byte order.
@@ -109,7 +107,7 @@ def matches(leaf: Any, like: Any) -> bool:
     return isinstance(like, type(leaf)) and isinstance(like, bool) == isinstance(leaf, bool)
 
 
-def describe(leaf: Any) -> str:
+def describe(leaf: PyTree) -> str:
     """A leaf's type, for messages."""
     if _has_shape(leaf):
         return f"{leaf.dtype}[{','.join(map(str, leaf.shape))}]"

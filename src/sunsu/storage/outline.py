@@ -5,13 +5,14 @@ Nothing here recurses over the tree, so a file cannot exhaust the stack.
 
 import json
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from sunsu.engine.base.trees import DictKey, FlattenedIndexKey, GetAttrKey, SequenceKey
 from sunsu.engine.base.trees.registry import registration_of
+from sunsu.engine.core import PyTree
 from sunsu.storage import static
 
 Record: TypeAlias = dict[str, Any]  # One node. Its "kind" says what else it holds.
@@ -23,7 +24,7 @@ _BUILT_IN = (dict, list, tuple, type(None), OrderedDict, defaultdict)
 class Place(NamedTuple):
     """Where a node is, as the keys and positions that lead to it."""
 
-    path: tuple[Any, ...]
+    path: tuple[object, ...]
 
     @property
     def identity(self) -> str:
@@ -38,7 +39,7 @@ class Place(NamedTuple):
         return "tree" + "".join(f"[{key!r}]" for key in self.path)
 
 
-def unused(name: str, taken: Any) -> str:
+def unused(name: str, taken: Container[object]) -> str:
     """`name`, with a number after it if it is taken."""
     candidate, number = name, 1
     while candidate in taken:
@@ -47,20 +48,20 @@ def unused(name: str, taken: Any) -> str:
     return candidate
 
 
-def _is_plain(key: Any) -> bool:
+def _is_plain(key: object) -> bool:
     if type(key) is tuple:
         return all(map(_is_plain, key))
     return key is None or type(key) in (str, int, float, bool, bytes)
 
 
-def _label(entry: Any) -> Any:
+def _label(entry: object) -> PyTree:
     match entry:
         case DictKey(key) | GetAttrKey(key) | SequenceKey(key) | FlattenedIndexKey(key):
             entry = key
     return entry.item() if isinstance(entry, np.generic) else entry
 
 
-def _plain_keys(entries: Sequence[Any]) -> list[Any]:
+def _plain_keys(entries: Sequence[object]) -> list[PyTree]:
     """Distinct keys that need no class of the user's. Any other key becomes its text."""
     keys = list(map(_label, entries))
     reserved, taken = set(filter(_is_plain, keys)), set()
@@ -72,7 +73,7 @@ def _plain_keys(entries: Sequence[Any]) -> list[Any]:
     return keys
 
 
-def opened(node: Any) -> tuple[Record, list[Any]] | None:
+def opened(node: PyTree) -> tuple[Record, list[PyTree]] | None:
     """The record and the children of a container, or None for a leaf."""
     kind = type(node)
     rules = registration_of(kind)
@@ -94,7 +95,7 @@ def opened(node: Any) -> tuple[Record, list[Any]] | None:
     return record, [child for _, child in pairs]
 
 
-def nodes(tree: Any) -> Iterator[tuple[Place, Record | None, Any]]:
+def nodes(tree: PyTree) -> Iterator[tuple[Place, Record | None, PyTree]]:
     """Every node of a finite tree, with its place and, unless it is a leaf, its record."""
     pending = [(Place(()), tree)]
     while pending:
@@ -110,7 +111,7 @@ def is_leaf(record: Record) -> bool:
     return record["kind"] not in _CONTAINERS
 
 
-def keys_of(record: Record) -> Sequence[Any]:
+def keys_of(record: Record) -> Sequence[object]:
     """The keys or positions of a node's children."""
     if record["kind"] == "dict":
         return list(map(static.plain, record["keys"]))
@@ -131,9 +132,9 @@ def places(records: Sequence[Record]) -> list[Place]:
     return found
 
 
-def assembled(records: Sequence[Record], leaves: Sequence[Any]) -> Any:
+def assembled(records: Sequence[Record], leaves: Sequence[object]) -> PyTree:
     """The tree of dicts, lists, tuples and None that has these leaves."""
-    finished: list[Any] = []
+    finished: list[PyTree] = []
     remaining = list(leaves)
     for record in reversed(records):
         keys, kind = keys_of(record), record["kind"]

@@ -39,7 +39,9 @@ def logpdf(
 ) -> Array:
     """The logarithm of the probability density."""
     large = saddle.may_be_large(a) and saddle.may_be_large(b)
-    return _FAMILY.log_density(functools.partial(_log_density, large=large), x, loc, scale, a, b)
+    return _FAMILY.apply(
+        "logpdf", functools.partial(_log_density, large=large), x, loc, scale, a, b
+    )
 
 
 def pdf(
@@ -47,34 +49,18 @@ def pdf(
 ) -> Array:
     """The probability density."""
     large = saddle.may_be_large(a) and saddle.may_be_large(b)
-    return _FAMILY.density(functools.partial(_held_log_density, large=large), x, loc, scale, a, b)
-
-
-def cdf(
-    x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1
-) -> Array:
-    """The probability of a value of at most `x`."""
-    return _FAMILY.below(lambda z, a, b: special.betainc(a, b, z), x, loc, scale, a, b)
-
-
-def logcdf(
-    x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1
-) -> Array:
-    """The logarithm of `cdf`."""
-    return _FAMILY.log_below(
-        functools.partial(tails.log_beta_share, upper=False), x, loc, scale, a, b
+    return _FAMILY.apply(
+        "pdf", functools.partial(_held_log_density, large=large), x, loc, scale, a, b
     )
 
 
-def sf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability of a value above `x`."""
-    return _FAMILY.above(tails.beta_above, x, loc, scale, a, b)
-
-
-def logsf(
+def _signature(
     x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1
-) -> Array:
-    """The logarithm of `sf`."""
-    return _FAMILY.log_above(
-        functools.partial(tails.log_beta_share, upper=True), x, loc, scale, a, b
-    )
+) -> tuple[ArrayLike, ...]:
+    return x, loc, scale, a, b
+
+
+cdf = _FAMILY.define("cdf", lambda z, a, b: special.betainc(a, b, z), _signature)
+logcdf = _FAMILY.define("logcdf", functools.partial(tails.log_beta_share, upper=False), _signature)
+sf = _FAMILY.define("sf", tails.beta_above, _signature)
+logsf = _FAMILY.define("logsf", functools.partial(tails.log_beta_share, upper=True), _signature)

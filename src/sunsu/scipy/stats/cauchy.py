@@ -8,6 +8,7 @@ from sunsu.numpy.slopes import with_slopes
 from sunsu.scipy.stats.common import (
     Continuous,
     log_one_plus_square,
+    placed,
 )
 
 __all__ = ["cdf", "isf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"]
@@ -37,34 +38,12 @@ def _quantile(q: Array) -> Array:
     return jnp.where(central, tangent, outer)
 
 
-def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The logarithm of the probability density."""
-    return _FAMILY.log_density(_log_density, x, loc, scale)
-
-
-def pdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability density."""
-    return _FAMILY.density(_log_density, x, loc, scale)
-
-
-def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability of a value of at most `x`."""
-    return _FAMILY.below(_below, x, loc, scale)
-
-
-def logcdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The logarithm of `cdf`."""
-    return _FAMILY.log_below(_log_below, x, loc, scale)
-
-
-def sf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability of a value above `x`."""
-    return _FAMILY.above(lambda z: _below(-z), x, loc, scale)
-
-
-def logsf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The logarithm of `sf`."""
-    return _FAMILY.log_above(lambda z: _log_below(-z), x, loc, scale)
+logpdf = _FAMILY.define("logpdf", _log_density, placed)
+pdf = _FAMILY.define("pdf", _log_density, placed)
+cdf = _FAMILY.define("cdf", _below, placed)
+logcdf = _FAMILY.define("logcdf", _log_below, placed)
+sf = _FAMILY.define("sf", lambda z: _below(-z), placed)
+logsf = _FAMILY.define("logsf", lambda z: _log_below(-z), placed)
 
 
 def ppf(q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:

@@ -9,7 +9,7 @@ import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import ParamSpec, TypeAlias
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array, ArrayLike, ConcreteArray, Tracer
 from sunsu.numpy.operands import check_ranks, converted, promote_inexact
 
+Arguments = ParamSpec("Arguments")
 Formula: TypeAlias = Callable[..., Array]  # Of a standard point, and then the shape parameters.
 
 
@@ -67,11 +68,27 @@ def log_one_plus_square(x: Array) -> Array:
     return jnp.where(is_huge, 2 * logarithm, logarithm)
 
 
+# Each function of a point: its values below and above the support, and what it is.
+_FUNCTIONS = {
+    "logpdf": (-math.inf, -math.inf, "The logarithm of the probability density."),
+    "pdf": (0, 0, "The probability density."),
+    "cdf": (0, 1, "The probability of a value of at most `x`."),
+    "logcdf": (-math.inf, 0, "The logarithm of `cdf`."),
+    "sf": (1, 0, "The probability of a value above `x`."),
+    "logsf": (0, -math.inf, "The logarithm of `sf`."),
+}
+
+
+def placed(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> tuple[ArrayLike, ...]:
+    """The signature of a distribution with no shape parameter."""
+    return x, loc, scale
+
+
 @dataclass(frozen=True)
 class Continuous:
     """The distributions of `loc + scale * z`, for a standard `z` that may have shape parameters.
 
-    Each method takes a formula for `z`, and then `x`, `loc`, `scale` and the shapes.
+    The formula for `pdf`, like that for `logpdf`, is the logarithm of the density of `z`.
 
     Attributes:
         support: the least `z`, the greatest, and one between them, as a function of the shapes.
@@ -89,8 +106,9 @@ class Continuous:
             result = replaced(result, found(lambda scale: scale <= 0, scale), math.nan)
         return _where_valid(result, self.valid, shapes) if shapes else result
 
-    def _apply(self, formula: Formula, ends: tuple[float, float], *values: ArrayLike) -> Array:
-        """`formula(z, scale, *shapes)` on the support, and the `ends` below and above it."""
+    def apply(self, name: str, formula: Formula, *values: ArrayLike) -> Array:
+        """The function called `name`, of `x`, `loc`, `scale` and the shapes."""
+        first, last, _ = _FUNCTIONS[name]
 
         def apply(x: Array, loc: Array, scale: Array, *shapes: Array) -> Array:
             offset, (low, high, inner) = x - loc, self.support(*shapes)
@@ -99,42 +117,31 @@ class Continuous:
             outside = below if above is None else above if below is None else below | above
             if isinstance(scale, Tracer):  # Its slope has the offset as a factor.
                 z = replaced(offset, outside, 0) / scale
-            result = formula(replaced(z, outside, inner), scale, *shapes)
-            if ends[0] != ends[1]:
-                result, outside = replaced(result, below, ends[0]), above
-            return self._checked(replaced(result, outside, ends[1]), scale, shapes)
+            result = formula(replaced(z, outside, inner), *shapes)
+            if name in ("logpdf", "pdf"):
+                result -= jnp.log(abs(scale) if self.signed else scale)
+                result = jnp.exp(result) if name == "pdf" else result
+            else:
+                result, outside = replaced(result, below, first), above
+            return self._checked(replaced(result, outside, last), scale, shapes)
 
         return evaluate(self.name, apply, *values)
 
-    def _scaled(self, log_density: Formula) -> Formula:
-        return lambda z, scale, *shapes: (
-            log_density(z, *shapes) - jnp.log(abs(scale) if self.signed else scale)
-        )
+    def define(
+        self, name: str, formula: Formula, signature: Callable[Arguments, tuple[ArrayLike, ...]]
+    ) -> Callable[Arguments, Array]:
+        """The public function called `name`. `signature` puts its arguments in `apply`'s order."""
 
-    def log_density(self, formula: Formula, *values: ArrayLike) -> Array:
-        return self._apply(self._scaled(formula), (-math.inf, -math.inf), *values)
+        @functools.wraps(signature)
+        def function(*args: Arguments.args, **keywords: Arguments.kwargs) -> Array:
+            return self.apply(name, formula, *signature(*args, **keywords))
 
-    def density(self, log_density: Formula, *values: ArrayLike) -> Array:
-        scaled = self._scaled(log_density)
-        return self._apply(lambda *operands: jnp.exp(scaled(*operands)), (0, 0), *values)
-
-    def _share(self, formula: Formula, ends: tuple[float, float], *values: ArrayLike) -> Array:
-        return self._apply(lambda z, scale, *shapes: formula(z, *shapes), ends, *values)
-
-    def below(self, formula: Formula, *values: ArrayLike) -> Array:
-        return self._share(formula, (0, 1), *values)
-
-    def log_below(self, formula: Formula, *values: ArrayLike) -> Array:
-        return self._share(formula, (-math.inf, 0), *values)
-
-    def above(self, formula: Formula, *values: ArrayLike) -> Array:
-        return self._share(formula, (1, 0), *values)
-
-    def log_above(self, formula: Formula, *values: ArrayLike) -> Array:
-        return self._share(formula, (0, -math.inf), *values)
+        function.__name__ = function.__qualname__ = name
+        function.__module__, function.__doc__ = f"{__package__}.{self.name}", _FUNCTIONS[name][2]
+        return function
 
     def quantile(self, formula: Formula, *values: ArrayLike) -> Array:
-        """Here the first value is a probability, and the formula gives `z`."""
+        """The formula gives `z`. The values are a probability, `loc`, `scale` and the shapes."""
 
         def apply(q: Array, loc: Array, scale: Array, *shapes: Array) -> Array:
             outside = found(lambda q: (q < 0) | (q > 1), q)

@@ -2,41 +2,19 @@
 
 import sunsu.numpy as jnp
 from sunsu.engine.core import Array, ArrayLike
-from sunsu.scipy.stats.common import Continuous, log_one_minus_exp, positive_half
+from sunsu.scipy.stats.common import Continuous, log_one_minus_exp, placed, positive_half
 
 __all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"]
 
 _FAMILY = Continuous("expon", positive_half)
 
 
-def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The logarithm of the probability density."""
-    return _FAMILY.log_density(jnp.negative, x, loc, scale)
-
-
-def pdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability density."""
-    return _FAMILY.density(jnp.negative, x, loc, scale)
-
-
-def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability of a value of at most `x`."""
-    return _FAMILY.below(lambda z: -jnp.expm1(-z), x, loc, scale)
-
-
-def logcdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The logarithm of `cdf`."""
-    return _FAMILY.log_below(lambda z: log_one_minus_exp(-z), x, loc, scale)
-
-
-def sf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability of a value above `x`."""
-    return _FAMILY.above(lambda z: jnp.exp(-z), x, loc, scale)
-
-
-def logsf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The logarithm of `sf`."""
-    return _FAMILY.log_above(jnp.negative, x, loc, scale)
+logpdf = _FAMILY.define("logpdf", jnp.negative, placed)
+pdf = _FAMILY.define("pdf", jnp.negative, placed)
+cdf = _FAMILY.define("cdf", lambda z: -jnp.expm1(-z), placed)
+logcdf = _FAMILY.define("logcdf", lambda z: log_one_minus_exp(-z), placed)
+sf = _FAMILY.define("sf", lambda z: jnp.exp(-z), placed)
+logsf = _FAMILY.define("logsf", jnp.negative, placed)
 
 
 def ppf(q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:

@@ -34,35 +34,25 @@ def _held_log_density(z: Array, a: Array, large: bool) -> Array:
 
 def logpdf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of the probability density."""
-    return _FAMILY.log_density(
-        functools.partial(_log_density, large=saddle.may_be_large(a)), x, loc, scale, a
+    return _FAMILY.apply(
+        "logpdf", functools.partial(_log_density, large=saddle.may_be_large(a)), x, loc, scale, a
     )
 
 
 def pdf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability density."""
-    return _FAMILY.density(
-        functools.partial(_held_log_density, large=saddle.may_be_large(a)), x, loc, scale, a
+    return _FAMILY.apply(
+        "pdf", functools.partial(_held_log_density, large=saddle.may_be_large(a)), x, loc, scale, a
     )
 
 
-def cdf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability of a value of at most `x`."""
-    return _FAMILY.below(lambda z, a: special.gammainc(a, z), x, loc, scale, a)
+def _signature(
+    x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1
+) -> tuple[ArrayLike, ...]:
+    return x, loc, scale, a
 
 
-def logcdf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The logarithm of `cdf`."""
-    return _FAMILY.log_below(
-        functools.partial(tails.log_gamma_share, upper=False), x, loc, scale, a
-    )
-
-
-def sf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability of a value above `x`."""
-    return _FAMILY.above(lambda z, a: special.gammaincc(a, z), x, loc, scale, a)
-
-
-def logsf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The logarithm of `sf`."""
-    return _FAMILY.log_above(functools.partial(tails.log_gamma_share, upper=True), x, loc, scale, a)
+cdf = _FAMILY.define("cdf", lambda z, a: special.gammainc(a, z), _signature)
+logcdf = _FAMILY.define("logcdf", functools.partial(tails.log_gamma_share, upper=False), _signature)
+sf = _FAMILY.define("sf", lambda z, a: special.gammaincc(a, z), _signature)
+logsf = _FAMILY.define("logsf", functools.partial(tails.log_gamma_share, upper=True), _signature)

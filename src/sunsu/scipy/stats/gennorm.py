@@ -39,16 +39,10 @@ def _below(z: Array, beta: Array) -> Array:
     return jnp.where(is_flat, 0.5 + share / 2, jnp.where(z < 0, tail, 1 - tail))
 
 
-def logpdf(x: ArrayLike, beta: ArrayLike) -> Array:
-    """The logarithm of the probability density."""
-    return _FAMILY.log_density(_log_density, x, 0, 1, beta)
+def _signature(x: ArrayLike, beta: ArrayLike) -> tuple[ArrayLike, ...]:
+    return x, 0, 1, beta
 
 
-def pdf(x: ArrayLike, beta: ArrayLike) -> Array:
-    """The probability density."""
-    return _FAMILY.density(lambda z, beta: _log_density(_held(z, beta), beta), x, 0, 1, beta)
-
-
-def cdf(x: ArrayLike, beta: ArrayLike) -> Array:
-    """The probability of a value of at most `x`."""
-    return _FAMILY.below(_below, x, 0, 1, beta)
+logpdf = _FAMILY.define("logpdf", _log_density, _signature)
+pdf = _FAMILY.define("pdf", lambda z, beta: _log_density(_held(z, beta), beta), _signature)
+cdf = _FAMILY.define("cdf", _below, _signature)

@@ -6,6 +6,7 @@ from sunsu.numpy.slopes import polynomial, with_slopes
 from sunsu.scipy.stats.common import (
     Continuous,
     log_one_minus_exp,
+    placed,
     replaced,
 )
 
@@ -42,34 +43,12 @@ def log_below(z: Array) -> Array:
     return jnp.where(is_far, series, log_one_minus_exp(-jnp.where(is_far, 1, hazard)))
 
 
-def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The logarithm of the probability density."""
-    return _FAMILY.log_density(log_density, x, loc, scale)
-
-
-def pdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability density."""
-    return _FAMILY.density(lambda z: log_density(held(z)), x, loc, scale)
-
-
-def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability of a value of at most `x`."""
-    return _FAMILY.below(below, x, loc, scale)
-
-
-def logcdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The logarithm of `cdf`."""
-    return _FAMILY.log_below(log_below, x, loc, scale)
-
-
-def sf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability of a value above `x`."""
-    return _FAMILY.above(above, x, loc, scale)
-
-
-def logsf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The logarithm of `sf`."""
-    return _FAMILY.log_above(lambda z: -jnp.exp(z), x, loc, scale)
+logpdf = _FAMILY.define("logpdf", log_density, placed)
+pdf = _FAMILY.define("pdf", lambda z: log_density(held(z)), placed)
+cdf = _FAMILY.define("cdf", below, placed)
+logcdf = _FAMILY.define("logcdf", log_below, placed)
+sf = _FAMILY.define("sf", above, placed)
+logsf = _FAMILY.define("logsf", lambda z: -jnp.exp(z), placed)
 
 
 def ppf(p: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:

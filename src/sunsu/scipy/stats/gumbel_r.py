@@ -2,7 +2,7 @@
 
 import sunsu.numpy as jnp
 from sunsu.engine.core import Array, ArrayLike
-from sunsu.scipy.stats.common import Continuous
+from sunsu.scipy.stats.common import Continuous, placed
 from sunsu.scipy.stats.gumbel_l import above, below, held, log_below, log_density
 
 __all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"]
@@ -10,34 +10,12 @@ __all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"]
 _FAMILY = Continuous("gumbel_r")
 
 
-def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The logarithm of the probability density."""
-    return _FAMILY.log_density(lambda z: log_density(-z), x, loc, scale)
-
-
-def pdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability density."""
-    return _FAMILY.density(lambda z: log_density(held(-z)), x, loc, scale)
-
-
-def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability of a value of at most `x`."""
-    return _FAMILY.below(lambda z: above(-z), x, loc, scale)
-
-
-def logcdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The logarithm of `cdf`."""
-    return _FAMILY.log_below(lambda z: -jnp.exp(-z), x, loc, scale)
-
-
-def sf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability of a value above `x`."""
-    return _FAMILY.above(lambda z: below(-z), x, loc, scale)
-
-
-def logsf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The logarithm of `sf`."""
-    return _FAMILY.log_above(lambda z: log_below(-z), x, loc, scale)
+logpdf = _FAMILY.define("logpdf", lambda z: log_density(-z), placed)
+pdf = _FAMILY.define("pdf", lambda z: log_density(held(-z)), placed)
+cdf = _FAMILY.define("cdf", lambda z: above(-z), placed)
+logcdf = _FAMILY.define("logcdf", lambda z: -jnp.exp(-z), placed)
+sf = _FAMILY.define("sf", lambda z: below(-z), placed)
+logsf = _FAMILY.define("logsf", lambda z: log_below(-z), placed)
 
 
 def ppf(p: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:

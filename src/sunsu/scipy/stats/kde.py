@@ -1,7 +1,8 @@
 """Kernel density estimation."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import NoReturn, TypeAlias
 
 import sunsu.numpy as jnp
 from sunsu import random
@@ -11,6 +12,8 @@ from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import ArrayLike, operand, promote_inexact
 from sunsu.scipy import special
 from sunsu.scipy.stats import multivariate_normal
+
+Bandwidth: TypeAlias = str | ArrayLike | Callable[["gaussian_kde"], ArrayLike] | None
 
 
 @register_pytree_node_class
@@ -29,7 +32,9 @@ class gaussian_kde:  # noqa: N801
     inv_cov: Array
 
     @standard_modes(promoted=("dataset", "weights"))
-    def __init__(self, dataset: ArrayLike, bw_method: Any = None, weights: Any = None) -> None:
+    def __init__(
+        self, dataset: ArrayLike, bw_method: Bandwidth = None, weights: ArrayLike | None = None
+    ) -> None:
         data = jnp.atleast_2d(operand("gaussian_kde", dataset))
         if data.type.kind == "c":
             raise NotImplementedError("gaussian_kde does not support complex data.")
@@ -44,7 +49,7 @@ class gaussian_kde:  # noqa: N801
         covariance = jnp.atleast_2d(jnp.cov(data, aweights=weights)) * self._factor(bw_method) ** 2
         vars(self).update(covariance=covariance, inv_cov=jnp.linalg.inv(covariance))
 
-    def _factor(self, method: Any) -> Any:
+    def _factor(self, method: Bandwidth) -> ArrayLike:
         if callable(method):
             return method(self)
         if method is not None and not isinstance(method, str) and jnp.ndim(method) == 0:
@@ -60,7 +65,7 @@ class gaussian_kde:  # noqa: N801
         return (self.neff, self.dataset, self.weights, self.covariance, self.inv_cov), None
 
     @classmethod
-    def tree_unflatten(cls, aux_data: None, children: Any) -> "gaussian_kde":
+    def tree_unflatten(cls, aux_data: None, children: Iterable[Array]) -> "gaussian_kde":
         """An estimate made of the results of `tree_flatten`."""
         self = cls.__new__(cls)
         vars(self).update(zip(cls.__annotations__, children))
@@ -131,10 +136,12 @@ class gaussian_kde:  # noqa: N801
         noise = random.multivariate_normal(shifting, centre, self.covariance, shape, centre.dtype)
         return self.dataset[:, chosen] + jnp.moveaxis(noise, -1, 0)
 
-    def integrate_box(self, low_bounds: Any, high_bounds: Any, maxpts: Any = None) -> NoReturn:
+    def integrate_box(
+        self, low_bounds: object, high_bounds: object, maxpts: object = None
+    ) -> NoReturn:
         """Not supported, as in JAX."""
         raise NotImplementedError("Only intervals can be integrated: use integrate_box_1d.")
 
-    def set_bandwidth(self, bw_method: Any = None) -> NoReturn:
+    def set_bandwidth(self, bw_method: Bandwidth = None) -> NoReturn:
         """Not supported, as in JAX."""
         raise NotImplementedError("A gaussian_kde is immutable. Make another with this bw_method.")

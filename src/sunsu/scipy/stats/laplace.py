@@ -3,9 +3,10 @@
 import math
 
 import sunsu.numpy as jnp
-from sunsu.engine.core import Array, ArrayLike
+from sunsu.engine.core import Array
 from sunsu.scipy.stats.common import (
     Continuous,
+    placed,
 )
 
 __all__ = ["cdf", "logpdf", "pdf"]
@@ -22,16 +23,6 @@ def _below(z: Array) -> Array:
     return jnp.where(z <= 0, tail, 1 - tail)
 
 
-def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The logarithm of the probability density."""
-    return _FAMILY.log_density(_log_density, x, loc, scale)
-
-
-def pdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability density."""
-    return _FAMILY.density(_log_density, x, loc, scale)
-
-
-def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability of a value of at most `x`."""
-    return _FAMILY.below(_below, x, loc, scale)
+logpdf = _FAMILY.define("logpdf", _log_density, placed)
+pdf = _FAMILY.define("pdf", _log_density, placed)
+cdf = _FAMILY.define("cdf", _below, placed)

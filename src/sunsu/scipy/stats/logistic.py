@@ -4,7 +4,7 @@ import sunsu.numpy as jnp
 from sunsu.engine.core import Array, ArrayLike
 from sunsu.numpy.slopes import with_slopes
 from sunsu.scipy import special
-from sunsu.scipy.stats.common import Continuous
+from sunsu.scipy.stats.common import Continuous, placed
 
 __all__ = ["cdf", "isf", "logpdf", "pdf", "ppf", "sf"]
 
@@ -16,24 +16,10 @@ def _log_density(z: Array) -> Array:
     return -abs(z) - 2 * jnp.log1p(jnp.exp(-abs(z)))
 
 
-def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The logarithm of the probability density."""
-    return _FAMILY.log_density(_log_density, x, loc, scale)
-
-
-def pdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability density."""
-    return _FAMILY.density(_log_density, x, loc, scale)
-
-
-def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability of a value of at most `x`."""
-    return _FAMILY.below(special.expit, x, loc, scale)
-
-
-def sf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability of a value above `x`."""
-    return _FAMILY.above(lambda z: special.expit(-z), x, loc, scale)
+logpdf = _FAMILY.define("logpdf", _log_density, placed)
+pdf = _FAMILY.define("pdf", _log_density, placed)
+cdf = _FAMILY.define("cdf", special.expit, placed)
+sf = _FAMILY.define("sf", lambda z: special.expit(-z), placed)
 
 
 def ppf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:

@@ -8,6 +8,7 @@ from sunsu.scipy import special
 from sunsu.scipy.stats.common import (
     Continuous,
     evaluate,
+    placed,
 )
 
 __all__ = ["cdf", "isf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"]
@@ -30,29 +31,11 @@ def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     return evaluate("norm", bare, x, loc, scale)
 
 
-def pdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability density."""
-    return _FAMILY.density(_log_density, x, loc, scale)
-
-
-def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability of a value of at most `x`."""
-    return _FAMILY.below(special.ndtr, x, loc, scale)
-
-
-def logcdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The logarithm of `cdf`."""
-    return _FAMILY.log_below(special.log_ndtr, x, loc, scale)
-
-
-def sf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability of a value above `x`."""
-    return _FAMILY.above(lambda z: special.ndtr(-z), x, loc, scale)
-
-
-def logsf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The logarithm of `sf`."""
-    return _FAMILY.log_above(lambda z: special.log_ndtr(-z), x, loc, scale)
+pdf = _FAMILY.define("pdf", _log_density, placed)
+cdf = _FAMILY.define("cdf", special.ndtr, placed)
+logcdf = _FAMILY.define("logcdf", special.log_ndtr, placed)
+sf = _FAMILY.define("sf", lambda z: special.ndtr(-z), placed)
+logsf = _FAMILY.define("logsf", lambda z: special.log_ndtr(-z), placed)
 
 
 def ppf(q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:

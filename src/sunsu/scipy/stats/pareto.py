@@ -22,34 +22,18 @@ def _log_above(z: Array, b: Array) -> Array:
     return -b * jnp.log(z)
 
 
-def logpdf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The logarithm of the probability density."""
-    return _FAMILY.log_density(_log_density, x, loc, scale, b)
+def _signature(
+    x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1
+) -> tuple[ArrayLike, ...]:
+    return x, loc, scale, b
 
 
-def pdf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability density."""
-    return _FAMILY.density(_log_density, x, loc, scale, b)
-
-
-def cdf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability of a value of at most `x`."""
-    return _FAMILY.below(lambda z, b: -jnp.expm1(_log_above(z, b)), x, loc, scale, b)
-
-
-def logcdf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The logarithm of `cdf`."""
-    return _FAMILY.log_below(lambda z, b: log_one_minus_exp(_log_above(z, b)), x, loc, scale, b)
-
-
-def sf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability of a value above `x`."""
-    return _FAMILY.above(lambda z, b: z**-b, x, loc, scale, b)
-
-
-def logsf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The logarithm of `sf`."""
-    return _FAMILY.log_above(_log_above, x, loc, scale, b)
+logpdf = _FAMILY.define("logpdf", _log_density, _signature)
+pdf = _FAMILY.define("pdf", _log_density, _signature)
+cdf = _FAMILY.define("cdf", lambda z, b: -jnp.expm1(_log_above(z, b)), _signature)
+logcdf = _FAMILY.define("logcdf", lambda z, b: log_one_minus_exp(_log_above(z, b)), _signature)
+sf = _FAMILY.define("sf", lambda z, b: z**-b, _signature)
+logsf = _FAMILY.define("logsf", _log_above, _signature)
 
 
 def ppf(q: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:

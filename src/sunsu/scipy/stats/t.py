@@ -39,11 +39,11 @@ def _log_density(z: Array, df: Array) -> Array:
     return _log_constant(df) - math.log(2 * math.pi) / 2 - spread
 
 
-def logpdf(x: ArrayLike, df: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The logarithm of the probability density."""
-    return _FAMILY.log_density(_log_density, x, loc, scale, df)
+def _signature(
+    x: ArrayLike, df: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1
+) -> tuple[ArrayLike, ...]:
+    return x, loc, scale, df
 
 
-def pdf(x: ArrayLike, df: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability density."""
-    return _FAMILY.density(_log_density, x, loc, scale, df)
+logpdf = _FAMILY.define("logpdf", _log_density, _signature)
+pdf = _FAMILY.define("pdf", _log_density, _signature)

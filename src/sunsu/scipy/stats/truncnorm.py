@@ -36,44 +36,18 @@ def _log_below(z: Array, a: Array, b: Array) -> Array:
     return replaced(replaced(share, at_start, -math.inf), at_end, 0)
 
 
-def logpdf(
+def _signature(
     x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1
-) -> Array:
-    """The logarithm of the probability density."""
-    return _FAMILY.log_density(_log_density, x, loc, scale, a, b)
+) -> tuple[ArrayLike, ...]:
+    return x, loc, scale, a, b
 
 
-def pdf(
-    x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1
-) -> Array:
-    """The probability density."""
-    return _FAMILY.density(_log_density, x, loc, scale, a, b)
-
-
-def cdf(
-    x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1
-) -> Array:
-    """The probability of a value of at most `x`."""
-    return _FAMILY.below(lambda z, a, b: jnp.exp(_log_below(z, a, b)), x, loc, scale, a, b)
-
-
-def logcdf(
-    x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1
-) -> Array:
-    """The logarithm of `cdf`."""
-    return _FAMILY.log_below(_log_below, x, loc, scale, a, b)
-
-
-def sf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability of a value above `x`."""
-    return _FAMILY.above(lambda z, a, b: jnp.exp(_log_below(-z, -b, -a)), x, loc, scale, a, b)
-
-
-def logsf(
-    x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1
-) -> Array:
-    """The logarithm of `sf`."""
-    return _FAMILY.log_above(lambda z, a, b: _log_below(-z, -b, -a), x, loc, scale, a, b)
+logpdf = _FAMILY.define("logpdf", _log_density, _signature)
+pdf = _FAMILY.define("pdf", _log_density, _signature)
+cdf = _FAMILY.define("cdf", lambda z, a, b: jnp.exp(_log_below(z, a, b)), _signature)
+logcdf = _FAMILY.define("logcdf", _log_below, _signature)
+sf = _FAMILY.define("sf", lambda z, a, b: jnp.exp(_log_below(-z, -b, -a)), _signature)
+logsf = _FAMILY.define("logsf", lambda z, a, b: _log_below(-z, -b, -a), _signature)
 
 
 def ppf(

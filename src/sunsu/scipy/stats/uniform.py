@@ -1,7 +1,7 @@
 """The uniform distribution on [loc, loc + scale]."""
 
 from sunsu.engine.core import Array, ArrayLike
-from sunsu.scipy.stats.common import Continuous
+from sunsu.scipy.stats.common import Continuous, placed
 
 __all__ = ["cdf", "logpdf", "pdf", "ppf"]
 
@@ -12,19 +12,9 @@ def _log_density(z: Array) -> Array:
     return 0 * z  # A NaN stays one.
 
 
-def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The logarithm of the probability density."""
-    return _FAMILY.log_density(_log_density, x, loc, scale)
-
-
-def pdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability density."""
-    return _FAMILY.density(_log_density, x, loc, scale)
-
-
-def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability of a value of at most `x`."""
-    return _FAMILY.below(lambda z: z, x, loc, scale)
+logpdf = _FAMILY.define("logpdf", _log_density, placed)
+pdf = _FAMILY.define("pdf", _log_density, placed)
+cdf = _FAMILY.define("cdf", lambda z: z, placed)
 
 
 def ppf(q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:

@@ -20,11 +20,9 @@ def _log_density(z: Array, kappa: Array) -> Array:
     return -2 * jnp.sin(z / 2) ** 2 * kappa - (scaled + math.log(2 * math.pi))
 
 
-def logpdf(x: ArrayLike, kappa: ArrayLike) -> Array:
-    """The logarithm of the probability density."""
-    return _FAMILY.log_density(_log_density, x, 0, 1, kappa)
+def _signature(x: ArrayLike, kappa: ArrayLike) -> tuple[ArrayLike, ...]:
+    return x, 0, 1, kappa
 
 
-def pdf(x: ArrayLike, kappa: ArrayLike) -> Array:
-    """The probability density."""
-    return _FAMILY.density(_log_density, x, 0, 1, kappa)
+logpdf = _FAMILY.define("logpdf", _log_density, _signature)
+pdf = _FAMILY.define("pdf", _log_density, _signature)

@@ -18,11 +18,9 @@ def _log_density(z: Array, c: Array) -> Array:
     return jnp.log1p(-c) + jnp.log1p(c) - jnp.log(2 * math.pi * distance)
 
 
-def logpdf(x: ArrayLike, c: ArrayLike) -> Array:
-    """The logarithm of the probability density."""
-    return _FAMILY.log_density(_log_density, x, 0, 1, c)
+def _signature(x: ArrayLike, c: ArrayLike) -> tuple[ArrayLike, ...]:
+    return x, 0, 1, c
 
 
-def pdf(x: ArrayLike, c: ArrayLike) -> Array:
-    """The probability density."""
-    return _FAMILY.density(_log_density, x, 0, 1, c)
+logpdf = _FAMILY.define("logpdf", _log_density, _signature)
+pdf = _FAMILY.define("pdf", _log_density, _signature)
