@@ -131,7 +131,7 @@ def poisson_entropy(mu):
     return -mp.fsum(mp.exp(each) * each for each in terms)
 
 
-GAMMAS = [(1.3, 3), (1e-12, 0.5), (1e-9, 7), (25, 20), (110, 3), (900, 3), (5, 300)]
+GAMMAS = [(1.3, 3), (1e-12, 0.5), (1e-9, 7), (25, 20), (900, 3), (5, 300)]
 BETAS = [(0.3, 2, 3), (1e-9, 0.5, 3), (1e-9, 1e-3, 1), (0.9993, 3, 0.5), (0.45, 40, 60)]
 BETAS += [(0.01, 200, 30), (0.99, 3, 200)]
 TRUNCATED = [(0.3, -1, 2), (1.9, -1, 2), (8.1, 8, 9), (1e-7, -1e-6, 2e-6)]
@@ -169,7 +169,7 @@ ROWS = [
     ),
     *continuous(
         "gamma", GAMMAS, log_gamma_density, gamma_below, gamma_above, off=[-1],
-        extreme=[(0.3, 1e-6)],
+        extreme=[(0.3, 1e-6), (110, 3)],
         edges={"pdf": {(0, 3): (0, 0, 0), (0, 1): (1, -1), (0, 0.5): inf, (1, -1): nan}},
     ),
     *continuous(
@@ -192,9 +192,9 @@ ROWS = [
         edges={"logpdf": {(0.5, inf): float(log_normal(0.5))}},
     ),
     *continuous(
-        "gennorm", grid([0.3, -0.003, -1.3, -5.3, 19.1], [1.5, 0.3, 100]),
+        "gennorm", grid([0.3, -1.3, -5.3, 19.1], [1.5, 0.3, 100]),
         lambda x, beta: mp.log(beta / 2) - mp.loggamma(1 / beta) - abs(x) ** beta, gennorm_below,
-        extreme=grid([-1e-9, 1e-30], [1.5, 0.3]),
+        extreme=grid([-0.003, -1e-9, 1e-30], [1.5, 0.3, 100]),
         edges={"cdf": {(0, 2): (0.5, np.pi**-0.5, 0), (0, 1): (0.5, 0.5)}},
     ),
     *continuous(
@@ -214,8 +214,9 @@ ROWS = [
         extreme=[(-100.01, -200, -100), (2.00003, 2, 2.0001)],
         edges={"cdf": {(0, -inf, inf): (0.5, (2 * np.pi) ** -0.5), (0, 1, -1): nan}},
     ),
-    quantile("norm.ppf", lambda q: truncated_quantile(q, -mp.inf, mp.inf), -inf, inf),
-    quantile("norm.isf", lambda q: -truncated_quantile(q, -mp.inf, mp.inf), inf, -inf),
+    # The slope of these is exp(z**2 / 2), which multiplies the rounding of z by up to 450.
+    quantile("norm.ppf", lambda q: truncated_quantile(q, -mp.inf, mp.inf), -inf, inf, units=256),
+    quantile("norm.isf", lambda q: -truncated_quantile(q, -mp.inf, mp.inf), inf, -inf, units=256),
     quantile("cauchy.ppf", lambda q: -mp.cot(mp.pi * q), -inf, inf),
     quantile("cauchy.isf", lambda q: mp.cot(mp.pi * q), inf, -inf),
     quantile("expon.ppf", lambda q: -mp.log1p(-q), 0, inf),
