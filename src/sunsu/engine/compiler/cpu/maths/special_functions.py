@@ -156,7 +156,7 @@ def _polygamma(n: Value, x: Value, tolerance: float) -> Value:
     size = floats.round_with("roundeven", exp(_log_gamma(n + 1))) * _zeta(n + 1, x, tolerance)
     result = select(_is_whole(n * 0.5), -size, size)
     result = patch(result, n.eq(0), lambda: gamma_functions.digamma(x), rare=False)
-    return select((n >= 0) & _is_whole(n), result, math.nan)
+    return select((n >= 0) & (n < math.inf) & _is_whole(n), result, math.nan)
 
 
 # The incomplete gamma function. `incomplete_gamma` has its expansions.
