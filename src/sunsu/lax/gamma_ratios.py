@@ -5,6 +5,7 @@ import math
 from fractions import Fraction
 
 from sunsu.engine.core import Array
+from sunsu.engine.primitives.elementwise import like
 from sunsu.engine.primitives.transcendental import digamma, lgamma, log, log1p
 from sunsu.numpy.logic import where
 from sunsu.numpy.slopes import is_double, polynomial, with_slopes
@@ -38,7 +39,7 @@ def digamma_difference(z: Array, m: Array) -> Array:
     shifts, highest = (10, 14) if is_double(z) else (4, 6)
     u, v = 1 / (x + shifts), 1 / (x + step + shifts)
     # Horner's rule for a polynomial at u^2, and for its divided difference between u^2 and v^2.
-    value, divided = 0.0, 0.0
+    value = divided = like(x, 0)
     for k in range(highest, 0, -2):
         value = value * u * u + float(bernoulli_number(k) / k)
         divided = divided * v * v + value

@@ -5,15 +5,19 @@ Operands have one dtype. They are scalars or have one rank, and axes of size one
 
 import enum
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array, as_array
+from sunsu.engine.core import Array, ArrayLike, DTypeLike, as_array
 from sunsu.engine.primitives import elementwise, limits, transcendental
 from sunsu.engine.primitives.shape import unshared
-from sunsu.numpy.operands import ArrayLike, converted, requested_dtype, require_kind, static_int
+from sunsu.numpy.operands import converted, requested_dtype, require_kind, static_int
+
+Function = TypeVar("Function", bound=Callable[..., object])
+Unary = Callable[[ArrayLike], Array]
+Binary = Callable[[ArrayLike, ArrayLike], Array]
 
 
 class RoundingMethod(enum.IntEnum):
@@ -50,14 +54,14 @@ def same_rank(name: str, *values: ArrayLike) -> list[Array]:
     return arrays
 
 
-def named(function: Any, name: str, docstring: str) -> Any:
+def named(function: Function, name: str, docstring: str) -> Function:
     """`function`, with the name and docstring of the row that made it."""
     function.__name__ = function.__qualname__ = name
     function.__doc__ = docstring
     return function
 
 
-def unary(name: str, primitive: Callable[[Array], Array], docstring: str) -> Any:
+def unary(name: str, primitive: Callable[[Array], Array], docstring: str) -> Unary:
     """The public form of a primitive with one operand."""
 
     def function(x: ArrayLike) -> Array:
@@ -66,7 +70,7 @@ def unary(name: str, primitive: Callable[[Array], Array], docstring: str) -> Any
     return named(function, name, docstring)
 
 
-def binary(name: str, primitive: Any, docstring: str) -> Any:
+def binary(name: str, primitive: Callable[[Array, Array], Array], docstring: str) -> Binary:
     """The public form of a primitive with two operands."""
 
     def function(x: ArrayLike, y: ArrayLike) -> Array:
@@ -75,13 +79,13 @@ def binary(name: str, primitive: Any, docstring: str) -> Any:
     return named(function, name, docstring)
 
 
-def _ordering(name: str, compare: Callable[[Array, Array], Array], docstring: str) -> Any:
+def _ordering(name: str, compare: Callable[[Array, Array], Array], docstring: str) -> Binary:
     """Unlike NumPy, `lax` gives complex numbers no order."""
     return binary(name, lambda x, y: compare(require_kind(f"lax.{name}", x, "biuf"), y), docstring)
 
 
-def _approximated(name: str, docstring: str) -> Any:
-    primitive = getattr(transcendental, name)
+def _approximated(name: str, docstring: str) -> Callable[..., Array]:
+    primitive: Unary = getattr(transcendental, name)
 
     def function(x: ArrayLike, *, accuracy: AccuracyMode | Tolerance | None = None) -> Array:
         if accuracy is not None and not isinstance(accuracy, AccuracyMode):
@@ -152,7 +156,7 @@ tanh = _approximated("tanh", "The hyperbolic tangent.")
 logistic = _approximated("logistic", "`1 / (1 + exp(-x))`.")
 
 
-def mul(x: ArrayLike, y: ArrayLike, *, out_dtype: Any = None) -> Array:
+def mul(x: ArrayLike, y: ArrayLike, *, out_dtype: DTypeLike | None = None) -> Array:
     """`x * y`, computed in `out_dtype` if one is given."""
     operands = same_rank("mul", x, y)
     if out_dtype is not None:

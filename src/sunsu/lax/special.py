@@ -1,11 +1,10 @@
 """Special functions, element by element, on real floating-point arrays of one dtype."""
 
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, ArrayLike
 from sunsu.engine.primitives import elementwise, transcendental
 from sunsu.lax import incomplete
 from sunsu.lax.operators import same_rank, unary
 from sunsu.numpy import bessel
-from sunsu.numpy.operands import ArrayLike
 from sunsu.numpy.slopes import widened
 
 erf = unary("erf", transcendental.erf, "The error function.")

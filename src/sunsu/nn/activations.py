@@ -1,85 +1,70 @@
 """Activation functions. Each says what its derivative is at a kink, where that is a choice."""
 
 import math
-from typing import Any
 
 import sunsu.numpy as jnp
-from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array, as_array
+from sunsu.engine.core import Array, ArrayLike, as_array
 from sunsu.engine.custom.custom_jvp import custom_jvp
 from sunsu.engine.primitives import elementwise, transcendental
-from sunsu.engine.primitives.elementwise import cast
+from sunsu.engine.primitives.elementwise import cast, only_where
 from sunsu.engine.primitives.gates import gated
 from sunsu.numpy.arithmetic import inexact_pair
+from sunsu.numpy.operands import inexact
 from sunsu.numpy.slopes import is_double, widened, with_slopes
 
 
-def as_inexact(x: Any) -> Array:
-    """`x` as an array of floats or complex numbers."""
-    x = as_array(x)
-    return x if x.type.kind in "fc" else cast(x, dtypes.inexact_dtype(x.dtype), x.type.weak)
-
-
-def _passed_where(condition: Array, tangent: Array) -> Array:
-    return elementwise.select(condition, tangent, elementwise.like(tangent, 0))
-
-
-def identity(x: Any) -> Array:
+def identity(x: ArrayLike) -> Array:
     """`x` itself, as an array."""
     return as_array(x)
 
 
 @custom_jvp
-def relu(x: Any) -> Array:
+def relu(x: ArrayLike) -> Array:
     """max(x, 0), with derivative 0 at 0."""
     return jnp.maximum(x, 0)
 
 
-@relu.defjvp
-def _relu_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    return relu(*primals), _passed_where(primals[0] > 0, *tangents)
+relu.defjvp(lambda xs, tangents: (relu(*xs), only_where(xs[0] > 0, *tangents)))
 
 
 @custom_jvp
-def relu6(x: Any) -> Array:
+def relu6(x: ArrayLike) -> Array:
     """min(max(x, 0), 6), with derivative 0 at both kinks."""
     return jnp.minimum(jnp.maximum(x, 0), 6.0)
 
 
-@relu6.defjvp
-def _relu6_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    return relu6(*primals), _passed_where((primals[0] > 0) & (primals[0] < 6), *tangents)
+relu6.defjvp(lambda xs, tangents: (relu6(*xs), only_where((xs[0] > 0) & (xs[0] < 6), *tangents)))
 
 
-def leaky_relu(x: Any, negative_slope: Any = 0.01) -> Array:
+def leaky_relu(x: ArrayLike, negative_slope: ArrayLike = 0.01) -> Array:
     """`x` from 0 upwards, and `negative_slope * x` below."""
     x = as_array(x)
     return jnp.where(x >= 0, x, negative_slope * x)
 
 
-def sigmoid(x: Any) -> Array:
+def sigmoid(x: ArrayLike) -> Array:
     """1 / (1 + exp(-x))."""
-    return transcendental.logistic(as_inexact(x))
+    return transcendental.logistic(inexact("sigmoid", x))
 
 
-def softplus(x: Any) -> Array:
+def softplus(x: ArrayLike) -> Array:
     """log(1 + exp(x)), without overflow."""
     return jnp.logaddexp(x, 0)
 
 
-def log_sigmoid(x: Any) -> Array:
+def log_sigmoid(x: ArrayLike) -> Array:
     """log(sigmoid(x)), without underflow."""
     return -softplus(-as_array(x))
 
 
-def silu(x: Any) -> Array:
+def silu(x: ArrayLike) -> Array:
     """x * sigmoid(x), also called swish."""
-    return gated(as_inexact(x), gate="sigmoid", slope=False)
+    return gated(inexact("silu", x), gate="sigmoid", slope=False)
 
 
-def mish(x: Any) -> Array:
+def mish(x: ArrayLike) -> Array:
     """x * tanh(softplus(x))."""
-    return gated(as_inexact(x), gate="mish", slope=False)
+    return gated(inexact("mish", x), gate="mish", slope=False)
 
 
 @with_slopes(lambda _, x: (1 / (abs(x) + 1)) ** 2)
@@ -87,9 +72,9 @@ def _soft_sign(x: Array) -> Array:
     return jnp.where(jnp.isinf(x), jnp.sign(x), x / (abs(x) + 1))
 
 
-def soft_sign(x: Any) -> Array:
+def soft_sign(x: ArrayLike) -> Array:
     """x / (|x| + 1)."""
-    return _soft_sign(as_inexact(x))
+    return _soft_sign(inexact("soft_sign", x))
 
 
 def _root(x: Array, b: Array) -> Array:
@@ -116,67 +101,66 @@ def _squareplus(x: Array, b: Array) -> Array:
     return jnp.maximum(x, 0) + _excess(x, b)
 
 
-def squareplus(x: Any, b: Any = 4) -> Array:
+def squareplus(x: ArrayLike, b: ArrayLike = 4) -> Array:
     """(x + sqrt(x**2 + b)) / 2: a smooth relu without an exponential."""
     return widened(_squareplus, *inexact_pair("squareplus", as_array(x), as_array(b)))
 
 
-def sparse_plus(x: Any) -> Array:
+def sparse_plus(x: ArrayLike) -> Array:
     """0 up to -1, `x` from 1 onwards, and the parabola (x + 1)**2 / 4 between."""
     x = as_array(x)
     return jnp.where(x >= 1.0, x, (jnp.where(abs(x) >= 1.0, -1.0, x) + 1.0) ** 2 / 4)
 
 
-def sparse_sigmoid(x: Any) -> Array:
+def sparse_sigmoid(x: ArrayLike) -> Array:
     """The derivative of `sparse_plus`: a ramp from 0 at -1 to 1 at 1."""
     return 0.5 * jnp.clip(as_array(x) + 1.0, 0.0, 2.0)
 
 
-def elu(x: Any, alpha: Any = 1.0) -> Array:
+def elu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
     """`x` above 0, and alpha * (exp(x) - 1) elsewhere."""
     x = as_array(x)
     # The inner `where` keeps an overflow in the unused branch out of the derivative.
     return jnp.where(x > 0, x, alpha * jnp.expm1(jnp.where(x > 0, 0.0, x)))
 
 
-def celu(x: Any, alpha: Any = 1.0) -> Array:
+def celu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
     """`x` above 0, and alpha * (exp(x / alpha) - 1) elsewhere."""
     x = as_array(x)
     return jnp.where(x > 0, x, alpha * jnp.expm1(jnp.where(x > 0, 0.0, x) / alpha))
 
 
-def selu(x: Any) -> Array:
+def selu(x: ArrayLike) -> Array:
     """The scaled `elu` that preserves mean 0 and variance 1 (Klambauer and others, 2017)."""
     return 1.0507009873554805 * elu(x, 1.6732632423543772)
 
 
-def gelu(x: Any, approximate: bool = True) -> Array:
+def gelu(x: ArrayLike, approximate: bool = True) -> Array:
     """`x` times the normal distribution function of `x`, by default approximated with tanh."""
-    x = as_inexact(x)
+    x = inexact("gelu", x)
     return gated(cast(x, x.dtype), gate="cubic" if approximate else "normal", slope=False)
 
 
-def glu(x: Any, axis: int = -1) -> Array:
+def glu(x: ArrayLike, axis: int = -1) -> Array:
     """The first half of `x` along `axis`, gated by the sigmoid of the second half."""
     values, gates = jnp.split(as_array(x), 2, axis)
     return values * sigmoid(gates)
 
 
-def hard_tanh(x: Any) -> Array:
+def hard_tanh(x: ArrayLike) -> Array:
     """`x` held within [-1, 1], with derivative 1 at both kinks."""
     x = as_array(x)
     return jnp.where(x > 1, 1, jnp.where(x < -1, -1, x))
 
 
-def hard_sigmoid(x: Any) -> Array:
+def hard_sigmoid(x: ArrayLike) -> Array:
     """relu6(x + 3) / 6."""
-    result: Array = relu6(as_array(x) + 3.0) / 6.0
-    return result
+    return relu6(as_array(x) + 3.0) / 6.0
 
 
-def hard_silu(x: Any) -> Array:
+def hard_silu(x: ArrayLike) -> Array:
     """x * hard_sigmoid(x), also called hard swish."""
-    x = as_inexact(x)
+    x = inexact("hard_silu", x)
     bent = jnp.where(abs(x) >= 3, -3, x)
     return jnp.where(x >= 3, x, bent * ((bent + 3) / 6))
 
@@ -186,6 +170,6 @@ def _log1mexp(x: Array) -> Array:
     return jnp.where(x < math.log(2), jnp.log(-jnp.expm1(-x)), jnp.log1p(-jnp.exp(-x)))
 
 
-def log1mexp(x: Any) -> Array:
+def log1mexp(x: ArrayLike) -> Array:
     """log(1 - exp(-x)) for x >= 0, accurate at both ends (Mächler, 2012)."""
-    return _log1mexp(as_inexact(x))
+    return _log1mexp(inexact("log1mexp", x))

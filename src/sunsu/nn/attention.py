@@ -6,13 +6,13 @@ from typing import Any
 
 import sunsu.numpy as jnp
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array, as_array
+from sunsu.engine.core import Array, ArrayLike, as_array
 from sunsu.engine.primitives.elementwise import stop_gradient
 from sunsu.nn.normalization import logsumexp, softmax
 from sunsu.numpy.modes import standard_modes
 
 
-def _four_axes(name: str, x: Any) -> Array:
+def _four_axes(name: str, x: ArrayLike) -> Array:
     x = as_array(x)
     if x.ndim > 4:
         raise ValueError(f"The {name} of attention has at most four axes, not shape {x.shape}.")
@@ -33,7 +33,7 @@ def _check_operands(query: Array, key: Array, value: Array) -> None:
         )
 
 
-def _within(lengths: Any, batch: int, positions: Array) -> Array:
+def _within(lengths: ArrayLike, batch: int, positions: Array) -> Array:
     """Whether each position lies inside its own sequence. The batch is the first of four axes."""
     lengths = as_array(lengths)
     if lengths.shape != (batch,) or lengths.type.kind not in "iu":
@@ -42,7 +42,12 @@ def _within(lengths: Any, batch: int, positions: Array) -> Array:
 
 
 def _conditions(
-    scores: Array, mask: Any, is_causal: bool, window: Any, query_lengths: Any, key_lengths: Any
+    scores: Array,
+    mask: ArrayLike | None,
+    is_causal: bool,
+    window: int | tuple[int, int] | None,
+    query_lengths: ArrayLike | None,
+    key_lengths: ArrayLike | None,
 ) -> list[Array]:
     """All that must hold for a query to see a key, as masks on (batch, head, query, key)."""
     batch, _, queries, keys = scores.shape
@@ -64,20 +69,20 @@ def _conditions(
 
 @standard_modes()
 def dot_product_attention(
-    query: Any,
-    key: Any,
-    value: Any,
-    bias: Any = None,
-    mask: Any = None,
+    query: ArrayLike,
+    key: ArrayLike,
+    value: ArrayLike,
+    bias: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
     *,
     scale: float | None = None,
     is_causal: bool = False,
-    query_seq_lengths: Any = None,
-    key_value_seq_lengths: Any = None,
+    query_seq_lengths: ArrayLike | None = None,
+    key_value_seq_lengths: ArrayLike | None = None,
     local_window_size: int | tuple[int, int] | None = None,
     implementation: str | None = None,
     return_residual: bool = False,
-) -> Any:
+) -> Any:  # An array, or a pair of them.
     """softmax(scale * query . key + bias) . value, for each of N heads.
 
     `query` is (batch, T, N, H), and `key` and `value` are (batch, S, K, H), where each of the K

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import sunsu.numpy as jnp
 from sunsu import random
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
-from sunsu.engine.core import Array, Shape
+from sunsu.engine.core import Array, ArrayLike, DTypeLike, Shape
 from sunsu.numpy.modes import standard_modes
 from sunsu.random.entry import static_shape
 
@@ -20,6 +20,8 @@ __all__ = [
 ]  # fmt: skip
 
 Axes = int | Sequence[int]
+_Maker = Callable[[Array, Shape, DType], Array]
+_Dtype = DTypeLike | None
 
 
 @runtime_checkable
@@ -27,51 +29,64 @@ class Initializer(Protocol):
     """Makes an array of weights."""
 
     def __call__(
-        self, key: Any, shape: Sequence[int], dtype: Any = None, out_sharding: Any = None
+        self,
+        key: Array,
+        shape: Sequence[int],
+        dtype: _Dtype = None,
+        out_sharding: object = None,
     ) -> Array: ...
 
 
-def _initializer(make: Callable[[Any, Shape, DType], Array], default_dtype: Any) -> Initializer:
-    def init(key: Any, shape: Any, dtype: Any = default_dtype, out_sharding: Any = None) -> Array:
+def _initializer(make: _Maker, default_dtype: _Dtype) -> Initializer:
+    def init(
+        key: Array,
+        shape: Sequence[int],
+        dtype: _Dtype = default_dtype,
+        out_sharding: object = None,
+    ) -> Array:
         dtype = dtypes.canonicalize_dtype(float if dtype is None else dtype)
         return make(key, static_shape("an initializer", shape), dtype)
 
     return init
 
 
-def zeros(key: Any, shape: Sequence[int], dtype: Any = None, out_sharding: Any = None) -> Array:
+def zeros(
+    key: Array, shape: Sequence[int], dtype: _Dtype = None, out_sharding: object = None
+) -> Array:
     """An array of zeros. The key is not used."""
     return jnp.zeros(shape, dtype)
 
 
-def ones(key: Any, shape: Sequence[int], dtype: Any = None, out_sharding: Any = None) -> Array:
+def ones(
+    key: Array, shape: Sequence[int], dtype: _Dtype = None, out_sharding: object = None
+) -> Array:
     """An array of ones. The key is not used."""
     return jnp.ones(shape, dtype)
 
 
-def constant(value: Any, dtype: Any = None) -> Initializer:
+def constant(value: ArrayLike, dtype: _Dtype = None) -> Initializer:
     """Arrays filled with `value`."""
     return _initializer(lambda key, shape, dtype: jnp.full(shape, value, dtype), dtype)
 
 
-def _scaled(sampler: Callable[[Any, Shape, DType], Array], scale: Any, dtype: Any) -> Initializer:
+def _scaled(sampler: _Maker, scale: ArrayLike, dtype: _Dtype) -> Initializer:
     return _initializer(
         lambda key, shape, dtype: sampler(key, shape, dtype) * jnp.asarray(scale, dtype), dtype
     )
 
 
-def uniform(scale: Any = 1e-2, dtype: Any = None) -> Initializer:
+def uniform(scale: ArrayLike = 1e-2, dtype: _Dtype = None) -> Initializer:
     """Weights uniform in [0, scale)."""
     return _scaled(random.uniform, scale, dtype)
 
 
-def normal(stddev: Any = 1e-2, dtype: Any = None) -> Initializer:
+def normal(stddev: ArrayLike = 1e-2, dtype: _Dtype = None) -> Initializer:
     """Normal weights with mean 0."""
     return _scaled(random.normal, stddev, dtype)
 
 
 def truncated_normal(
-    stddev: Any = 1e-2, dtype: Any = None, lower: Any = -2.0, upper: Any = 2.0
+    stddev: ArrayLike = 1e-2, dtype: _Dtype = None, lower: ArrayLike = -2.0, upper: ArrayLike = 2.0
 ) -> Initializer:
     """Standard normal numbers within (lower, upper), times `stddev`."""
     return _scaled(
@@ -96,7 +111,7 @@ def _fans(shape: Shape, in_axis: Axes, out_axis: Axes, batch_axis: Axes) -> tupl
     return inputs * field, outputs * field
 
 
-def _in_disc(key: Any, shape: Shape, dtype: DType, squared_radius: Callable[..., Array]) -> Array:
+def _in_disc(key: Array, shape: Shape, dtype: DType, squared_radius: Callable[..., Array]) -> Array:
     """Complex numbers of uniform angle, whose squared radius is a function of a uniform number."""
     level, turn = (random.uniform(k, shape, dtypes.real_dtype(dtype)) for k in random.split(key))
     return jnp.sqrt(squared_radius(level)) * jnp.exp(2j * math.pi * turn)
@@ -104,7 +119,7 @@ def _in_disc(key: Any, shape: Shape, dtype: DType, squared_radius: Callable[...,
 
 @standard_modes()
 def _with_variance(
-    key: Any, shape: Shape, dtype: DType, distribution: str, variance: Array
+    key: Array, shape: Shape, dtype: DType, distribution: str, variance: Array
 ) -> Array:
     real = dtypes.KINDS[dtype] != "c"
     if distribution == "normal":
@@ -131,20 +146,20 @@ _DISTRIBUTIONS = ["truncated_normal", "normal", "uniform"]
 
 
 def variance_scaling(
-    scale: Any,
+    scale: ArrayLike,
     mode: str,
     distribution: str,
     in_axis: Axes = -2,
     out_axis: Axes = -1,
     batch_axis: Axes = (),
-    dtype: Any = None,
+    dtype: _Dtype = None,
 ) -> Initializer:
     """Weights with mean 0 and variance `scale / fan`, where `mode` says which fan is meant.
 
     Axes that are none of input, output and batch are a receptive field, and count in both fans.
     """
 
-    def make(key: Any, shape: Shape, dtype: DType) -> Array:
+    def make(key: Array, shape: Shape, dtype: DType) -> Array:
         if mode not in _FAN_MODES:
             raise ValueError(f"The mode must be one of {list(_FAN_MODES)}, not {mode!r}.")
         if distribution not in _DISTRIBUTIONS:
@@ -158,7 +173,7 @@ def variance_scaling(
 
 def _preset(name: str, scale: float, mode: str, distribution: str) -> Callable[..., Initializer]:
     def preset(
-        in_axis: Axes = -2, out_axis: Axes = -1, batch_axis: Axes = (), dtype: Any = None
+        in_axis: Axes = -2, out_axis: Axes = -1, batch_axis: Axes = (), dtype: _Dtype = None
     ) -> Initializer:
         return variance_scaling(scale, mode, distribution, in_axis, out_axis, batch_axis, dtype)
 
@@ -175,10 +190,10 @@ lecun_uniform = _preset("lecun_uniform", 1.0, "fan_in", "uniform")
 lecun_normal = _preset("lecun_normal", 1.0, "fan_in", "truncated_normal")
 
 
-def orthogonal(scale: Any = 1.0, column_axis: int = -1, dtype: Any = None) -> Initializer:
+def orthogonal(scale: ArrayLike = 1.0, column_axis: int = -1, dtype: _Dtype = None) -> Initializer:
     """A uniformly random orthogonal matrix, times `scale`. All other axes form its rows."""
 
-    def make(key: Any, shape: Shape, dtype: DType) -> Array:
+    def make(key: Array, shape: Shape, dtype: DType) -> Array:
         if len(shape) < 2:
             raise ValueError(f"Orthogonal weights need two axes or more, not shape {shape}.")
         rows = list(shape)
@@ -190,10 +205,12 @@ def orthogonal(scale: Any = 1.0, column_axis: int = -1, dtype: Any = None) -> In
     return _initializer(make, dtype)
 
 
-def delta_orthogonal(scale: Any = 1.0, column_axis: int = -1, dtype: Any = None) -> Initializer:
+def delta_orthogonal(
+    scale: ArrayLike = 1.0, column_axis: int = -1, dtype: _Dtype = None
+) -> Initializer:
     """A convolution kernel that is zero but for an orthogonal matrix at its centre."""
 
-    def make(key: Any, shape: Shape, dtype: DType) -> Array:
+    def make(key: Array, shape: Shape, dtype: DType) -> Array:
         if not 3 <= len(shape) <= 5 or shape[-1] < shape[-2]:
             raise ValueError(
                 "A delta-orthogonal kernel has one to three spatial axes, then no more inputs "
@@ -201,7 +218,6 @@ def delta_orthogonal(scale: Any = 1.0, column_axis: int = -1, dtype: Any = None)
             )
         centre = tuple((size - 1) // 2 for size in shape[:-2])
         matrix = orthogonal(scale, column_axis, dtype)(key, shape[-2:])
-        kernel: Array = jnp.zeros(shape, dtype).at[centre].set(matrix)
-        return kernel
+        return jnp.zeros(shape, dtype).at[centre].set(matrix)
 
     return _initializer(make, dtype)

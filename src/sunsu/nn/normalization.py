@@ -2,37 +2,38 @@
 
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_index
 
 import sunsu.numpy as jnp
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array, as_array, concrete_value
+from sunsu.engine.core import Array, ArrayLike, DTypeLike, as_array, concrete_value
 from sunsu.engine.primitives import shape
 from sunsu.engine.primitives.elementwise import stop_gradient
 from sunsu.engine.primitives.transcendental import rsqrt
-from sunsu.nn.activations import as_inexact
 from sunsu.numpy.modes import standard_modes
+from sunsu.numpy.operands import Axes, inexact
 
 
-def _below_peak(x: Any, axis: Any, where: Any) -> Array:
+def _below_peak(x: ArrayLike, axis: Axes, where: ArrayLike | None) -> Array:
     """`x` less its maximum, so that no exponential overflows. Masked entries become -inf."""
-    x = as_inexact(x)
+    x = inexact("softmax", x)
     x = x if where is None else jnp.where(where, x, -math.inf)
     # Softmax is the same for any shift, so the shift needs no derivative.
     peak = jnp.max(stop_gradient(x), axis, keepdims=True, initial=None if x.size else -math.inf)
     return x - (peak if where is None else jnp.where(peak == -math.inf, 0, peak))
 
 
-def softmax(x: Any, axis: Any = -1, where: Any = None) -> Array:
+def softmax(x: ArrayLike, axis: Axes = -1, where: ArrayLike | None = None) -> Array:
     """exp(x), scaled to sum to 1 along `axis`. Entries outside `where` give 0."""
     weights = jnp.exp(_below_peak(x, axis, where))
     result = weights / jnp.sum(weights, axis, keepdims=True)
     return result if where is None else jnp.where(where, result, 0)
 
 
-def log_softmax(x: Any, axis: Any = -1, where: Any = None) -> Array:
+def log_softmax(x: ArrayLike, axis: Axes = -1, where: ArrayLike | None = None) -> Array:
     """log(softmax(x)), without underflow. Entries outside `where` give -inf."""
     shifted = _below_peak(x, axis, where)
     result = shifted - jnp.log(jnp.sum(jnp.exp(shifted), axis, keepdims=True))
@@ -47,18 +48,18 @@ def _weighted_exp(x: Array, weight: Array) -> Array:
 
 @standard_modes("a", "b")
 def logsumexp(
-    a: Any,
-    axis: Any = None,
-    b: Any = None,
+    a: ArrayLike,
+    axis: Axes = None,
+    b: ArrayLike | None = None,
     keepdims: bool = False,
     return_sign: bool = False,
-    where: Any = None,
-) -> Any:
+    where: ArrayLike | None = None,
+) -> Any:  # An array, or a pair of them.
     """log(sum(b * exp(a))), without overflow.
 
     With `return_sign`, the logarithm of the sum's magnitude, and the sum's sign.
     """
-    a = as_inexact(a)
+    a = inexact("logsumexp", a)
     if b is not None:
         a, b = jnp.broadcast_arrays(a.astype(dtypes.result_type(a, b)), as_array(b))
     if where is not None:
@@ -78,7 +79,9 @@ def logsumexp(
 
 
 @standard_modes()
-def logmeanexp(x: Any, axis: Any = None, where: Any = None, keepdims: bool = False) -> Array:
+def logmeanexp(
+    x: ArrayLike, axis: Axes = None, where: ArrayLike | None = None, keepdims: bool = False
+) -> Array:
     """log(mean(exp(x))), without overflow."""
     total: Array = logsumexp(x, axis, keepdims=keepdims, where=where)
     count = jnp.sum(jnp.ones_like(x, total.dtype), axis, keepdims=keepdims, where=where)
@@ -86,12 +89,12 @@ def logmeanexp(x: Any, axis: Any = None, where: Any = None, keepdims: bool = Fal
 
 
 def standardize(
-    x: Any,
-    axis: Any = -1,
-    mean: Any = None,
-    variance: Any = None,
-    epsilon: Any = 1e-5,
-    where: Any = None,
+    x: ArrayLike,
+    axis: Axes = -1,
+    mean: ArrayLike | None = None,
+    variance: ArrayLike | None = None,
+    epsilon: ArrayLike = 1e-5,
+    where: ArrayLike | None = None,
     *,
     algorithm: str = "fast",
 ) -> Array:
@@ -109,10 +112,16 @@ def standardize(
     elif variance is None:
         mean_square = jnp.mean(jnp.square(x), axis, keepdims=True, where=where)
         variance = jnp.maximum(mean_square - jnp.square(mean), 0)
-    return (x - mean) * rsqrt(as_inexact(variance) + epsilon)
+    return (x - mean) * rsqrt(inexact("standardize", variance) + epsilon)
 
 
-def one_hot(x: Any, num_classes: int, *, dtype: Any = None, axis: int = -1) -> Array:
+def one_hot(
+    x: ArrayLike | Sequence[int],
+    num_classes: int,
+    *,
+    dtype: DTypeLike | None = None,
+    axis: int = -1,
+) -> Array:
     """1 at position `x` along a new `axis`, and 0 elsewhere. An index out of range gives all 0."""
     x = jnp.asarray(x)
     count = operator.index(concrete_value(num_classes, "one_hot's num_classes"))

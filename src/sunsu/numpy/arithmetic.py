@@ -1,17 +1,15 @@
 """Elementwise arithmetic on two operands, and the signs and parts of numbers."""
 
 import math
-from typing import Any
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.control.while_loop import while_loop
-from sunsu.engine.core import Array, ConcreteArray
+from sunsu.engine.core import Array, ArrayLike, ConcreteArray
 from sunsu.engine.primitives import elementwise, transcendental
 from sunsu.engine.primitives import shape as layout
 from sunsu.engine.primitives.elementwise import select
 from sunsu.engine.primitives.shape import distinct, unshared
 from sunsu.numpy.operands import (
-    ArrayLike,
     converted,
     inexact,
     like,
@@ -22,7 +20,7 @@ from sunsu.numpy.operands import (
     require_kind,
 )
 
-# Any base but 0, 1 and -1 has overflowed by the exponent 64.
+# Every base but 0, 1 and -1 has overflowed by the exponent 64.
 _EXPONENT_BITS = 6
 
 
@@ -61,7 +59,7 @@ def multiply(x: ArrayLike, y: ArrayLike, /) -> Array:
     return elementwise.bit_and(a, b) if a.type.kind == "b" else elementwise.multiply(a, b)
 
 
-def _is_mask_of(mask: Any, other: Array) -> bool:
+def _is_mask_of(mask: object, other: Array) -> bool:
     if mask.__class__ is not bool and getattr(mask, "dtype", None) is not dtypes.BOOL:
         return False
     shape = getattr(mask, "shape", ())
@@ -125,7 +123,7 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
         exponent = operand("power", x2)
         if exponent.type.kind not in "iu" or exponent.ndim or type(exponent) is not ConcreteArray:
             return _general_power(operand("power", x1), exponent)
-    x, count = numeric("power", x1), int(x2)
+    x, count = numeric("power", x1), int(x2 if type(x2) is int else exponent)
     if count < 0 and x.type.kind in "iu":
         raise TypeError(f"Integers cannot be raised to negative powers: got {x.type} ** {count}.")
     return elementwise.integer_power(x, exponent=count)
@@ -172,7 +170,9 @@ def fmin(x1: ArrayLike, x2: ArrayLike) -> Array:
     return select((x < y) | (y != y), x, y)
 
 
-def clip(arr: ArrayLike = None, /, min: ArrayLike = None, max: ArrayLike = None) -> Array:
+def clip(
+    arr: ArrayLike | None = None, /, min: ArrayLike | None = None, max: ArrayLike | None = None
+) -> Array:
     """`arr` limited to the range from `min` to `max`. Either may be None."""
     x = operand("clip", arr)
     for bound, limit in ((min, maximum), (max, minimum)):
@@ -257,7 +257,7 @@ def gcd(x1: ArrayLike, x2: ArrayLike) -> Array:
     """The greatest common divisor of integers."""
     x, y = (absolute(require_kind("gcd", z, "iu", ValueError)) for z in promote("gcd", x1, x2))
 
-    def euclid(state: Any) -> tuple[Array, Array]:
+    def euclid(state: tuple[Array, Array]) -> tuple[Array, Array]:
         x, y = state
         return select(y != 0, y, x), select(y != 0, elementwise.remainder(x, y), y)
 

@@ -3,11 +3,11 @@
 import functools
 import math
 
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, ArrayLike
 from sunsu.engine.primitives import special
 from sunsu.engine.primitives.elementwise import select, sign
 from sunsu.engine.primitives.transcendental import exp, rsqrt
-from sunsu.numpy.operands import ArrayLike, inexact, like, require_kind
+from sunsu.numpy.operands import inexact, like, require_kind
 from sunsu.numpy.slopes import polynomial, widened, with_slopes
 
 # I1(x) / x in powers of x * x (DLMF 10.25.2), from the highest down. For |x| < 1.
@@ -61,7 +61,11 @@ def _unscaled(scaled: Array, x: Array) -> Array:
     return select(abs(x) == math.inf, sign(1 / scaled) * half, scaled * half * half)
 
 
-@with_slopes(lambda _, x: order_one(x))
+def _order_zero_slope(result: Array, x: Array) -> Array:
+    return order_one(x)
+
+
+@with_slopes(_order_zero_slope)
 def order_zero(x: Array) -> Array:
     return _unscaled(i0e(x), x)
 

@@ -6,14 +6,13 @@ from collections.abc import Callable
 import numpy as np
 
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array, Primitive, constant
+from sunsu.engine.core import Array, ArrayLike, Primitive, constant
 from sunsu.engine.primitives import elementwise, transcendental
 from sunsu.engine.primitives.elementwise import select
 from sunsu.engine.primitives.shape import distinct
 from sunsu.numpy.arithmetic import inexact_pair
 from sunsu.numpy.logic import isfinite, isinf
 from sunsu.numpy.operands import (
-    ArrayLike,
     converted,
     inexact,
     like,
@@ -102,8 +101,7 @@ def logaddexp2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`sqrt(x1**2 + x2**2)`, without overflow."""
     x, y = (require_kind("hypot", z, "f", ValueError) for z in inexact_pair("hypot", x1, x2))
-    result: Array = _length(x, y)
-    return result
+    return _length(x, y)
 
 
 def _direction(length: Array, x: Array, y: Array) -> Array:
@@ -128,7 +126,11 @@ def _half_turns(x: Array) -> tuple[Array, Array]:
     return x - whole, 1 - 2 * abs(whole - 2 * elementwise.round_even(whole / 2))
 
 
-@with_slopes(lambda _, x: math.pi * cospi(x))
+def _sinpi_slope(result: Array, x: Array) -> Array:
+    return math.pi * cospi(x)
+
+
+@with_slopes(_sinpi_slope)
 def sinpi(x: Array) -> Array:
     """`sin(pi x)` for real `x`, with exact zeros."""
     rest, sign = _half_turns(x)

@@ -10,9 +10,9 @@ from typing import TypeAlias, TypeVar
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.settings import active, override
 from sunsu.engine.base.trees import tree_map
-from sunsu.engine.core import Array
+from sunsu.engine.core import Array, PyTree
 from sunsu.engine.custom.custom_jvp import custom_jvp
-from sunsu.engine.custom.rules import SymbolicZero
+from sunsu.engine.custom.rules import SymbolicZero, zero_from_primal
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives.shape import broadcast_to
 from sunsu.engine.transforms.derivatives import jvp
@@ -56,21 +56,22 @@ def widened(function: Function[Result], *operands: Array, double: bool = False) 
 
 
 def with_slopes(
-    *slopes: Callable[..., object] | None,
+    *slopes: Callable[..., PyTree] | None,
 ) -> Callable[[Function[Result]], Function[Result]]:
     """Give an elementwise function its derivatives: one `slope(result, *operands)` an operand."""
 
     def decorate(function: Function[Result]) -> Function[Result]:
-        def rule(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Result, Result]:
+        wrapped: custom_jvp[Result] = custom_jvp(function)
+
+        def rule(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[PyTree, PyTree]:
             result, total = _unrestricted(wrapped, *primals), None
             for slope, tangent in zip(slopes, tangents, strict=True):
                 if slope is not None and not isinstance(tangent, SymbolicZero):
                     factor = _unrestricted(functools.partial(slope, result), *primals)
                     term = tree_map(functools.partial(_scaled, tangent), result, factor)
                     total = term if total is None else tree_map(elementwise.add, total, term)
-            return result, elementwise.zeros(result.type) if total is None else total
+            return result, zero_from_primal(result) if total is None else total
 
-        wrapped = custom_jvp(function)
         wrapped.defjvp(rule, symbolic_zeros=True)
         return wrapped
 

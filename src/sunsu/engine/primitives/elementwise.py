@@ -5,7 +5,6 @@ derivative `(tangent, result, *operands) -> tangent` for each operand.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -13,9 +12,11 @@ from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
 from sunsu.engine.core import (
     Array,
+    ArrayLike,
     ArrayType,
     ConcreteArray,
     Linear,
+    Operand,
     Primitive,
     Rule,
     Shape,
@@ -23,7 +24,7 @@ from sunsu.engine.core import (
     Zero,
     constant,
 )
-from sunsu.engine.primitives import reductions
+from sunsu.engine.primitives import eager, reductions
 from sunsu.engine.primitives import shape as shapes
 from sunsu.engine.primitives.varying import vary
 
@@ -72,11 +73,13 @@ def elementwise(
     `result` maps the operands' common type to the result's; `infer` replaces that rule whole.
     """
 
-    def default_infer(*types: ArrayType, **params: Any) -> ArrayType:
+    def default_infer(*types: ArrayType, **params: object) -> ArrayType:
         common = common_type(name, kinds, types)
         return common if result is None else result(common)
 
-    def jvp(primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
+    def jvp(
+        primals: Sequence[Array], tangents: Sequence[Tangent], **params: object
+    ) -> tuple[Array, Tangent]:
         output = primitive(*primals, **params)
         total = None
         if output.type.kind in INEXACT:
@@ -88,7 +91,7 @@ def elementwise(
             return output, Zero(output.type.tangent())
         return output, shapes.broadcast_to(total, output.type.shape)
 
-    def batch(size: int, batched: Sequence[bool], *operands: Array, **params: Any) -> Array:
+    def batch(size: int, batched: Sequence[bool], *operands: Array, **params: object) -> Array:
         rank = max(x.type.ndim - flag for x, flag in zip(operands, batched))
         pairs = zip(operands, batched)
         return primitive(*(shapes.align_batched(x, rank) if f else x for x, f in pairs), **params)
@@ -108,7 +111,7 @@ def elementwise(
 # Helpers for rules
 
 
-def like(x: Any, number: Any) -> Array:
+def like(x: Array | Zero | Linear, number: object) -> Array:
     """A scalar that combines with `x` without changing its type."""
     return constant(number, x.type.dtype, x.type.weak)
 
@@ -119,12 +122,12 @@ def zeros(type: ArrayType) -> Array:
     return vary(array, axes=type.varying) if type.varying else array
 
 
-def instantiate(tangent: Any) -> Array:
+def instantiate(tangent: Tangent) -> Array:
     """A real array in place of a symbolic zero."""
     return zeros(tangent.type) if isinstance(tangent, Zero) else tangent
 
 
-def add_tangents(first: Any, second: Any) -> Any:
+def add_tangents(first: Tangent, second: Tangent) -> Tangent:
     if isinstance(first, Zero) or first.type.kind == "0":
         return second
     return first if isinstance(second, Zero) else add(first, second)
@@ -143,7 +146,7 @@ def unbroadcast(cotangent: Array, type: ArrayType) -> Array:
 def _linear_in(*rules: Rule | None) -> Rule:
     """A transpose rule, from one function `(cotangent, *operands)` for each operand."""
 
-    def transpose(cotangent: Array, *operands: Any, **params: Any) -> list[Array | None]:
+    def transpose(cotangent: Array, *operands: Operand, **params: object) -> list[Array | None]:
         cotangents: list[Array | None] = []
         for rule, operand in zip(rules, operands):
             if not isinstance(operand, Linear):
@@ -157,18 +160,22 @@ def _linear_in(*rules: Rule | None) -> Rule:
     return transpose
 
 
-def _same(tangent: Array, *_: Any, **params: Any) -> Array:
+def _same(tangent: Array, *_: Operand, **params: object) -> Array:
     return tangent
 
 
-def _negated(tangent: Array, *_: Any) -> Array:
+def _negated(tangent: Array, *_: Operand) -> Array:
     return negate(tangent)
 
 
-def _known(operand: Any) -> Array:
+def _known(operand: Operand) -> Array:
     if isinstance(operand, Linear):
         raise NotImplementedError("Cannot transpose a product of two linear inputs.")
     return operand
+
+
+def only_where(condition: Array, tangent: Array) -> Array:
+    return select(condition, tangent, like(tangent, 0))
 
 
 def replace_zero(x: Array) -> Array:
@@ -186,34 +193,9 @@ def _to_real(type: ArrayType) -> ArrayType:
 # Arithmetic
 
 
-def _divide_values(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    if x.dtype.kind not in INTEGERS:
-        return np.divide(x, y)
-    return np.where(y == 0, ~x.dtype.type(0), (x - np.fmod(x, y)) // y)
-
-
-def _remainder_values(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    return np.where(y == 0, x, np.fmod(x, y)) if x.dtype.kind in INTEGERS else np.fmod(x, y)
-
-
 def _remainder_by_divisor(tangent: Array, result: Array, x: Array, y: Array) -> Array:
     # `x / y` itself can round up to a whole number that the remainder did not take away.
     return multiply(tangent, round_even(divide(subtract(result, x), y)))
-
-
-def _extreme_values(extreme: np.ufunc, join_signs: np.ufunc) -> Rule:
-    """`extreme`, with -0.0 below 0.0. NumPy settles that tie by the order of the operands."""
-
-    def evaluate(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        result, fewer = extreme(x, y), x if x.size < y.size else y
-        if dtypes.KINDS[x.dtype] != "f" or np.count_nonzero(fewer) == fewer.size:
-            return result
-        if extreme is np.maximum and fewer.tobytes() == bytes(x.itemsize):  # As in relu.
-            result += fewer
-            return result
-        return join_signs(_as_kind(result, "u"), _as_kind(extreme(y, x), "u")).view(x.dtype)
-
-    return evaluate
 
 
 def _share_of_extreme(result: Array, own: Array, other: Array) -> Array:
@@ -253,42 +235,13 @@ def _power_by_exponent(tangent: Array, result: Array, x: Array, y: Array) -> Arr
     return multiply(tangent, multiply(log(base), result))
 
 
-def _round_away_values(x: np.ndarray) -> np.ndarray:
-    whole = np.trunc(x)
-    return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
-
-
-def power_by_squaring(x: Any, exponent: int, times: Rule) -> Any:
-    """`x` to a positive power, with the same roundings whichever `times` multiplies."""
-    result = None
-    while exponent:
-        if exponent & 1:
-            result = x if result is None else times(result, x)
-        exponent >>= 1
-        x = times(x, x) if exponent else x
-    return result
-
-
 def _integer_power_type(x: ArrayType, *, exponent: int) -> ArrayType:
     if exponent < 0 and x.kind in INTEGERS:
         raise TypeError(f"Integers cannot be raised to negative powers, got {x} ** {exponent}.")
     return common_type("integer_power", NUMBERS, [x])
 
 
-def _integer_power_values(x: np.ndarray, *, exponent: int) -> np.ndarray:
-    if not exponent:
-        return np.ones_like(x)
-    if exponent == 2 and x.dtype.kind == "c":  # Factored, the real part cannot cancel.
-        a, b = abs(x.real), abs(x.imag)
-        difference = np.where(a == b, a - b, (a - b) * (a + b))
-        return _make_complex_values(difference, 2 * (x.real * x.imag))
-    if exponent < 0 and x.dtype.kind == "c":  # An overflowing complex product would be NaN.
-        x, exponent = 1 / x, -exponent
-    result = power_by_squaring(x, abs(exponent), np.multiply)
-    return result if exponent > 0 else x.dtype.type(1) / result
-
-
-def _integer_power_partial(tangent: Array, result: Array, x: Array, *, exponent: int) -> Any:
+def _integer_power_partial(tangent: Array, result: Array, x: Array, *, exponent: int) -> Tangent:
     if not exponent:
         return Zero(tangent.type)
     lower = x if exponent == 2 else integer_power(x, exponent=exponent - 1)
@@ -317,7 +270,7 @@ multiply: Primitive = elementwise(
 )
 divide: Primitive = elementwise(
     "divide",
-    _divide_values,
+    eager.divide,
     NUMBERS,
     lambda tangent, result, x, y: divide(tangent, y),
     # The square of `y` would leave the range of floats long before the derivative does.
@@ -325,13 +278,13 @@ divide: Primitive = elementwise(
     transpose=_linear_in(lambda cotangent, x, y: divide(cotangent, _known(y)), None),
 )
 remainder: Primitive = elementwise(
-    "remainder", _remainder_values, "uif", _same, _remainder_by_divisor
+    "remainder", eager.remainder, "uif", _same, _remainder_by_divisor
 )
 maximum: Primitive = elementwise(
-    "maximum", _extreme_values(np.maximum, np.bitwise_and), "buifc", *_EXTREME_PARTIALS
+    "maximum", eager.extreme_of(np.maximum, np.bitwise_and), "buifc", *_EXTREME_PARTIALS
 )
 minimum: Primitive = elementwise(
-    "minimum", _extreme_values(np.minimum, np.bitwise_or), "buifc", *_EXTREME_PARTIALS
+    "minimum", eager.extreme_of(np.minimum, np.bitwise_or), "buifc", *_EXTREME_PARTIALS
 )
 absolute: Primitive = elementwise("absolute", np.abs, NUMBERS, _absolute_partial, result=_to_real)
 sign: Primitive = elementwise(
@@ -340,12 +293,12 @@ sign: Primitive = elementwise(
 floor: Primitive = elementwise("floor", np.floor, REAL)
 ceil: Primitive = elementwise("ceil", np.ceil, REAL)
 round_even: Primitive = elementwise("round_even", np.rint, REAL)
-round_away: Primitive = elementwise("round_away", _round_away_values, REAL)
+round_away: Primitive = elementwise("round_away", eager.round_away, REAL)
 next_after: Primitive = elementwise("next_after", np.nextafter, REAL)
 stop_gradient: Primitive = elementwise("stop_gradient", lambda x: x, ANY + "0")
 integer_power: Primitive = elementwise(
     "integer_power",
-    _integer_power_values,
+    eager.integer_power,
     NUMBERS,
     _integer_power_partial,
     infer=_integer_power_type,
@@ -357,31 +310,16 @@ power: Primitive = elementwise("power", np.power, INEXACT, _power_by_base, _powe
 # Bits. Shifts by the width or more move every bit out.
 
 
-def _as_kind(x: np.ndarray, kind: str) -> np.ndarray:
-    return x.view(f"{kind}{x.itemsize}")
-
-
-def _shift_right_values(kind: str) -> Rule:
-    return lambda x, y: np.right_shift(_as_kind(x, kind), _as_kind(y, kind)).view(x.dtype)
-
-
-def _leading_zeros_values(x: np.ndarray) -> np.ndarray:
-    smeared, width = _as_kind(x, "u"), 8 * x.itemsize
-    for step in range(width.bit_length() - 1):
-        smeared = smeared | (smeared >> (1 << step))
-    return width - np.bitwise_count(smeared)
-
-
 bit_and: Primitive = elementwise("bit_and", np.bitwise_and, BITS)
 bit_or: Primitive = elementwise("bit_or", np.bitwise_or, BITS)
 bit_xor: Primitive = elementwise("bit_xor", np.bitwise_xor, BITS)
 bit_not: Primitive = elementwise("bit_not", np.invert, BITS)
 shift_left = elementwise("shift_left", np.left_shift, INTEGERS)
-shift_right_logical = elementwise("shift_right_logical", _shift_right_values("u"), INTEGERS)
-shift_right_arithmetic = elementwise("shift_right_arithmetic", _shift_right_values("i"), INTEGERS)
-leading_zeros = elementwise("leading_zeros", _leading_zeros_values, INTEGERS)
+shift_right_logical = elementwise("shift_right_logical", eager.shift_right("u"), INTEGERS)
+shift_right_arithmetic = elementwise("shift_right_arithmetic", eager.shift_right("i"), INTEGERS)
+leading_zeros = elementwise("leading_zeros", eager.leading_zeros, INTEGERS)
 population_count = elementwise(
-    "population_count", lambda x: np.bitwise_count(_as_kind(x, "u")), INTEGERS
+    "population_count", lambda x: np.bitwise_count(eager.as_kind(x, "u")), INTEGERS
 )
 
 
@@ -394,11 +332,11 @@ less_equal: Primitive = elementwise("less_equal", np.less_equal, "buifc", result
 is_finite: Primitive = elementwise("is_finite", np.isfinite, REAL, result=_to_bool)
 
 
-def greater(x: Any, y: Any) -> Array:
+def greater(x: ArrayLike, y: ArrayLike) -> Array:
     return less(y, x)
 
 
-def greater_equal(x: Any, y: Any) -> Array:
+def greater_equal(x: ArrayLike, y: ArrayLike) -> Array:
     return less_equal(y, x)
 
 
@@ -409,7 +347,7 @@ def _select_type(predicate: ArrayType, *cases: ArrayType) -> ArrayType:
     return common.with_shape(broadcast_shape("select", [predicate, *cases]))
 
 
-def _select_jvp(primals: Sequence[Array], tangents: Sequence[Any]) -> tuple[Array, Array]:
+def _select_jvp(primals: Sequence[Array], tangents: Sequence[Tangent]) -> tuple[Array, Array]:
     cases = (like(each, 0) if isinstance(each, Zero) else each for each in tangents[1:])
     result = select(*primals)
     return result, shapes.broadcast_to(select(primals[0], *cases), result.shape)
@@ -422,7 +360,7 @@ select: Primitive = elementwise(
     infer=_select_type,
     transpose=_linear_in(
         None,
-        lambda cotangent, predicate, *_: select(predicate, cotangent, like(cotangent, 0)),
+        lambda cotangent, predicate, *_: only_where(predicate, cotangent),
         lambda cotangent, predicate, *_: select(predicate, like(cotangent, 0), cotangent),
     ),
 )
@@ -439,21 +377,6 @@ def _convert_type(x: ArrayType, *, dtype: DType, weak: bool) -> ArrayType:
     return result
 
 
-def _convert_values(x: np.ndarray, *, dtype: DType, weak: bool) -> np.ndarray:
-    source, target = dtypes.KINDS[x.dtype], dtypes.KINDS[dtype]
-    if target == "k":
-        return x
-    if source == "c" and target not in "bc":
-        x = x.real
-    if source not in INEXACT or target not in INTEGERS:
-        return x.astype(dtype, copy=False)
-    # Floats saturate, and NaN becomes zero. NumPy leaves both undefined.
-    limits, wide = np.iinfo(dtype), x.astype(np.float64)
-    too_large = wide >= float(limits.max + 1)
-    fitting = np.where(too_large | np.isnan(wide), 0, np.maximum(wide, limits.min)).astype(dtype)
-    return np.where(too_large, dtype.type(limits.max), fitting)
-
-
 def cast(x: Array, dtype: DType, weak: bool = False) -> Array:
     """`convert`, unless there is nothing to change."""
     if x.type.dtype == dtype and x.type.weak == weak:
@@ -468,12 +391,6 @@ def _bitcast_type(x: ArrayType, *, dtype: DType) -> ArrayType:
     return result
 
 
-def _make_complex_values(real: np.ndarray, imag: np.ndarray) -> np.ndarray:
-    result = np.empty(np.broadcast(real, imag).shape, dtypes.complex_dtype(real.dtype))
-    result.real, result.imag = real, imag
-    return result
-
-
 def _make_complex_type(*parts: ArrayType) -> ArrayType:
     common = common_type("complex", REAL, parts)
     if common.dtype.itemsize < 4:
@@ -483,7 +400,7 @@ def _make_complex_type(*parts: ArrayType) -> ArrayType:
 
 convert: Primitive = elementwise(
     "convert",
-    _convert_values,
+    eager.convert,
     ANY,
     lambda tangent, result, x, dtype, weak: cast(tangent, dtype, weak),
     infer=_convert_type,
@@ -512,7 +429,7 @@ imag: Primitive = elementwise(
 )
 make_complex: Primitive = elementwise(
     "make_complex",
-    _make_complex_values,
+    eager.make_complex,
     REAL,
     lambda tangent, *_: make_complex(tangent, like(tangent, 0)),
     lambda tangent, *_: make_complex(like(tangent, 0), tangent),

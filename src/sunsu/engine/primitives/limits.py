@@ -23,23 +23,19 @@ from sunsu.engine.primitives.elementwise import (
     maximum,
     minimum,
     not_equal,
+    only_where,
     select,
     shift_right_logical,
 )
-
-
-def _only_where(condition: Array, tangent: Array) -> Array:
-    return select(condition, tangent, like(tangent, 0))
-
 
 # On a bound, no operand gets any of the derivative.
 clamp: Primitive = elementwise(
     "clamp",
     lambda low, x, high: np.minimum(np.maximum(low, x), high),
     "buifc",
-    lambda t, _, low, x, high: _only_where(bit_and(less(x, low), less(low, high)), t),
-    lambda t, _, low, x, high: _only_where(bit_and(less(low, x), less(x, high)), t),
-    lambda t, _, low, x, high: _only_where(less(high, x), t),
+    lambda t, _, low, x, high: only_where(bit_and(less(x, low), less(low, high)), t),
+    lambda t, _, low, x, high: only_where(bit_and(less(low, x), less(x, high)), t),
+    lambda t, _, low, x, high: only_where(less(high, x), t),
     expand=lambda low, x, high: minimum(maximum(low, x), high),
 )
 

@@ -108,7 +108,7 @@ betainc = _values_only("betainc", in_double_precision(_betainc_values))
 bessel_i0e = _values_only("bessel_i0e", from_scipy("i0e"))
 bessel_i1e = _values_only("bessel_i1e", from_scipy("i1e"))
 
-# Any function of `scipy.special`. Compiled programs call back into Python for it.
+# A function of `scipy.special`. Compiled programs call back into Python for it.
 scipy_special = _values_only(
     "scipy_special", lambda *operands, function: from_scipy(function)(*operands), INEXACT
 )

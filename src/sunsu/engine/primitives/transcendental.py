@@ -239,7 +239,7 @@ def _tan_slope(x: Array, y: Array) -> Array:
 
 
 def _over_square_length(x: Array, y: Array) -> Array:
-    """`x / (x * x + y * y)`. Any scale gives the same, so the scale needs no derivative."""
+    """`x / (x * x + y * y)`. Every scale gives the same, so the scale needs no derivative."""
     scale = cast(stop_gradient(maximum(absolute(x), absolute(y))), x.dtype, x.type.weak)
     infinite = equal(scale, like(scale, math.inf))
     x, y = (divide(each, select(infinite, like(scale, 1), scale)) for each in (x, y))

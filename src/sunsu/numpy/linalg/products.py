@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import sunsu.numpy as jnp
 from sunsu.engine.base.placement.shardings import PartitionSpec, Sharding
 from sunsu.engine.core import Array, ArrayLike, DTypeLike
-from sunsu.engine.primitives.elementwise import power_by_squaring
+from sunsu.engine.primitives.eager import power_by_squaring
 from sunsu.engine.primitives.linalg.matrices import identity_like
 from sunsu.engine.primitives.shape import unshared
 from sunsu.numpy.linalg.solving import inv

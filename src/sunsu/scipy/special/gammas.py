@@ -261,18 +261,20 @@ def _hurwitz(s: Array, q: Array) -> Array:
     return total
 
 
-@with_slopes(
-    lambda _, s, q: forward_slope(forward_slope(_hurwitz, 0), 0)(s, q),
-    lambda _, s, q: -_zeta(s + 1, q) - s * _zeta_by_exponent(s + 1, q),
-)
+def _mixed_slope(result: Array, s: Array, q: Array) -> Array:
+    return -_zeta(s + 1, q) - s * _zeta_by_exponent(s + 1, q)
+
+
+def _zeta_by_shift(result: Array, s: Array, q: Array) -> Array:
+    return -s * _zeta(s + 1, q)
+
+
+@with_slopes(lambda _, s, q: forward_slope(forward_slope(_hurwitz, 0), 0)(s, q), _mixed_slope)
 def _zeta_by_exponent(s: Array, q: Array) -> Array:
     return forward_slope(_hurwitz, 0)(s, q)
 
 
-@with_slopes(
-    lambda _, s, q: widened(_zeta_by_exponent, s, q, double=True),
-    lambda _, s, q: -s * _zeta(s + 1, q),
-)
+@with_slopes(lambda _, s, q: widened(_zeta_by_exponent, s, q, double=True), _zeta_by_shift)
 def _zeta(s: Array, q: Array) -> Array:
     return lax.zeta(s, q)
 

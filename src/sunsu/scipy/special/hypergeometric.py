@@ -166,7 +166,7 @@ def _hypergeometric(series: Callable[..., Array], count: int) -> Function[Array]
     def by_x(result: Array, *operands: Array) -> Array:
         *parameters, x = operands  # DLMF 16.3.1
         factor = math.prod(parameters[:-1], start=1 / parameters[-1])
-        shifted = function(*(each + 1 for each in parameters), x)
+        shifted: Array = wrapped(*(each + 1 for each in parameters), x)
         return factor * jnp.where((factor == 0) & ~jnp.isfinite(shifted), 0, shifted)
 
     def checked(*operands: Array, polynomials: bool) -> Array:
@@ -187,8 +187,8 @@ def _hypergeometric(series: Callable[..., Array], count: int) -> Function[Array]
         return lambda _, *operands: slope(*operands)
 
     slopes = with_slopes(*map(by_parameter, range(count)), by_x)
-    function: Function[Array] = jit(slopes(lambda *xs: checked(*xs, polynomials=True)))
-    return function
+    wrapped: Function[Array] = jit(slopes(lambda *xs: checked(*xs, polynomials=True)))
+    return wrapped
 
 
 _hyp1f1 = _hypergeometric(_kummer, 2)

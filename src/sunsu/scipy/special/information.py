@@ -98,6 +98,12 @@ def _relative_entropy(p: Array, q: Array) -> Array:
     return p * _log_ratio(p, q)
 
 
+@with_slopes(lambda _, p, q: -1 / q, lambda _, p, q: p / q / q)
+def _shortfall(p: Array, q: Array) -> Array:
+    """`1 - p / q`."""
+    return (q - p) / q
+
+
 @with_slopes(lambda _, p, q: _log_ratio(p, q), lambda _, p, q: _shortfall(p, q))
 def _divergence(p: Array, q: Array) -> Array:
     """Near `p = q` the terms cancel twice over, and a series takes their place (Loader, 2000)."""
@@ -106,12 +112,6 @@ def _divergence(p: Array, q: Array) -> Array:
     series = v * (p - q) + p * (v * v * v * polynomial(terms, v * v))
     result = jnp.where(abs(v) < 0.25, series, p * (_log_ratio(p, q) - 1) + q)
     return jnp.where(q == math.inf, q, result)
-
-
-@with_slopes(lambda _, p, q: -1 / q, lambda _, p, q: p / q / q)
-def _shortfall(p: Array, q: Array) -> Array:
-    """`1 - p / q`."""
-    return (q - p) / q
 
 
 def _of_probabilities(name: str, p: ArrayLike, q: ArrayLike, generalised: bool) -> Array:

@@ -83,7 +83,7 @@ def _expi_slope(result: Array, x: Array) -> Array:
 @with_slopes(_expi_slope)
 @jit
 def _expi(x: Array) -> Array:
-    edge, terms = (40, 110) if is_double(x) else (20, 56)
+    edge, terms = 40, 110
 
     def series_level(done: Array, inner: Array) -> Array:
         k = jnp.asarray(terms - done, x.dtype)

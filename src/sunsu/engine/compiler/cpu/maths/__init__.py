@@ -4,8 +4,7 @@ Nothing here calls a library or has undefined behaviour, and no result depends o
 lanes or on a neighbouring lane. `docs/accuracy.md` has the error bounds.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from sunsu.engine.base.dtypes import KINDS, DType
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Pair, Value
@@ -24,11 +23,13 @@ from sunsu.engine.compiler.cpu.maths import (
     trigonometry,
 )
 from sunsu.engine.compiler.cpu.maths.formats import Element, constant, decode, encode, memory_dtype
+from sunsu.engine.core import Params
+from sunsu.engine.primitives.eager import power_by_squaring
 
 __all__ = ["apply", "constant", "cost", "decode", "encode", "memory_dtype", "supports"]
 
 # The functions of real floats that take many instructions, with roughly how many in float32.
-_FUNCTIONS: dict[str, tuple[Any, int]] = {
+_FUNCTIONS: dict[str, tuple[Callable[..., Value], int]] = {
     "exp": (exponentials.exp, 13),
     "exp2": (exponentials.exp2, 13),
     "expm1": (exponentials.expm1, 20),
@@ -66,7 +67,7 @@ _FUNCTIONS: dict[str, tuple[Any, int]] = {
     "bessel_i1e": (special_functions.bessel_i1e, 70),
 }
 
-_KEY_OPERATIONS: dict[str, Any] = {
+_KEY_OPERATIONS: dict[str, Callable[..., Element]] = {
     "key_word": lambda key, which: key[which],
     "equal": complex_numbers.equal,
     "not_equal": complex_numbers.OPERATIONS["not_equal"],
@@ -117,7 +118,7 @@ def apply(
     operands: Sequence[Element],
     source: DType,
     result: DType,
-    params: dict[str, Any],
+    params: Params,
     inline: bool = True,
 ) -> Element:
     """Emit a primitive. Scalars broadcast, and the result has as many lanes as the widest operand.
@@ -146,7 +147,7 @@ def _flatten(elements: Sequence[Element]) -> list[Value]:
 
 
 def _emit(
-    name: str, operands: Sequence[Element], source: DType, result: DType, params: dict[str, Any]
+    name: str, operands: Sequence[Element], source: DType, result: DType, params: Params
 ) -> Element:
     if name in ("logistic", "integer_power") and KINDS[source] == "f" and source.itemsize == 2:
         return _in_rounded_steps(name, operands[0], source, params)
@@ -171,10 +172,10 @@ def _emit(
     return operands[0]
 
 
-def _in_rounded_steps(name: str, x: Any, dtype: DType, params: dict[str, Any]) -> Any:
+def _in_rounded_steps(name: str, x: Value, dtype: DType, params: Params) -> Element:
     """JAX builds these from simpler operations, and a 16-bit float shows each one's rounding."""
 
-    def step(operation: str, *operands: Any) -> Any:
+    def step(operation: str, *operands: Value) -> Element:
         return _emit(operation, operands, dtype, dtype, {})
 
     one = floats.like(x, 1)
@@ -182,12 +183,12 @@ def _in_rounded_steps(name: str, x: Any, dtype: DType, params: dict[str, Any]) -
         return step("divide", one, step("add", one, step("exp", -x)))
     if not (exponent := params["exponent"]):
         return one
-    power = arithmetic.repeated_product(x, abs(exponent), lambda a, b: step("multiply", a, b))
+    power = power_by_squaring(x, abs(exponent), lambda a, b: step("multiply", a, b))
     return power if exponent > 0 else step("divide", one, power)
 
 
 def _emit_call(
-    name: str, operands: Sequence[Element], source: DType, result: DType, params: dict[str, Any]
+    name: str, operands: Sequence[Element], source: DType, result: DType, params: Params
 ) -> Element:
     """Call a shared function. It returns a pair as one vector of twice the lanes."""
     parts = _flatten(operands)

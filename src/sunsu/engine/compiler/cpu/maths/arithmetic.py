@@ -3,13 +3,14 @@
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
 
 from sunsu.engine.base.dtypes import BOOL, F32, F64, I8, I16, I32, I64, DType
 from sunsu.engine.compiler.cpu.codegen.builder import Value, Variable, type_suffix
 from sunsu.engine.compiler.cpu.maths import floats, formats
 from sunsu.engine.compiler.cpu.maths.floats import absolute, bits, copy_sign, is_nan, like, select
+from sunsu.engine.primitives.eager import power_by_squaring
 
+_Table = dict[str, Callable[..., Value]]
 _SIGNED = {1: I8, 2: I16, 4: I32, 8: I64}
 
 
@@ -114,22 +115,10 @@ def next_after(x: Value, toward: Value, dtype: DType) -> Value:
     return select(is_nan(x) | is_nan(toward), math.nan, formats.bitcast(moved, signed, dtype))
 
 
-def repeated_product(x: Any, exponent: int, multiply: Callable[[Any, Any], Any]) -> Any:
-    """`x` to a positive power, by squaring."""
-    result = None
-    while exponent:
-        if exponent & 1:
-            result = x if result is None else multiply(result, x)
-        exponent >>= 1
-        if exponent:
-            x = multiply(x, x)
-    return result
-
-
 def integer_power(x: Value, exponent: int) -> Value:
     if exponent == 0:
         return like(x, 1)
-    result = repeated_product(x, abs(exponent), operator.mul)
+    result = power_by_squaring(x, abs(exponent), operator.mul)
     if exponent > 0:
         return result
     return 1 / result if x.dtype.kind == "f" else divide_integers(like(x, 1), result)
@@ -168,19 +157,19 @@ def _identity(x: Value) -> Value:
     return x
 
 
-_COMPARISONS: dict[str, Any] = {
+_COMPARISONS: _Table = {
     "equal": Value.eq,
     "not_equal": Value.ne,
     "less": operator.lt,
     "less_equal": operator.le,
 }
-_BITWISE: dict[str, Any] = {
+_BITWISE: _Table = {
     "bit_and": operator.and_,
     "bit_or": operator.or_,
     "bit_xor": operator.xor,
     "bit_not": operator.invert,
 }
-_RING: dict[str, Any] = {
+_RING: _Table = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
@@ -190,7 +179,7 @@ _RING: dict[str, Any] = {
     "conjugate": _identity,
     "imag": lambda x: like(x, 0),
 }
-_INTEGERS: dict[str, Any] = {
+_INTEGERS: _Table = {
     **_COMPARISONS,
     **_BITWISE,
     **_RING,
@@ -205,7 +194,7 @@ _INTEGERS: dict[str, Any] = {
 }
 
 # By kind of dtype, then by primitive.
-OPERATIONS: dict[str, dict[str, Any]] = {
+OPERATIONS: dict[str, _Table] = {
     "b": {
         **_COMPARISONS,
         **_BITWISE,

@@ -1,12 +1,12 @@
 """Complex arithmetic on pairs of floats."""
 
 import math
-from typing import Any
+from collections.abc import Callable
 
 from sunsu.engine.compiler.cpu.codegen.builder import Pair, Value
 from sunsu.engine.compiler.cpu.maths import exponentials, floats, trigonometry
-from sunsu.engine.compiler.cpu.maths.arithmetic import repeated_product
 from sunsu.engine.compiler.cpu.maths.floats import absolute, like, multiply_add, select
+from sunsu.engine.primitives.eager import power_by_squaring
 
 
 def choose(condition: Value, on_true: Pair, on_false: Pair) -> Pair:
@@ -65,8 +65,7 @@ def integer_power(z: Pair, exponent: int) -> Pair:
         a, b = absolute(z.first), absolute(z.second)
         return Pair(select(a.eq(b), a - b, (a - b) * (a + b)), z.first * z.second * 2)
     # The reciprocal comes first, because an overflowing product would be NaN.
-    result: Pair = repeated_product(z if exponent > 0 else divide(one, z), abs(exponent), multiply)
-    return result
+    return power_by_squaring(z if exponent > 0 else divide(one, z), abs(exponent), multiply)
 
 
 def exp(z: Pair) -> Pair:
@@ -83,7 +82,7 @@ def exp(z: Pair) -> Pair:
     )
 
 
-OPERATIONS: dict[str, Any] = {
+OPERATIONS: dict[str, Callable[..., Value | Pair]] = {
     "add": add,
     "subtract": lambda a, b: Pair(a.first - b.first, a.second - b.second),
     "multiply": multiply,

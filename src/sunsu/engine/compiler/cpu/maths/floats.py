@@ -4,11 +4,13 @@ Each step gives the same bits in every lane, whatever the number of lanes, so th
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import TypeVar
 
 from sunsu.engine.base.dtypes import BOOL, F32, F64, I32, I64, U8, U16, U32, U64, DType
 from sunsu.engine.compiler.cpu.codegen.builder import Value, Variable
+
+T = TypeVar("T")
 
 INTEGERS = {F32: I32, F64: I64}
 UNSIGNED = {1: U8, 2: U16, 4: U32, 8: U64}  # By size in bytes.
@@ -19,7 +21,7 @@ SMALLEST_NORMAL = {F32: 2.0**-126, F64: 2.0**-1022}
 _CURRENT_ROUNDING = 4  # The operand with which AVX-512 instructions use the thread's mode.
 
 
-def pick(x: Value, single: Any, double: Any) -> Any:
+def pick(x: Value, single: T, double: T) -> T:
     """Whichever of two things suits the precision of `x`."""
     return single if x.dtype == F32 else double
 
@@ -29,11 +31,11 @@ def fitted(table: Mapping[str, Sequence[float]], x: Value, short: bool = False) 
     return table["short" if short else pick(x, "single", "double")]
 
 
-def select(condition: Value, on_true: Any, on_false: Any) -> Value:
+def select(condition: Value, on_true: Value | float, on_false: Value | float) -> Value:
     return condition.function.select(condition, on_true, on_false)
 
 
-def like(x: Value, number: Any) -> Value:
+def like(x: Value, number: float) -> Value:
     return x.function.constant(number, x.dtype, x.lanes)
 
 
@@ -53,7 +55,7 @@ def sqrt(x: Value) -> Value:
     return x.function.intrinsic("sqrt", x)
 
 
-def copy_sign(magnitude: Any, sign: Value) -> Value:
+def copy_sign(magnitude: Value | float, sign: Value) -> Value:
     return sign.function.intrinsic("copysign", magnitude, sign)
 
 
@@ -66,20 +68,20 @@ def is_nan(x: Value) -> Value:
     return x.function.value(f"fcmp uno {x}, {x.text}", BOOL, x.lanes)
 
 
-def at_most(x: Value, limit: Any) -> Value:
+def at_most(x: Value, limit: Value | float) -> Value:
     """The lesser of the two. A NaN in `x` stays. On x86 this is one instruction."""
     return select(x > limit, limit, x)
 
 
-def at_least(x: Value, limit: Any) -> Value:
+def at_least(x: Value, limit: Value | float) -> Value:
     return select(x < limit, limit, x)
 
 
-def multiply_add(a: Value, b: Any, c: Any) -> Value:
+def multiply_add(a: Value, b: Value | float, c: Value | float) -> Value:
     return a.function.multiply_add(a, b, c)
 
 
-def exact_multiply_add(a: Value, b: Any, c: Any) -> Value:
+def exact_multiply_add(a: Value, b: Value | float, c: Value | float) -> Value:
     """`a * b + c` from the unrounded product, on any processor. For sums that cancel."""
     if a.function.target.has_fma:
         return multiply_add(a, b, c)
@@ -94,21 +96,21 @@ def exact_multiply_add(a: Value, b: Any, c: Any) -> Value:
     return product + c - excess
 
 
-def exact_product(a: Value, b: Any) -> tuple[Value, Value]:
+def exact_product(a: Value, b: Value | float) -> tuple[Value, Value]:
     """The rounded product, and what the rounding lost."""
     product = a * b
     return product, exact_multiply_add(a, b, -product)
 
 
-def exact_sum(larger: Any, smaller: Value) -> tuple[Value, Value]:
+def exact_sum(larger: Value | float, smaller: Value) -> tuple[Value, Value]:
     """The rounded sum, and what the rounding lost."""
     total = larger + smaller
     return total, larger - total + smaller
 
 
-def horner(x: Value, coefficients: Sequence[Any]) -> Value:
+def horner(x: Value, coefficients: Sequence[float]) -> Value:
     """A polynomial, constant term first, in the fewest instructions."""
-    total = coefficients[-1]
+    total = like(x, coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = multiply_add(x, total, coefficient)
     return total
@@ -162,7 +164,7 @@ def patch(usual: Value, where: Value, compute: Callable[[], Value], rare: bool =
     return result.get()
 
 
-def outlined(key: Any, compute: Callable[..., Value], *operands: Value) -> Value:
+def outlined(key: Hashable, compute: Callable[..., Value], *operands: Value) -> Value:
     """`compute(*operands)` as a call, so that a module holds its code once for each `key`.
 
     The result has the type of the first operand.

@@ -7,7 +7,6 @@ converged stands still, so it does not feel its neighbours.
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from sunsu.engine.base.dtypes import F32, F64
 from sunsu.engine.compiler.cpu.codegen.builder import Value, Variable
@@ -37,6 +36,7 @@ _BERNOULLI = (
     -174611 / 330,
 )  # fmt: skip
 _MOST_STEPS = 100_000
+_Step = Callable[[Value, list[Value]], tuple[Sequence[Value], Value]]
 
 
 def _in_double_precision(compute: Callable[..., Value]) -> Callable[..., Value]:
@@ -53,11 +53,7 @@ def _in_double_precision(compute: Callable[..., Value]) -> Callable[..., Value]:
     return emit
 
 
-def _iterate(
-    active: Value,
-    start: Sequence[Value],
-    step: Callable[[Value, list[Value]], tuple[Sequence[Value], Value]],
-) -> list[Value]:
+def _iterate(active: Value, start: Sequence[Value], step: _Step) -> list[Value]:
     """Apply `step(k, state) -> (state, go on)` for k = 1, 2, .. in the active lanes.
 
     A lane that has not stopped after very many steps gives NaN.
@@ -168,7 +164,7 @@ def _expansions(a: Value, x: Value, tolerance: float, slopes: bool) -> tuple[Val
     factor = exp(_log_kernel(a, x) - select(upper, 0, log(a)))
     wanted = (factor > 0) & (a > 0) & (a < incomplete_gamma.HUGE_SHAPE)
 
-    def stepper(advance: Callable[..., Sum]) -> Any:
+    def stepper(advance: Callable[..., Sum]) -> _Step:
         def step(k: Value, state: list[Value]) -> tuple[Sum, Value]:
             new = advance(a, x, k, Sum(*state))
             goes_on = absolute(new.term) > new.total * tolerance

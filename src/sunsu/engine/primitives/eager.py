@@ -1,0 +1,100 @@
+"""The eager rules of `elementwise` where NumPy has no function, or one that differs from JAX."""
+
+import functools
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from sunsu.engine.base import dtypes
+from sunsu.engine.base.dtypes import DType
+
+T = TypeVar("T")
+
+
+def divide(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    if x.dtype.kind not in "ui":
+        return np.divide(x, y)
+    return np.where(y == 0, ~x.dtype.type(0), (x - np.fmod(x, y)) // y)
+
+
+def remainder(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return np.where(y == 0, x, np.fmod(x, y)) if x.dtype.kind in "ui" else np.fmod(x, y)
+
+
+def extreme_of(extreme: np.ufunc, join_signs: np.ufunc) -> Callable[..., np.ndarray]:
+    """`extreme`, with -0.0 below 0.0. NumPy settles that tie by the order of the operands."""
+
+    def evaluate(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        result, fewer = extreme(x, y), x if x.size < y.size else y
+        if dtypes.KINDS[x.dtype] != "f" or np.count_nonzero(fewer) == fewer.size:
+            return result
+        if extreme is np.maximum and fewer.tobytes() == bytes(x.itemsize):  # As in relu.
+            result += fewer
+            return result
+        return join_signs(as_kind(result, "u"), as_kind(extreme(y, x), "u")).view(x.dtype)
+
+    return evaluate
+
+
+def round_away(x: np.ndarray) -> np.ndarray:
+    whole = np.trunc(x)
+    return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
+
+
+def power_by_squaring(x: T, exponent: int, times: Callable[[T, T], T]) -> T:
+    """`x` to a positive power, with the same roundings whichever `times` multiplies."""
+    factors = [x] * (exponent & 1)
+    while exponent := exponent >> 1:
+        x = times(x, x)
+        factors += [x] * (exponent & 1)
+    return functools.reduce(times, factors)
+
+
+def integer_power(x: np.ndarray, *, exponent: int) -> np.ndarray:
+    if not exponent:
+        return np.ones_like(x)
+    if exponent == 2 and x.dtype.kind == "c":  # Factored, the real part cannot cancel.
+        a, b = abs(x.real), abs(x.imag)
+        difference = np.where(a == b, a - b, (a - b) * (a + b))
+        return make_complex(difference, 2 * (x.real * x.imag))
+    if exponent < 0 and x.dtype.kind == "c":  # An overflowing complex product would be NaN.
+        x, exponent = 1 / x, -exponent
+    result = power_by_squaring(x, abs(exponent), np.multiply)
+    return result if exponent > 0 else x.dtype.type(1) / result
+
+
+def as_kind(x: np.ndarray, kind: str) -> np.ndarray:
+    return x.view(f"{kind}{x.itemsize}")
+
+
+def shift_right(kind: str) -> Callable[..., np.ndarray]:
+    return lambda x, y: np.right_shift(as_kind(x, kind), as_kind(y, kind)).view(x.dtype)
+
+
+def leading_zeros(x: np.ndarray) -> np.ndarray:
+    smeared, width = as_kind(x, "u"), 8 * x.itemsize
+    for step in range(width.bit_length() - 1):
+        smeared = smeared | (smeared >> (1 << step))
+    return width - np.bitwise_count(smeared)
+
+
+def convert(x: np.ndarray, *, dtype: DType, weak: bool) -> np.ndarray:
+    source, target = dtypes.KINDS[x.dtype], dtypes.KINDS[dtype]
+    if target == "k":
+        return x
+    if source == "c" and target not in "bc":
+        x = x.real
+    if source not in "fc" or target not in "ui":
+        return x.astype(dtype, copy=False)
+    # Floats saturate, and NaN becomes zero. NumPy leaves both undefined.
+    limits, wide = np.iinfo(dtype), x.astype(np.float64)
+    too_large = wide >= float(limits.max + 1)
+    fitting = np.where(too_large | np.isnan(wide), 0, np.maximum(wide, limits.min)).astype(dtype)
+    return np.where(too_large, dtype.type(limits.max), fitting)
+
+
+def make_complex(real: np.ndarray, imag: np.ndarray) -> np.ndarray:
+    result = np.empty(np.broadcast(real, imag).shape, dtypes.complex_dtype(real.dtype))
+    result.real, result.imag = real, imag
+    return result
