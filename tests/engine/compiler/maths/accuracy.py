@@ -1,6 +1,6 @@
 """Measures the error of the compiled functions in units in the last place (ulp).
 
-Run `python -m maths.accuracy` in `tests/` for the table in `docs/accuracy.md`. With function
+Run `python -m engine.compiler.maths.accuracy` in `tests/` for the table in `docs/accuracy.md`. With function
 names as arguments, it tries every float32 of size 1/8 to 8, where their errors peak, instead.
 """
 

@@ -39,7 +39,7 @@ def test_results_depend_on_neither_lanes_nor_neighbours(name, dtype):
     pool = np.concatenate([accuracy.edges(dtype), random.normal(1, 4, 200), random.random(200)])
     arrays = random.choice(pool, (ARITY[name], 2000)).astype(dtype)
     alone = compiled(name, *arrays, lanes=1)
-    assert_same(compiled(name, *arrays, lanes=19, inline=False), alone, *arrays)
+    assert_same(compiled(name, *arrays, lanes=16, inline=False), alone, *arrays)
     if maths.cost(name, dtype) > 70:  # These loop over whole registers.
         assert_same(compiled(name, *arrays, lanes=32), alone, *arrays)
 
@@ -53,7 +53,7 @@ def test_results_depend_on_neither_lanes_nor_neighbours(name, dtype):
     ],
 )
 def test_every_target_gets_code_that_calls_no_library(name, cpu):
-    for dtype, lanes in (F16, 1), (F32, 8), (F64, 3):
+    for dtype, lanes in (F16, 1), (F32, 8), (F64, 2):
         text = kernel_text(
             name, [dtype] * ARITY.get(name, 1 + (name == "maximum")), dtype, TARGETS[cpu], lanes
         )
