@@ -3,6 +3,7 @@
 import functools
 import importlib
 
+import mpmath
 import numpy as np
 import scipy.special as special
 from engine.primitives.rows import (
@@ -170,7 +171,12 @@ ROWS = [
     row("gated", lambda x: x / (1 + np.exp(-x)), FLOATS, gate="sigmoid", slope=False),
     row("fma", lambda a, b, c: a * b + c, DOUBLE, WIDE, WIDE, WIDE),
     row(
-        "precise_hypergeometric", special.hyp1f1, DOUBLE, *[POSITIVE] * 3, wrt=[0], orders=(0,) * 3
+        "precise_hypergeometric",
+        np.vectorize(lambda *numbers: float(mpmath.hyp1f1(*numbers)), [float]),
+        DOUBLE,
+        *[POSITIVE] * 3,
+        wrt=[0],
+        orders=(0,) * 3,
     ),
     # The derivatives of these belong to the public functions, and `accuracy` checks them.
     row("igamma", special.gammainc, FLOATS, POSITIVE, POSITIVE, wrt=()),

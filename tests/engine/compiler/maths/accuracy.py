@@ -1,7 +1,7 @@
 """Measures the error of the compiled functions in units in the last place (ulp).
 
-Run `python -m engine.compiler.maths.accuracy` in `tests/` for the table in `docs/accuracy.md`. With function
-names as arguments, it tries every float32 of size 1/8 to 8, where their errors peak, instead.
+Run `python -m engine.compiler.maths.accuracy` in `tests/` for the table in `docs/accuracy.md`. With
+function names as arguments, it tries every float32 of size 1/8 to 8, where their errors peak.
 """
 
 import functools
@@ -51,7 +51,7 @@ FUNCTIONS = {
         [(0, 3), (-12, 30)],
     ),
     "digamma": (
-        lambda x: np.where(x == 0, np.nan, scipy.special.digamma(x)),
+        scipy.special.digamma,
         mpmath.digamma,
         [(0, 3), (-12, 30)],
     ),

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
+from typing import Any
 
 from sunsu.engine.base.dtypes import BOOL, F32, F64, I8, I16, I32, I64, DType
 from sunsu.engine.compiler.cpu.codegen.builder import Value, Variable, type_suffix
@@ -194,7 +195,7 @@ _INTEGERS: _Table = {
 }
 
 # By kind of dtype, then by primitive.
-OPERATIONS: dict[str, _Table] = {
+OPERATIONS: dict[str, dict[str, Any]] = {
     "b": {
         **_COMPARISONS,
         **_BITWISE,
