@@ -28,7 +28,7 @@ ARGUMENTS = [
 MAY_RETURN_THEIR_ARGUMENT = {
     "apply_over_axes", "array", "asarray", "astype", "broadcast", "broadcast_like", "broadcast_to",
     "broadcast_to_rank", "collapse", "composite", "convert_element_type", "full", "full_like",
-    "histogram_bin_edges", "lax.squeeze", "lax.transpose",
+    "histogram", "histogram_bin_edges", "lax.squeeze", "lax.transpose",
 }  # fmt: skip
 _NOT_OPERATIONS = ("numpy.", "sunsu.engine", "sunsu.lax.collectives", "sunsu.lax.special")
 
