@@ -1,7 +1,6 @@
 """`sunsu run`: what `python` does with its arguments, in this process, with the alias installed."""
 
 import builtins
-import importlib
 import importlib.machinery
 import os
 import runpy
@@ -64,9 +63,9 @@ def _run(arguments: list[str], namespace: dict[str, object]) -> None:
             sys.argv[:] = arguments or [""]
             _search_first("")
             if sys.stdin.isatty():
-                importlib.import_module("code").interact(
-                    "Sunsu is `jax` here.", None, namespace, ""
-                )
+                from code import interact  # Only a prompt needs it, and it is slow to import.
+
+                interact("Sunsu is `jax` here.", None, namespace, "")
             else:
                 namespace["__file__"] = "<stdin>"
                 exec(compile(sys.stdin.buffer.read(), "<stdin>", "exec"), namespace)

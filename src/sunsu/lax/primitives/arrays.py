@@ -90,6 +90,12 @@ for _name in _ELEMENTWISE.split():
     _elementwise(_name)
 
 
+@up(elementwise.absolute)
+def _absolute(x: Array) -> Shown:
+    """JAX's takes no unsigned operand."""
+    return Shown(BUILT_IN["copy_p" if x.type.kind in "ub" else "abs_p"], [x], {})
+
+
 def _convert(x: ArrayLike, new_dtype: DType, weak_type: bool, sharding: object = None) -> Array:
     return elementwise.convert(x, dtype=np.dtype(new_dtype), weak=weak_type)
 

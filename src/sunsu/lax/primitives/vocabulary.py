@@ -190,7 +190,12 @@ def calling(function: Rule, /, *ignored: str, **renamed: str) -> Rule:
 
 def up(ours: core.Primitive, operation: str | None = None) -> Callable[[Up], Up]:
     """Say how to show `ours`, or those of its equations that have this `operation`."""
-    return functools.partial(_UP.setdefault, (ours, operation))
+
+    def register(rule: Up) -> Up:
+        _UP[ours, operation] = rule
+        return rule
+
+    return register
 
 
 def row(
