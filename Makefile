@@ -7,7 +7,7 @@ SECONDS ?= 600
 SEED ?= 0
 BIN := $(VENV)/bin
 
-.PHONY: test test-rest lint format demo fuzz docs bench conformance clean
+.PHONY: test test-rest test-newest lint format demo fuzz docs bench conformance clean
 .PRECIOUS: $(VENV)/.has-%
 
 # Many tests start a process, which is slow where Python is told to write no bytecode.
@@ -18,7 +18,15 @@ test: lint
 # Everything that `test` leaves out. Each commit gives the fuzzer programs that it has not seen.
 test-rest: $(VENV)/.has-test
 	$(BIN)/pytest -q -n $(WORKERS) -m exhaustive
+	$(BIN)/python tests/fuzz/planted.py
 	$(BIN)/python tests/fuzz/hunt.py --first $$((0x$$(git rev-parse --short=7 HEAD))) --count 1000
+
+# PYTHON must be 3.13. gymnax declares an older JAX than the others, though it runs on theirs.
+test-newest:
+	$(PYTHON) -m venv .venv-newest
+	.venv-newest/bin/pip install --quiet --editable . pytest -r tests/libraries/newest/requirements.txt
+	.venv-newest/bin/pip install --quiet --no-deps gymnax==1.1.0
+	NEWEST_LIBRARIES=1 .venv-newest/bin/pytest -q tests/libraries/test_newest.py
 
 lint: $(VENV)/.has-test
 	$(BIN)/ruff check .
@@ -48,7 +56,7 @@ bench:
 	$(PYTHON) benchmarks/run.py $(BENCH)
 
 clean:
-	rm -rf $(VENV) .venv-bench out .mypy_cache .pytest_cache .ruff_cache .import_linter_cache
+	rm -rf $(VENV) .venv-* out .mypy_cache .pytest_cache .ruff_cache .import_linter_cache
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
