@@ -131,6 +131,7 @@ def test_ufuncs_are_values():
         first.identity = 1
 
 
+@pytest.mark.filterwarnings("ignore::sunsu.guards.SideEffectWarning")
 def test_piecewise_traces_a_function_once_unless_it_gets_more_than_numbers():
     traces, x = [], jnp.array([-1.0, 2.0])
 

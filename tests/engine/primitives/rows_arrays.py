@@ -71,6 +71,7 @@ LAYOUT = [
         MOVED,
     ),
     Row("reverse", partial(shape.reverse, axes=(1,)), np.fliplr, each(*MATRICES), MOVED),
+    Row("copy", shape.copy, np.copy, each(*MATRICES), MOVED),
     Row(
         "slice",
         lambda x: shape.slice_(x, starts=(0, 1), limits=x.shape, strides=(2, 3)),
