@@ -65,7 +65,7 @@ def bilinear_jvp(
 ) -> tuple[Array, Tangent]:
     """The product rule, for a primitive that is linear in each of its two operands."""
     pairs = (tangents[0], primals[1]), (primals[0], tangents[1])
-    terms = [
+    terms: list[Tangent] = [
         product(*pair, **params)
         for pair, tangent in zip(pairs, tangents)
         if not isinstance(tangent, Zero)
