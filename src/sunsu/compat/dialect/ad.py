@@ -11,19 +11,8 @@ from sunsu.compat.dialect.rules import RuleTable
 from sunsu.compat.dialect.traces import TraceHandle
 from sunsu.engine import core
 from sunsu.engine.base.trees import register_pytree_node
-from sunsu.engine.core import (
-    Array,
-    ArrayLike,
-    ArrayType,
-    Operand,
-    Placeholder,
-    Rule,
-    Tangent,
-    as_array,
-    stage,
-    type_of,
-    user_source,
-)
+from sunsu.engine.core import Array, ArrayLike, Operand, Rule, Tangent, user_source
+from sunsu.engine.core.types import ArrayType, Placeholder
 from sunsu.engine.primitives import elementwise, shape
 from sunsu.engine.primitives.reductions import sum_over
 from sunsu.engine.transforms.flags import merge, partition
@@ -47,7 +36,7 @@ class Zero(core.Zero):
 
     @staticmethod
     def from_primal_value(val: ArrayLike) -> "Zero":
-        return Zero(type_of(val).tangent())
+        return Zero(core.type_of(val).tangent())
 
 
 class UndefinedPrimal(Placeholder):
@@ -96,7 +85,7 @@ def _from_rule(primitive: object, tangent: object, value: ArrayType) -> Tangent:
     expected = value.tangent()
     if tangent is None or tangent is Zero or isinstance(tangent, core.Zero) or expected.kind == "0":
         return core.Zero(expected)
-    found = as_array(tangent)
+    found = core.as_array(tangent)
     if found.shape != expected.shape or not (found.weak_type or found.dtype == expected.dtype):
         raise TypeError(
             f"{user_source()}: a derivative rule of '{primitive}' gave {found.type} for a "
@@ -173,7 +162,7 @@ def _built_in_jvp(primitive: Primitive) -> Rule:
     apply = _as_it_stands(primitive)
 
     def rule(primals: Sequence[ArrayLike], tangents: Sequence[object], **params: object) -> object:
-        arrays = list(map(as_array, primals))
+        arrays = list(map(core.as_array, primals))
         given = [_from_rule(primitive, t, x.type) for x, t in zip(arrays, tangents, strict=True)]
         results, found = jvp_flat(lambda *x: primitive.listed(apply(*x, **params)), arrays, given)
         return primitive.unlisted(results), primitive.unlisted(list(map(_for_rule, found)))
@@ -191,7 +180,7 @@ def _built_in_transpose(primitive: Primitive) -> Rule:
         def function(*args: Array) -> list[Array]:
             return primitive.listed(apply(*merge(linear, fixed, args), **params))
 
-        jaxpr = Jaxpr.of(*stage(function, [each.type for each in unknown]))
+        jaxpr = Jaxpr.of(*core.stage(function, [each.type for each in unknown]))
         found = backward_pass(jaxpr, False, jaxpr.consts, unknown, primitive.listed(cotangent))
         return merge(linear, [None] * len(fixed), found)
 
@@ -212,7 +201,7 @@ def backward_pass(
 ) -> list[object]:
     """Run a linear program backwards, for the cotangents of its `UndefinedPrimal` arguments."""
     operands = [
-        core.Linear(each.type) if isinstance(each, UndefinedPrimal) else as_array(each)
+        core.Linear(each.type) if isinstance(each, UndefinedPrimal) else core.as_array(each)
         for each in (*consts, *primals_in)
     ]
     given = [_from_rule("a jaxpr", *pair) for pair in zip(cts_in, jaxpr.out_avals, strict=True)]

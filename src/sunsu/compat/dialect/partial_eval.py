@@ -3,17 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sunsu.engine.core import (
-    Array,
-    ArrayLike,
-    ArrayType,
-    PyTree,
-    Rule,
-    cut,
-    keep_inputs,
-    prune,
-    stage,
-)
+from sunsu.engine import core
+from sunsu.engine.core import Array, ArrayLike, ArrayType, PyTree, Rule
 from sunsu.engine.core.staging import JitTracer as DynamicJaxprTracer
 from sunsu.engine.transforms.abstract import stage_on_types
 from sunsu.engine.transforms.flags import either, partition, pick
@@ -70,7 +61,7 @@ def trace_to_jaxpr_dynamic(
     fun: WrappedFun, in_avals: Sequence[ArrayType]
 ) -> tuple[Jaxpr, list[ArrayType], list[Array]]:
     """Record a flat function. Returns its program, its results' types, and its constants."""
-    program, captured = stage(fun.call_wrapped, in_avals, fun.__name__)
+    program, captured = core.stage(fun.call_wrapped, in_avals, fun.__name__)
     return Jaxpr(Jaxpr.of(program, captured), ()), program.output_types, captured
 
 
@@ -97,11 +88,11 @@ def dce_jaxpr_consts(
 ) -> tuple[Jaxpr, list[bool], list[bool]]:
     """Keep what some results need. The flags say which constants and arguments are left."""
     count = jaxpr.num_consts
-    program, read = prune(jaxpr.program, flags_for(used_outputs, jaxpr.out_avals))
+    program, read = core.prune(jaxpr.program, flags_for(used_outputs, jaxpr.out_avals))
     forced = (isinstance(instantiate, bool) and instantiate,) * count
     kept = either(read, forced + flags_for(instantiate, jaxpr.invars))
-    trimmed = Jaxpr.of(keep_inputs(program, kept), pick(kept, jaxpr.consts))
-    trimmed.constvars, trimmed.invars = cut(trimmed.all_invars, sum(kept[:count]))
+    trimmed = Jaxpr.of(core.keep_inputs(program, kept), pick(kept, jaxpr.consts))
+    trimmed.constvars, trimmed.invars = core.cut(trimmed.all_invars, sum(kept[:count]))
     return trimmed, list(kept[:count]), list(kept[count:])
 
 
@@ -111,7 +102,7 @@ def dce_jaxpr(
     """Keep what some results need, and every constant. The flags say which arguments are left."""
     forced = (True,) * jaxpr.num_consts + flags_for(instantiate, jaxpr.invars)
     trimmed, _, kept = dce_jaxpr_consts(convert_constvars_jaxpr(jaxpr), used_outputs, forced)
-    trimmed.constvars, trimmed.invars = cut(trimmed.invars, jaxpr.num_consts)
+    trimmed.constvars, trimmed.invars = core.cut(trimmed.invars, jaxpr.num_consts)
     return Jaxpr(trimmed, jaxpr.consts), kept[jaxpr.num_consts :]
 
 

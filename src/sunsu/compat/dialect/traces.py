@@ -7,6 +7,7 @@ from typing import NamedTuple
 from sunsu.engine import core
 from sunsu.engine.core import EAGER, Array, ArrayType, current, use_trace
 from sunsu.engine.core.staging import StagingTrace
+from sunsu.engine.core.trace import running_traces
 from sunsu.engine.primitives.varying import named_axes
 from sunsu.engine.transforms.batch import BatchTrace
 from sunsu.lax.primitives.vocabulary import Interpreter
@@ -121,21 +122,14 @@ def trace_state_clean() -> bool:
     return current.trace is EAGER
 
 
-def _running() -> Iterator[core.Trace]:
-    trace = current.trace
-    while trace is not EAGER:
-        yield trace
-        trace = trace.parent
-
-
 def unsafe_am_i_under_a_jit_DO_NOT_USE() -> bool:  # noqa: N802
     """Whether a program is being recorded."""
-    return any(type(trace) is StagingTrace for trace in _running())
+    return any(type(trace) is StagingTrace for trace in running_traces())
 
 
 def unsafe_am_i_under_a_vmap_DO_NOT_USE() -> bool:  # noqa: N802
     """Whether a function is being mapped."""
-    return any(isinstance(trace, BatchTrace) for trace in _running())
+    return any(isinstance(trace, BatchTrace) for trace in running_traces())
 
 
 def unsafe_get_axis_names_DO_NOT_USE() -> list[Hashable]:  # noqa: N802

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import string
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias, TypeVar, cast
 
@@ -150,7 +151,7 @@ class Program:
         assert all(a in defined or isinstance(a, Literal) for a in self.outputs), "unbound output"
 
     def __repr__(self) -> str:
-        return _Printer().program(self, "")
+        return Printer().program(self, "")
 
 
 def programs_in(params: Iterable[object]) -> Iterator[Program]:
@@ -175,16 +176,20 @@ def map_programs(function: Callable[[Program], Program], params: Params) -> Para
     return {name: mapped(param) for name, param in params.items()}
 
 
-class _Printer:
+class Printer:
+    """Writes a program as text, with the names a, b, ..., z, aa, ab, ... for its variables."""
+
     def __init__(self) -> None:
         self.names: dict[Atom, str] = {}
-        letters = "abcdefghijklmnopqrstuvwxyz"
-        words = (itertools.product(letters, repeat=length) for length in itertools.count(1))
+        words = (itertools.product(string.ascii_lowercase, repeat=n) for n in itertools.count(1))
         self.fresh = map("".join, itertools.chain.from_iterable(words))
+
+    def type(self, atom: Atom) -> str:
+        return str(atom.type)
 
     def binders(self, variables: Sequence[Var]) -> str:
         self.names.update(zip(variables, self.fresh, strict=False))
-        return " ".join(f"{self.names[var]}:{var.type}" for var in variables)
+        return " ".join(f"{self.names[var]}:{self.type(var)}" for var in variables)
 
     def atom(self, atom: Atom) -> str:
         return str(atom.value) if isinstance(atom, Literal) else self.names.get(atom, "?")
@@ -202,14 +207,17 @@ class _Printer:
             return " ".join(self.named(*field, indent) for field in zip(param._fields, param))
         return f"{name}={self.param(param, indent)}"
 
+    def line(self, outputs: Sequence[Var], name: str, params: str, inputs: Sequence[Atom]) -> str:
+        head = f"{name}[{params}]" if params else name
+        return f"{self.binders(outputs)} = {head} {' '.join(map(self.atom, inputs))}".rstrip()
+
     def program(self, program: Program, indent: str) -> str:
         lines = [f"{{ lambda ; {self.binders(program.inputs)}. let"]
         inner = indent + "    "
         for equation in program.equations:
             params = " ".join(self.named(*each, inner) for each in equation.params.items())
-            head = equation.primitive.name + (f"[{params}]" if params else "")
-            operands = " ".join(map(self.atom, equation.inputs))
-            lines.append(f"{inner}{self.binders(equation.outputs)} = {head} {operands}".rstrip())
+            line = self.line(equation.outputs, equation.primitive.name, params, equation.inputs)
+            lines.append(inner + line)
         lines.append(f"{indent}  in ({', '.join(map(self.atom, program.outputs))}) }}")
         return "\n".join(lines)
 

@@ -7,7 +7,7 @@ primitive by applying others under its parent. The outermost trace computes with
 
 import contextvars
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
@@ -231,3 +231,11 @@ class _Current(threading.local):
 
 
 current = _Current()
+
+
+def running_traces() -> Iterator[Trace]:
+    """This thread's traces from the current one outwards, without `EAGER`."""
+    trace = current.trace
+    while trace is not EAGER:
+        yield trace
+        trace = trace.parent

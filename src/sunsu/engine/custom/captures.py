@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from sunsu.engine.base.trees import is_tree_node
-from sunsu.engine.core import EAGER, Array, Params, Primitive, Tangent, Trace, Tracer, current
+from sunsu.engine.core import Array, Params, Primitive, Tangent, Trace, Tracer
+from sunsu.engine.core.trace import running_traces
 from sunsu.engine.custom.custom_linear import Transpose, custom_linear
 from sunsu.engine.transforms.batch import BatchTracer
 
@@ -41,10 +42,7 @@ def _referents(value: object) -> Sequence[object]:
 
 def closed_over_tracers(sources: Sequence[object]) -> list[Array]:
     """The tracers that are usable here and that closures among `sources` refer to."""
-    usable, trace = set(), current.trace
-    while trace is not EAGER:
-        usable.add(trace)
-        trace = trace.parent
+    usable = set(running_traces())
     found: dict[int, Array] = {}
     queue = list(sources)
     for count, value in enumerate(queue):

@@ -21,7 +21,7 @@ from sunsu.engine.control.bodies import silent, types_of
 from sunsu.engine.control.call import program_results
 from sunsu.engine.core import Array, MultiPrimitive, Program, PyTree, Var, user_source
 from sunsu.engine.core.rules import BatchAxis, Batched, Derived, Flags, Operand, Tangent
-from sunsu.engine.core.trace import EAGER, Tracer, current
+from sunsu.engine.core.trace import EAGER, Tracer, current, running_traces
 from sunsu.engine.core.types import ArrayType, Placeholder, Zero
 from sunsu.engine.custom.captures import Substitution, closed_over_tracers
 from sunsu.engine.primitives.elementwise import stop_gradient
@@ -186,11 +186,9 @@ class _Batched:
 
     def function(self, *args: Array) -> list[Array]:
         outputs, flags = batch_flat(self.example_function, self.axis, self.batched, args)
-        trace = current.trace
-        while isinstance(trace, BatchTrace | FoldingTrace):
-            trace = trace.parent
+        computes = all(isinstance(each, BatchTrace | FoldingTrace) for each in running_traces())
         # Unless this computes values, the rule may yet run, and must then fit these outputs.
-        wanted = flags if trace is EAGER else either(flags, self.differentiable(types_of(outputs)))
+        wanted = flags if computes else either(flags, self.differentiable(types_of(outputs)))
         return self._conform(flags, self._settle(wanted), outputs)
 
     def rule(self, primals: Sequence[Array], tangents: Sequence[Tangent]) -> Derived:

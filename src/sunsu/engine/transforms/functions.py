@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, SupportsIndex, TypeAlias, TypeVar
 from sunsu.engine import core
 from sunsu.engine.base.trees import PyTreeDef, leaf_names, tree_flatten, tree_unflatten
 from sunsu.engine.core import Array, ArrayType, Program, PyTree, StagingTrace, user_source
-from sunsu.engine.core.trace import Tracer, current
+from sunsu.engine.core.trace import Tracer, current, running_traces
 from sunsu.engine.guards.record import Session
 from sunsu.engine.primitives.elementwise import zeros
 
@@ -94,10 +94,8 @@ def positions_of(
 
 def _only_types_matter() -> bool:
     """Whether what is traced now is for `eval_shape`, where a shape can stand for an array."""
-    trace = current.trace
-    while type(trace) is not StagingTrace and trace.parent is not trace:
-        trace = trace.parent
-    return isinstance(trace, StagingTrace) and trace.is_abstract
+    staging = (trace for trace in running_traces() if type(trace) is StagingTrace)
+    return next((trace.is_abstract for trace in staging), False)
 
 
 def as_arrays(

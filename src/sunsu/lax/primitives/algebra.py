@@ -5,22 +5,10 @@ from typing import Any
 
 from sunsu import lax
 from sunsu.engine.core import Array, ArrayLike, DType, Params, Shape
-from sunsu.engine.primitives import (
-    convolution,
-    elementwise,
-    fft,
-    products,
-)
+from sunsu.engine.primitives import convolution, elementwise, fft, products
 from sunsu.engine.primitives.linalg import elimination, norms, orthogonal, spectral, triangular
 from sunsu.lax import linalg
-from sunsu.lax.primitives.vocabulary import (
-    BUILT_IN,
-    Shown,
-    calling,
-    down,
-    row,
-    up,
-)
+from sunsu.lax.primitives.vocabulary import BUILT_IN, Shown, calling, down, row, up
 
 conv_general_dilated_p = down("conv_general_dilated", lax.conv_general_dilated)
 dot_general_p = down("dot_general", lax.dot_general)
@@ -90,7 +78,6 @@ row(
     "eigh",
     calling(functools.partial(linalg.eigh, **_AS_GIVEN), "algorithm"),
     spectral.eigh,
-    None,
     {"sort_eigenvalues": True, **_WHOLE},
     lower="lower",
 )
@@ -104,13 +91,12 @@ row(
     permutation_size="size",
 )
 row("qr", linalg.qr, orthogonal.qr, pivoting="pivoting", full_matrices="full_matrices")
-row("schur", linalg.schur, spectral.schur, None, {"compute_schur_vectors": True})
-row("svd", _svd, spectral.svd, None, _WHOLE, full_matrices="full_matrices", compute_uv="compute_uv")
+row("schur", linalg.schur, spectral.schur, {"compute_schur_vectors": True})
+row("svd", _svd, spectral.svd, _WHOLE, full_matrices="full_matrices", compute_uv="compute_uv")
 row(
     "triangular_solve",
     linalg.triangular_solve,
     triangular.triangular_solve,
-    None,
     {"left_side": True, "conjugate_a": False},
     lower="lower",
     transpose_a="transposed",

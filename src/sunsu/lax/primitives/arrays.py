@@ -23,15 +23,7 @@ from sunsu.engine.primitives import (
     transcendental,
     windows,
 )
-from sunsu.lax.primitives.vocabulary import (
-    BUILT_IN,
-    Shown,
-    as_it_is,
-    calling,
-    down,
-    row,
-    up,
-)
+from sunsu.lax.primitives.vocabulary import BUILT_IN, Shown, as_it_is, calling, down, row, up
 
 
 def _of_list(function: Rule) -> Rule:
@@ -112,7 +104,6 @@ row(
     "convert_element_type",
     _convert,
     elementwise.convert,
-    None,
     _UNPLACED,
     new_dtype="dtype",
     weak_type="weak",
@@ -124,7 +115,7 @@ row(
     exponent_bits="exponent_bits",
     mantissa_bits="mantissa_bits",
 )
-round_p = row("round", lax.round, elementwise.round_away, None, _AWAY)
+round_p = row("round", lax.round, elementwise.round_away, _AWAY)
 up(elementwise.round_even)(lambda x: Shown(round_p, [x], dict(_TO_EVEN)))
 clamp_p, select_n_p = down("clamp", lax.clamp), down("select_n", lax.select_n)
 up(limits.clamp)(lambda *args: Shown(clamp_p, _same_shape(args, [True, False, True]), {}))
@@ -238,6 +229,7 @@ for _operation, _suffix in (_SUFFIXES | _BITWISE).items():
         _name,
         calling(getattr(lax, _name), "out_sharding"),
         reductions.reduce,
+        None,
         _operation,
         axes="axes",
     )
@@ -247,6 +239,7 @@ for _operation, _suffix in _SUFFIXES.items():
         _name,
         getattr(lax, _name),
         cumulative.cumulative,
+        None,
         _operation,
         axis="axis",
         reverse="reverse",
@@ -260,7 +253,6 @@ row(
     "sort",
     _of_list(lax.sort),
     sorting.sort,
-    None,
     {"is_stable": True},
     dimension="axis",
     num_keys="key_count",

@@ -12,20 +12,8 @@ from sunsu.engine.control.call import call
 from sunsu.engine.control.cond import cond_primitive
 from sunsu.engine.control.scan_rules import scan_primitive
 from sunsu.engine.control.while_loop import while_primitive
-from sunsu.engine.core import (
-    Array,
-    ArrayLike,
-    Cond,
-    Params,
-    Program,
-    Rule,
-    Scan,
-    Tangent,
-    While,
-    Zero,
-    as_array,
-    cut,
-)
+from sunsu.engine.core import Array, ArrayLike, Derived, Params, Program, Rule, Tangent, Zero
+from sunsu.engine.core.records import Cond, Scan, While
 from sunsu.engine.custom import checkpoint
 from sunsu.engine.custom.custom_jvp import custom_jvp_call
 from sunsu.engine.custom.custom_vjp import custom_vjp_call
@@ -65,7 +53,7 @@ def _choice(*args: Array, choice: Cond) -> Shown:
 def _while(
     *args: ArrayLike, cond_nconsts: int, cond_jaxpr: Jaxpr, body_nconsts: int, body_jaxpr: Jaxpr
 ) -> list[Array]:
-    tested, stepped, start = cut(args, cond_nconsts, body_nconsts)
+    tested, stepped, start = core.cut(args, cond_nconsts, body_nconsts)
     return lax.while_loop(
         lambda carry: jaxpr_as_fun(cond_jaxpr)(*tested, *carry)[0],
         lambda carry: jaxpr_as_fun(body_jaxpr)(*stepped, *carry),
@@ -108,10 +96,10 @@ def _scan(
 ) -> list[Array]:
     sizes = list(map(len, ft_in.unpack())) if ft_in is not None else [0, 0]
     counts = [size if n is None else n for size, n in zip(sizes, (num_consts, num_carry))]
-    constants, start, xs = cut(args, *counts)
+    constants, start, xs = core.cut(args, *counts)
 
     def step(carry: list[Array], x: list[Array]) -> list[list[Array]]:
-        return cut(jaxpr_as_fun(jaxpr)(*constants, *carry, *x), len(carry))
+        return core.cut(jaxpr_as_fun(jaxpr)(*constants, *carry, *x), len(carry))
 
     carry, ys = lax.scan(step, start, xs, length, reverse)
     return carry + ys
@@ -158,7 +146,7 @@ class _FlatJVP:
     rule: Rule
 
     def __call__(self, *args: Array) -> list[object]:
-        primals, given = cut(args, len(args) // 2)
+        primals, given = core.cut(args, len(args) // 2)
         results, tangents = self.rule(primals, list(map(_tangent, primals, given)))
         return [*results, *(for_rule(each, True) for each in tangents)]
 
@@ -166,7 +154,7 @@ class _FlatJVP:
 def _tangent(primal: Array, tangent: ArrayLike | SymbolicZero) -> Tangent:
     if isinstance(tangent, SymbolicZero) or primal.type.kind not in "fc":
         return Zero(primal.type.tangent())
-    return as_array(tangent)
+    return core.as_array(tangent)
 
 
 class _CustomCall(BuiltIn):
@@ -191,19 +179,17 @@ def _custom(ours: core.MultiPrimitive) -> None:
         given = primitive.get_bind_params(params)
         fun, jvp = given["subfuns"]
 
-        def rule(
-            primals: Sequence[Array], tangents: Sequence[Tangent]
-        ) -> tuple[list[Array], list[Tangent]]:
+        def rule(primals: Sequence[Array], tangents: Sequence[Tangent]) -> Derived:
             dots = [for_rule(each, given["symbolic_zeros"]) for each in tangents]
             found = jvp.call_wrapped(*primals, *dots)
-            results, dots = cut(found, len(found) // 2)
-            results = list(map(as_array, results))
+            results, dots = core.cut(found, len(found) // 2)
+            results = list(map(core.as_array, results))
             return results, list(map(_tangent, results, dots))
 
         def flat(*operands: Array) -> list[Array]:
-            return list(map(as_array, fun.call_wrapped(*operands)))
+            return list(map(core.as_array, fun.call_wrapped(*operands)))
 
-        return Custom(ours, fun.__name__, flat, rule, ()).apply(list(map(as_array, args)))
+        return Custom(ours, fun.__name__, flat, rule, ()).apply(list(map(core.as_array, args)))
 
     primitive = down(ours.name, function, several=True, kind=_CustomCall)
 

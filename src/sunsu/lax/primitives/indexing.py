@@ -10,11 +10,7 @@ import numpy as np
 from sunsu import lax
 from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array, ArrayLike, Shape, constant
-from sunsu.engine.primitives import (
-    elementwise,
-    indexing,
-    shape,
-)
+from sunsu.engine.primitives import elementwise, indexing, shape
 from sunsu.lax.primitives.vocabulary import Primitive, Shown, calling, down, up
 
 _MODES = dict(zip(("clip", "drop", "promise"), lax.GatherScatterMode))

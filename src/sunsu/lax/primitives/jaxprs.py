@@ -5,35 +5,18 @@ From then on those equations are what runs, since their reader may change them i
 """
 
 import contextlib
-import itertools
-import string
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from sunsu.engine import core
-from sunsu.engine.core import (
-    Array,
-    ArrayLike,
-    ArrayType,
-    Atom,
-    BatchAxis,
-    ConcreteArray,
-    Equation,
-    Params,
-    Program,
-    PyTree,
-    Source,
-    Tracer,
-    Var,
-    as_array,
-    from_buffer,
-    memoised,
-    type_of,
-    user_source,
-)
+from sunsu.engine.core import Array, ArrayLike, ConcreteArray, Params, PyTree, Source, user_source
+from sunsu.engine.core.program import Atom, Equation, Printer, Program, Var
+from sunsu.engine.core.rules import BatchAxis
 from sunsu.engine.core.source import UNKNOWN, replay
 from sunsu.engine.core.staging import JitTracer, StagingTrace, scalars_captured
+from sunsu.engine.core.trace import Tracer
+from sunsu.engine.core.types import ArrayType
 from sunsu.engine.transforms.abstract import result_shapes, stage_on_types
 from sunsu.engine.transforms.batch import BatchTrace
 from sunsu.engine.transforms.closing import stage_closed
@@ -87,7 +70,7 @@ class Literal(core.Literal):
 
     def __init__(self, val: ArrayLike, aval: ArrayType | None = None) -> None:
         if not isinstance(val, ConcreteArray):
-            val = from_buffer(aval or type_of(val), val)
+            val = core.from_buffer(aval or core.type_of(val), val)
         super().__init__(val)
 
 
@@ -232,7 +215,7 @@ class Jaxpr:
             raise TypeError(f"The program takes {len(self.invars)} arrays, but got {count}.")
         if self._body is None:
             return self.program(*args)
-        values: dict[Atom, Array] = dict(zip(self.all_invars, map(as_array, args)))
+        values: dict[Atom, Array] = dict(zip(self.all_invars, map(core.as_array, args)))
 
         def read(atom: Atom) -> Array:
             return atom.value if isinstance(atom, core.Literal) else values[atom]
@@ -270,20 +253,13 @@ class Jaxpr:
     __repr__ = pretty_print
 
 
-class _Printer:
-    def __init__(self) -> None:
-        self.names: dict[Atom, str] = {}
-        words = (itertools.product(string.ascii_lowercase, repeat=n) for n in itertools.count(1))
-        self.fresh = map("".join, itertools.chain.from_iterable(words))
-
-    def binders(self, variables: Sequence[Var]) -> str:
-        self.names.update(zip(variables, self.fresh))
-        return " ".join(f"{self.names[var]}:{var.type.str_short(True)}" for var in variables)
+class _Printer(Printer):
+    def type(self, atom: Atom) -> str:
+        return atom.type.str_short(True)
 
     def atom(self, atom: Atom) -> str:
-        if isinstance(atom, core.Literal):
-            return f"{atom.value}:{atom.type.str_short(True)}"
-        return self.names.get(atom, "?")
+        suffix = f":{self.type(atom)}" if isinstance(atom, core.Literal) else ""
+        return super().atom(atom) + suffix
 
     def param(self, param: object, indent: str) -> str:
         if isinstance(param, tuple) and param and isinstance(param[0], Jaxpr):
@@ -297,9 +273,7 @@ class _Printer:
         for each in equations:
             given = sorted(item for item in each.params.items() if item[1] is not None)
             params = " ".join(f"{name}={self.param(value, inner)}" for name, value in given)
-            head = each.primitive.name + (f"[{params}]" if params else "")
-            operands = " ".join(map(self.atom, each.invars))
-            lines.append(f"{inner}{self.binders(each.outvars)} = {head} {operands}".rstrip())
+            lines.append(inner + self.line(each.outvars, each.primitive.name, params, each.invars))
         results = ", ".join(map(self.atom, outputs)) + "," * (len(outputs) == 1)
         return "\n".join([*lines, f"{indent}  in ({results}) }}"])
 
@@ -319,7 +293,7 @@ def flags_for(flags: bool | Sequence[bool], items: Sized) -> tuple[bool, ...]:
     return (flags,) * len(items) if isinstance(flags, bool) else tuple(flags)
 
 
-@memoised
+@core.memoised
 def inner_jaxpr(program: Program) -> Jaxpr:
     """The view of a program that an equation holds. Libraries key their caches on its identity."""
     return Jaxpr.of(program)

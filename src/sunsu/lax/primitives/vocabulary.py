@@ -202,8 +202,8 @@ def row(
     name: str,
     function: Rule,
     ours: core.Primitive,
-    operation: str | None = None,
     fixed: Mapping[str, object] | None = None,
+    operation: str | None = None,
     /,
     **renamed: str,
 ) -> Primitive:
