@@ -6,18 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from sunsu.engine import core
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType, DTypeLike
-from sunsu.engine.core import (
-    Array,
-    ArrayLike,
-    ArrayType,
-    ConcreteArray,
-    Tracer,
-    as_array,
-    constant,
-    type_of,
-)
+from sunsu.engine.core import Array, ArrayLike, ArrayType, ConcreteArray, Tracer
 from sunsu.engine.dispatch.arrays import put_on
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives import shape as layout
@@ -64,9 +56,9 @@ def _from_object(value: object, dtype: DType | None) -> Array:
         return value if dtype is None else _change_dtype(value, dtype)
     if type(value) in _PYTHON_SCALARS:
         if dtype is None:
-            return as_array(value)
+            return core.as_array(value)
         if type(value) is not float or dtypes.KINDS[dtype] in "fc" or math.isfinite(value):
-            return constant(value, dtype)
+            return core.constant(value, dtype)
     if (convert := getattr(value, "__jax_array__", None)) is not None:
         return _from_object(convert(), dtype)
     if isinstance(value, list | tuple):
@@ -75,7 +67,7 @@ def _from_object(value: object, dtype: DType | None) -> Array:
         raise ValueError("None is not a valid value for an array. Use nan for a missing number.")
     values = np.asarray(memoryview(value) if isinstance(value, bytes) else value)
     if dtype is None or values.dtype.kind in "US":
-        return as_array(values)
+        return core.as_array(values)
     return _from_host(values, dtype)
 
 
@@ -137,7 +129,7 @@ def _change_dtype(x: Array, dtype: DType) -> Array:
     if source == "0" and target != "0":
         return zeros(x.shape, dtype)
     if source == "c" and target == "b":
-        return elementwise.not_equal(x, constant(0, x.dtype))
+        return elementwise.not_equal(x, core.constant(0, x.dtype))
     if source == "c" and target != "c":
         message = f"Casting {x.dtype} to {dtype} discards the imaginary part."
         warn(message, np.exceptions.ComplexWarning)
@@ -169,7 +161,7 @@ def _filled(
     shape = as_shape(name, shape)
     if dtypes.KINDS[dtype] == "0":
         return ConcreteArray(ArrayType(shape, dtype), np.zeros(shape, dtype))
-    return layout.broadcast_to(constant(number, dtype, weak), shape)
+    return layout.broadcast_to(core.constant(number, dtype, weak), shape)
 
 
 def zeros(
@@ -221,7 +213,7 @@ def _like(
     device: Placement, out_sharding: Placement = None,
 ) -> Array:  # fmt: skip
     """Unless told otherwise, an array made like another goes where that one is, and varies."""
-    model = type_of(a if hasattr(a, "shape") and hasattr(a, "dtype") else operand(name, a))
+    model = core.type_of(a if hasattr(a, "shape") and hasattr(a, "dtype") else operand(name, a))
     weak, sizes = dtype is None and model.weak, model.shape if shape is None else shape
     if name != "full_like":
         dtype = dtypes.canonicalize_dtype(model.dtype) if dtype is None else dtype

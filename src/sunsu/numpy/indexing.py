@@ -11,18 +11,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from sunsu.engine import core
 from sunsu.engine.base import dtypes, errors
 from sunsu.engine.base.settings import active
-from sunsu.engine.core import (
-    Array,
-    ArrayLike,
-    ArrayType,
-    ConcreteArray,
-    Shape,
-    Tracer,
-    constant,
-    from_buffer,
-)
+from sunsu.engine.core import Array, ArrayLike, ArrayType, ConcreteArray, Shape, Tracer
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives import shape as layout
 from sunsu.engine.primitives.checks import check_index, expects_in_bounds
@@ -91,7 +83,7 @@ def as_index(name: str, value: object, shape: Shape) -> Array:
     """Positions in an array of `shape`. NumPy's keep their 64 bits if that shape needs them."""
     if max(shape, default=0) >= 2**31 and not isinstance(value, Array):
         values = np.array(value)
-        return from_buffer(ArrayType(values.shape, values.dtype), values)
+        return core.from_buffer(ArrayType(values.shape, values.dtype), values)
     return operand(name, value)
 
 
@@ -217,7 +209,7 @@ def wrapped(index: Array, size: int) -> Array:
     values = index.buffer
     if not values.size or values.min() >= 0:
         return index
-    return from_buffer(index.type, values + (values < 0) * np.array(size, values.dtype))
+    return core.from_buffer(index.type, values + (values < 0) * np.array(size, values.dtype))
 
 
 class Selection(NamedTuple):
@@ -256,7 +248,7 @@ def _index_shape(entries: Sequence[Any]) -> Shape:
 
 def _position(number: int) -> Array:
     number = max(-(2**62), min(number, 2**62))  # Out of bounds all the same.
-    return constant(number, layout.counter_dtype(abs(number)))
+    return core.constant(number, layout.counter_dtype(abs(number)))
 
 
 def _start(entry: Any, size: int, wrap: bool, trailing: int) -> Array:
@@ -321,7 +313,7 @@ def fill_for(x: Array, fill_value: ArrayLike | None) -> Array:
     default = {"b": True, "k": 2**64 - 1}.get(x.type.kind, np.nan)
     if x.type.kind in "iu":
         default = dtypes.iinfo(x.dtype).min or dtypes.iinfo(x.dtype).max
-    return constant(default, x.dtype, x.weak_type)
+    return core.constant(default, x.dtype, x.weak_type)
 
 
 def fits(start: Array, last: int) -> Array:

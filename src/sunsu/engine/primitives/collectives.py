@@ -16,16 +16,7 @@ import numpy as np
 
 from sunsu.engine import core
 from sunsu.engine.base.dtypes import I32
-from sunsu.engine.core import (
-    Array,
-    ArrayType,
-    MultiPrimitive,
-    Params,
-    Primitive,
-    Program,
-    Zero,
-    rules,
-)
+from sunsu.engine.core import Array, ArrayType, MultiPrimitive, Params, Primitive, Program, Zero
 from sunsu.engine.core.rules import BatchAxis, Batched, Derived, Flags, Operand, Tangent
 from sunsu.engine.primitives import elementwise, indexing, reductions, shape
 from sunsu.engine.primitives.varying import NamedAxis, find_axis, varying_over
@@ -53,10 +44,10 @@ def _agreed(x: ArrayType, axes: Axes, groups: Groups) -> ArrayType:
 
 def _collective(
     name: str,
-    infer: rules.InferRule,
-    batch: rules.BatchRule,
-    transpose: rules.TransposeRule,
-    expand: rules.ApplyRule | None = None,
+    infer: core.rules.InferRule,
+    batch: core.rules.BatchRule,
+    transpose: core.rules.TransposeRule,
+    expand: core.rules.ApplyRule | None = None,
 ) -> MultiPrimitive:
     """Declare a collective that is linear, unless it takes an extreme."""
 

@@ -13,19 +13,10 @@ import numpy as np
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
-from sunsu.engine.core import (
-    Array,
-    ArrayType,
-    ConcreteArray,
-    Linear,
-    Primitive,
-    Shape,
-    StagingTrace,
-    constant,
-    current,
-)
+from sunsu.engine.core import Array, ConcreteArray, Primitive, StagingTrace, constant, current
 from sunsu.engine.core.concrete import with_placement
 from sunsu.engine.core.rules import Flags, Operand, Tangent
+from sunsu.engine.core.types import ArrayType, Linear, Shape
 from sunsu.engine.primitives import elementwise, reductions
 
 Axes: TypeAlias = tuple[int, ...]
