@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import pickle
 
 import jax.scipy.stats
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from library_checks import check_coverage, check_transformed, lines, normal, positive_definite
 from oracle import check, check_error, sample
 
+import sunsu
 from sunsu.engine.base import settings
 from sunsu.scipy import stats
 from sunsu.test_util import check_grads
@@ -157,3 +159,19 @@ def test_every_function_has_a_case():
     for name in DISTRIBUTIONS:
         assert getattr(stats, name) is importlib.import_module(f"sunsu.scipy.stats.{name}")
         check_coverage(f"scipy.stats.{name}", f"st.{name}", cases)
+
+
+@pytest.mark.parametrize("name", sample(PARAMETERS, 3))
+def test_functions_pickle_and_run_under_strict_promotion(name):
+    module = getattr(stats, name)
+    shapes = eval(f"[{PARAMETERS[name][1]}]")
+    points = sunsu.numpy.array([0.0, 0.5, 1.0, 30.0, np.inf])
+    for function in (getattr(module, each) for each in module.__all__ if each != "entropy"):
+        assert pickle.loads(pickle.dumps(function)) is function
+
+        def both(function=function):
+            return np.array(sunsu.jvp(lambda x: function(x, *shapes), (points,), (points**0,)))
+
+        expected = both()
+        with sunsu.numpy_dtype_promotion("strict"), sunsu.numpy_rank_promotion("raise"):
+            np.testing.assert_array_equal(both(), expected)

@@ -18,12 +18,13 @@ def _inner(a: Array, b: Array) -> Array:
 
 
 def _log_density(z: Array, a: Array, b: Array) -> Array:
+    z = z.astype(z.dtype)  # JAX's results are never weak.
     return truncated.log_height(z, truncated.peak(a, b)) - jnp.log(truncated.relative_mass(a, b))
 
 
 def _log_below(z: Array, a: Array, b: Array) -> Array:
     at_start, at_end = z == a, z == b
-    z = replaced(z, at_start | at_end, _inner(a, b))
+    z = replaced(z, at_start | at_end, _inner(a, b)).astype(z.dtype)
     whole, anchor = jnp.log(truncated.relative_mass(a, b)), truncated.peak(a, b)
     below, above = (
         jnp.log(truncated.relative_mass(*ends))

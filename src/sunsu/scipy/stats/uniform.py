@@ -14,7 +14,7 @@ def _log_density(z: Array) -> Array:
 
 logpdf = _FAMILY.define("logpdf", _log_density, placed)
 pdf = _FAMILY.define("pdf", _log_density, placed)
-cdf = _FAMILY.define("cdf", lambda z: z, placed)
+cdf = _FAMILY.define("cdf", lambda z: z.astype(z.dtype), placed)  # JAX's is never weak.
 
 
 def ppf(q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
