@@ -51,6 +51,11 @@ def test_small_factorials_and_binomials_are_whole_in_float32():
     assert special.comb(20, jnp.array([0, 3, 10])).tolist() == [1, 1140, 184756]
 
 
+def test_standardize_does_not_feel_a_large_offset():
+    got = nn.standardize(jnp.array([0.0, 1.0, 2.0]) + 3e4, epsilon=0)
+    np.testing.assert_allclose(got, np.sqrt(1.5) * np.array([-1, 0, 1]), 1e-6)
+
+
 @pytest.mark.parametrize("compare", [lax.lt, lax.le, lax.gt, lax.ge])
 def test_lax_gives_complex_numbers_no_order(compare):
     with pytest.raises(TypeError, match="complex64"):

@@ -100,14 +100,16 @@ def standardize(
 ) -> Array:
     """(x - mean) / sqrt(variance + epsilon), with the moments along `axis` unless given.
 
-    The "fast" algorithm takes one pass over `x`; the "stable" one takes two and does not cancel.
+    The variance is that of `x - mean`, which does not cancel. Only with a given `mean` does the
+    "fast" algorithm differ: it then takes the mean square less the square of that mean.
     """
     if algorithm not in ("fast", "stable"):
         raise ValueError(f"The algorithm must be 'fast' or 'stable', not {algorithm!r}.")
     x = as_array(x)
+    centred = mean is None or algorithm == "stable"
     if mean is None:
         mean = jnp.mean(x, axis, keepdims=True, where=where)
-    if variance is None and algorithm == "stable":
+    if variance is None and centred:
         variance = jnp.mean(jnp.square(x - mean), axis, keepdims=True, where=where)
     elif variance is None:
         mean_square = jnp.mean(jnp.square(x), axis, keepdims=True, where=where)
