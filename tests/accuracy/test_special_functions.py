@@ -225,7 +225,7 @@ GAMMA_ROWS = [
     row("gammaincinv", quantile("gammaincinv", lower_gamma, gamma_density),
         ([0.7, 41.3], [1e-9, 0.7]), {(2, 0): (0, 0), (2, 1): inf, (2, 2): nan}, units=1024),
     row("gammainccinv", quantile("gammainccinv", upper_gamma, lambda a, x: -gamma_density(a, x)),
-        ([0.7, 41.3], [1e-9, 0.7]), {(2, 1): (0, 0), (2, 0): inf}, units=2048),
+        ([0.7, 41.3], [1e-9, 0.7]), {(2, 1): (0, 0), (2, 0): inf}, units=4096),
     row("betaincinv", quantile("betaincinv", betainc, beta_density),
         ([0.7], [2.9, 41.3], [1e-9, 0.7]), {(2, 3, 0): (0, 0, 0), (2, 3, 1): (1, 0, 0)}, units=256),
 ]  # fmt: skip

@@ -50,13 +50,21 @@ def _igamma_grad_a_values(a: np.ndarray, x: np.ndarray) -> np.ndarray:
     return result
 
 
+def _log_kernel(a: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """The logarithm of `x^a exp(-x) / Gamma(a)`; for large `a`, a peak less a deviance."""
+    stirling = np.polyval([1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12], a**-2) / a
+    ratio = np.where(abs(x - a) < a / 2, np.log1p((x - a) / a), np.log(x / a))
+    saddle = np.log(a / (2 * math.pi)) / 2 - stirling - (x - a - a * ratio)
+    return np.where(a >= 20, saddle, a * np.log(x) - x - from_scipy("gammaln")(a))
+
+
 def _expansion_slope(a: np.ndarray, x: np.ndarray, upper: bool) -> np.ndarray:
     if upper:
         start, step = incomplete_gamma.fraction_start(a, x), incomplete_gamma.fraction_step
     else:
         start, step = incomplete_gamma.series_start(np.ones_like(a)), incomplete_gamma.series_step
     state, shifted = _converged_sum(start, functools.partial(step, a, x)), a + (not upper)
-    factor = np.exp(a * np.log(x) - x - from_scipy("gammaln")(shifted))
+    factor = np.exp(_log_kernel(a, x) - (0 if upper else np.log(a)))
     slope = state.total * (np.log(x) - from_scipy("digamma")(shifted)) + state.total_slope
     return -factor * slope if upper else factor * slope
 
