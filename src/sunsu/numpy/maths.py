@@ -155,20 +155,26 @@ def cardinal_sine(x: Array, scale: float, sine: Callable[[Array], Array]) -> Arr
     return select(near, series, select(infinite, like(x, 0), sine(far) / scale / far))
 
 
+def _angles(name: str, value: ArrayLike) -> Array:
+    """The operand of a function with pi in it. As in JAX, only a scalar stays weakly typed."""
+    x = inexact(name, value)
+    return converted(x, x.dtype) if x.ndim else x
+
+
 def sinc(x: ArrayLike, /) -> Array:
     """`sin(pi x) / (pi x)`, which is 1 at zero."""
-    x = inexact("sinc", x)
+    x = _angles("sinc", x)
     return cardinal_sine(x, math.pi, sinpi if x.type.kind == "f" else lambda z: sin(math.pi * z))
 
 
 def deg2rad(x: ArrayLike, /) -> Array:
     """Degrees converted to radians."""
-    return inexact("deg2rad", x) * (math.pi / 180)
+    return _angles("deg2rad", x) * (math.pi / 180)
 
 
 def rad2deg(x: ArrayLike, /) -> Array:
     """Radians converted to degrees."""
-    return inexact("rad2deg", x) * (180 / math.pi)
+    return _angles("rad2deg", x) * (180 / math.pi)
 
 
 def floor(x: ArrayLike, /) -> Array:
