@@ -9,15 +9,15 @@ from numpy.lib.array_utils import normalize_axis_index
 
 import sunsu.numpy as jnp
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array, ArrayLike, DTypeLike, as_array, concrete_value
+from sunsu.engine.core import Array, ArrayLike, Axis, DTypeLike, as_array, concrete_value
 from sunsu.engine.primitives import shape
 from sunsu.engine.primitives.elementwise import stop_gradient
 from sunsu.engine.primitives.transcendental import rsqrt
 from sunsu.numpy.modes import standard_modes
-from sunsu.numpy.operands import Axes, inexact
+from sunsu.numpy.operands import inexact
 
 
-def _below_peak(x: ArrayLike, axis: Axes, where: ArrayLike | None) -> Array:
+def _below_peak(x: ArrayLike, axis: Axis, where: ArrayLike | None) -> Array:
     """`x` less its maximum, so that no exponential overflows. Masked entries become -inf."""
     x = inexact("softmax", x)
     x = x if where is None else jnp.where(where, x, -math.inf)
@@ -26,14 +26,14 @@ def _below_peak(x: ArrayLike, axis: Axes, where: ArrayLike | None) -> Array:
     return x - (peak if where is None else jnp.where(peak == -math.inf, 0, peak))
 
 
-def softmax(x: ArrayLike, axis: Axes = -1, where: ArrayLike | None = None) -> Array:
+def softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -> Array:
     """exp(x), scaled to sum to 1 along `axis`. Entries outside `where` give 0."""
     weights = jnp.exp(_below_peak(x, axis, where))
     result = weights / jnp.sum(weights, axis, keepdims=True)
     return result if where is None else jnp.where(where, result, 0)
 
 
-def log_softmax(x: ArrayLike, axis: Axes = -1, where: ArrayLike | None = None) -> Array:
+def log_softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -> Array:
     """log(softmax(x)), without underflow. Entries outside `where` give -inf."""
     shifted = _below_peak(x, axis, where)
     result = shifted - jnp.log(jnp.sum(jnp.exp(shifted), axis, keepdims=True))
@@ -49,7 +49,7 @@ def _weighted_exp(x: Array, weight: Array) -> Array:
 @standard_modes("a", "b")
 def logsumexp(
     a: ArrayLike,
-    axis: Axes = None,
+    axis: Axis = None,
     b: ArrayLike | None = None,
     keepdims: bool = False,
     return_sign: bool = False,
@@ -80,7 +80,7 @@ def logsumexp(
 
 @standard_modes()
 def logmeanexp(
-    x: ArrayLike, axis: Axes = None, where: ArrayLike | None = None, keepdims: bool = False
+    x: ArrayLike, axis: Axis = None, where: ArrayLike | None = None, keepdims: bool = False
 ) -> Array:
     """log(mean(exp(x))), without overflow."""
     total: Array = logsumexp(x, axis, keepdims=keepdims, where=where)
@@ -90,7 +90,7 @@ def logmeanexp(
 
 def standardize(
     x: ArrayLike,
-    axis: Axes = -1,
+    axis: Axis = -1,
     mean: ArrayLike | None = None,
     variance: ArrayLike | None = None,
     epsilon: ArrayLike = 1e-5,

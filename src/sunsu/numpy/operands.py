@@ -6,7 +6,7 @@ Primitives neither promote nor accept negative axes, so every public function st
 import operator
 import warnings
 from collections.abc import Iterable, Sequence
-from typing import Any, SupportsIndex, TypeAlias, TypeVar
+from typing import Any, SupportsIndex, TypeVar
 
 import numpy as np
 
@@ -21,7 +21,6 @@ from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives.shape import broadcast_to
 from sunsu.engine.primitives.varying import varying_over
 
-Axes: TypeAlias = Axis
 Item = TypeVar("Item")
 
 # For each type of Python scalar, the kinds of array whose dtype it adopts.

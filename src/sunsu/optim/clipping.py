@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import sunsu.numpy as jnp
 from sunsu.engine.base.trees import tree_map
-from sunsu.engine.core import Array, PyTree
-from sunsu.numpy.operands import Axes
+from sunsu.engine.core import Array, Axis, PyTree
 from sunsu.optim import tree
 from sunsu.optim.base import (
     GradientTransformation,
@@ -69,7 +68,7 @@ def zero_nans() -> GradientTransformation:
     )
 
 
-def _unit_norms(x: Array, axis: Axes) -> Array:
+def _unit_norms(x: Array, axis: Axis) -> Array:
     """The norm of the weights into each output unit, for the usual layouts of each rank."""
     if axis is None and x.squeeze().ndim > 1:
         axis = 0 if x.ndim <= 3 else tuple(range(x.ndim - 1))
@@ -77,7 +76,7 @@ def _unit_norms(x: Array, axis: Axes) -> Array:
 
 
 def adaptive_grad_clip(
-    clipping: Scalar, eps: Scalar = 1e-3, axis: Axes = None
+    clipping: Scalar, eps: Scalar = 1e-3, axis: Axis = None
 ) -> GradientTransformation:
     """Shrink each unit's update to `clipping` times its weights' norm (Brock and others, 2021)."""
 

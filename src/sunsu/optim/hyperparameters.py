@@ -12,19 +12,8 @@ from sunsu.engine.base import dtypes
 from sunsu.engine.base.trees import tree_leaves
 from sunsu.engine.core import Array, ArrayLike, DType, DTypeLike
 from sunsu.numpy.modes import standard_modes
-from sunsu.optim.base import (
-    GradientTransformationExtraArgs,
-    OptState,
-    Params,
-    Scalar,
-    Schedule,
-    Step,
-    Transformation,
-    Updates,
-    first_count,
-    safe_increment,
-    with_extra_args_support,
-)
+from sunsu.optim import base
+from sunsu.optim.base import GradientTransformationExtraArgs, OptState, Params, Step, Updates
 
 
 class InjectStatefulHyperparamsState(NamedTuple):
@@ -41,16 +30,16 @@ class WrappedScheduleState(NamedTuple):
 class WrappedSchedule:
     """A schedule in the stateful form: `init()`, `update(state)`, and a call on the state."""
 
-    def __init__(self, schedule_fn: Schedule) -> None:
+    def __init__(self, schedule_fn: base.Schedule) -> None:
         self.schedule_fn = schedule_fn
 
     def init(self) -> WrappedScheduleState:
-        return WrappedScheduleState(first_count())
+        return WrappedScheduleState(base.first_count())
 
     def update(self, state: WrappedScheduleState, **extra_args: object) -> WrappedScheduleState:
-        return WrappedScheduleState(safe_increment(state.count))
+        return WrappedScheduleState(base.safe_increment(state.count))
 
-    def __call__(self, state: WrappedScheduleState, **extra_args: object) -> Scalar:
+    def __call__(self, state: WrappedScheduleState, **extra_args: object) -> base.Scalar:
         return self.schedule_fn(state.count)
 
 
@@ -70,7 +59,7 @@ def _as_setting(value: ArrayLike, floats: DTypeLike) -> Array:
 
 
 def _injected(
-    build: Callable[..., Transformation],
+    build: Callable[..., base.Transformation],
     numbers: Mapping[str, ArrayLike],
     schedules: dict[str, Any],
     dtype: DTypeLike | None,
@@ -86,22 +75,22 @@ def _injected(
         states = {name: schedule.init() for name, schedule in schedules.items()}
         values = current(numbers, states, params)
         inner_state = build(**values).init(params)
-        return InjectStatefulHyperparamsState(first_count(), values, states, inner_state)
+        return InjectStatefulHyperparamsState(base.first_count(), values, states, inner_state)
 
     def update(updates: Updates, state: OptState, params: Params = None, **extra: object) -> Step:
         before = state.hyperparams_states
         values = current(state.hyperparams, before, params, **extra)
         states = {name: each.update(before[name], **extra) for name, each in schedules.items()}
-        inner = with_extra_args_support(build(**values))
+        inner = base.with_extra_args_support(build(**values))
         updates, inner_state = inner.update(updates, state.inner_state, params, **extra)
-        count = safe_increment(state.count)
+        count = base.safe_increment(state.count)
         return updates, InjectStatefulHyperparamsState(count, values, states, inner_state)
 
     return GradientTransformationExtraArgs(init, update)
 
 
 def inject_hyperparams(
-    inner_factory: Callable[..., Transformation],
+    inner_factory: Callable[..., base.Transformation],
     static_args: str | Iterable[str] = (),
     hyperparam_dtype: DTypeLike | None = None,
 ) -> Callable[..., GradientTransformationExtraArgs]:

@@ -6,9 +6,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 import sunsu.numpy as jnp
 from sunsu import nn
-from sunsu.engine.core import Array, ArrayLike
+from sunsu.engine.core import Array, ArrayLike, Axis
 from sunsu.numpy.modes import standard_modes
-from sunsu.numpy.operands import Axes
 from sunsu.optim.base import Scalar
 
 __all__ = [
@@ -66,7 +65,7 @@ def cosine_similarity(
     targets: ArrayLike,
     *,
     epsilon: Scalar = 0.0,
-    axis: Axes = -1,
+    axis: Axis = -1,
     where: ArrayLike | None = None,
 ) -> Array:
     """The cosine of the angle between vectors. Their squared norms count as at least `epsilon`."""
@@ -84,7 +83,7 @@ def cosine_distance(
     targets: ArrayLike,
     *,
     epsilon: Scalar = 0.0,
-    axis: Axes = -1,
+    axis: Axis = -1,
     where: ArrayLike | None = None,
 ) -> Array:
     """1 - `cosine_similarity`."""
@@ -162,7 +161,7 @@ def softmax_cross_entropy_with_integer_labels(
 
 
 def kl_divergence(
-    log_predictions: ArrayLike, targets: ArrayLike, axis: Axes = -1, where: ArrayLike | None = None
+    log_predictions: ArrayLike, targets: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None
 ) -> Array:
     """The Kullback-Leibler divergence of the predictions from the target probabilities."""
     targets = _floats("targets", targets)
@@ -173,7 +172,7 @@ def kl_divergence(
 def kl_divergence_with_log_targets(
     log_predictions: ArrayLike,
     log_targets: ArrayLike,
-    axis: Axes = -1,
+    axis: Axis = -1,
     where: ArrayLike | None = None,
 ) -> Array:
     """`kl_divergence` for targets given as logarithms."""
@@ -184,7 +183,7 @@ def kl_divergence_with_log_targets(
 
 @standard_modes()
 def smooth_labels(
-    labels: ArrayLike, alpha: Scalar, *, axis: Axes = -1, where: ArrayLike | None = None
+    labels: ArrayLike, alpha: Scalar, *, axis: Axis = -1, where: ArrayLike | None = None
 ) -> Array:
     """Mix one-hot labels with a fraction `alpha` of the uniform distribution."""
     labels = _floats("labels", labels)

@@ -5,28 +5,10 @@ from typing import NamedTuple
 
 import sunsu.numpy as jnp
 from sunsu.engine.base.trees import tree_map
-from sunsu.engine.core import Array, ArrayLike, DTypeLike, PyTree
+from sunsu.engine.core import Array, ArrayLike, Axis, DTypeLike, PyTree
 from sunsu.engine.primitives.transcendental import rsqrt
-from sunsu.numpy.operands import Axes
-from sunsu.optim import tree
-from sunsu.optim.base import (
-    GradientTransformation,
-    OptState,
-    Params,
-    Scalar,
-    ScalarOrSchedule,
-    Schedule,
-    Step,
-    Updates,
-    check_epsilons,
-    first_count,
-    identity,
-    map_present,
-    remembering,
-    required,
-    safe_increment,
-    stateless,
-)
+from sunsu.optim import base, tree
+from sunsu.optim.base import GradientTransformation, OptState, Params, Scalar, Step, Updates
 from sunsu.optim.wrappers import masked
 
 
@@ -92,7 +74,7 @@ def trace(
         updates = tree.add_scale(updates, decay, total) if nesterov else total
         return updates, TraceState(tree.cast(total, accumulator_dtype))
 
-    return remembering(TraceState, update, trace=accumulator_dtype)
+    return base.remembering(TraceState, update, trace=accumulator_dtype)
 
 
 def ema(
@@ -102,11 +84,11 @@ def ema(
 
     def update(updates: Updates, state: EmaState, params: Params = None) -> Step:
         average = tree.update_moment(updates, state.ema, decay, 1)
-        count = safe_increment(state.count)
+        count = base.safe_increment(state.count)
         updates = tree.bias_correction(average, decay, count) if debias else average
         return updates, EmaState(count, tree.cast(average, accumulator_dtype))
 
-    return remembering(EmaState, update, ema=accumulator_dtype)
+    return base.remembering(EmaState, update, ema=accumulator_dtype)
 
 
 def debiased_mean(
@@ -115,7 +97,7 @@ def debiased_mean(
     """The moving average `mu` without its pull towards zero. With `nesterov`, one step ahead."""
     if not nesterov:
         return tree.bias_correction(mu, b1, count)
-    ahead = tree.bias_correction(mu, b1, safe_increment(count))
+    ahead = tree.bias_correction(mu, b1, base.safe_increment(count))
     return tree.update_moment(tree.bias_correction(updates, b1, count), ahead, b1, 1)
 
 
@@ -131,11 +113,11 @@ def scale_by_adam(
     """The mean update over its root mean square (Kingma and Ba, 2015; Nesterov: Dozat, 2016)."""
 
     def update(updates: Updates, state: ScaleByAdamState, params: Params = None) -> Step:
-        check_epsilons(state.nu, eps, eps_root)
+        base.check_epsilons(state.nu, eps, eps_root)
         mu = tree.update_moment(updates, state.mu, b1, 1)
         nu = tree.update_moment_per_elem_norm(updates, state.nu, b2, 2)
-        count = safe_increment(state.count)
-        updates = map_present(
+        count = base.safe_increment(state.count)
+        updates = base.map_present(
             lambda first, second: first / (jnp.sqrt(second + eps_root) + eps),
             debiased_mean(updates, mu, b1, count, nesterov),
             tree.bias_correction(nu, b2, count),
@@ -144,7 +126,7 @@ def scale_by_adam(
             count, tree.cast(mu, mu_dtype), tree.cast_like(nu, state.nu)
         )
 
-    return remembering(ScaleByAdamState, update, mu=mu_dtype)
+    return base.remembering(ScaleByAdamState, update, mu=mu_dtype)
 
 
 def scale_by_lion(
@@ -170,9 +152,9 @@ def scale_by_lion(
     def update(updates: Updates, state: ScaleByLionState, params: Params = None) -> Step:
         signs = tree_map(squashes[mode], tree.update_moment(updates, state.mu, b1, 1))
         mu = tree.cast(tree.update_moment(updates, state.mu, b2, 1), mu_dtype)
-        return signs, ScaleByLionState(safe_increment(state.count), mu)
+        return signs, ScaleByLionState(base.safe_increment(state.count), mu)
 
-    return remembering(ScaleByLionState, update, mu=mu_dtype)
+    return base.remembering(ScaleByLionState, update, mu=mu_dtype)
 
 
 def scale_by_rss(
@@ -181,7 +163,7 @@ def scale_by_rss(
     """Divide by the root of the sum of all squared updates so far (Duchi and others, 2011)."""
 
     def update(updates: Updates, state: ScaleByRssState, params: Params = None) -> Step:
-        check_epsilons(state.sum_of_squares, eps)
+        base.check_epsilons(state.sum_of_squares, eps)
         sums = tree.add(tree_map(tree.squared_magnitude, updates), state.sum_of_squares)
         factors = tree_map(lambda total: jnp.where(total > 0, rsqrt(total + eps), 0.0), sums)
         return tree.mul(factors, updates), ScaleByRssState(sums)
@@ -198,7 +180,7 @@ def _scale_by_spread(
     centred, debiased = "mu" in state_class.__annotations__, "count" in state_class.__annotations__
 
     def init(params: Params) -> OptState:
-        fields = {"count": first_count()} if debiased else {}
+        fields = {"count": base.first_count()} if debiased else {}
         fields |= {"mu": tree.zeros_like(params)} if centred else {}
         return state_class(**fields, nu=tree.full_like(params, initial_scale))
 
@@ -207,13 +189,13 @@ def _scale_by_spread(
         return (rsqrt(square + eps) if eps_in_sqrt else 1 / (jnp.sqrt(square) + eps)) * update
 
     def update(updates: Updates, state: OptState, params: Params = None) -> Step:
-        check_epsilons(state.nu, eps)
+        base.check_epsilons(state.nu, eps)
         state = state._replace(nu=tree.update_moment_per_elem_norm(updates, state.nu, decay, 2))
         if centred:
             state = state._replace(mu=tree.update_moment(updates, state.mu, decay, 1))
         moments = [state.nu, state.mu] if centred else [state.nu]
         if debiased:
-            state = state._replace(count=safe_increment(state.count))
+            state = state._replace(count=base.safe_increment(state.count))
             moments = tree.bias_correction(moments, decay, state.count)
         return tree_map(divide, updates, *moments), state
 
@@ -248,7 +230,7 @@ def safe_norm(
     x: ArrayLike,
     min_norm: Scalar,
     ord: float | str | None = None,
-    axis: Axes = None,
+    axis: Axis = None,
     keepdims: bool = False,
 ) -> Array:
     """max(norm(x), min_norm), with a derivative that is finite at x = 0."""
@@ -267,27 +249,27 @@ def scale_by_trust_ratio(
         ratio = trust_coefficient * param_norm / (update_norm + eps)
         return update * jnp.where((param_norm == 0) | (update_norm == 0), 1, ratio)
 
-    return stateless(
-        lambda updates, params: tree_map(rescale, updates, required(params, "The trust ratio"))
+    return base.stateless(
+        lambda updates, params: tree_map(rescale, updates, base.required(params, "The trust ratio"))
     )
 
 
 def scale(step_size: Scalar) -> GradientTransformation:
     """Multiply the updates by a constant."""
-    return stateless(lambda updates, params: tree.scale(step_size, updates))
+    return base.stateless(lambda updates, params: tree.scale(step_size, updates))
 
 
 def _scheduled(
-    state_class: type, schedule: Schedule, apply: Callable[[Scalar, Updates, Params], Updates]
+    state_class: type, schedule: base.Schedule, apply: Callable[[Scalar, Updates, Params], Updates]
 ) -> GradientTransformation:
     def update(updates: Updates, state: OptState, params: Params = None) -> Step:
         updates = apply(schedule(state.count), updates, params)
-        return updates, state_class(safe_increment(state.count))
+        return updates, state_class(base.safe_increment(state.count))
 
-    return remembering(state_class, update)
+    return base.remembering(state_class, update)
 
 
-def scale_by_schedule(step_size_fn: Schedule) -> GradientTransformation:
+def scale_by_schedule(step_size_fn: base.Schedule) -> GradientTransformation:
     """Multiply the updates by a function of the step count."""
 
     def apply(step_size: Scalar, updates: Updates, params: Params) -> Updates:
@@ -297,22 +279,22 @@ def scale_by_schedule(step_size_fn: Schedule) -> GradientTransformation:
 
 
 def scale_by_learning_rate(
-    learning_rate: ScalarOrSchedule | None = None, *, flip_sign: bool = True
+    learning_rate: base.ScalarOrSchedule | None = None, *, flip_sign: bool = True
 ) -> GradientTransformation:
     """Multiply by a rate or a schedule, and by -1 so that the updates descend."""
     sign = -1 if flip_sign else 1
     if callable(learning_rate):
         return scale_by_schedule(lambda count: sign * learning_rate(count))
-    return identity() if learning_rate is None else scale(sign * learning_rate)
+    return base.identity() if learning_rate is None else scale(sign * learning_rate)
 
 
 def add_decayed_weights(
-    weight_decay: ScalarOrSchedule = 0.0, mask: PyTree = None
+    weight_decay: base.ScalarOrSchedule = 0.0, mask: PyTree = None
 ) -> GradientTransformation:
     """Add `weight_decay * params` to the updates, for the leaves that `mask` selects."""
 
     def apply(rate: Scalar, updates: Updates, params: Params) -> Updates:
-        params = required(params, "Weight decay")
+        params = base.required(params, "Weight decay")
         # Adding zero times a parameter could still change the dtype, or bring in a NaN.
         is_off = isinstance(weight_decay, int | float) and weight_decay == 0
         return updates if is_off else tree.add_scale(updates, rate, params)
@@ -320,5 +302,5 @@ def add_decayed_weights(
     if callable(weight_decay):
         decay = _scheduled(WeightDecaySchedule, weight_decay, apply)
     else:
-        decay = stateless(lambda updates, params: apply(weight_decay, updates, params))
+        decay = base.stateless(lambda updates, params: apply(weight_decay, updates, params))
     return decay if mask is None else masked(decay, mask)

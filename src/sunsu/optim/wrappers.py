@@ -10,22 +10,8 @@ from sunsu.engine.base import dtypes
 from sunsu.engine.base.trees import tree_leaves, tree_map, tree_structure
 from sunsu.engine.core import Array, DTypeLike, PyTree
 from sunsu.numpy.modes import standard_modes
-from sunsu.optim import tree
-from sunsu.optim.base import (
-    GradientTransformation,
-    GradientTransformationExtraArgs,
-    OptState,
-    Params,
-    Scalar,
-    Step,
-    Transformation,
-    Updates,
-    first_count,
-    remembering,
-    safe_increment,
-    set_to_zero,
-    with_extra_args_support,
-)
+from sunsu.optim import base, tree
+from sunsu.optim.base import GradientTransformationExtraArgs, OptState, Params, Step, Updates
 
 
 class MaskedNode(NamedTuple):
@@ -67,13 +53,13 @@ def _resolved(labels: PyTree, params: Params) -> PyTree:
 
 
 def masked(
-    inner: Transformation, mask: PyTree, *, mask_compatible_extra_args: bool = False
+    inner: base.Transformation, mask: PyTree, *, mask_compatible_extra_args: bool = False
 ) -> GradientTransformationExtraArgs:
     """Transform only the subtrees where `mask` is True, and pass the other updates through.
 
     `mask` is a prefix of the parameters' tree, or a function from the parameters to one.
     """
-    inner = with_extra_args_support(inner)
+    inner = base.with_extra_args_support(inner)
 
     def hide(flags: PyTree, values: PyTree) -> PyTree:
         return tree_map(lambda flag, value: value if flag else MaskedNode(), flags, values)
@@ -101,7 +87,7 @@ def masked(
 
 
 def partition(
-    transforms: Mapping[Any, Transformation],
+    transforms: Mapping[Any, base.Transformation],
     param_labels: PyTree,
     *,
     mask_compatible_extra_args: bool = False,
@@ -137,7 +123,7 @@ def partition(
 
 def freeze(mask: PyTree) -> GradientTransformationExtraArgs:
     """Zero the updates where `mask` is True."""
-    return masked(set_to_zero(), mask)
+    return masked(base.set_to_zero(), mask)
 
 
 def _count_not_finite(updates: Updates) -> Array:
@@ -145,20 +131,20 @@ def _count_not_finite(updates: Updates) -> Array:
 
 
 def apply_if_finite(
-    inner: Transformation, max_consecutive_errors: int
+    inner: base.Transformation, max_consecutive_errors: int
 ) -> GradientTransformationExtraArgs:
     """Skip a step whose gradients hold NaN or infinity, unless too many in a row have."""
-    inner = with_extra_args_support(inner)
+    inner = base.with_extra_args_support(inner)
 
     def init(params: Params) -> ApplyIfFiniteState:
         return ApplyIfFiniteState(
-            first_count(), jnp.asarray(True), first_count(), inner.init(params)
+            base.first_count(), jnp.asarray(True), base.first_count(), inner.init(params)
         )
 
     def update(updates: Updates, state: OptState, params: Params = None, **extra: object) -> Step:
         finite = _count_not_finite(updates) == 0
-        streak = jnp.where(finite, 0, safe_increment(state.notfinite_count))
-        total = jnp.where(finite, state.total_notfinite, safe_increment(state.total_notfinite))
+        streak = jnp.where(finite, 0, base.safe_increment(state.notfinite_count))
+        total = jnp.where(finite, state.total_notfinite, base.safe_increment(state.total_notfinite))
         stepped = inner.update(updates, state.inner_state, params, **extra)
         skipped = tree.zeros_like(stepped[0]), state.inner_state
         updates, after = tree.where(finite | (streak > max_consecutive_errors), stepped, skipped)
@@ -174,7 +160,7 @@ def skip_not_finite(updates: Updates, gradient_step: Array, params: Params) -> t
 
 
 def skip_large_updates(
-    updates: Updates, gradient_step: Array, params: Params, max_squared_norm: Scalar
+    updates: Updates, gradient_step: Array, params: Params, max_squared_norm: base.Scalar
 ) -> tuple[Array, PyTree]:
     """For `MultiSteps`: skip gradients whose squared norm is NaN or reaches the limit."""
     norm_squared = tree.norm(updates, squared=True)
@@ -191,22 +177,24 @@ class MultiSteps:
 
     def __init__(
         self,
-        opt: Transformation,
+        opt: base.Transformation,
         every_k_schedule: int | Callable[[Array], int | Array],
         use_grad_mean: bool = True,
         should_skip_update_fn: Callable[..., tuple[Array, PyTree]] | None = None,
         accumulator_dtype: DTypeLike = dtypes.F32,
     ) -> None:
-        self.inner_opt = with_extra_args_support(opt)
+        self.inner_opt = base.with_extra_args_support(opt)
         self._period, self._use_mean = every_k_schedule, use_grad_mean
         self._should_skip, self._dtype = should_skip_update_fn, accumulator_dtype
 
     def init(self, params: Params) -> MultiStepsState:
         """The state before any gradient."""
         zeros = tree.zeros_like(params)
-        report = self._should_skip(zeros, first_count(), params)[1] if self._should_skip else ()
+        report = (
+            self._should_skip(zeros, base.first_count(), params)[1] if self._should_skip else ()
+        )
         inner_state, totals = self.inner_opt.init(params), tree.zeros_like(params, self._dtype)
-        return MultiStepsState(first_count(), first_count(), inner_state, totals, report)
+        return MultiStepsState(base.first_count(), base.first_count(), inner_state, totals, report)
 
     def update(
         self, updates: Updates, state: MultiStepsState, params: Params = None, **extra_args: object
@@ -227,7 +215,7 @@ class MultiSteps:
         inner_state = tree.cast_like(inner_state, state.inner_opt_state)
         after = MultiStepsState(
             seen % period,
-            jnp.where(due, safe_increment(state.gradient_step), state.gradient_step),
+            jnp.where(due, base.safe_increment(state.gradient_step), state.gradient_step),
             tree.where(due, inner_state, state.inner_opt_state),
             tree.where(due, tree.zeros_like(totals), totals),
             state.skip_state,
@@ -242,20 +230,20 @@ class MultiSteps:
         """Whether the last call took a step."""
         return (state.mini_step == 0) & (state.gradient_step > 0)
 
-    def gradient_transformation(self) -> GradientTransformation:
+    def gradient_transformation(self) -> base.GradientTransformation:
         """The same optimizer as a plain pair of functions."""
         return GradientTransformationExtraArgs(self.init, self.update)
 
 
 def selective_transform(
-    optimizer: Transformation, *, freeze_mask: PyTree
+    optimizer: base.Transformation, *, freeze_mask: PyTree
 ) -> GradientTransformationExtraArgs:
     """`optimizer`, with no updates or state for the parameters where `freeze_mask` is True."""
     labels = tree_map(lambda frozen: "freeze" if frozen else "train", freeze_mask)
-    return partition({"train": optimizer, "freeze": set_to_zero()}, labels)
+    return partition({"train": optimizer, "freeze": base.set_to_zero()}, labels)
 
 
-def apply_every(k: int = 1) -> GradientTransformation:
+def apply_every(k: int = 1) -> base.GradientTransformation:
     """Give the sum of the last k updates on every kth call, and zeros on the others."""
 
     @standard_modes()
@@ -264,4 +252,4 @@ def apply_every(k: int = 1) -> GradientTransformation:
         total = tree.add_scale(updates, position != 0, state.grad_acc)
         return tree.scale(position == k - 1, total), ApplyEvery((position + 1) % k, total)
 
-    return remembering(ApplyEvery, update)
+    return base.remembering(ApplyEvery, update)

@@ -12,21 +12,11 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from sunsu.engine import core
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.settings import active
-from sunsu.engine.core import (
-    EAGER,
-    Array,
-    ArrayLike,
-    ConcreteArray,
-    Shape,
-    StagingTrace,
-    Tracer,
-    as_array,
-    concrete_value,
-    current,
-    user_source,
-)
+from sunsu.engine.core import Array, ArrayLike, ConcreteArray, Shape, StagingTrace, user_source
+from sunsu.engine.core.trace import EAGER, Tracer, current
 from sunsu.engine.dispatch import jit
 from sunsu.engine.guards import keys as key_guard
 from sunsu.engine.primitives.random import random_unwrap, random_wrap
@@ -46,7 +36,7 @@ def typed_keys(name: str, keys: ArrayLike) -> Array:
     """Typed keys as they are; raw uint32 data wrapped as keys of the default generator."""
     if not (hasattr(keys, "shape") and hasattr(keys, "dtype")):
         raise TypeError(f"{name} takes a key, not {keys!r:.60}. Make one with random.key(seed).")
-    keys = as_array(keys)
+    keys = core.as_array(keys)
     if keys.type.kind == "k":
         return keys
     if keys.dtype != dtypes.U32 or keys.shape[-1:] != (2,):
@@ -156,7 +146,7 @@ _draw = functools.lru_cache(_REMEMBERED_DRAWS)(_Draw)
 
 def _operand(name: str, parameter: str, value: object) -> Array:
     try:
-        return as_array(value)
+        return core.as_array(value)
     except TypeError:
         raise TypeError(
             f"{name} takes an array or a scalar as `{parameter}`, not {value!r:.60}. "
@@ -167,7 +157,7 @@ def _operand(name: str, parameter: str, value: object) -> Array:
 def _option(name: str, parameter: str, value: object) -> object:
     """A static argument, which must be hashable and known."""
     if isinstance(value, Array | np.ndarray):
-        return concrete_value(value, f"The argument `{parameter}` of {name}").item()
+        return core.concrete_value(value, f"The argument `{parameter}` of {name}").item()
     return value
 
 

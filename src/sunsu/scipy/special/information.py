@@ -4,21 +4,21 @@ import math
 
 import sunsu.numpy as jnp
 from sunsu import lax, nn
-from sunsu.engine.core import Array, ArrayLike
+from sunsu.engine.core import Array, ArrayLike, Axis
 from sunsu.lax import incomplete
-from sunsu.numpy.operands import Axes, inexact, promote_inexact
+from sunsu.numpy.operands import inexact, promote_inexact
 from sunsu.numpy.slopes import Function, forward_slope, is_double, polynomial, widened, with_slopes
 from sunsu.scipy.special.tools import reals
 
 logsumexp = nn.logsumexp
 
 
-def softmax(x: ArrayLike, /, *, axis: Axes = None) -> Array:
+def softmax(x: ArrayLike, /, *, axis: Axis = None) -> Array:
     """`exp(x)`, scaled to sum to one along `axis`; by default over all elements."""
     return nn.softmax(x, axis=axis)
 
 
-def log_softmax(x: ArrayLike, /, *, axis: Axes = None) -> Array:
+def log_softmax(x: ArrayLike, /, *, axis: Axis = None) -> Array:
     """The logarithm of `softmax`, without its underflow."""
     return nn.log_softmax(x, axis=axis)
 
