@@ -17,9 +17,11 @@ def test_a_complex_scalar_keeps_the_sign_of_each_zero(kind):
         assert math.copysign(1, jnp.real(kind(complex(zero, 5)))) == math.copysign(1, zero)
 
 
-@pytest.mark.parametrize("values", [np.int32(3), np.arange(3, dtype="int8"), np.ones((2, 2), "f")])
-def test_bytes_are_the_raw_values(values):
-    assert bytes(jnp.asarray(values)) == values.tobytes()
+@pytest.mark.parametrize(
+    "values", [np.array(3), np.array(2, "f"), np.arange(3, dtype="int8"), np.ones((2, 2), "f")]
+)
+def test_bytes_are_those_of_numpy(values):
+    assert bytes(jnp.asarray(values)) == bytes(values)
     with pytest.raises(sunsu.errors.ConcretizationTypeError, match="bytes"):
         sunsu.jit(bytes)(values)
 

@@ -106,7 +106,8 @@ class ConcreteArray(Array):
         return self._numbers().tobytes(order)
 
     def __bytes__(self) -> bytes:
-        return self.tobytes()
+        # As in NumPy and JAX, an integer scalar is a count, just as Python's own integers are.
+        return bytes(int(self)) if self.type.kind in "iu" and not self.ndim else self.tobytes()
 
     def block_until_ready(self) -> Self:
         """Return the array: every computation has finished by the time its call returns."""
