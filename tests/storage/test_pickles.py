@@ -46,17 +46,27 @@ def contents():
     }
 
 
-def assert_whole(found):
-    wanted = contents()
-    assert found.pop("path") == wanted.pop("path")
-    assert tree.structure(found) == tree.structure(wanted)
-    for got, want in zip(tree.leaves(found), tree.leaves(wanted), strict=True):
-        assert got.type is want.type
-        np.testing.assert_allclose(got.buffer.astype(complex), want.buffer.astype(complex), 1e-6)
+def described(leaf):
+    values = random.key_data(leaf) if leaf.type.kind == "k" else leaf
+    return str(leaf.dtype), leaf.shape, leaf.weak_type, values.tobytes()
 
 
 def test_a_pickle_of_the_first_release_opens():
-    assert_whole(pickle.loads(STORED.read_bytes()))
+    found, wanted = pickle.loads(STORED.read_bytes()), contents()
+    assert found.pop("path") == wanted.pop("path")
+    # That release also stored what `described` gave for each leaf.
+    descriptions = found.pop("described")
+    assert list(map(described, tree.leaves(found))) == descriptions
+    assert tree.structure(found) == tree.structure(wanted)
+
+
+def test_training_goes_on_from_its_states():
+    found = pickle.loads(STORED.read_bytes())
+    params, rule = found["params"], optim.adamw(0.1)
+    states = found["states"]["adamw"], contents()["states"]["adamw"]
+    old, new = (rule.update(params, state, params)[0]["w"] for state in states)
+    np.testing.assert_allclose(old, new, rtol=1e-6)
+    assert optimizers.adam(0.1)[2](found["packed"])["z"].shape == (2, 3)
 
 
 def test_it_opens_in_a_process_that_has_imported_nothing():
@@ -66,9 +76,13 @@ def test_it_opens_in_a_process_that_has_imported_nothing():
 
 @pytest.mark.parametrize("protocol", range(2, pickle.HIGHEST_PROTOCOL + 1))
 def test_new_pickles_name_nothing_of_the_engine(protocol):
-    data = pickle.dumps(contents(), protocol)
+    value = contents()
+    data = pickle.dumps(value, protocol)
     assert not [text for _, text, _ in pickletools.genops(data) if "sunsu.engine" in str(text)]
-    assert_whole(pickle.loads(data))
+    found = pickle.loads(data)
+    assert found.pop("path") == value.pop("path")
+    assert tree.structure(found) == tree.structure(value)
+    assert list(map(described, tree.leaves(found))) == list(map(described, tree.leaves(value)))
 
 
 def test_an_array_does_not_share_an_out_of_band_buffer():

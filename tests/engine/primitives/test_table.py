@@ -103,13 +103,17 @@ def test_no_primitive_is_left_out():
 
 @variants(default=lambda row: row.dtypes)
 def test_eager_against_numpy(row, dtype, monkeypatch):
-    applied, apply = set(), Primitive.__call__
+    applied = set()
 
-    def spy(primitive, *args, **params):
-        applied.add(primitive.name)
-        return apply(primitive, *args, **params)
+    def spy(method):
+        def noting(primitive, *args, **params):
+            applied.add(primitive.name)
+            return method(primitive, *args, **params)
 
-    monkeypatch.setattr(Primitive, "__call__", spy)
+        return noting
+
+    for name in ("__call__", "apply"):
+        monkeypatch.setattr(Primitive, name, spy(getattr(Primitive, name)))
     for args in draw(row, dtype):
         with np.errstate(all="ignore"):
             expected = results(row.reference, *map(widened, args))
