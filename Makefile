@@ -24,9 +24,9 @@ test-rest: $(VENV)/.has-test
 # PYTHON must be 3.13. gymnax declares an older JAX than the others, though it runs on theirs.
 test-newest:
 	$(PYTHON) -m venv .venv-newest
-	.venv-newest/bin/pip install --quiet --editable . pytest -r tests/libraries/newest/requirements.txt
+	.venv-newest/bin/pip install --quiet --editable . pytest-xdist -r tests/libraries/newest/requirements.txt
 	.venv-newest/bin/pip install --quiet --no-deps gymnax==1.1.0
-	NEWEST_LIBRARIES=1 .venv-newest/bin/pytest -q tests/libraries/test_newest.py
+	NEWEST_LIBRARIES=1 .venv-newest/bin/pytest -q -n $(WORKERS) tests/libraries/test_newest.py
 
 lint: $(VENV)/.has-test
 	$(BIN)/ruff check .

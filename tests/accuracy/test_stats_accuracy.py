@@ -228,7 +228,7 @@ ROWS = [
     quantile("pareto.ppf", lambda q, b: mp.exp(-mp.log1p(-q) / b), 1, inf, (2.5,)),
     quantile("truncnorm.ppf", truncated_quantile, -1, 2, (-1, 2), order=1),
     quantile("truncnorm.ppf far", truncated_quantile, 30, 50, (30, 50), order=1, units=2048),
-    quantile("truncnorm.isf", lambda q, a, b: -truncated_quantile(q, -b, -a), 9, 0, (0, 9),
+    quantile("truncnorm.isf", lambda q, a, b: -truncated_quantile(q, -b, -a), 9, 0.5, (0.5, 9),
         order=1),
     *discrete(
         "bernoulli", grid([0, 1], [0.3, 1e-12, 0.9993]), lambda k,

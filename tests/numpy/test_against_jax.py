@@ -35,6 +35,9 @@ INPUTS = {
 NO_DERIVATIVE = (
     r"nextafter|spacing|multiply\.at|\]\.(mul|divide|power|apply)|\]\.max\(.*mode='clip'"
 )
+# JAX gives a complex sign no slope, which `tests/accuracy/` checks. The others have no value at
+# these operands, so their slopes mean nothing.
+NO_ORACLE = r"jnp\.(sign\(z\)|acosh\(x\)|var\(x, ddof=6\))"
 
 # What this table leaves out, and why.
 OTHER_DTYPES = re.compile(r"float[468]_.*|u?int[124]")
@@ -86,7 +89,9 @@ def inexact_results(case, library, arrays):
 
 TRACEABLE = [case for case in CASES if "#" not in case]
 DIFFERENTIABLE = [
-    case for case in TRACEABLE if mentioned(case, "xmtz") and not re.search(NO_DERIVATIVE, case)
+    case
+    for case in TRACEABLE
+    if mentioned(case, "xmtz") and not re.search(f"{NO_DERIVATIVE}|{NO_ORACLE}", case)
 ]
 
 
