@@ -199,3 +199,9 @@ def test_an_array_as_static_data_is_named():
     one, other = (tree.structure(Layer(0, np.arange(2))) for _ in range(2))
     with pytest.raises(ValueError, match="an array must be a child"):
         operator.eq(one, other)
+
+
+def test_one_level_of_a_named_tuple_is_a_list_as_in_jax():
+    assert tree_util.flatten_one_level(Point(1, [2])) == jax.tree_util.flatten_one_level(
+        Point(1, [2])
+    )

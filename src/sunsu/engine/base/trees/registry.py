@@ -90,7 +90,7 @@ def _mapping(rebuild: Unflatten) -> Registration:
 
 # The rules for any subclass of tuple that has `_fields`, and no rules of its own.
 NAMED_TUPLE = Registration(
-    lambda node: (node, type(node)),
+    lambda node: (list(node), type(node)),
     lambda kind, children: kind(*children),
     lambda node: (list(zip(map(GetAttrKey, node._fields), node, strict=True)), type(node)),
 )
