@@ -74,3 +74,16 @@ def test_an_undefined_spare_lane_in_a_strided_store(memory):
         return [spread.sum(keepdims=True), spread]
 
     check(program, [given((7,), "bool", 11772), given((7,), "float32", 11772)], memory=memory)
+
+
+@pytest.mark.parametrize(("dtype", "rows"), [("uint8", 33), ("int16", 17), ("int32", 9)])
+def test_doubling_one_lane_more_than_half_a_register(memory, dtype, rows):
+    def program(x):
+        def step(index, state):
+            first, second, third = state
+            return second + second, second, first.at[index].set(third[0, 0])
+
+        *others, last = lax.fori_loop(0, tiled(small(x, "int32"), ()), step, (x, x, x))
+        return [*others, last + last[0]]
+
+    check(program, [given((rows, 1), dtype, 100909)], memory=memory)

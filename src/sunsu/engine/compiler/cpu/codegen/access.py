@@ -132,7 +132,11 @@ class _Elements:
         whole, last = _joined(pieces, 1)[0], (len(starts) - 1) * length
         moved = [at if at < last else at - starts[-1] + last for at in range(self.span)]
         wanted = ([moved[at] for at in self.offsets(part)] for part in range(self.parts))
-        return [whole.shuffle(self.picks(each)) for each in wanted]
+        parts = [whole.shuffle(self.picks(each)) for each in wanted]
+        if self.raw.itemsize > 2 or self.position.wanted is None:
+            return parts
+        # LLVM 22 can rewrite `x + x` for ever if the last of such narrow lanes are undefined.
+        return [self.function.value(f"freeze {part}", self.raw, part.lanes) for part in parts]
 
     def _read_singly(self, offsets: Sequence[int]) -> Value:
         vector = Value(self.function, "poison", self.raw, len(offsets))
