@@ -213,3 +213,12 @@ def test_inner_loops_and_branches_add_to_the_running_cotangent():
     ]
     # The compiler makes each `add` of a scatter into zeros one update in place.
     assert large.count("add") == large.count("scatter") == large.count("broadcast") == 2
+
+
+@pytest.mark.parametrize(("index", "wanted"), [(-3, 1), (1, 2), (9, 2)])
+def test_a_known_branch_is_taken_inside_a_trace_while_jit_is_disabled(index, wanted):
+    def choose():
+        return lax.switch(index, [lambda: jnp.zeros(1), lambda: jnp.zeros(2)])
+
+    with sunsu.disable_jit():
+        assert sunsu.eval_shape(choose).shape == (wanted,)

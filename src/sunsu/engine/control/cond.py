@@ -109,7 +109,7 @@ def _choose(
     for function in functions:
         check_callable(function, name)
     if active.settings.jax_disable_jit and (known := index.known_value()) is not None:
-        return functions[int(_clamped(known, len(functions)))](*operands)
+        return functions[max(0, min(int(known), len(functions) - 1))](*operands)
     args, tree = bodies.flatten_operand(operands, "operands")
     traced = [
         bodies.trace_body(each, tree.children(), bodies.types_of(args), name) for each in functions
