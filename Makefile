@@ -15,11 +15,11 @@ test: lint
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -q -n $(WORKERS)
 
-# Everything that `test` leaves out. Each commit gives the fuzzer programs that it has not seen.
+# Everything that `test` leaves out. Each change to src gives the fuzzer programs that it has not seen.
 test-rest: $(VENV)/.has-test
 	$(BIN)/pytest -q -n $(WORKERS) -m exhaustive
 	$(BIN)/python tests/fuzz/planted.py
-	$(BIN)/python tests/fuzz/hunt.py --first $$((0x$$(git rev-parse --short=7 HEAD))) --count 1000
+	$(BIN)/python tests/fuzz/hunt.py --first $$((0x$$(git rev-parse --short=7 HEAD:src))) --count 1000
 
 # PYTHON must be 3.13. gymnax declares an older JAX than the others, though it runs on theirs.
 test-newest:

@@ -218,7 +218,7 @@ def test_inner_loops_and_branches_add_to_the_running_cotangent():
 @pytest.mark.parametrize(("index", "wanted"), [(-3, 1), (1, 2), (9, 2)])
 def test_a_known_branch_is_taken_inside_a_trace_while_jit_is_disabled(index, wanted):
     def choose():
-        return lax.switch(index, [lambda: jnp.zeros(1), lambda: jnp.zeros(2)])
+        return lax.switch(np.int32(index), [lambda: jnp.zeros(1), lambda: jnp.zeros(2)])
 
     with sunsu.disable_jit():
         assert sunsu.eval_shape(choose).shape == (wanted,)
