@@ -10,6 +10,7 @@ PRELUDE = "import os, sys, time, numpy as np, sunsu, sunsu.numpy as jnp\n"
 
 def python(*arguments, cwd=None, input=None, **environment):
     """The finished process of `python *arguments`, with extra environment variables."""
+    environment.setdefault("XLA_FLAGS", "")  # A whole program runs on JAX as its user's would.
     return subprocess.run(
         [sys.executable, *map(str, arguments)],
         capture_output=True,
