@@ -1,6 +1,7 @@
 """Installs the systems that are compared, and starts their processes.
 
-Sunsu, JAX and NumPy share one environment, and so one Python and one NumPy. PyTorch has its own.
+Sunsu, JAX and NumPy share one environment, and so one Python and one NumPy. PyTorch and the older
+JAX have their own.
 """
 
 import hashlib
@@ -20,6 +21,11 @@ TORCH = "torch==2.13.0"
 TORCH_INDEX = "https://download.pytorch.org/whl/cpu"
 TIME_LIMIT = 90
 
+# The last release with XLA's older CPU runtime, which users pin because its loops are faster.
+OLD_JAX = "JAX 0.4.31"
+OLD_PACKAGES = ("jax==0.4.31", "jaxlib==0.4.31", "optax==0.2.4", "chex==0.1.87", "numpy<2.2")
+PACKAGES = ("jax", "optax", "mpich", "diffrax", "mujoco-mjx")
+
 
 class Failure(Exception):
     """A measured process that did not end normally."""
@@ -35,9 +41,11 @@ def _pip(python, *arguments, **options):
 
 
 def _install_jax(python):
-    return _pip(
-        python, "--upgrade", "--editable", f"{ROOT}[demo,mpi,text]", "jax", "optax", "mpich"
-    )
+    return _pip(python, "--upgrade", "--editable", f"{ROOT}[demo,mpi,text]", *PACKAGES)
+
+
+def _install_old_jax(python):
+    return _pip(python, *OLD_PACKAGES)
 
 
 def _install_torch(python):
@@ -72,12 +80,14 @@ def _processor():
 class Peers:
     """The command that starts each system's Python."""
 
-    def __init__(self, jax_python, with_torch, upgrade):
+    def __init__(self, jax_python, old_jax_python, with_torch, upgrade):
         version = _output(jax_python, "import sys; print(*sys.version_info[:2], sep='.')")
-        recipe = (ROOT / "pyproject.toml").read_text()
+        recipe = (ROOT / "pyproject.toml").read_text() + str(PACKAGES)
         python = _environment(f"jax-{version}", jax_python, _install_jax, recipe, upgrade)
         self.commands = {"JAX": [python], "Sunsu": [python, "-m", "sunsu", "run"]}
         self.commands["NumPy"] = self.commands["Python"] = [python]
+        old = _environment("old-jax", old_jax_python, _install_old_jax, str(OLD_PACKAGES), False)
+        self.commands[OLD_JAX] = [old]
         if with_torch:
             torch = _environment("torch", sys.executable, _install_torch, TORCH, upgrade)
             self.commands["PyTorch"] = [torch]
@@ -88,7 +98,8 @@ class Peers:
         """What a process prints, and its seconds. Its caches of compiled code are in `folder`."""
         caches = {"SUNSU_CACHE_DIR": str(Path(folder, "sunsu-cache")), "MPLBACKEND": "agg"}
         environment = {key: value for key, value in os.environ.items() if "JAX_" not in key}
-        environment |= caches | {"JAX_PLATFORMS": "cpu"} | variables
+        environment |= caches | {"JAX_PLATFORMS": "cpu", "JAX_THREEFRY_PARTITIONABLE": "1"}
+        environment |= variables
         options = {"cwd": folder, "env": environment, "capture_output": True, "text": True}
         command = [*self.commands[system], *map(str, arguments)]
         started = time.perf_counter()

@@ -25,10 +25,14 @@ def _finisher(function, arguments):
     return lambda: [leaf.block_until_ready() for leaf in jax.tree.leaves(function(*arguments))]
 
 
-def workload(name, share_arguments=""):
-    """Time one function of workloads.py, and compare its results with those left in this folder."""
+def _prepare(script, name):
+    return runpy.run_path(str(Path(__file__).with_name(script)))[name]()
+
+
+def workload(script, name, share_arguments=""):
+    """Time one function of a script, and compare its results with those left in this folder."""
     _start_compiler()
-    function, arguments = runpy.run_path(str(Path(__file__).with_name("workloads.py")))[name]()
+    function, arguments = _prepare(script, name)
     call = _finisher(function, jax.block_until_ready(arguments))
     found = {"first": timing.seconds(call), **timing.steady(call), "memory": timing.peak_bytes()}
     if share_arguments:

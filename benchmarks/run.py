@@ -1,5 +1,6 @@
-"""Measures Sunsu beside JAX, PyTorch and NumPy, and writes the figures into docs/performance.md.
+"""Measures Sunsu beside two JAXes, PyTorch and NumPy.
 
+The figures of the applications go into docs/performance.md, and all figures into out/bench.md.
 Results are saved as they come. A run of some sections keeps the saved rows of the others, if the
 hardware and the versions are the same.
 """
@@ -13,7 +14,9 @@ import tempfile
 import time
 from pathlib import Path
 
+import figures
 import page
+import report
 from peers import ROOT, Peers
 from sections import SECTIONS
 
@@ -23,6 +26,7 @@ def _options():
     add = parser.add_argument
     add("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; all by default")
     add("--jax-python", default=sys.executable, help="the Python for Sunsu, JAX and NumPy")
+    add("--old-jax-python", default=sys.executable, help="a Python up to 3.12, for JAX 0.4.31")
     add("--match", default="", help="only workloads and scripts that match this regular expression")
     add("--no-torch", action="store_true", help="leave out PyTorch")
     add("--upgrade", action="store_true", help="look for newer releases of the peers")
@@ -32,8 +36,9 @@ def _options():
     options = parser.parse_args()
     if unknown := set(options.sections) - set(SECTIONS):
         parser.error(f"there is no section {min(unknown)!r}; choose from {', '.join(SECTIONS)}")
-    if not shutil.which(options.jax_python):
-        parser.error(f"--jax-python: cannot run {options.jax_python}")
+    for python in (options.jax_python, options.old_jax_python):
+        if not shutil.which(python):
+            parser.error(f"cannot run {python}")
     if options.page_only and not options.results.exists():
         parser.error(f"there are no saved results in {options.results}")
     if not options.page.exists() or not page.MARKED.search(options.page.read_text()):
@@ -48,13 +53,15 @@ def _options():
 def _progress(name, row):
     parts = []
     for system, found in row.items():
-        times = [page.duration(found[key]) for key in ("first", "warm", "steady") if key in found]
-        parts.append(f"{system} {page.fault(found) or ' / '.join(times) or 'done'}")
+        times = [
+            figures.duration(found[key]) for key in ("first", "warm", "steady") if key in found
+        ]
+        parts.append(f"{system} {figures.fault(found) or ' / '.join(times) or 'done'}")
     print(f"  {name:<31}", ", ".join(parts), flush=True)
 
 
 def _measure(options):
-    peers = Peers(options.jax_python, not options.no_torch, options.upgrade)
+    peers = Peers(options.jax_python, options.old_jax_python, not options.no_torch, options.upgrade)
     with tempfile.TemporaryDirectory() as folder:
         results = {"setup": peers.describe(folder)}
     if (options.sections or options.match.pattern) and options.results.exists():
@@ -82,9 +89,13 @@ def _measure(options):
 def main():
     options = _options()
     results = json.loads(options.results.read_text()) if options.page_only else _measure(options)
-    page.write(results, options.page)
-    print("", *page.summary(results.get("workloads", {})), "", f"Wrote {options.page}.", sep="\n")
-    faults = page.faults(results)
+    details = options.results.with_suffix(".md")
+    report.write(results, details)
+    print(f"Wrote {details}.")
+    if applications := results.get("applications"):
+        page.write(results, options.page)
+        print(f"Wrote {options.page}.", "", *figures.summary(applications), sep="\n")
+    faults = figures.faults(results)
     for fault in faults:
         print(fault, file=sys.stderr)
     return 1 if faults else 0

@@ -5,9 +5,9 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from peers import HERE, ROOT, Failure
+from peers import HERE, OLD_JAX, ROOT, Failure
 
-GROUPS = ("loop", "random", "fused", "index", "dense", "call")
+GROUPS = ("loop", "random", "fused", "index", "dense", "linalg", "spectral", "call")
 COUNTERPARTS = {"PyTorch": "with_torch.py", "NumPy": "with_numpy.py"}
 PAIR = ("JAX", "Sunsu")  # JAX goes first, and leaves the results that the others must match.
 
@@ -24,7 +24,14 @@ TRAFFIC = {
 }
 
 SCALED = ("dense_matmul", "dense_convnet", "random_normal_f64", "fused_softmax", "call_small_step")
-SCRIPTS = ("digits", "fit_differential_equation", "hamiltonian_monte_carlo", "policy_gradient")
+SCRIPTS = (
+    "digits",
+    "fit_differential_equation",
+    "hamiltonian_monte_carlo",
+    "policy_gradient",
+    "diffrax_fit",
+    "mjx_rollout",
+)
 EQUATIONS = (2000, 20_000)
 IMPORT_TRIALS = 5
 STARTS = {
@@ -54,11 +61,24 @@ def _side_by_side(peers, folder, *arguments):
     return {system: peers.ask(system, "probes.py", *arguments, folder=folder) for system in PAIR}
 
 
+def _race(peers, folder, *arguments):
+    """Sunsu and both JAXes. The older one is left out where it fails or gives other results."""
+    row = _side_by_side(peers, folder, "workload", *arguments)
+    old = peers.ask(OLD_JAX, "probes.py", "workload", *arguments, folder=folder)
+    return row | {OLD_JAX: old} if old.get("agrees") else row
+
+
+def applications(peers, wanted):
+    for name in filter(wanted, _names_in("applications.py")):
+        with _folder() as folder:
+            yield name, _race(peers, folder, "applications.py", name)
+
+
 def workloads(peers, wanted):
     for name in filter(wanted, _names_in("workloads.py")):
         others = [system for system, script in COUNTERPARTS.items() if name in _names_in(script)]
         with _folder() as folder:
-            row = _side_by_side(peers, folder, "workload", name, "share" if others else "")
+            row = _race(peers, folder, "workloads.py", name, "share" if others else "")
             for system in filter(peers.commands.get, others):
                 row[system] = peers.ask(
                     system, COUNTERPARTS[system], "workload", name, folder=folder
@@ -127,7 +147,7 @@ def growth(peers, wanted):
 def threads(peers, wanted):
     for name in filter(wanted, SCALED):
         with _folder() as folder:
-            arguments = "Sunsu", "probes.py", "workload", name
+            arguments = "Sunsu", "probes.py", "workload", "workloads.py", name
             one = peers.ask(*arguments, folder=folder, SUNSU_THREADS="1")
             yield name, {"One": one, "All": peers.ask(*arguments, folder=folder)}
 
@@ -161,5 +181,8 @@ def devices(peers, wanted):
     return _printed(peers, "devices")
 
 
-_ALL = workloads, ceilings, imports, scripts, growth, threads, idle, text, guards, devices
+_ALL = (
+    *(applications, workloads, ceilings, imports, scripts, growth),
+    *(threads, idle, text, guards, devices),
+)
 SECTIONS = {section.__name__: section for section in _ALL}

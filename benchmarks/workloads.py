@@ -1,4 +1,4 @@
-"""Workloads for `make bench`, written against the JAX API so that both systems run the same text.
+"""Single operations and small programs, written against the JAX API so that both systems run them.
 
 Each function returns `(callable, arguments)`, and its name starts with its group. Sizes are
 mostly no power of two, and those whose name ends in `_f64` run in double precision.
@@ -6,22 +6,9 @@ mostly no power of two, and those whose name ends in `_f64` run in double precis
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
+from inputs import doubles, integers, normals
 from jax import lax, random
-
-
-def _data(seed, *shape, dtype=np.float32):
-    return jnp.asarray(np.random.default_rng(seed).standard_normal(shape).astype(dtype))
-
-
-def _integers(seed, high, *shape):
-    return jnp.asarray(np.random.default_rng(seed).integers(0, high, shape), jnp.int32)
-
-
-def _doubles(seed, *shape):
-    jax.config.update("jax_enable_x64", True)
-    return _data(seed, *shape, dtype=np.float64)
 
 
 def _training(loss, params, *batch):
@@ -38,7 +25,7 @@ def _training(loss, params, *batch):
 
 def _layers(*sizes):
     return [
-        (_data(n, a, b) / a**0.5, jnp.zeros(b)) for n, (a, b) in enumerate(zip(sizes, sizes[1:]))
+        (normals(n, a, b) / a**0.5, jnp.zeros(b)) for n, (a, b) in enumerate(zip(sizes, sizes[1:]))
     ]
 
 
@@ -58,11 +45,11 @@ def loop_lorenz_f64():
         slope = jnp.array([10 * (y - x), x * (14 - z) - y, x * y - 8 / 3 * z])
         return state + 1e-3 * slope, z
 
-    return jax.jit(lambda start: lax.scan(step, start, length=30_000)), (_doubles(0, 3),)
+    return jax.jit(lambda start: lax.scan(step, start, length=30_000)), (doubles(0, 3),)
 
 
 def loop_hamiltonian_chains():
-    features, signs = _data(0, 150, 6), jnp.sign(_data(1, 150))
+    features, signs = normals(0, 150, 6), jnp.sign(normals(1, 150))
 
     def energy(weights):
         return weights @ weights / 2 - jax.nn.log_sigmoid(signs * (features @ weights)).sum()
@@ -89,7 +76,7 @@ def loop_langevin():
         return x - 0.01 * (x**3 + x) + 0.1 * random.normal(noise, x.shape), key
 
     run = jax.jit(lambda x, key: lax.fori_loop(0, 20_000, step, (x, key))[0])
-    return run, (_data(0, 5), random.key(0))
+    return run, (normals(0, 5), random.key(0))
 
 
 def loop_cartpole_policy():
@@ -115,7 +102,7 @@ def loop_hidden_markov():
 
         return jax.nn.logsumexp(lax.scan(step, jnp.zeros(12), emissions)[0])
 
-    return jax.jit(jax.value_and_grad(likelihood)), (_data(0, 12, 12), _data(1, 2000, 12))
+    return jax.jit(jax.value_and_grad(likelihood)), (normals(0, 12, 12), normals(1, 2000, 12))
 
 
 def loop_lstm_gradient():
@@ -129,7 +116,7 @@ def loop_lstm_gradient():
 
         return jnp.mean(lax.scan(cell, (jnp.zeros((12, 50)),) * 2, inputs)[1] ** 2)
 
-    return jax.jit(jax.grad(loss)), (_data(0, 70, 200) / 8, _data(1, 150, 12, 20))
+    return jax.jit(jax.grad(loss)), (normals(0, 70, 200) / 8, normals(1, 150, 12, 20))
 
 
 def loop_newton_f64():
@@ -140,7 +127,7 @@ def loop_newton_f64():
 
         return lax.fori_loop(0, 12, lambda _, x: improve(x), jnp.ones(3))
 
-    return jax.jit(jax.vmap(root)), (_doubles(0, 300, 3),)
+    return jax.jit(jax.vmap(root)), (doubles(0, 300, 3),)
 
 
 def loop_q_learning():
@@ -151,10 +138,10 @@ def loop_q_learning():
 
     count = 30_000
     log = (
-        _integers(0, 500, count),
-        _integers(1, 6, count),
-        _data(2, count),
-        _integers(3, 500, count),
+        integers(0, 500, count),
+        integers(1, 6, count),
+        normals(2, count),
+        integers(3, 500, count),
     )
     return jax.jit(lambda log: lax.scan(step, jnp.zeros((500, 6)), log)), (log,)
 
@@ -165,7 +152,7 @@ def random_normal_f64():
 
 
 def random_categorical():
-    return jax.jit(random.categorical), (random.key(0), _data(0, 3000, 250))
+    return jax.jit(random.categorical), (random.key(0), normals(0, 3000, 250))
 
 
 def random_gamma():
@@ -176,7 +163,7 @@ def random_bootstrap():
     def means(key, x):
         return x[random.randint(key, (700, x.size), 0, x.size)].mean(1)
 
-    return jax.jit(means), (random.key(0), _data(0, 1500))
+    return jax.jit(means), (random.key(0), normals(0, 1500))
 
 
 def random_paths():
@@ -187,15 +174,15 @@ def random_paths():
 
 
 def fused_stream():
-    return jax.jit(lambda x, y: 2.5 * x + y), (_data(0, 10_000_019), _data(1, 10_000_019))
+    return jax.jit(lambda x, y: 2.5 * x + y), (normals(0, 10_000_019), normals(1, 10_000_019))
 
 
 def fused_softmax():
-    return jax.jit(jax.nn.softmax), (_data(0, 3000, 1000),)
+    return jax.jit(jax.nn.softmax), (normals(0, 3000, 1000),)
 
 
 def fused_standardise_columns_f64():
-    return jax.jit(lambda x: (x - x.mean(0)) / x.std(0)), (_doubles(0, 5000, 300),)
+    return jax.jit(lambda x: (x - x.mean(0)) / x.std(0)), (doubles(0, 5000, 300),)
 
 
 def fused_mixture_gradient():
@@ -203,11 +190,11 @@ def fused_mixture_gradient():
         distances = jnp.sum((points[:, None] - centres) ** 2, -1)
         return jax.nn.logsumexp(-distances / 2, 1).mean()
 
-    return jax.jit(jax.grad(likelihood)), (_data(0, 10, 5), _data(1, 20_000, 5))
+    return jax.jit(jax.grad(likelihood)), (normals(0, 10, 5), normals(1, 20_000, 5))
 
 
 def fused_transpose():
-    return jax.jit(lambda x: x + x.T), (_data(0, 1500, 1500),)
+    return jax.jit(lambda x: x + x.T), (normals(0, 1500, 1500),)
 
 
 def fused_wave_f64():
@@ -216,7 +203,7 @@ def fused_wave_f64():
         around = sum(jnp.roll(now, shift, axis) for shift in (1, -1) for axis in (0, 1))
         return now, 2 * now - before + 0.1 * (around - 4 * now)
 
-    return jax.jit(lambda u: lax.fori_loop(0, 40, step, (u, u))[1]), (_doubles(0, 300, 300),)
+    return jax.jit(lambda u: lax.fori_loop(0, 40, step, (u, u))[1]), (doubles(0, 300, 300),)
 
 
 def fused_lennard_jones_f64():
@@ -224,23 +211,23 @@ def fused_lennard_jones_f64():
         squares = jnp.sum((x[:, None] - x) ** 2, -1) + 1 + jnp.eye(len(x))
         return jnp.sum(squares**-6 - squares**-3)
 
-    return jax.jit(jax.value_and_grad(energy)), (_doubles(0, 700, 3),)
+    return jax.jit(jax.value_and_grad(energy)), (doubles(0, 700, 3),)
 
 
 def index_sort():
-    return jax.jit(jnp.sort), (_data(0, 500_000),)
+    return jax.jit(jnp.sort), (normals(0, 500_000),)
 
 
 def index_argsort_rows():
-    return jax.jit(jnp.argsort), (_data(0, 300, 1000),)
+    return jax.jit(jnp.argsort), (normals(0, 300, 1000),)
 
 
 def index_top_k():
-    return jax.jit(lambda x: lax.top_k(x, 10)), (_data(0, 200, 10_000),)
+    return jax.jit(lambda x: lax.top_k(x, 10)), (normals(0, 200, 10_000),)
 
 
 def index_cumsum():
-    return jax.jit(jnp.cumsum), (_data(0, 3_000_017),)
+    return jax.jit(jnp.cumsum), (normals(0, 3_000_017),)
 
 
 def index_message_passing():
@@ -248,36 +235,66 @@ def index_message_passing():
         return jax.ops.segment_sum(jax.nn.relu(nodes[senders] - nodes[receivers]), receivers, 5000)
 
     return jax.jit(spread), (
-        _data(0, 5000, 48),
-        _integers(1, 5000, 60_000),
-        _integers(2, 5000, 60_000),
+        normals(0, 5000, 48),
+        integers(1, 5000, 60_000),
+        integers(2, 5000, 60_000),
     )
 
 
 def index_histogram():
-    return jax.jit(lambda ids: jnp.bincount(ids, length=1000)), (_integers(0, 1000, 1_000_000),)
+    return jax.jit(lambda ids: jnp.bincount(ids, length=1000)), (integers(0, 1000, 1_000_000),)
 
 
 def index_interpolation():
     knots = jnp.linspace(-4, 4, 1000)
-    return jax.jit(lambda x: jnp.interp(x, knots, jnp.sin(knots))), (_data(0, 200_000),)
+    return jax.jit(lambda x: jnp.interp(x, knots, jnp.sin(knots))), (normals(0, 200_000),)
+
+
+def _sparse_matrix():
+    """50,000 rows and columns, with 20 stored elements in each row."""
+    from jax.experimental import sparse  # It takes JAX a while, and only two workloads need it.
+
+    size, each = 50_000, 20
+    columns = jnp.sort(integers(0, size, size, each)).ravel()
+    parts = normals(1, size * each), columns, each * jnp.arange(size + 1)
+    return sparse.BCSR(parts, shape=(size, size))
+
+
+def index_sparse_times_vector():
+    return jax.jit(lambda matrix, x: matrix @ x), (_sparse_matrix(), normals(2, 50_000))
+
+
+def index_sparse_times_matrix():
+    return jax.jit(lambda matrix, x: matrix @ x), (_sparse_matrix(), normals(2, 50_000, 24))
+
+
+def index_reference_update():
+    """One row of a reference of 200 MB."""
+    table = jax.new_ref(jnp.zeros((200_000, 250)))
+
+    @jax.jit
+    def write(position, row):
+        table[position] = row
+        return table[position - 1]
+
+    return write, (jnp.int32(70_000), normals(0, 250))
 
 
 def dense_matmul():
-    return jax.jit(jnp.matmul), (_data(0, 1000, 900), _data(1, 900, 1100))
+    return jax.jit(jnp.matmul), (normals(0, 1000, 900), normals(1, 900, 1100))
 
 
 def dense_gram_f64():
-    return jax.jit(lambda x: x.T @ x), (_doubles(0, 3000, 450),)
+    return jax.jit(lambda x: x.T @ x), (doubles(0, 3000, 450),)
 
 
 def dense_vector_matrix():
-    return jax.jit(lambda v, m: m @ (v @ m)), (_data(0, 1500), _data(1, 1500, 2500))
+    return jax.jit(lambda v, m: m @ (v @ m)), (normals(0, 1500), normals(1, 1500, 2500))
 
 
 def dense_mlp():
     loss = lambda layers, x, labels: _cross_entropy(_forward(layers, x), labels)  # noqa: E731
-    return _training(loss, _layers(300, 200, 100, 7), _data(9, 250, 300), _integers(9, 7, 250))
+    return _training(loss, _layers(300, 200, 100, 7), normals(9, 250, 300), integers(9, 7, 250))
 
 
 def dense_attention_gradient():
@@ -285,7 +302,7 @@ def dense_attention_gradient():
         weights = jax.nn.softmax(jnp.einsum("bqhd,bkhd->bhqk", queries, keys) / 6)
         return jnp.sum(jnp.einsum("bhqk,bkhd->bqhd", weights, values) ** 2)
 
-    return jax.jit(jax.grad(loss, (0, 1, 2))), tuple(_data(n, 6, 150, 5, 40) for n in range(3))
+    return jax.jit(jax.grad(loss, (0, 1, 2))), tuple(normals(n, 6, 150, 5, 40) for n in range(3))
 
 
 def dense_convnet():
@@ -294,9 +311,9 @@ def dense_convnet():
             x = jax.nn.relu(lax.conv(x, kernel, (stride, stride), "SAME"))
         return _cross_entropy(_forward(params["head"], x.mean((2, 3))), labels)
 
-    kernels = [_data(0, 24, 3, 5, 5) / 9, _data(1, 40, 24, 3, 3) / 15]
+    kernels = [normals(0, 24, 3, 5, 5) / 9, normals(1, 40, 24, 3, 3) / 15]
     params = {"kernels": kernels, "head": _layers(40, 10)}
-    return _training(loss, params, _data(9, 20, 3, 30, 30), _integers(9, 10, 20))
+    return _training(loss, params, normals(9, 20, 3, 30, 30), integers(9, 10, 20))
 
 
 def dense_gaussian_process_f64():
@@ -305,22 +322,22 @@ def dense_gaussian_process_f64():
         factor = jnp.linalg.cholesky(covariance)
         return y @ jax.scipy.linalg.cho_solve((factor, True), y) + jnp.log(jnp.diag(factor)).sum()
 
-    return jax.jit(jax.value_and_grad(evidence)), (1.0, _doubles(0, 400), _doubles(1, 400))
+    return jax.jit(jax.value_and_grad(evidence)), (1.0, doubles(0, 400), doubles(1, 400))
 
 
 def call_small_step():
     step = jax.jit(lambda state, rate: {name: value * (1 - rate) for name, value in state.items()})
-    return step, ({name: _data(0, 10) for name in "abcde"}, 0.1)
+    return step, ({name: normals(0, 10) for name in "abcde"}, 0.1)
 
 
 def call_eager_arithmetic():
-    return lambda x, y: jnp.tanh(x @ y + 1)[2:].sum(0) * 2, (_data(0, 9, 5), _data(1, 5, 7))
+    return lambda x, y: jnp.tanh(x @ y + 1)[2:].sum(0) * 2, (normals(0, 9, 5), normals(1, 5, 7))
 
 
 def call_eager_gradient():
     loss = lambda layers, x: jnp.mean(_forward(layers, x) ** 2)  # noqa: E731
-    return jax.grad(loss), (_layers(10, 20, 3), _data(9, 15, 10))
+    return jax.grad(loss), (_layers(10, 20, 3), normals(9, 15, 10))
 
 
 def call_eager_vmap():
-    return jax.vmap(lambda x: jnp.sin(x).sum() + x[0]), (_data(0, 30, 6),)
+    return jax.vmap(lambda x: jnp.sin(x).sum() + x[0]), (normals(0, 30, 6),)

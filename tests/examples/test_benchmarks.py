@@ -36,14 +36,14 @@ def test_the_page_shows_losses_and_keeps_wrong_results_out_of_its_means(tmp_path
         return {"JAX": {"steady": 1, "first": 1, "memory": 2**20}, "Sunsu": ours | more}
 
     workloads = {
-        "loop_win": row(1 / 8),
+        "loop_win": row(1 / 16) | {"JAX 0.4.31": {"steady": 0.5, "first": 3, "memory": 2**21}},
         "loop_loss": row(2),
         "loop_wrong": row(1e-6, agrees=False, difference=0.3),
         "loop_crash": row(1) | {"Sunsu": {"failure": "exit status 1"}},
     }
     setup = {"hardware": "an abacus", "versions": {"JAX": "1"}, "variables": {}}
     results, page = tmp_path / "results.json", tmp_path / "page.md"
-    results.write_text(json.dumps({"setup": setup, "workloads": workloads}))
+    results.write_text(json.dumps({"setup": setup, "applications": workloads}))
     page.write_text(f"before\n{MARKERS}\nafter")
 
     done = python(BENCHMARKS / "run.py", "--page-only", "--results", results, "--page", page)
@@ -52,5 +52,9 @@ def test_the_page_shows_losses_and_keeps_wrong_results_out_of_its_means(tmp_path
     assert text.startswith("before") and text.endswith("after") and "stale" not in text
     assert "| `loop` | 2 | 2.00× | **0.50×** | 2.00× | 1.00× |" in text
     assert "results differ by 3.0e-01" in text and "exit status 1" in text
+    assert "behind on `loop_loss` **0.50×**." in text
+    assert "| `loop_win` | 62.5 ms | 500 ms | 8.00× |" in results.with_suffix(".md").read_text(
+        "utf-8"
+    )
     chart = ElementTree.parse(tmp_path / "performance.svg")
     assert "loop_loss" in chart.getroot().itertext()
