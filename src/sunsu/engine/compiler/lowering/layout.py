@@ -8,6 +8,7 @@ from sunsu.engine.base import dtypes
 from sunsu.engine.compiler.ir import expr as ex
 from sunsu.engine.compiler.ir.expr import SMALL, Axis, Buffer, Expr
 from sunsu.engine.compiler.lowering.arithmetic import repeated
+from sunsu.engine.compiler.lowering.lanes import cell_size, lanes_last
 from sunsu.engine.compiler.lowering.state import (
     CHEAP,
     SCALARS,
@@ -16,7 +17,6 @@ from sunsu.engine.compiler.lowering.state import (
     axes_of,
     flat_index,
     is_free,
-    lanes_last,
     lowers,
     ordered_index,
     positions,
@@ -55,10 +55,17 @@ def reshaped(lowering: Lowering, x: Lazy, shape: Shape) -> Lazy:
     for sources, targets in _matching_runs(old, new):
         pairs = itertools.pairwise(sources)
         if not all(ex.can_fuse(ex.walk([x.expr]), *pair) for pair in pairs):
-            return stored(lowering.dense(x), shape)
+            return _reshaped_in_memory(lowering, x, shape)
         replacements |= dict.fromkeys(sources, ex.index(()))
         replacements[sources[-1]] = flat_index([axis.extent for axis in targets], targets)
     return Lazy(shape, ex.substitute(x.expr, replacements))
+
+
+def _reshaped_in_memory(lowering: Lowering, x: Lazy, shape: Shape) -> Lazy:
+    if lowering.turning and cell_size(x.shape) == cell_size(shape):
+        old, new = (lanes_last(each, run=math.inf) for each in (x.shape, shape))
+        return stored(lowering.dense(x, old), shape, new)
+    return stored(lowering.dense(x), shape)
 
 
 def placed(x: Lazy, starts: Sequence[int], shape: Shape, background: Expr | None = None) -> Lazy:
@@ -77,6 +84,13 @@ def _plane(x: Lazy, axis: int, position: int, shape: Shape) -> Expr:
     coordinates = positions(shape)
     coordinates[axis] = ex.index((), position)
     return x.at(coordinates)
+
+
+def _order_of_result(lowering: Lowering, equation: Equation) -> Sequence[int]:
+    """As planned, unless the array only leaves the whole program, which it does in rows."""
+    (result,), scope = equation.outputs, lowering.scope
+    leaves = not lowering.is_nested and result in scope.results and not scope.users[result]
+    return range(result.type.ndim) if leaves else lowering.order(result)
 
 
 @lowers("broadcast")
@@ -152,9 +166,10 @@ def _pad(lowering: Lowering, equation: Equation, x: Lazy, value: Lazy) -> Lazy:
         if x.expr.cost > CHEAP and 2 * x.size < result.size:
             x = lowering.settle(x)
         return placed(x, [each.start for each in places], *background)
-    buffer = lowering.copy(background)
-    lowering.write(buffer, flat_index(result.shape, _along(positions(x.shape), places)), x)
-    return stored(buffer, result.shape)
+    order = _order_of_result(lowering, equation)
+    buffer, coordinates = lowering.copy(background, order), _along(positions(x.shape), places)
+    lowering.write(buffer, ordered_index(result.shape, order, coordinates), x, order)
+    return stored(buffer, result.shape, order)
 
 
 @lowers("concatenate")
@@ -173,7 +188,7 @@ def _concatenate(lowering: Lowering, equation: Equation, *parts: Lazy) -> Lazy:
         starts = [first.shape[axis] * (each == axis) for each in range(len(shape))]
         return placed(second, starts, shape, placed(first, [0] * len(shape), shape).expr)
     buffer, start = lowering.allocate(result), 0
-    order = lanes_last(shape) if lowering.is_nested else list(range(len(shape)))
+    order = _order_of_result(lowering, equation)
     for part in filled:
         coordinates = positions(part.shape)
         coordinates[axis] = ex.index([(coordinates[axis], 1)], start)

@@ -5,9 +5,10 @@ from collections.abc import Collection, Sequence
 
 from sunsu.engine.compiler.cpu import maths, routines
 from sunsu.engine.compiler.ir import expr as ex
-from sunsu.engine.compiler.ir.expr import SMALL, Buffer
+from sunsu.engine.compiler.ir.expr import SMALL, Buffer, Load
 from sunsu.engine.compiler.ir.statements import Copy, HostCall, HostFunction, Procedure
 from sunsu.engine.compiler.lowering.arithmetic import lower_elementwise
+from sunsu.engine.compiler.lowering.lanes import lanes_last
 from sunsu.engine.compiler.lowering.state import (
     CONDITIONS,
     RULES,
@@ -42,6 +43,7 @@ class Scope:
 
     def __init__(self, lowering: Lowering, program: Program) -> None:
         self.lowering, self.program = lowering, program
+        lowering.layouts.plan(program)
         self.values: dict[Atom, Lazy] = {}
         self.products: set[Atom] = set()  # Results of `multiply` that have a single use.
         self.users: dict[Atom, list[Equation]] = defaultdict(list)
@@ -76,6 +78,7 @@ class Scope:
         for equation in equations:
             lowering.scope, lowering.source = self, equation.source
             fused = lowering.fused = self._lines_of(equation.inputs)
+            lowering.turning = lowering.layouts.turns(equation)
             self.finished.add(equation)
             if not any(var.type.nbytes for var in equation.outputs) and not equation.effects:
                 continue
@@ -100,7 +103,17 @@ class Scope:
             return self.lowering.settle(value)
         return stored(self.lowering.dense(value), value.shape)
 
+    def _turn(self, atom: Atom) -> None:
+        """Copy an array that enters a turned class in rows, and is then read many times."""
+        value, order = self.read(atom), lanes_last(atom.type.shape)
+        whole = isinstance(value.expr, Load) and ex.extent_of(value.expr.axes) == value.size
+        if whole and value.size > SMALL and value.memory_order()[-1] > order[-1]:
+            self.values[atom] = stored(self.lowering.dense(value, order), value.shape, order)
+            self.unfiled.append(atom)
+
     def _apply(self, equation: Equation) -> Sequence[Lazy]:
+        for atom in filter(self.lowering.layouts.repays_turning, equation.inputs):
+            self._turn(atom)
         operands = [self.read(atom) for atom in equation.inputs]
         primitive, types = equation.primitive, [atom.type for atom in equation.inputs]
         if not can_lower(primitive, types, equation.params):

@@ -56,7 +56,7 @@ def reduced(lowering: Lowering, x: Lazy, axes: Sequence[int], operation: str) ->
 def _reduce(lowering: Lowering, equation: Equation, x: Lazy) -> Lazy:
     wide = Lazy(x.shape, ex.converted(x.expr, working_dtype(x.dtype, x.dtype)))
     # Walk the operand in the order of its memory.
-    order, axes = wide.memory_order(), equation.params["axes"]
+    order, axes = lowering.order_for(wide), equation.params["axes"]
     moved = [number for number, axis in enumerate(order) if axis in axes]
     result = reduced(lowering, wide.permuted(order), moved, equation.params["operation"])
     result = result.permuted(inverse_permutation([axis for axis in order if axis not in axes]))

@@ -15,8 +15,9 @@ from sunsu.engine.base.dtypes import DType
 from sunsu.engine.compiler.ir import expr as ex
 from sunsu.engine.compiler.ir.expr import SMALL, Axis, Buffer, Choice, Const, Expr, Index, Load
 from sunsu.engine.compiler.ir.statements import Block, Kernel, Statement, Store, View
+from sunsu.engine.compiler.lowering.lanes import LONG, Layouts, Order, lane_axis, lanes_last
 from sunsu.engine.compiler.target import Target
-from sunsu.engine.core import ArrayType, Equation, Shape
+from sunsu.engine.core import ArrayType, Atom, Equation, Shape
 from sunsu.engine.core.source import UNKNOWN, Source
 from sunsu.engine.primitives.shape import inverse_permutation
 
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from sunsu.engine.compiler.lowering.program import Scope
 
 SCALARS = 4  # An array of up to this many elements is kept as separate scalars.
-NARROW = 12  # A last axis this short wastes much of a vector.
 CHEAP = 6  # Instructions that cost less to repeat than a trip through memory.
 HEAVY = 16  # Instructions beyond which even two lanes of a vector beat two scalars.
 
@@ -106,13 +106,6 @@ def stored(buffer: Buffer, shape: Shape, order: Sequence[int] | None = None) -> 
     return Lazy(shape, ex.load(buffer, ordered_index(shape, order, positions(shape))))
 
 
-def lanes_last(shape: Shape) -> list[int]:
-    """The layout of a loop's state. Many small things, as `vmap` makes, become the lanes."""
-    many_small = len(shape) > 1 and shape[-1] <= NARROW and math.prod(shape[1:]) <= NARROW**2
-    axes = list(range(len(shape)))
-    return [*axes[1:], 0] if many_small and shape[0] >= max(16, 2 * shape[-1]) else axes
-
-
 def elements(value: Lazy) -> list[Expr]:
     """The formula of each element, in row-major order."""
     grid = itertools.product(*map(range, value.shape))
@@ -144,6 +137,8 @@ class Lowering:
         self.source = UNKNOWN  # Of the equation that is being lowered.
         self.fused: frozenset[Source] = frozenset()  # Of the formulas that it reads, if noted.
         self.is_nested = False  # Whether the block belongs to a loop or a branch.
+        self.layouts = Layouts()
+        self.turning = False  # Whether the plan gives this equation's arrays their lanes last.
         self._copies: dict[Lazy, Buffer] = {}
 
     def append(self, statement: Statement) -> None:
@@ -160,6 +155,17 @@ class Lowering:
     def forget_copies(self) -> None:
         """Make later statements compute values again, rather than keep old buffers alive."""
         self._copies = {}
+
+    def order(self, atom: Atom) -> Order:
+        """The order in which the plan stores a variable."""
+        return self.layouts.order(atom)
+
+    def order_for(self, value: Lazy) -> Order:
+        """The order for a value of the current equation: as planned, or else its operands'."""
+        own, lanes = value.memory_order(), lane_axis(value.shape)
+        if not self.turning or lanes is None or own[-1] < lanes and value.shape[own[-1]] >= LONG:
+            return tuple(own)
+        return lanes_last(value.shape)
 
     def allocate(self, type: ArrayType | Lazy) -> Buffer:
         return Buffer(type.dtype, type.size)
@@ -194,14 +200,16 @@ class Lowering:
         if value.size and buffer.nbytes:
             self.append(self.kernel(value.shape, Store(buffer, index, value.expr)))
 
-    def copy(self, value: Lazy) -> Buffer:
-        """A new buffer with `value` in row-major order, which the caller may overwrite."""
+    def copy(self, value: Lazy, order: Sequence[int] = ()) -> Buffer:
+        """A new buffer with `value`, row-major or in `order`, which the caller may overwrite."""
+        value = value.permuted(order)
         buffer = self.allocate(value)
         self.write(buffer, flat_index(value.shape), value)
         return buffer
 
-    def dense(self, value: Lazy) -> Buffer:
-        """A buffer that holds just `value`, in row-major order. It must not be overwritten."""
+    def dense(self, value: Lazy, order: Sequence[int] = ()) -> Buffer:
+        """A buffer that holds just `value`, row-major or in `order`. It must not be overwritten."""
+        value = value.permuted(order)
         expr = value.expr
         whole = isinstance(expr, Load) and expr.buffer.size == value.size and expr.mask is None
         if whole and isinstance(expr, Load) and expr.index is flat_index(value.shape):
@@ -245,9 +253,8 @@ class Lowering:
         return Lazy(value.shape, self._in_its_own_order(core).expr)
 
     def _in_its_own_order(self, value: Lazy) -> Lazy:
-        """Store `value` in the layout that its operands have, so that nothing is transposed."""
-        order = value.memory_order()
-        return stored(self.dense(value.permuted(order)), value.shape, order)
+        order = self.order_for(value)
+        return stored(self.dense(value, order), value.shape, order)
 
     def share(self, value: Lazy) -> Lazy:
         """Prepare `value` for being read more than once."""
