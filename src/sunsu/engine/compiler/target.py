@@ -31,6 +31,17 @@ class Target:
     def has_cheap_masks(self) -> bool:
         return "avx512bw" in self.features
 
+    @property
+    def has_fast_gathers(self) -> bool:
+        """Whether a gather instruction is no slower than a load for each lane."""
+        return "avx512f" in self.features and self.cpu not in _PATCHED
+
+
+# Intel's microcode against Gather Data Sampling makes gathers several times slower on these.
+_PATCHED = frozenset({
+    "skylake-avx512", "cascadelake", "cooperlake", "icelake-client", "icelake-server", "tigerlake",
+    "rocketlake",
+})  # fmt: skip
 
 _V1 = frozenset(["64bit", "cmov", "cx8", "fxsr", "mmx", "sse", "sse2"])
 _V2 = _V1 | {"crc32", "cx16", "popcnt", "sahf", "sse3", "ssse3", "sse4.1", "sse4.2"}

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from sunsu.engine.base.dtypes import I64
 from sunsu.engine.compiler.lowering import can_lower
 from sunsu.engine.compiler.rewrite.complex_products import complex_dot, fourier_transform
+from sunsu.engine.compiler.rewrite.counters import counted_scan
 from sunsu.engine.compiler.rewrite.precompute import precomputed_scan
 from sunsu.engine.compiler.rewrite.sparse_sums import Sparse, Update
 from sunsu.engine.core import (
@@ -78,6 +79,8 @@ class _Simplifier(StagingTrace):
                     return expanded
             elif isinstance(params.get("program"), Program):
                 return params["program"](*args)
+        elif primitive.name == "scan" and (counted := counted_scan(primitive, args, **params)):
+            return counted
         elif primitive.holds_programs:
             params = map_programs(simplify, params)
             if primitive.name == "scan" and (split := precomputed_scan(primitive, args, **params)):

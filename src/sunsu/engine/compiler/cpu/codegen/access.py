@@ -10,6 +10,7 @@ from typing import NamedTuple
 from sunsu.engine.base.dtypes import BOOL, I32, I64, DType
 from sunsu.engine.compiler.cpu import maths
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Pair, Value
+from sunsu.engine.compiler.cpu.codegen.gathers import gather, load_or_gather
 from sunsu.engine.compiler.cpu.maths.formats import Element
 from sunsu.engine.compiler.ir.expr import Buffer, power_of_two_above
 
@@ -25,6 +26,7 @@ class Position(NamedTuple):
     lanes: tuple[int, ...] | None = None
     vectors: tuple[tuple[Value, int], ...] = ()
     wanted: int | None = None  # If given, a load may leave the lanes from here on undefined.
+    in_runs: bool = False  # Whether `vectors` is likely to make the lanes consecutive.
 
     @property
     def is_uniform(self) -> bool:
@@ -81,11 +83,13 @@ class _Elements:
         wanted = len(offsets) if self.position.wanted is None else self.position.wanted
         return [*offsets[:wanted], *[-1] * (len(offsets) - wanted)]
 
-    def pointers(self, part: int) -> Value:
+    def steps(self) -> Value:
         dtype = I32 if self.buffer.nbytes < 2**31 else I64
         lanes = None if self.position.lanes is None else tuple(self.lanes)
-        steps = Position(None, 0, lanes, self.position.vectors).value(self.function, dtype)
-        return self.pointer.offset(part, self.raw).offset(steps, self.buffer.dtype)
+        return Position(None, 0, lanes, self.position.vectors).value(self.function, dtype)
+
+    def pointers(self, part: int) -> Value:
+        return self.pointer.offset(part, self.raw).offset(self.steps(), self.buffer.dtype)
 
     def spread(self, mask: Value | None, length: int) -> Value:
         """A mask over the whole span, that is set where an enabled lane lies."""
@@ -117,7 +121,12 @@ class _Elements:
             return [whole.shuffle(self.offsets(part)) for part in parts]
         if self.is_few and mask is None:
             return [self._read_singly(self.offsets(part)) for part in parts]
-        return [function.load(self.pointers(part), self.raw, 1, mask) for part in parts]
+        steps = self.steps()
+        mask = None if mask is None else mask.splat(steps.lanes)
+        if self.position.in_runs and self.parts == 1:
+            return [load_or_gather(self.pointer, steps, self.raw, mask)]
+        starts = (self.pointer.offset(part, self.raw) for part in parts)
+        return [gather(start, steps, self.buffer.dtype, self.raw, mask) for start in starts]
 
     def _read_span(self) -> list[Value]:
         """Load whole registers, of which the last overlaps the others so as to end in time."""

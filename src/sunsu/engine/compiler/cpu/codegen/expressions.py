@@ -14,6 +14,20 @@ from sunsu.engine.compiler.cpu.maths.formats import Element
 from sunsu.engine.compiler.ir import expr as ex
 from sunsu.engine.compiler.ir.expr import Axis, Buffer, Choice, Const, Expr, Index, Load, Op
 
+_SHIFTS = frozenset({"add", "subtract", "remainder", "minimum", "maximum", "convert", "bit_and"})
+
+
+def _counts_up(position: Expr) -> bool:
+    """Whether an index is an axis that has only been shifted, wrapped or clamped, by any amount."""
+    if isinstance(position, Index):
+        return any(stride == 1 and _counts_up(term) for term, stride in position.terms)
+    if isinstance(position, Op) and position.name == "select":
+        return _counts_up(position.operands[2])
+    if isinstance(position, Op) and position.name in _SHIFTS:
+        moving = [each for each in position.operands if each.axes]
+        return len(moving) == 1 and _counts_up(moving[0])
+    return isinstance(position, Axis) and not position.number
+
 
 class Point(NamedTuple):
     """Where the axes stand for one copy of a kernel's body."""
@@ -129,6 +143,8 @@ class Evaluator:
                     copies = tuple((a, row if a is axis else k) for a, k in point.copies)
                     self.known[point._replace(copies=copies).key(load)] = value
                 return block[0]
+        if position.vectors and not position.lanes and _counts_up(load.index):
+            position = position._replace(in_runs=True)
         return access.read(pointer, load.buffer, position, mask)
 
     def apply(self, name: str, dtype: DType, *operands: Element) -> Element:
