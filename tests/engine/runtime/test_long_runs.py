@@ -102,7 +102,7 @@ def test_a_fork_and_an_exit_while_another_thread_imports_and_compiles():
                 jit(lambda x: jnp.sin(x * n).sum())(jnp.ones(10**5))
         threading.Thread(target=busy, daemon=True).start()
         stages = ["sunsu.engine.compiler.lowering", "sunsu.engine.compiler.cpu.routines"]
-        for module in ("llvmlite.binding", *stages):
+        for module in ("sunsu.engine.runtime.llvm", *stages):
             while module not in sys.modules:
                 time.sleep(0.001)
             if not os.fork():

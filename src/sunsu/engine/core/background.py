@@ -73,15 +73,19 @@ class _Job(Generic[Result]):
         return self.results.pop()
 
 
+def started(call: Callable[[], Result]) -> Callable[[], Result]:
+    """Begin a call on another thread. The result is a function that waits for it, once."""
+    try:
+        return _Job(call).start().result
+    except RuntimeError:  # The system has no thread to spare.
+        return call
+
+
 def in_background(
     function: Callable[Arguments, Result], *args: Arguments.args, **keywords: Arguments.kwargs
 ) -> Result:
     """`function(*args, **keywords)`, which a signal can abandon. It must release the GIL."""
-    try:
-        job = _Job(lambda: function(*args, **keywords)).start()
-    except RuntimeError:  # The system has no thread to spare.
-        return function(*args, **keywords)
-    return job.result()
+    return started(lambda: function(*args, **keywords))()
 
 
 def on_all_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

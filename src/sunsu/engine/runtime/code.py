@@ -10,16 +10,18 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from sunsu.engine.base import settings
+from sunsu.engine.base.cores import usable_cores
 from sunsu.engine.compiler.target import Target
 from sunsu.engine.core import Program
 from sunsu.engine.core.background import in_background
-from sunsu.engine.runtime import disk, machine, structure
+from sunsu.engine.runtime import disk, machine, structure, trampoline
 
 if TYPE_CHECKING:
     from sunsu.engine.compiler.generate import Generated
     from sunsu.engine.compiler.ir.statements import HostFunction
 
 _KEPT_UNUSED = 128
+_LIKELY_PARALLEL = 1 << 14  # Elements in one array.
 
 
 class Image(NamedTuple):
@@ -70,7 +72,7 @@ def image_of(generated: "Generated", target: Target) -> Image:
     """Compile what the generator wrote."""
     aliases = {int(output): int(input) for output, input in generated.aliases.items()}
     return Image(
-        # Ctrl-C then neither waits for LLVM, nor lands in the middle of llvmlite's cleanup.
+        # Ctrl-C then neither waits for LLVM, nor lands in the middle of freeing its objects.
         in_background(machine.object_code, generated.text, target),
         int(generated.arena_bytes),
         tuple(generated.externals),
@@ -78,6 +80,16 @@ def image_of(generated: "Generated", target: Target) -> Image:
         bool(generated.parallel),
         generated.has_long_routine,
     )
+
+
+def _anticipate_support(program: Program) -> None:
+    """Have the runtime's own code compiled on another core, while Python generates this."""
+    trampoline.anticipate(trampoline.emit_trampoline)
+    sizes = (var.type.size for equation in program.equations for var in equation.outputs)
+    if usable_cores() > 1 and any(size >= _LIKELY_PARALLEL for size in sizes):
+        from sunsu.engine.runtime.pool import emit_pool  # Small programs start sooner without it.
+
+        trampoline.anticipate(emit_pool)
 
 
 def code_for(program: Program, donated: tuple[int, ...]) -> tuple[Code, Sequence["HostFunction"]]:
@@ -89,6 +101,7 @@ def code_for(program: Program, donated: tuple[int, ...]) -> tuple[Code, Sequence
         key = disk.key(description, target, donated, vars(settings.active.settings))
         if (code := _find(key)) is not None:
             return code, ()
+    _anticipate_support(program)
     # A process that finds all of its code on disk never loads the generator.
     from sunsu.engine.compiler.generate import generate
 

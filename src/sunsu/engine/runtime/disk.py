@@ -15,12 +15,13 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-import llvmlite.binding
+import llvmlite
 import ml_dtypes
 import numpy as np
 
 from sunsu.engine.base import settings
 from sunsu.engine.compiler.target import Target
+from sunsu.engine.runtime import llvm
 
 _SUFFIX = ".sunsu"
 _CHECKSUM_BYTES = 16
@@ -94,7 +95,7 @@ def _compiler_version() -> bytes | None:
     except OSError:
         return None
     versions = [each.__version__ for each in (llvmlite, ml_dtypes, np)]
-    identity = files, versions, scipy, llvmlite.binding.llvm_version_info, sys.hexversion
+    identity = files, versions, scipy, llvm.version(), sys.hexversion
     return _digest(repr(identity).encode()) if files else None
 
 

@@ -1,20 +1,19 @@
-"""The only file that talks to LLVM: from text to object code, and from object code to addresses."""
+"""The processor, and the way from LLVM text to object code for it, and on to addresses."""
 
 import ctypes
 import functools
 import itertools
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
-
-import llvmlite.binding as llvm
 
 from sunsu.engine.base.cores import thread_count, usable_cores
 from sunsu.engine.base.errors import JaxRuntimeError
 from sunsu.engine.base.forks import fork_safe_lock
 from sunsu.engine.compiler.target import Target, named_target
 from sunsu.engine.core.background import on_all_threads
+from sunsu.engine.runtime import llvm
 from sunsu.engine.runtime.division import divided
 
 Kept = TypeVar("Kept")
@@ -27,26 +26,17 @@ lock = fork_safe_lock()  # Held around all use of LLVM.
 
 _LIBRARIES_PER_LINKER = 128
 _library_numbers = itertools.count()
-_abandoned: list[tuple["_Linker", llvm.ResourceTracker]] = []
-
-
-@functools.cache
-def _host_features() -> dict[str, bool]:
-    try:
-        return dict(llvm.get_host_cpu_features())
-    except RuntimeError:  # LLVM cannot list them on every system; the CPU's name implies them.
-        return {}
+_abandoned: list[tuple["_Linker", llvm.Tracker]] = []
 
 
 @functools.cache
 def host_target() -> Target:
     """The processor that this process runs on."""
-    with lock:
-        triple = llvm.get_process_triple()
-        if not triple.startswith(("x86_64", "aarch64", "arm64")):
-            raise JaxRuntimeError(f"Sunsu generates code for x86-64 and AArch64, not {triple}.")
-        features = frozenset(name for name, present in _host_features().items() if present)
-        return Target(triple, llvm.get_host_cpu_name(), features)
+    triple = llvm.host_triple()
+    if not triple.startswith(("x86_64", "aarch64", "arm64")):
+        raise JaxRuntimeError(f"Sunsu generates code for x86-64 and AArch64, not {triple}.")
+    features = frozenset(name for name, present in llvm.host_features().items() if present)
+    return Target(triple, llvm.host_cpu(), features)
 
 
 def chosen_target() -> Target:
@@ -75,56 +65,11 @@ def runnable_target() -> Target:
 @functools.cache
 def _target_machine(target: Target, level: int, seat: int = 0) -> llvm.TargetMachine:
     """Threads that generate code at the same time each need their own, so each has a `seat`."""
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
     features = [f"+{name}" for name in sorted(target.features)]
     if target.triple == host_target().triple:
         # The CPU's name must only tune the code: what it implies beyond the list is turned off.
-        features[:0] = [f"-{name}" for name in _host_features() if name not in target.features]
-    else:
-        llvm.initialize_all_targets()
-        llvm.initialize_all_asmprinters()
-    model = {"reloc": "pic", "codemodel": "small"} if _USES_JITLINK else {"jit": True}
-    family = llvm.Target.from_triple(target.triple)
-    return family.create_target_machine(target.cpu, ",".join(features), level, **model)
-
-
-def _emit_unlocked(machine: llvm.TargetMachine, module: llvm.ModuleRef) -> bytes:
-    """`machine.emit_object(module)`, without the lock that llvmlite holds around every call.
-
-    LLVM allows that for threads that share neither a context nor a target machine. llvmlite has
-    no public way to ask for it, so with a version that lacks `_cfn` the parts take turns.
-    """
-    emit = getattr(llvm.ffi.lib.LLVMPY_TargetMachineEmitToMemory, "_cfn", None)
-    if emit is None:
-        return bytes(machine.emit_object(module))
-    with llvm.ffi.OutputString() as error:
-        memory = emit(machine, module, 1, error)
-        if not memory:
-            raise JaxRuntimeError(str(error))
-    library = llvm.ffi.lib
-    try:
-        start, size = library.LLVMPY_GetBufferStart(memory), library.LLVMPY_GetBufferSize(memory)
-        return ctypes.string_at(start, size)
-    finally:
-        library.LLVMPY_DisposeMemoryBuffer(memory)
-
-
-def _compiled(text: str, machine: llvm.TargetMachine) -> bytes:
-    """The text is already vectorised, so stack slots are all that need optimising."""
-    # A context never frees its constants and types, so each module gets its own.
-    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        module.data_layout = str(machine.target_data)
-        module.verify()
-        with (
-            llvm.create_pipeline_tuning_options(0) as options,
-            llvm.create_pass_builder(machine, options) as builder,
-            llvm.create_new_module_pass_manager() as passes,
-        ):
-            passes.add_sroa_pass()
-            passes.add_simplify_cfg_pass()
-            passes.run(module, builder)
-        return _emit_unlocked(machine, module)
+        features[:0] = [f"-{name}" for name in llvm.host_features() if name not in target.features]
+    return llvm.target_machine(target.triple, target.cpu, features, level, _USES_JITLINK)
 
 
 def object_code(text: str, target: Target, level: int = 2) -> tuple[bytes, ...]:
@@ -132,7 +77,7 @@ def object_code(text: str, target: Target, level: int = 2) -> tuple[bytes, ...]:
     parts = divided(text, min(thread_count(), usable_cores()))
     with lock:
         machines = [_target_machine(target, level, seat) for seat in range(len(parts))]
-        return tuple(on_all_threads(lambda pair: _compiled(*pair), list(zip(parts, machines))))
+        return tuple(on_all_threads(lambda pair: llvm.compiled(*pair), list(zip(parts, machines))))
 
 
 def keep_forever(value: Kept) -> Kept:
@@ -154,7 +99,7 @@ class _Linker:
 
     def __init__(self) -> None:
         machine = _target_machine(host_target(), 2)
-        self.jit = keep_forever(llvm.create_lljit_compiler(machine, use_jit_link=_USES_JITLINK))
+        self.jit = llvm.new_linker(machine, _USES_JITLINK)
         self.linked = self.freed = 0
 
     @classmethod
@@ -163,16 +108,11 @@ class _Linker:
             cls.current = cls()
         return cls.current
 
-    def link(self, builder: llvm.JITLibraryBuilder) -> llvm.ResourceTracker:
-        tracker = builder.link(self.jit, f"sunsu{next(_library_numbers)}")
-        self.linked += 1
-        return tracker
-
-    def free(self, tracker: llvm.ResourceTracker) -> None:
-        tracker.close()
+    def free(self, tracker: llvm.Tracker) -> None:
+        llvm.unlink(tracker)
         self.freed += 1
         if self.freed == _LIBRARIES_PER_LINKER:
-            self.jit.close()
+            llvm.close_linker(self.jit)
 
 
 def free_abandoned() -> None:
@@ -187,22 +127,17 @@ class Library:
     """Object code, loaded into this process for as long as this object lives."""
 
     def __init__(
-        self, code: Iterable[bytes], exports: Iterable[str], imports: Mapping[str, int]
+        self, code: Iterable[bytes], exports: Sequence[str], imports: Mapping[str, int]
     ) -> None:
-        builder = llvm.JITLibraryBuilder().add_current_process()
-        for part in code:
-            builder.add_object_img(part)
-        for name in exports:
-            builder.export_symbol(name)
-        for name, address in imports.items():
-            builder.import_symbol(name, address)
+        name = f"sunsu{next(_library_numbers)}"
         with lock:
             free_abandoned()
-            self._linker = _Linker.with_room()
-            self._tracker = self._linker.link(builder)
+            linker = self._linker = _Linker.with_room()
+            self._tracker, self._addresses = llvm.link(linker.jit, name, code, imports, exports)
+            linker.linked += 1
 
     def __getitem__(self, name: str) -> int:
-        return int(self._tracker[name])
+        return self._addresses[name]
 
     def __del__(self, abandon: Callable[..., None] = _abandoned.append) -> None:
         # The garbage collector must not wait for the lock, so the next link frees the code.

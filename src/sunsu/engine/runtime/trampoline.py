@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from sunsu.engine.base.dtypes import I32, I64, U8
+from sunsu.engine.base.forks import in_child
 from sunsu.engine.compiler.cpu.codegen.builder import POINTER, Function, Module, Value, Variable
 from sunsu.engine.compiler.cpu.context import (
     Request,
@@ -24,13 +25,19 @@ from sunsu.engine.compiler.cpu.context import (
     set_float_mode,
     write,
 )
-from sunsu.engine.core.background import in_background
+from sunsu.engine.core.background import started
 from sunsu.engine.runtime import disk, machine, signals
 
 _METH_FASTCALL = 0x80
 _BUFFERS_ON_STACK = 1024  # The caller's may be small.
 _DATA_OFFSET = object.__basicsize__  # An ndarray's first field is its data pointer.
 _ON_WINDOWS = {"sched_yield": "SwitchToThread", "usleep": "Sleep"}
+
+Emit = Callable[[Module], None]
+_SupportCode = tuple[tuple[bytes, ...], list[str]]  # Object files, and the symbols that they need.
+
+_anticipated: dict[Emit, Callable[[], _SupportCode]] = {}
+in_child(_anticipated.clear)  # The threads that were compiling them are not copied.
 
 
 class Field(enum.IntEnum):
@@ -137,17 +144,34 @@ def _address(name: str) -> int:
     return machine.address_of(getattr(library, name))
 
 
-def support_library(emit: Callable[[Module], None], exports: Sequence[str]) -> machine.Library:
-    """Load a part of the runtime's own generated code, for good."""
+def _code_of(emit: Emit) -> Callable[[], _SupportCode]:
+    """Find a part of the runtime's code on disk or begin to compile it, and say how to get it."""
     target = machine.host_target()
     key = disk.key(emit.__name__, target, _DATA_OFFSET)
-    if (stored := disk.load(key)) is None:
-        module = Module(target)
-        emit(module)
-        names = [name for name in module.declarations if not name.startswith("llvm.")]
-        stored = in_background(machine.object_code, str(module), target, level=0), names
-        disk.store(key, stored)
-    code, names = stored
+    if (stored := disk.load(key)) is not None:
+        return lambda: stored
+    module = Module(target)
+    emit(module)
+    names = [name for name in module.declarations if not name.startswith("llvm.")]
+    compiling = started(functools.partial(machine.object_code, str(module), target, level=0))
+
+    def finish() -> _SupportCode:
+        disk.store(key, code := (compiling(), names))
+        return code
+
+    return finish
+
+
+@functools.cache
+def anticipate(emit: Emit) -> None:
+    """Let another thread compile what `support_library` is about to be asked for."""
+    _anticipated[emit] = _code_of(emit)
+
+
+def support_library(emit: Emit, exports: Sequence[str]) -> machine.Library:
+    """Load a part of the runtime's own generated code, for good."""
+    anticipate(emit)  # Which does nothing from now on.
+    code, names = (_anticipated.pop(emit, None) or _code_of(emit))()
     imports = {name: _address(name) for name in names}
     return machine.keep_forever(machine.Library(code, exports, imports))
 
