@@ -219,6 +219,7 @@ class Function:
         self.slots: list[str] = []
         self.lines: list[str] = []
         self.count = 0
+        self.name: str | None = None  # Once it is finished.
         self.workspace: Value | None = None  # A parameter: memory that no other thread is using.
         self.workspace_bytes = self.stack_bytes = 0  # The scratch that it holds in each.
 
@@ -237,7 +238,8 @@ class Function:
         self.line("ret void" if result is None else f"ret {result}")
         body = "\n".join(["start:", *self.slots, *self.lines])
         text = f"({', '.join(self.parameters)}) #0{' optnone noinline' * rough} {{\n{body}\n}}"
-        return self.module.define("void" if result is None else result.type, text, name)
+        self.name = self.module.define("void" if result is None else result.type, text, name)
+        return self.name
 
     # Instructions
 
@@ -466,6 +468,7 @@ class Module:
         self.definitions: list[str] = []
         self.externals: list[str] = []  # Addresses that the context supplies, in slot order.
         self.host_functions: list[Any] = []  # What the code asks of Python, by number.
+        self.twins: dict[Hashable, Function] = {}  # The function for each form of kernel.
         self._names: dict[Hashable, str] = {}
 
     def define(self, result: str, text: str, name: str | None = None) -> str:

@@ -10,6 +10,7 @@ from sunsu.engine.compiler.cpu.codegen.builder import POINTER, Function, Module,
 from sunsu.engine.compiler.cpu.codegen.expressions import Evaluator, Point
 from sunsu.engine.compiler.cpu.codegen.kernel import Poll, Rows, write_kernel
 from sunsu.engine.compiler.cpu.codegen.polling import is_long, polled_axis, return_if_stopped
+from sunsu.engine.compiler.cpu.codegen.twins import form_of
 from sunsu.engine.compiler.cpu.context import (
     WORKSPACE_BYTES,
     emit_host_call,
@@ -79,7 +80,7 @@ class _Call:
             self._routine(member, workspace, rows)
         else:
             self._kernel(member, rows, calls)
-        self.caller.call(self.callee.finish(), None, 1, *self.arguments)
+        self.caller.call(self.callee.name or self.callee.finish(), None, 1, *self.arguments)
         return self.callee.workspace_bytes
 
     def _routine(self, routine: Routine, workspace: Value, rows: Rows | None) -> None:
@@ -106,7 +107,11 @@ class _Call:
             evaluator.known[factor] = self.callee.parameter(factor.dtype)
         axis = polled_axis(kernel, calls)
         poll = None if axis is None else Poll(axis, self._passed(self.context))
-        write_kernel(evaluator, kernel, rows, poll)
+        known_rows = rows and (rows.begin.number, rows.end.number, rows.grain)
+        twins = self.caller.module.twins
+        self.callee = twins.setdefault((form_of(kernel), known_rows, axis), self.callee)
+        if self.callee.name is None:
+            write_kernel(evaluator, kernel, rows, poll)
 
 
 def pointer_table(function: Function, pointers: Sequence[Value]) -> Value:
