@@ -49,7 +49,7 @@ FAULTS = {
         "rewrite.simplify", "*params.items())", "*(p for p in params.items() if p[0] != 'axes'))"
     ),
     "a Fourier transform mirrors without conjugating": _compiler(
-        "rewrite.complex_products", "negate(mirror.imag)", "mirror.imag", "irfftn"
+        "cpu.routines.fourier.plan", "-stride, 1, True)", "-stride, 1, False)", "rfftn"
     ),
     "precompute runs a reversed scan's counters forwards": _compiler(
         "rewrite.precompute",

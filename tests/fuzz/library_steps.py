@@ -45,7 +45,11 @@ def fourier(s, x):
     )
     part = s.one_of(".real", ".imag", *[""] * 2 * (not s.context.floats))
     bound = 5 * math.prod(x.shape[axis] for axis in axes)
-    return s.let(f"jnp.fft.{s.rng.choice(names)}({x}, axes={axes}){part}", bound, False)
+    name, lengths = s.rng.choice(names), [x.shape[axis] for axis in axes]
+    if s.chance(0.5) and x.size <= 16 * lengths[-1]:  # Folds, looped radices and convolutions.
+        lengths[-1] = s.one_of(34, 67, 90, 128, 134, 250, 256, 2053)
+        return s.let(f"jnp.fft.{name}({x}, {lengths}, {axes}){part}", bound, False)
+    return s.let(f"jnp.fft.{name}({x}, axes={axes}){part}", bound, False)
 
 
 @step()

@@ -1,4 +1,4 @@
-"""Compiled products and Fourier transforms against NumPy, at sizes that take each code path."""
+"""Compiled products against NumPy, at sizes that take each code path."""
 
 import numpy as np
 import pytest
@@ -38,20 +38,6 @@ def test_products(subscripts, left, right, dtype):
         got = sunsu.jit(jnp.einsum, static_argnums=0)(subscripts, *operands)
     wide = (each.astype(np.result_type(each, np.float64)) for each in operands)
     assert_close(got, np.einsum(subscripts, *wide), dtype)
-
-
-@pytest.mark.parametrize("precision", ["complex64", "complex128"])
-@pytest.mark.parametrize("kind", ["fftn", "ifftn", "rfftn", "irfftn"])
-@pytest.mark.parametrize(
-    "lengths", [(1,), (2,), (31,), (50,), (127,), (131,), (2048,), (12, 75), (3, 34, 6)], ids=str
-)
-def test_fourier_transforms(lengths, kind, precision):
-    dtype = np.finfo(precision).dtype if kind == "rfftn" else precision
-    x, axes = numbers((3, *lengths), dtype), tuple(range(1, len(lengths) + 1))
-    with sunsu.enable_x64(True):
-        got = sunsu.jit(lambda x: getattr(jnp.fft, kind)(x, lengths, axes))(x)
-    wide = x.astype(np.result_type(x, np.float64))
-    assert_close(got, getattr(np.fft, kind)(wide, lengths, axes), precision)
 
 
 def test_an_eager_product_has_the_same_bits_on_any_number_of_threads(monkeypatch):

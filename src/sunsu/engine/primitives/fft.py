@@ -11,7 +11,7 @@ import numpy as np
 from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array, ArrayType, Linear, Primitive, Shape, from_buffer
 from sunsu.engine.core.background import interruptible
-from sunsu.engine.primitives import elementwise, shape
+from sunsu.engine.primitives import elementwise, shape, transcendental
 
 KINDS = ("fft", "ifft", "rfft", "irfft")
 
@@ -19,6 +19,17 @@ KINDS = ("fft", "ifft", "rfft", "irfft")
 def half_spectrum(lengths: Shape) -> Shape:
     """The shape of the transform of a real array of this shape."""
     return (*lengths[:-1], lengths[-1] // 2 + 1 if lengths[-1] else 0)
+
+
+def fast_length(least: int) -> int:
+    """The smallest length from `least` on that is a power of two times 1, 3, 5, 9 or 15."""
+    return min(odd << (-(-least // odd) - 1).bit_length() for odd in (1, 3, 5, 9, 15))
+
+
+def one_by_one(kind: str, lengths: Shape) -> list[tuple[str, int]]:
+    """The kind and the axis, counted from the end, of each transform along a single axis."""
+    others = [(kind.replace("r", ""), axis) for axis in range(-2, -len(lengths) - 1, -1)]
+    return [*others[::-1], (kind, -1)] if kind == "irfft" else [(kind, -1), *others]
 
 
 def _fft_type(x: ArrayType, *, kind: str, lengths: Shape) -> ArrayType:
@@ -47,20 +58,86 @@ def _fft_values(x: np.ndarray, *, kind: str, lengths: Shape) -> np.ndarray:
     return getattr(scipy.fft, name)(x, size)
 
 
+def _weighted_conjugate(spectrum: Array, length: int, single: float, paired: float) -> Array:
+    """A frequency is `single` if it is its own mirror image, and otherwise stands for two."""
+    weights = np.full(spectrum.shape[-1], single, dtypes.real_dtype(spectrum.dtype))
+    weights[1 : (length + 1) // 2] = paired
+    scale = from_buffer(ArrayType(weights.shape, weights.dtype), weights)
+    real, imag = (part(spectrum) for part in (elementwise.real, elementwise.imag))
+    parts = real, elementwise.negate(imag)
+    return elementwise.make_complex(*(elementwise.multiply(part, scale) for part in parts))
+
+
 def _fft_transpose(cotangent: Array, x: Linear, *, kind: str, lengths: Shape) -> list[Array]:
     if not cotangent.size:
         return [elementwise.zeros(x.type)]
-    if kind == "rfft":  # It is a complex transform, which is symmetric, and then a slice.
-        config = tuple((0, full - kept, 0) for full, kept in zip(x.shape, cotangent.shape))
-        padded = shape.pad(cotangent, elementwise.like(cotangent, 0), config=config)
-        return [elementwise.real(fft(padded, kind="fft", lengths=lengths))]
-    if kind == "irfft":  # Each frequency that is not its own mirror image stands for two.
-        weights = np.full(x.shape[-1], 1 / math.prod(lengths), x.dtype)
-        weights[1 : (lengths[-1] + 1) // 2] *= 2
-        spectrum = elementwise.conjugate(fft(cotangent, kind="rfft", lengths=lengths))
-        scale = from_buffer(ArrayType(weights.shape, x.dtype), weights)
-        return [elementwise.multiply(spectrum, scale)]
+    points = math.prod(lengths)
+    if kind == "rfft":
+        spectrum = _weighted_conjugate(cotangent, lengths[-1], points, points / 2)
+        return [fft(spectrum, kind="irfft", lengths=lengths)]
+    if kind == "irfft":
+        spectrum = fft(cotangent, kind="rfft", lengths=lengths)
+        return [_weighted_conjugate(spectrum, lengths[-1], 1 / points, 2 / points)]
     return [fft(cotangent, kind=kind, lengths=lengths)]
+
+
+def _padded(x: Array, before: int, after: int) -> Array:
+    config = ((0, 0, 0),) * (x.ndim - 1) + ((before, after, 0),)
+    return shape.pad(x, elementwise.like(x, 0), config=config)
+
+
+def _as_convolution(x: Array, sign: int) -> Array:
+    """The sums of `x[j] * exp(sign * 2 pi i j k / n)`, from transforms of a fast length.
+
+    Bluestein (1970): `j k = (j^2 + k^2 - (k - j)^2) / 2`. The squares are reduced as integers.
+    """
+    points, length = x.shape[-1], fast_length(2 * x.shape[-1] - 1)
+    numbers = shape.iota(dtype=dtypes.I64, size=points)
+    squares = elementwise.multiply(numbers, numbers)
+    turns = elementwise.remainder(squares, elementwise.like(squares, 2 * points))
+    turns = elementwise.cast(turns, dtypes.F64)
+    angles = elementwise.multiply(turns, elementwise.like(turns, sign * math.pi / points))
+    chirp = elementwise.make_complex(transcendental.cos(angles), transcendental.sin(angles))
+    chirp = elementwise.cast(chirp, x.dtype)
+    negative = shape.reverse(shape.slice_axis(chirp, 0, 1, points), axes=(0,))
+    both = shape.concatenate(chirp, _padded(negative, length - 2 * points + 1, 0), axis=0)
+    signals = (
+        _padded(elementwise.multiply(x, chirp), 0, length - points),
+        elementwise.conjugate(both),
+    )
+    product = elementwise.multiply(*(fft(each, kind="fft", lengths=(length,)) for each in signals))
+    result = fft(product, kind="ifft", lengths=(length,))
+    return elementwise.multiply(shape.slice_axis(result, x.ndim - 1, 0, points), chirp)
+
+
+def _through_complex(x: Array, kind: str, length: int) -> Array:
+    """A real transform along the last axis as a complex one, which does twice the work."""
+    last, kept = x.ndim - 1, length // 2 + 1
+    if kind == "rfft":
+        signal = elementwise.cast(x, dtypes.complex_dtype(x.dtype))
+        return shape.slice_axis(fft(signal, kind="fft", lengths=(length,)), last, 0, kept)
+    paired = (length + 1) // 2
+    imag = _padded(shape.slice_axis(elementwise.imag(x), last, 1, paired), 1, kept - paired)
+    half = elementwise.make_complex(elementwise.real(x), imag)
+    whole = _padded(_weighted_conjugate(half, length, 1 / length, 2 / length), 0, length - kept)
+    return elementwise.real(fft(whole, kind="fft", lengths=(length,)))
+
+
+def _fft_expand(x: Array, *, kind: str, lengths: Shape) -> Array:
+    """For what a back end cannot do at once: odd real lengths, and huge prime factors."""
+    if len(lengths) > 1:
+        for each, axis in one_by_one(kind, lengths):
+            swap = list(range(x.ndim))
+            swap[axis], swap[-1] = swap[-1], swap[axis]
+            x = shape.permute(
+                fft(shape.permute(x, swap), kind=each, lengths=(lengths[axis],)), swap
+            )
+        return x
+    if kind.endswith("rfft"):
+        return _through_complex(x, kind, lengths[0])
+    if kind == "fft":
+        return _as_convolution(x, -1)
+    return elementwise.multiply(_as_convolution(x, 1), elementwise.like(x, 1 / lengths[0]))
 
 
 fft: Primitive = shape.linear(
@@ -68,5 +145,6 @@ fft: Primitive = shape.linear(
     infer=_fft_type,
     evaluate=interruptible(_fft_values, elements=1 << 22),
     transpose=_fft_transpose,
+    expand=_fft_expand,
     batch=lambda size, batched, x, **params: fft(x, **params),
 )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import sunsu.numpy as jnp
 from sunsu import lax
 from sunsu.engine.core import Array, ArrayLike
+from sunsu.engine.primitives.fft import fast_length
 from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import many_axes, promote_inexact
 from sunsu.numpy.precision import PrecisionLike
@@ -48,11 +49,6 @@ def _direct(name: str, first: Array, second: Array, mode: str, precision: Precis
     return result[0, 0]
 
 
-def _smooth_length(least: int) -> int:
-    """The smallest length from `least` on that is a power of two times 1, 3, 5, 9 or 15."""
-    return min(odd << (-(-least // odd) - 1).bit_length() for odd in (1, 3, 5, 9, 15))
-
-
 @standard_modes(promoted=("in1", "in2"))
 def fftconvolve(
     in1: ArrayLike, in2: ArrayLike, mode: str = "full", axes: Sequence[int] | None = None
@@ -67,7 +63,7 @@ def fftconvolve(
     others = (pair for axis, pair in enumerate(zip(first.shape, second.shape)) if axis not in axes)
     if any(a != b and 1 not in (a, b) for a, b in others):
         raise ValueError(f"fftconvolve cannot broadcast {first.shape} with {second.shape}.")
-    lengths = [_smooth_length(a + b - 1) for a, b in zip(*sizes)]
+    lengths = [fast_length(a + b - 1) for a, b in zip(*sizes)]
     real = first.type.kind != "c"
     forward, backward = (jnp.fft.rfftn, jnp.fft.irfftn) if real else (jnp.fft.fftn, jnp.fft.ifftn)
     result = backward(forward(first, lengths, axes) * forward(second, lengths, axes), lengths, axes)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 
 from sunsu.engine.base.dtypes import I64
 from sunsu.engine.compiler.lowering import can_lower
-from sunsu.engine.compiler.rewrite.complex_products import complex_dot, fourier_transform
+from sunsu.engine.compiler.rewrite.complex_products import complex_dot
 from sunsu.engine.compiler.rewrite.counters import counted_scan
 from sunsu.engine.compiler.rewrite.precompute import precomputed_scan
 from sunsu.engine.compiler.rewrite.sparse_sums import Sparse, Update
@@ -34,7 +34,7 @@ from sunsu.engine.primitives import elementwise
 table = Primitive("table", infer=lambda type, data: type)
 
 # Forms that suit this back end better than the primitive itself. Each may decline.
-_REWRITES: dict[str, Callable[..., Array | None]] = {"dot": complex_dot, "fft": fourier_transform}
+_REWRITES: dict[str, Callable[..., Array | None]] = {"dot": complex_dot}
 
 _FEW = 64  # Elements below which updating an array in place saves nothing.
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 _PRIMITIVES = {
     ".checks": "call_if",
     ".cumulative": "cumulative",
+    ".fourier": "fft",
     ".lapack": """
         cholesky triangular_solve lu pivots_to_permutation tridiagonal_solve reflectors
         householder_product eigh svd

@@ -1,0 +1,234 @@
+"""The transform of a panel, in place, by decimation in time (Cooley and Tukey, 1965).
+
+The elements start in digit-reversed order, and end in natural order. Each pass joins `radix`
+neighbouring transforms into one. With accurate roots, the relative error in the 2-norm is
+O(eps log n) (Higham, "Accuracy and Stability of Numerical Algorithms", section 24.1).
+"""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from sunsu.engine.base.dtypes import U8, complex_dtype
+from sunsu.engine.compiler.cpu.codegen.builder import Function, Pair, Value, Variable
+from sunsu.engine.compiler.cpu.routines.fourier.panels import (
+    Format,
+    minus,
+    plus,
+    plus_multiple,
+    roots,
+    shared,
+    times,
+    times_minus_i,
+)
+
+LARGEST_UNROLLED = 13
+BLOCK_BYTES = 16 << 10  # So much of a panel stays in the first cache through several passes.
+
+Results: TypeAlias = Iterator[tuple[int, Pair]]  # Each frequency, as soon as it is known.
+
+
+def prime_factors(number: int) -> list[int]:
+    found, trial = [], 2
+    while trial * trial <= number:
+        if number % trial:
+            trial += 1
+        else:
+            found.append(trial)
+            number //= trial
+    return found + [number] * (number > 1)
+
+
+@functools.lru_cache(256)
+def radices(length: int) -> tuple[int, ...]:
+    """The radix of each pass. The largest is first, where it needs no twiddles."""
+    primes = prime_factors(length)
+    fours, odd = divmod(primes.count(2), 2)
+    even = [8] + [4] * (fours - 1) if fours and odd else [4] * fours + [2] * odd
+    return tuple(sorted(even + [each for each in primes if each > 2], reverse=True))
+
+
+def digit_reversal(length: int) -> np.ndarray:
+    """Where in the panel each sample must start."""
+    return np.arange(length).reshape(radices(length)[::-1]).T.ravel()
+
+
+def _even_butterfly(load: Callable[[int], Pair], samples: range) -> Results:
+    """A transform of 1, 2, 4 or 8 points. It loads as late as it can, to need few registers."""
+    if len(samples) == 1:
+        yield 0, load(samples[0])
+        return
+    half = len(samples) // 2
+    evens, odds = (dict(_even_butterfly(load, samples[side::2])) for side in (0, 1))
+    for k in range(half):
+        quarters, eighth = divmod(4 * k // half, 2)
+        odd = times_minus_i(odds[k]) if quarters else odds[k]
+        if eighth:
+            odd = plus(odd, times_minus_i(odd))
+            yield k, plus_multiple(evens[k], math.sqrt(0.5), odd)
+            yield k + half, plus_multiple(evens[k], -math.sqrt(0.5), odd)
+        else:
+            yield k, plus(evens[k], odd)
+            yield k + half, minus(evens[k], odd)
+
+
+def _odd_butterfly(load: Callable[[int], Pair], samples: range) -> Results:
+    """Opposite samples share their cosines and sines, and so do opposite frequencies."""
+    radix, first, sums, differences = len(samples), load(0), [], []
+    half = np.arange(1, radix // 2 + 1)
+    for q in half.tolist():
+        a, b = load(q), load(radix - q)
+        sums.append(plus(a, b))
+        differences.append(minus(a, b))
+    yield 0, functools.reduce(plus, sums, first)
+    for k, row in enumerate(roots(-np.outer(half, half), radix).tolist(), 1):
+        even, odd = first, Pair(*(part * row[0].imag for part in differences[0]))
+        for root, term in zip(row, sums):
+            even = plus_multiple(even, root.real, term)
+        for root, term in zip(row[1:], differences[1:]):
+            odd = plus_multiple(odd, root.imag, term)
+        odd = times_minus_i(odd)
+        yield k, plus(even, odd)
+        yield radix - k, minus(even, odd)
+
+
+class _Butterfly(NamedTuple):
+    """Elements that lie `stride` bytes apart, and the twiddles of all but the first."""
+
+    form: Format
+    first: Value
+    stride: Value
+    twiddles: Value | None
+
+    def element(self, number: int | Value) -> Value:
+        return self.first.offset(self.stride * number, U8)
+
+    def load(self, number: int | Value) -> Pair:
+        z = self.form.load(self.element(number))
+        if self.twiddles is None or isinstance(number, int) and not number:
+            return z
+        return times(z, self.form.factor(self.twiddles, number - 1))
+
+    def store(self, number: int | Value, z: Pair) -> None:
+        self.form.store(self.element(number), z)
+
+    def transform(self, radix: int) -> None:
+        for k, z in (_odd_butterfly if radix % 2 else _even_butterfly)(self.load, range(radix)):
+            self.store(k, z)
+
+
+@contextlib.contextmanager
+def _each_butterfly(
+    form: Format, panel: Value, groups: Value, span: Value, twiddles: Value, radix: int | Value
+) -> Iterator[_Butterfly]:
+    """Loop over `groups` runs, each of which holds `radix` transforms of length `span`."""
+    function, stride = panel.function, span * form.element_bytes
+    with function.loop(0, groups, entered=True) as group:
+        start = panel.offset(group * (stride * radix), U8)
+        with function.loop(0, span, entered=True) as k:
+            own = twiddles.offset(k * (radix - 1), complex_dtype(form.dtype))
+            yield _Butterfly(form, form.element(start, k), stride, own)
+
+
+@shared
+def _first_pass(
+    function: Function, panel: Value, groups: Value, *, form: Format, radix: int
+) -> None:
+    with function.loop(0, groups, entered=True) as group:
+        stride = function.index(form.element_bytes)
+        _Butterfly(form, form.element(panel, group * radix), stride, None).transform(radix)
+
+
+@shared
+def _later_pass(
+    function: Function,
+    panel: Value,
+    groups: Value,
+    span: Value,
+    twiddles: Value,
+    *,
+    form: Format,
+    radix: int,
+) -> None:
+    with _each_butterfly(form, panel, groups, span, twiddles, radix) as butterfly:
+        butterfly.transform(radix)
+
+
+class _Total:
+    """A complex vector to which a loop adds."""
+
+    def __init__(self, initial: Pair) -> None:
+        self.parts = [Variable(part) for part in initial]
+
+    def get(self) -> Pair:
+        return Pair(*(part.get() for part in self.parts))
+
+    def add(self, factor: float | Value, z: Pair) -> None:
+        for part, value in zip(self.parts, plus_multiple(self.get(), factor, z)):
+            part.set(value)
+
+
+@shared
+def _looped_pass(
+    function: Function,
+    panel: Value,
+    groups: Value,
+    span: Value,
+    twiddles: Value,
+    radix: Value,
+    matrix: Value,
+    spare: Value,
+    *,
+    form: Format,
+) -> None:
+    """`_odd_butterfly` as loops, for any odd radix. `spare` has room for that many elements."""
+    half, zero = (radix + 1) >> 1, function.constant(0, form.dtype, form.lanes)
+    with _each_butterfly(form, panel, groups, span, twiddles, radix) as butterfly:
+        first = butterfly.load(0)
+        with function.loop(1, half, entered=True) as q:
+            a, b = butterfly.load(q), butterfly.load(radix - q)
+            form.store(form.element(spare, 2 * q - 1), plus(a, b))
+            form.store(form.element(spare, 2 * q), minus(a, b))
+        with function.loop(0, half, entered=True) as k:
+            even, odd = _Total(first), _Total(Pair(zero, zero))
+            with function.loop(1, half, entered=True) as q:
+                cosine, sine = form.factor(matrix, k * half + q)
+                even.add(cosine, form.load(form.element(spare, 2 * q - 1)))
+                odd.add(sine, form.load(form.element(spare, 2 * q)))
+            turned = times_minus_i(odd.get())
+            butterfly.store(k, plus(even.get(), turned))
+            with function.when(k > 0):
+                butterfly.store(radix - k, minus(even.get(), turned))
+
+
+def _pass(form: Format, panel: Value, length: int, span: int, radix: int) -> None:
+    """Join the transforms of length `span` that make up `length` elements."""
+    function, groups = panel.function, length // (span * radix)
+    if span == 1 and radix <= LARGEST_UNROLLED:
+        _first_pass(function, panel, groups, form=form, radix=radix)
+        return
+    powers = np.outer(np.arange(span), np.arange(1, radix))
+    arguments = panel, groups, span, form.factors(function, roots(powers, span * radix))
+    if radix <= LARGEST_UNROLLED:
+        _later_pass(function, *arguments, form=form, radix=radix)
+        return
+    half = np.arange(radix // 2 + 1)
+    matrix = form.factors(function, roots(-np.outer(half, half), radix))
+    spare = function.scratch(radix * form.element_bytes)
+    _looped_pass(function, *arguments, radix, matrix, spare, form=form)
+
+
+def transform(form: Format, panel: Value, length: int) -> None:
+    """Run every pass. The early ones are done a block at a time."""
+    spans = np.cumprod([1, *radices(length)]).tolist()
+    block = max(span for span in spans if span * form.element_bytes <= BLOCK_BYTES)
+    passes = list(zip(spans, radices(length)))
+    with panel.function.loop(0, length, block) as start:
+        for span, radix in passes[: spans.index(block)]:
+            _pass(form, form.element(panel, start), block, span, radix)
+    for span, radix in passes[spans.index(block) :]:
+        _pass(form, panel, length, span, radix)
