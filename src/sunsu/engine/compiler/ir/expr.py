@@ -149,7 +149,7 @@ class Load(Expr):
 
 
 class Op(Expr):
-    """An elementwise primitive, or one of the compiler's own: see `within` and `panel`."""
+    """An elementwise primitive, or one of the compiler's own: `within`, `wrapped` or `panel`."""
 
     __slots__ = ("name", "params")
     name: str
@@ -158,6 +158,8 @@ class Op(Expr):
     def rebuilt(self, operands: Sequence[Expr]) -> Expr:
         if self.name == "within":
             return within(operands[0], **self.params)
+        if self.name == "wrap":
+            return wrapped(operands[0], self.params["extent"])
         return op(self.name, self.dtype, *operands, **self.params)
 
 
@@ -225,9 +227,8 @@ def load(buffer: Buffer, position: Expr, mask: Expr | None = None) -> Expr:
     key = (Load, buffer, position, mask)
     if (node := _table.known.get(key)) is None:
         node = Load()
-        gathers = any(t.axes and not isinstance(t, Axis) for t, _ in position.affine[0])
         operands = [position] if mask is None else [position, mask]
-        node._register(key, buffer.dtype, operands, cost=6 if gathers else 1)
+        node._register(key, buffer.dtype, operands, cost=1 if is_regular(position) else 6)
         node.buffer, node.index, node.mask = buffer, position, mask
         node.bounds = buffer.bounds or node.bounds
     return node
@@ -275,6 +276,25 @@ def within(position: Expr, extent: int) -> Expr:
     if isinstance(position, Index) and fits(position.bounds, dtypes.I32):
         position = index([(position, 1)], dtype=dtypes.I32)  # Twice the lanes to a register.
     return op("within", BOOL, position, extent=min(extent, _RANGES[position.dtype][1] + 1))
+
+
+def wrapped(position: Expr, extent: int) -> Expr:
+    """`position % extent`, as after a roll. Its operand is kept in the lowest positive range."""
+    terms, offset = position.affine
+    if len(terms) == 1 and terms[0][1] == 1 and wrap_extent(terms[0][0]) == extent:
+        position = index([(terms[0][0].operands[0], 1)], offset)
+    first, last = (end // extent for end in position.bounds)
+    position = index([(position, 1)], -first * extent)
+    if first == last:
+        return position
+    node = op("wrap", I64, position, extent=extent, once=last == first + 1)
+    node.bounds = 0, extent - 1
+    return node
+
+
+def wrap_extent(node: Expr) -> int:
+    """The extent at which a result of `wrapped` starts again, and 0 for any other node."""
+    return node.params["extent"] if isinstance(node, Op) and node.name == "wrap" else 0
 
 
 def panel(position: Axis, width: int) -> Expr:
@@ -415,6 +435,26 @@ def stride_of(position: Expr, along: Axis) -> int | None:
         elif along in term.axes:
             return None
     return result
+
+
+def step_of(position: Expr, along: Axis) -> int | None:
+    """Like `stride_of`, but overlooks the rare step at which an index wraps round."""
+    result = 0
+    for term, stride in position.affine[0]:
+        if along in term.axes:
+            inner = step_of(term.operands[0], along) if wrap_extent(term) else int(term is along)
+            if not inner:
+                return None
+            result += stride * inner
+    return result
+
+
+def is_regular(position: Expr) -> bool:
+    """Whether an index moves by constant steps, except where it wraps round."""
+    return all(
+        isinstance(term, Axis) or not term.axes or wrap_extent(term) and is_regular(*term.operands)
+        for term, _ in position.affine[0]
+    )
 
 
 def can_fuse(nodes: Iterable[Expr], outer: Axis, inner: Axis) -> bool:

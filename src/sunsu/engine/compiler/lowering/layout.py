@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.compiler.ir import expr as ex
@@ -25,6 +26,9 @@ from sunsu.engine.compiler.lowering.state import (
 )
 from sunsu.engine.core import Equation, Shape
 from sunsu.engine.primitives.shape import kept_by_padding
+
+_FEW_VIEWS = 3  # The parts of a pad.
+_LARGEST_VIEW = 32  # Nodes.
 
 
 def sliced(x: Lazy, ranges: Sequence[range]) -> Lazy:
@@ -172,6 +176,67 @@ def _pad(lowering: Lowering, equation: Equation, x: Lazy, value: Lazy) -> Lazy:
     return stored(buffer, result.shape, order)
 
 
+def _along_one(x: Lazy, axis: int, extent: int, place: Callable[[Expr], Expr]) -> Lazy:
+    """`x` with another `extent` along one axis, whose element i is the old one at `place(i)`."""
+    shape = (*x.shape[:axis], extent, *x.shape[axis + 1 :])
+    coordinates = positions(shape)
+    coordinates[axis] = place(coordinates[axis])
+    return Lazy(shape, x.at(coordinates))
+
+
+def _cyclic(x: Lazy, axis: int, start: int, extent: int) -> Lazy:
+    """`extent` elements along an axis from `start` on, where the first follows the last."""
+    period = x.shape[axis]
+    return _along_one(x, axis, extent, lambda i: ex.wrapped(ex.index([(i, 1)], start), period))
+
+
+def _stays_inside(x: Lazy) -> bool:
+    loads = (node for node in ex.walk([x.expr]) if isinstance(node, ex.Load) and node.mask is None)
+    return all(
+        0 <= each.index.bounds[0] <= each.index.bounds[1] < each.buffer.size for each in loads
+    )
+
+
+def _as_cycle(lowering: Lowering, parts: Sequence[Lazy], axis: int) -> Lazy | None:
+    """Parts that go round one array, as those of a roll or a periodic pad do, as a wrapped index.
+
+    The array is guessed from the longest part, and the guess is then checked against every part.
+    """
+    sizes = [part.shape[axis] for part in parts]
+    *starts, total = itertools.accumulate(sizes, initial=0)
+    longest = sizes.index(max(sizes))
+    guesses = [(parts[longest], -starts[longest])] if len(parts) <= _FEW_VIEWS else []
+    if len(parts) == 2:
+        lead = 0 if longest else sizes[1]
+        whole = _along_one(parts[longest], axis, total, lambda i: ex.index([(i, 1)], -lead))
+        guesses.append((whole, sizes[1]))
+    for source, shift in guesses if total > SCALARS and max(sizes) > 1 else ():
+        pieces = (_cyclic(source, axis, shift + start, n) for start, n in zip(starts, sizes))
+        if all(map(operator.eq, pieces, parts)) and _stays_inside(source):
+            repeats = 4 * total > 5 * source.shape[axis]
+            return _cyclic(lowering.share(source) if repeats else source, axis, shift, total)
+    return None
+
+
+def _is_view(expr: Expr) -> bool:
+    """Whether `expr` only picks one of a few stored elements by its position."""
+    if isinstance(expr, ex.Op) and expr.name == "select" and expr.size <= _LARGEST_VIEW:
+        condition, *options = expr.operands
+        by_position = isinstance(condition, ex.Op) and condition.name == "within"
+        return by_position and all(map(_is_view, options))
+    return is_free(ex.load(expr.buffer, expr.index) if isinstance(expr, ex.Load) else expr)
+
+
+def _chosen_views(parts: Sequence[Lazy], axis: int, shape: Shape) -> Lazy:
+    """A few views are cheap to choose between wherever they are needed."""
+    starts, background = [0] * len(shape), None
+    for part in parts:
+        background = placed(part, starts, shape, background).expr
+        starts[axis] += part.shape[axis]
+    assert background is not None
+    return Lazy(shape, background)
+
+
 @lowers("concatenate")
 def _concatenate(lowering: Lowering, equation: Equation, *parts: Lazy) -> Lazy:
     result, axis = result_type(equation), equation.params["axis"]
@@ -182,11 +247,10 @@ def _concatenate(lowering: Lowering, equation: Equation, *parts: Lazy) -> Lazy:
     filled = [part for part in parts if part.size]
     if len(filled) == 1:
         return filled[0]
-    if len(filled) == 2 and result.size > SMALL and all(is_free(part.expr) for part in filled):
-        # Two views, as after a roll, are cheap to choose between wherever they are needed.
-        first, second = filled
-        starts = [first.shape[axis] * (each == axis) for each in range(len(shape))]
-        return placed(second, starts, shape, placed(first, [0] * len(shape), shape).expr)
+    if result.size > SMALL and (cycle := _as_cycle(lowering, filled, axis)):
+        return cycle
+    if result.size > SMALL and len(filled) <= _FEW_VIEWS and all(_is_view(x.expr) for x in filled):
+        return _chosen_views(filled, axis, shape)
     buffer, start = lowering.allocate(result), 0
     order = _order_of_result(lowering, equation)
     for part in filled:

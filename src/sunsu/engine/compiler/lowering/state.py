@@ -67,7 +67,7 @@ class Lazy(NamedTuple):
         if not loads:
             return order
         place = max(loads, key=lambda load: load.buffer.size).index
-        strides = {n: ex.stride_of(place, a) for n, a in enumerate(axes) if isinstance(a, Axis)}
+        strides = {n: ex.step_of(place, a) for n, a in enumerate(axes) if isinstance(a, Axis)}
         if not all(strides.values()):
             return order
         ranked = iter(sorted(strides, key=lambda number: -abs(strides[number] or 0)))
@@ -117,8 +117,8 @@ def is_free(expr: Expr) -> bool:
     if isinstance(expr, Choice):
         return all(map(is_free, expr.operands))
     if isinstance(expr, Load):
-        terms = [term for term, _ in expr.index.affine[0] if not isinstance(term, Axis)]
-        return expr.mask is None and all(is_free(term) and not term.axes for term in terms)
+        fixed = [term for term, _ in expr.index.affine[0] if not term.axes]
+        return expr.mask is None and ex.is_regular(expr.index) and all(map(is_free, fixed))
     return isinstance(expr, Const | Axis) or (isinstance(expr, Index) and expr.cost <= 1)
 
 

@@ -7,12 +7,13 @@ moves up, and never past a statement that it depends on.
 from collections import defaultdict
 from dataclasses import replace
 
-from sunsu.engine.compiler.ir.expr import Buffer, Expr
+from sunsu.engine.compiler.ir.expr import Buffer, Expr, extent_of
 from sunsu.engine.compiler.ir.statements import Block, Kernel, Routine, Statement
 
 _MOST_INSTRUCTIONS = 400
 _MOST_STREAMS = 16  # More arrays than this at once overwhelm the registers and the prefetcher.
 _MOST_STORES = 12
+_FEW_ROWS = 32  # As the components of a field are.
 _TINY = 4  # Kernels of this many positions become a few inline instructions anyway.
 
 
@@ -29,7 +30,8 @@ def _merged(first: Statement, second: Kernel) -> Kernel | None:
     if second.reduce_axes not in (reduce_axes, frozenset()):
         return None
     # A reduction down the columns would make its partner walk memory in that order too.
-    if first.reduce_axes != second.reduce_axes and first.axes[-1] not in reduce_axes:
+    down_columns = first.axes[-1] not in reduce_axes and extent_of(reduce_axes) > _FEW_ROWS
+    if first.reduce_axes != second.reduce_axes and down_columns:
         return None
     written = set(first.writes)
     if any(load.buffer in written and load not in first.forwarded for load in second.loads):

@@ -63,7 +63,7 @@ def _cost_per_position(kernel: Kernel, axis: Axis, lanes: int) -> float:
     total: float = kernel.cost * (axis.extent if axis in _choice_axes(kernel) else 1)
     stored = {store.index for store in kernel.stores}
     for place in (access.index for access in kernel.memory_accesses):
-        stride = ex.stride_of(place, axis)
+        stride = ex.step_of(place, axis)
         if stride is None or abs(stride) > _SHORT:
             extra = _GATHER * lanes_used * (1.5 if place in stored else 1)
         else:
@@ -85,7 +85,11 @@ def _inline_schedule(kernel: Kernel, lanes: int) -> Schedule | None:
         return None
     if kernel.size <= _SHORT and (kernel.cost <= _LONG_CHAIN or _choice_axes(kernel)):
         return Schedule(unrolled=kernel.axes)
-    if kernel.ordered or any(load.mask for load in kernel.loads):
+    if (
+        kernel.ordered
+        or any(load.mask for load in kernel.loads)
+        or any(map(ex.wrap_extent, kernel.nodes))
+    ):
         return None
     if kept and (not summed or extent_of(kept) > 2 and extent_of(summed) * kernel.cost <= 64):
         if len(kept) > 1 and extent_of(kept) > lanes:

@@ -1,18 +1,31 @@
 """Code for one kernel: the loops of its schedule around its stores."""
 
+import functools
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
-from sunsu.engine.base.dtypes import BOOL, F32, F64, I32, I64
+from sunsu.engine.base.dtypes import BOOL, F32, F64, I32, I64, U64
 from sunsu.engine.compiler.cpu import maths
 from sunsu.engine.compiler.cpu.codegen import access
 from sunsu.engine.compiler.cpu.codegen.access import Position
 from sunsu.engine.compiler.cpu.codegen.builder import Pair, Value, Variable
 from sunsu.engine.compiler.cpu.codegen.expressions import Evaluator, Point
+from sunsu.engine.compiler.cpu.codegen.interior import Interior, interior_of
 from sunsu.engine.compiler.cpu.codegen.polling import return_if_stopped
+from sunsu.engine.compiler.cpu.codegen.wrapping import WrappingEvaluator
+from sunsu.engine.compiler.cpu.maths.floats import join
 from sunsu.engine.compiler.cpu.maths.formats import Element
-from sunsu.engine.compiler.ir.expr import Axis, Expr, Op
+from sunsu.engine.compiler.ir.expr import (
+    Axis,
+    Buffer,
+    Expr,
+    Op,
+    load,
+    power_of_two_above,
+    stride_of,
+)
 from sunsu.engine.compiler.ir.statements import Kernel, Store
 from sunsu.engine.primitives.reductions import identity
 
@@ -37,6 +50,14 @@ class Poll(NamedTuple):
     context: Value
 
 
+class _Write(NamedTuple):
+    """A store that is ready to be made."""
+
+    store: Store
+    value: Element
+    point: Point
+
+
 def _parts(element: Element) -> Sequence[Value]:
     return element if isinstance(element, Pair) else (element,)
 
@@ -51,7 +72,7 @@ def _is_harmless(node: Expr) -> bool:
     return node.cost - sum(operand.cost for operand in node.operands) <= 2
 
 
-class _KernelWriter(Evaluator):
+class _KernelWriter(WrappingEvaluator):
     def __init__(
         self, outer: Evaluator, kernel: Kernel, rows: Rows | None, poll: Poll | None
     ) -> None:
@@ -63,8 +84,8 @@ class _KernelWriter(Evaluator):
         self.resumed: Value | None = None  # Whether the sums go on from what is in memory.
         self.roots = [expr for store in kernel.stores for expr in store.expressions]
         self.sums = [store for store in kernel.stores if store.combine and kernel.reduce_axes]
-        self.names = {store: load for load, store in kernel.forwarded.items()}
-        self.totals: dict[tuple[Store, int], list[Variable]] = {}
+        self.totals: dict[tuple[Buffer, int], list[Variable]] = {}
+        self.is_whole: Value | None = None  # Whether a step that has a mask uses all its lanes.
         # LLVM takes apart any vector whose length is no power of two. A loop that steps by 48
         # therefore uses three vectors of 16.
         self.lanes = self.live_lanes = self.schedule.width & -self.schedule.width
@@ -149,7 +170,11 @@ class _KernelWriter(Evaluator):
         if self.schedule.overlaps:
             with function.loop(rows.begin, rows.end, width, entered=True) as counter:
                 return step(Position(self._held_back(counter, axis, width)))
-        if is_static and (axis.extent <= width or ragged and self._has_short_body()):
+        if ragged and is_static and axis.extent > width and self._may_redo(axis):
+            with function.loop(0, axis.extent, width) as counter:
+                return step(Position(self._held_back(counter, axis, width)))
+        has_tail = ragged and self._has_short_body() and not interior_of(self.kernel, False)
+        if is_static and (axis.extent <= width or has_tail):
             if axis.extent - ragged == width:
                 step(Position())
             elif axis.extent > width:
@@ -159,7 +184,19 @@ class _KernelWriter(Evaluator):
                 step(Position(offset=axis.extent - ragged), ragged)
             return
         with function.loop(rows.begin, rows.end, width, entered=True) as counter:
-            step(Position(counter), (rows.end - counter).cast(dtype) if ragged else None)
+            left = (rows.end - counter).cast(dtype) if ragged else None
+            if left is not None and not (function.target.has_cheap_masks or self.schedule.tile):
+                self.is_whole = left >= width
+            step(Position(counter), left)
+        self.is_whole = None
+
+    def _may_redo(self, axis: Axis) -> bool:
+        """Whether a ragged last step can start early instead, and do some positions again."""
+        kernel, schedule = self.kernel, self.schedule
+        if axis in kernel.reduce_axes or kernel.ordered or schedule.tile or schedule.stretch:
+            return False
+        adds = any(store.combine for store in kernel.stores) and not kernel.reduce_axes
+        return not adds and set.isdisjoint(*kernel.accesses())
 
     def _held_back(self, counter: Value, axis: Axis, step: int) -> Value:
         ragged = axis.extent % step
@@ -199,31 +236,91 @@ class _KernelWriter(Evaluator):
                 position = self.position(store.index, point)
                 held = access.read(self.address(store.buffer), store.buffer, position, mask)
                 start = _parts(held)
-            self.totals[store, number] = [Variable(each.splat(self.lanes)) for each in start]
+            self.totals[store.buffer, number] = [Variable(each.splat(self.lanes)) for each in start]
         summed = [axis for axis in self.schedule.loops if axis in reduce_axes]
         self._nest(summed, points, self._body)
         for store, (number, point) in itertools.product(self.sums, enumerate(points)):
-            total = _map_parts(Variable.get, self.totals[store, number])
+            total = _map_parts(Variable.get, self.totals[store.buffer, number])
             if not reduce_axes.isdisjoint(self.schedule.vector):
                 total = self._across_lanes(store, total)
-            self._store(store._replace(combine=None), total, point)
+            self._store([_Write(store._replace(combine=None), total, point)])
 
     def _body(self, points: list[Point]) -> None:
+        interior = interior_of(self.kernel, self.is_whole is not None)
+        inside = None if interior is None else self._is_inside(interior, points[0])
+        if interior is None or inside is None:
+            return self._evaluate(self.kernel.stores, points)
+
+        def without_masks() -> None:
+            self.unbroken, whole = interior.wraps, self.is_whole is not None
+            self._evaluate(interior.stores, [p._replace(mask=None) if whole else p for p in points])
+            self.unbroken = ()
+
+        self._either(inside, without_masks, lambda: self._evaluate(self.kernel.stores, points))
+
+    def _either(
+        self, condition: Value, usual: Callable[[], None], rare: Callable[[], None]
+    ) -> None:
+        function, is_whole = self.function, self.is_whole
+        *labels, after = (function.label() for _ in range(3))
+        function.branch(~condition, labels[1], labels[0], rare=True)
+        for label, emit in zip(labels, (usual, rare)):
+            function.begin(label)
+            with self.scope():
+                emit()
+            function.jump(after)
+            self.is_whole = None  # The rare way is not divided again.
+        function.begin(after)
+        self.is_whole = is_whole
+
+    def _is_inside(self, interior: Interior, point: Point) -> Value | None:
+        """Whether all lanes of this step are in the interior. None if there is nothing to test."""
+        tests = [] if self.is_whole is None else [self.is_whole]
+        for index, allowed in interior.ranges.items():
+            place = self.position(index, point)
+            low, high = min(place.lanes or (0,)), max(place.lanes or (0,))
+            lowest = Position(place.base, place.offset + low - allowed.start)
+            room = max(len(allowed) - (high - low), 0)
+            tests.append(lowest.value(self.function, I64).bitcast(U64) < room)
+        for wrap in interior.wraps:
+            place = self.unwrapped(wrap, point)
+            last = Position(place.base, place.offset + (place.lanes or (0,))[-1])
+            tests.append(last.value(self.function, I64).bitcast(U64) < wrap.params["extent"])
+        return functools.reduce(operator.and_, tests) if tests else None
+
+    def _evaluate(self, stores: Sequence[Store], points: list[Point]) -> None:
         summed = [axis for axis in self.schedule.unrolled if axis in self.kernel.reduce_axes]
+        woven: dict[Store, list[_Write]] = {}
         for number, start in enumerate(points):
             for point in self._unroll([start], summed):
                 # Every load precedes every store, as a buffer may be updated in place.
                 pending = []
-                for store in self.kernel.stores:
-                    if (store, number) in self.totals:
-                        self._accumulate(store, self.totals[store, number], point)
+                for store in stores:
+                    if totals := self.totals.get((store.buffer, number)):
+                        self._accumulate(store, totals, point)
                         continue
-                    pending.append((store, self.value(store.value, point)))
-                    if store in self.names:
-                        self.known[point.key(self.names[store])] = pending[-1][1]
-                for store, value in pending:
-                    if store.kept:
-                        self._store(store, value, point)
+                    pending.append(_Write(store, self.value(store.value, point), point))
+                    if (name := load(store.buffer, store.index)) in self.kernel.forwarded:
+                        self.known[point.key(name)] = pending[-1].value
+                for each in (each for each in pending if each.store.kept):
+                    if self._interleaves(each.store):
+                        woven.setdefault(each.store, []).append(each)
+                    else:
+                        self._store([each])
+        for writes in woven.values():
+            self._store(writes)
+
+    def _interleaves(self, store: Store) -> bool:
+        """Whether the unrolled copies of a store fill the gaps between each other's lanes."""
+        schedule = self.schedule
+        if store.combine or store.mask or schedule.tile or not (schedule.loops and schedule.vector):
+            return False
+        span = 1
+        for axis in schedule.unrolled[::-1]:
+            if stride_of(store.index, axis) != span:
+                return False
+            span *= axis.extent
+        return 1 < span == stride_of(store.index, schedule.vector[0]) and not self.kernel.ordered
 
     def _accumulate(self, store: Store, variables: list[Variable], point: Point) -> None:
         term, dtype, total = store.value, store.value.dtype, _map_parts(Variable.get, variables)
@@ -258,9 +355,13 @@ class _KernelWriter(Evaluator):
         dtype = store.value.dtype
         return maths.constant(self.function, identity(str(store.combine), dtype), dtype)
 
-    def _store(self, store: Store, value: Element, point: Point) -> None:
+    def _store(self, writes: Sequence[_Write]) -> None:
+        """Make one store, or several that `_interleaves` allows as one of whole vectors."""
+        store, value, point = writes[0]
         position, pointer = self.position(store.index, point), self.address(store.buffer)
         mask = self.mask(store.mask, position, point)
+        if len(writes) > 1:
+            value, position, mask = self._woven(writes, position, mask)
 
         def write(mask: Value | None) -> None:
             result = value
@@ -272,8 +373,23 @@ class _KernelWriter(Evaluator):
         if mask is not None and mask.lanes == 1:
             with self.function.when(mask):
                 write(None)
+        elif mask is not None and store.mask is None and self.is_whole is not None:
+            # Without mask registers, a masked store takes as long as dozens of plain ones.
+            self._either(self.is_whole, lambda: write(None), lambda: write(mask))
         else:
             write(mask)
+
+    def _woven(
+        self, writes: Sequence[_Write], first: Position, mask: Value | None
+    ) -> tuple[Element, Position, Value | None]:
+        """The copies of a store as one long vector. The last is repeated up to a power of two."""
+        last, count = len(writes) - 1, power_of_two_above(len(writes))
+        numbers = [min(number, last) for number in range(count)]
+        columns = list(zip(*(_parts(writes[number].value) for number in numbers)))
+        joined = [join([part.splat(self.lanes) for part in column]) for column in columns]
+        lanes = tuple(lane + number for number in numbers for lane in first.lanes or ())
+        value = Pair(*joined) if len(joined) == 2 else joined[0]
+        return value, first._replace(lanes=lanes), None if mask is None else join([mask] * count)
 
 
 def write_kernel(

@@ -6,7 +6,7 @@ lanes or on a neighbouring lane. `docs/accuracy.md` has the error bounds.
 
 from collections.abc import Callable, Sequence
 
-from sunsu.engine.base.dtypes import KINDS, DType
+from sunsu.engine.base.dtypes import I64, KINDS, U64, DType
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Pair, Value
 from sunsu.engine.compiler.cpu.maths import (
     arithmetic,
@@ -67,12 +67,22 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Value], int]] = {
     "bessel_i1e": (special_functions.bessel_i1e, 70),
 }
 
+
+def _wrap(position: Value, extent: int, once: bool) -> Value:
+    """`position % extent`. With `once`, the position is less than twice the extent."""
+    unsigned = position.bitcast(U64)
+    if not once:
+        return (unsigned % extent).bitcast(I64)
+    return position.function.intrinsic("umin", unsigned, unsigned - extent).bitcast(I64)
+
+
 _KEY_OPERATIONS: dict[str, Callable[..., Element]] = {
     "key_word": lambda key, which: key[which],
     "equal": complex_numbers.equal,
     "not_equal": complex_numbers.OPERATIONS["not_equal"],
 }
 _OPERATIONS = arithmetic.OPERATIONS | {"c": complex_numbers.OPERATIONS, "k": _KEY_OPERATIONS}
+_OPERATIONS["i"] = _OPERATIONS["i"] | {"wrap": _wrap}
 _OPERATIONS["f"] = _OPERATIONS["f"] | {name: emit for name, (emit, _) in _FUNCTIONS.items()}
 
 # The operations that `_emit` spells out, and the kinds of dtype that each accepts.
