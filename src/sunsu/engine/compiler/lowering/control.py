@@ -11,7 +11,7 @@ from sunsu.engine.compiler.ir.statements import Branch, Copy, Declare, Loop, Whi
 from sunsu.engine.compiler.lowering import state
 from sunsu.engine.compiler.lowering.program import Scope, lower_call, nothing
 from sunsu.engine.compiler.lowering.state import Lazy, Lowering
-from sunsu.engine.core import Equation, Program, Scan, Shape, dependents, memoised
+from sunsu.engine.core import Atom, Equation, Program, Scan, dependents
 from sunsu.engine.core.dependence import must_stay_in_loop
 
 
@@ -39,28 +39,12 @@ class _Body:
         return self.scope.outputs()
 
 
-@memoised
-def _shapes_in_rows(program: Program) -> set[Shape]:
-    """The shapes of arrays that may be used in a way that wants them in row-major order."""
-    shapes: set[Shape] = set()
-    for equation in program.equations:
-        if equation.primitive.name in ("scatter", "gather", "cond"):
-            shapes.update(x.shape for x in equation.inputs)
-        shapes.update(*map(_shapes_in_rows, equation.programs()))
-    return shapes
-
-
-def _state_order(body: Program, shape: Shape) -> Sequence[int]:
-    order = state.lanes_last(shape)
-    return sorted(order) if order != sorted(order) and shape in _shapes_in_rows(body) else order
-
-
 class _Carry:
     """The buffers that hold a loop's state between iterations."""
 
-    def __init__(self, lowering: Lowering, initial: Sequence[Lazy], body: Program) -> None:
+    def __init__(self, lowering: Lowering, initial: Sequence[Lazy], held: Sequence[Atom]) -> None:
         self.lowering = lowering
-        self.orders = [_state_order(body, value.shape) for value in initial]
+        self.orders = list(map(lowering.order, held))
         self.buffers = [lowering.allocate(value) for value in initial]
         self.values = list(map(state.stored, self.buffers, (x.shape for x in initial), self.orders))
         self.update(initial)
@@ -69,13 +53,20 @@ class _Carry:
         assign(self.lowering, self.buffers, list(map(Lazy.permuted, values, self.orders)))
 
 
-def _sequence(lowering: Lowering, x: Lazy) -> Lazy:
+def _sequence(lowering: Lowering, x: Lazy, step: Atom) -> Lazy:
     """A scan's input, with the elements of each step together if they fill vectors."""
     x = lowering.settle(x)
-    order = [0, *(axis + 1 for axis in state.lanes_last(x.shape[1:]))]
+    order = [0, *(axis + 1 for axis in lowering.order(step))]
     if math.prod(x.shape[1:]) < 16 or x.memory_order()[-1] == order[-1] or len(x.expr.axes) < 2:
         return x
-    return state.stored(lowering.dense(x.permuted(order)), x.shape, order)
+    return state.stored(lowering.dense(x, order), x.shape, order)
+
+
+def _order_in_stack(lowering: Lowering, value: Lazy, atom: Atom) -> Sequence[int]:
+    """A value that lies in memory is stacked as it lies."""
+    planned = lowering.order(atom)
+    is_settled = isinstance(value.expr, ex.Load) or list(planned) == sorted(planned)
+    return value.memory_order() if is_settled else planned
 
 
 def assign(lowering: Lowering, buffers: Sequence[Buffer], values: Sequence[Lazy]) -> None:
@@ -95,9 +86,10 @@ def _scan(lowering: Lowering, equation: Equation, *operands: Lazy) -> list[Lazy]
     stacked_types = [var.type for var in loop.outputs(equation.outputs).ys]
     if not length:
         return [*initial, *map(nothing, stacked_types)]
-    sequences = tuple(_sequence(lowering, x) for x in sequences)
+    inner = loop.inputs(loop.body.inputs)
+    sequences = tuple(_sequence(lowering, *pair) for pair in zip(sequences, inner.xs))
     body = _Body(lowering, loop.body, constants)
-    carry = _Carry(lowering, initial, loop.body)
+    carry = _Carry(lowering, initial, inner.carry)
     stacks = [lowering.allocate(each) for each in stacked_types]
     lowering.block.extend(map(Declare, stacks))
 
@@ -109,11 +101,11 @@ def _scan(lowering: Lowering, equation: Equation, *operands: Lazy) -> list[Lazy]
         slices = [Lazy(x.shape[1:], x.at([step, *state.positions(x.shape[1:])])) for x in sequences]
         results = loop.outputs(body.run([*carry.values, *slices]))
         stacked = []
-        for stack, value in zip(stacks, results.ys):
-            shape, inner = (length, *value.shape), value.memory_order()
-            order = [0, *(axis + 1 for axis in inner)]
+        for stack, value, atom in zip(stacks, results.ys, loop.outputs(loop.body.outputs).ys):
+            shape, within = (length, *value.shape), _order_in_stack(lowering, value, atom)
+            order = [0, *(axis + 1 for axis in within)]
             place = state.ordered_index(shape, order, [step, *state.positions(value.shape)])
-            lowering.write(stack, place, value, inner)
+            lowering.write(stack, place, value, within)
             stacked.append(state.stored(stack, shape, order))
         carry.update(results.carry)
     lowering.append(Loop(block, counter, length))
@@ -127,7 +119,7 @@ def _while(lowering: Lowering, equation: Equation, *operands: Lazy) -> list[Lazy
     constants = [lowering.share(each) for each in inputs.constants]
     condition = _Body(lowering, loop.condition, constants)
     body = _Body(lowering, loop.body, constants)
-    carry = _Carry(lowering, inputs.carry, loop.body)
+    carry = _Carry(lowering, inputs.carry, loop.inputs(loop.body.inputs).carry)
     with lowering.nested() as test:
         proceed = lowering.copy(condition.run(carry.values)[0])
     with lowering.nested() as block:
@@ -145,9 +137,11 @@ def _cond(lowering: Lowering, equation: Equation, which: Lazy, *operands: Lazy) 
         return lower_call(lowering, branches[number.value], shared)
     selector = lowering.dense(Lazy((), number))
     results, options = [lowering.allocate(var.type) for var in equation.outputs], []
+    orders = list(map(lowering.order, equation.outputs))
     for branch in branches:
         with lowering.nested() as block:
-            assign(lowering, results, lower_call(lowering, branch, shared))
+            values = lower_call(lowering, branch, shared)
+            assign(lowering, results, list(map(Lazy.permuted, values, orders)))
         options.append(block)
     lowering.append(Branch(selector, options))
-    return [state.stored(buffer, var.shape) for buffer, var in zip(results, equation.outputs)]
+    return list(map(state.stored, results, (var.shape for var in equation.outputs), orders))

@@ -185,7 +185,10 @@ class Layouts:
 
     def repays_turning(self, atom: Atom) -> bool:
         """Whether an array that arrives in rows is read often enough to be copied first."""
-        return self._reads.get(atom, 0) > 2.5 and self._is_turned(atom)
+        if atom not in self._reads or not self._is_turned(atom):
+            return False
+        # A few shuffles pick the components out of short rows. Wide ones would be gathered.
+        return self._reads[atom] > (2.5 if cell_size(atom.type.shape) < _WIDE_ROW else 0.75)
 
     def order(self, atom: Atom) -> Order:
         shape = atom.type.shape

@@ -192,9 +192,7 @@ def _cyclic(x: Lazy, axis: int, start: int, extent: int) -> Lazy:
 
 def _stays_inside(x: Lazy) -> bool:
     loads = (node for node in ex.walk([x.expr]) if isinstance(node, ex.Load) and node.mask is None)
-    return all(
-        0 <= each.index.bounds[0] <= each.index.bounds[1] < each.buffer.size for each in loads
-    )
+    return all(ex.within(each.index, each.buffer.size) is ex.all_of([]) for each in loads)
 
 
 def _as_cycle(lowering: Lowering, parts: Sequence[Lazy], axis: int) -> Lazy | None:

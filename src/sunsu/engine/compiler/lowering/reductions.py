@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from sunsu.engine.compiler.ir import expr as ex
 from sunsu.engine.compiler.ir.expr import Expr, Op
 from sunsu.engine.compiler.ir.statements import Store
+from sunsu.engine.compiler.lowering.lanes import lanes_last
 from sunsu.engine.compiler.lowering.state import (
     HEAVY,
     SCALARS,
@@ -46,6 +47,19 @@ def reduced(lowering: Lowering, x: Lazy, axes: Sequence[int], operation: str) ->
             coordinates |= {axis: ex.index((), at) for axis, at in zip(axes, point)}
             terms.append(x.at([coordinates[axis] for axis in range(len(x.shape))]))
         return Lazy(shape, functools.reduce(functools.partial(_combined, operation), terms))
+    if lowering.turning and list(order := lanes_last(shape)) != sorted(order):
+        # The components go outside, and the sum just outside the lanes, as they do in its operand.
+        outer = [kept[axis] for axis in order]
+        moved = x.permuted([*outer[:-1], *axes, outer[-1]])
+        return _summed(lowering, moved, range(len(kept) - 1, len(x.shape) - 1), operation).permuted(
+            inverse_permutation(order)
+        )
+    return _summed(lowering, x, axes, operation)
+
+
+def _summed(lowering: Lowering, x: Lazy, axes: Sequence[int], operation: str) -> Lazy:
+    kept = [axis for axis in range(len(x.shape)) if axis not in axes]
+    shape = tuple(x.shape[axis] for axis in kept)
     buffer = lowering.allocate(Lazy(shape, x.expr))
     index = flat_index(shape, [positions(x.shape)[axis] for axis in kept])
     lowering.append(lowering.kernel(x.shape, Store(buffer, index, x.expr, operation), axes))

@@ -8,6 +8,7 @@ layer of a network with its activation, makes a single pass over memory.
 import math
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from sunsu.engine.compiler.ir import expr as ex
@@ -47,20 +48,24 @@ class _Accesses(NamedTuple):
 
 
 class _Member:
-    """A kernel or routine, and for each buffer whether row r touches only its r-th part."""
+    """A kernel or routine, and the buffers of which row r touches only the r-th part.
+
+    A buffer may be several planes, as the components of a field are, that are each divided so.
+    `planes` has their number, or 0 for a buffer that is used in any other way.
+    """
 
     def __init__(self, statement: Kernel | Routine) -> None:
         self.statement = statement
         self.accesses = _Accesses(*statement.accesses())
         self.homes = self.accesses.reads | self.accesses.writes
-        self.by_rows: dict[Buffer, bool] = {}
+        self.planes: dict[Buffer, int] = {}
         self.reductions: list[Store] = []  # Those that run over the split axis.
         if isinstance(statement, Routine):
             self.rows, self.cycles, self.least, self.grain = statement.rows, statement.cycles, 1, 1
             whole = [v.buffer for v in statement.inputs if math.prod(v.shape) == v.buffer.size]
             partial = {view.buffer.home for view in statement.inputs if view.buffer not in whole}
             for buffer in (*whole, *statement.outputs):
-                self.by_rows[buffer.home] = statement.by_rows and buffer.home not in partial
+                self.planes[buffer.home] = int(statement.by_rows and buffer.home not in partial)
             return
         schedule = statement.schedule
         assert schedule is not None and schedule.split is not None
@@ -75,14 +80,31 @@ class _Member:
             return  # Its last step reaches back into the rows of another task.
         for access in statement.memory_accesses:
             home = access.buffer.home
-            self.by_rows[home] = self.by_rows.get(home, True) and self._stays(home, access.index)
+            _note(self.planes, home, self._planes_of(home, access.index))
 
-    def _stays(self, buffer: Buffer, index: Expr) -> bool:
-        stride = ex.stride_of(index, self.axis)
-        if not stride or stride * self.rows != buffer.size:
-            return False
-        low, high = ex.index([(index, 1), (self.axis, -stride)]).bounds
-        return low >= 0 and high < stride
+    def _planes_of(self, buffer: Buffer, index: Expr) -> int:
+        stride = ex.stride_of(index, self.axis) or 0
+        if stride <= 0 or buffer.size % (plane := stride * self.rows):
+            return 0
+        terms, offset = index.affine
+        in_row = [(term, step) for term, step in terms if step % plane and term is not self.axis]
+        low, high = ex.index(in_row, offset % plane).bounds
+        return buffer.size // plane if low >= 0 and high < stride else 0
+
+    def variants(self) -> Iterator["_Member"]:
+        """Itself, and then the same kernel divided along each other loop that allows it."""
+        yield self
+        kernel = self.statement
+        if isinstance(kernel, Routine) or kernel.ordered or self.reductions or self.least > 1:
+            return
+        schedule = kernel.schedule
+        for axis in schedule.loops if schedule and (schedule.overlaps or not schedule.tile) else ():
+            if schedule and axis is not self.axis and axis not in kernel.reduce_axes:
+                yield _Member(replace(kernel, schedule=schedule._replace(split=axis)))
+
+
+def _note(planes: dict[Buffer, int], buffer: Buffer, count: int) -> None:
+    planes[buffer] = count if planes.get(buffer, count) == count else 0
 
 
 def _as_member(statement: Statement) -> _Member | None:
@@ -97,7 +119,7 @@ class _Group:
         self.members: list[_Member] = []
         self.parts = first.rows
         self.accesses = _Accesses(set(), set())
-        self.by_rows: dict[Buffer, bool] = {}
+        self.planes: dict[Buffer, int] = {}
         self.add(first)
 
     def add(self, member: _Member) -> None:
@@ -105,16 +127,16 @@ class _Group:
         self.parts = math.gcd(self.parts, member.rows)
         self.accesses.add(member.accesses)
         for home in member.homes:
-            self.by_rows[home] = self.by_rows.get(home, True) and member.by_rows.get(home, False)
+            _note(self.planes, home, member.planes.get(home, 0))
 
     def accepts(self, member: _Member) -> bool:
         def aligned(buffer: Buffer) -> bool:
-            return self.by_rows.get(buffer, False) and member.by_rows.get(buffer, False)
+            return 0 < self.planes.get(buffer, 0) == member.planes.get(buffer, 0)
 
         if len(self.members) >= _MOST_MEMBERS:
             return False
         hazards = self.accesses.hazards(member.accesses)
-        if not all(map(aligned, hazards)) or not any(map(aligned, member.by_rows)):
+        if not all(map(aligned, hazards)) or not any(map(aligned, member.planes)):
             return False
         return math.gcd(self.parts, member.rows) >= min(self.parts, member.rows, 16)
 
@@ -132,7 +154,7 @@ class _Group:
 
     def _working_set(self) -> int:
         """The most bytes that two neighbouring members touch, counting all rows."""
-        touched = [{b for b, stays in member.by_rows.items() if stays} for member in self.members]
+        touched = [{b for b, count in member.planes.items() if count} for member in self.members]
         return max(sum(b.nbytes for b in x | y) for x, y in zip(touched, [set(), *touched]))
 
     def statements(self, mentions: Counter[Buffer], target: Target) -> Iterator[Statement]:
@@ -157,7 +179,7 @@ class _Group:
                 fresh = remaining[home] == uses[home] and home not in member.accesses.reads
                 nbytes = home.nbytes // self.parts * tasks.step
                 fits = memory.peak + nbytes <= _LOCAL_BYTES or memory.has_room(nbytes)
-                if private and fresh and fits and home.size > SMALL and self.by_rows[home]:
+                if private and fresh and fits and home.size > SMALL and self.planes[home] == 1:
                     tasks.local[home] = memory.take(home, nbytes)
             remaining.subtract(member.homes)
             for home in member.homes.intersection(tasks.local):
@@ -182,8 +204,9 @@ def _grow(group: _Group, pending: Block, done: Block) -> None:
         statement = pending.pop()
         own, member = _Accesses(*statement.accesses()), _as_member(statement)
         free = not later.hazards(own)
-        if free and member and group.accepts(member):
-            group.add(member)
+        related = free and member and not member.homes.isdisjoint(group.planes)
+        if related and member and (fit := next(filter(group.accepts, member.variants()), None)):
+            group.add(fit)
         elif free and not member and not group.accesses.hazards(own):
             done.append(statement)
         else:

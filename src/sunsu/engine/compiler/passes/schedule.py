@@ -17,6 +17,7 @@ _LONG_CHAIN = 24  # Instructions beyond which several vectors at once are needed
 _LONG_SUM = 1 << 15  # Terms beyond which a reduction is done in blocks, for accuracy.
 _GATHER = 2.0  # Instructions for each lane of a gather or a scatter.
 _TRANSPOSE_ROWS = 8
+_MANY_ROWS = 32
 _LINE_PAIR = 128  # Bytes. Threads that write within one such span slow each other down.
 
 
@@ -51,7 +52,8 @@ def fuse_axes(kernel: Kernel) -> Kernel:
 
 def _lanes(kernel: Kernel, target: Target) -> int:
     """Lanes to a register, for the widest type that the kernel computes with."""
-    computed = (node.dtype for node in kernel.nodes if isinstance(node, Load | ex.Op) and node.axes)
+    nodes = (node for node in kernel.nodes if isinstance(node, Load | ex.Op) and node.axes)
+    computed = (node.dtype for node in nodes if not ex.wrap_extent(node))
     dtypes = {*computed, *(store.value.dtype for store in kernel.stores)}
     widest = max(dtype.itemsize // (2 if KINDS[dtype] in "ck" else 1) for dtype in dtypes)
     return target.vector_bytes // max(widest, 4)
@@ -85,11 +87,9 @@ def _inline_schedule(kernel: Kernel, lanes: int) -> Schedule | None:
         return None
     if kernel.size <= _SHORT and (kernel.cost <= _LONG_CHAIN or _choice_axes(kernel)):
         return Schedule(unrolled=kernel.axes)
-    if (
-        kernel.ordered
-        or any(load.mask for load in kernel.loads)
-        or any(map(ex.wrap_extent, kernel.nodes))
-    ):
+    if kernel.ordered or any(load.mask for load in kernel.loads):
+        return None
+    if any(map(ex.wrap_extent, kernel.nodes)):
         return None
     if kept and (not summed or extent_of(kept) > 2 and extent_of(summed) * kernel.cost <= 64):
         if len(kept) > 1 and extent_of(kept) > lanes:
@@ -110,6 +110,8 @@ def _width(kernel: Kernel, axis: Axis, lanes: int, copies: int, target: Target, 
         vectors = 4 if len(kernel.stores) <= 4 else 2
     elif hot and kernel.cost <= 8:
         vectors = 2
+    if any(KINDS[load.dtype] == "c" for load in kernel.loads if axis in load.axes):
+        copies *= 2  # Each value takes two registers as it is.
     vectors = max(1, vectors // copies)
     needed = -(-axis.extent // lanes)
     while -needed % vectors > needed // 8:
@@ -141,8 +143,10 @@ def _looped_schedule(kernel: Kernel, target: Target, hot: bool) -> Schedule:
     candidates = [axis for axis in kernel.axes[::-1] if axis not in kernel.ordered]
     costs = {axis: _cost_per_position(kernel, axis, lanes) for axis in candidates}
     vector = min(costs, key=costs.__getitem__, default=None)
-    if vector is not None and not chosen and (tiled := transposing(kernel, vector, lanes)):
-        return tiled
+    written = [axis for axis in candidates if ex.stride_of(kernel.stores[0].index, axis) == 1]
+    for axis in [vector, *written] if vector is not None and not chosen else ():
+        if tiled := transposing(kernel, axis, lanes):
+            return tiled
     if vector is not None and costs[vector] >= kernel.cost:
         vector = None
     after = kernel.axes[kernel.axes.index(vector) + 1 :] if vector else kernel.axes[1:]
@@ -187,8 +191,16 @@ def with_split(kernel: Kernel, schedule: Schedule, reuse: int = 1) -> Kernel:
     summed = [axis for axis in loops if axis in kernel.reduce_axes]
     if summed and (terms > _LONG_SUM or terms > 16 * kernel.size // terms and schedule.tile):
         loops = summed
-    long = (axis for axis in loops if pieces(axis) >= 8)
-    split = next(long, max(loops, key=pieces, default=None))
+    is_product = schedule.tile and not schedule.overlaps
+    long = [axis for axis in loops if pieces(axis) >= _MANY_ROWS and axis not in summed]
+    if (
+        long
+        and not is_product
+        and all(axis.extent < _MANY_ROWS for axis in loops if axis not in long)
+    ):
+        loops = long  # Tasks that take all components of some elements suit the next kernels too.
+    enough = (axis for axis in loops if pieces(axis) >= 8)
+    split = next(enough, max(loops, key=pieces, default=None))
     least = 1
     if split is not None and split in kernel.reduce_axes:
         # Each task adds a partial result, which must be worth it.

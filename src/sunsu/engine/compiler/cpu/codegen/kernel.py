@@ -33,6 +33,7 @@ _SHORT_BODY = 12  # Instructions. A longer body is not written twice just to sav
 
 Part = TypeVar("Part", Value, Variable)
 Body = Callable[[list[Point]], None]
+Emit = Callable[[], None]
 
 
 class Rows(NamedTuple):
@@ -258,9 +259,7 @@ class _KernelWriter(WrappingEvaluator):
 
         self._either(inside, without_masks, lambda: self._evaluate(self.kernel.stores, points))
 
-    def _either(
-        self, condition: Value, usual: Callable[[], None], rare: Callable[[], None]
-    ) -> None:
+    def _either(self, condition: Value, usual: Emit, rare: Emit) -> None:
         function, is_whole = self.function, self.is_whole
         *labels, after = (function.label() for _ in range(3))
         function.branch(~condition, labels[1], labels[0], rare=True)
