@@ -329,6 +329,19 @@ def scatter(s, x):
     return s.let(text, x.bound + 4 * count, x.exact)
 
 
+@step(1)
+def large_scatter(s, x):
+    """Enough updates for blocks, tasks and private copies, with indices in runs or in no order."""
+    if s.context.repeats > 3 or s.context.is_transformed or s.context.largest < 600:
+        return None
+    size, row = s.one_of(7, 600, 4099), s.one_of((), (), (3,), (17,))
+    count, dtype = s.one_of(500, 8200, 40_001) // (1 + sum(row) // 4), s.one_of("float32", "int32")
+    counter = f"jnp.arange({count})"
+    index = s.one_of(f"{counter} * {size + 2} // {count}", f"{counter} * 7919 % {size + 2} - 1")
+    target, y = s.digits((size, *row), dtype), s.digits((count, *row), dtype, x)
+    return s.let(f"{target}.at[{index}].{s.one_of('add', 'add', 'max', 'set')}({y})", 4 * count)
+
+
 @step()
 def sparse_sum(s, x):
     """Many small updates of a total that is too large to notice any one of them."""

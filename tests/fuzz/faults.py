@@ -63,6 +63,12 @@ FAULTS = {
     "lowering vectorises stores that collide": _compiler(
         "lowering.indexing", "ordered=_colliding(updates, windows)", "ordered=()"
     ),
+    "a scatter repeats the updates that its last block overlaps": _compiler(
+        "cpu.routines.scatter", "(block * BLOCK - self.start)", "(block - block)", r"at\[jnp.arange"
+    ),
+    "a counter starts one step late": _compiler(
+        "rewrite.counters", "start, counts.start)", "start, counts.start + 1)", "fori"
+    ),
     "hoist moves one of several writers": _compiler("passes.hoist", "writers[buffer] == 1", "True"),
     "merge joins a reader of other elements": _compiler(
         "passes.merge", "load.buffer in written and load not in first.forwarded", "False"

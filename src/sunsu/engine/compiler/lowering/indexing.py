@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from sunsu.engine.compiler.ir import expr as ex
 from sunsu.engine.compiler.ir.expr import SMALL, Buffer, Const, Expr, Load
 from sunsu.engine.compiler.ir.statements import Copy, Store
+from sunsu.engine.compiler.lowering.lanes import Order
 from sunsu.engine.compiler.lowering.layout import placed, reshaped
+from sunsu.engine.compiler.lowering.scatters import scatter_in_blocks, suits_blocks
 from sunsu.engine.compiler.lowering.state import (
     CHEAP,
     SCALARS,
@@ -16,6 +18,7 @@ from sunsu.engine.compiler.lowering.state import (
     is_free,
     loaded_buffers,
     lowers,
+    ordered_index,
     positions,
     result_type,
     stored,
@@ -67,14 +70,14 @@ def _gather(lowering: Lowering, equation: Equation, operand: Lazy, *starts: Lazy
     return Lazy(result.shape, element)
 
 
-def _writable_copy(lowering: Lowering, operand: Lazy, inputs: list[Lazy]) -> Buffer:
+def _writable_copy(lowering: Lowering, operand: Lazy, order: Order, inputs: list[Lazy]) -> Buffer:
     """A buffer that starts as `operand`, arranged so that the copy can usually be left out.
 
     That takes the old contents to be dead, so whatever reads them, `inputs` too, is computed now.
     """
     if not isinstance(operand.expr, Load):
-        return lowering.copy(operand)
-    old = lowering.dense(operand)
+        return lowering.copy(operand, order)
+    old = lowering.dense(operand, order)
     for number, value in enumerate(inputs):
         if old in loaded_buffers(value.expr):
             inputs[number] = stored(lowering.copy(value), value.shape)
@@ -84,7 +87,9 @@ def _writable_copy(lowering: Lowering, operand: Lazy, inputs: list[Lazy]) -> Buf
     return new
 
 
-def _scatter_as_formula(operand: Lazy, updates: Lazy, windows: _Windows, combine: str) -> Lazy:
+def _scatter_as_formula(
+    operand: Lazy, updates: Lazy, windows: _Windows, combine: str | None
+) -> Lazy:
     """One update of a tiny array, as a select on each element, so that it stays in registers."""
     starts = [windows.starts.get(axis, ex.index(())) for axis in range(len(operand.shape))]
     relative = [
@@ -92,9 +97,36 @@ def _scatter_as_formula(operand: Lazy, updates: Lazy, windows: _Windows, combine
     ]
     inside = ex.all_of([windows.fit, *map(ex.within, relative, updates.shape)])
     new = updates.at([ex.clamped(each, size - 1) for each, size in zip(relative, updates.shape)])
-    if combine != "set":
+    if combine is not None:
         new = ex.op(combine, operand.dtype, operand.expr, new)
     return Lazy(operand.shape, ex.op("select", operand.dtype, inside, new, operand.expr))
+
+
+def _one_window(
+    lowering: Lowering, equation: Equation, operand: Lazy, updates: Lazy, starts: Sequence[Lazy]
+) -> Lazy | None:
+    """A scatter of a single window as a formula, if that is better than an update in place."""
+    windows = _Windows(lowering, equation, operand.shape, updates.shape, starts)
+    combine = _combine(equation)
+    if equation.params["mode"] == "clip":
+        windows.fit = ex.all_of([])
+    fixed = [windows.starts.get(axis, ex.index(())) for axis in range(len(operand.shape))]
+    if operand.size <= (SMALL // 4 if updates.size == 1 else SCALARS):
+        parts = lowering.settle(operand), lowering.settle(updates)
+        return _scatter_as_formula(*parts, windows, combine)
+    # An update of most of the array, as in a stencil, is one pass that writes a new one.
+    most = combine is None and operand.size > SMALL and 2 * updates.size > operand.size
+    if most and windows.fit is ex.all_of([]) and all(isinstance(s, Const) for s in fixed):
+        return placed(updates, [start.affine[1] for start in fixed], *operand)
+    return None
+
+
+def _combine(equation: Equation) -> str | None:
+    """The elementwise operation that joins an update to what is there, unless it replaces that."""
+    combine: str = equation.params["combine"]
+    if result_type(equation).kind == "b":
+        combine = {"add": "bit_or", "multiply": "bit_and"}.get(combine, combine)
+    return None if combine == "set" else combine
 
 
 @lowers("scatter")
@@ -103,37 +135,31 @@ def _scatter(
 ) -> Lazy:
     if not updates.size:
         return operand
-    combine, rank = equation.params["combine"], len(operand.shape)
-    if operand.dtype.name == "bool":
-        combine = {"add": "bit_or", "multiply": "bit_and"}.get(combine, combine)
-    single = updates.size == math.prod(updates.shape[len(updates.shape) - rank :])
-    if single:
-        updates = reshaped(lowering, updates, updates.shape[len(updates.shape) - rank :])
+    window = updates.shape[len(updates.shape) - len(operand.shape) :]
+    count = updates.size // math.prod(window)
+    may_overlap = any(s.size > 1 and window[a] > 1 for a, s in zip(equation.params["axes"], starts))
+    in_blocks = not may_overlap and suits_blocks(operand.size, count, updates.size)
+    if count == 1:
+        updates = reshaped(lowering, updates, window)
         starts = tuple(Lazy((), start.expr) for start in starts)
-        windows = _Windows(lowering, equation, operand.shape, updates.shape, starts)
-        if equation.params["mode"] == "clip":
-            windows.fit = ex.all_of([])
-        fixed = [windows.starts.get(axis, ex.index(())) for axis in range(rank)]
-        if operand.size <= (SMALL // 4 if updates.size == 1 else SCALARS):
-            parts = lowering.settle(operand), lowering.settle(updates)
-            return _scatter_as_formula(*parts, windows, combine)
-        # An update of most of the array, as in a stencil, is one pass that writes a new one.
-        most = combine == "set" and operand.size > SMALL and 2 * updates.size > operand.size
-        if most and windows.fit is ex.all_of([]) and all(isinstance(s, Const) for s in fixed):
-            return placed(updates, [start.affine[1] for start in fixed], *operand)
-    elif updates.expr.cost > CHEAP and updates.shape[-1] % _WIDE_ROW:
+        if (formula := _one_window(lowering, equation, operand, updates, starts)) is not None:
+            return formula
+    elif not in_blocks and updates.expr.cost > CHEAP and updates.shape[-1] % _WIDE_ROW:
         # Colliding stores run on one thread and often one lane, unless their rows are wide.
         updates = lowering.settle(updates)
 
-    inputs = [updates, *starts]
-    buffer = _writable_copy(lowering, operand, inputs)
+    inputs, order = [updates, *starts], lowering.order(equation.outputs[0])
+    buffer = _writable_copy(lowering, operand, order, inputs)
     windows = _Windows(lowering, equation, operand.shape, updates.shape, inputs[1:])
     dropping = equation.params["mode"] != "clip" and windows.fit is not ex.all_of([])
-    index = flat_index(operand.shape, windows.coordinates)
-    store = Store(buffer, index, inputs[0].expr, None if combine == "set" else combine)
+    index = ordered_index(operand.shape, order, windows.coordinates)
+    store = Store(buffer, index, inputs[0].expr, _combine(equation))
     store = store._replace(mask=windows.fit if dropping else None)
-    lowering.append(lowering.kernel(updates.shape, store, ordered=_colliding(updates, windows)))
-    return stored(buffer, operand.shape)
+    if in_blocks and _colliding(updates, windows):
+        scatter_in_blocks(lowering, updates.shape, windows.batch_rank, store)
+    else:
+        lowering.append(lowering.kernel(updates.shape, store, ordered=_colliding(updates, windows)))
+    return stored(buffer, operand.shape, order)
 
 
 def _colliding(updates: Lazy, windows: _Windows) -> list[int]:
@@ -143,7 +169,8 @@ def _colliding(updates: Lazy, windows: _Windows) -> list[int]:
         moving = [term for term, _ in coordinate.affine[0] if term.axes]
         if len(moving) == 1:
             apart.add(moving[0])
-    return [number for number, axis in enumerate(positions(updates.shape)) if axis not in apart]
+    axes = enumerate(positions(updates.shape))
+    return [number for number, axis in axes if axis.axes and axis not in apart]
 
 
 @lowers("overlap_add")

@@ -3,21 +3,15 @@
 Partitions go back and forth between the destination and a spare array, so they need no branches.
 """
 
-import functools
 from typing import NamedTuple
 
 import numpy as np
 
-from sunsu.engine.base.dtypes import I32, I64, U8, U32, U64, DType
+from sunsu.engine.base.dtypes import I64, DType
 from sunsu.engine.compiler.cpu.codegen.access import load_run, store_run
-from sunsu.engine.compiler.cpu.codegen.builder import (
-    POINTER,
-    Function,
-    Value,
-    Variable,
-    type_suffix,
-)
+from sunsu.engine.compiler.cpu.codegen.builder import POINTER, Function, Value, Variable
 from sunsu.engine.compiler.cpu.maths.floats import UNSIGNED, select
+from sunsu.engine.compiler.cpu.routines.compaction import grouped, grouping_lanes, mask_bits
 from sunsu.engine.compiler.cpu.routines.sort_network import (
     REGISTERS,
     block_size,
@@ -158,9 +152,7 @@ def _partition(source: Value, destination: Value, count: Value, pivot: Value) ->
     A whole vector is stored at each end. Its unwanted lanes fall in the gap between them.
     """
     function, dtype = source.function, pivot.dtype
-    lanes = (
-        function.target.vector_bytes // dtype.itemsize if "avx2" in function.target.features else 1
-    )
+    lanes = grouping_lanes(function.target, dtype)
     front, back, pivots = Variable(function.index(0)), Variable(count - lanes), pivot.splat(lanes)
 
     def distribute(at: Value, present: Value | None = None) -> None:
@@ -168,7 +160,7 @@ def _partition(source: Value, destination: Value, count: Value, pivot: Value) ->
         goes_first = vector < pivots
         if present is not None:  # Spare lanes follow the words that go first, and are not counted.
             goes_first |= function.vector(range(lanes), dtype) >= present.cast(dtype)
-        vector = _grouped(vector, goes_first)
+        vector = grouped(vector, goes_first)
         later = lanes - function.intrinsic("ctpop", mask_bits(goes_first))
         function.store(destination.offset(front.get(), dtype), vector)
         function.store(destination.offset(back.get(), dtype), vector)
@@ -180,37 +172,3 @@ def _partition(source: Value, destination: Value, count: Value, pivot: Value) ->
     with function.loop(odd, count, lanes, entered=True) as at:
         distribute(at)
     return front.get()
-
-
-def mask_bits(mask: Value) -> Value:
-    """A 64-bit word with one bit for each lane."""
-    if mask.lanes == 1:
-        return mask.cast(I64)
-    word = mask.function.assign(f"bitcast {mask} to i{mask.lanes}")
-    return mask.function.value(f"zext i{mask.lanes} {word} to i64", I64)
-
-
-def _grouped(vector: Value, goes_first: Value) -> Value:
-    """The lanes of a mask in their order, followed by the others."""
-    function, dtype, lanes = vector.function, vector.dtype, vector.lanes
-    if lanes == 1:
-        return vector
-    if "avx512f" in function.target.features:
-        name = f"llvm.x86.avx512.mask.compress.{type_suffix(dtype, lanes)}"
-        others = function.call_external(name, dtype, lanes, vector, vector, ~goes_first)
-        others = others.shuffle(range(lanes)[::-1])
-        return function.call_external(name, dtype, lanes, vector, others, goes_first)
-    table = function.module.table(function, _permutations(lanes), U64)
-    picks = function.load(table.offset(mask_bits(goes_first), U64), U8, 8).cast(U32)
-    return function.call_external(
-        "llvm.x86.avx2.permd", I32, 8, vector.bitcast(I32), picks
-    ).bitcast(dtype)
-
-
-@functools.cache
-def _permutations(lanes: int) -> list[int]:
-    """For each mask, the eight 32-bit pieces of a vector in their grouped order, a byte each."""
-    return [
-        int.from_bytes(sorted(range(8), key=lambda at: -(mask >> at * lanes // 8 & 1)), "little")
-        for mask in range(1 << lanes)
-    ]

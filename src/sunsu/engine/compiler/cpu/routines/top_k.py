@@ -10,7 +10,8 @@ from sunsu.engine.base.dtypes import BOOL, I32, I64, DType
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Value, Variable
 from sunsu.engine.compiler.cpu.maths.floats import select
 from sunsu.engine.compiler.cpu.routines import sort
-from sunsu.engine.compiler.cpu.routines.sort_words import mask_bits, sort_words
+from sunsu.engine.compiler.cpu.routines.compaction import mask_bits
+from sunsu.engine.compiler.cpu.routines.sort_words import sort_words
 from sunsu.engine.compiler.ir import expr as ex
 from sunsu.engine.compiler.ir.expr import Buffer
 from sunsu.engine.compiler.ir.statements import Routine, RoutineCall

@@ -1,0 +1,212 @@
+"""Divides a scatter of many updates among tasks, so that no two write to one place.
+
+- **By updates.** Each task takes some of the blocks into a private copy of the target, and the
+  copies are combined at the end. This suits a small target, such as a histogram.
+- **By keys.** Each task owns a part of the target, and visits the blocks whose range of keys meets
+  it. That is little extra work if the keys are nearly sorted, or if the rows are wide.
+
+The choice depends on shapes and on the indices, and never on the number of threads. Whether indices
+are sorted is measured, so no promise about them can change a result.
+"""
+
+import math
+from typing import NamedTuple
+
+from sunsu.engine.base.dtypes import BOOL, I32, I64, U32
+from sunsu.engine.compiler.cpu.codegen import access
+from sunsu.engine.compiler.cpu.codegen.access import Position
+from sunsu.engine.compiler.cpu.codegen.builder import Function, Value
+from sunsu.engine.compiler.cpu.codegen.expressions import Evaluator, Point
+from sunsu.engine.compiler.cpu.routines.scatter import BLOCK, DROPPED, BlockWriter, Share, Updates
+from sunsu.engine.compiler.ir import expr as ex
+from sunsu.engine.compiler.ir.expr import Buffer, Expr
+from sunsu.engine.compiler.ir.statements import Branch, Routine, RoutineCall, Store, View
+from sunsu.engine.compiler.lowering.layout import reshaped
+from sunsu.engine.compiler.lowering.reductions import reduced
+from sunsu.engine.compiler.lowering.state import CHEAP, Lazy, Lowering, axes_of, positions
+from sunsu.engine.core import Shape
+
+_FEWEST_ELEMENTS = 1 << 13  # Fewer do not repay the longer code.
+_TASK_CYCLES = 40_000
+_MOST_TASKS = 64
+_MOST_COPIES = 16  # Also the most tasks that may each look at every key.
+_WIDE_ROW = 64  # Bytes.
+_SPACING = 32  # Elements. The parts of tasks are multiples of this, so as to share no cache line.
+
+
+class _Ranges(NamedTuple):
+    """The least and the greatest key of each block, and 1 if tasks should divide the keys."""
+
+    lowest: Buffer
+    highest: Buffer
+    by_keys: Buffer
+
+
+class _Division(NamedTuple):
+    """A scatter's tasks. Without `ranges` they divide the updates."""
+
+    updates: Updates
+    tasks: int
+    copies: int  # The target itself is the first.
+    ranges: _Ranges | None = None
+
+    @property
+    def blocks(self) -> int:
+        return -(-self.updates.number.extent // BLOCK)
+
+    @property
+    def keys(self) -> int:
+        window = sum((axis.extent - 1) * stride for axis, stride in self.updates.window)
+        return self.updates.target.size - window
+
+    @property
+    def keys_each(self) -> int:
+        return _spaced(-(-self.keys // self.tasks))
+
+    @property
+    def inputs(self) -> list[Buffer]:
+        nodes = ex.walk([self.updates.key, self.updates.value])
+        loaded = (node.buffer for node in nodes if isinstance(node, ex.Load))
+        return list(dict.fromkeys([*loaded, *(self.ranges or ())]))
+
+    def emit(self, function: Function, call: RoutineCall) -> None:
+        inputs = self.inputs
+        evaluator = Evaluator(function, dict(zip(inputs, call.pointers)).__getitem__, inline=True)
+        evaluator.hoist([self.updates.key, self.updates.value], [Point()])
+        with function.loop(call.begin, call.end) as task:
+            share, first, last = self._work(evaluator, task, *call.pointers[len(inputs) :])
+            with (
+                function.loop(first, last) as block,
+                function.when(self._meets(evaluator, share, block)),
+            ):
+                BlockWriter(evaluator, self.updates, share, block).write()
+
+    def _work(
+        self, evaluator: Evaluator, task: Value, target: Value, spare: Value
+    ) -> tuple[Share, Value, Value]:
+        """A task's share and its range of blocks. Its copy, if it has one, is cleared."""
+        function, select = evaluator.function, evaluator.function.select
+        by_keys = function.constant(False, BOOL)
+        if self.ranges is not None:
+            by_keys = function.load(evaluator.address(self.ranges.by_keys), I32).ne(0)
+        # If there are fewer copies than tasks, the busy tasks are evenly spread among the idle.
+        copy, following = (each * self.copies / self.tasks for each in (task, task + 1))
+        first, last = (each * self.blocks / self.copies for each in (copy, following))
+        if self.copies > 1:
+            is_private = ~by_keys & (copy > 0) & copy.ne(following)
+            size, dtype = _spaced(self.updates.target.size), self.updates.target.dtype
+            target = select(is_private, spare.offset((copy - 1) * size, dtype), target)
+            with function.when(is_private), function.loop(0, size, _SPACING) as at:
+                place = Position(at, lanes=tuple(range(_SPACING)))
+                neutral = self.updates.neutral(function)
+                access.write(target, Buffer(dtype, size), place, neutral, None)
+        lowest = select(by_keys, task.cast(I32) * self.keys_each, 0)
+        count = select(by_keys, function.constant(self.keys_each, I32), self.keys)
+        share = Share(lowest, count, target)
+        return share, select(by_keys, 0, first), select(by_keys, self.blocks, last)
+
+    def _meets(self, evaluator: Evaluator, share: Share, block: Value) -> Value:
+        """Whether a block may have keys in `share`."""
+        if self.ranges is None:
+            return evaluator.function.constant(True, BOOL)
+        lowest, highest = (
+            evaluator.function.load(evaluator.address(each).offset(block, I32), I32)
+            for each in (self.ranges.lowest, self.ranges.highest)
+        )
+        return (highest >= share.lowest) & (lowest < share.lowest + share.count)
+
+
+def _spaced(size: int) -> int:
+    return -(-size // _SPACING) * _SPACING
+
+
+def _power_of_two_within(number: int, most: int) -> int:
+    return 1 << (min(max(number, 1), most).bit_length() - 1)
+
+
+def _measured_ranges(lowering: Lowering, division: _Division, always: bool) -> _Ranges:
+    """These are plain kernels, so they leave a loop in which the indices do not change."""
+    updates, shape = division.updates, (division.blocks, BLOCK)
+    block, offset = positions(shape)
+    start = ex.clamped(ex.index([(block, BLOCK)]), updates.number.extent - BLOCK)
+    key = ex.substitute(updates.key, {updates.number: ex.index([(start, 1), (offset, 1)])})
+    # Without its sign, a dropped key is never the least.
+    unsigned = reduced(lowering, Lazy(shape, ex.converted(key, U32)), [1], "minimum")
+    highest = reduced(lowering, Lazy(shape, key), [1], "maximum")
+    by_keys: Expr = ex.const(1, I32)
+    if not always:
+        span = ex.op("subtract", I32, highest.expr, ex.converted(unsigned.expr, I32))
+        total = reduced(lowering, Lazy(highest.shape, ex.converted(span, I64)), [0], "add")
+        # Each part of the target that a block spans costs another visit.
+        allowed = (division.blocks // 2 + division.tasks) * division.keys_each
+        by_keys = ex.converted(ex.op("less", BOOL, total.expr, ex.const(allowed, I64)), I32)
+    return _Ranges(*map(lowering.dense, (unsigned, highest, Lazy((), by_keys))))
+
+
+def _combine_copies(lowering: Lowering, division: _Division, spare: Buffer) -> None:
+    target, combine = division.updates.target, str(division.updates.combine)
+    shape = (division.copies - 1, target.size)
+    copies = ex.load(spare, ex.index(zip(positions(shape), (_spaced(target.size), 1))))
+    with lowering.nested() as block:
+        total = reduced(lowering, Lazy(shape, copies), [0], combine)
+        place = ex.index([(positions(total.shape)[0], 1)])
+        lowering.append(lowering.kernel(total.shape, Store(target, place, total.expr, combine)))
+    if division.ranges is None:
+        lowering.block.extend(block)
+    else:
+        lowering.append(Branch(division.ranges.by_keys, [block, []]))
+
+
+def _flattened(lowering: Lowering, shape: Shape, batch_rank: int, store: Store) -> Updates:
+    """A store over `shape`, with one axis for the whole batch."""
+    batch, count = shape[:batch_rank], math.prod(shape[:batch_rank])
+    key = ex.index([(store.index, 1)], dtype=I32)
+    if store.mask is not None:
+        key = ex.op("select", I32, store.mask, key, ex.const(DROPPED, I32))
+    corner = [*positions(batch), *[ex.index(())] * (len(shape) - batch_rank)]
+    keys = reshaped(lowering, Lazy(batch, Lazy(shape, key).at(corner)), (count,))
+    values = reshaped(lowering, Lazy(shape, store.value), (count, *shape[batch_rank:]))
+    number, *window = axes_of(values.shape)
+    strides = sorted(((a, ex.stride_of(store.index, a) or 0) for a in window), key=lambda p: -p[1])
+    return Updates(store.buffer, number, keys.at([number]), values.expr, strides, store.combine)
+
+
+def suits_blocks(target_size: int, count: int, elements: int) -> bool:
+    """Whether `scatter_in_blocks` should take `count` updates with so many elements in all."""
+    return count > BLOCK and elements >= _FEWEST_ELEMENTS and target_size < 2**30
+
+
+def scatter_in_blocks(lowering: Lowering, shape: Shape, batch_rank: int, store: Store) -> None:
+    """Make a store at each position of `shape`. Its windows must coincide or be disjoint."""
+    updates, size = _flattened(lowering, shape, batch_rank, store), math.prod(shape)
+    count, row = updates.number.extent, updates.row_length
+    lanes = lowering.target.vector_bytes // max(store.value.dtype.itemsize, 4)
+    cycles = size // row * (3 + row // lanes) + size * updates.value.cost // (2 * lanes)
+    tasks = _power_of_two_within(cycles // _TASK_CYCLES, _MOST_TASKS)
+    # Clearing and combining an element of a copy takes about half a cycle.
+    affordable = cycles // (8 * store.buffer.size) if updates.may_regroup else 1
+    copies = _power_of_two_within(min(affordable, count // BLOCK), min(tasks, _MOST_COPIES))
+    by_updates = copies == min(tasks, _MOST_COPIES)
+    by_keys = not by_updates and row * store.value.dtype.itemsize >= _WIDE_ROW
+    if by_updates or by_keys:
+        tasks, copies = min(tasks, _MOST_COPIES), 1 if by_keys else copies
+
+    may_be_serial = not (by_updates or by_keys) and copies < 4
+    if updates.value.cost > 4 * CHEAP and (may_be_serial or row > 1 and row % lanes):
+        values = Lazy((count, *shape[batch_rank:]), updates.value)
+        updates = updates._replace(value=lowering.settle(values).expr)
+    if by_keys or not by_updates and updates.key.cost > 3 * CHEAP:  # They are read again and again.
+        keys = Lazy((count,), ex.substitute(updates.key, {updates.number: ex.axis(0, count)}))
+        updates = updates._replace(key=lowering.settle(keys).at([updates.number]))
+    division = _Division(updates, tasks, copies)
+    if not by_updates:
+        division = division._replace(ranges=_measured_ranges(lowering, division, by_keys))
+
+    spare = Buffer(store.buffer.dtype, (copies - 1) * _spaced(store.buffer.size))
+    inputs = [View(each, ex.index(()), (each.size,), (1,)) for each in division.inputs]
+    outputs, sources = [store.buffer, spare], tuple(lowering.fused | {lowering.source})
+    lowering.append(
+        Routine("scatter", inputs, outputs, division.emit, tasks, cycles, False, sources)
+    )
+    if copies > 1:
+        _combine_copies(lowering, division, spare)
