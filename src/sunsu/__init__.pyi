@@ -2,6 +2,7 @@
 # ruff: noqa: I001
 
 from . import (
+    ad as ad,
     ad_checkpoint as ad_checkpoint,
     avals as avals,
     checkpoint_policies as checkpoint_policies,
@@ -26,6 +27,7 @@ from . import (
     optim as optim,
     profiler as profiler,
     random as random,
+    ref as ref,
     scipy as scipy,
     sharding as sharding,
     stages as stages,
@@ -165,6 +167,13 @@ from .guards import (
 )
 from .lax.primitives.jaxprs import make_jaxpr as make_jaxpr
 from .numpy.indexing import ds as ds
+from .ref import (
+    Ref as Ref,
+    empty_ref as empty_ref,
+    free_ref as free_ref,
+    freeze as freeze,
+    new_ref as new_ref,
+)
 from .sharding import use_abstract_mesh as use_abstract_mesh
 from .storage import load as load, save as save
 

@@ -61,5 +61,5 @@ def test_only_use_raises(module):
 
 
 def test_a_name_in_two_modules_is_one_object():
-    assert stand_in("jax", "Ref") is stand_in("jax.ref", "Ref")
-    assert not isinstance(1.0, stand_in("jax", "Ref"))
+    assert stand_in("jax._src.core", "Token") is stand_in("jax.extend.core", "Token")
+    assert not isinstance(1.0, stand_in("jax.extend.core", "Token"))

@@ -28,7 +28,6 @@ class Feature(NamedTuple):
     tables: str = ""
 
 
-_REFERENCES = "arrays are immutable, so return the new value from the function"
 _TYPES = "it has no types but arrays, so use a pytree of them"
 _SPARSE = "there are no sparse arrays. Use a dense one, or index arrays with segment_sum"
 _KERNELS = "there are no accelerators to write kernels for"
@@ -51,7 +50,6 @@ _PXLA = Feature(
 )
 
 DECLARED: dict[str, Feature] = {
-    "jax": Feature(_REFERENCES, "Ref empty_ref free_ref freeze new_ref"),
     "jax._src.core": _CORE,
     "jax._src.earray": Feature(_TYPES, "EArray"),
     "jax._src.interpreters.mlir": _MLIR_NAMES,
@@ -72,8 +70,6 @@ DECLARED: dict[str, Feature] = {
         "use jax.random",
         "threefry_fold_in threefry_random_bits threefry_raw_bits threefry_seed threefry_split",
     ),
-    "jax._src.state.types": Feature(_REFERENCES, "AbstractRef"),
-    "jax.ad": Feature(_REFERENCES, "DidntWant DontWant GradRef GradValue"),
     "jax.experimental.array_serialization.serialization": Feature(
         "use Orbax or sunsu.save",
         "GlobalAsyncCheckpointManager GlobalAsyncCheckpointManagerBase get_tensorstore_spec",
@@ -117,7 +113,9 @@ DECLARED: dict[str, Feature] = {
         registrations="register_namedtuple_serialization register_pytree_node_serialization",
     ),
     "jax.extend.core": _CORE,
-    "jax.extend.core.primitives": Feature(_REFERENCES, "get_p swap_p"),
+    "jax.extend.core.primitives": Feature(
+        "references become ordinary values while they are traced", "get_p swap_p"
+    ),
     "jax.extend.ifrt_programs": Feature(_XLA, "ifrt_programs"),
     "jax.ffi": Feature(
         f"{_XLA} to call foreign code. Use pure_callback",
@@ -130,14 +128,11 @@ DECLARED: dict[str, Feature] = {
         f"{_XLA}, whose own generators, tokens and ragged collective these are",
         "RandomAlgorithm after_all create_token ragged_all_to_all rng_bit_generator rng_uniform",
     ),
-    "jax.ref": Feature(
-        _REFERENCES, "AbstractRef Ref addupdate empty_ref free_ref freeze get new_ref set swap"
-    ),
     "jax.sharding": Feature("a type says only where it varies", "ManualAxisType UnreducedKind"),
 }
 
 # Names that are one object under two modules, so that `isinstance` and `is` agree.
-_HOMES = {"jax": "jax.ref", "jax._src.state.types": "jax.ref", "jax._src.core": "jax.extend.core"}
+_HOMES = {"jax._src.core": "jax.extend.core"}
 
 
 def names_in(module: str) -> dict[str, str]:

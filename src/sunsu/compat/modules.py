@@ -51,6 +51,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "jax._src.pjit": (_PRIMITIVES, "experimental.pjit"),
     "jax._src.random.prng": _PICKLES,
     "jax._src.source_info_util": _SOURCE_INFO,
+    "jax._src.state.types": ("ref",),
     "jax._src.traceback_util": _DIAGNOSTICS,
     "jax._src.tree_util": ("compat.adapters.pytrees", "tree_util"),
     "jax._src.typing": ("typing", "engine.core"),

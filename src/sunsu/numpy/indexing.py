@@ -44,21 +44,26 @@ def bounds_mode(mode: Mode, default: str) -> str:
 class Slice:
     """A slice whose size is static, and whose start may be traced."""
 
-    def __init__(self, start: object, size: int) -> None:
-        self.start, self.size = start, size
+    def __init__(self, start: object, size: int, stride: int = 1) -> None:
+        self.start, self.size, self.stride = start, size, stride
+
+    @property
+    def offsets(self) -> range:
+        return range(0, self.size * self.stride, self.stride)
 
 
 def ds(
     start: ArrayLike | None, size: int | None = None, stride: int | None = None
 ) -> Slice | slice:
     """A dynamic slice: the index of `size` elements from `start`. Alone, `start` is the size."""
-    if stride not in (None, 1):
-        raise NotImplementedError(f"A dynamic slice must have stride 1, got {stride}.")
+    stride = 1 if stride is None else static_int(stride, "The stride of a dynamic slice")
+    if stride < 1:
+        raise ValueError(f"The stride of a dynamic slice must be positive, got {stride}.")
     if start is None or size is None:
         return slice(start)
     if np.ndim(start):
         raise TypeError(f"A dynamic slice needs a scalar start, got shape {np.shape(start)}.")
-    return Slice(_entry(start), static_int(size, "The size of a dynamic slice"))
+    return Slice(_entry(start), static_int(size, "The size of a dynamic slice"), stride)
 
 
 class InBounds:
@@ -257,6 +262,9 @@ def _start(entry: Any, size: int, wrap: bool, trailing: int) -> Array:
         return _position(entry + size if wrap and entry < 0 else entry)
     if type(entry) is range:
         start = layout.iota(dtype=_position(size).dtype, size=len(entry)) * entry.step + entry.start
+    elif type(entry) is Slice:
+        start = _start(entry.offsets, size, wrap, 0)
+        start = start + _start(entry.start, size, wrap, 0)
     elif type(entry) is InBounds:
         start = entry.positions
     else:
@@ -267,7 +275,9 @@ def _start(entry: Any, size: int, wrap: bool, trailing: int) -> Array:
 def select(index: Expanded, wrap: bool = True) -> Selection:
     """Plan the gather. A strided range gets a batch axis of its own; other ranges are windows."""
     common = _index_shape(index.entries)
-    spans = [range(entry.size) if type(entry) is Slice else entry for entry in index.entries]
+    spans = [
+        range(0, x.size * x.stride, x.stride) if type(x) is Slice else x for x in index.entries
+    ]
     ranges = [span for span in spans if type(span) is range]
     strided = [len(entry) for entry in ranges if entry.step != 1]
     batch = (*common, *strided)

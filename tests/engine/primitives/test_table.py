@@ -98,7 +98,8 @@ def test_no_primitive_is_left_out():
         if not module.name.startswith(("sunsu.__main__", "sunsu.compat", "sunsu.engine.compiler")):
             values = vars(importlib.import_module(module.name)).values()
             declared.update(value.name for value in values if isinstance(value, Primitive))
-    assert declared == {row.name.split()[0] for row in ROWS}
+    never_run = {"load", "store"}  # They are discharged, which tests/engine/references checks.
+    assert declared - never_run == {row.name.split()[0] for row in ROWS}
 
 
 @variants(default=lambda row: row.dtypes)

@@ -13,6 +13,7 @@ from sunsu.engine import core, runtime
 from sunsu.engine.control.bodies import check_operands
 from sunsu.engine.core import Array, ArrayType, ConcreteArray, Linear, MultiPrimitive, rules
 from sunsu.engine.core.program import Equation, Program
+from sunsu.engine.core.references import apply_discharging
 from sunsu.engine.core.rules import BatchAxis, Batched, Derived, Flags, Operand, Splitter, Tangent
 from sunsu.engine.transforms.batch import batch_program
 from sunsu.engine.transforms.flags import arrays_among, merge, nonzero, partition, pick, with_zeros
@@ -55,7 +56,8 @@ def program_call(
     ) -> list[Tangent | None]:
         linear = tuple(isinstance(arg, Linear) for arg in args)
         derived, produced = transposed(program, linear, nonzero(cotangents))
-        results = primitive(*arrays_among([*args, *cotangents]), program=derived, **params)
+        operands = arrays_among([*args, *cotangents])
+        results = apply_discharging(primitive, operands, {"program": derived, **params})
         found = with_zeros(produced, results, pick(linear, program.input_types))
         return merge(linear, itertools.repeat(None), found)
 

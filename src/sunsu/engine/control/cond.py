@@ -17,8 +17,10 @@ from sunsu.engine.control import bodies
 from sunsu.engine.control.idle_checks import run_checking_if
 from sunsu.engine.control.variance import agreeing_branches
 from sunsu.engine.core import Array, ArrayLike, ConcreteArray, Cond, PyTree, Tracer, user_source
+from sunsu.engine.core.array import library
 from sunsu.engine.core.primitive import MultiPrimitive
 from sunsu.engine.core.program import Equation, Program
+from sunsu.engine.core.references import apply_discharging, holds_references
 from sunsu.engine.core.rules import BatchAxis, Batched, Derived, Flags, Operand, Splitter, Tangent
 from sunsu.engine.core.types import ArrayType, Linear
 from sunsu.engine.guards.record import before_branches
@@ -110,6 +112,10 @@ def _choose(
         check_callable(function, name)
     if active.settings.jax_disable_jit and (known := index.known_value()) is not None:
         return functions[max(0, min(int(known), len(functions) - 1))](*operands)
+    if holds_references(operands):
+        operands = library.references.pinned(operands)
+        # The traces of a lasting function would keep the references alive.
+        functions = list(map(functools.partial, functions))
     args, tree = bodies.flatten_operand(operands, "operands")
     traced = [
         bodies.trace_body(each, tree.children(), bodies.types_of(args), name) for each in functions
@@ -124,7 +130,8 @@ def _choose(
     branches, captured = bodies.share_captures(traced)
     branches = agreeing_branches(branches, index.type.varying)
     args = [varying_over(each, index.type.varying) for each in (*captured, *args)]
-    return out_tree.unflatten(cond_primitive(index, *args, choice=Cond(branches)))
+    results = apply_discharging(cond_primitive, [index, *args], {"choice": Cond(branches)})
+    return out_tree.unflatten(results)
 
 
 def _infer(index: ArrayType, *types: ArrayType, choice: Cond) -> list[ArrayType]:
@@ -260,7 +267,7 @@ def _transpose(
     started = nonzero(totals)
     derived = tuple(_transposed(branch, linear, started, given) for branch in choice.branches)
     operands = arrays_among([*args, *totals, *cotangents])
-    results = cond_primitive(index, *operands, choice=Cond(derived))
+    results = apply_discharging(cond_primitive, [index, *operands], {"choice": Cond(derived)})
     return [None, *merge(linear, [None] * len(args), results)]
 
 

@@ -9,6 +9,7 @@ from sunsu.engine import core
 from sunsu.engine.control import carries
 from sunsu.engine.core import Array, ArrayType, Equation, MultiPrimitive, Program, Var
 from sunsu.engine.core.records import LoopInputs, LoopOutputs, Scan, While
+from sunsu.engine.core.references import apply_discharging
 from sunsu.engine.core.rules import Derived, Flags, Tangent
 from sunsu.engine.primitives.elementwise import instantiate
 from sunsu.engine.transforms.flags import either, invert, merge, nonzero, pick
@@ -45,7 +46,7 @@ def apply_loop(primitive: MultiPrimitive, loop: Loop, args: Sequence[Array]) -> 
         kept = pick(invert(carries.on_carry(loop, unchanged)), itertools.count())
         loop, args = _renumbered(loop, order, kept), [args[number] for number in order.flat()]
     matters = loop.body.outputs or any(program.effects for program in core.programs_in(loop))
-    results = loop.outputs(primitive(*args, loop=loop) if matters else [])
+    results = loop.outputs(apply_discharging(primitive, args, {"loop": loop}) if matters else [])
     return results._replace(carry=merge(unchanged, results.carry, pick(unchanged, initial)))
 
 

@@ -8,7 +8,9 @@ from sunsu.engine.base.trees import PyTreeDef, leaf_names, tree_map
 from sunsu.engine.control.bodies import WrappedBody, flatten_operand, settle_carry, trace_body
 from sunsu.engine.control.scan_rules import apply_scan, element, stack
 from sunsu.engine.core import Array, ArrayType, Program, PyTree, user_source
+from sunsu.engine.core.array import library
 from sunsu.engine.core.records import LoopInputs, LoopOutputs, Scan
+from sunsu.engine.core.references import holds_references
 from sunsu.engine.guards.record import before_loop
 from sunsu.engine.transforms.functions import Function, Traced, check_callable
 
@@ -37,6 +39,8 @@ def scan(
     """
     check_callable(f, "scan")
     check_unroll(unroll)
+    if holds_references(xs):
+        return library.references.scan_lending(f, init, xs, length, reverse)
     arrays, xs_tree = flatten_operand(xs, "xs")
     length = common_length(arrays, xs_tree, length, "scan")
     if isinstance(f, WrappedBody):

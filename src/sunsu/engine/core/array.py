@@ -19,14 +19,19 @@ _Method: TypeAlias = Callable[Concatenate["Array", ...], "Array"]
 _Operator: TypeAlias = Callable[["Array", "ArrayLike"], "Array"]
 
 
+_HOMES = {"Jaxpr": "lax.primitives.jaxprs", "translated": "lax.primitives.jaxprs"}
+_MODULES = {"references": "engine.references", "parts": "numpy.references"}
+
+
 class _Library:
-    """The engine's one upward reference: to array methods, and to programs in JAX's vocabulary."""
+    """The engine's one upward handle: to array methods, JAX's vocabulary and mutable references."""
 
     def __getattr__(self, name: str) -> Any:
-        home = "lax.primitives.jaxprs" if name in ("Jaxpr", "translated") else "numpy.methods"
-        function = getattr(importlib.import_module(f"sunsu.{home}"), name)
-        setattr(self, name, function)
-        return function
+        home = _MODULES.get(name) or _HOMES.get(name, "numpy.methods")
+        module = importlib.import_module(f"sunsu.{home}")
+        found = module if name in _MODULES else getattr(module, name)
+        setattr(self, name, found)
+        return found
 
 
 library = _Library()

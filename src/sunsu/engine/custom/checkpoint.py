@@ -12,6 +12,8 @@ from sunsu.engine.base.trees import tree_leaves, tree_map
 from sunsu.engine.control.bodies import stage_groups, types_of
 from sunsu.engine.control.call import program_call
 from sunsu.engine.core import Array, MultiPrimitive, Primitive, Program, PyTree
+from sunsu.engine.core.array import library
+from sunsu.engine.core.references import apply_discharging, holds_references
 from sunsu.engine.core.rules import Derived, Flags, Operand, Splitter, Tangent
 from sunsu.engine.custom.saving import Policy, divide
 from sunsu.engine.guards.record import record_of
@@ -172,14 +174,15 @@ def checkpoint(
         static = {at: args[at] for at in positions} | {x: kwargs[x] for x in names & kwargs.keys()}
         args = tuple(None if at in static else arg for at, arg in enumerate(args))
         kwargs = {name: arg for name, arg in kwargs.items() if name not in static}
+        if holds_references((args, kwargs)):
+            args, kwargs = library.references.pinned((args, kwargs))
         leaves, tree = flatten_arguments(fun, args, kwargs, "checkpoint")
         types = [leaf.type for leaf in leaves]
         program, captured, out_tree = stage_function(fun, tree, types, "checkpoint", static)
         if record := record_of(program):
             record.before_call(leaves)
-        results = remat_call(
-            *captured, *leaves, program=program, repeats=False, prevent_cse=separate, policy=policy
-        )
+        params = {"program": program, "repeats": False, "prevent_cse": separate, "policy": policy}
+        results = apply_discharging(remat_call, [*captured, *leaves], params)
         if record:
             record.after_call(leaves, results)
         return out_tree.unflatten(results)

@@ -12,6 +12,7 @@ from sunsu.engine.base import errors
 from sunsu.engine.base.trees import PyTreeDef, broadcast_prefix, tree_flatten, tree_leaves, tree_map
 from sunsu.engine.control.bodies import types_of
 from sunsu.engine.core import Array, ArrayLike, ArrayType, PyTree, Zero, as_array, cut, user_source
+from sunsu.engine.core.references import Reference
 from sunsu.engine.core.rules import Derived, Flags, Tangent
 from sunsu.engine.core.trace import EAGER, Tracer, current
 from sunsu.engine.custom.custom_linear import Transpose, custom_linear
@@ -199,7 +200,10 @@ class _Rule:
         if isinstance(results, tuple | list):
             with contextlib.suppress(ValueError):
                 full = tree.unflatten([object()] * tree.num_leaves)
-                return broadcast_prefix(tuple(results), full, lambda node: node is None)
+                found = broadcast_prefix(tuple(results), full, lambda node: node is None)
+                if self.call.references:
+                    return pick((not isinstance(x, Reference) for x in tree_leaves(full)), found)
+                return found
         raise TypeError(
             f"{user_source()}: the backward rule of {self.call.name} must produce a tuple with "
             f"one cotangent for each argument, structured as {tree}, but gave "

@@ -16,10 +16,12 @@ import numpy as np
 
 from sunsu.engine import core
 from sunsu.engine.base import errors
-from sunsu.engine.base.trees import PyTreeDef, leaf_names, tree_flatten
+from sunsu.engine.base.trees import PyTreeDef, leaf_names, tree_flatten, tree_leaves
 from sunsu.engine.control.bodies import silent, types_of
 from sunsu.engine.control.call import program_results
 from sunsu.engine.core import Array, MultiPrimitive, Program, PyTree, Var, user_source
+from sunsu.engine.core.array import library
+from sunsu.engine.core.references import Reference, holds_references, touches_references
 from sunsu.engine.core.rules import BatchAxis, Batched, Derived, Flags, Operand, Tangent
 from sunsu.engine.core.trace import EAGER, Tracer, current, running_traces
 from sunsu.engine.core.types import ArrayType, Placeholder, Zero
@@ -121,6 +123,8 @@ class Custom(NamedTuple):
         # Tracers that only the rule reads become operands too, so that it can have them later.
         extra = closed_over_tracers(self.sources)
         program, captured = core.stage(self.function, types_of(args), self.name)
+        if touches_references([program]):
+            return library.references.apply_holding(self, args, (), program)
         read = {id(value) for value in captured}
         extra = [tracer for tracer in extra if id(tracer) not in read]
         if extra:
@@ -208,6 +212,14 @@ class _Batched:
         return outputs, with_zeros(found, moving, types_of(outputs))
 
 
+def _jvp(
+    primals: Sequence[Array], tangents: Sequence[Tangent], *, program: Program, rule: CustomRule
+) -> Derived:
+    if Reference.in_use:
+        return library.references.run_late(rule.function, primals, tangents)
+    return rule.function(primals, tangents)
+
+
 def _transpose(
     cotangents: list[Tangent], *args: Operand, program: Program, rule: CustomRule
 ) -> list[Tangent | None]:
@@ -245,7 +257,7 @@ def custom_call(name: str) -> MultiPrimitive:
         name,
         program_results,
         execute=lambda *args, program, rule: program(*args),
-        jvp=lambda *args, program, rule: rule.function(*args),
+        jvp=_jvp,
         transpose=_transpose,
         batch=batch,
         thread=thread,
@@ -320,6 +332,7 @@ class Invocation:
 
     out_tree: PyTreeDef | None = None
     out_types: Sequence[ArrayType] = ()
+    references: Sequence[Reference] = ()  # Among the arguments. `in_tree` has no leaves for them.
 
     def __init__(self, decorated: CustomFunction, args: Sequence[PyTree]) -> None:
         self.fun, self.name = decorated.fun, function_name(decorated.fun)
@@ -327,6 +340,9 @@ class Invocation:
         self.positions = sorted(positions_of(numbers, len(args), "nondiff_argnums", ValueError))
         self.static = [args[position] for position in self.positions]
         dynamic = tuple(arg for at, arg in enumerate(args) if at not in self.positions)
+        if holds_references(args):
+            self.references = [leaf for leaf in tree_leaves(args) if isinstance(leaf, Reference)]
+            dynamic = library.references.pinned(dynamic)
         leaves, self.in_tree = tree_flatten(dynamic)
         fix = "List its argument in nondiff_argnums."
         self.args = as_arrays(leaves, self.describe, fix)
@@ -378,6 +394,9 @@ class Invocation:
         custom = Custom(primitive, self.name, self.function, rule, (*sources, *self.static))
         # The rule keeps this object until the backward pass, which must not keep the arguments.
         args, self.args = self.args, []
-        results = custom.apply(args)
+        if self.references:
+            results = library.references.apply_holding(custom, args, self.references)
+        else:
+            results = custom.apply(args)
         assert self.out_tree is not None
         return self.out_tree.unflatten(results)

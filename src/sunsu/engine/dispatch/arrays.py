@@ -7,8 +7,9 @@ from sunsu.engine.base.placement.devices import Space, devices
 from sunsu.engine.base.placement.mesh import get_abstract_mesh
 from sunsu.engine.base.placement.shardings import as_sharding, holds_devices
 from sunsu.engine.base.trees import broadcast_prefix, tree_flatten, tree_leaves, tree_map
-from sunsu.engine.core import Array, ArrayLike, ArrayType, ConcreteArray, PyTree, as_array, type_of
+from sunsu.engine.core import Array, ArrayLike, ArrayType, ConcreteArray, PyTree, as_array
 from sunsu.engine.core.concrete import placed
+from sunsu.engine.core.references import AbstractRef, argument_type
 from sunsu.engine.core.trace import EAGER, Tracer, current
 from sunsu.engine.primitives.placing import constrain
 from sunsu.engine.transforms.functions import Function
@@ -117,9 +118,9 @@ def copy_to_host_async(x: PyTree) -> PyTree:
     return x
 
 
-def typeof(x: object) -> ArrayType:
+def typeof(x: object) -> ArrayType | AbstractRef:
     """The shape, dtype and weakness that tracing would see."""
-    return type_of(x)
+    return argument_type(x)
 
 
 def live_arrays(platform: str | None = None) -> list[Array]:

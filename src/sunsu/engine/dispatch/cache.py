@@ -16,6 +16,8 @@ from sunsu.engine.base.settings import Settings, config
 from sunsu.engine.base.trees import PyTreeDef
 from sunsu.engine.control.bodies import forget_bodies
 from sunsu.engine.core import Array, ArrayType, PyTree, Tracer, user_source
+from sunsu.engine.core.array import library
+from sunsu.engine.core.references import AbstractRef, Reference
 from sunsu.engine.core.source import author_of
 from sunsu.engine.dispatch.options import Place, argument_name, argument_trees
 from sunsu.engine.dispatch.placed import PlacedPlan
@@ -43,7 +45,7 @@ class Signature(NamedTuple):
     """All that a trace depends on. `tree` is that of `(args, kwargs)`, with static ones as None."""
 
     tree: PyTreeDef
-    types: tuple[ArrayType, ...]
+    types: tuple[ArrayType | AbstractRef, ...]
     static: tuple[tuple[Place, Hashable], ...]
     settings: Settings
     axes: tuple[Hashable, ...]  # The named axes that are mapped around the call.
@@ -54,7 +56,10 @@ class Entry:
 
     Attributes:
         record: what the guards check on every call, before anything runs or is donated, or None.
+        has_references: whether it is a `references.StatefulEntry`, whose `run` makes the calls.
     """
+
+    has_references = False
 
     def __init__(self, traced: Traced) -> None:
         self.traced = traced
@@ -120,7 +125,8 @@ class TraceCache:
             self.has_warned = True
             _warn_of_recompilation(function, list(self.entries)[-1], signature)
         with collector_paused():
-            entry = Entry(stage_function(function, signature.tree, signature.types, "jit", static))
+            traced = stage_function(function, signature.tree, signature.types, "jit", static)
+            entry = library.references.entry_for(traced) if Reference.in_use else Entry(traced)
         if len(self.entries) >= MOST_TRACES:
             self.entries.pop(list(self.entries)[0], None)
         self.entries[signature] = entry

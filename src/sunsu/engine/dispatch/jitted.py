@@ -12,6 +12,8 @@ from sunsu.engine.base.settings import active, check_platform, check_xla_option
 from sunsu.engine.base.trees import PyTreeDef
 from sunsu.engine.control.call import call
 from sunsu.engine.core import EAGER, Array, ArrayType, PyTree, current
+from sunsu.engine.core.array import library
+from sunsu.engine.core.references import AbstractRef, holds_references
 from sunsu.engine.dispatch import stages
 from sunsu.engine.dispatch.cache import Entry, Signature, cache_of
 from sunsu.engine.dispatch.fast_path import write_fast_path
@@ -67,7 +69,10 @@ class Dispatcher:
         return args, {name: None if name in static else arg for name, arg in kwargs.items()}, static
 
     def find(
-        self, tree: PyTreeDef, types: Iterable[ArrayType], static: Mapping[Place, object]
+        self,
+        tree: PyTreeDef,
+        types: Iterable[ArrayType | AbstractRef],
+        static: Mapping[Place, object],
     ) -> tuple[Signature, Entry]:
         keys = static_keys(self.function, static) if static else ()
         signature = Signature(tree, tuple(types), keys, active.settings, named_axes())
@@ -93,8 +98,12 @@ class Dispatcher:
         if active.settings.jax_disable_jit:
             return self.function(*args, **kwargs)
         traced_args, traced_kwargs, static = self.split(args, kwargs)
+        if holds_references((traced_args, traced_kwargs)):
+            return library.references.call_jitted(self, args, kwargs)
         leaves, tree = flatten_arguments(self.function, traced_args, traced_kwargs, "jit")
         signature, entry = self.find(tree, [leaf.type for leaf in leaves], static)
+        if entry.has_references:
+            return library.references.call_jitted(self, args, kwargs)
         if current.trace is not EAGER:
             params = {"program": entry.traced.program, "name": self.name}
             return entry.call(lambda xs: call.apply([*entry.traced.captured, *xs], params), leaves)

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from sunsu.engine.base.settings import check_platform, check_xla_option
 from sunsu.engine.base.trees import tree_flatten
-from sunsu.engine.core import EAGER, ArrayType, DType, PyTree, current, type_of
+from sunsu.engine.core import EAGER, ArrayType, DType, PyTree, current
 from sunsu.engine.core.array import library
+from sunsu.engine.core.references import argument_type
 from sunsu.engine.dispatch.cost import estimate_cost
 from sunsu.engine.transforms.abstract import result_shapes
 from sunsu.engine.transforms.functions import argument_names, flatten_arguments
@@ -54,7 +55,7 @@ class Traced:
         args, kwargs, static = dispatcher.split(args, kwargs)
         leaves, tree = tree_flatten((tuple(args), kwargs))
         self.function, self.fun_name = dispatcher.function, dispatcher.name
-        self.signature, self.entry = dispatcher.find(tree, map(type_of, leaves), static)
+        self.signature, self.entry = dispatcher.find(tree, map(argument_type, leaves), static)
         self.places = [SimpleNamespace(placement=getattr(x, "placement", None)) for x in leaves]
         self.donate_argnums = dispatcher.donated_leaves(tree)  # Positions among the leaves.
         self.used_up = dispatcher.used_up(self.entry, tree)
@@ -133,7 +134,7 @@ class Compiled(_Stage):
         from sunsu.engine.compiler.generate import generate
         from sunsu.engine.runtime import machine
 
-        return generate(self._traced.entry.traced.program, machine.chosen_target()).text
+        return generate(self._plan.program, machine.chosen_target()).text
 
     def runtime_executable(self) -> object:
         """What runs the code. Nothing about it is promised, as in JAX."""
@@ -141,9 +142,9 @@ class Compiled(_Stage):
 
     def memory_analysis(self) -> MemoryStats:
         """The memory that a call needs."""
-        code, program = self._plan.executable, self._traced.entry.traced.program
+        code, program = self._plan.executable, self._plan.program
         return MemoryStats(
-            sum(each.nbytes for each in self._traced.signature.types),
+            sum(each.size * each.dtype.itemsize for each in self._traced.signature.types),
             sum(each.nbytes for each in program.output_types),
             sum(program.inputs[position].type.nbytes for position in self._plan.deleted),
             code.arena_bytes if code else 0,
@@ -155,13 +156,15 @@ class Compiled(_Stage):
             raise TypeError(
                 f"The compiled {traced.fun_name} cannot be transformed. Call the jitted function."
             )
+        if traced.entry.has_references:
+            return library.references.call_compiled(traced, args, kwargs)
         leaves, tree = flatten_arguments(traced.function, args, kwargs, "jit")
         if tree != self.in_tree:
             raise TypeError(
                 f"{traced.fun_name} was compiled for the arguments {self.in_tree}, not {tree}."
             )
         for position, (leaf, expected) in enumerate(zip(leaves, traced.signature.types)):
-            if not ArrayType.matches(leaf.type, expected):
+            if (leaf.shape, leaf.dtype) != (expected.shape, expected.dtype):
                 name = argument_names(traced.function, traced.signature.tree)[position]
                 raise TypeError(
                     f"{traced.fun_name} was compiled with {expected} for the argument {name}, "

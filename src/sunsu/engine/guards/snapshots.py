@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sunsu.engine.core import Array, ConcreteArray
+from sunsu.engine.core.references import Reference
 from sunsu.engine.guards.paths import Absent, entries, follow, is_a, is_plain, is_users, own_fields
 
 WHOLE_ARRAY_BYTES = 128 * 1024  # A larger array is compared at a fixed number of its elements.
@@ -54,6 +55,8 @@ def _digest(value: Any, budget: list[int]) -> object:
     if kind is ConcreteArray or is_a(value, np.ndarray):
         array = value.buffer if kind is ConcreteArray else value
         return array.shape, array.dtype, hash(contents(array))
+    if is_a(value, Reference):  # Programs read its contents as they run, but of this very one.
+        return id(value)
     if kind is types.BuiltinFunctionType or kind is np.ufunc:
         return value.__name__
     name: Any = type.__dict__["__qualname__"].__get__(value if is_a(value, type) else kind)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sunsu.engine.core import Array, Source, Tracer
+from sunsu.engine.core.references import Reference
 from sunsu.engine.core.source import author_of
 from sunsu.engine.guards.bytecode import Action, Expression, actions_of
 from sunsu.engine.guards.captures import Read
@@ -267,6 +268,8 @@ class Watch:
         if place is None or place[0].path is None or place[0].path is _PACKAGE:
             return
         owner, kind, key = place
+        if is_a(owner.value, Reference):  # The program makes this write each time that it runs.
+            return
         if key is OPAQUE or kind == "slice" or is_a(owner.value, np.ndarray):
             if is_a(owner.value, MUTABLE) and not (is_memo and is_a(owner.value, dict)):
                 self.mutate(owner, True)

@@ -205,7 +205,11 @@ def _scatter_type(
     return operand
 
 
-def _scatter_values(
+def _scatter_values(operand: np.ndarray, *others: np.ndarray, **params: Any) -> np.ndarray:
+    return scatter_into(operand.copy(), *others, **params) if others[0].size else operand
+
+
+def scatter_into(
     operand: np.ndarray,
     updates: np.ndarray,
     *indices: np.ndarray,
@@ -214,9 +218,8 @@ def _scatter_values(
     mode: str,
     unique: bool,
 ) -> np.ndarray:
-    if not updates.size:
-        return operand
-    result, sizes, combiner = operand.copy(), _window_of(updates, operand), _COMBINERS[combine]
+    """`scatter` on NumPy arrays, which writes to `operand` itself and returns it."""
+    result, sizes, combiner = operand, _window_of(updates, operand), _COMBINERS[combine]
     if updates.ndim == operand.ndim:
         window, fitted = _one_window(operand.shape, indices, axes, sizes)
         if fitted or mode == "clip":

@@ -60,10 +60,12 @@ class _Blocks:
         self.loans[id(loan)] = loan
         return array
 
-    def take_back(self, loan: _Loan, id: Callable[[object], int] = id) -> None:
+    def take_back(
+        self, loan: _Loan, id: Callable[[object], int] = id, limit: int = _IDLE_BYTES
+    ) -> None:  # The defaults outlive the module's globals, as some arrays do at exit.
         del self.loans[id(loan)]
         size = loan.block.size
-        if self.idle_bytes + size <= _IDLE_BYTES:
+        if self.idle_bytes + size <= limit:
             self.idle.setdefault(size, []).append(loan.block)
             self.idle_bytes += size
 

@@ -14,6 +14,8 @@ from sunsu.engine.base.trees import (
     tree_map,
 )
 from sunsu.engine.core import Array, Atom, PyTree, user_source
+from sunsu.engine.core.array import library
+from sunsu.engine.core.references import Reference
 from sunsu.engine.guards.record import record_of
 from sunsu.engine.primitives.varying import NamedAxis, device_axes
 from sunsu.engine.spmd.device_map import NO_PROGRAM, DeviceMap, binding
@@ -160,6 +162,9 @@ def _apply(
     leaves, tree = tree_flatten((args, {}))
     specs = flat_option(in_specs, args, "shard_map's in_specs")
     traced_at = [position for position, spec in enumerate(specs) if spec is not None]
+    if Reference.in_use and any(isinstance(leaves[position], Reference) for position in traced_at):
+        again = functools.partial(_apply, mapping=mapping, in_specs=in_specs)
+        return library.references.shard_map_lending(again, function, args, specs, out_specs)
     title = f"of shard_map({function_name(function)})"
 
     def argument(number: int) -> str:

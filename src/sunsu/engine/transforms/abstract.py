@@ -13,6 +13,7 @@ from sunsu.engine.base import dtypes
 from sunsu.engine.base.placement.layouts import Format
 from sunsu.engine.base.trees import tree_flatten
 from sunsu.engine.core import Array, DType, DTypeLike, Params, Primitive, PyTree, user_source
+from sunsu.engine.core.references import AbstractRef, argument_type
 from sunsu.engine.core.trace import EAGER, Trace, Tracer
 from sunsu.engine.core.types import ArrayType
 from sunsu.engine.transforms.functions import (
@@ -28,13 +29,13 @@ from sunsu.engine.transforms.functions import (
 class ShapeDtypeStruct:
     """The shape and dtype of an array, without its values."""
 
-    __slots__ = ("dtype", "shape", "sharding", "weak_type")
+    __slots__ = ("dtype", "is_ref", "shape", "sharding", "weak_type")
     shape: tuple[int, ...]
     dtype: DType
     sharding: Any
     weak_type: bool
+    is_ref: bool
     manual_axis_type = None
-    is_ref = False
 
     def __init__(
         self,
@@ -48,12 +49,16 @@ class ShapeDtypeStruct:
     ) -> None:
         if dtype is None:
             raise ValueError("ShapeDtypeStruct: dtype must be specified.")
-        if is_ref or manual_axis_type is not None:
-            raise NotImplementedError("ShapeDtypeStruct takes neither is_ref nor manual_axis_type.")
+        if manual_axis_type is not None:
+            raise NotImplementedError("ShapeDtypeStruct takes no manual_axis_type.")
         self.shape = tuple(shape)
         self.dtype = dtype if isinstance(dtype, dtypes.ExtendedDType) else np.dtype(dtype)
         self.sharding = sharding.sharding if isinstance(sharding, Format) else sharding
-        self.weak_type = weak_type
+        self.weak_type, self.is_ref = weak_type, is_ref
+
+    def __setstate__(self, state: tuple[None, dict[str, object]]) -> None:
+        for name, value in ({"is_ref": False} | state[1]).items():  # Older pickles lack it.
+            setattr(self, name, value)
 
     @classmethod
     def like(cls, x: object) -> "ShapeDtypeStruct":
@@ -91,6 +96,7 @@ class ShapeDtypeStruct:
     def __repr__(self) -> str:
         extras = "" if self.sharding is None else f", sharding={self.sharding}"
         extras += ", weak_type=True" if self.weak_type else ""
+        extras += ", is_ref=True" if self.is_ref else ""
         return f"ShapeDtypeStruct(shape={self.shape}, dtype={self.dtype.name}{extras})"
 
 
@@ -108,10 +114,10 @@ def stage_on_types(
     check_callable(function, transformation)
     dynamic = tuple(None if static and at in static else arg for at, arg in enumerate(args))
     leaves, tree = tree_flatten((dynamic, kwargs))
-    types: list[ArrayType] = []
+    types: list[ArrayType | AbstractRef] = []
     for leaf in leaves:
         try:
-            types.append(core.type_of(leaf))
+            types.append(argument_type(leaf))
         except TypeError:
             raise TypeError(
                 f"{user_source()}: {transformation} needs a shape and a dtype for the argument "

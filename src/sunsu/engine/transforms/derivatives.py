@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 from sunsu.engine.base.trees import PyTreeDef, leaf_names, tree_flatten
 from sunsu.engine.core import Array, PyTree, constant, type_of, user_source
+from sunsu.engine.core.array import library
+from sunsu.engine.core.references import holds_references
 from sunsu.engine.transforms.flags import pick
 from sunsu.engine.transforms.functions import (
     Function,
@@ -219,6 +221,8 @@ def jvp(
             f"one item for each argument; found {type(primals).__name__} and "
             f"{type(tangents).__name__}. Write jvp(f, (x,), (dx,))."
         )
+    if holds_references(primals):
+        return library.references.jvp_lending(fun, primals, tangents, has_aux)
     call = Differentiated("jvp", fun, has_aux, primals)
     types = [primal.type.tangent() for primal in call.primals]
     given = checked_tangents(tuple(tangents), call.in_tree, types, "tangents", TypeError)
@@ -238,6 +242,8 @@ def vjp(
     a pytree, so it can be returned from `jit` or saved by a `custom_vjp` rule.
     """
     _reject_reduce_axes(reduce_axes)
+    if holds_references(primals):
+        return library.references.vjp_lending(fun, primals, has_aux)
     call = Differentiated("vjp", fun, has_aux, primals)
     outputs, linear, residuals = linearize_flat(call, call.primals, call.name)
     pullback = Pullback(linear, call.in_tree, call.out_tree, residuals)

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, SupportsIndex, TypeAlias, TypeVar
 from sunsu.engine import core
 from sunsu.engine.base.trees import PyTreeDef, leaf_names, tree_flatten, tree_unflatten
 from sunsu.engine.core import Array, ArrayType, Program, PyTree, StagingTrace, user_source
+from sunsu.engine.core.array import library
+from sunsu.engine.core.references import AbstractRef, Reference, misplaced
 from sunsu.engine.core.trace import Tracer, current, running_traces
 from sunsu.engine.guards.record import Session
 from sunsu.engine.primitives.elementwise import zeros
@@ -109,6 +111,8 @@ def as_arrays(
         try:
             arrays.append(leaf if isinstance(leaf, Array) else core.as_array(leaf))
         except TypeError:
+            if isinstance(leaf, Reference):
+                raise misplaced(leaf, describe(len(arrays))) from None
             if hasattr(leaf, "shape") and hasattr(leaf, "dtype") and _only_types_matter():
                 arrays.append(zeros(core.type_of(leaf)))
                 continue
@@ -147,7 +151,7 @@ def flatten_result(function: Function, result: PyTree) -> tuple[list[Array], PyT
 def stage_function(
     function: Function,
     tree: PyTreeDef,
-    types: Sequence[ArrayType],
+    types: Sequence[ArrayType | AbstractRef],
     transformation: str,
     static: Mapping[Any, object] | None = None,
 ) -> Traced:
@@ -160,21 +164,26 @@ def stage_function(
     """
     name = f"{transformation}({function_name(function)})"
     session, out_trees = Session(transformation, name), []
+    references = library.references.Staging(transformation, types) if Reference.in_use else None
 
     def flat(*leaves: Array) -> list[Array]:
         if transformation == "eval_shape" and isinstance(current.trace, StagingTrace):
             current.trace.is_abstract = True
-        args, kwargs = tree_unflatten(tree, leaves)
+        args, kwargs = tree_unflatten(tree, references.arguments(leaves) if references else leaves)
         if static:
             args = [static.get(position, arg) for position, arg in enumerate(args)]
             kwargs |= {name: value for name, value in static.items() if isinstance(name, str)}
         results, out_tree = flatten_result(
             function, session.run(function, args, kwargs, leaves, static or {})
         )
+        if references:
+            references.store_arguments()
         session.note_results(results)
         out_trees.append(out_tree)
         return results
 
-    program, captured = core.stage(flat, types, name, lambda: argument_names(function, tree))
+    inputs = references.input_types if references else types
+    program, captured = core.stage(flat, inputs, name, lambda: argument_names(function, tree))
     session.finish(program)
-    return Traced(program, captured, out_trees[0])
+    traced = Traced(program, captured, out_trees[0])
+    return references.finish(traced) if references else traced

@@ -8,6 +8,7 @@ import numpy as np
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.trees import PyTreeDef, leaf_names, register_dataclass, tree_flatten
 from sunsu.engine.core import Array, ArrayType, Linear, Program, PyTree, Zero, user_source
+from sunsu.engine.core.array import library
 from sunsu.engine.core.rules import Flags, Operand, Tangent
 from sunsu.engine.primitives.elementwise import instantiate
 from sunsu.engine.primitives.varying import all_varying
@@ -161,6 +162,14 @@ class Pullback(Derivative):
         types = [each.tangent() for each in self.linear.output_types]
         given = checked_tangents(cotangents[0], self.out_tree, types, "cotangent", ValueError)
         return self.in_tree.unflatten(map(dense, self.linear.pull(self._residuals(), given)))
+
+    def with_refs(self, *targets: PyTree) -> Callable[[PyTree], PyTree]:
+        """This pullback, made to add gradients to references.
+
+        `targets` are like the arguments. Each leaf is a reference, `ad.GradValue()` to have that
+        gradient returned, or `ad.DontWant()`.
+        """
+        return library.references.accumulating(self, targets)
 
 
 class Transposed(Derivative):

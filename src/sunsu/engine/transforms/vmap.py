@@ -1,5 +1,6 @@
 """`vmap`: the public interface to batching, with its axes given as pytree prefixes."""
 
+import functools
 import operator
 from collections.abc import Callable, Hashable, Sequence
 
@@ -7,6 +8,8 @@ from sunsu.engine.base import trees
 from sunsu.engine.base.dtypes import I32
 from sunsu.engine.base.trees import PyTreeDef
 from sunsu.engine.core import Array, ArrayLike, BatchAxis, PyTree, as_array, user_source
+from sunsu.engine.core.array import library
+from sunsu.engine.core.references import Reference
 from sunsu.engine.guards.record import run_mapped
 from sunsu.engine.primitives.shape import iota, move_axis, with_batch_axis
 from sunsu.engine.transforms.batch import BatchTrace, BatchTracer
@@ -49,6 +52,10 @@ def _input_axes(in_axes: PyTree, args: tuple[PyTree, ...], kwargs: PyTree, tree:
         )
     axes = axes_of_leaves("in_axes", in_axes, args, tree.children()[0])
     return axes + [0] * (tree.num_leaves - len(axes))
+
+
+def _is_mapped_reference(leaf: object, axis: int | None) -> bool:
+    return axis is not None and isinstance(leaf, Reference)
 
 
 def _mapped_arrays(
@@ -118,6 +125,10 @@ def _gather_results(trace: BatchTrace, result: PyTree, out_axes: PyTree) -> PyTr
             leaves[position] = leaf.rules.from_elt(
                 lambda _, *part: _gather_results(trace, *part), trace.axis.size, leaf.value, spec
             )
+        elif isinstance(leaf, Reference):
+            gather = functools.partial(_gather_results, trace, out_axes=axes[position])
+            leaves[position] = library.references.leaving_vmap(leaf, trace, gather)
+            axes[position] = None
     stacked, batched = trace.unpack(leaves)
 
     def describe(position: int) -> str:
@@ -181,6 +192,11 @@ def vmap(
             return argument_names(fun, tree)
 
         axes = _input_axes(in_axes, args, kwargs, tree)
+        if Reference.in_use and any(map(_is_mapped_reference, leaves, axes)):
+            again = functools.partial(
+                vmap, in_axes=in_axes, axis_name=axis_name, axis_size=axis_size
+            )
+            return library.references.vmap_lending(again, fun, (args, kwargs), axes, out_axes)
         stacked = _mapped_arrays(leaves, axes, names)
         given = axis_size if stacked or axis_size is not None else boxed_size(leaves, axes)
         trace = BatchTrace(BatchAxis(_common_size(stacked, axes, given, names), axis_name))

@@ -1,0 +1,146 @@
+"""Calling a jitted function that uses references. Those that it writes are donated to it."""
+
+from collections.abc import Mapping, Sequence
+
+from sunsu.engine import core
+from sunsu.engine.base.trees import PyTreeDef, tree_flatten
+from sunsu.engine.control.call import call
+from sunsu.engine.core import EAGER, Array, PyTree, current, user_source
+from sunsu.engine.core.references import AbstractRef, touches_references
+from sunsu.engine.dispatch.cache import Entry
+from sunsu.engine.dispatch.jitted import Dispatcher
+from sunsu.engine.dispatch.plan import Plan
+from sunsu.engine.dispatch.stages import Traced as Stage
+from sunsu.engine.references.cells import Indexed, Ref
+from sunsu.engine.references.discharge import Contents, accessed, arguments_of
+from sunsu.engine.references.lending import check_distinct, pinned
+from sunsu.engine.transforms.closing import stage_closed
+from sunsu.engine.transforms.functions import Function, Traced, argument_names, as_arrays
+
+
+class StatefulEntry(Entry):
+    """A trace that takes references, or closes over them.
+
+    Attributes:
+        closed_over: the references that count as further leaves, after those of the arguments.
+        written: the positions, among all those leaves, of the references that it writes.
+        pure: the same trace on their contents. After its results, it gives the new contents.
+    """
+
+    has_references = True
+
+    def __init__(self, traced: Traced) -> None:
+        super().__init__(traced)
+        program, count = traced.program, len(traced.program.inputs) - len(traced.captured)
+        written = accessed([program])
+        arguments = arguments_of(program)
+        own = {ref: arguments[ref] for ref in written if ref in arguments}
+        self.has_backward_use = any(ref.has_backward_use for ref in arguments)
+        self.closed_over = [ref for ref in written if ref not in own]
+        positions = own | {ref: count + number for number, ref in enumerate(self.closed_over)}
+        self.written = tuple(positions[ref] for ref in positions if written[ref])
+
+        def run(*inputs: Array) -> list[Array]:
+            leaves = inputs[len(traced.captured) :]
+            state = [leaves[position] for position in positions.values()]
+            keeper = Contents(tuple(positions))
+            results, state = keeper.run(program, inputs[: len(program.inputs)], state)
+            return [*results, *(value for ref, value in zip(positions, state) if written[ref])]
+
+        types = program.input_types + [ref.type.inner_aval for ref in self.closed_over]
+        self.pure = Entry(traced._replace(program=stage_closed(run, types)))
+
+    def plan(self, donated_leaves: tuple[int, ...], leaves: Sequence[object]) -> Plan:
+        donated = tuple(sorted({*donated_leaves, *self.written}))
+        return self.pure.plan(donated, [*leaves, *self.closed_over])
+
+    def run(
+        self, function: Function, tree: PyTreeDef, leaves: list[PyTree], donated: tuple[int, ...]
+    ) -> PyTree:
+        """The result of a call. The leaves are arrays and references."""
+        every = [*leaves, *self.closed_over]
+
+        def describe(position: int) -> str:
+            if position >= len(leaves):
+                return "a reference that it closes over"
+            return f"its argument {argument_names(function, tree)[position]}"
+
+        check_distinct(every, describe)
+        donated = tuple(at for at in donated if not isinstance(leaves[at], Indexed))
+
+        def apply(arguments: list[Array]) -> list[Array]:
+            if current.trace is EAGER:
+                plan = self.plan(donated, leaves)
+                outputs: Sequence[Array] = plan(list(map(_own_contents, every)))
+            else:
+                inputs = [x.load() if isinstance(x, Indexed) else x for x in every]
+                params = {"program": self.pure.traced.program, "name": "jit"}
+                outputs = call.apply([*self.traced.captured, *inputs], params)
+            results, contents = core.cut(outputs, len(self.traced.program.outputs))
+            for position, value in zip(self.written, contents, strict=True):
+                ref = every[position]
+                if type(ref) is Ref and current.trace is EAGER:
+                    ref.contents = value
+                else:
+                    ref.store(value)
+            return results
+
+        return self.call(apply, leaves)
+
+
+def entry_for(traced: Traced) -> Entry:
+    """What `jit` keeps of a trace."""
+    is_stateful = arguments_of(traced.program) or touches_references([traced.program])
+    return StatefulEntry(traced) if is_stateful else Entry(traced)
+
+
+def _own_contents(leaf: Array | Indexed) -> Array:
+    """What to pass for a leaf. A reference gives the one array that has its buffer."""
+    if type(leaf) is Ref:
+        leaf.check()
+        return leaf.contents
+    return leaf.load() if isinstance(leaf, Indexed) else leaf
+
+
+def _flatten(function: Function, args: PyTree, kwargs: PyTree) -> tuple[list[PyTree], PyTreeDef]:
+    """`flatten_arguments`, which leaves the references as they are."""
+    leaves, tree = tree_flatten((tuple(args), kwargs))
+    for position, leaf in enumerate(leaves):
+        if not isinstance(leaf, Indexed):
+            [leaves[position]] = as_arrays(
+                [leaf], lambda _, at=position: f"the argument {argument_names(function, tree)[at]}"
+            )
+    return leaves, tree
+
+
+def call_jitted(
+    dispatcher: Dispatcher, args: Sequence[PyTree], kwargs: Mapping[str, PyTree]
+) -> PyTree:
+    """A call with references among its arguments."""
+    traced_args, traced_kwargs, static = dispatcher.split(args, kwargs)
+    leaves, tree = _flatten(dispatcher.function, traced_args, traced_kwargs)
+    _, entry = dispatcher.find(tree, [leaf.type for leaf in leaves], static)
+    assert isinstance(entry, StatefulEntry)
+    if current.trace is not EAGER and entry.has_backward_use:
+        # The backward rule runs after the call, and must then know which references were passed.
+        check_distinct(leaves, lambda at: argument_names(dispatcher.function, tree)[at])
+        args, kwargs = pinned((args, kwargs))
+        return dispatcher(*args, **kwargs)
+    return entry.run(dispatcher.function, tree, leaves, dispatcher.used_up(entry, tree))
+
+
+def call_compiled(stage: Stage, args: Sequence[PyTree], kwargs: Mapping[str, PyTree]) -> PyTree:
+    """A call of what `lower().compile()` gave for a function that uses references."""
+    leaves, tree = _flatten(stage.function, args, kwargs)
+    found, expected = [leaf.type for leaf in leaves], stage.signature.types
+    if tree != stage.in_tree or list(map(_outline, found)) != list(map(_outline, expected)):
+        raise TypeError(
+            f"{user_source()}: {stage.fun_name} was compiled for {stage.in_tree} of {expected}, "
+            f"and called with {tree} of {found}."
+        )
+    assert isinstance(stage.entry, StatefulEntry)
+    return stage.entry.run(stage.function, stage.signature.tree, leaves, stage.used_up)
+
+
+def _outline(type: core.ArrayType | AbstractRef) -> tuple[object, ...]:
+    return type.__class__, type.shape, type.dtype
