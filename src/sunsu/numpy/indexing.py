@@ -275,9 +275,7 @@ def _start(entry: Any, size: int, wrap: bool, trailing: int) -> Array:
 def select(index: Expanded, wrap: bool = True) -> Selection:
     """Plan the gather. A strided range gets a batch axis of its own; other ranges are windows."""
     common = _index_shape(index.entries)
-    spans = [
-        range(0, x.size * x.stride, x.stride) if type(x) is Slice else x for x in index.entries
-    ]
+    spans = [entry.offsets if type(entry) is Slice else entry for entry in index.entries]
     ranges = [span for span in spans if type(span) is range]
     strided = [len(entry) for entry in ranges if entry.step != 1]
     batch = (*common, *strided)
