@@ -7,12 +7,13 @@ from sunsu.engine.compiler.cpu.codegen.builder import Module
 from sunsu.engine.compiler.cpu.codegen.statements import ProcedureWriter
 from sunsu.engine.compiler.ir.expr import expression_table
 from sunsu.engine.compiler.ir.statements import (
+    Blocks,
     HostFunction,
     Procedure,
     Routine,
     Tasks,
+    all_leaves,
     flattened,
-    leaves,
 )
 from sunsu.engine.compiler.lowering import lower
 from sunsu.engine.compiler.passes.pipeline import run_passes
@@ -41,8 +42,17 @@ class Generated(NamedTuple):
     @property
     def has_long_routine(self) -> bool:
         """Whether one row of a routine, in which nothing looks for Ctrl-C, takes 0.1 s or so."""
-        routines = (each for each in leaves(self.report.body) if isinstance(each, Routine))
+        routines = (each for each in all_leaves(self.report.body) if isinstance(each, Routine))
         return any(each.cycles // each.rows > 2e8 for each in routines)
+
+
+def _rewritten(program: Program, target: Target) -> Program:
+    program = simplify(program)
+    if not any(equation.primitive.holds_programs for equation in program.equations):
+        return program
+    from sunsu.engine.compiler.blocks import in_blocks  # A program without loops starts sooner.
+
+    return in_blocks(program, target)
 
 
 def generate(
@@ -53,7 +63,7 @@ def generate(
 ) -> Generated:
     """Run every pass. `edit` may add statements once the kernels are settled, as `profile` does."""
     with expression_table():
-        procedure = lower(simplify(program), target, notes_lines=edit is not None)
+        procedure = lower(_rewritten(program, target), target, notes_lines=edit is not None)
         plan, aliases = run_passes(procedure, target, donated, edit)
         if plan.arena_bytes > _LARGEST_BUFFER:
             raise MemoryError(f"This program needs {plan.arena_bytes} bytes for its intermediates.")
@@ -65,6 +75,6 @@ def generate(
         host_calls=writer.module.host_functions,
         externals=writer.module.externals,
         aliases=aliases,
-        parallel=any(isinstance(each, Tasks) for each in flattened(procedure.body)),
+        parallel=any(isinstance(each, Tasks | Blocks) for each in flattened(procedure.body)),
         report=procedure,
     )

@@ -182,7 +182,8 @@ def _masked(body: Program, condition: Program, constant_count: int) -> While:
             elementwise.select(shape.align_batched(mask[0], old.ndim - 1), new, old)
             for new, old in zip(body(*constants, *carry), carry)
         ]
-        return carry + condition(*constants, *carry)
+        # With the old mask in it, the compiler can see that no example starts again.
+        return [*carry, elementwise.bit_and(mask[0], *condition(*constants, *carry))]
 
     groups = *core.cut(body.input_types, constant_count), condition.output_types
     test = bodies.stage_groups(any_running, *groups)

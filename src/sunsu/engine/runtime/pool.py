@@ -24,6 +24,7 @@ from sunsu.engine.base.dtypes import BOOL, I64
 from sunsu.engine.base.forks import in_child
 from sunsu.engine.compiler.cpu.codegen.builder import POINTER, Function, Module, Value, Variable
 from sunsu.engine.compiler.cpu.context import (
+    BLOCK_BYTES,
     WORKSPACE_BYTES,
     Request,
     Slot,
@@ -190,7 +191,7 @@ class Pool:
             self.state[Shared.PINNED], self.state[Shared.THREADS] = self.pinned, 1
             for number, seat in enumerate(seats, 1):
                 waiting.prepare_waiter(seat[Seat.WAITER :], *self.patience)
-                workspace = waiting.lasting_words(WORKSPACE_BYTES // 8, np.empty)
+                workspace = waiting.lasting_words((WORKSPACE_BYTES + BLOCK_BYTES) // 8, np.empty)
                 seat[Seat.WORKSPACE] = workspace.ctypes.data
                 start_thread(worker, self.state.ctypes.data, number)
                 self.state[Shared.THREADS] = number + 1

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from sunsu.engine.base.dtypes import I32, I64, DType
 from sunsu.engine.compiler.cpu.codegen.builder import POINTER, Function, Value, Variable
 
-WORKSPACE_BYTES = 2 << 20  # What each worker of the pool has for its tasks.
+WORKSPACE_BYTES = 2 << 20  # The scratch that a task may use.
+BLOCK_BYTES = 4 << 20  # And more, for the arena of a block of members.
 
 
 class Slot(enum.IntEnum):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from sunsu.engine.compiler.ir.expr import Axis, Buffer, Choice, Const, Expr, Index, Load, Op
 from sunsu.engine.compiler.ir.statements import (
     Block,
+    Blocks,
     Kernel,
     Loop,
     Procedure,
@@ -79,6 +80,8 @@ class _Printer:
                 yield from (f"{indent}  {self.store(store)}" for store in statement.stores)
             if isinstance(statement, Tasks):
                 yield from self.lines([*statement.members], indent + "  ")
+            if isinstance(statement, Blocks):
+                yield from self.lines(statement.procedure.body, indent + "  ")
             for number, inner in enumerate(statement.blocks):
                 yield from [f"{indent}--"] * bool(number)
                 yield from self.lines(inner, indent + "  ")

@@ -68,6 +68,14 @@ def leaves(block: Sequence[Statement]) -> Iterator[Statement]:
         yield from statement.members if isinstance(statement, Tasks) else [statement]
 
 
+def all_leaves(block: Sequence[Statement]) -> Iterator[Statement]:
+    """Like `leaves`, and then into the procedures of `Blocks`, which have buffers of their own."""
+    for statement in leaves(block):
+        yield from (
+            all_leaves(statement.procedure.body) if isinstance(statement, Blocks) else [statement]
+        )
+
+
 class Store(NamedTuple):
     """`buffer[index] = value`, at every position of a kernel where `mask` holds.
 
@@ -204,6 +212,13 @@ class Routine(Statement):
     @property
     def writes(self) -> Sequence[Buffer]:
         return self.outputs
+
+
+@dataclass(eq=False)
+class Blocks(Routine):
+    """A routine that runs `procedure` once for each block of a batch's members."""
+
+    procedure: "Procedure" = field(kw_only=True)
 
 
 class HostFunction(NamedTuple):

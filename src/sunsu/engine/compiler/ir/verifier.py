@@ -2,6 +2,7 @@
 
 from sunsu.engine.compiler.ir.expr import Axis, Buffer, Index, Load, Op
 from sunsu.engine.compiler.ir.statements import (
+    Blocks,
     Kernel,
     Procedure,
     Statement,
@@ -44,6 +45,8 @@ def verify(procedure: Procedure) -> None:
         for statement in members:
             if isinstance(statement, Kernel):
                 _verify_kernel(statement)
+            elif isinstance(statement, Blocks):
+                verify(statement.procedure)
             # A while loop reads its condition only after its own first block has run.
             for buffer in () if isinstance(statement, While) else statement.reads:
                 known = buffer.home in written or buffer.role == "constant" or not buffer.nbytes

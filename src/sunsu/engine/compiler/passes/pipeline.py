@@ -22,7 +22,7 @@ def run_passes(
     """Make a procedure ready to be written. Also returns which outputs reuse which inputs."""
     hoist_invariants(procedure.body)
     merge_kernels(procedure.body)
-    drop_dead_stores(procedure.body, set())
+    drop_dead_stores(procedure.body, set(procedure.outputs))
     aliases = coalesce(procedure, donated)
     schedule_kernels(procedure.body, target)
     group_kernels(procedure.body, target)

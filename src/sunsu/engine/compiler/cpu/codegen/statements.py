@@ -12,6 +12,7 @@ from sunsu.engine.compiler.cpu.codegen.kernel import Poll, Rows, write_kernel
 from sunsu.engine.compiler.cpu.codegen.polling import is_long, polled_axis, return_if_stopped
 from sunsu.engine.compiler.cpu.codegen.twins import form_of
 from sunsu.engine.compiler.cpu.context import (
+    BLOCK_BYTES,
     WORKSPACE_BYTES,
     emit_host_call,
     emit_parallel,
@@ -162,7 +163,7 @@ def _write_rows(module: Module, tasks: Tasks, shared: Sequence[Buffer]) -> tuple
 def _write_task(module: Module, tasks: Tasks, shared: Sequence[Buffer]) -> tuple[str, int]:
     """Like `_write_rows`. The program's own thread finds its workspace last in the closure."""
     rows, nbytes = _write_rows(module, tasks, shared)
-    assert nbytes <= WORKSPACE_BYTES, "a task needs more scratch than a worker has"
+    assert nbytes <= WORKSPACE_BYTES + BLOCK_BYTES, "a task needs more scratch than a worker has"
     if not nbytes:
         return rows, 0
     function = Function(module)
@@ -180,14 +181,16 @@ class ProcedureWriter:
     the workspace, which one routine or task after another has to itself.
     """
 
-    def __init__(self, module: Module, procedure: Procedure, plan: MemoryPlan) -> None:
+    def __init__(
+        self, module: Module, procedure: Procedure, plan: MemoryPlan, arena_on_stack: bool = True
+    ) -> None:
         self.module, self.procedure, self.plan = module, procedure, plan
         external = (*procedure.inputs, *procedure.outputs)
         self.slots = {buffer: number for number, buffer in enumerate(external)}
         # Routines, and Python above all, need their share of a small stack.
         goes_deep = any(isinstance(each, Routine | HostCall) for each in leaves(procedure.body))
         room = _STACK_ARENA_BYTES // 2 if goes_deep else _STACK_ARENA_BYTES
-        self.arena_bytes = plan.arena_bytes if plan.arena_bytes > room else 0
+        self.arena_bytes = plan.arena_bytes if plan.arena_bytes > room * arena_on_stack else 0
         self.workspace_bytes = 0  # Known once the code is written.
         self.swapped: dict[Buffer, tuple[Buffer, int]] = {}  # Where their addresses are now.
 

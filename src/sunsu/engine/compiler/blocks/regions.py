@@ -1,0 +1,251 @@
+"""The pass: puts each loop over independent members, with its neighbours, in a `blocks` equation.
+
+A region starts from such a loop. It takes in the equations that make its operands and those that
+use its results, among them the loop that goes back for a gradient, as long as they too keep the
+members apart. What passes between them then exists only for the block that a thread is at.
+"""
+
+import copy
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+
+from sunsu.engine.compiler.blocks.independence import HOLDERS, Division, divide, slots
+from sunsu.engine.compiler.blocks.resize import Resizer, across_lanes
+from sunsu.engine.compiler.blocks.sizing import Blocking, Work, blocking_for, elements_touched
+from sunsu.engine.compiler.blocks.ties import (
+    SUMMED,
+    Fact,
+    Facts,
+    Zeros,
+    fact_of,
+    note_facts,
+    ties_of,
+)
+from sunsu.engine.compiler.lowering import can_lower
+from sunsu.engine.compiler.rewrite.simplify import simplify
+from sunsu.engine.compiler.target import Target
+from sunsu.engine.core import (
+    Atom,
+    Equation,
+    Literal,
+    MultiPrimitive,
+    Program,
+    Var,
+    map_programs,
+    memoised,
+)
+from sunsu.engine.core.prune import trim
+from sunsu.engine.primitives.reductions import reduce
+
+# `program` for each block of members. They lie on `axes` of the operands and `result_axes`.
+blocks = MultiPrimitive(
+    "blocks",
+    infer=lambda *operands, program, blocking, axes, result_axes, types: list(types),
+    holds_programs=True,
+)
+
+
+def _may_run_in_a_task(equation: Equation) -> bool:
+    """A worker cannot call Python, and no block may see effects or other devices out of order."""
+    primitive, types = equation.primitive, [atom.type for atom in equation.inputs]
+    if equation.effects or primitive.collective or not can_lower(primitive, types, equation.params):
+        return False
+    if primitive.holds_programs and primitive.name not in (*HOLDERS, across_lanes.name):
+        return False
+    return all(_may_run_in_a_task(e) for program in equation.programs() for e in program.equations)
+
+
+class _Region:
+    """Equations that are all cut along the axes in `places`."""
+
+    def __init__(self, work: Work, blocking: Blocking, facts: Facts, largest: int) -> None:
+        self.work, self.blocking, self.facts = work, blocking, facts
+        self.largest = largest  # Elements. A neighbour that makes more would fill the cache.
+        self.divisions: dict[Equation, Division] = {}
+        self.places: dict[Atom, int] = {}
+        self.shared: set[Atom] = set()  # The operands that every member reads whole.
+        self.made: set[Atom] = set()
+        self.spun_off: list[Equation] = []
+        self.later: list[Equation] = []  # Those that stay outside, but wait for the region.
+        self.waiting: set[Atom] = set()  # Their results, and the region's sums.
+
+    def fits(self, equation: Equation, division: Division) -> bool:
+        for atom, place in slots(equation, division.tie):
+            if place == SUMMED:
+                if atom in equation.inputs and fact_of(atom, self.facts) != Zeros():
+                    return False
+            elif self.places.get(atom, place) != place or place is not None and atom in self.shared:
+                return False
+        pairs = {(atom, place) for atom, place in slots(equation, division.tie) if place != SUMMED}
+        return len(pairs) == len(dict(pairs))
+
+    def add(self, equation: Equation, division: Division) -> None:
+        if None in division.tie.outputs:
+            equation = self._without_shared_results(equation, division)
+        self.divisions[equation] = division
+        for atom, place in slots(equation, division.tie):
+            if place is None or place == SUMMED and atom in equation.inputs:
+                self.shared.add(atom)
+            else:
+                self.places[atom] = place
+        for var, place in zip(equation.outputs, division.tie.outputs):
+            if place is not None:
+                (self.waiting if place == SUMMED else self.made).add(var)
+
+    def _without_shared_results(self, holder: Equation, division: Division) -> Equation:
+        """Results that no member affects, such as a counter, come from a loop of their own."""
+        shared = tuple(place is None for place in division.tie.outputs)
+        self.spun_off.append(holder.primitive.rule("prune")(holder, shared))
+        outputs = [Var(var.type) if flag else var for var, flag in zip(holder.outputs, shared)]
+        return Equation(holder.primitive, holder.inputs, outputs, holder.params, holder.source)
+
+    def _divisions_of(self, equation: Equation) -> Iterator[Division]:
+        if equation.primitive.name in HOLDERS:
+            yield from filter(None, [divide(equation, self.work.count, self.facts)])
+        elif self._is_modest(equation):
+            ties = ties_of(equation, self.facts)
+            yield from (Division(tie) for tie in ties if SUMMED not in tie.outputs)
+
+    def _is_modest(self, equation: Equation) -> bool:
+        fits = all(var.type.size <= self.largest for var in equation.outputs)
+        return fits and elements_touched(equation) <= self.work.count * self.work.elements
+
+    def takes(self, equation: Equation) -> bool:
+        """Add a neighbour, if it keeps the members apart and leaves the size of a block right."""
+        for division in self._divisions_of(equation):
+            joined = any(atom in self.places for atom, _ in slots(equation, division.tie))
+            if joined and self.fits(equation, division) and _may_run_in_a_task(equation):
+                work = copy.copy(self.work)
+                work.add(equation, division)
+                blocking = blocking_for(work) if division.inner else self.blocking
+                if blocking is not None and blocking.on_lanes == self.blocking.on_lanes:
+                    self.work, self.blocking = work, blocking
+                    self.add(equation, division)
+                    return True
+        return False
+
+
+def _region_of(loop: Equation, facts: Facts, target: Target) -> _Region | None:
+    """A region of one loop, along the longest axis of its carry that is worth cutting."""
+    if loop.primitive.name not in ("scan", "while"):
+        return None
+    carry = loop.params["loop"].outputs(loop.outputs).carry
+    counts = sorted({extent for var in carry for extent in var.shape if extent > 1}, reverse=True)
+    for count in counts:
+        if (division := divide(loop, count, facts)) is not None:
+            work = Work(count, target.vector_bytes // 4)
+            work.add(loop, division)
+            if (blocking := blocking_for(work)) and _may_run_in_a_task(loop):
+                largest = max(atom.type.size for atom in (*loop.inputs, *loop.outputs))
+                region = _Region(work, blocking, facts, 4 * largest)
+                if region.fits(loop, division):
+                    region.add(loop, division)
+                    return region
+    return None
+
+
+def _as_blocks(
+    region: _Region, inside: list[Equation], results: list[Var]
+) -> list[Equation] | None:
+    """The equations that replace those of a region, unless a block would have to call Python."""
+    blocking, places = region.blocking, region.places
+    made = {var for equation in inside for var in equation.outputs}
+    read = dict.fromkeys(atom for equation in inside for atom in equation.inputs)
+    operands = [atom for atom in read if atom not in made and not isinstance(atom, Literal)]
+    resizer = Resizer(blocking, blocking.rows, places)
+    for equation in inside:
+        resizer.add(equation, region.divisions[equation])
+    program, used = trim(resizer.program(operands, results), (True,) * len(results))
+    program = program if blocking.on_lanes else simplify(program)
+    if not all(map(_may_run_in_a_task, program.equations)):
+        return None
+    operands = list(itertools.compress(operands, used))
+    terms = {
+        v: Var(v.type.with_shape((blocking.blocks, *v.shape))) for v in results if places[v] < 0
+    }
+    outputs = [terms.get(var, var) for var in results]
+    params = {
+        "program": program,
+        "blocking": blocking,
+        "axes": tuple(map(places.get, operands)),
+        "result_axes": tuple(map(places.get, results)),
+        "types": tuple(var.type for var in outputs),
+    }
+    source = next(each.source for each in inside if each.primitive.holds_programs)
+    adding = {"axes": (0,), "operation": "add"}
+    sums = [Equation(reduce, [each], [var], adding, source) for var, each in terms.items()]
+    return [Equation(blocks, operands, outputs, params, source), *sums]
+
+
+class _Sweep:
+    """Goes once over a program's equations, with at most one region open at a time."""
+
+    def __init__(self, program: Program, target: Target) -> None:
+        self.target, self.facts = target, dict[Atom, Fact]()
+        note_facts(program, self.facts)
+        self.uses = Counter(atom for each in program.equations for atom in each.inputs)
+        self.uses.update(program.outputs)
+        self.done: list[Equation] = []
+        self.earlier: list[Equation] = []  # Since the last region. They may yet join the next.
+        self.region: _Region | None = None
+
+    def visit(self, equation: Equation) -> None:
+        region = self.region
+        reads = region is not None and not region.made.isdisjoint(equation.inputs)
+        waits = region is not None and not region.waiting.isdisjoint(equation.inputs)
+        if region and reads and not waits and region.takes(equation):
+            self._take_back(region)
+        elif fresh := _region_of(equation, self.facts, self.target):
+            self.close()
+            self.region = fresh
+            self._take_back(fresh)
+        elif region and (reads or waits or equation.effects):
+            region.later.append(self._searched(equation))
+            region.waiting.update(equation.outputs)
+        else:
+            self.earlier.append(self._searched(equation))
+
+    def _take_back(self, region: _Region) -> None:
+        while region.spun_off:
+            equation = region.spun_off.pop()
+            if any(self.uses[var] for var in equation.outputs):
+                self.earlier.append(equation)
+
+    def _searched(self, equation: Equation) -> Equation:
+        """An equation that stays whole may hold loops that need not."""
+        if not equation.primitive.holds_programs:
+            return equation
+        params = map_programs(lambda program: in_blocks(program, self.target), equation.params)
+        inputs, outputs = equation.inputs, equation.outputs
+        return Equation(equation.primitive, inputs, outputs, params, equation.source)
+
+    def close(self) -> None:
+        """Add to the open region the equations that only it uses, and put it in their place."""
+        if (region := self.region) is None:
+            return
+        inside, outside = list(region.divisions)[::-1], []
+        uses = Counter(atom for equation in inside for atom in equation.inputs)
+        for equation in reversed(self.earlier):
+            is_private = all(uses[var] == self.uses[var] for var in equation.outputs)
+            if is_private and not equation.primitive.holds_programs and region.takes(equation):
+                inside.append(equation)
+                uses.update(equation.inputs)
+            else:
+                outside.append(equation)
+        inside.reverse()
+        results = [var for each in inside for var in each.outputs if self.uses[var] > uses[var]]
+        self.done += [*outside[::-1], *(_as_blocks(region, inside, results) or inside)]
+        self.earlier, self.region = region.later, None
+
+
+@memoised
+def in_blocks(program: Program, target: Target) -> Program:
+    """An equivalent of a simplified program, whose loops over independent members are cut up."""
+    if not any(equation.primitive.holds_programs for equation in program.equations):
+        return program
+    sweep = _Sweep(program, target)
+    for equation in program.equations:
+        sweep.visit(equation)
+    sweep.close()
+    return Program(program.inputs, [*sweep.done, *sweep.earlier], program.outputs)

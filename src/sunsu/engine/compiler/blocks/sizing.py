@@ -1,0 +1,155 @@
+"""Chooses the size of a block from shapes and the processor, so that threads never change bits.
+
+Small members go on the lanes: the code of one member then runs on vectors. Members that fill
+vectors by themselves keep their axis, and a block is the same program on fewer rows.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sunsu.engine.base.dtypes import KINDS
+from sunsu.engine.compiler.blocks.independence import HOLDERS, Division
+from sunsu.engine.compiler.blocks.ties import SUMMED, is_elementwise
+from sunsu.engine.compiler.cpu import maths
+from sunsu.engine.compiler.ir.expr import power_of_two_above, source_dtype
+from sunsu.engine.core import Equation
+
+_WORTHWHILE = 8_000  # Vector instructions. A shorter loop does not repay copying blocks.
+_WHILE_STEPS = 64  # A guess.
+_ENOUGH_TASKS = 16
+_LARGE_STEP = 1 << 19  # Vector instructions, which make enough tasks of a single step.
+_LARGE_MEMBER = 48  # Elements in a typical operation.
+_MOST_ON_LANES = 4096  # Elements of one member's array, beyond which a block leaves the cache.
+_SHORT_STEP = 600  # Instructions. A longer step has enough independent work with two vectors.
+_FREE = ("reshape", "transpose", "slice", "broadcast", "reverse", "iota", "table", "windows")
+
+
+class Blocking(NamedTuple):
+    """`count` members, taken `size` at a time. The last block reaches back if it must."""
+
+    count: int
+    size: int
+    on_lanes: bool
+    cycles: int  # A rough estimate for all the members.
+
+    @property
+    def blocks(self) -> int:
+        return -(-self.count // self.size)
+
+    @property
+    def rows(self) -> int:
+        """The members that the block's program is written for."""
+        return 1 if self.on_lanes else self.size
+
+
+def elements_touched(equation: Equation) -> int:
+    """How many positions the work of an equation has."""
+    name, sizes = equation.primitive.name, [var.type.size for var in equation.outputs]
+    if name == "dot":
+        summed = equation.params["contracting"][0]
+        return sizes[0] * math.prod(equation.inputs[0].type.shape[axis] for axis in summed)
+    if name == "scatter":
+        return equation.inputs[1].type.size
+    return max([*sizes, *(x.type.size for x in equation.inputs if name != "gather")], default=0)
+
+
+@dataclass
+class Work:
+    """What some equations do for one of `count` members. Each total counts every repetition."""
+
+    count: int
+    lanes: int  # To a vector of 32-bit numbers.
+    operations: float = 0  # Instructions, if each did a whole array.
+    elements: float = 0  # Instructions, if each did one element.
+    shared: float = 0  # Vector instructions that every block has to repeat.
+    weighted: float = 0  # The part of `elements` in products with an operand that members share.
+    wide: float = 0  # The part of `elements` on 64-bit numbers.
+    step: float = 0  # Like `elements`, but with each loop counted once.
+    largest: int = 0  # Elements in an array of a loop's body.
+    has_sums: bool = False
+
+    def add(self, equation: Equation, division: Division | None, repeats: float = 1) -> None:
+        name = equation.primitive.name
+        if name in HOLDERS:
+            self._add_holder(equation, {} if division is None else division.inner, repeats)
+        elif name not in _FREE and equation.inputs:
+            dtype = source_dtype(name, [atom.type for atom in equation.inputs])
+            cost = maths.cost(name, dtype) if is_elementwise(equation) else 1
+            if division is None:
+                self.shared += repeats * cost * -(-elements_touched(equation) // self.lanes)
+            else:
+                self._add_own(equation, division, cost, repeats)
+                is_wide = dtype.itemsize // (2 if KINDS[dtype] in "ck" else 1) > 4
+                self.wide += is_wide * repeats * cost * elements_touched(equation) / self.count
+
+    def _add_holder(
+        self, equation: Equation, inner: Mapping[Equation, Division], repeats: float
+    ) -> None:
+        name = equation.primitive.name
+        if name != "cond":
+            repeats *= equation.params["loop"].length if name == "scan" else _WHILE_STEPS
+        for program in equation.programs():
+            for each in program.equations:
+                self.add(each, inner.get(each), repeats)
+
+    def _add_own(self, equation: Equation, division: Division, cost: int, repeats: float) -> None:
+        tie, size = division.tie, elements_touched(equation)
+        is_sum = SUMMED in tie.outputs
+        self.has_sums |= is_sum
+        own = size if set(tie.inputs) == {SUMMED} else size // self.count
+        self.operations += repeats * cost
+        self.elements += repeats * cost * own
+        self.step += cost * own
+        if equation.primitive.name == "dot" and (is_sum or None in tie.inputs):
+            self.weighted += repeats * own
+        if repeats > 1:
+            result = equation.outputs[0].type.size
+            self.largest = max(self.largest, result if is_sum else result // self.count)
+
+    def of_block(self, size: int) -> float:
+        """The vector instructions for so many members."""
+        return max(self.elements * size / self.lanes, self.operations)
+
+    @property
+    def instructions(self) -> float:
+        return self.count * self.elements / self.lanes
+
+
+def _lanes_of_block(work: Work) -> int:
+    """Several vectors, if there are members enough: one alone mostly waits for its own results."""
+    lanes = work.lanes // 2 if 2 * work.wide > work.elements else work.lanes
+    most = 4 if work.step <= _SHORT_STEP else 2
+    if work.count >= _ENOUGH_TASKS * most * lanes:
+        return most * lanes
+    if work.count >= _ENOUGH_TASKS * lanes:
+        return 2 * lanes
+    return min(lanes, power_of_two_above(work.count + 1) // 2)
+
+
+def _rows_of_block(work: Work) -> int:
+    """One, unless members share matrices, of which each element read should serve several."""
+    wanted = 1
+    if work.weighted or work.has_sums or 4 * work.shared > work.of_block(1):
+        wanted = min(max(work.count // _ENOUGH_TASKS, 4), 32)
+    # A block that reached back would add some members to the sums twice.
+    fitting = (n for n in range(wanted, 4 * wanted) if not work.count % n)
+    return next(fitting, work.count if work.has_sums else wanted)
+
+
+def blocking_for(work: Work) -> Blocking | None:
+    """None if the members are better off together."""
+    if work.instructions < _WORTHWHILE:
+        return None
+    typical = work.elements / work.operations
+    fills_vectors = typical >= (_LARGE_MEMBER if work.count >= 8 * work.lanes else work.lanes)
+    on_lanes = work.count >= 4 and work.largest <= _MOST_ON_LANES and not fills_vectors
+    size = _lanes_of_block(work) if on_lanes else _rows_of_block(work)
+    blocking = Blocking(work.count, size, on_lanes, int(work.instructions) // 2)
+    if work.shared > 2 * work.of_block(size):
+        return None
+    if not on_lanes and blocking.blocks < 2:
+        return None
+    has_large_steps = work.count * work.step / work.lanes >= _LARGE_STEP
+    return None if blocking.blocks < _ENOUGH_TASKS and has_large_steps else blocking

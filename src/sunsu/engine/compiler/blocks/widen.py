@@ -1,0 +1,231 @@
+"""Turns the statements of one member into those of a block, with a member to each lane.
+
+Element i of a buffer that differs between members becomes the vector from `i * width` on, and each
+kernel gains the lanes as one more axis. What members share stays scalar, and so does control flow:
+a `while` goes on until no lane wants to, and its body already spares those that have finished.
+This is how ispc compiles (Pharr and Mark, "ispc: a SPMD compiler for high-performance CPU
+programming", 2012).
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from sunsu.engine.base.dtypes import BOOL, I64
+from sunsu.engine.compiler.ir import expr as ex
+from sunsu.engine.compiler.ir.expr import Axis, Buffer, Choice, Expr, Load, extent_of
+from sunsu.engine.compiler.ir.statements import (
+    Block,
+    Branch,
+    Copy,
+    Declare,
+    Kernel,
+    Loop,
+    Schedule,
+    Statement,
+    Store,
+    While,
+    flattened,
+)
+from sunsu.engine.compiler.lowering.state import Lowering, axes_of, flat_index
+from sunsu.engine.core.dependence import reachable
+
+_SHORT = 4  # An axis this short can be unrolled.
+_FEW_ENTRIES = 8  # Choosing among this many loads beats a gather.
+_UNROLLED_COST = 64  # Instructions that a kernel may grow to, to save its loops.
+_CHOSEN_COST = 2000  # The same, to save evaluating every option of a `Choice` at each position.
+_SUMS_IN_FLIGHT = 8  # Vectors.
+
+
+@dataclass(eq=False)
+class ForAllLanes(Statement):
+    """Work that is not widened, but that `lower` appends once it is given the widened buffers."""
+
+    inputs: Sequence[Buffer]
+    outputs: Sequence[Buffer]
+    lower: Callable[["Widening"], None]
+
+    @property
+    def reads(self) -> Sequence[Buffer]:
+        return self.inputs
+
+    @property
+    def writes(self) -> Sequence[Buffer]:
+        return self.outputs
+
+
+def _varying(block: Block, sources: Iterable[Buffer]) -> set[Buffer]:
+    """All that a statement writes differs between members, if any of its buffers does."""
+    edges: dict[Buffer | Statement, list[Buffer | Statement]] = defaultdict(list)
+    starts: list[Buffer | Statement] = list(sources)
+    for statement in flattened(block):
+        if not statement.blocks:
+            is_kernel = isinstance(statement, Kernel)
+            edges[statement] += (
+                [s.buffer for s in statement.stores] if is_kernel else statement.writes
+            )
+            for buffer in statement.buffers:
+                edges[buffer].append(statement)
+            starts += [statement] * isinstance(statement, ForAllLanes)
+    return {each for each in reachable(starts, edges.__getitem__) if isinstance(each, Buffer)}
+
+
+class Widening:
+    """Appends to `lowering` the statements for `width` members. `wide` has their buffers."""
+
+    def __init__(
+        self, lowering: Lowering, width: int, block: Block, inputs: dict[Buffer, Buffer]
+    ) -> None:
+        self.lowering, self.width, self.lane = lowering, width, ex.axis(-1, width)
+        self.wide = dict(inputs)
+        for buffer in _varying(block, inputs).difference(inputs):
+            self.wide[buffer] = Buffer(buffer.dtype, buffer.size * width)
+        for buffer, wide in self.wide.items():
+            wide.bounds = buffer.bounds
+        self._widened: dict[Expr, Expr] = {}
+
+    def block(self, block: Block) -> None:
+        for statement in block:
+            if statement.blocks:
+                self._control(statement)
+            elif isinstance(statement, ForAllLanes):
+                statement.lower(self)
+            elif self.wide.keys().isdisjoint(statement.buffers):
+                self.lowering.append(statement)
+            elif isinstance(statement, Kernel) and statement.schedule is None:
+                self._kernel(statement)
+            elif isinstance(statement, Copy):
+                self._copy(statement)
+            elif isinstance(statement, Declare):
+                self.lowering.append(Declare(self.wide[statement.buffer]))
+            else:
+                self._lane_by_lane(statement)
+
+    def _control(self, statement: Statement) -> None:
+        for inner in statement.blocks:
+            with self.lowering.nested() as widened:
+                self.block(inner)
+            inner[:] = widened
+        if isinstance(statement, Branch):  # The members agree, so the first lane speaks for all.
+            statement.which = self.wide.get(statement.which, statement.which)
+        elif isinstance(statement, While) and statement.proceed in self.wide:
+            wanted = self._expr(ex.load(statement.proceed, ex.index(())))
+            statement.proceed, lanes = Buffer(BOOL, 1), (self.lane,)
+            store = Store(statement.proceed, ex.index(()), wanted, "bit_or")
+            schedule = Schedule(vector=lanes, width=self.width)
+            statement.test.append(Kernel(lanes, (store,), (), frozenset(lanes), schedule=schedule))
+        self.lowering.append(statement)
+
+    def _copy(self, copy: Copy) -> None:
+        source = copy.source
+        if source not in self.wide:
+            source, place = Buffer(source.dtype, source.size), flat_index([source.size])
+            self.wide[source] = Buffer(source.dtype, source.size * self.width)
+            store = Store(source, place, ex.load(copy.source, place))
+            self._kernel(Kernel(tuple(axes_of([source.size])), (store,)))
+        self.lowering.append(Copy(self.wide[copy.destination], self.wide[source]))
+
+    def _lane_by_lane(self, statement: Statement) -> None:
+        """Code with a schedule of its own runs for each member in turn, on its narrow buffers."""
+        counter = Buffer(I64, 1)
+        counter.bounds = 0, self.width - 1
+
+        def move(buffer: Buffer, inwards: bool) -> None:
+            place, lane = flat_index([buffer.size]), ex.load(counter, ex.index(()))
+            ends = [
+                (buffer, place),
+                (self.wide[buffer], ex.index([(place, self.width), (lane, 1)])),
+            ]
+            destination, source = ends if inwards else ends[::-1]
+            store = Store(*destination, ex.load(*source))
+            self.lowering.append(Kernel(tuple(axes_of([buffer.size])), (store,)))
+
+        self.lowering.block += [Declare(self.wide[buffer]) for buffer in statement.writes]
+        with self.lowering.nested() as body:
+            for buffer in filter(self.wide.__contains__, dict.fromkeys(statement.buffers)):
+                move(buffer, inwards=True)
+            self.lowering.append(statement)
+            for buffer in statement.writes:
+                move(buffer, inwards=False)
+        self.lowering.append(Loop(body, counter, self.width))
+
+    def _kernel(self, kernel: Kernel) -> None:
+        stores = tuple(
+            store._replace(
+                buffer=self.wide[store.buffer],
+                index=self._on_lanes(self._expr(store.index)),
+                value=self._expr(store.value),
+                mask=None if store.mask is None else self._expr(store.mask),
+            )
+            for store in kernel.stores
+        )
+        axes = (*kernel.axes, self.lane)
+        wide = Kernel(axes, stores, kernel.sources, kernel.reduce_axes, kernel.ordered)
+        registers = (
+            self.width * stores[0].buffer.dtype.itemsize // self.lowering.target.vector_bytes
+        )
+        wide.schedule = _schedule(wide, self.lane, max(registers, 1))
+        self.lowering.append(wide)
+
+    def _on_lanes(self, position: Expr) -> Expr:
+        return ex.index([(position, self.width), (self.lane, 1)])
+
+    def _expr(self, node: Expr) -> Expr:
+        if node not in self._widened:
+            operands = [self._expr(each) for each in node.operands]
+            if isinstance(node, Load):
+                self._widened[node] = self._load(node.buffer, *operands)
+            else:
+                changed = any(new is not old for new, old in zip(operands, node.operands))
+                self._widened[node] = node.rebuilt(operands) if changed else node
+        return self._widened[node]
+
+    def _load(self, buffer: Buffer, position: Expr, mask: Expr | None = None) -> Expr:
+        own = [(term, stride) for term, stride in position.affine[0] if self.lane in term.axes]
+        if mask is None and len(own) == 1:
+            (term, stride), (low, high) = own[0], own[0][0].bounds
+            if low == 0 and high < _FEW_ENTRIES:
+                places = (
+                    ex.index([(position, 1), (term, -stride)], n * stride) for n in range(high + 1)
+                )
+                return ex.choice(term, [self._load(buffer, place) for place in places])
+        if buffer in self.wide:
+            return ex.load(self.wide[buffer], self._on_lanes(position), mask)
+        return ex.load(buffer, position, mask)
+
+
+def _unrolled(kernel: Kernel, lane: Axis) -> list[Axis]:
+    choices = (node.operands[0].axes for node in kernel.nodes if isinstance(node, Choice))
+    chosen = {axis for axes in choices if lane not in axes for axis in axes}
+    unrolled: list[Axis] = []
+    for axis in sorted(kernel.axes[-2::-1], key=lambda each: each not in chosen):
+        cost = extent_of([*unrolled, axis]) * kernel.cost
+        if axis in chosen and axis.extent <= _SHORT:
+            is_affordable = cost <= _CHOSEN_COST
+        else:
+            is_affordable = cost <= _UNROLLED_COST and axis.extent <= 2 * _SHORT
+        if is_affordable and axis not in kernel.ordered:
+            unrolled.append(axis)
+    return [axis for axis in kernel.axes if axis in unrolled]
+
+
+def _schedule(kernel: Kernel, lane: Axis, registers: int) -> Schedule:
+    """The lanes are the vector, of so many `registers`. A kernel without loops is inlined."""
+    unrolled = _unrolled(kernel, lane)
+    loops = [axis for axis in kernel.axes if axis not in unrolled]
+    is_masked = any(load.mask is not None for load in kernel.loads)
+    if loops == [lane] and not (is_masked and unrolled):
+        return Schedule(unrolled=tuple(unrolled), vector=(lane,), width=lane.extent)
+    if is_masked:  # An unrolled position would make a mask constant, which LLVM mishandles.
+        unrolled, loops = [], list(kernel.axes)
+    loops.sort(key=kernel.reduce_axes.__contains__)
+    tile, kept = (
+        None,
+        [axis for axis in loops if axis is not lane and axis not in kernel.reduce_axes],
+    )
+    height = _SUMS_IN_FLIGHT // (registers * extent_of(set(unrolled) - kernel.reduce_axes))
+    is_plain = all(store.combine for store in kernel.stores) and kernel.cost <= 16
+    if kernel.reduce_axes and kept and height > 1 and is_plain:
+        tile = kept[-1], min(height, kept[-1].extent)
+    cycles = kernel.size * kernel.cost * registers // (2 * lane.extent)
+    return Schedule(tuple(loops), tuple(unrolled), (lane,), lane.extent, tile, cycles=cycles)
