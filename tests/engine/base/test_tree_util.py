@@ -205,3 +205,14 @@ def test_one_level_of_a_named_tuple_is_a_list_as_in_jax():
     assert tree_util.flatten_one_level(Point(1, [2])) == jax.tree_util.flatten_one_level(
         Point(1, [2])
     )
+
+
+def test_a_class_that_was_a_leaf_becomes_a_container_when_it_is_registered():
+    class Box:
+        def __init__(self, content):
+            self.content = content
+
+    box = Box(1)
+    assert tree_util.tree_leaves({"a": box}) == tree_util.tree_flatten([box])[0] == [box]
+    tree_util.register_dataclass(Box, ["content"], [])
+    assert tree_util.tree_leaves({"a": box}) == tree_util.tree_flatten([box])[0] == [1]

@@ -22,6 +22,10 @@ def tree_map(
 ) -> PyTree:
     """Apply `f` to each leaf of `tree`, along with what stands in its place in each of `rest`."""
     leaves, structure = tree_flatten(tree, is_leaf)
+    if structure.node is None:
+        return f(tree, *rest)
+    if not rest:
+        return structure.unflatten([f(leaf) for leaf in leaves])
     others = [structure.flatten_up_to(other) for other in rest]
     return structure.unflatten([f(*group) for group in zip(leaves, *others)])
 

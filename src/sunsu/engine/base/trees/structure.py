@@ -1,7 +1,7 @@
 """`PyTreeDef`: the shape of a nest of containers, and the walk that finds it."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from sunsu.engine.base.trees.keys import KeyPath, PyTree
@@ -10,6 +10,7 @@ from sunsu.engine.base.trees.registry import (
     Opened,
     flatten_one_level_with_keys,
     is_tree_node,
+    leaf_kinds,
     open_node,
     registration_of,
     registry,
@@ -20,48 +21,87 @@ IsLeaf: TypeAlias = Callable[[PyTree], bool] | None
 
 # A container's class, its static data and its children, or None for a leaf. These are plain
 # tuples and lists because Python builds and compares those fastest.
-Node: TypeAlias = "tuple[type, Any, list[Node]] | None"
+Container: TypeAlias = "tuple[type, Any, list[Node]]"
+Node: TypeAlias = "Container | None"
 
 _MAPPINGS = (dict, OrderedDict, defaultdict)
 
 
-def _open(tree: PyTree) -> Opened:
-    """A container's children and static data. The common ones skip the call to their rule."""
+def _flatten(tree: PyTree, leaves: list[PyTree], is_leaf: IsLeaf) -> Node:
+    """The structure of a container, whose leaves are appended to `leaves`.
+
+    A call costs as much as all else that is done for a container, so these walks make no other
+    for the built-in ones.
+    """
     kind = type(tree)
     if kind is dict:
-        keys = sorted_keys(tree)
-        return map(tree.__getitem__, keys), keys
-    if kind is tuple or kind is list:
-        return tree, None
-    if kind not in registry:
-        return tree, kind
-    return ((), None) if tree is None else open_node(registry[kind].to_iter, tree)
-
-
-def _flatten(tree: PyTree, keep: Callable[[PyTree], None], is_leaf: IsLeaf) -> Node:
-    """The structure of a container. `keep` gets its leaves."""
-    children, data = _open(tree)
+        try:
+            data: Any = tuple(sorted(tree))
+        except TypeError:
+            data = sorted_keys(tree)
+        children: Iterable[PyTree] = data
+    elif kind is tuple or kind is list:
+        children, data = tree, None
+    elif kind not in registry:
+        children, data = tree, kind
+    elif tree is None:
+        return kind, None, []
+    else:
+        children, data = open_node(registry[kind].to_iter, tree)
     nodes: list[Node] = []
     for child in children:
-        if (is_leaf is None or not is_leaf(child)) and (
-            type(child) in registry or (isinstance(child, tuple) and is_tree_node(type(child)))
+        if kind is dict:
+            child = tree[child]
+        if (
+            (is_leaf is None or not is_leaf(child))
+            and type(child) not in leaf_kinds
+            and (type(child) in registry or is_tree_node(type(child)))
         ):
-            nodes.append(_flatten(child, keep, is_leaf))
+            nodes.append(_flatten(child, leaves, is_leaf))
         else:
-            keep(child)
+            leaves.append(child)
             nodes.append(None)
-    return type(tree), data, nodes
+    return kind, data, nodes
 
 
-def _build(node: Node, leaves: Iterator[PyTree]) -> PyTree:
-    if node is None:
-        return next(leaves)
+def _collect(trees: Iterable[PyTree], leaves: list[PyTree]) -> None:
+    """Append the leaves of each tree, as `_flatten` would, without recording any structure."""
+    for tree in trees:
+        kind = type(tree)
+        if kind in leaf_kinds:
+            leaves.append(tree)
+        elif kind is dict:
+            try:
+                keys: Iterable[Hashable] = sorted(tree)
+            except TypeError:
+                keys = sorted_keys(tree)
+            for key in keys:
+                if type(child := tree[key]) in leaf_kinds:
+                    leaves.append(child)
+                else:
+                    _collect((child,), leaves)
+        elif kind is tuple or kind is list:
+            _collect(tree, leaves)
+        elif kind in registry:
+            if tree is not None:
+                _collect(open_node(registry[kind].to_iter, tree)[0], leaves)
+        elif is_tree_node(kind):
+            _collect(tree, leaves)
+        else:
+            leaves.append(tree)
+
+
+def _build(node: Container, leaves: Iterator[PyTree]) -> PyTree:
     kind, data, nodes = node
+    if kind is dict:
+        mapping, position = {}, 0
+        for child in nodes:
+            mapping[data[position]] = next(leaves) if child is None else _build(child, leaves)
+            position += 1  # noqa: SIM113, as making a `zip` or an `enumerate` takes longer.
+        return mapping
     children = []
     for child in nodes:
         children.append(next(leaves) if child is None else _build(child, leaves))
-    if kind is dict:
-        return dict(zip(data, children))
     if kind is list:
         return children
     if kind is tuple:
@@ -75,38 +115,45 @@ class _Mismatch(Exception):
     path = ""
 
 
-def _match(node: Node, tree: PyTree, keep: Callable[[PyTree], None]) -> None:
-    """Give `keep` the subtrees that stand where `node` has leaves."""
-    if node is None:
-        return keep(tree)
-    kind, data, nodes = node
-    children = _children_like(kind, data, tree)
+def _match(node: Container, tree: PyTree, subtrees: list[PyTree]) -> None:
+    """Append the subtrees that stand where `node` has leaves."""
+    kind, _, nodes = node
+    is_sequence = kind is type(tree) and (kind is tuple or kind is list or kind not in registry)
+    children = tree if is_sequence else _children_like(node, tree)
     if len(children) != len(nodes):
         raise _Mismatch(f"{len(nodes)} children but found {len(children)}")
-    for position, child in enumerate(nodes):
-        if child is None:
-            keep(children[position])
-            continue
-        try:
-            _match(child, children[position], keep)
-        except _Mismatch as mismatch:
-            key, _ = list(flatten_one_level_with_keys(tree)[0])[position]
-            mismatch.path = f"{key}{mismatch.path}"
-            raise
+    position = 0
+    try:
+        for child in nodes:
+            if child is None:
+                subtrees.append(children[position])
+            else:
+                _match(child, children[position], subtrees)
+            position += 1
+    except _Mismatch as mismatch:
+        key, _ = list(flatten_one_level_with_keys(tree)[0])[position]
+        mismatch.path = f"{key}{mismatch.path}"
+        raise
 
 
-def _children_like(kind: type, data: Any, tree: PyTree) -> list[PyTree]:
+def _children_like(node: Container, tree: PyTree) -> Sequence[PyTree]:
+    kind, data, _ = node
     if kind in _MAPPINGS and type(tree) in _MAPPINGS:  # These match each other by key.
-        keys = data[1] if kind is defaultdict else data
-        if tree.keys() != {*keys}:
-            raise _Mismatch(f"the keys {list(keys)} but found {list(sorted_keys(tree))}")
-        return list(map(tree.__getitem__, keys))
+        keys, children = data[1] if kind is defaultdict else data, []
+        for key in keys:
+            if key in tree:
+                children.append(tree[key])
+        if len(children) == len(keys) == len(tree):
+            return children
+        raise _Mismatch(f"the keys {list(keys)} but found {list(sorted_keys(tree))}")
     if type(tree) is not kind:
         raise _Mismatch(f"{_kind_name(kind)} but found {_kind_name(type(tree))}")
-    children, found = _open(tree)
+    if tree is None:
+        return ()
+    contents, found = open_node(registry[kind].to_iter, tree)
     if found is not data and found != data:
         raise _Mismatch(f"the static data {data!r} but found {found!r}")
-    return list(children)
+    return tuple(contents)
 
 
 def _count(node: Node, containers: bool = False) -> int:
@@ -144,13 +191,16 @@ class PyTreeDef:
 
     def unflatten(self, leaves: Iterable[PyTree], /) -> PyTree:
         """The tree of this structure with these leaves."""
-        return _build(self.node, self._counted(leaves))
+        remaining = self._counted(leaves)
+        return next(remaining) if self.node is None else _build(self.node, remaining)
 
     def flatten_up_to(self, tree: PyTree, /) -> list[PyTree]:
         """The subtrees of `tree` that stand where this structure has leaves."""
+        if self.node is None:
+            return [tree]
         subtrees: list[PyTree] = []
         try:
-            _match(self.node, tree, subtrees.append)
+            _match(self.node, tree, subtrees)
         except _Mismatch as mismatch:
             raise ValueError(
                 f"The pytree structures do not match: at {mismatch.path or 'the root'}, "
@@ -270,11 +320,12 @@ def _too_deep(tree: PyTree) -> RecursionError:
 
 def tree_flatten(tree: PyTree, is_leaf: IsLeaf = None) -> tuple[list[PyTree], PyTreeDef]:
     """The leaves of `tree` from left to right, and its structure. Dicts go in key order."""
-    if (is_leaf is not None and is_leaf(tree)) or not is_tree_node(type(tree)):
+    kind = type(tree)
+    if (is_leaf is not None and is_leaf(tree)) or kind in leaf_kinds or not is_tree_node(kind):
         return [tree], PyTreeDef(None, 1)
     leaves: list[PyTree] = []
     try:
-        node = _flatten(tree, leaves.append, is_leaf)
+        node = _flatten(tree, leaves, is_leaf)
     except RecursionError:
         raise _too_deep(tree) from None
     return leaves, PyTreeDef(node, len(leaves))
@@ -308,7 +359,14 @@ def tree_unflatten(treedef: PyTreeDef, leaves: Iterable[PyTree]) -> PyTree:
 
 def tree_leaves(tree: PyTree, is_leaf: IsLeaf = None) -> list[PyTree]:
     """The leaves of `tree`, from left to right."""
-    return tree_flatten(tree, is_leaf)[0]
+    if is_leaf is not None:
+        return tree_flatten(tree, is_leaf)[0]
+    leaves: list[PyTree] = []
+    try:
+        _collect((tree,), leaves)
+    except RecursionError:
+        raise _too_deep(tree) from None
+    return leaves
 
 
 def tree_structure(tree: PyTree, is_leaf: IsLeaf = None) -> PyTreeDef:
