@@ -73,18 +73,21 @@ def _ticket(frame: FrameType) -> object:
 
 def find_caller(boundary: FrameType | None) -> Caller | None:
     """The stack inside `boundary`, or all of it. None inside a custom derivative rule."""
-    frame: FrameType | None = sys._getframe(2)
-    places, crossings = [], list[FrameType]()
+    frame: FrameType | None = sys._getframe(3)  # Every caller is two calls deep in the guards.
+    places: list[Place] = []
+    crossings: list[FrameType] = []
     inner, inner_role = None, ""
     while frame is not None and frame is not boundary:
         code = frame.f_code
         role = role_of(code.co_filename)
         if role != "plumbing":
-            if role == "user":
-                places.append((code, frame.f_lasti))
             if inner is not None and role != inner_role:
                 crossings.append(inner)
             inner, inner_role = frame, role
+            if role == "user":
+                places.append((code, frame.f_lasti))
+                if code.co_name == "<module>" and frame.f_globals.get("__name__") == "__main__":
+                    break  # Whatever started the program, a notebook above all, has many frames.
         elif id(code) in _rules:
             return None
         frame = frame.f_back

@@ -7,7 +7,6 @@ from typing import Any, TypeAlias
 from sunsu.engine.base.trees.keys import KeyPath, PyTree
 from sunsu.engine.base.trees.registry import (
     NAMED_TUPLE,
-    Opened,
     flatten_one_level_with_keys,
     is_tree_node,
     leaf_kinds,
