@@ -6,6 +6,7 @@ WORKERS ?= 2
 SECONDS ?= 600
 SEED ?= 0
 BIN := $(VENV)/bin
+NEWEST := .venv-newest
 
 .PHONY: test test-rest test-newest lint format demo fuzz docs bench conformance clean
 .PRECIOUS: $(VENV)/.has-%
@@ -21,12 +22,8 @@ test-rest: $(VENV)/.has-test
 	$(BIN)/python tests/fuzz/planted.py
 	$(BIN)/python tests/fuzz/hunt.py --first $$((0x$$(git rev-parse --short=7 HEAD:src))) --count 1000
 
-# PYTHON must be 3.13. gymnax declares an older JAX than the others, though it runs on theirs.
-test-newest:
-	$(PYTHON) -m venv .venv-newest
-	.venv-newest/bin/pip install --quiet --editable . pytest-xdist -r tests/libraries/newest/requirements.txt
-	.venv-newest/bin/pip install --quiet --no-deps gymnax==1.1.0
-	NEWEST_LIBRARIES=1 .venv-newest/bin/pytest -q -n $(WORKERS) tests/libraries/test_newest.py
+test-newest: $(NEWEST)/.has-libraries
+	NEWEST_LIBRARIES=1 $(NEWEST)/bin/pytest -q -n $(WORKERS) tests/libraries/test_newest.py
 
 lint: $(VENV)/.has-test
 	$(BIN)/ruff check .
@@ -47,9 +44,10 @@ fuzz: $(VENV)/.has-demo
 docs: $(VENV)/.has-demo
 	$(BIN)/python tools/api_reference.py out/api
 
-# For example: make conformance OPTIONS="optax nnx --sample 200"
-conformance: $(VENV)/.has-conformance
-	$(BIN)/python -m conformance $(OPTIONS)
+# For example: make conformance PYTHON=python3.13 OPTIONS="optax nnx --sample 200"
+conformance: $(NEWEST)/.has-libraries
+	$(NEWEST)/bin/pip install --quiet -r conformance/requirements.txt
+	$(NEWEST)/bin/python -m conformance $(OPTIONS)
 
 # It keeps its own environments in .venv-bench. BENCH=--help lists its options.
 bench:
@@ -64,4 +62,11 @@ $(BIN)/pip:
 # Installs the project with the extra that the stem names.
 $(VENV)/.has-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	touch $@
+
+# PYTHON must be 3.13. gymnax declares an older JAX than the others, though it runs on theirs.
+$(NEWEST)/.has-libraries: pyproject.toml tests/libraries/newest/requirements.txt
+	$(PYTHON) -m venv $(NEWEST)
+	$(NEWEST)/bin/pip install --quiet --editable . pytest-xdist -r tests/libraries/newest/requirements.txt
+	$(NEWEST)/bin/pip install --quiet --no-deps gymnax==1.1.0
 	touch $@

@@ -45,11 +45,15 @@ SUITES = {
     suite.name: suite
     for suite in (
         Suite("optax", "Optax", "optax", "0.2.9", in_wheel=True),
-        Suite("nnx", "Flax NNX", "flax", "0.12.8", ("tests/nnx",), False, devices(4)),
-        Suite("linen", "Flax linen", "flax", "0.12.8", ("tests/linen", "tests/core")),
+        Suite("nnx", "Flax NNX", "flax", "0.12.12", ("tests/nnx",), False, devices(4)),
+        Suite("linen", "Flax linen", "flax", "0.12.12", ("tests/linen", "tests/core")),
         Suite("chex", "Chex", "chex", "0.1.92", in_wheel=True, environment=devices(2)),
         Suite("blackjax", "BlackJAX", "blackjax", "1.7.1"),
         Suite("numpyro", "NumPyro", "numpyro", "0.22.0", _NUMPYRO_FILES),
+        Suite("haiku", "Haiku", "dm-haiku", "0.0.17", in_wheel=True, environment=devices(4)),
+        Suite("rlax", "RLax", "rlax", "0.1.9", in_wheel=True, environment=devices(4)),
+        Suite("distrax", "Distrax", "distrax", "0.1.9", in_wheel=True),
+        Suite("mjx", "MJX", "mujoco-mjx", "4.2.0", ("tests/mujoco/mjx/_src",), in_wheel=True),
     )
 }
 
