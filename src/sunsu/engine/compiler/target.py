@@ -24,6 +24,20 @@ class Target:
         return 16 if self.is_x86 and "avx512f" not in self.features else 32
 
     @property
+    def l1_bytes(self) -> int:
+        return self._caches[0] << 10
+
+    @property
+    def l2_bytes(self) -> int:
+        return self._caches[1] << 10
+
+    @property
+    def _caches(self) -> tuple[int, int]:
+        """By model and never by asking the system, as block sizes decide how sums are rounded."""
+        known = (sizes for sizes, names in _CACHES.items() if self.cpu in names.split())
+        return next(known, (32, 1024 if self.vector_bytes == 64 else 256 if self.is_x86 else 512))
+
+    @property
     def has_fma(self) -> bool:
         return "fma" in self.features or not self.is_x86
 
@@ -36,6 +50,17 @@ class Target:
         """Whether a gather instruction is no slower than a load for each lane."""
         return "avx512f" in self.features and self.cpu not in _PATCHED
 
+
+# KB in a core's first data cache, and in its second cache or its share of that.
+_CACHES = {
+    (32, 512): "znver1 znver2 znver3",
+    (48, 512): "icelake-client rocketlake",
+    (48, 1024): "znver5",
+    (48, 1280): "icelake-server tigerlake alderlake raptorlake meteorlake",
+    (48, 2048): "sapphirerapids emeraldrapids graniterapids arrowlake",
+    (64, 1024): "neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2",
+    (128, 2048): "apple-m1 apple-m2 apple-m3 apple-m4",
+}
 
 # Intel's microcode against Gather Data Sampling makes gathers several times slower on these.
 _PATCHED = frozenset({

@@ -26,6 +26,7 @@ LONG = 16  # An axis that fills the vectors of any processor.
 _LARGEST_CELL = 256
 _LONG_RUN = 64  # Elements of one component that should lie together.
 _WIDE_ROW = 5  # From this many elements, one load of a table's row beats a gather for each.
+_TILED_SIDE = 8  # Matrices of this size fill a register tile as they are.
 _ITERATIONS = 16  # How much more the body of a loop counts than the code around it.
 _MOVERS = frozenset({"concatenate", "pad", "reverse", "transpose", "reduce"})
 
@@ -74,7 +75,9 @@ def _gain_of_product(equation: Equation) -> int:
     shapes = (atom.type.shape for atom in (*equation.inputs, *equation.outputs))
     of_cells = (lane_axis(s) is not None or sum(not _is_short(n) for n in s) < 2 for s in shapes)
     ends_long = any(len(x.shape) > 1 and not _is_short(x.shape[-1]) for x in equation.inputs)
-    return 1 if all(of_cells) and not ends_long else -1
+    if not all(of_cells) or ends_long:
+        return -1
+    return int(min(equation.outputs[0].shape[-2:], default=0) < _TILED_SIDE)
 
 
 def _gain_of_indexing(equation: Equation) -> int:

@@ -9,6 +9,7 @@ from sunsu.engine.compiler.passes.hoist import hoist_invariants
 from sunsu.engine.compiler.passes.memory import MemoryPlan, plan_memory
 from sunsu.engine.compiler.passes.merge import drop_dead_stores, merge_kernels
 from sunsu.engine.compiler.passes.outline import outline
+from sunsu.engine.compiler.passes.products import schedule_products
 from sunsu.engine.compiler.passes.schedule import schedule_kernels
 from sunsu.engine.compiler.target import Target
 
@@ -24,6 +25,7 @@ def run_passes(
     merge_kernels(procedure.body)
     drop_dead_stores(procedure.body, set(procedure.outputs))
     aliases = coalesce(procedure, donated)
+    schedule_products(procedure.body, target)
     schedule_kernels(procedure.body, target)
     group_kernels(procedure.body, target)
     if edit is not None:

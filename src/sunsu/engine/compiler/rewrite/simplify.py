@@ -3,11 +3,10 @@
 It is one more trace: the program runs under it once, so the time taken is linear.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 
 from sunsu.engine.base.dtypes import I64
 from sunsu.engine.compiler.lowering import can_lower
-from sunsu.engine.compiler.rewrite.complex_products import complex_dot
 from sunsu.engine.compiler.rewrite.counters import counted_scan
 from sunsu.engine.compiler.rewrite.precompute import precomputed_scan
 from sunsu.engine.compiler.rewrite.sparse_sums import Sparse, Update
@@ -32,9 +31,6 @@ from sunsu.engine.primitives import elementwise
 
 # An array constant that a rule made, as opposed to one of the user's, which is an input.
 table = Primitive("table", infer=lambda type, data: type)
-
-# Forms that suit this back end better than the primitive itself. Each may decline.
-_REWRITES: dict[str, Callable[..., Array | None]] = {"dot": complex_dot}
 
 _FEW = 64  # Elements below which updating an array in place saves nothing.
 
@@ -69,9 +65,6 @@ class _Simplifier(StagingTrace):
         return self.known[key]
 
     def _rewrite(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Results:
-        rewrite = _REWRITES.get(primitive.name)
-        if rewrite and (rewritten := rewrite(*args, **params)) is not None:
-            return rewritten
         if not can_lower(primitive, [arg.type for arg in args], params):
             if primitive.expand is not None:
                 expanded = primitive.expand(*args, **params)

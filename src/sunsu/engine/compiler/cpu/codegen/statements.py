@@ -10,6 +10,7 @@ from sunsu.engine.compiler.cpu.codegen.builder import POINTER, Function, Module,
 from sunsu.engine.compiler.cpu.codegen.expressions import Evaluator, Point
 from sunsu.engine.compiler.cpu.codegen.kernel import Poll, Rows, write_kernel
 from sunsu.engine.compiler.cpu.codegen.polling import is_long, polled_axis, return_if_stopped
+from sunsu.engine.compiler.cpu.codegen.product import write_product
 from sunsu.engine.compiler.cpu.codegen.twins import form_of
 from sunsu.engine.compiler.cpu.context import (
     BLOCK_BYTES,
@@ -22,6 +23,7 @@ from sunsu.engine.compiler.cpu.context import (
     write,
 )
 from sunsu.engine.compiler.ir.expr import Buffer, Const
+from sunsu.engine.compiler.ir.products import Product
 from sunsu.engine.compiler.ir.statements import (
     Block,
     Branch,
@@ -80,6 +82,8 @@ class _Call:
         if isinstance(member, Routine):
             self._routine(member, workspace, rows)
         else:
+            if isinstance(member, Product):
+                self.callee.workspace = self._passed(workspace)
             self._kernel(member, rows, calls)
         self.caller.call(self.callee.name or self.callee.finish(), None, 1, *self.arguments)
         return self.callee.workspace_bytes
@@ -111,7 +115,9 @@ class _Call:
         known_rows = rows and (rows.begin.number, rows.end.number, rows.grain)
         twins = self.caller.module.twins
         self.callee = twins.setdefault((form_of(kernel), known_rows, axis), self.callee)
-        if self.callee.name is None:
+        if self.callee.name is None and isinstance(kernel, Product):
+            write_product(evaluator, kernel, rows, poll)
+        elif self.callee.name is None:
             write_kernel(evaluator, kernel, rows, poll)
 
 

@@ -1,0 +1,247 @@
+"""Code that multiplies one block of a product, a register tile at a time.
+
+Ragged edges need no masks. Rows past the end repeat the last row, and a last vector starts early.
+Each tile's sums start from zero, and are added to what earlier stretches of the sum left.
+"""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sunsu.engine.base.dtypes import I32, U8, DType
+from sunsu.engine.compiler.cpu.codegen import blocks
+from sunsu.engine.compiler.cpu.codegen.blocks import Level, Number, smaller, steps, weighted_sum
+from sunsu.engine.compiler.cpu.codegen.builder import Function, Value, Variable
+from sunsu.engine.compiler.cpu.maths.formats import memory_dtype
+from sunsu.engine.compiler.ir.products import Tile
+
+_LINE_BYTES = 64
+
+
+class Multiplier(NamedTuple):
+    """All that the code for a block depends on. The factors are given by their conversions."""
+
+    tile: Tile
+    left: tuple[DType, ...]
+    right: tuple[DType, ...]
+    has_ragged_sum: bool = False  # For lanes along the sum.
+    prefetches: bool = False  # For a transposed left factor, whose every term is a new cache line.
+
+    @property
+    def dtype(self) -> DType:
+        return self.left[-1]
+
+
+class Block(NamedTuple):
+    """Where a block lies, with strides in elements."""
+
+    rows: Number
+    columns: Number  # At least a tile's width, unless the lanes lie along the sum.
+    left: Value
+    left_row: Number
+    right: Value
+    right_column: Number  # Zero if it is packed.
+    right_panel: Number  # If it is packed, the size of a panel over its width.
+    result: Value
+    result_row: Number
+    result_column: Number  # One, unless the lanes lie along the sum.
+    earlier: Number  # Nonzero if the result already holds a part of the sum.
+
+
+def multiply_block(f: Function, kind: Multiplier, block: Block, levels: Sequence[Level]) -> None:
+    """Emit the product of a block. Each level steps through the left and the right factor."""
+    tile = kind.tile
+    with steps(f, 0, block.rows, tile.height) as top:
+        rows = _clamped(f, top, tile.height, block.rows)
+        lefts = [block.left.offset(weighted_sum((r, block.left_row)), kind.left[0]) for r in rows]
+        results = [
+            block.result.offset(weighted_sum((row, block.result_row)), kind.dtype) for row in rows
+        ]
+        with steps(f, 0, block.columns, tile.width) as column:
+            emit = _inner_products if tile.along_sum else _outer_products
+            emit(kind, block, levels, lefts, results, column)
+
+
+def _clamped(f: Function, first: Number, count: int, stop: Number) -> list[Number]:
+    later = (first + number for number in range(1, count))
+    if isinstance(stop, int) and not stop % count:
+        return [first, *later]
+    last = stop - 1
+    return [first, *(smaller(f, each, last) for each in later)]
+
+
+def _prefetch(pointer: Value) -> None:
+    """Ask for a line to read, in the second cache. An address outside a buffer is harmless."""
+    f = pointer.function
+    f.call_external("llvm.prefetch.p0", None, 1, pointer, *(f.constant(n, I32) for n in (0, 2, 1)))
+
+
+def _multiply_add(total: Variable, left: Value, right: Value) -> None:
+    if total.dtype.kind == "f":
+        return total.set(total.function.multiply_add(left, right, total.get()))
+    terms = left * right
+    if terms.lanes > total.lanes:  # Narrow integers, which processors multiply and add in pairs.
+        even, odd = (terms.shuffle(range(start, terms.lanes, 2)) for start in (0, 1))
+        terms = even + odd
+    total.set(total.get() + terms)
+
+
+def _swapped(vector: Value) -> Value:
+    return vector.shuffle([lane ^ 1 for lane in range(vector.lanes)])
+
+
+def _signs(vector: Value, even: int, odd: int) -> Value:
+    return vector * vector.function.vector([even, odd] * (vector.lanes // 2), vector.dtype)
+
+
+def _outer_products(
+    kind: Multiplier,
+    block: Block,
+    levels: Sequence[Level],
+    lefts: list[Value],
+    results: list[Value],
+    column: Number,
+) -> None:
+    """A tile with lanes along its columns. Each part of a complex row has its own sums."""
+    f, tile, (raw, parts) = block.left.function, kind.tile, memory_dtype(kind.dtype)
+    first = smaller(f, column, block.columns - tile.width)
+    starts = blocks.vector_starts(tile.width, tile.lanes)
+    place = weighted_sum((first, block.right_column), (column, block.right_panel))
+    panel, zero = block.right.offset(place, kind.right[0]), f.constant(0, raw, tile.lanes * parts)
+    sums = [[[Variable(zero) for _ in starts] for _ in range(parts)] for _ in lefts]
+    with blocks.nested(f, levels) as (along_left, along_right):
+        pointers = (
+            panel.offset(along_right, kind.right[0]).offset(s, kind.right[0]) for s in starts
+        )
+        vectors = [blocks.read(each, kind.right, tile.lanes, tile.width) for each in pointers]
+        if kind.prefetches:
+            _prefetch(lefts[-1].offset(along_left, kind.left[0]).offset(_LINE_BYTES, U8))
+        for left, row in zip(lefts, sums):
+            element = left.offset(along_left, kind.left[0])
+            for part, totals in enumerate(row):
+                scalar = blocks.read(
+                    element.offset(part, raw), kind.left if parts == 1 else [raw], 1
+                )
+                scalar = scalar.splat(zero.lanes)
+                for total, vector in zip(totals, vectors):
+                    _multiply_add(total, scalar, vector)
+    for row in sums if parts == 2 else ():
+        for real, imaginary in zip(*row):
+            real.set(real.get() + _signs(_swapped(imaginary.get()), -1, 1))
+
+    places = [result.offset(first, kind.dtype) for result in results]
+    outputs = [
+        (start, place.offset(start, kind.dtype), total)
+        for place, row in zip(places, sums)
+        for start, total in zip(starts, row[0])
+    ]
+    if isinstance(block.earlier, Value):
+        with f.when(block.earlier.ne(0)):
+            # The columns that this tile shares with the one before have all their terms already.
+            shared = f.index(column - first).cast(I32)
+            lanes = [lane // parts for lane in range(zero.lanes)]
+            fresh = {s: f.vector([s + lane for lane in lanes], I32) >= shared for s in starts}
+            for start, pointer, total in outputs:
+                held = blocks.read(pointer, [kind.dtype], tile.lanes, tile.width)
+                total.set(held + f.select(fresh[start], total.get(), zero))
+    for _, pointer, total in outputs:
+        blocks.write(pointer, total.get(), kind.dtype, tile.width)
+
+
+def _inner_products(
+    kind: Multiplier,
+    block: Block,
+    levels: Sequence[Level],
+    lefts: list[Value],
+    results: list[Value],
+    column: Number,
+) -> None:
+    """A tile with lanes along the last level, on which both factors are consecutive."""
+    f, tile, (raw, parts) = block.left.function, kind.tile, memory_dtype(kind.dtype)
+    columns = _clamped(f, column, tile.width, block.columns)
+    rights = [
+        block.right.offset(weighted_sum((c, block.right_column)), kind.right[0]) for c in columns
+    ]
+    zero = f.constant(0, raw, min(tile.lanes * parts, f.target.vector_bytes // raw.itemsize))
+    sums = [[Variable(zero) for _ in range(tile.width * parts)] for _ in lefts]
+    *outer, (length, _, _) = levels
+    with blocks.nested(f, outer) as moves:
+        lefts = [each.offset(moves[0], kind.left[0]) for each in lefts]
+        rights = [each.offset(moves[1], kind.right[0]) for each in rights]
+        with f.loop(0, length - (tile.lanes - 1), tile.lanes) as term:
+            _add_terms(kind, sums, lefts, rights, term)
+        if kind.has_ragged_sum:
+            done = f.index(-length & (tile.lanes - 1))
+            with f.when(done.ne(0)):
+                fresh = f.vector([n // parts for n in range(tile.lanes * parts)], I32) >= done.cast(
+                    I32
+                )
+                _add_terms(kind, sums, lefts, rights, length - tile.lanes, fresh)
+
+    offsets = [weighted_sum((each, block.result_column)) for each in columns]
+    pointers = [
+        result.offset(offset, kind.dtype).offset(part, raw)
+        for result, offset, part in itertools.product(results, offsets, range(parts))
+    ]
+    totals = [Variable(each) for each in _sums_of_lanes([s.get() for row in sums for s in row])]
+    if isinstance(block.earlier, Value):
+        with f.when(block.earlier.ne(0)):
+            for pointer, total in zip(pointers, totals):
+                total.set(f.load(pointer, raw) + total.get())
+    for pointer, total in zip(pointers, totals):
+        f.store(pointer, total.get())
+
+
+def _add_terms(
+    kind: Multiplier,
+    sums: list[list[Variable]],
+    lefts: list[Value],
+    rights: list[Value],
+    term: Number,
+    fresh: Value | None = None,
+) -> None:
+    """Add one vector of terms to each sum: all of them, or those in the `fresh` lanes."""
+
+    def read(pointer: Value, dtypes: Sequence[DType]) -> Value:
+        vector = blocks.read(pointer.offset(term, dtypes[0]), dtypes, kind.tile.lanes)
+        return vector if fresh is None else vector.function.select(fresh, vector, 0)
+
+    def partners(pointer: Value) -> list[Value]:
+        """What a left vector is multiplied by, for each part of the result."""
+        vector = read(pointer, kind.right)
+        return [_signs(vector, 1, -1), _swapped(vector)] if kind.dtype.kind == "c" else [vector]
+
+    # The side with fewer vectors stays in registers, while the other passes through one.
+    if len(sums) < len(sums[0]):
+        held = [read(left, kind.left) for left in lefts]
+        passing = (vector for right in rights for vector in partners(right))
+        groups = [list(totals) for totals in zip(*sums)]
+    else:
+        held = [vector for right in rights for vector in partners(right)]
+        passing, groups = (read(left, kind.left) for left in lefts), sums
+    for vector, totals in zip(passing, groups):
+        for other, total in zip(held, totals):
+            _multiply_add(total, vector, other)
+
+
+def _sums_of_lanes(vectors: list[Value]) -> list[Value]:
+    """Add up each vector by halving it. The halves of two vectors share one addition."""
+    lanes = span = vectors[0].lanes
+    count, owners = len(vectors), [[number] for number in range(len(vectors))]
+    while span > 1:
+        span //= 2
+        low = [
+            side + start + lane
+            for start in range(0, lanes, 2 * span)
+            for side in (0, lanes)
+            for lane in range(span)
+        ]
+        if len(vectors) % 2:
+            vectors, owners = [*vectors, vectors[-1]], [*owners, owners[-1]]
+        vectors = [
+            a.shuffle(low, b) + a.shuffle([pick + span for pick in low], b)
+            for a, b in zip(vectors[::2], vectors[1::2])
+        ]
+        owners = [list(itertools.chain(*zip(a, b))) for a, b in zip(owners[::2], owners[1::2])]
+    places = {n: (v, lane) for v, group in zip(vectors, owners) for lane, n in enumerate(group)}
+    return [places[number][0].lane(places[number][1]) for number in range(count)]

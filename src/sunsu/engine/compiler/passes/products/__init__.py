@@ -1,0 +1,177 @@
+"""Turns the kernels that are matrix products into `Product`s.
+
+`forms` chooses the register tile and `cutting` the blocks. This module adds the copies that they
+ask for, each before the outermost loop that leaves its source alone, and makes a product take over
+the elementwise kernel that follows it, such as a bias, an activation or a residual.
+"""
+
+import functools
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from sunsu.engine.compiler.cpu.codegen.panels import packing_routine
+from sunsu.engine.compiler.ir import expr as ex
+from sunsu.engine.compiler.ir.expr import Axis, Buffer, Choice, Expr, Load, extent_of
+from sunsu.engine.compiler.ir.products import Factor, Form, Product
+from sunsu.engine.compiler.ir.statements import (
+    Block,
+    Kernel,
+    Repetition,
+    Statement,
+    Store,
+    flattened,
+)
+from sunsu.engine.compiler.passes.products.cutting import cut
+from sunsu.engine.compiler.passes.products.forms import best_form, factors_of
+from sunsu.engine.compiler.passes.schedule import fuse_axes
+from sunsu.engine.compiler.target import Target
+
+_SHORT_EPILOGUE = 24  # Instructions. A longer one is not written twice for a ragged edge.
+_MOST_STREAMS = 4  # More arrays than this are better read whole than a block at a time.
+
+
+class _Loop(NamedTuple):
+    loop: Repetition
+    before: Block  # What has been placed so far in the block that holds it.
+
+
+class _Scheduler:
+    def __init__(self, body: Block, target: Target) -> None:
+        self.body, self.target = body, target
+        self.written = functools.cache(lambda loop: loop.accesses()[1])
+
+    @functools.cached_property
+    def mentions(self) -> Counter[Buffer]:
+        homes = ({buffer.home for buffer in each.buffers} for each in flattened(self.body))
+        return Counter(home for each in homes for home in each)
+
+    def block(self, block: Block, loops: Sequence[_Loop]) -> None:
+        pending, done = block[::-1], list[Statement]()
+        while pending:
+            statement = pending.pop()
+            around = [*loops, _Loop(statement, done)] if isinstance(statement, Repetition) else []
+            for inner in statement.blocks:
+                self.block(inner, around)
+            if isinstance(statement, Kernel) and factors_of(statement):
+                product = self._product(fuse_axes(statement), done, loops)
+                statement = self._with_epilogue(product, pending) if product else statement
+            done.append(statement)
+        block[:] = done
+
+    def _outermost(self, factor: Factor, loops: Sequence[_Loop]) -> _Loop | None:
+        """The outermost loop in which a factor is the same on every iteration."""
+        homes = {node.buffer.home for node in ex.walk([factor.load]) if isinstance(node, Load)}
+        return next((each for each in loops if homes.isdisjoint(self.written(each.loop))), None)
+
+    def _product(self, kernel: Kernel, done: Block, loops: Sequence[_Loop]) -> Product | None:
+        def is_fixed(factor: Factor) -> bool:
+            return self._outermost(factor, loops) is not None
+
+        def place(factor: Factor, statement: Statement, copy: Factor) -> Factor:
+            loop = self._outermost(factor, loops)
+            (done if loop is None else loop.before).append(statement)
+            for each in loops if loop is None else loops[: loops.index(loop)]:
+                self.written(each.loop).add(copy.load.buffer)
+            return copy
+
+        if (choice := best_form(kernel, self.target, is_fixed)) is None:
+            return None
+        left, right = (
+            place(factor, *copy) if (copy := _copy_of(factor, choice.form, kernel)) else factor
+            for factor in choice.form[:2]
+        )
+        form = choice.form._replace(left=left, right=right)
+        cuts, schedule = cut(kernel, form, choice.cycles, self.target, is_fixed(right))
+        if cuts.has_panels:
+            form = form._replace(right=place(right, *packing_routine(form, kernel.sources)))
+        term = ex.op("multiply", form.dtype, form.left.expr, form.right.expr)
+        fields = (kernel.stores[0]._replace(value=term),), kernel.sources, kernel.reduce_axes
+        return Product(kernel.axes, *fields, schedule=schedule, form=form, cuts=cuts)
+
+    def _with_epilogue(self, product: Product, pending: Block) -> Product:
+        """`product`, having taken over the next statement if it can."""
+        follower = pending[-1] if pending else None
+        if not isinstance(follower, Kernel) or not (later := _epilogue(product, follower)):
+            return product
+        pending.pop()
+        total, sources = product.stores[0], product.sources + follower.sources
+        is_needed = total.buffer.home.role != "temporary" or self.mentions[total.buffer.home] > 2
+        return replace(product, stores=(total._replace(kept=is_needed), *later), sources=sources)
+
+
+def _copy_of(factor: Factor, form: Form, product: Kernel) -> tuple[Kernel, Factor] | None:
+    """A kernel that copies a factor which the tile cannot read well as it is, and the copy."""
+    load, tile = factor.load, form.tile
+    axes = [axis for axis in product.axes if axis in load.axes and axis not in form.summed]
+    if tile.along_sum and factor.stride(form.summed[-1]) != 1:
+        kernel, copy = _stored(load, [*axes, *form.summed], product)
+        return kernel, Factor(copy, factor.dtypes)
+    if tile.along_sum or factor is not form.left or len(factor.dtypes) == 1 or tile.height == 1:
+        return None
+    # Elements that are broadcast one at a time would take longer to convert than to multiply.
+    if extent_of(load.axes) <= load.buffer.size:
+        axes = sorted(load.axes, key=lambda axis: (-abs(factor.stride(axis)), axis.number))
+        kernel, copy = _stored(factor.expr, axes, product)
+        return kernel, Factor(copy, (form.dtype,))
+    flat = ex.axis(0, load.buffer.size)  # Windows overlap, so they are not laid out apart.
+    whole = factor._replace(load=_load(load.buffer, ex.index([(flat, 1)]))).expr
+    kernel, copy = _stored(whole, [flat], product)
+    return kernel, Factor(_load(copy.buffer, load.index), (form.dtype,))
+
+
+def _load(buffer: Buffer, index: Expr) -> Load:
+    load = ex.load(buffer, index)
+    assert isinstance(load, Load)
+    return load
+
+
+def _stored(value: Expr, axes: Sequence[Axis], product: Kernel) -> tuple[Kernel, Load]:
+    """A kernel that stores `value` in row-major order over `axes`, and the load that reads it."""
+    buffer = Buffer(value.dtype, extent_of(axes))
+    index = ex.index((axis, extent_of(axes[n + 1 :])) for n, axis in enumerate(axes))
+    fresh = {axis: ex.axis(len(axes) - 1 - n, axis.extent) for n, axis in enumerate(axes)}
+    store = Store(buffer, index, value).substituted(fresh)
+    return Kernel(tuple(fresh.values()), (store,), product.sources), _load(buffer, index)
+
+
+def _epilogue(product: Product, follower: Kernel) -> list[Store]:
+    """The stores of `follower` over the product's axes, if they can be made block by block."""
+    total, form, (reads, writes) = product.stores[0], product.form, follower.accesses()
+    shares_sum = product.schedule and product.schedule.split in form.summed
+    if shares_sum or product.cuts.is_symmetric or form.tile.along_sum:
+        return []
+    if (
+        follower.reduce_axes
+        or follower.ordered
+        or follower.schedule
+        or follower.size != total.buffer.size
+    ):
+        return []
+    if total.buffer.home not in reads or not writes.isdisjoint(product.accesses()[0]):
+        return []
+    follower = fuse_axes(follower)
+    loads = [load for load in follower.loads if load.buffer.home is total.buffer.home]
+    moved: dict[Axis, Expr] = {}
+    for axis in follower.axes:  # Each becomes the axes of the product that span the same elements.
+        step = ex.stride_of(loads[0].index, axis) or 0
+        parts = [(a, s) for a, s in total.index.affine[0] if step <= s < step * axis.extent]
+        moved[axis] = ex.index((part, stride // step) for part, stride in parts)
+        if moved[axis].bounds != axis.bounds:
+            return []
+    fused = Kernel(product.axes, tuple(store.substituted(moved) for store in follower.stores))
+    if [ex.substitute(load, moved) for load in loads] != [ex.load(total.buffer, total.index)]:
+        return []
+    strides = [ex.stride_of(each.index, form.column) for each in fused.memory_accesses]
+    if not set(strides) <= {0, 1} or any(store.combine or store.mask for store in fused.stores):
+        return []
+    if form.column.extent % form.tile.lanes and fused.cost > _SHORT_EPILOGUE:
+        return []
+    streams = sum(each.index.axes == total.index.axes for each in fused.memory_accesses)
+    is_plain = streams <= _MOST_STREAMS and not any(isinstance(n, Choice) for n in fused.nodes)
+    return list(fused.stores) * is_plain
+
+
+def schedule_products(body: Block, target: Target) -> None:
+    _Scheduler(body, target).block(body, [])

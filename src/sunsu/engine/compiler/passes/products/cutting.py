@@ -1,0 +1,258 @@
+"""Cuts a product into blocks for the caches and for tasks, and decides what is packed where.
+
+There are three ways to make tasks. A range of one axis of the result is the best, as the kernels
+around can join such tasks, but each of them reads all of the right factor. If that overflows the
+cache, tasks take rectangles of the result. If the result is too small for either, they share
+the sum.
+"""
+
+import math
+from typing import NamedTuple
+
+from sunsu.engine.compiler.ir import expr as ex
+from sunsu.engine.compiler.ir.expr import Axis, extent_of
+from sunsu.engine.compiler.ir.products import PACKED_ROWS, SHORT_TILE, Blocks, Form, block_count
+from sunsu.engine.compiler.ir.statements import Kernel, Schedule
+from sunsu.engine.compiler.passes.products.forms import allows_short_tiles
+from sunsu.engine.compiler.target import Target
+
+_ENOUGH_TASKS = 16
+_TASK_CYCLES = 180_000  # A rectangle should have this much work, to repay its packing.
+_MOST_SCRATCH = 384 << 10  # Bytes, for each of a task's panels and its block of sums.
+_ROWS = 48  # Of a block that packs nothing. Nearly every height of tile divides it.
+_REPAYING_ROWS = 24  # From so many rows on, it pays to pack a factor that could be read in place.
+_STREAMS = 16  # Rows of a factor that the processor can prefetch side by side.
+_LINE_BYTES = 64
+_ALIASING_BYTES = 512  # Strides that are multiples of this use few of a cache's sets.
+
+
+class Cut(NamedTuple):
+    blocks: Blocks
+    schedule: Schedule
+
+
+def _multiple(number: int, unit: int) -> int:
+    return -(-number // unit) * unit
+
+
+def _evenly(extent: int, most: int, unit: int = 1) -> int:
+    """The length of the fewest similar blocks that are no longer than about `most`."""
+    count = -(-extent // max(most, unit))
+    return extent if count == 1 else _multiple(-(-extent // count), unit)
+
+
+class _Cutter:
+    def __init__(
+        self, kernel: Kernel, form: Form, cycles: float, target: Target, is_fixed: bool
+    ) -> None:
+        self.kernel, self.form, self.target, self.is_fixed = kernel, form, target, is_fixed
+        self.tile, self.size = form.tile, form.dtype.itemsize
+        self.terms = extent_of(form.summed)
+        read = sum(
+            min(extent_of(f.load.axes) * f.dtypes[0].itemsize, f.load.buffer.nbytes)
+            for f in form[:2]
+        )
+        self.cycles = int(max(cycles * 0.85, read / 16))
+        self.tasks = min(max(self.cycles // _TASK_CYCLES, 1), _ENOUGH_TASKS)
+        others = [a for a in kernel.axes if a not in (form.row, form.column, *form.summed)]
+        self.stack = [axis for axis in others if axis in form.right.load.axes]
+        self.more_rows = [axis for axis in others if axis not in self.stack]
+        self.reuse = form.row.extent * extent_of(self.more_rows)
+        self.footprint = self.terms * form.column.extent * self.size  # Of one right matrix.
+        self.room = min(target.l2_bytes // 2, _MOST_SCRATCH)
+        self.packs = self._wants_panels()
+        is_large = self.footprint > self.room // 2 and form.column.extent > 2 * form.tile.width
+        self.streams = is_large and not (
+            self.packs or form.tile.along_sum or self.reuse >= _REPAYING_ROWS
+        )
+
+    def _wants_panels(self) -> bool:
+        right, column = self.form.right, self.form.column
+        if self.tile.along_sum:
+            return False
+        if right.stride(column) != 1:
+            return True
+        if self.reuse < _REPAYING_ROWS:
+            return False
+        sprawls = abs(right.stride(self.form.summed[-1])) > 2 * self.tile.width
+        return len(right.dtypes) > 1 or sprawls and self.footprint >= self.room // 2
+
+    def _is_symmetric(self) -> bool:
+        """Whether the result equals its transpose, and is large enough for that to matter."""
+        left, right, row, column, *_ = self.form
+        if row.extent != column.extent or row.extent < 64 or self.terms < 64 or self.tile.along_sum:
+            return False
+        return ex.substitute(left.expr, {row: column}) is right.expr
+
+    def _stretches(self) -> dict[Axis, int]:
+        """The lengths along the summed axes, so that a tile's rows stay in the first cache."""
+        most, lengths = self.target.l1_bytes // 16 // self.size, {}
+        if self.tile.along_sum:
+            most = self.room // (self.size * min(self.form.column.extent, 16))
+        elif self.streams:
+            most = _STREAMS
+        elif self._packs_left():
+            most = self.target.l1_bytes // (2 * PACKED_ROWS * self.size)
+        elif self._is_left_transposed():
+            most = self.target.l1_bytes // (4 * _LINE_BYTES)
+        elif (
+            self.footprint <= self.room
+            or self.form.row.extent < _REPAYING_ROWS
+            and not self._packs_in_tasks()
+        ):
+            most *= 4
+        for axis in reversed(self.form.summed):
+            unit = self.tile.lanes if self.tile.along_sum and not lengths else 1
+            lengths[axis] = _evenly(axis.extent, most + most // 4, unit)
+            most = most // axis.extent if lengths[axis] == axis.extent else 0
+        return dict(reversed(lengths.items()))
+
+    def _is_left_transposed(self) -> bool:
+        left, _, row, _, summed, tile, _ = self.form
+        is_far = abs(left.stride(summed[-1])) * self.size >= 2 * _LINE_BYTES
+        return is_far and left.stride(row) == 1 and not tile.along_sum
+
+    def _packs_left(self) -> bool:
+        """A transposed left factor is read in place, unless its rows would evict each other."""
+        left, _, row, column, summed, tile, _ = self.form
+        step = left.stride(summed[-1]) * left.dtypes[0].itemsize
+        aliases = not step % _ALIASING_BYTES and summed[-1].extent >= 64
+        is_reused = column.extent >= 4 * tile.width and row.extent >= PACKED_ROWS
+        return aliases and is_reused and self._is_left_transposed()
+
+    def _packs_in_tasks(self) -> bool:
+        is_reused = self.more_rows and self.form.row.extent < 4 * _REPAYING_ROWS
+        return self.packs and not (self.is_fixed or is_reused)
+
+    def _axis_of_result(self) -> Axis | None:
+        """The outermost axis whose ranges make enough tasks, which repeat no great reading."""
+        form, index = self.form, self.kernel.stores[0].index
+        axes = [*self.stack, *self.more_rows, *[form.row] * (form.row.extent > 1)]
+        if self.footprint > self.room and self.reuse > 1:
+            axes = self.stack
+        for axis in sorted(axes, key=lambda axis: -(ex.stride_of(index, axis) or 0)):
+            pieces = axis.extent // (2 * SHORT_TILE if axis is form.row else 1)
+            if pieces >= max(self.tasks, 4):
+                return axis
+        return None
+
+    def _axis_of_sum(self) -> Axis | None:
+        """A summed axis, if adding up partial results costs little beside reading the factors."""
+        tasks, columns = max(self.tasks, 4), self.form.column.extent
+        if self.streams and columns * self.size >= 1024 * tasks:
+            return None
+        if self._least_terms() * tasks > self.terms:
+            return None
+        return next((axis for axis in self.form.summed if axis.extent >= tasks), None)
+
+    def _least_terms(self) -> int:
+        rows, columns = self.reuse, self.form.column.extent
+        return max(8 * rows * columns // (rows + columns), 64 if self.streams else 256)
+
+    def _rectangle(self, rows: int, columns: int) -> tuple[int, int]:
+        """Shrink a block until there are enough. A row costs half as much as a column to fetch."""
+        row, column, width = self.form.row, self.form.column, self.tile.width
+        down, across = (
+            ex.power_of_two_above(-(-axis.extent // most))
+            for axis, most in ((row, rows), (column, columns))
+        )
+        unit = PACKED_ROWS if self._packs_left() else self.tile.height
+        tasks = max(self.tasks, 2 * (self.cycles > _TASK_CYCLES // 3))
+        while down * across * extent_of([*self.stack, *self.more_rows]) < tasks:
+            height, length = row.extent // down, column.extent // across
+            if length >= 2 * width and (
+                height <= (1 if self._packs_left() else 4) * length or height < 2 * unit
+            ):
+                across *= 2
+            elif height >= 2 * unit:
+                down *= 2
+            else:
+                break
+        return _evenly(row.extent, -(-row.extent // down), unit), _evenly(
+            column.extent, -(-column.extent // across), width
+        )
+
+    def _square(self, most: int) -> int:
+        """The side of the blocks of a symmetric result, of which a triangle makes enough tasks."""
+        wanted = math.isqrt(2 * self.tasks // extent_of(self.stack))
+        extent, unit = self.form.row.extent, math.lcm(self.tile.width, 2)
+        most = min(most, math.isqrt(_MOST_SCRATCH // self.size), -(-extent // max(wanted, 1)))
+        return _evenly(extent, most, unit)
+
+    def cut(self) -> Cut:
+        form, tile, stretches = self.form, self.tile, self._stretches()
+        is_symmetric = self._is_symmetric()
+        split = None if is_symmetric else self._axis_of_result() or self._axis_of_sum()
+        is_whole = split is None or split in (*self.stack, *form.summed)
+        packs_right = (
+            self._packs_in_tasks() and is_whole and not (self.more_rows and split in self.stack)
+        )
+        depth = math.prod(stretches.values()) if packs_right or not self.more_rows else self.terms
+        columns = self.room // (depth * self.size)
+        if self.streams:
+            columns = self.target.l1_bytes // (2 * self.size * form.row.extent)
+        columns = _evenly(
+            form.column.extent, min(columns, _MOST_SCRATCH // (_ROWS * self.size)), tile.width
+        )
+        rows = _MOST_SCRATCH // (columns * self.size) if packs_right or split is None else _ROWS
+        if is_symmetric:
+            rows = columns = self._square(columns)
+        elif split is None:
+            rows, columns = self._rectangle(rows, columns)
+        else:
+            rows = _evenly(form.row.extent, rows, _ROWS)
+        lengths = dict.fromkeys(self.stack, 1) | {form.column: columns}
+        lengths |= dict.fromkeys(self.more_rows, 1) | {form.row: rows} | stretches
+        is_ragged = (
+            split is form.row
+            or self._packs_left()
+            or form.row.extent % tile.height > 0
+            and rows < 200
+        )
+        blocks = Blocks(
+            lengths,
+            is_numbered=split is None,
+            is_symmetric=is_symmetric,
+            packs_left=self._packs_left(),
+            packs_right=packs_right,
+            has_panels=self.packs and not packs_right,
+            has_short_tiles=allows_short_tiles(form) and is_ragged,
+            prefetches=self._is_left_transposed()
+            and not self._packs_left()
+            and form.left.load.buffer.nbytes > 4 * self.target.l2_bytes,
+        )
+        return Cut(blocks, self._schedule(blocks, split))
+
+    def _schedule(self, blocks: Blocks, split: Axis | None) -> Schedule:
+        form, tile, grain, least = self.form, self.tile, 1, 1
+        if split is None:
+            split = ex.axis(len(self.kernel.axes) + 1, self._count(blocks))
+        elif split is form.row:
+            grain = math.gcd(tile.height, SHORT_TILE) if blocks.has_short_tiles else tile.height
+            grain = PACKED_ROWS if blocks.packs_left else grain
+            least = max(2 * SHORT_TILE, min(self.footprint >> 14, split.extent // _ENOUGH_TASKS))
+        elif split in form.summed:
+            grain = tile.lanes if tile.along_sum and split is form.summed[-1] else 1
+            least = -(-self._least_terms() * split.extent // self.terms)
+        width = tile.lanes if tile.along_sum else tile.width
+        return Schedule(
+            self.kernel.axes,
+            width=width,
+            tile=(split, grain),
+            split=split,
+            least_rows=least,
+            cycles=self.cycles,
+        )
+
+    def _count(self, blocks: Blocks) -> int:
+        row, column, tile = self.form.row, self.form.column, self.tile
+        least = 1 if tile.along_sum else tile.width
+        across = block_count(column.extent, blocks.lengths[column], least)
+        down = block_count(row.extent, blocks.lengths[row], 1)
+        each = across * (across + 1) // 2 if blocks.is_symmetric else across * down
+        return each * extent_of([*self.stack, *self.more_rows])
+
+
+def cut(kernel: Kernel, form: Form, cycles: float, target: Target, is_fixed: bool) -> Cut:
+    """`is_fixed` says that the right factor can be packed once, before a loop."""
+    return _Cutter(kernel, form, cycles, target, is_fixed).cut()
