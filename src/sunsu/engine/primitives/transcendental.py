@@ -10,7 +10,6 @@ from typing import NoReturn
 
 import numpy as np
 
-from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array, Primitive, Rule
 from sunsu.engine.primitives.elementwise import (
     INEXACT,
@@ -186,15 +185,6 @@ def _times_i(z: Array) -> Array:
     return make_complex(negate(imag(z)), real(z))
 
 
-def _sech_squared(x: Array) -> Array:
-    """What `sech_squared` compiles to: one exponential, which cannot overflow."""
-    if x.type.kind == "c":
-        return NotImplemented
-    wide = cast(x, dtypes.F32) if x.dtype.itemsize == 2 else x
-    decay = exp(_scaled(-2, absolute(wide)))
-    return cast(divide(_scaled(4, decay), _square(_one_plus(decay))), x.dtype, x.type.weak)
-
-
 def _has_minus_sign(x: Array) -> Array:
     """Also for -0.0, which tells the side of a branch cut."""
     return less(add(x, _reciprocal(x)), like(x, 0))
@@ -283,7 +273,6 @@ sech_squared: Primitive = elementwise(
     in_single_precision(_sech_squared_values),
     INEXACT,
     lambda tangent, y, x: multiply(tangent, multiply(_scaled(-2, tanh(x)), y)),
-    expand=_sech_squared,
 )
 tanh: Primitive = _unary("tanh", np.tanh, lambda x, y: sech_squared(x))
 logistic: Primitive = elementwise(

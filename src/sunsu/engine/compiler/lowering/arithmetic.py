@@ -47,6 +47,14 @@ def _fused(lowering: Lowering, equation: Equation, terms: list[Expr]) -> Expr | 
     return None
 
 
+def _doubled(half: Expr) -> Expr | None:
+    """`x`, if this is `0.5 * x`, as it is in the slope of `logistic`."""
+    is_product = isinstance(half, Op) and half.name == "multiply"
+    return (
+        half.operands[1] if is_product and half.operands[0] is ex.const(0.5, half.dtype) else None
+    )
+
+
 def lower_elementwise(lowering: Lowering, equation: Equation, *operands: Lazy) -> Lazy:
     name, result = equation.primitive.name, result_type(equation)
     shape = result.shape
@@ -58,6 +66,8 @@ def lower_elementwise(lowering: Lowering, equation: Equation, *operands: Lazy) -
             lowering.scope.products.add(equation.outputs[0])
         elif name in ("add", "subtract") and (fused := _fused(lowering, equation, terms)):
             return Lazy(shape, fused)
+        elif name == "sech_squared" and (whole := _doubled(terms[0])):
+            return Lazy(shape, ex.op("sech_squared_of_half", result.dtype, whole))
     return Lazy(shape, ex.op(name, result.dtype, *terms, **equation.params))
 
 

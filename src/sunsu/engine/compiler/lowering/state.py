@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from sunsu.engine.base.dtypes import DType
 from sunsu.engine.compiler.ir import expr as ex
-from sunsu.engine.compiler.ir.expr import SMALL, Axis, Buffer, Choice, Const, Expr, Index, Load
+from sunsu.engine.compiler.ir.expr import SMALL, Axis, Buffer, Choice, Const, Expr, Index, Load, Op
 from sunsu.engine.compiler.ir.statements import Block, Kernel, Statement, Store, View
 from sunsu.engine.compiler.lowering.lanes import LONG, Layouts, Order, lane_axis, lanes_last
 from sunsu.engine.compiler.target import Target
@@ -120,6 +120,12 @@ def is_free(expr: Expr) -> bool:
         fixed = [term for term, _ in expr.index.affine[0] if not term.axes]
         return expr.mask is None and ex.is_regular(expr.index) and all(map(is_free, fixed))
     return isinstance(expr, Const | Axis) or (isinstance(expr, Index) and expr.cost <= 1)
+
+
+def _real_part_of_conversion(expr: Expr) -> Expr | None:
+    """The real number that `expr` makes complex, which takes half the room and divides faster."""
+    converts = isinstance(expr, Op) and expr.name == "convert" and expr.dtype.kind == "c"
+    return expr.operands[0] if converts and expr.operands[0].dtype.kind == "f" else None
 
 
 def loaded_buffers(expr: Expr) -> set[Buffer]:
@@ -243,6 +249,9 @@ class Lowering:
         """Compute `value` now, so that reading it costs nothing more."""
         if is_free(value.expr) or not value.size:
             return value
+        if (real := _real_part_of_conversion(value.expr)) is not None:
+            settled = self.settle(Lazy(value.shape, real))
+            return Lazy(value.shape, ex.converted(settled.expr, value.dtype))
         # A broadcast stays a broadcast: store only along the axes that matter.
         used = zip(positions(value.shape), value.shape)
         core = Lazy(tuple(n if axis in value.expr.axes else 1 for axis, n in used), value.expr)

@@ -105,7 +105,10 @@ def _width(kernel: Kernel, axis: Axis, lanes: int, copies: int, target: Target, 
         return power_of_two_above(axis.extent)
     vectors = 1
     if kernel.cost >= _LONG_CHAIN and (hot or kernel.size * kernel.cost >= 1 << 18):
-        vectors = 4 if kernel.cost <= 8 * _LONG_CHAIN and target.vector_registers > 16 else 2
+        # With few registers four vectors spill, but still win where there is time to compile them.
+        is_heavy = kernel.cost <= 4 * _LONG_CHAIN and kernel.size * kernel.cost >= 1 << 23
+        has_room = kernel.cost <= 8 * _LONG_CHAIN and target.vector_registers > 16
+        vectors = 4 if is_heavy or has_room else 2
     elif kernel.reduce_axes:
         vectors = 4 if len(kernel.stores) <= 4 else 2
     elif hot and kernel.cost <= 8:

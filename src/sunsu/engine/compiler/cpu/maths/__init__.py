@@ -11,6 +11,7 @@ from sunsu.engine.compiler.cpu.codegen.builder import Function, Pair, Value
 from sunsu.engine.compiler.cpu.maths import (
     arithmetic,
     ciphers,
+    complex_functions,
     complex_numbers,
     error_functions,
     exponentials,
@@ -35,6 +36,8 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Value], int]] = {
     "expm1": (exponentials.expm1, 20),
     "logistic": (exponentials.logistic, 16),
     "tanh": (exponentials.tanh, 18),
+    "sech_squared": (exponentials.sech_squared, 22),
+    "sech_squared_of_half": (exponentials.sech_squared_of_half, 19),
     "sinh": (exponentials.sinh, 24),
     "cosh": (exponentials.cosh, 18),
     "log": (logarithms.log, 14),
@@ -83,6 +86,9 @@ _KEY_OPERATIONS: dict[str, Callable[..., Element]] = {
 }
 _OPERATIONS = arithmetic.OPERATIONS | {"c": complex_numbers.OPERATIONS, "k": _KEY_OPERATIONS}
 _OPERATIONS["i"] = _OPERATIONS["i"] | {"wrap": _wrap}
+_OPERATIONS["c"] = _OPERATIONS["c"] | {
+    name: emit for name, (emit, _) in complex_functions.FUNCTIONS.items()
+}
 _OPERATIONS["f"] = _OPERATIONS["f"] | {name: emit for name, (emit, _) in _FUNCTIONS.items()}
 
 # The operations that `_emit` spells out, and the kinds of dtype that each accepts.
@@ -116,10 +122,10 @@ def supports(name: str, source: DType) -> bool:
 
 def cost(name: str, source: DType) -> int:
     """Roughly how many instructions the primitive takes."""
-    count = _COSTS.get(name, 1)
-    if name in _FUNCTIONS:
-        count = _FUNCTIONS[name][1] * (3 if source.itemsize >= 8 else 2) // 2
-    return 4 * count if KINDS[source] == "c" else count
+    is_complex = KINDS[source] == "c"
+    if long := (complex_functions.FUNCTIONS if is_complex else _FUNCTIONS).get(name):
+        return long[1] * (3 if source.itemsize >= (16 if is_complex else 8) else 2) // 2
+    return _COSTS.get(name, 1) * (4 if is_complex else 1)
 
 
 def apply(

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from sunsu.engine.compiler.cpu.codegen.builder import Pair, Value
-from sunsu.engine.compiler.cpu.maths import exponentials, floats, trigonometry
+from sunsu.engine.compiler.cpu.maths import floats
 from sunsu.engine.compiler.cpu.maths.floats import absolute, like, multiply_add, select
 from sunsu.engine.primitives.eager import power_by_squaring
 
@@ -33,6 +33,9 @@ def multiply(a: Pair, b: Pair) -> Pair:
 
 def divide(a: Pair, b: Pair) -> Pair:
     """Smith's division (CACM 5, 1962), which avoids the overflow of squaring `b`."""
+    if b.second.number == 0:  # What the rest comes to for a real divisor.
+        zero, size = floats.flip_sign(b.second, floats.bits(b.first)), b.first + 0
+        return Pair((a.first + a.second * zero) / size, (a.second - a.first * zero) / size)
     upright = absolute(b.first) >= absolute(b.second)
     large, small = choose(upright, b, Pair(b.second, -b.first))
     real, imaginary = choose(upright, a, Pair(a.second, -a.first))
@@ -41,15 +44,29 @@ def divide(a: Pair, b: Pair) -> Pair:
     return Pair((real + imaginary * ratio) / size, (imaginary - real * ratio) / size)
 
 
+def is_infinite(z: Pair) -> Value:
+    return absolute(z.first).eq(math.inf) | absolute(z.second).eq(math.inf)
+
+
+def _by_range(z: Pair, huge: float, usual: float, tiny: float) -> Value:
+    """One of three numbers, by whether the square of the larger part would be out of range."""
+    large = floats.at_least(absolute(z.first), absolute(z.second))
+    limit = floats.pick(large, 2.0**40, 2.0**400)
+    return select(large > limit, huge, select(large < 1 / limit, tiny, like(large, usual)))
+
+
+def in_range(z: Pair) -> tuple[Pair, Value]:
+    """The sizes of the parts times `2^shift`, so that they can be squared, and that even shift."""
+    shift = floats.pick(z.first, 80, 600)
+    scale = _by_range(z, 2.0**-shift, 1, 2.0**shift)
+    sizes = Pair(absolute(z.first) * scale, absolute(z.second) * scale)
+    return sizes, _by_range(z, -shift, 0, shift)
+
+
 def magnitude(z: Pair) -> Value:
-    """`hypot`, with the parts scaled by a power of two if their squares would be out of range."""
-    a, b = absolute(z.first), absolute(z.second)
-    large = floats.at_least(a, b)
-    limit, factor = floats.pick(a, (2.0**40, 2.0**80), (2.0**400, 2.0**600))
-    scale = select(large > limit, 1 / factor, select(large < 1 / limit, factor, like(a, 1)))
-    x, y = a * scale, b * scale
-    size = floats.sqrt(multiply_add(x, x, y * y)) / scale
-    return select(a.eq(math.inf) | b.eq(math.inf), math.inf, size)
+    (x, y), factor = in_range(z)[0], floats.pick(z.first, 2.0**80, 2.0**600)
+    size = floats.sqrt(multiply_add(x, x, y * y)) * _by_range(z, factor, 1, 1 / factor)
+    return select(is_infinite(z), math.inf, size)
 
 
 def sign(z: Pair) -> Pair:
@@ -68,20 +85,6 @@ def integer_power(z: Pair, exponent: int) -> Pair:
     return power_by_squaring(z if exponent > 0 else divide(one, z), abs(exponent), multiply)
 
 
-def exp(z: Pair) -> Pair:
-    # The size is applied as two factors, since it may overflow where a part does not.
-    large = z.first > 64
-    size = exponentials.exp(select(large, z.first * 0.5, z.first))
-    again = select(large, size, 1)
-    real, imaginary = (
-        size * turn(z.second) * again for turn in (trigonometry.cos, trigonometry.sin)
-    )
-    vanishes = z.first.eq(-math.inf)
-    return Pair(
-        select(vanishes, 0, real), select(vanishes, 0, select(z.second.eq(0), z.second, imaginary))
-    )
-
-
 OPERATIONS: dict[str, Callable[..., Value | Pair]] = {
     "add": add,
     "subtract": lambda a, b: Pair(a.first - b.first, a.second - b.second),
@@ -91,7 +94,6 @@ OPERATIONS: dict[str, Callable[..., Value | Pair]] = {
     "negate": lambda z: Pair(-z.first, -z.second),
     "absolute": magnitude,
     "sign": sign,
-    "exp": exp,
     "integer_power": integer_power,
     "maximum": lambda a, b: choose(less(b, a), a, b),
     "minimum": lambda a, b: choose(less(a, b), a, b),

@@ -71,22 +71,52 @@ def expm1(x: Value) -> Value:
     return select(absolute(x) < 2.0**-60, x, result)
 
 
+def _odds_against(x: Value) -> Value:
+    """`exp(-x)`, but finite: where it is not, its reciprocal is too small to be a normal number."""
+    limit = floats.EXPONENT_BIAS[x.dtype] * LN2
+    x = at_least(at_most(x, limit), -limit)
+    n, biased = floats.nearest_multiple(x, -1 / LN2, floats.EXPONENT_BIAS[x.dtype])
+    high, low = pick(x, LN2_SINGLE, LN2_DOUBLE)
+    r = multiply_add(n, -low, multiply_add(n, -high, -x))
+    return (reduced_expm1(r) + 1) * floats.from_exponent(biased, x.dtype)
+
+
 def logistic(x: Value) -> Value:
-    n, r = reduce(clamp(-x))
-    return 1 / (scale(reduced_expm1(r) + 1, n) + 1)
+    return 1 / (_odds_against(x) + 1)
 
 
-def tanh(x: Value) -> Value:
-    """`q / (1 - q)` with `q = -expm1(-2|x|) / 2`. The factors of two are in the constants."""
-    size = at_most(absolute(x), 20)
+def sech_squared_of_half(x: Value) -> Value:
+    """Four times the slope of `logistic`. LLVM computes the steps that the two share only once."""
+    y = logistic(x)
+    return (_odds_against(x) * y) * (y * 4)
+
+
+def _decay(x: Value) -> tuple[Value, Value]:
+    """`exp(-2|x|)`, and half of what that lacks of 1. The factors of two are in the constants.
+
+    `tanh` and its slope both start here, so LLVM computes it once for the two.
+    """
+    size = at_most(absolute(x), floats.EXPONENT_BIAS[x.dtype] * LN2 / 2)  # There 2^n is zero.
     n, biased = floats.nearest_multiple(size, -2 / LN2, floats.EXPONENT_BIAS[x.dtype])
-    # One part of log(2) is enough, because its error is scaled by 2^n.
-    r = multiply_add(n, LN2 / 2, size)
+    high, low = pick(x, LN2_SINGLE, LN2_DOUBLE)
+    r = multiply_add(n, low / 2, multiply_add(n, high / 2, size))
     terms = [each * (-2) ** (at + 1) for at, each in enumerate(fitted(coefficients.EXPM1, x))]
     square, power = r * r, floats.from_exponent(biased, x.dtype)
     reduced = multiply_add(square, polynomial(r, terms, square), r)
-    q = multiply_add(power, reduced, multiply_add(power, -0.5, 0.5))
-    return copy_sign(q / (1 - q), x)
+    lack = multiply_add(power, reduced, multiply_add(power, -0.5, 0.5))
+    return multiply_add(reduced, -2, 1) * power, lack
+
+
+def tanh(x: Value) -> Value:
+    _, lack = _decay(x)
+    return copy_sign(lack / (1 - lack), x)
+
+
+def sech_squared(x: Value) -> Value:
+    """`exp(-2|x|) (1 + tanh|x|)^2`, which keeps its digits where `tanh` has rounded to 1."""
+    decay, lack = _decay(x)
+    rise = lack / (1 - lack) + 1
+    return decay * (rise * rise)
 
 
 def sinh(x: Value) -> Value:

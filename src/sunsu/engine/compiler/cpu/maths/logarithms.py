@@ -46,6 +46,13 @@ def log1p(x: Value) -> Value:
     return select(x.eq(0), x, _assemble(select(k.eq(0), x, mantissa - 1), k))
 
 
+def scaled_log(x: Value, shift: Value, excess: Value) -> Value:
+    """The logarithm of `x / 2^shift`, which near 1 is known more exactly as `1 + excess`."""
+    mantissa, k = floats.decompose(x)
+    k += shift
+    return _assemble(select(k.eq(0), excess, mantissa - 1), k)
+
+
 def _careful_log1p(x: Value) -> Value:
     """`log1p` with the rounding of `1 + x` made up for, where `x` already has errors of its own."""
     total = x + 1

@@ -10,7 +10,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from sunsu.engine.base.dtypes import F32, F64, I64, U8, U64, DType
-from sunsu.engine.compiler.cpu.codegen.builder import POINTER, Function, Value, Variable
+from sunsu.engine.compiler.cpu.codegen.builder import POINTER, Function, Pair, Value, Variable
 from sunsu.engine.compiler.cpu.maths import coefficients, floats
 from sunsu.engine.compiler.cpu.maths.floats import (
     absolute,
@@ -124,13 +124,13 @@ def _mend_huge(x: Value, r: Value, quadrant: Value) -> tuple[Value, Value, Value
     return reduced.get(), quadrants.get(), huge
 
 
-def _shifted_sine(x: Value, quarter_turns: int) -> Value:
+def _reduced(x: Value) -> tuple[Value, Value]:
+    """`r`, and a word that ends in `n`."""
     n, quadrant = floats.nearest_multiple(x, 1 / _HALF_PI)
     r = x
     for part in _half_pi_parts(x.dtype):
         r = exact_multiply_add(n, -part, r)
-    r, quadrant, _ = _mend_huge(x, r, quadrant)
-    return sine_in_quadrant(r, quadrant + quarter_turns if quarter_turns else quadrant)
+    return _mend_huge(x, r, quadrant)[:2]
 
 
 def sine_in_quadrant(r: Value, quadrant: Value) -> Value:
@@ -143,11 +143,17 @@ def sine_in_quadrant(r: Value, quadrant: Value) -> Value:
 
 
 def sin(x: Value) -> Value:
-    return _shifted_sine(x, 0)
+    return sine_in_quadrant(*_reduced(x))
 
 
 def cos(x: Value) -> Value:
-    return _shifted_sine(x, 1)
+    r, quadrant = _reduced(x)
+    return sine_in_quadrant(r, quadrant + 1)
+
+
+def sine_and_cosine(x: Value) -> Pair:
+    r, quadrant = _reduced(x)
+    return Pair(sine_in_quadrant(r, quadrant), sine_in_quadrant(r, quadrant + 1))
 
 
 def _odd_series(x: Value, table: Mapping[str, Sequence[float]]) -> Value:
