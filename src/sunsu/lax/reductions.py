@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from sunsu.engine.base import dtypes
+from sunsu.engine.control.associative_scan import prefixes
 from sunsu.engine.core import Array, ArrayLike, DTypeLike, as_array
 from sunsu.engine.primitives import cumulative, reductions
 from sunsu.engine.primitives.shape import unshared
@@ -98,5 +99,5 @@ def cumlogsumexp(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Ar
     x, axis = require_kind("cumlogsumexp", as_array(operand), "fc"), static_int(axis, "An axis")
     if not 0 <= axis < x.ndim:
         raise ValueError(f"cumlogsumexp cannot run along axis {axis} of {x.type}.")
-    (result,) = cumulative.prefix_scan(lambda a, b: [logaddexp(*a, *b)], [x], axis, bool(reverse))
+    (result,) = prefixes(lambda a, b: [logaddexp(*a, *b)], [x], axis, bool(reverse))
     return unshared(converted(result, x.dtype, x.type.weak), x)

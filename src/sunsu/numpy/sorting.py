@@ -5,7 +5,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from sunsu.engine.base import dtypes
+from sunsu.engine.control.loops import fori_loop
 from sunsu.engine.core import Array, ArrayLike, DTypeLike
+from sunsu.engine.core.staging import is_staging
 from sunsu.engine.primitives import indexing, sorting
 from sunsu.engine.primitives import shape as layout
 from sunsu.numpy.creation import zeros
@@ -24,6 +26,8 @@ from sunsu.numpy.operands import (
 )
 from sunsu.numpy.reductions import flat_or_axis
 from sunsu.numpy.shapes import flip, moveaxis
+
+_UNROLLED_LEVELS = 3  # Of a binary search.
 
 
 def _sortable(
@@ -146,16 +150,25 @@ def searchsorted(
     if sorter is not None:
         table = table[operand("searchsorted", sorter)]
 
-    # The steps are unrolled, as there are few of them and together they fuse into one kernel.
-    dtype = dtypes.canonicalize_dtype(layout.counter_dtype(table.size))
-    layout.check_positions("searchsorted", table.size + 1, dtype)
-    low, high = (filled_like(values, end, dtype, values.shape) for end in (0, table.size))
-    for _ in range(table.size.bit_length()):
-        middle = low + ((high - low) >> 1)
+    def halved(_: object, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = ends
+        middle = (low + high) >> 1
         entry = indexing.take(table, middle)
         after = _precedes(entry, values) if side == "left" else ~_precedes(values, entry)
-        low, high = where(after, middle, low), where(after, high, middle)
-    return high
+        return where(after, middle, low), where(after, high, middle)
+
+    dtype = dtypes.canonicalize_dtype(layout.counter_dtype(table.size))
+    layout.check_positions("searchsorted", table.size + 1, dtype)
+    working = layout.counter_dtype(2 * table.size + 1)  # Narrow, if it holds the sum of two ends.
+    low, high = (filled_like(values, end, working, values.shape) for end in (0, table.size))
+    levels, ends = table.size.bit_length(), (low, high)
+    # In a loop, the loads of one level do not wait for each other, and are compiled once.
+    if levels > _UNROLLED_LEVELS and is_staging():
+        ends = fori_loop(0, levels, halved, ends)
+    else:
+        for level in range(levels):
+            ends = halved(level, ends)
+    return converted(ends[1], dtype)
 
 
 def digitize(

@@ -11,7 +11,7 @@ from sunsu.engine.core.primitive import Primitive
 from sunsu.engine.core.program import Atom, Equation, Literal, Program, Var
 from sunsu.engine.core.rules import Params
 from sunsu.engine.core.source import user_source
-from sunsu.engine.core.trace import Trace, Tracer, escaped
+from sunsu.engine.core.trace import Trace, Tracer, escaped, running_traces
 from sunsu.engine.core.types import ArrayType
 
 
@@ -115,6 +115,11 @@ class StagingTrace(Trace):
 
 
 _epoch_numbers = itertools.count(1)
+
+
+def is_staging() -> bool:
+    """Whether this thread is recording a program, under whatever other transformations."""
+    return any(type(trace) is StagingTrace for trace in running_traces())
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from sunsu.engine.core import Array, ArrayType, Linear, Primitive, Tangent
 from sunsu.engine.primitives import elementwise, shape
 from sunsu.engine.primitives.reductions import order_zeros
 
+Combine: TypeAlias = Callable[[Sequence[Array], Sequence[Array]], Sequence[Array]]
 _OPERATIONS = ("add", "multiply", "maximum", "minimum")
 
 # NumPy accumulates one element at a time, so the error of a sum grows with its length. In double
@@ -82,7 +84,7 @@ cumulative: Primitive = Primitive(
 
 
 def prefix_scan(
-    combine: Callable[[Sequence[Array], Sequence[Array]], Sequence[Array]],
+    combine: Combine,
     arrays: Sequence[Array],
     axis: int,
     reverse: bool = False,

@@ -43,9 +43,23 @@ def _accumulate(operands: Iterable[Operand], cotangents: Iterable[Tangent | None
             operand.total = cotangent if earlier is None else add_tangents(earlier, cotangent)
 
 
+def _without_unreached(
+    equation: Equation, operands: list[Operand], results: list[_Summed]
+) -> tuple[Equation, list[Operand], list[_Summed]]:
+    """A scan would take zeros backwards through every carry that no cotangent reaches."""
+    reached = tuple(each.total is not None for each in results)
+    if all(reached) or not any(reached):
+        return equation, operands, results
+    given, sums = dict(zip(equation.inputs, operands)), dict(zip(equation.outputs, results))
+    pruned = equation.primitive.rule("prune")(equation, reached)
+    return pruned, [given[atom] for atom in pruned.inputs], [sums[var] for var in pruned.outputs]
+
+
 def _pull_back(equation: Equation, operands: list[Operand], results: list[_Summed]) -> None:
     primitive = equation.primitive
     if primitive.multiple_results:
+        if primitive.name == "scan":
+            equation, operands, results = _without_unreached(equation, operands, results)
         reached = any(each.total is not None for each in results)
         cotangent: Any = list(map(take_total, results)) if reached else None
     else:  # The common case, in which eager gradients spend much of their time.

@@ -11,13 +11,15 @@ from typing import NamedTuple
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import BOOL, F32, F64, KINDS, U8, DType
 from sunsu.engine.compiler.cpu import maths
-from sunsu.engine.compiler.cpu.codegen.access import load_run, store_run
-from sunsu.engine.compiler.cpu.codegen.builder import Function, Value, Variable
+from sunsu.engine.compiler.cpu.codegen import access
+from sunsu.engine.compiler.cpu.codegen.access import Position, load_run, store_run
+from sunsu.engine.compiler.cpu.codegen.builder import Function, Pair, Value, Variable
 from sunsu.engine.compiler.cpu.maths import formats
-from sunsu.engine.compiler.ir.expr import power_of_two_above
+from sunsu.engine.compiler.cpu.maths.formats import Element
+from sunsu.engine.compiler.ir.expr import Buffer, power_of_two_above
 from sunsu.engine.compiler.ir.statements import Routine, RoutineCall
 from sunsu.engine.compiler.lowering.state import Lazy, Lowering, lowers, stored
-from sunsu.engine.core import ArrayType, Equation
+from sunsu.engine.core import Equation
 from sunsu.engine.primitives.reductions import identity
 
 _COLUMNS = 1024  # The totals that one task keeps, when the axis is not the last.
@@ -45,8 +47,9 @@ class _Scan(NamedTuple):
         number = -0.0 if self.operation == "add" else identity(self.operation, self.dtype)
         return function.constant(number, self.working, lanes)
 
-    def combine(self, a: Value, b: Value) -> Value:
-        return maths.apply(a.function, self.operation, [a, b], self.working, self.working, {})
+    def combine(self, a: Element, b: Element) -> Element:
+        function = (a.first if isinstance(a, Pair) else a).function
+        return maths.apply(function, self.operation, [a, b], self.working, self.working, {})
 
     def load(self, array: Value, at: Value, count: int) -> Value:
         raw = load_run(array.offset(at, self.dtype), maths.memory_dtype(self.dtype)[0], count)
@@ -112,12 +115,22 @@ class _Scan(NamedTuple):
                     with function.when(whole < _COLUMNS):
                         odd_total.set(step(start + whole, odd_total.get(), odd))
 
+    def singly(self, function: Function, call: RoutineCall) -> None:
+        """Scan one element at a time. This is for complex numbers, whose parts interact."""
+        source, destination = call.pointers
+        array, count = Buffer(self.dtype, self.length * self.width), self.length * self.width
+        back = self.width if self.reverse else -self.width
+        with function.loop(call.begin, call.end) as row, function.loop(0, count) as done:
+            at = row * count + (count - 1 - done if self.reverse else done)
+            element = access.read(source, array, Position(at), None)
+            with function.when(done < self.width):
+                access.write(destination, array, Position(at), element, None)
+            with function.when(done >= self.width):
+                total = access.read(destination, array, Position(at, back), None)
+                access.write(destination, array, Position(at), self.combine(total, element), None)
 
-def _has_lowering(x: ArrayType, *, axis: int, operation: str, reverse: bool) -> bool:
-    return x.kind != "c" or operation == "add"
 
-
-@lowers("cumulative", when=_has_lowering)
+@lowers("cumulative")
 def _cumulative(lowering: Lowering, equation: Equation, x: Lazy) -> Lazy:
     axis, operation, dtype = equation.params["axis"], equation.params["operation"], x.dtype
     length, width = x.shape[axis], math.prod(x.shape[axis + 1 :])
@@ -125,11 +138,13 @@ def _cumulative(lowering: Lowering, equation: Equation, x: Lazy) -> Lazy:
         return x
     if dtype == BOOL:
         dtype, operation = U8, {"add": "maximum", "multiply": "minimum"}.get(operation, operation)
-    elif KINDS[dtype] == "c":  # The two parts are summed as two columns.
+    elif KINDS[dtype] == "c" and operation == "add":  # The two parts are summed as two columns.
         dtype, width = dtypes.real_dtype(dtype), 2 * width
     scan = _Scan(operation, equation.params["reverse"], dtype, length, width)
     inputs, output = [lowering.view(x, contiguous=True)], lowering.allocate(x)
     emit, strips = scan.along if width == 1 else scan.across, -(-width // _COLUMNS)
+    if KINDS[dtype] == "c":
+        emit, strips = scan.singly, 1
     rows, sources = math.prod(x.shape[:axis]) * strips, (lowering.source,)
     lowering.append(
         Routine("cumulative", inputs, [output], emit, rows, x.size // 2, strips == 1, sources)

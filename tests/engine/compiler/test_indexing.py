@@ -1,0 +1,70 @@
+"""Gathers, searches, running totals and tables in loops: their results, and the code for them."""
+
+import re
+
+import numpy as np
+import pytest
+from engine.compiler.test_structure import floats, generated, kernels, loops
+
+import sunsu
+import sunsu.numpy as jnp
+from sunsu import lax
+from sunsu.engine.compiler.ir.expr import Op
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8", "complex64"])
+def test_a_gather_whose_lanes_are_mostly_consecutive(dtype):
+    def shifted(x, shift):
+        return x[jnp.arange(101) - shift] + x[(jnp.arange(101) + shift) % 37]
+
+    x, compiled = jnp.arange(101).astype(dtype), sunsu.jit(shifted)
+    for shift in (0, 3, -5, 100, 150, -200):
+        np.testing.assert_array_equal(compiled(x, shift), shifted(x, shift))
+
+
+def test_the_counter_of_a_loop_needs_no_bounds_checks():
+    def table(x):
+        return lax.fori_loop(1, 100, lambda i, x: x.at[i].add(x[i - 1]), x)
+
+    (loop,) = loops(generated(table, floats(100)))
+    assert not [n for each in kernels(loop.body) for n in each.nodes if isinstance(n, Op)]
+    np.testing.assert_array_equal(sunsu.jit(table)(jnp.ones(100)), np.arange(1, 101))
+
+
+@pytest.mark.parametrize(("start", "stride"), [(-3, 2), (9, -4), (2**31 - 5, 1), (7, 0)])
+@pytest.mark.parametrize("reverse", [False, True])
+def test_counters_that_leave_the_table_or_their_dtype(start, stride, reverse):
+    def run(x):
+        first = jnp.array(start, "int32")
+        return lax.scan(lambda i, _: (i + stride, (i, x[i])), first, length=9, reverse=reverse)
+
+    with sunsu.disable_jit():
+        expected = run(jnp.arange(6.0))
+    sunsu.tree.map(np.testing.assert_array_equal, sunsu.jit(run)(jnp.arange(6.0)), expected)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_a_compiled_search_agrees_with_numpy(side):
+    table = np.float32([-np.inf, *np.arange(300) // 3, np.inf, np.nan, np.nan])
+    values = np.float32([*np.arange(-2, 102, 0.5), -0.0, np.inf, -np.inf, np.nan])
+    found = sunsu.jit(jnp.searchsorted, static_argnums=2)(table, values, side)
+    np.testing.assert_array_equal(found, np.searchsorted(table, values, side))
+
+
+@pytest.mark.parametrize("running", [lax.cumprod, lax.cummax, lax.cummin])
+def test_running_complex_operations_are_native(running):
+    def both(x):
+        return running(x, 0), running(x, 1, reverse=True)
+
+    x = jnp.exp(0.3j * jnp.sin(jnp.arange(33.0))).reshape(3, 11)
+    assert not generated(both, x).host_calls
+    for found, expected in zip(sunsu.jit(both)(x), both(x)):
+        np.testing.assert_allclose(found, expected, rtol=1e-5)
+
+
+def test_the_vectors_of_routines_have_a_power_of_two_lanes():
+    def routines(x):
+        return x.cumsum(0), x.cumsum(1), x.sort(0), x.sort(1), lax.top_k(x, 3)
+
+    lanes = re.findall(r"<(\d+) x ", generated(routines, floats(7, 23)).text)
+    assert all(int(each).bit_count() == 1 for each in lanes)
