@@ -13,9 +13,9 @@ import sunsu
 import sunsu.numpy as jnp
 from sunsu import lax
 from sunsu.engine.base import settings
-from sunsu.engine.compiler.cpu.routines.small_matrices import LARGEST
+from sunsu.engine.compiler.cpu.routines.linalg.methods import LARGEST_UNBLOCKED as LARGEST
 
-SIZES = [1, 2, 3, 4, 7, 12, 17, 33, LARGEST, LARGEST + 5]
+SIZES = [1, 2, 3, 4, 7, 12, 17, LARGEST, LARGEST + 5, 101]
 BATCHES = [(), (2,), (5,), (5, 7)]
 DTYPES = ["float32", "float64", "complex64"]
 SHAPES = [

@@ -42,13 +42,13 @@ def test_what_lapack_cannot_count_is_refused(function, shape):
 def test_a_refused_argument_raises():
     code = """
         import sunsu, sunsu.numpy as jnp
-        from sunsu.engine.compiler.cpu.routines import lapack as compiled
+        from sunsu.engine.compiler.cpu.routines.linalg import lapack as compiled
         from sunsu.engine.primitives.linalg import fortran
         cramped = lambda name, dtype, *sizes: [fortran.Workspace(dtype, 1)]
         compiled.workspaces = fortran.workspaces = cramped
         for function in (sunsu.jit(jnp.linalg.qr), jnp.linalg.svd):
             try:
-                function(jnp.ones((9, 5)))
+                function(jnp.ones((9, 5), "complex64"))
             except RuntimeError as error:
                 print("refused argument" in str(error), end=" ")
     """

@@ -2,7 +2,10 @@
 
 import ctypes
 import functools
+import importlib.util
 import math
+import sys
+from importlib.machinery import PathFinder
 from typing import NamedTuple
 
 import numpy as np
@@ -28,12 +31,27 @@ def routine_name(name: str, dtype: DType) -> str:
     return _PREFIXES[dtype] + (_COMPLEX_NAMES.get(name, name) if dtype.kind == "c" else name)
 
 
-def address(library: str, routine: str) -> int:
-    """Where a routine of "blas" or "lapack" is, from the pointers that SciPy exports for Cython."""
-    from scipy.linalg import cython_blas, cython_lapack  # Slow to import, and often not needed.
+@functools.cache
+def exports(library: str) -> dict[str, object]:
+    """The pointers into "blas" or "lapack" that SciPy exports for Cython.
 
-    capsule = (cython_blas if library == "blas" else cython_lapack).__pyx_capi__[routine]
-    return address_in(capsule)
+    Their module takes milliseconds to load, and the package around it a quarter of a second. So it
+    is loaded alone, and left out of `sys.modules`, for the package to import as usual.
+    """
+    name, package = f"scipy.linalg.cython_{library}", importlib.util.find_spec("scipy.linalg")
+    spec = package and PathFinder.find_spec(name, package.submodule_search_locations)
+    if "scipy.linalg" in sys.modules or not spec or not spec.loader:
+        return importlib.import_module(name).__pyx_capi__
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    if "scipy.linalg" not in sys.modules:
+        sys.modules.pop(name, None)
+    return module.__pyx_capi__
+
+
+def address(library: str, routine: str) -> int:
+    """Where a routine of "blas" or "lapack" is."""
+    return address_in(exports(library)[routine])
 
 
 def _call(routine: str, *arguments: np.ndarray) -> None:
@@ -71,8 +89,9 @@ def _documented(name: str, dtype: DType, m: int, n: int, job: str) -> list[Works
     """Sizes that LAPACK's documentation declares sufficient, in the order of its arguments."""
     real, is_complex = dtypes.real_dtype(dtype), dtype.kind == "c"
     if name == "syevd":
-        sizes = [(real, 1 + 6 * n + 2 * n * n), (I32, 3 + 5 * n)]
-        sizes = [(dtype, 2 * n + n * n), *sizes] if is_complex else sizes
+        square = 0 if job == "N" else n * n
+        sizes = [(real, 1 + 6 * n + 2 * square), (I32, 3 + 5 * n)]
+        sizes = [(dtype, 2 * n + square), *sizes] if is_complex else sizes
     elif name == "gesdd":
         short, long = sorted((m, n))
         square, whole = (0, 0) if job == "N" else (short * short, m * n)
@@ -81,6 +100,7 @@ def _documented(name: str, dtype: DType, m: int, n: int, job: str) -> list[Works
             sizes.insert(1, (real, 7 * short + max(5 * square, 2 * square + 2 * whole)))
     else:
         sizes = [(dtype, {"geqp3": 3 * n + 3, "geev": 4 * n, "gees": 3 * n}.get(name, n))]
+        sizes += [(real, 2 * n)] * (is_complex and name == "geqp3")
     return [Workspace(kind, checked_size(size)) for kind, size in sizes]
 
 
@@ -95,7 +115,7 @@ def _preferred(name: str, dtype: DType, m: int, n: int, job: str) -> float:
         "geqp3": (m, n, *a, unread, unread, *work, *reals),
         "orgqr": (m, n, n, *a, unread, *work),
         "gesdd": (job, m, n, *a, unread, *a, *vh, *work, *reals, unread),
-        "syevd": ("V", "L", n, *a, unread, *work, *(unread, -1) * (1 + is_complex)),
+        "syevd": (job, "L", n, *a, unread, *work, *(unread, -1) * (1 + is_complex)),
         "geev": ("V", "V", n, *a, *eigenvalues, *a, *a, *work, *reals),
         "gees": ("V", "N", unread, n, *a, unread, *eigenvalues, *a, *work, *reals, unread),
         "gehrd": (n, 1, n, *a, unread, *work),
@@ -110,7 +130,7 @@ def _preferred(name: str, dtype: DType, m: int, n: int, job: str) -> float:
 
 @functools.lru_cache(maxsize=1024)
 def workspaces(name: str, dtype: DType, rows: int, columns: int, job: str = "") -> list[Workspace]:
-    """The workspaces of a routine for one matrix. `job` is the letter that gesdd takes."""
+    """The workspaces of a routine for one matrix. `job` is the letter of gesdd or syevd."""
     least, *others = _documented(name, dtype, checked_size(rows), checked_size(columns), job)
     # LAPACK's answer may have been rounded down to a float32, or have wrapped around. It only
     # makes room for blocked algorithms, which gain nothing from much more than the matrix's size.

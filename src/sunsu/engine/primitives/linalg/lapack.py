@@ -21,6 +21,7 @@ from sunsu.engine.primitives.linalg.threads import one_blas_thread
 
 Values: TypeAlias = Sequence[ArrayLike]  # Each is broadcast to the shape of its result.
 
+ORDINARY_SIZE = 1e9  # `eig` scales a matrix whose largest entry is further than this from one.
 _NEVER_THREADED = 256  # OpenBLAS starts no threads for operands of so few elements.
 
 
@@ -152,7 +153,7 @@ def householder_product(a: np.ndarray, scales: np.ndarray) -> Values:
 
 
 def eigh(a: np.ndarray, lower: bool) -> Values:
-    values, vectors, failed = _run("syevd", a, lower=lower, lwork=_room("syevd", a))
+    values, vectors, failed = _run("syevd", a, lower=lower, lwork=_room("syevd", a, "V"))
     return [_failure(a)[0], np.nan] if failed else [vectors, values]
 
 
@@ -183,7 +184,11 @@ def svd(a: np.ndarray, **options: bool) -> Values:
 def eig(a: np.ndarray, left: bool, right: bool, differentiable: bool) -> Values:
     if (largest := float(np.abs(a).max())) < math.inf:
         # The geev of SciPy 1.17 scales an extreme matrix, but does not scale the eigenvalues back.
-        unit = 1.0 if 1e-9 < largest < 1e9 else 2.0 ** (math.frexp(largest)[1] - 1)
+        unit = (
+            1.0
+            if 1 / ORDINARY_SIZE < largest < ORDINARY_SIZE
+            else 2.0 ** (math.frexp(largest)[1] - 1)
+        )
         options = {"compute_vl": left, "compute_vr": right, "lwork": _room("geev", a)}
         *parts, on_left, on_right, failed = _run("geev", a / unit, **options)
         vectors = [on_left] * left + [on_right] * right
@@ -233,6 +238,6 @@ def tridiagonal_solve(bands: np.ndarray, b: np.ndarray, perturb: bool) -> Values
         return [b / middle]
     *_, x, failed = _run("gtsv", below, middle, above, b)
     if failed and perturb:
-        nudge = np.finfo(b.dtype).eps * (np.abs(bands).max() or 1)
+        nudge = np.finfo(b.dtype).eps * (np.abs([bands.real, bands.imag]).max() or 1)
         *_, x, failed = _run("gtsv", below, middle + nudge, above, b)
     return _failure(b) if failed else [x]

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, ClassVar
 
 from sunsu.engine.base.forks import in_child
+from sunsu.engine.primitives.linalg import fortran
 
 if TYPE_CHECKING:
     from threadpoolctl import LibController
@@ -26,7 +27,7 @@ def _libraries(with_scipy: bool) -> list[tuple["LibController", str | None]]:
     import threadpoolctl  # Like SciPy, it would slow the start of programs that never call BLAS.
 
     if with_scipy:
-        import scipy.linalg  # noqa: F401
+        fortran.exports("lapack")
 
     found = threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
     return [(each, _per_thread_setter(each)) for each in found]

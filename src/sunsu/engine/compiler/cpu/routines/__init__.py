@@ -10,9 +10,9 @@ _PRIMITIVES = {
     ".checks": "call_if",
     ".cumulative": "cumulative",
     ".fourier": "fft",
-    ".lapack": """
+    ".linalg.methods": """
         cholesky triangular_solve lu pivots_to_permutation tridiagonal_solve reflectors
-        householder_product eigh svd
+        householder_product hessenberg tridiagonal eigh tridiagonal_eigenvalues svd eig schur
     """,
     ".sort": "sort",
     ".top_k": "top_k",

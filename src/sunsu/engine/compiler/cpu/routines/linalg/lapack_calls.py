@@ -1,22 +1,32 @@
-"""Calling Fortran from generated code, once for each matrix of a stack."""
+"""Calling Fortran from generated code, once for each matrix of a stack.
+
+LAPACK reads matrices by columns and overwrites them. So each operand is copied in transposed, which
+fuses with whatever computes it, and each result is read transposed, which is free.
+"""
 
 import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from sunsu.engine.base import dtypes
-from sunsu.engine.base.dtypes import BOOL, I32, I64, U8, DType
+from sunsu.engine.base.dtypes import I32, I64, U8, DType
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Value, Variable
 from sunsu.engine.compiler.cpu.context import emit_external, null
+from sunsu.engine.compiler.cpu.routines.linalg.stacks import transposed
 from sunsu.engine.compiler.ir.expr import Buffer
 from sunsu.engine.compiler.ir.statements import Routine, RoutineCall, View
-from sunsu.engine.compiler.lowering.state import Lowering
+from sunsu.engine.compiler.lowering.state import Lazy, Lowering, stored
+from sunsu.engine.core import Shape
 from sunsu.engine.primitives.linalg.fortran import checked_size, routine_name
 from sunsu.engine.primitives.linalg.threads import PER_THREAD_SETTERS
 
 Argument: TypeAlias = Value | str | int | float
 
 _LARGEST_ON_STACK = 1 << 16  # Bytes of one workspace.
+
+
+def by_columns(buffer: Buffer, shape: Shape) -> Lazy:
+    return transposed(stored(buffer, (*shape[:-2], shape[-1], shape[-2])))
 
 
 class Fortran:
@@ -57,16 +67,12 @@ class Fortran:
     def blas(self, name: str, *arguments: Argument) -> None:
         self._call("blas", name, arguments)
 
-    def lapack(self, name: str, *arguments: Argument, finite: Value | None = None) -> Value:
-        """Call a routine, and say whether it failed.
-
-        A refused argument makes the program raise when it ends, unless `finite` is false: some
-        routines report a NaN in that way.
-        """
+    def lapack(self, name: str, *arguments: Argument) -> Value:
+        """Call a routine, and say whether it failed. A refusal raises when the program ends."""
         f, slot = self.f, self._reference(0)
         self._call("lapack", name, [*arguments, slot])
         info = f.load(slot, I32)
-        with f.when(info < 0 if finite is None else (info < 0) & finite, rare=True):
+        with f.when(info < 0, rare=True):
             f.store(emit_external(f, self.context, f"refusal:{name}"), info.cast(I64))
         return info.ne(0)
 
@@ -75,12 +81,20 @@ class Fortran:
         with self.f.loop(0, count if real else count * self.parts) as i:
             self.f.store(pointer.offset(i, self.real), self.f.constant(number, self.real))
 
-    def all_finite(self, pointer: Value, count: int) -> Value:
-        finite = Variable(self.f.constant(True, BOOL))
-        with self.f.loop(0, count * self.parts) as i:
-            size = self.f.intrinsic("fabs", self.f.load(pointer.offset(i, self.real), self.real))
-            finite.set(finite.get() & (size < math.inf))
-        return finite.get()
+    def clear_triangle(self, matrix: Value, size: int, lower: bool) -> None:
+        """Set all that lies below the diagonal to zero, or all that lies above it."""
+        with self.f.loop(0, size) as column:
+            start, count = (column + 1, size - 1 - column) if lower else (0, column)
+            self.fill(matrix.offset(column * size + start, self.dtype), count, 0)
+
+    def largest(self, pointer: Value, count: int) -> Value:
+        """The largest size of a part of these elements. It is NaN if any is."""
+        f, bits = self.f, I32 if self.real.itemsize == 4 else I64
+        most = Variable(f.constant(0, bits))
+        with f.loop(0, count * self.parts) as i:
+            size = f.intrinsic("fabs", f.load(pointer.offset(i, self.real), self.real))
+            most.set(f.intrinsic("smax", size.bitcast(bits), most.get()))
+        return most.get().bitcast(self.real)
 
 
 def for_each_matrix(

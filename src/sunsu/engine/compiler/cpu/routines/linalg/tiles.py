@@ -5,14 +5,12 @@ there, which wastes no lane however small they are. Code that walks a row by `ch
 """
 
 import contextlib
-import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from sunsu.engine.base.dtypes import I32, I64, DType
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Value
-
-Position: TypeAlias = int | Value
+from sunsu.engine.compiler.cpu.routines.linalg.stacks import Matrix, Position
 
 
 class Lanes(NamedTuple):
@@ -29,32 +27,12 @@ class Chunk(NamedTuple):
     columns: Value
 
 
-def batch_offset(f: Function, shape: Sequence[int], strides: Sequence[int], number: Value) -> Value:
-    """Where the matrix of this `number` starts, in a stack with such a batch shape and strides."""
-    axes = [(size, stride) for size, stride in zip(shape, strides) if size > 1]
-    offset = f.constant(0, I64, number.lanes)
-    for position, (size, stride) in enumerate(axes):
-        inner = math.prod(size for size, _ in axes[position + 1 :])
-        coordinate = number / inner if inner > 1 else number
-        offset += (coordinate % size if position else coordinate) * stride
-    return offset
-
-
-class Strided(NamedTuple):
-    """A matrix in a buffer. For a batch, `pointer` has a lane for each matrix."""
-
-    pointer: Value
-    dtype: DType
-    row_stride: int
-    column_stride: int
-
-    def at(self, row: Position, column: Position) -> Value:
-        return self.pointer.offset(row * self.row_stride + column * self.column_stride, self.dtype)
-
-    def across(self, row: Value, chunk: Chunk) -> Value:
-        """The address of a chunk: one pointer if its elements are adjacent, otherwise many."""
-        adjacent = self.column_stride == 1 or chunk.columns.lanes == 1
-        return self.at(row, chunk.start if adjacent else chunk.columns.cast(I64))
+def _across(matrix: Matrix, row: Value, chunk: Chunk) -> Value:
+    """The address of a chunk: one pointer if its elements are adjacent, otherwise many."""
+    adjacent = isinstance(matrix.column_stride, int) and matrix.column_stride == 1
+    return matrix.at(
+        row, chunk.start if adjacent or chunk.columns.lanes == 1 else chunk.columns.cast(I64)
+    )
 
 
 class Tile:
@@ -98,20 +76,20 @@ class Tile:
         whole = isinstance(columns, int) and columns == self.pitch
         return None if whole else chunk.columns < columns
 
-    def fill(self, source: Strided, columns: Position) -> None:
+    def fill(self, source: Matrix, columns: Position) -> None:
         """Copy in this many columns (an int or an int32), and clear the others."""
         with self.f.loop(0, self.rows) as row, self.chunks() as chunk:
             mask = self._inside(chunk, columns)
-            value = self.f.load(source.across(row, chunk), self.dtype, self.width, mask)
+            value = self.f.load(_across(source, row, chunk), self.dtype, self.width, mask)
             self.store(row, chunk, value)
 
     def drain(
         self,
-        target: Strided,
+        target: Matrix,
         columns: Position,
         finish: Callable[[Value, Chunk, Value], Value] = lambda row, chunk, value: value,
     ) -> None:
         """Copy out this many columns, each chunk as `finish(row, chunk, value)`."""
         with self.f.loop(0, self.rows) as row, self.chunks() as chunk:
             value = finish(row, chunk, self.load(row, chunk))
-            self.f.store(target.across(row, chunk), value, self._inside(chunk, columns))
+            self.f.store(_across(target, row, chunk), value, self._inside(chunk, columns))

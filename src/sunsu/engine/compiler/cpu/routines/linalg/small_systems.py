@@ -1,45 +1,36 @@
-"""Cholesky, LU and triangular solves of real matrices that fit the cache, as generated loops.
+"""Cholesky, LU and triangular solves of small real matrices, as generated loops.
 
-All three subtract multiples of one row from the rows after it. At these sizes that beats LAPACK,
-whose set-up costs more than the arithmetic, and it spares loading SciPy. Tinier matrices are left
-to their `expand` rules, and larger ones to `lapack`.
+All three subtract multiples of one row from the rows after it. At these sizes that beats working in
+blocks, whose set-up costs more than the arithmetic.
 """
 
 import math
 from collections.abc import Callable, Sequence
 
-from sunsu.engine.base.dtypes import BOOL, I32, I64, DType
+from sunsu.engine.base.dtypes import BOOL, I32, I64
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Value, Variable
-from sunsu.engine.compiler.cpu.routines.matrix_tiles import (
-    Chunk,
-    Lanes,
-    Strided,
-    Tile,
-    batch_offset,
+from sunsu.engine.compiler.cpu.routines.linalg.stacks import (
+    Job,
+    Matrix,
+    contents,
+    lanes_for,
+    new_view,
+    result_view,
 )
-from sunsu.engine.compiler.ir.statements import Routine, RoutineCall
-from sunsu.engine.compiler.lowering.state import Lazy, Lowering, row_major, stored
+from sunsu.engine.compiler.cpu.routines.linalg.tiles import Chunk, Lanes, Tile
+from sunsu.engine.compiler.lowering.state import Lazy, Lowering
 from sunsu.engine.core import ArrayType
 
-LARGEST = 96  # Rows or columns.
-_LARGEST_ACROSS_BATCH = 12  # Beyond this, a row fills most of a vector by itself.
+LARGEST_ACROSS_BATCH = 12  # Beyond this, a row fills most of a vector by itself.
 _PANEL = 4  # Vectors of right-hand sides that are solved together.
 
 
-def is_small(a: ArrayType | Lazy) -> bool:
-    return a.dtype.kind == "f" and max(a.shape[-2:]) <= LARGEST
-
-
-def _lanes(lowering: Lowering, dtype: DType, count: int, rows: int, columns: int) -> Lanes:
-    """How to fill vectors, for `count` matrices whose rows have so many `columns`."""
-    most = lowering.target.vector_bytes // dtype.itemsize
-
-    def fitted(size: int) -> int:
-        return min(most, 1 << (size - 1).bit_length())
-
-    if count >= 4 and max(rows, columns) <= _LARGEST_ACROSS_BATCH:
-        return Lanes(fitted(count), 1)
-    return Lanes(1, fitted(columns))
+def _lanes(lowering: Lowering, a: Lazy, columns: int) -> Lanes:
+    """How to fill vectors, for a stack `a` and rows of so many `columns`."""
+    if math.prod(a.shape[:-2]) >= 4 and max(*a.shape[-2:], columns) <= LARGEST_ACROSS_BATCH:
+        return Lanes(lanes_for(lowering, a), 1)
+    most = lowering.target.vector_bytes // a.dtype.itemsize
+    return Lanes(1, min(most, 1 << (columns - 1).bit_length()))
 
 
 def _run(
@@ -52,38 +43,20 @@ def _run(
     panels: int = 1,
 ) -> list[Lazy]:
     """Emit `body(f, panel, *matrices)` for each panel of each vector of the stack's matrices."""
-    batch = inputs[0].shape[:-2]
-    count, views = math.prod(batch), [lowering.view(each) for each in inputs]
-    buffers = [lowering.allocate(each) for each in outputs]
-    layouts = [(view.buffer.dtype, view.strides) for view in views]
-    layouts += [(each.dtype, (*row_major(each.shape), 1)) for each in outputs]
-
-    def emit(f: Function, call: RoutineCall) -> None:
-        with f.loop(call.begin, call.end) as task:
-            number = task / panels * lanes.matrices + f.vector(range(lanes.matrices), I64)
-            number = f.intrinsic("smin", number, count - 1)  # Spare lanes repeat the last matrix.
-            matrices = [
-                Strided(
-                    pointer.offset(batch_offset(f, batch, strides, number), dtype),
-                    dtype,
-                    *strides[len(batch) :][:2],
-                )
-                for pointer, (dtype, strides) in zip(call.pointers, layouts)
-            ]
-            body(f, task % panels, *matrices)
-
-    rows = -(-count // lanes.matrices) * panels
-    cycles = outputs[0].size * (4 + inputs[0].shape[-1] // 8)
-    lowering.append(Routine(name, views, buffers, emit, rows, cycles, sources=(lowering.source,)))
-    return [stored(buffer, each.shape) for buffer, each in zip(buffers, outputs)]
+    *batch, _, size = inputs[0].shape
+    results = [result_view(each, len(batch), lanes.matrices) for each in outputs]
+    cycles = math.prod(outputs[0].shape[-2:]) * (4 + size // 8)
+    views = [lowering.view(each) for each in inputs]
+    Job(name, tuple(batch), views, results, cycles, lanes.matrices).run(lowering, body, panels)
+    return [*map(contents, results)]
 
 
 def upper_cholesky(lowering: Lowering, a: Lazy) -> Lazy:
     """The upper factor, from the upper triangle."""
     size = a.shape[-1]
-    lanes = _lanes(lowering, a.dtype, math.prod(a.shape[:-2]), size, size)
+    lanes = _lanes(lowering, a, size)
 
-    def body(f: Function, panel: Value, source: Strided, target: Strided) -> None:
+    def body(f: Function, panel: Value, source: Matrix, target: Matrix) -> None:
         tile = Tile(f, a.dtype, lanes, size, size)
         tile.fill(source, size)
         failed = _factor_symmetric(f, tile)
@@ -119,9 +92,9 @@ def _factor_symmetric(f: Function, tile: Tile) -> Value:
 def lu(lowering: Lowering, a: Lazy, outputs: Sequence[ArrayType]) -> list[Lazy]:
     """The packed factors, the pivots and the order of the rows."""
     rows, columns = a.shape[-2:]
-    lanes = _lanes(lowering, a.dtype, math.prod(a.shape[:-2]), rows, columns)
+    lanes = _lanes(lowering, a, columns)
 
-    def body(f: Function, panel: Value, source: Strided, *targets: Strided) -> None:
+    def body(f: Function, panel: Value, source: Matrix, *targets: Matrix) -> None:
         factors, pivots, order = targets
         tile = Tile(f, a.dtype, lanes, rows, columns)
         numbers = Tile(f, I32, Lanes(lanes.matrices, 1), rows, 1)
@@ -130,7 +103,7 @@ def lu(lowering: Lowering, a: Lazy, outputs: Sequence[ArrayType]) -> list[Lazy]:
             numbers.set_entry(row, 0, row.cast(I32))
         with f.loop(0, min(rows, columns)) as k:
             pivot = _find_pivot(f, tile, k)
-            f.store(pivots.at(k, 0), pivot)
+            pivots[k] = pivot
             for each in (tile, numbers):
                 _exchange_rows(f, each, k, pivot)
             _eliminate_below(f, tile, k)
@@ -138,6 +111,24 @@ def lu(lowering: Lowering, a: Lazy, outputs: Sequence[ArrayType]) -> list[Lazy]:
         numbers.drain(order, 1)
 
     return _run(lowering, "lu", [a], outputs, lanes, body)
+
+
+def permutation(lowering: Lowering, pivots: Lazy, result: ArrayType) -> Lazy:
+    """The order of rows after exchanging each with its pivot. Stray pivots exchange nothing."""
+    size, view = result.shape[-1], new_view(result)
+
+    def body(f: Function, _: Value, source: Matrix, order: Matrix) -> None:
+        with f.loop(0, size) as row:
+            order[row] = row.cast(I32)
+        with f.loop(0, pivots.shape[-1]) as row:
+            pivot = source[row].cast(I64)
+            pivot = f.select((pivot >= 0) & (pivot < size), pivot, row)
+            order[row], order[pivot] = order[pivot], order[row]
+
+    Job("permutation", result.shape[:-1], [lowering.view(pivots)], [view], 6 * size).run(
+        lowering, body
+    )
+    return contents(view)
 
 
 def _find_pivot(f: Function, tile: Tile, k: Value) -> Value:
@@ -187,11 +178,11 @@ def _eliminate_below(f: Function, tile: Tile, k: Value) -> None:
 def triangular_solve(lowering: Lowering, a: Lazy, b: Lazy, lower: bool, unit: bool) -> Lazy:
     """`inverse(a) @ b`, one panel of the columns of `b` at a time."""
     size, columns = b.shape[-2:]
-    lanes = _lanes(lowering, a.dtype, math.prod(a.shape[:-2]), size, columns)
+    lanes = _lanes(lowering, a, columns)
     width = columns if lanes.matrices > 1 else min(columns, _PANEL * lanes.columns)
 
-    def body(f: Function, panel: Value, triangle: Strided, *sides: Strided) -> None:
-        source, target = (side._replace(pointer=side.at(0, panel * width)) for side in sides)
+    def body(f: Function, panel: Value, triangle: Matrix, *sides: Matrix) -> None:
+        source, target = (side.corner(0, panel * width) for side in sides)
         present = columns if width == columns else (columns - panel * width).cast(I32)
         tile = Tile(f, a.dtype, lanes, size, width)
         chunks = [tile.chunk(start) for start in range(0, tile.pitch, lanes.columns)]
@@ -200,12 +191,12 @@ def triangular_solve(lowering: Lowering, a: Lazy, b: Lazy, lower: bool, unit: bo
             k = step if lower else size - 1 - step
             solved = [tile.load(k, chunk) for chunk in chunks]
             if not unit:
-                inverse = 1 / f.load(triangle.at(k, k), a.dtype)
+                inverse = 1 / triangle[k, k]
                 solved = [each * inverse for each in solved]
                 for chunk, each in zip(chunks, solved):
                     tile.store(k, chunk, each)
             with f.loop(*((k + 1, size) if lower else (0, k))) as i:
-                weight = -f.load(triangle.at(i, k), a.dtype)
+                weight = -triangle[i, k]
                 for chunk, each in zip(chunks, solved):
                     tile.store(i, chunk, f.multiply_add(weight, each, tile.load(i, chunk)))
         tile.drain(target, present)

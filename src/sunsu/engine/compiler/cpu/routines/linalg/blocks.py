@@ -1,0 +1,127 @@
+"""The two operations in which blocked factorisations spend their time: a product and a solve.
+
+Both work in place on parts of a matrix. Sizes and strides are arguments, so a program compiles each
+once. Neither needs a mask: the rows of what they write are padded to whole tiles, every range of
+columns starts at the edge of a tile, and the padding may hold anything, as lanes never mix.
+"""
+
+import math
+from typing import NamedTuple
+
+from sunsu.engine.base.dtypes import I32, I64, DType
+from sunsu.engine.compiler.cpu.codegen.builder import Function, Value, Variable
+from sunsu.engine.compiler.cpu.routines.linalg.stacks import Matrix, Position, subroutine
+from sunsu.engine.compiler.target import Target
+
+_LINE = 64  # Bytes.
+_RESIDENT_COLUMNS = 192  # Of the right factor, which stay in the L2 cache while all rows pass.
+
+
+class Tiling(NamedTuple):
+    """The part of a product that stays in registers: so many rows, of two vectors each."""
+
+    height: int
+    width: int
+    itemsize: int
+
+    @staticmethod
+    def of(target: Target, dtype: DType) -> "Tiling":
+        height = 6 if target.vector_registers < 32 else 8
+        return Tiling(height, 2 * target.vector_bytes // dtype.itemsize, dtype.itemsize)
+
+    def pitch(self, columns: int) -> int:
+        """A padded row's length. It avoids those that map a column to a few sets of the cache."""
+        pitch = -(-columns // self.width) * self.width
+        return pitch + self.width * (pitch * self.itemsize % (8 * _LINE) == 0)
+
+    def block(self, size: int, most: int = 192) -> int:
+        """The side of a block, in whole tiles: about a sixteenth of the matrix's."""
+        unit = math.lcm(self.height, self.width)
+        return -(-min(max(size // 16, 32), most) // unit) * unit
+
+    def cycles(self, multiplications: int) -> int:
+        return 3 * multiplications // (2 * self.width)
+
+
+def least(f: Function, first: Position, second: Position) -> Value:
+    return f.intrinsic("smin", f.index(first), second)
+
+
+def lane_numbers(f: Function, start: Position, dtype: DType, lanes: int) -> Value:
+    """Consecutive integers as wide as `dtype`, so that comparing them gives a mask for it."""
+    integer = I32 if dtype.itemsize == 4 else I64
+    return f.index(start).cast(integer) + f.vector(range(lanes), integer)
+
+
+def _prefetch(f: Function, pointer: Value) -> None:
+    for_reading, keep, data = (f.constant(each, I32) for each in (0, 3, 1))
+    f.call_external("llvm.prefetch.p0", None, 1, pointer, for_reading, keep, data)
+
+
+@subroutine
+def subtract_product(
+    f: Function, c: Matrix, a: Matrix, b: Matrix, rows: Value, columns: Value, depth: Value
+) -> None:
+    """`c -= a @ b`. Only `a` may have any strides."""
+    height, width, _ = Tiling.of(f.target, c.dtype)
+    c, b = c.wide(width), b.wide(width)
+    with (
+        f.when(depth > 0),
+        f.loop(0, columns, _RESIDENT_COLUMNS) as left,
+        f.loop(0, rows, height) as top,
+    ):
+        # A ragged tile repeats its last row, which then gets the same result several times.
+        tile = [least(f, top + i, rows - 1) for i in range(height)]
+        factors = [a.corner(i) for i in tile]
+        with f.loop(left, least(f, left + _RESIDENT_COLUMNS, columns), width, entered=True) as j:
+            targets = [c.corner(i, j) for i in tile]
+            for each in targets:
+                _prefetch(f, each.pointer)
+            sums = [Variable(f.constant(0, c.dtype, width)) for _ in tile]
+            with f.loop(0, depth, entered=True) as k:
+                row = b[k, j]
+                for total, factor in zip(sums, factors):
+                    total.set(f.multiply_add(factor[0, k], row, total.get()))
+            results = [each[0] - total.get() for each, total in zip(targets, sums)]
+            for each, result in zip(targets, results):
+                each[0] = result
+
+
+def finish_row(
+    f: Function, x: Matrix, weights: Matrix, top: Value, row: Value, scale: Value, columns: Position
+) -> None:
+    """Subtract from a row the weighted rows from `top` up to it, and scale what is left."""
+    x = x.wide(Tiling.of(f.target, x.dtype).width)
+    with f.loop(0, columns, x.lanes, entered=True) as j:
+        rest = Variable(x[row, j])
+        with f.loop(top, row) as k:
+            rest.set(f.multiply_add(-weights[k], x[k, j], rest.get()))
+        x[row, j] = rest.get() * scale
+
+
+@subroutine
+def solve_block(
+    f: Function, x: Matrix, triangle: Matrix, rows: Value, columns: Value, unit: Value
+) -> None:
+    """`x = inverse(triangle) @ x`, by forward substitution. With `unit`, the diagonal is ones."""
+    height = Tiling.of(f.target, x.dtype).height
+    with f.loop(0, rows, height) as top:
+        bottom = least(f, top + height, rows)
+        subtract_product(f, x.corner(top), triangle.corner(top), x, bottom - top, columns, top)
+        with f.loop(top, bottom, entered=True) as i:
+            scale = 1 / f.select(unit.ne(0), 1, triangle[i, i])
+            finish_row(f, x, triangle.corner(i).transposed, top, i, scale, columns)
+
+
+def eliminate(
+    f: Function,
+    x: Matrix,
+    triangle: Matrix,
+    rows: Position,
+    columns: Position,
+    depth: Position,
+    unit: bool,
+) -> None:
+    """Solve for the first `depth` rows of `x`, and take them out of the rows below."""
+    solve_block(f, x, triangle, depth, columns, int(unit))
+    subtract_product(f, x.corner(depth), triangle.corner(depth), x, rows - depth, columns, depth)

@@ -1,0 +1,258 @@
+"""Cholesky, LU and triangular solves of real matrices, in blocks and on all cores.
+
+A factorisation cuts its matrix into strips. In step s, one task for each later strip subtracts what
+strip s - 1 contributes to it. The task of strip s goes on to factorise it, so that no thread waits
+for that (the look-ahead of Strazdins, 1998). Strips depend on the shape alone, and so do the bits.
+The error bounds are those of LAPACK's blocked algorithms, since no block is ever inverted.
+"""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+
+from sunsu.engine.base.dtypes import I32, I64
+from sunsu.engine.compiler.cpu.codegen.builder import Function, Value, Variable
+from sunsu.engine.compiler.cpu.routines.linalg.blocks import (
+    Tiling,
+    eliminate,
+    finish_row,
+    lane_numbers,
+    least,
+    subtract_product,
+)
+from sunsu.engine.compiler.cpu.routines.linalg.stacks import (
+    Job,
+    Matrix,
+    Position,
+    contents,
+    copied,
+    new_view,
+    subroutine,
+)
+from sunsu.engine.compiler.lowering.state import Lazy, Lowering
+from sunsu.engine.core import ArrayType
+
+_FEW_COLUMNS = 2  # So many right-hand sides are solved one by one, as they would waste a tile.
+
+
+def upper_cholesky(lowering: Lowering, a: Lazy) -> Lazy:
+    """The upper factor, from the upper triangle. Its strips are rows."""
+    batch, size, tiling = a.shape[:-2], a.shape[-1], Tiling.of(lowering.target, a.dtype)
+    block, factor = tiling.block(size), copied(lowering, a, tiling.pitch(size))
+    strips = -(-size // block)
+
+    def body(f: Function, step: Value, task: Value, u: Matrix, failed: Matrix) -> None:
+        top = (step + task) * block
+        rows, depth = least(f, block, size - top), least(f, block, step * block)
+        with f.when(top < size):
+            above = u.corner(step * block - depth, top)
+            _subtract_gram(f, u.corner(top, top), above, rows, size - top, depth)
+        with f.when(task.eq(0)):
+            failed[0] = f.select(step.eq(0), 0, failed[0])
+            _factor_rows(f, u, failed, top, top + rows, size)
+            has_failed = (top + rows).eq(size) & failed[0].ne(0)
+            with f.when(has_failed, rare=True), f.loop(0, size) as i, f.loop(i, size) as j:
+                u[i, j] = math.nan
+
+    outputs = factor, new_view(ArrayType((*batch, 1), I32))
+    job = Job("cholesky", batch, (), outputs, tiling.cycles(size**3 // 6) + 60 * size)
+    job.run_in_steps(lowering, body, strips, strips)
+    return contents(factor)
+
+
+def _subtract_gram(
+    f: Function, target: Matrix, above: Matrix, rows: Value, columns: Value, depth: Value
+) -> None:
+    """`target -= above.T @ above`, on and after the diagonal, give or take a tile."""
+    height, width, _ = Tiling.of(f.target, target.dtype)
+    square = (rows + width - 1) & -width
+    with f.loop(0, rows + height, height, entered=True) as i:
+        is_rest = i >= rows  # The last turn does all rows, to the right of the leading square.
+        top, left = f.select(is_rest, 0, i), f.select(is_rest, square, i & -width)
+        bottom = f.select(is_rest, rows, least(f, i + height, rows))
+        factors = above.corner(0, top).transposed, above.corner(0, left)
+        sizes = bottom - top, f.select(is_rest, columns, square) - left, depth
+        subtract_product(f, target.corner(top, left), *factors, *sizes)
+
+
+@subroutine
+def _factor_rows(
+    f: Function, u: Matrix, failed: Matrix, first: Value, last: Value, size: Value
+) -> None:
+    """Finish a strip that earlier ones have been subtracted from, and clear its lower triangle."""
+    height, width, _ = Tiling.of(f.target, u.dtype)
+    with f.loop(first, last, height, entered=True) as top:
+        bottom, left = least(f, top + height, last), top & -width
+        factors = u.corner(first, top).transposed, u.corner(first, left)
+        subtract_product(f, u.corner(top, left), *factors, bottom - top, size - left, top - first)
+        with f.loop(top, bottom, entered=True) as i:
+            pivot = Variable(u[i, i])
+            with f.loop(top, i) as k:
+                pivot.set(f.multiply_add(-u[k, i], u[k, i], pivot.get()))
+            failed[0] |= (pivot.get() <= 0).cast(I32)
+            root = f.intrinsic("sqrt", pivot.get())
+            finish_row(f, u.corner(0, left), u.corner(0, i), top, i, 1 / root, size - left)
+            row, edge = u.corner(i).wide(width), i & -width
+            with f.loop(0, edge, width) as j:
+                row[0, j] = 0
+            distance = lane_numbers(f, edge - i, u.dtype, width)
+            row[0, edge] = f.select(distance > 0, row[0, edge], f.select(distance < 0, 0, root))
+
+
+def lu(lowering: Lowering, a: Lazy, types: Sequence[ArrayType]) -> list[Lazy]:
+    """The packed factors and the pivots. The strips are columns."""
+    (rows, columns), tiling = a.shape[-2:], Tiling.of(lowering.target, a.dtype)
+    rank, block = min(rows, columns), tiling.block(min(rows, columns))
+    outputs = copied(lowering, a, tiling.pitch(columns)), new_view(types[1])
+    strips = -(-columns // block)
+
+    def body(f: Function, step: Value, task: Value, m: Matrix, pivots: Matrix) -> None:
+        left, first = (step + task) % strips * block, (step - 1) * block
+        width, last = least(f, block, columns - left), least(f, step * block, rank)
+        with f.when((step > 0) & left.ne(first)):
+            with f.loop(first, last) as k:
+                _exchange(f, m.corner(0, left), k, pivots[k].cast(I64), width)
+            with f.when(left > first):
+                parts = m.corner(first, left), m.corner(first, first)
+                eliminate(f, *parts, rows - first, width, last - first, unit=True)
+        with f.when(left.eq(step * block) & (left < rank)):
+            _factor_columns(f, m.corner(left, left), pivots.corner(left), rows - left, width, left)
+
+    cycles = tiling.cycles(rows * columns * rank // 3) + 3 * rows * rank
+    job = Job("lu", a.shape[:-2], (), outputs, cycles)
+    job.run_in_steps(lowering, body, -(-rank // block) + 1, strips)
+    return [*map(contents, outputs)]
+
+
+def _exchange(f: Function, m: Matrix, first: Value, second: Value, columns: Value) -> None:
+    m = m.wide(Tiling.of(f.target, m.dtype).width)
+    with f.loop(0, columns, m.lanes, entered=True) as j:
+        m[first, j], m[second, j] = m[second, j], m[first, j]
+
+
+@subroutine
+def _factor_columns(
+    f: Function, m: Matrix, pivots: Matrix, rows: Value, columns: Value, origin: Value
+) -> None:
+    """Factorise a strip from the left, a tile's width at a time. Pivots count from `origin`."""
+    width = Tiling.of(f.target, m.dtype).width
+    with f.loop(0, columns, width, entered=True) as left:
+        narrow = m.corner(0, left).wide(width)
+        eliminate(f, m.corner(0, left), m, rows, width, least(f, left, rows), unit=True)
+        with f.loop(left, least(f, left + width, least(f, rows, columns))) as k:
+            column = m.corner(0, k)
+            pivot = _largest(f, column, k, rows)
+            pivots[k] = (origin + pivot).cast(I32)
+            _exchange(f, m, k, pivot, columns)
+            divisor = f.select(column[k].eq(0), 1, column[k])  # Below a zero pivot all is zero.
+            distance, above = lane_numbers(f, left - k, m.dtype, width), narrow[k]
+            is_later, is_here = distance > 0, distance.eq(0)
+            with f.loop(k + 1, rows) as i:
+                weight, row = column[i] / divisor, narrow[i]
+                reduced = f.multiply_add(-weight, above, row)
+                narrow[i] = f.select(is_later, reduced, f.select(is_here, weight, row))
+
+
+def _largest(f: Function, column: Matrix, first: Value, rows: Value) -> Value:
+    """The first of the rows from `first` on whose entry is the largest."""
+    # Sizes are ordered as their bits are, and integers are the quicker to compare and to choose.
+    integer = I32 if column.dtype.itemsize == 4 else I64
+    bits = Matrix(column.pointer, integer, column.row_stride, 1)
+    largest, found = Variable(f.constant(-1, integer)), Variable(first)
+    with f.loop(first, rows, entered=True) as i:
+        size = bits[i] & (1 << 8 * integer.itemsize - 1) - 1
+        found.set(f.select(size > largest.get(), i, found.get()))
+        largest.set(f.intrinsic("smax", size, largest.get()))
+    return found.get()
+
+
+def triangular_solve(lowering: Lowering, a: Lazy, b: Lazy, lower: bool, unit: bool) -> Lazy:
+    """`inverse(a) @ b`. Each task takes a strip of the columns of `b` all the way."""
+    (size, columns), tiling = b.shape[-2:], Tiling.of(lowering.target, a.dtype)
+    if columns <= _FEW_COLUMNS:
+        return _solve_vectors(lowering, a, b, lower, unit)
+    view, x = lowering.view(a), copied(lowering, b, tiling.pitch(columns))
+    tiles, block = -(-columns // tiling.width), tiling.block(size)
+    strip = tiling.width * min(max(tiles // 16, 1 + (tiles > 3)), 16)
+
+    def body(f: Function, task: Value, triangle: Matrix, side: Matrix) -> None:
+        side, width = side.corner(0, task * strip), least(f, strip, columns - task * strip)
+        if not lower:  # Read from its last entry, an upper triangle is a lower one.
+            triangle = triangle.upside_down(size).transposed.upside_down(size).transposed
+            side = side.upside_down(size)
+        with f.loop(0, size, block) as k:
+            depth = least(f, block, size - k)
+            eliminate(f, side.corner(k), triangle.corner(k, k), size - k, width, depth, unit)
+
+    cycles = tiling.cycles((size + 30) * size * tiles * tiling.width // 2)
+    job = Job("triangular_solve", a.shape[:-2], [view], [x], cycles)
+    job.run(lowering, body, -(-columns // strip))
+    return contents(x)
+
+
+def _solve_vectors(lowering: Lowering, a: Lazy, b: Lazy, lower: bool, unit: bool) -> Lazy:
+    """Substitution with the lanes along the triangle's rows, or its columns, as memory has it."""
+    (size, columns), view = b.shape[-2:], lowering.view(a)
+    if 1 not in view.strides[-2:]:
+        view = lowering.view(a, contiguous=True)
+    by_rows, lanes = view.strides[-1] == 1, Tiling.of(lowering.target, a.dtype).width
+    result = new_view(ArrayType(b.shape, b.dtype))
+
+    def body(f: Function, column: Value, triangle: Matrix, side: Matrix, target: Matrix) -> None:
+        x = Matrix.scratch(f, a.dtype, 1, size + 2 * lanes).corner(lanes)
+        lines = triangle if by_rows else triangle.transposed
+        with f.loop(0, size) as i:
+            x[i] = side[i, column]
+        with f.loop(0, size) as step:
+            k = step if lower else size - 1 - step
+            line = _Line(lines.corner(k), x, k, size, lanes, before=lower == by_rows)
+            solved = x[k] - line.dot() if by_rows else x[k]
+            x[k] = target[k, column] = solved = solved if unit else solved / triangle[k, k]
+            if not by_rows:
+                line.subtract(solved)
+
+    inputs, cycles = [view, lowering.view(b)], columns * size * (40 + size // lanes)
+    Job("triangular_solve", a.shape[:-2], inputs, [result], cycles).run(lowering, body, columns)
+    return contents(result)
+
+
+class _Line:
+    """The entries of a triangle's line before the diagonal, or after it, and their partners in `x`.
+
+    Vectors are counted from the matrix's edge. The one that meets the diagonal is masked, and may
+    reach into the margins of `x`.
+    """
+
+    def __init__(
+        self, line: Matrix, x: Matrix, diagonal: Value, size: int, lanes: int, before: bool
+    ) -> None:
+        self.f = f = diagonal.function
+        self.line, self.x = line.wide(lanes), x.wide(lanes)
+        whole = (diagonal if before else size - 1 - diagonal) & -lanes
+        self.span: tuple[Position, Position] = (0, whole) if before else (size - whole, size)
+        self.edge = whole if before else size - whole - lanes
+        distance = lane_numbers(f, self.edge - diagonal, x.dtype, lanes)
+        self.inside = distance < 0 if before else distance > 0
+        self.ragged = f.load(self.line.at(0, self.edge), x.dtype, lanes, self.inside)
+
+    @contextlib.contextmanager
+    def _vectors(self) -> Iterator[tuple[Value, Value]]:
+        with self.f.loop(*self.span, self.x.lanes) as j:
+            yield j, self.line[0, j]
+
+    def dot(self) -> Value:
+        f, x = self.f, self.x
+        partial = Variable(f.constant(0, x.dtype, x.lanes))
+        with self._vectors() as (j, entries):
+            partial.set(f.multiply_add(entries, x[0, j], partial.get()))
+        total = partial.get() + f.select(self.inside, self.ragged * x[0, self.edge], 0)
+        while half := total.lanes // 2:
+            total = total.shuffle(range(half)) + total.shuffle(range(half, 2 * half))
+        return total
+
+    def subtract(self, weight: Value) -> None:
+        """Lanes beyond the diagonal are spoilt, and are never read again."""
+        f, x = self.f, self.x
+        x[0, self.edge] = f.multiply_add(-weight, self.ragged, x[0, self.edge])
+        with self._vectors() as (j, entries):
+            x[0, j] = f.multiply_add(-weight, entries, x[0, j])

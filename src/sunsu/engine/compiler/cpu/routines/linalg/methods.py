@@ -1,0 +1,181 @@
+"""The lowering rules of linear algebra, which choose a method by dtype and size.
+
+The tiniest systems are left to their `expand` rules. Other real ones, and small real spectra, get
+generated code, which spares loading SciPy too. All the rest goes to LAPACK.
+"""
+
+import math
+
+from sunsu.engine.compiler.cpu.routines.linalg import (
+    lapack,
+    lapack_spectra,
+    large_qr,
+    large_systems,
+    small_factors,
+    small_systems,
+)
+from sunsu.engine.compiler.cpu.routines.linalg.blocks import Tiling
+from sunsu.engine.compiler.cpu.routines.linalg.stacks import lanes_for, transposed
+from sunsu.engine.compiler.lowering.program import nothing
+from sunsu.engine.compiler.lowering.state import Lazy, Lowering, lowers, result_type
+from sunsu.engine.core import ArrayType, Equation
+from sunsu.engine.primitives.linalg.unrolled import is_tiny
+
+LARGEST_UNBLOCKED = 24  # Rows or columns of a system.
+_WORKING_BYTES = 256 << 10  # Of a matrix with all of its lanes, which is then held in the cache.
+
+
+def _filled(*types: ArrayType, **params: object) -> bool:
+    return all(each.size for each in types)
+
+
+def _beyond_tiny(*types: ArrayType, **params: object) -> bool:
+    return _filled(*types) and not is_tiny(types[0])
+
+
+def _types(equation: Equation) -> list[ArrayType]:
+    return [var.type for var in equation.outputs]
+
+
+def _are_read(lowering: Lowering, equation: Equation) -> list[bool]:
+    scope = lowering.scope
+    return [bool(scope.users[var]) or var in scope.results for var in equation.outputs]
+
+
+def _is_unblocked(a: Lazy) -> bool:
+    return max(a.shape[-2:]) <= LARGEST_UNBLOCKED
+
+
+def _fits_lanes(lowering: Lowering, a: Lazy, *others: ArrayType) -> bool:
+    """Whether there is room for a real matrix in each lane, and for the largest of its factors."""
+    entries = max(each.size for each in (a, *others)) // math.prod(a.shape[:-2])
+    nbytes = entries * lanes_for(lowering, a) * a.dtype.itemsize
+    return a.dtype.kind == "f" and nbytes <= _WORKING_BYTES
+
+
+@lowers("cholesky", when=_beyond_tiny)
+def _cholesky(lowering: Lowering, equation: Equation, a: Lazy) -> Lazy:
+    if a.dtype.kind == "c":
+        return lapack.cholesky(lowering, a)
+    method = small_systems if _is_unblocked(a) else large_systems
+    return transposed(method.upper_cholesky(lowering, transposed(a)))
+
+
+@lowers("triangular_solve", when=_beyond_tiny)
+def _triangular_solve(lowering: Lowering, equation: Equation, a: Lazy, b: Lazy) -> Lazy:
+    lower, unit = equation.params["lower"], equation.params["unit"]
+    a = lowering.in_memory(a)  # Before any transposition, so that both directions share it.
+    if equation.params["transposed"]:
+        a, lower = transposed(a), not lower
+    method = lapack if a.dtype.kind == "c" else small_systems if _is_unblocked(a) else large_systems
+    return method.triangular_solve(lowering, a, b, lower, unit)
+
+
+@lowers("lu", when=_beyond_tiny)
+def _lu(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
+    types = _types(equation)
+    if a.dtype.kind == "f" and _is_unblocked(a):
+        return small_systems.lu(lowering, a, types)
+    method = large_systems if _suits_tiles(lowering, a) else lapack
+    factors, pivots = method.lu(lowering, a, types)
+    return [factors, pivots, small_systems.permutation(lowering, pivots, types[2])]
+
+
+def _suits_tiles(lowering: Lowering, a: Lazy) -> bool:
+    """Whether a matrix is real, and not so long and thin that padding its rows would cost much."""
+    width = Tiling.of(lowering.target, a.dtype).width
+    return a.dtype.kind == "f" and (2 * a.shape[-1] >= width or a.shape[-2] <= 4096)
+
+
+@lowers("pivots_to_permutation", when=_filled)
+def _permutation(lowering: Lowering, equation: Equation, pivots: Lazy) -> Lazy:
+    return small_systems.permutation(lowering, pivots, result_type(equation))
+
+
+def _reflects_in_lanes(lowering: Lowering, a: Lazy) -> bool:
+    """The more matrices share a vector, the larger they can be before tiles are the quicker."""
+    short, long = sorted(a.shape[-2:])
+    is_small = short <= (32 if lanes_for(lowering, a) >= 4 else 8) and long <= small_factors.LONGEST
+    return is_small and _fits_lanes(lowering, a)
+
+
+@lowers("reflectors", when=_filled)
+def _reflectors(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
+    if equation.params["pivoting"]:
+        return lapack.reflectors(lowering, a, _types(equation))
+    if _reflects_in_lanes(lowering, a):
+        return small_factors.reflectors(lowering, a, _types(equation))
+    method = large_qr if _suits_tiles(lowering, a) else lapack
+    return method.reflectors(lowering, a, _types(equation))
+
+
+@lowers("householder_product", when=_filled)
+def _householder_product(lowering: Lowering, equation: Equation, a: Lazy, scales: Lazy) -> Lazy:
+    if _reflects_in_lanes(lowering, a):
+        return small_factors.householder_product(lowering, a, scales)
+    method = large_qr if _suits_tiles(lowering, a) else lapack
+    return method.householder_product(lowering, a, scales)
+
+
+def _iterates_in_lanes(lowering: Lowering, a: Lazy, types: list[ArrayType]) -> bool:
+    """Even in LAPACK one rounding can flip a vector, the more often the larger the matrix.
+
+    So vectors are left to LAPACK itself, as JAX leaves them, unless many small ones gain much.
+    """
+    (short, long), count = sorted(a.shape[-2:]), math.prod(a.shape[:-2])
+    if len(types) > 1:
+        pays = short <= 12 and count >= 16
+    else:
+        pays = short <= (32 if lanes_for(lowering, a) >= 4 else 8)
+    return pays and long <= small_factors.LONGEST and _fits_lanes(lowering, a, *types)
+
+
+@lowers("eigh", when=_filled)
+def _eigh(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
+    types = _types(equation)
+    wanted = types if _are_read(lowering, equation)[0] else types[-1:]
+    method = small_factors if _iterates_in_lanes(lowering, a, wanted) else lapack_spectra
+    results = method.eigh(lowering, a, wanted, equation.params["lower"])
+    return [*map(nothing, types[: -len(wanted)]), *results]
+
+
+@lowers("svd", when=_filled)
+def _svd(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
+    types = _types(equation)
+    wanted = types if any(_are_read(lowering, equation)[1:]) else types[:1]
+    method = small_factors if _iterates_in_lanes(lowering, a, wanted) else lapack_spectra
+    return [*method.svd(lowering, a, wanted), *map(nothing, types[len(wanted) :])]
+
+
+@lowers("eig", when=_filled)
+def _eig(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
+    present = [equation.params["left"], equation.params["right"]]
+    are_read = iter(_are_read(lowering, equation)[1:])
+    values, *vectors = lapack_spectra.eig(lowering, a, [x and next(are_read) for x in present])
+    unread = nothing(_types(equation)[-1])
+    return [values, *(each or unread for each, flag in zip(vectors, present) if flag)]
+
+
+@lowers("schur", when=_filled)
+def _schur(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
+    return lapack_spectra.schur(lowering, a, with_vectors=_are_read(lowering, equation)[1])
+
+
+@lowers("tridiagonal_eigenvalues", when=_filled)
+def _tridiagonal_eigenvalues(lowering: Lowering, equation: Equation, bands: Lazy) -> Lazy:
+    return lapack_spectra.tridiagonal_eigenvalues(lowering, bands)
+
+
+@lowers("hessenberg", when=_filled)
+def _hessenberg(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
+    return lapack.hessenberg(lowering, a, _types(equation))
+
+
+@lowers("tridiagonal", when=_filled)
+def _tridiagonal(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
+    return lapack.tridiagonal(lowering, a, _types(equation), equation.params["lower"])
+
+
+@lowers("tridiagonal_solve", when=_filled)
+def _tridiagonal_solve(lowering: Lowering, equation: Equation, bands: Lazy, b: Lazy) -> Lazy:
+    return lapack.tridiagonal_solve(lowering, bands, b, equation.params["perturb"])

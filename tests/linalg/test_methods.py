@@ -1,0 +1,209 @@
+"""Generated factorisations against LAPACK: residual bounds, signs, and independence of bits."""
+
+import itertools
+
+import numpy as np
+import pytest
+import scipy.linalg
+from library_checks import normal, positive_definite
+from oracle import sample
+from processes import output_of
+
+import sunsu
+import sunsu.numpy as jnp
+from sunsu import lax
+from sunsu.engine.base import settings
+from sunsu.engine.compiler.generate import generate
+from sunsu.engine.core import stage
+from sunsu.engine.runtime.machine import host_target
+
+L = jnp.linalg
+REAL = ["float32", "float64"]
+
+
+@pytest.fixture(autouse=True)
+def wide_types():
+    with settings.override("jax_enable_x64", True):
+        yield
+
+
+def results_of(function, *operands):
+    return [np.asarray(each) for each in sunsu.tree.leaves(function(*operands))]
+
+
+def awkward(shape, dtype):
+    """Matrices that are plain, of low rank, of repeated values, graded, tiny, huge and zero."""
+    rows, columns = shape
+    rank, info = min(shape), np.finfo(dtype)
+    u, v = (np.linalg.qr(normal(n, rank, seed=n)).Q for n in shape)
+    plain, grades = normal(*shape), np.geomspace(1, info.eps**2, columns)
+    spectra = np.ones(rank), np.arange(rank) // 2, np.arange(rank) == 0, grades[:rank]
+    sparse = [np.round(normal(*shape, seed=k) * 0.4) for k in range(5)]
+    return np.array(
+        [
+            *((u * each) @ v.T for each in spectra),
+            *(plain * each for each in (1, grades, grades[::-1], 0)),
+            *(plain * each for each in (float(info.tiny / info.eps**1.5), float(info.max) / 1e4)),
+            *sparse,
+            np.ones(shape),
+            np.eye(rows, columns)[::-1],
+        ],
+        dtype,
+    )
+
+
+def assert_near(got, want, like, units):
+    """Within so many roundings of the 1-norm of `like`, for each matrix, as in LAPACK's tests."""
+    error = np.abs(got - want).reshape(len(like), -1).max(1)
+    sizes = np.linalg.norm(like.astype(float), 1, axis=(1, 2))
+    assert (error <= units * np.finfo(like.dtype).eps * sizes).all(), (error, sizes)
+
+
+def assert_orthonormal(q, units):
+    gram = q.astype(float).mT @ q
+    assert_near(gram, np.eye(q.shape[-1]), np.ones_like(q[:, :1]), units)
+
+
+SPECTRAL = [(1, 1), (2, 2), (3, 3), (7, 7), (12, 12), (5, 4), (4, 5), (9, 3), (2, 11), (1, 4)]
+
+
+@pytest.mark.parametrize("case", sample(itertools.product(SPECTRAL, REAL), 4), ids=str)
+def test_singular_values_across_a_stack(case):
+    a, rank = awkward(*case), min(case[0])
+    u, values, vh = results_of(sunsu.jit(L.svd), a)
+    units = 30 * max(case[0])  # LAPACK's iteration drops what is below a hundred roundings.
+    assert_near((u[..., :rank] * values[:, None].astype(float)) @ vh[:, :rank], a, a, units)
+    for found in (values, *results_of(sunsu.jit(L.svdvals), a)):
+        assert_near(found, np.linalg.svdvals(a.astype(float)), a, units)
+    assert_orthonormal(u, units)
+    assert_orthonormal(vh, units)
+
+
+@pytest.mark.parametrize(
+    "case", sample(itertools.product([1, 2, 3, 6, 12], REAL, "LU"), 3), ids=str
+)
+def test_eigenvalues_across_a_stack(case):
+    size, dtype, side = case
+    a = awkward((size, size), dtype)
+    a = np.tril(a) + np.tril(a, -1).mT
+    given = np.where(
+        np.tri(size, dtype=bool) if side == "L" else np.tri(size, dtype=bool).T, a, np.nan
+    )
+    values, vectors = results_of(sunsu.jit(lambda a: L.eigh(a, side, False)), given)
+    assert_near((vectors * values[:, None].astype(float)) @ vectors.mT, a, a, 8 * size)
+    alone = sunsu.jit(lambda a: L.eigvalsh(a, side, symmetrize_input=False))(given)
+    assert_near(np.asarray(alone), np.linalg.eigvalsh(a.astype(float)), a, 8 * size)
+    assert_orthonormal(vectors, 8 * size)
+
+
+@pytest.mark.parametrize("shape", sample(SPECTRAL, 3, seed=2), ids=str)
+def test_vectors_have_the_signs_and_order_of_lapack(shape):
+    ties = np.random.default_rng(0).integers(-2, 3, (30, 1, shape[1])) * np.eye(*shape)
+    a = np.concatenate([normal(70, *shape), ties])
+    square = a[:, : min(shape), : min(shape)]
+
+    def function(a, square):
+        return L.svd(a, full_matrices=False), L.eigh(square), L.eigh(square, "U", False), L.qr(a)
+
+    for got, want in zip(*(results_of(f, a, square) for f in (sunsu.jit(function), function))):
+        np.testing.assert_allclose(got, want, atol=1e-9)
+
+
+def test_a_matrix_does_not_depend_on_its_neighbours():
+    function = sunsu.jit(lambda a: (L.svd(a), L.eigh(a), L.qr(a), L.inv(a), L.cholesky(a)))
+    a = np.concatenate([awkward((5, 5), "float32"), normal(9, 5, 5).astype("float32")])
+    a[-1, 2, 1], a[-2, 0, 0] = np.nan, np.inf
+    order = np.random.default_rng(0).permutation(len(a))
+    results = results_of(function, a)
+    for straight, shuffled in zip(results, results_of(function, a[order])):
+        assert straight[order].tobytes() == shuffled.tobytes()
+    assert all(np.isnan(each[-2:]).all() and np.isfinite(each[:-2]).all() for each in results[:5])
+
+
+OBLONG = [(6, 6), (20, 9), (3, 30), (45, 45), (150, 37), (37, 70), (600, 3)]
+
+
+@pytest.mark.parametrize("case", sample(itertools.product(OBLONG, REAL), 3, seed=1), ids=str)
+def test_qr_and_lu_meet_their_residual_bounds(case):
+    (rows, columns), a = case[0], awkward(*case)
+    rank, units = min(rows, columns), 2 * max(rows, columns)
+    q, r, packed, _, order = results_of(sunsu.jit(lambda a: (L.qr(a), lax.linalg.lu(a))), a)
+    assert_near(q.astype(float) @ r, a, a, units)
+    assert_orthonormal(q, units)
+    lower, upper = np.tril(packed[..., :rank], -1) + np.eye(rows, rank), np.triu(packed[:, :rank])
+    assert np.abs(lower).max() <= 1
+    assert_near(lower @ upper, np.take_along_axis(a, order[..., None], 1), a, units)
+
+
+def test_large_factorisations_match_lapack():
+    def function(p, a, b):
+        return L.cholesky(p), L.solve(p, b), L.solve(p, b[:, 0]), lax.linalg.lu(a), L.qr(a.T)
+
+    operands = positive_definite(260, 260), normal(230, 301), normal(260, 70)
+    for got, want in zip(*(results_of(f, *operands) for f in (sunsu.jit(function), function))):
+        np.testing.assert_allclose(got, want, atol=1e-10)
+
+
+@pytest.mark.parametrize("row", [0, 130, 259])
+def test_a_large_matrix_that_is_not_positive_definite_gives_nan(row):
+    p = positive_definite(260, 260)
+    p[row, row] = -1
+    np.testing.assert_array_equal(sunsu.jit(L.cholesky)(p), np.tril(p * np.nan))
+
+
+@pytest.mark.exhaustive
+def test_bits_do_not_depend_on_the_number_of_threads():
+    code = """
+        import hashlib, numpy as np, sunsu, sunsu.numpy as jnp
+        L, a = jnp.linalg, np.random.default_rng(0).normal(size=(400, 400)).astype("float32")
+        f = lambda a: (L.cholesky(a + a.T + 99 * jnp.eye(400)), L.inv(a), L.qr(a))
+        results = sunsu.tree.leaves(sunsu.jit(f)(a))
+        print(hashlib.sha256(b"".join(each.tobytes() for each in results)).hexdigest())
+    """
+    assert output_of(code, SUNSU_THREADS=1) == output_of(code, SUNSU_THREADS=3)
+
+
+def other_routines(a):
+    bands = jnp.stack([a[..., 0], a[..., 1], a[..., 2]]).at[:, ..., 0].set(0).at[0, ..., 1].set(0)
+    return (
+        lax.linalg.eig(a),
+        L.eigvals(a * 2.0**80) * 2.0**-80,
+        lax.linalg.eig(a)[2],
+        lax.linalg.schur(a),
+        lax.linalg.schur(a / 2, compute_schur_vectors=False),
+        lax.linalg.hessenberg(a),
+        lax.linalg.tridiagonal(a, lower=False),
+        lax.linalg.qr(a[..., 1:], pivoting=True),
+        lax.linalg.tridiagonal_solve(*bands, a, perturb_singular=True),
+        sunsu.scipy.linalg.eigh_tridiagonal(jnp.arange(130.0), jnp.ones(129), eigvals_only=True),
+    )
+
+
+@pytest.mark.parametrize("dtype", sample([*REAL, "complex64", "complex128"], 2))
+def test_the_rest_of_lapack_is_called_without_python(dtype):
+    a = jnp.asarray(normal(2, 6, 6, complex="complex" in dtype).astype(dtype))
+    program = stage(lambda a: sunsu.tree.leaves(other_routines(a)), [sunsu.typeof(a)]).program
+    assert not generate(program, host_target()).host_calls
+    tolerance = 1000 * np.finfo(dtype).eps
+    for got, want in zip(*(results_of(f, a) for f in (sunsu.jit(other_routines), other_routines))):
+        np.testing.assert_allclose(got, want, tolerance, tolerance)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_values_of_a_large_matrix_need_no_vectors(dtype):
+    a = positive_definite(40, 40, complex="complex" in dtype).astype(dtype)
+    found = results_of(sunsu.jit(lambda a: (L.eigh(a).eigenvalues, L.svd(a).S[::-1])), a)
+    for values in (*found, L.eigvalsh(a)):
+        np.testing.assert_allclose(values, scipy.linalg.eigvalsh(a), 200 * np.finfo(dtype).eps)
+    program = stage(lambda a: [L.eigh(a)[0]], [sunsu.typeof(jnp.ones((1000, 1000), dtype))]).program
+    assert generate(program, host_target()).arena_bytes < 2.5e6 * a.itemsize
+
+
+def test_lapack_is_reached_without_the_rest_of_scipy():
+    code = """
+        import sys, sunsu, sunsu.numpy as jnp
+        print(sunsu.jit(jnp.linalg.svdvals)(jnp.eye(40))[0], "scipy.linalg" in sys.modules)
+        import scipy.linalg
+        print(scipy.linalg.cython_lapack.__name__, scipy.linalg.lu([[2.0]])[2])
+    """
+    assert output_of(code).split() == ["1.0", "False", "scipy.linalg.cython_lapack", "[[2.]]"]
