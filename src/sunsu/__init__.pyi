@@ -25,6 +25,7 @@ from . import (
     numpy as numpy,
     ops as ops,
     optim as optim,
+    pallas as pallas,
     profiler as profiler,
     random as random,
     ref as ref,

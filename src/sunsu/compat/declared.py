@@ -30,7 +30,7 @@ class Feature(NamedTuple):
 
 _TYPES = "it has no types but arrays, so use a pytree of them"
 _SPARSE = "there are no sparse arrays. Use a dense one, or index arrays with segment_sum"
-_KERNELS = "there are no accelerators to write kernels for"
+_KERNELS = "there are no accelerators, so use only what jax.pallas itself has"
 _XLA = "there is no XLA"
 _MLIR = "there is no MLIR. Register mlir.lower_fun(function), and use pure_callback inside it"
 _REMOTE = "there are no remote hosts to run Python on"
@@ -45,6 +45,7 @@ _MLIR_NAMES = Feature(
     "LoweringRuleContext ModuleContext aval_to_ir_type dtype_to_ir_type emit_python_callback "
     "ir_constant",
 )
+_TPU = Feature(_KERNELS, "CompilerParams PrefetchScalarGridSpec VMEM")
 _PXLA = Feature(
     _XLA, "MeshComputation global_avals_to_results_handler", tables="global_result_handlers"
 )
@@ -85,18 +86,13 @@ DECLARED: dict[str, Feature] = {
         operations="HiPrimitive aval_method aval_property",
         registrations="control_flow_allowed_effects.add_type register_hitype",
     ),
-    "jax.experimental.pallas": Feature(
-        _KERNELS,
-        "BlockSpec CostEstimate GridSpec Slice cdiv dot ds dslice num_programs pallas_call "
-        "program_id when",
-    ),
     "jax.experimental.pallas.ops.tpu.splash_attention.splash_attention_kernel": Feature(
         _KERNELS, "SegmentIds make_splash_mha"
     ),
     "jax.experimental.pallas.ops.tpu.splash_attention.splash_attention_mask": Feature(
         _KERNELS, "CausalMask MultiHeadMask NumpyMask"
     ),
-    "jax.experimental.pallas.tpu": Feature(_KERNELS, "CompilerParams PrefetchScalarGridSpec VMEM"),
+    "jax.experimental.pallas.tpu": _TPU,
     "jax.experimental.pallas.triton": Feature(_KERNELS, "CompilerParams atomic_add load store"),
     "jax.experimental.sparse": Feature(
         _SPARSE,
@@ -128,6 +124,7 @@ DECLARED: dict[str, Feature] = {
         f"{_XLA}, whose own generators, tokens and ragged collective these are",
         "RandomAlgorithm after_all create_token ragged_all_to_all rng_bit_generator rng_uniform",
     ),
+    "jax.pallas.tpu": _TPU,
     "jax.sharding": Feature("a type says only where it varies", "ManualAxisType UnreducedKind"),
 }
 

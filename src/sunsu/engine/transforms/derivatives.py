@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from sunsu.engine.base.trees import PyTreeDef, leaf_names, tree_flatten
 from sunsu.engine.core import Array, PyTree, constant, type_of, user_source
 from sunsu.engine.core.array import library
+from sunsu.engine.core.leaks import check_leaks
 from sunsu.engine.core.references import holds_references
 from sunsu.engine.transforms.flags import pick
 from sunsu.engine.transforms.functions import (
@@ -98,6 +99,7 @@ class Differentiated:
         for position, arg in zip(self.positions, self.in_tree.unflatten(leaves)):
             args[position] = arg
         result = self.function(*args, **self.kwargs)
+        check_leaks(trace, self.function)
         if self.has_aux:
             if not isinstance(result, tuple | list) or len(result) != 2:
                 raise TypeError(

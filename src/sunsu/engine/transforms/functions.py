@@ -10,6 +10,7 @@ from sunsu.engine import core
 from sunsu.engine.base.trees import PyTreeDef, leaf_names, tree_flatten, tree_unflatten
 from sunsu.engine.core import Array, ArrayType, Program, PyTree, StagingTrace, user_source
 from sunsu.engine.core.array import library
+from sunsu.engine.core.leaks import check_leaks
 from sunsu.engine.core.references import AbstractRef, Reference, misplaced
 from sunsu.engine.core.trace import Tracer, current, running_traces
 from sunsu.engine.guards.record import Session
@@ -178,6 +179,7 @@ def stage_function(
         )
         if references:
             references.store_arguments()
+        check_leaks(current.trace, function)
         session.note_results(results)
         out_trees.append(out_tree)
         return results

@@ -9,6 +9,7 @@ from sunsu.engine.base.dtypes import I32
 from sunsu.engine.base.trees import PyTreeDef
 from sunsu.engine.core import Array, ArrayLike, BatchAxis, PyTree, as_array, user_source
 from sunsu.engine.core.array import library
+from sunsu.engine.core.leaks import check_leaks
 from sunsu.engine.core.references import Reference
 from sunsu.engine.guards.record import run_mapped
 from sunsu.engine.primitives.shape import iota, move_axis, with_batch_axis
@@ -209,6 +210,7 @@ def vmap(
         with trace:
             args, kwargs = tree.unflatten(leaves)
             result = run_mapped(trace.name, fun, args, kwargs)
+        check_leaks(trace, fun)
         return _gather_results(trace, result, out_axes)
 
     return wraps(fun, mapped)

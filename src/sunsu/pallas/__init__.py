@@ -1,0 +1,51 @@
+"""Pallas: kernels that read and write blocks of arrays through references, over a grid.
+
+A kernel is traced once and becomes the body of a compiled loop, with or without `interpret=True`.
+The dialects for GPUs and TPUs are not here.
+"""
+
+from sunsu.numpy.indexing import Slice, ds
+from sunsu.pallas.grids import num_programs, pallas_call, program_id
+from sunsu.pallas.helpers import (
+    align_to,
+    broadcast_to,
+    cdiv,
+    debug_print,
+    dot,
+    empty,
+    empty_like,
+    empty_ref_like,
+    loop,
+    multiple_of,
+    next_power_of_2,
+    run_scoped,
+    run_state,
+    strides_from_shape,
+    when,
+    with_scoped,
+)
+from sunsu.pallas.specs import (
+    ANY,
+    BlockDim,
+    Blocked,
+    BlockSpec,
+    Buffered,
+    CostEstimate,
+    Element,
+    GridSpec,
+    MemoryRef,
+    MemorySpace,
+    Squeezed,
+    no_block_spec,
+    squeezed,
+)
+
+dslice = ds
+
+__all__ = [
+    "ANY", "BlockDim", "BlockSpec", "Blocked", "Buffered", "CostEstimate", "Element", "GridSpec",
+    "MemoryRef", "MemorySpace", "Slice", "Squeezed", "align_to", "broadcast_to", "cdiv",
+    "debug_print", "dot", "ds", "dslice", "empty", "empty_like", "empty_ref_like", "loop",
+    "multiple_of", "next_power_of_2", "no_block_spec", "num_programs", "pallas_call", "program_id",
+    "run_scoped", "run_state", "squeezed", "strides_from_shape", "when", "with_scoped",
+]  # fmt: skip
