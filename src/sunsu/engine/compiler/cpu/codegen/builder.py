@@ -1,213 +1,24 @@
-"""LLVM assembly, written as text through values that overload Python's operators.
-
-The operators are the machine's: integers wrap, nothing is fused or reassociated, and division by
-zero or a long shift is undefined. `maths` builds the array semantics on top of them. Where
-a scalar meets a vector it is broadcast, and a Python number takes the other operand's dtype.
-"""
+"""LLVM assembly, written as text: functions, their memory and control flow, and modules."""
 
 import contextlib
-import struct
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from sunsu.engine.base.dtypes import BOOL, F32, F64, I32, I64, DType
+from sunsu.engine.base.dtypes import BOOL, F32, I32, I64, DType
+from sunsu.engine.compiler.cpu.codegen.values import (
+    POINTER,
+    Pair,
+    Value,
+    Variable,
+    literal,
+    type_name,
+    type_suffix,
+)
 from sunsu.engine.compiler.target import Target
 
-POINTER = np.dtype(object)  # Stands for LLVM's `ptr`.
+__all__ = ["POINTER", "Function", "Module", "Pair", "Value", "Variable", "type_name", "type_suffix"]
+
 _STACK_SCRATCH_BYTES = 8 << 10  # In one function. The caller's thread may have a small stack.
-
-_NAMES = {np.dtype(f"{kind}{size}"): f"i{8 * size}" for kind in "iu" for size in (1, 2, 4, 8)}
-_NAMES |= {BOOL: "i1", F32: "float", F64: "double", POINTER: "ptr"}
-_SUFFIXES = _NAMES | {F32: "f32", F64: "f64", POINTER: "p0"}
-
-
-def type_name(dtype: DType, lanes: int = 1) -> str:
-    return _NAMES[dtype] if lanes == 1 else f"<{lanes} x {_NAMES[dtype]}>"
-
-
-def type_suffix(dtype: DType, lanes: int = 1) -> str:
-    """The type as it is spelled in the name of an intrinsic."""
-    return _SUFFIXES[dtype] if lanes == 1 else f"v{lanes}{_SUFFIXES[dtype]}"
-
-
-def _literal(number: float, dtype: DType) -> str:
-    if dtype.kind == "f":
-        rounded = float(np.float32(number)) if dtype == F32 else float(number)
-        return "0x" + struct.pack(">d", rounded).hex()
-    if dtype.kind == "b":
-        return "true" if number else "false"
-    half = 1 << (8 * dtype.itemsize - 1)
-    return str((int(number) + half) % (2 * half) - half)
-
-
-def _instruction(floating: str, signed: str, unsigned: str) -> tuple[Any, Any]:
-    """An operator and its reflection, given the instruction for each kind of dtype."""
-    opcodes = {"f": floating, "i": signed, "u": unsigned, "b": unsigned, "O": unsigned}
-    compares = "cmp" in signed
-
-    def emit(function: "Function", *operands: "Value | float") -> "Value":
-        left, right = function.unify(*operands)
-        text = f"{opcodes[left.dtype.kind]} {left}, {right.text}"
-        return function.value(text, BOOL if compares else left.dtype, left.lanes)
-
-    return (lambda a, b: emit(a.function, a, b)), (lambda a, b: emit(a.function, b, a))
-
-
-class Value:
-    """A scalar (`lanes` is 1) or a vector. Formatting one gives its type and its name."""
-
-    __slots__ = ("dtype", "function", "lanes", "number", "text")
-
-    def __init__(
-        self, function: "Function", text: str, dtype: DType, lanes: int = 1, number: Any = None
-    ) -> None:
-        self.function, self.text, self.dtype, self.lanes = function, text, dtype, lanes
-        self.number = number  # The value of every lane, if this is such a constant.
-
-    @property
-    def type(self) -> str:
-        return type_name(self.dtype, self.lanes)
-
-    def __str__(self) -> str:
-        return f"{type_name(self.dtype, self.lanes)} {self.text}"
-
-    __add__, __radd__ = _instruction("fadd", "add", "add")
-    __sub__, __rsub__ = _instruction("fsub", "sub", "sub")
-    __mul__, __rmul__ = _instruction("fmul", "mul", "mul")
-    __truediv__, __rtruediv__ = _instruction("fdiv", "sdiv", "udiv")  # Integers truncate.
-    __mod__, __rmod__ = _instruction("frem", "srem", "urem")
-    __and__, __rand__ = _instruction("", "and", "and")
-    __or__, __ror__ = _instruction("", "or", "or")
-    __xor__, __rxor__ = _instruction("", "xor", "xor")
-    __lshift__, __rlshift__ = _instruction("", "shl", "shl")
-    __rshift__, __rrshift__ = _instruction("", "ashr", "lshr")
-    __lt__, __gt__ = _instruction("fcmp olt", "icmp slt", "icmp ult")
-    __le__, __ge__ = _instruction("fcmp ole", "icmp sle", "icmp ule")
-    eq = _instruction("fcmp oeq", "icmp eq", "icmp eq")[0]
-    ne = _instruction("fcmp une", "icmp ne", "icmp ne")[0]
-
-    def __neg__(self) -> "Value":
-        opcode = "fneg {}" if self.dtype.kind == "f" else "sub {} zeroinitializer,"
-        return self.function.value(
-            f"{opcode.format(self.type)} {self.text}", self.dtype, self.lanes
-        )
-
-    def __invert__(self) -> "Value":
-        return self ^ -1
-
-    def __bool__(self) -> bool:
-        raise TypeError("A generated value has no truth value yet; use Function.when or select.")
-
-    def bitcast(self, dtype: DType) -> "Value":
-        """The same bits as another dtype. The number of lanes follows from the widths."""
-        if _NAMES[dtype] == _NAMES[self.dtype]:
-            return Value(self.function, self.text, dtype, self.lanes)
-        lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
-        return self.function.value(f"bitcast {self} to {type_name(dtype, lanes)}", dtype, lanes)
-
-    def cast(self, dtype: DType) -> "Value":
-        """C's conversion, which is undefined for a float that the integer cannot hold."""
-        source, target = self.dtype.kind, dtype.kind
-        if _NAMES[dtype] == _NAMES[self.dtype]:
-            return self.bitcast(dtype)
-        if target == "b":
-            return self.ne(0)
-        grows = source == "b" or dtype.itemsize > self.dtype.itemsize
-        if source == "f" and target == "f":
-            opcode = "fpext" if grows else "fptrunc"
-        elif source == "f":
-            opcode = "fptosi" if target == "i" else "fptoui"
-        elif target == "f":
-            opcode = "sitofp" if source == "i" else "uitofp"
-        else:
-            opcode = "trunc" if not grows else "sext" if source == "i" else "zext"
-        text = f"{opcode} {self} to {type_name(dtype, self.lanes)}"
-        return self.function.value(text, dtype, self.lanes)
-
-    def splat(self, lanes: int) -> "Value":
-        """This scalar in every lane. A vector of that many lanes is returned as it is."""
-        if self.lanes == lanes:
-            return self
-        assert self.lanes == 1, f"cannot broadcast {self.lanes} lanes to {lanes}"
-        if self.number is not None:
-            return self.function.constant(self.number, self.dtype, lanes)
-        return self.shuffle([0] * lanes)
-
-    def shuffle(self, picks: Sequence[int], other: "Value | None" = None) -> "Value":
-        """The lanes numbered in `picks`, counting on into `other`. -1 picks an undefined lane."""
-        function = self.function
-        if len(picks) == self.lanes and all(pick in (-1, lane) for lane, pick in enumerate(picks)):
-            return self
-        if len(picks) == 1:
-            source = other if other is not None and picks[0] >= self.lanes else self
-            return source.lane(picks[0] % self.lanes)
-        second = f"<{self.lanes} x {_NAMES[self.dtype]}> poison"
-        second = second if other is None else other._as_vector()
-        mask = ", ".join(f"i32 {pick}" if pick >= 0 else "i32 poison" for pick in picks)
-        text = f"shufflevector {self._as_vector()}, {second}, <{len(picks)} x i32> <{mask}>"
-        return function.value(text, self.dtype, len(picks))
-
-    def _as_vector(self) -> str:
-        if self.lanes > 1:
-            return str(self)
-        vector = f"<1 x {self.type}>"
-        return f"{vector} {self.function.assign(f'insertelement {vector} poison, {self}, i32 0')}"
-
-    def lane(self, number: "int | Value") -> "Value":
-        if self.lanes == 1:
-            return self
-        position = number if isinstance(number, Value) else f"i32 {number}"
-        return self.function.value(f"extractelement {self}, {position}", self.dtype)
-
-    def with_lane(self, number: "int | Value", scalar: "Value") -> "Value":
-        if self.lanes == 1:
-            return scalar
-        position = number if isinstance(number, Value) else f"i32 {number}"
-        text = f"insertelement {self}, {scalar}, {position}"
-        return self.function.value(text, self.dtype, self.lanes)
-
-    def any(self) -> "Value":
-        """Whether any lane of this mask is set."""
-        if self.lanes == 1:
-            return self
-        name = f"llvm.vector.reduce.or.{type_suffix(BOOL, self.lanes)}"
-        return self.function.call_external(name, BOOL, 1, self)
-
-    def offset(self, count: "int | Value", dtype: DType) -> "Value":
-        """This pointer, moved by `count` elements of `dtype`; a vector gives many pointers."""
-        if isinstance(count, Value):
-            step, lanes = str(count), count.lanes
-        elif count:
-            step, lanes = f"i64 {count}", 1
-        else:
-            return self
-        text = f"getelementptr [{dtype.itemsize} x i8], {self}, {step}"
-        return self.function.value(text, POINTER, max(lanes, self.lanes))
-
-
-class Pair(NamedTuple):
-    """An element in two parts: a complex number, or the two words of a random key."""
-
-    first: Value
-    second: Value
-
-
-class Variable:
-    """A mutable local. It is a stack slot, which LLVM promotes to a register."""
-
-    def __init__(self, initial: Value) -> None:
-        self.function, self.dtype, self.lanes = initial.function, initial.dtype, initial.lanes
-        self.slot = self.function.reserve(initial.type)
-        self.set(initial)
-
-    def get(self) -> Value:
-        text = f"load {type_name(self.dtype, self.lanes)}, {self.slot}"
-        return self.function.value(text, self.dtype, self.lanes)
-
-    def set(self, value: Value) -> None:
-        self.function.line(f"store {value.splat(self.lanes)}, {self.slot}")
 
 
 class Function:
@@ -219,6 +30,9 @@ class Function:
         self.slots: list[str] = []
         self.lines: list[str] = []
         self.count = 0
+        self.formulas: dict[str, str] = {}  # The names of those in the current block.
+        # What memory is known to hold, by buffer, way of access and offset: see `contents.py`.
+        self.contents: dict[Hashable, dict[Hashable, dict[int, Value | Pair]]] = {}
         self.name: str | None = None  # Once it is finished.
         self.workspace: Value | None = None  # A parameter: memory that no other thread is using.
         self.workspace_bytes = self.stack_bytes = 0  # The scratch that it holds in each.
@@ -255,9 +69,19 @@ class Function:
     def value(self, text: str, dtype: DType, lanes: int = 1) -> Value:
         return Value(self, self.assign(text), dtype, lanes)
 
+    def named(self, text: str) -> str:
+        """Like `assign`, for a result that depends on its operands alone, so is written once."""
+        name = self.formulas.get(text)
+        if name is None:
+            name = self.formulas[text] = self.assign(text)
+        return name
+
+    def formula(self, text: str, dtype: DType, lanes: int = 1) -> Value:
+        return Value(self, self.named(text), dtype, lanes)
+
     def constant(self, number: float, dtype: DType, lanes: int = 1) -> Value:
-        text = _literal(number, dtype)
-        text = text if lanes == 1 else f"splat ({_NAMES[dtype]} {text})"
+        text = literal(number, dtype)
+        text = text if lanes == 1 else f"splat ({type_name(dtype)} {text})"
         return Value(self, text, dtype, lanes, number)
 
     def opaque(self, number: int, dtype: DType) -> Value:
@@ -266,9 +90,9 @@ class Function:
         LLVM 22 rewrites a load or store whose mask it knows, and in doing so can touch the lanes
         that are turned off.
         """
-        name = f"%k{_NAMES[dtype]}.{_literal(number, dtype)}"
+        name = f"%k{type_name(dtype)}.{literal(number, dtype)}"
         source = self.module.table(self, [number], dtype)
-        if (line := f"{name} = load volatile {_NAMES[dtype]}, {source}") not in self.slots:
+        if (line := f"{name} = load volatile {type_name(dtype)}, {source}") not in self.slots:
             self.slots.append(line)
         return Value(self, name, dtype)
 
@@ -276,7 +100,7 @@ class Function:
         """A constant with a different number in each lane."""
         if len(numbers) == 1:
             return self.constant(numbers[0], dtype)
-        text = ", ".join(f"{_NAMES[dtype]} {_literal(number, dtype)}" for number in numbers)
+        text = ", ".join(f"{type_name(dtype)} {literal(number, dtype)}" for number in numbers)
         return Value(self, f"<{text}>", dtype, len(numbers))
 
     def unify(self, *operands: "Value | float") -> list[Value]:
@@ -300,7 +124,7 @@ class Function:
             words = (each.bitcast(I32 if dtype == F32 else I64) for each in (on_true, on_false))
             return self.select(condition, *words).bitcast(dtype)
         text = f"select {condition.splat(lanes)}, {on_true.splat(lanes)}, {on_false.splat(lanes)}"
-        return self.value(text, dtype, lanes)
+        return self.formula(text, dtype, lanes)
 
     def intrinsic(self, name: str, *operands: "Value | float") -> Value:
         """Call `llvm.<name>`, whose operands and result share one type: fabs, sqrt, smin..."""
@@ -316,15 +140,18 @@ class Function:
         """Call a function by name or by pointer. A `dtype` of None means that it returns void."""
         name = callee.text if isinstance(callee, Value) else callee
         operands = ", ".join(map(str, args))
+        if "ptr" in operands:  # It may write through that.
+            self.contents = {}
         if dtype is None:
             self.line(f"call void {name}({operands})")
             return self.constant(0, I32)
         return self.value(f"call {type_name(dtype, lanes)} {name}({operands})", dtype, lanes)
 
     def call_external(self, name: str, dtype: DType, lanes: int, *args: Value) -> Value:
-        result = "void" if dtype is None else type_name(dtype, lanes)
-        signature = ", ".join(arg.type for arg in args)
-        self.module.declarations.setdefault(name, f"declare {result} @{name}({signature})")
+        if name not in self.module.declarations:
+            result = "void" if dtype is None else type_name(dtype, lanes)
+            signature = ", ".join(arg.type for arg in args)
+            self.module.declarations[name] = f"declare {result} @{name}({signature})"
         return self.call(f"@{name}", dtype, lanes, *args)
 
     # Memory
@@ -368,7 +195,7 @@ class Function:
 
     def store(self, pointer: Value, value: Value, mask: Value | None = None) -> None:
         """Write consecutive elements, or one at each of many pointers, in lane order."""
-        value = value.splat(max(value.lanes, pointer.lanes))
+        value, self.contents = value.splat(max(value.lanes, pointer.lanes)), {}
         if mask is None and pointer.lanes == 1:
             self.line(f"store {value}, {pointer}, align {value.dtype.itemsize}")
         elif value.lanes == 1:
@@ -401,6 +228,7 @@ class Function:
 
     def begin(self, label: str) -> None:
         self.line(f"{label}:")
+        self.formulas, self.contents = {}, {}
 
     def branch(self, condition: Value, on_true: str, on_false: str, rare: bool = False) -> None:
         weights = ", !prof !0" if rare else ""
@@ -489,8 +317,8 @@ class Module:
 
     def table(self, function: Function, numbers: Sequence[float], dtype: DType) -> Value:
         """A pointer to constant data."""
-        items = ", ".join(f"{_NAMES[dtype]} {_literal(number, dtype)}" for number in numbers)
-        return self._constant(function, f"[{len(numbers)} x {_NAMES[dtype]}] [{items}]")
+        items = ", ".join(f"{type_name(dtype)} {literal(number, dtype)}" for number in numbers)
+        return self._constant(function, f"[{len(numbers)} x {type_name(dtype)}] [{items}]")
 
     def data(self, function: Function, raw: bytes) -> Value:
         """A pointer to constant bytes."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sunsu.engine.base.dtypes import BOOL, I64, KINDS, U64, DType
 from sunsu.engine.compiler.cpu import maths
-from sunsu.engine.compiler.cpu.codegen import access
+from sunsu.engine.compiler.cpu.codegen import access, contents
 from sunsu.engine.compiler.cpu.codegen.access import Position
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Value
 from sunsu.engine.compiler.cpu.maths.floats import UNSIGNED
@@ -145,7 +145,7 @@ class Evaluator:
                 return block[0]
         if position.vectors and not position.lanes and _counts_up(load.index):
             position = position._replace(in_runs=True)
-        return access.read(pointer, load.buffer, position, mask)
+        return contents.read(pointer, load.buffer, position, mask)
 
     def apply(self, name: str, dtype: DType, *operands: Element) -> Element:
         """An operation whose result has the dtype of its (last) operands."""

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from sunsu.engine.base.dtypes import BOOL, F32, F64, I32, I64, U64
 from sunsu.engine.compiler.cpu import maths
-from sunsu.engine.compiler.cpu.codegen import access
+from sunsu.engine.compiler.cpu.codegen import access, contents
 from sunsu.engine.compiler.cpu.codegen.access import Position
 from sunsu.engine.compiler.cpu.codegen.builder import Pair, Value, Variable
 from sunsu.engine.compiler.cpu.codegen.expressions import Evaluator, Point
@@ -365,9 +365,9 @@ class _KernelWriter(WrappingEvaluator):
         def write(mask: Value | None) -> None:
             result = value
             if store.combine:
-                old = access.read(pointer, store.buffer, position, mask)
+                old = contents.read(pointer, store.buffer, position, mask)
                 result = self.apply(store.combine, store.buffer.dtype, old, value)
-            access.write(pointer, store.buffer, position, result, mask)
+            contents.write(pointer, store.buffer, position, result, mask)
 
         if mask is not None and mask.lanes == 1:
             with self.function.when(mask):

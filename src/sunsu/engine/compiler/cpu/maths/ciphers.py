@@ -4,7 +4,7 @@ Both are from Salmon, Moraes, Dror and Shaw, "Parallel random numbers: as easy a
 Work on a key that all lanes share stays scalar.
 """
 
-from sunsu.engine.base.dtypes import U32, U64, KeyDType
+from sunsu.engine.base.dtypes import F32, U32, U64, KeyDType
 from sunsu.engine.compiler.cpu.codegen.builder import Pair, Value
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
@@ -13,13 +13,23 @@ _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 _KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 
 
+def _fenced(word: Value) -> Value:
+    """The same bits, through no instruction. LLVM stops looking for known ones here.
+
+    In vectors of a cipher there are none, and that search took as long as all the rest.
+    """
+    if word.lanes < 4:
+        return word
+    return word.function.intrinsic("arithmetic.fence", word.bitcast(F32)).bitcast(U32)
+
+
 def threefry(key: Pair, high: Value, low: Value) -> Pair:
     schedule = (key.first, key.second, key.first ^ key.second ^ _PARITY)
     a, b = high + schedule[0], low + schedule[1]
     for group in range(1, 6):
         for rotation in _ROTATIONS[(group - 1) % 2]:
-            a = a + b
-            b = b.function.intrinsic("fshl", b, b, rotation) ^ a
+            a = _fenced(a + b)
+            b = _fenced(b.function.intrinsic("fshl", b, b, rotation) ^ a)
         a = a + schedule[group % 3]
         b = b + (schedule[(group + 1) % 3] + group)
     return Pair(a, b)
