@@ -19,6 +19,7 @@ from sunsu.engine.compiler.target import Target
 __all__ = ["POINTER", "Function", "Module", "Pair", "Value", "Variable", "type_name", "type_suffix"]
 
 _STACK_SCRATCH_BYTES = 8 << 10  # In one function. The caller's thread may have a small stack.
+_STORES_IN_A_RUN = 33  # More than the largest tile of registers needs.
 
 
 class Function:
@@ -29,7 +30,7 @@ class Function:
         self.parameters: list[str] = []
         self.slots: list[str] = []
         self.lines: list[str] = []
-        self.count = 0
+        self.count = self.stores = 0
         self.formulas: dict[str, str] = {}  # The names of those in the current block.
         # What memory is known to hold, by buffer, way of access and offset: see `contents.py`.
         self.contents: dict[Hashable, dict[Hashable, dict[int, Value | Pair]]] = {}
@@ -198,6 +199,7 @@ class Function:
         value, self.contents = value.splat(max(value.lanes, pointer.lanes)), {}
         if mask is None and pointer.lanes == 1:
             self.line(f"store {value}, {pointer}, align {value.dtype.itemsize}")
+            self._bound_reordering(pointer)
         elif value.lanes == 1:
             assert mask is not None
             with self.when(mask):
@@ -209,6 +211,16 @@ class Function:
             enabled = (self.constant(True, BOOL) if mask is None else mask).splat(value.lanes)
             args = value, pointer, self.constant(value.dtype.itemsize, I32), enabled
             self.call_external(f"llvm.masked.{name}", None, 1, *args)
+
+    def _bound_reordering(self, pointer: Value) -> None:
+        """After a run of stores, emit a barrier that is no instruction.
+
+        LLVM's scheduler compares each access with all since the last barrier, in quadratic time.
+        """
+        self.stores += not pointer.text.startswith("%s")  # A stack slot becomes a register.
+        if self.stores == _STORES_IN_A_RUN:
+            self.stores = 0
+            self.line('call void asm sideeffect "", ""()')
 
     def copy(self, destination: Value, source: Value, nbytes: "int | Value") -> None:
         args = destination, source, self.index(nbytes), self.constant(False, BOOL)
@@ -228,7 +240,7 @@ class Function:
 
     def begin(self, label: str) -> None:
         self.line(f"{label}:")
-        self.formulas, self.contents = {}, {}
+        self.formulas, self.contents, self.stores = {}, {}, 0
 
     def branch(self, condition: Value, on_true: str, on_false: str, rare: bool = False) -> None:
         weights = ", !prof !0" if rare else ""
