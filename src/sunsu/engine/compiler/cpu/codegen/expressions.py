@@ -1,7 +1,7 @@
 """Code for expressions, at the positions that a kernel's loops, lanes and unrolling give."""
 
 import contextlib
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from sunsu.engine.base.dtypes import BOOL, I64, KINDS, U64, DType
@@ -60,6 +60,7 @@ class Evaluator:
     ) -> None:
         self.function, self.address, self.inline = function, address, inline
         self.known: dict[Hashable, Element] = {}
+        self.called: Container[Expr] = ()  # Operations that are calls even with `inline`.
         self.wanted_lanes: int | None = None  # Set if the values of the others cannot matter.
         self.tile: tuple[Axis, int] | None = None  # Set while a tile's rows are consecutive.
 
@@ -167,8 +168,9 @@ class Evaluator:
             hidden = unsigned.lanes > 1
             return unsigned < (self.function.opaque(extent, unsigned.dtype) if hidden else extent)
         source = ex.source_dtype(expr.name, expr.operands)
+        inline = self.inline and expr not in self.called
         return maths.apply(
-            self.function, expr.name, operands, source, expr.dtype, expr.params, self.inline
+            self.function, expr.name, operands, source, expr.dtype, expr.params, inline
         )
 
     def _choice(self, expr: Choice, point: Point) -> Element:

@@ -30,6 +30,8 @@ from sunsu.engine.compiler.ir.statements import Kernel, Store
 from sunsu.engine.primitives.reductions import identity
 
 _SHORT_BODY = 12  # Instructions. A longer body is not written twice just to save it a mask.
+_VERY_LONG = 64  # Instructions of one operation.
+_LARGE = 1 << 16  # Positions.
 
 Part = TypeVar("Part", Value, Variable)
 Body = Callable[[list[Point]], None]
@@ -68,9 +70,26 @@ def _map_parts(function: Callable[[Part], Value], parts: Sequence[Part]) -> Elem
     return Pair(*values) if len(values) == 2 else values[0]
 
 
+def _own_cost(node: Expr) -> int:
+    return node.cost - sum(operand.cost for operand in node.operands)
+
+
 def _is_harmless(node: Expr) -> bool:
     """Whether undefined lanes can pass through: it neither branches, divides nor gathers."""
-    return node.cost - sum(operand.cost for operand in node.operands) <= 2
+    return _own_cost(node) <= 2
+
+
+def _better_called(kernel: Kernel) -> set[Expr]:
+    """The very long operations on vectors, such as ciphers, which LLVM then compiles only once.
+
+    A call adds a few percent at most, and that only shows in a large kernel that does little else.
+    """
+    if kernel.cost < _VERY_LONG:
+        return set()
+    operations = (node for node in kernel.nodes if isinstance(node, Op) and node.axes)
+    long = {node for node in operations if _own_cost(node) >= _VERY_LONG}
+    is_bare = len(long) == 1 and kernel.cost < _VERY_LONG * 2 and kernel.size >= _LARGE
+    return set() if is_bare else {*long}
 
 
 class _KernelWriter(WrappingEvaluator):
@@ -78,7 +97,7 @@ class _KernelWriter(WrappingEvaluator):
         self, outer: Evaluator, kernel: Kernel, rows: Rows | None, poll: Poll | None
     ) -> None:
         super().__init__(outer.function, outer.address, outer.inline)
-        self.known, self.poll = outer.known, poll
+        self.known, self.poll, self.called = outer.known, poll, _better_called(kernel)
         assert kernel.schedule is not None
         self.kernel, self.schedule = kernel, kernel.schedule
         self.ranges = {} if rows is None else {self.schedule.split: rows}

@@ -210,11 +210,12 @@ def _emit_call(
     parts = _flatten(operands)
     function, lanes = parts[0].function, max(part.lanes for part in parts)
     paired = KINDS[result] in "ck"
+    folds = name != "cipher"  # Whether a constant operand is worth a function of its own.
 
     def build(body: Function) -> Value:
         def receive(part: Value) -> Value:
             parameter = body.parameter(part.dtype, part.lanes)
-            known = part.number is not None
+            known = folds and part.number is not None
             return body.constant(part.number, part.dtype, part.lanes) if known else parameter
 
         inner = [
@@ -224,7 +225,8 @@ def _emit_call(
         value = _emit(name, inner, source, result, params)
         return floats.join([part.splat(lanes) for part in _flatten([value])])
 
-    key = (name, source, *params.items(), *((part.lanes, repr(part.number)) for part in parts))
+    kinds = ((part.lanes, folds and repr(part.number)) for part in parts)
+    key = (name, source, *params.items(), *kinds)
     callee = function.module.shared(key, build)
     value = function.call(callee, parts[0].dtype, 2 * lanes if paired else lanes, *parts)
     if paired:
