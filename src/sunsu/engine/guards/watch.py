@@ -1,6 +1,7 @@
 """Following what the user's code reads and writes while one function is traced."""
 
 import collections
+import gc
 import types
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from sunsu.engine.guards.paths import (
     Path,
     entries,
     follow,
+    has_python_hook,
     is_a,
     is_plain,
     is_users,
@@ -44,6 +46,17 @@ class Found(NamedTuple):
 _UNKNOWN = Found(OPAQUE)
 _NOTHING_RETURNED = (0, 0, _UNKNOWN)
 _CALL_BYTES = 8  # A frame that waits for a call may point into the cache after the instruction.
+
+
+def _writes_to_reference(owner: object) -> bool:
+    """Whether `owner[...] = x` is a write that a program makes each time that it runs.
+
+    So it is for a reference, and for a wrapper of one, such as a variable of Flax.
+    """
+    if not Reference.in_use or not has_python_hook(owner, "__setitem__"):
+        return False
+    held = [owner, *gc.get_referents(owner), *own_fields(owner).values()]
+    return any(is_a(each, Reference) for each in held)
 
 
 class Watch:
@@ -268,7 +281,7 @@ class Watch:
         if place is None or place[0].path is None or place[0].path is _PACKAGE:
             return
         owner, kind, key = place
-        if is_a(owner.value, Reference):  # The program makes this write each time that it runs.
+        if kind in ("item", "slice") and _writes_to_reference(owner.value):
             return
         if key is OPAQUE or kind == "slice" or is_a(owner.value, np.ndarray):
             if is_a(owner.value, MUTABLE) and not (is_memo and is_a(owner.value, dict)):

@@ -33,6 +33,9 @@ from sunsu.engine.transforms.batch import BatchTrace
 from sunsu.engine.transforms.split import SplitTrace
 
 NO_GRADIENT = "no_grad_no_remat"  # JAX's name for the kind of reference that has no derivative.
+# New contents of up to this size are copied over the old ones. That costs less than donating those,
+# and a call that fails leaves them as they were.
+COPIED_BYTES = 16 << 10
 
 
 class _LateRule(threading.local):
@@ -237,13 +240,27 @@ class Ref(Indexed):
         self.check()
         store.apply([self._fitted(value)], {"ref": self})
 
+    def replace(self, value: Array) -> None:
+        """Put `value` in the cell itself. Where that is cheap, the address stays the same."""
+        old = self.contents
+        is_small = old.type.nbytes <= COPIED_BYTES and self.scope is None
+        if is_small and type(old) is ConcreteArray and type(value) is ConcreteArray:
+            buffer = writable_buffer(old, old.type)
+            buffer[...] = value.buffer
+            self.contents = with_placement(value.type, buffer, value.placement)
+        else:
+            self.contents = _alias(value)
+
     def update(self, index: object, value: ArrayLike, combine: str) -> None:
         if self.scope or type(self.contents) is not ConcreteArray or self.recorder():
             return super().update(index, value, combine)
         self.check()
-        with _InPlace(self.contents):
+        with _InPlace(self.contents) as trace:
             updated = library.parts.updated_part(self.contents, index, value, combine)
-        self.store(updated)
+        if trace.has_written:
+            self.contents = updated
+        else:
+            self.store(updated)
 
     def close(self, verb: str) -> Array:
         """The last contents. Any later use is an error, which says that it was `verb`."""
@@ -319,14 +336,14 @@ class _InPlace(Trace):
 
     def __init__(self, target: ConcreteArray) -> None:
         super().__init__()
-        self.target = target
+        self.target, self.has_written = target, False
 
     def process(self, primitive: Primitive, args: Sequence[Array], params: Params) -> object:
         target, known = self.target, [arg for arg in args if type(arg) is ConcreteArray]
         if primitive is not scatter or args[0] is not target or len(known) < len(args):
             return super().process(primitive, args, params)
         scatter.result_types(args, params)
-        buffer = writable_buffer(target, target.type)
+        buffer, self.has_written = writable_buffer(target, target.type), True
         QUIET.copy().run(scatter_into, buffer, *(arg.buffer for arg in known[1:]), **params)
         return with_placement(target.type, buffer, target.placement)
 
@@ -349,7 +366,7 @@ class _Access(Primitive):
         ref.check()
         if self is load:
             return [_alias(ref.contents)]
-        ref.contents = _alias(*args)
+        ref.replace(*args)
         return []
 
     def result_types(self, args: Sequence[Array | Placeholder], params: Params) -> object:

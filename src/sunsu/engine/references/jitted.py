@@ -11,7 +11,7 @@ from sunsu.engine.dispatch.cache import Entry
 from sunsu.engine.dispatch.jitted import Dispatcher
 from sunsu.engine.dispatch.plan import Plan
 from sunsu.engine.dispatch.stages import Traced as Stage
-from sunsu.engine.references.cells import Indexed, Ref
+from sunsu.engine.references.cells import COPIED_BYTES, Indexed, Ref
 from sunsu.engine.references.discharge import Contents, accessed, arguments_of
 from sunsu.engine.references.lending import check_distinct, pinned
 from sunsu.engine.transforms.closing import stage_closed
@@ -24,6 +24,7 @@ class StatefulEntry(Entry):
     Attributes:
         closed_over: the references that count as further leaves, after those of the arguments.
         written: the positions, among all those leaves, of the references that it writes.
+        donated: those of them whose memory the compiled code writes to.
         pure: the same trace on their contents. After its results, it gives the new contents.
     """
 
@@ -40,7 +41,7 @@ class StatefulEntry(Entry):
         positions = own | {ref: count + number for number, ref in enumerate(self.closed_over)}
         self.written = tuple(positions[ref] for ref in positions if written[ref])
 
-        def run(*inputs: Array) -> list[Array]:
+        def on_contents(*inputs: Array) -> list[Array]:
             leaves = inputs[len(traced.captured) :]
             state = [leaves[position] for position in positions.values()]
             keeper = Contents(tuple(positions))
@@ -48,10 +49,12 @@ class StatefulEntry(Entry):
             return [*results, *(value for ref, value in zip(positions, state) if written[ref])]
 
         types = program.input_types + [ref.type.inner_aval for ref in self.closed_over]
-        self.pure = Entry(traced._replace(program=stage_closed(run, types)))
+        leaves = types[len(traced.captured) :]
+        self.donated = {at for at in self.written if leaves[at].nbytes > COPIED_BYTES}
+        self.pure = Entry(traced._replace(program=stage_closed(on_contents, types)))
 
     def plan(self, donated_leaves: tuple[int, ...], leaves: Sequence[object]) -> Plan:
-        donated = tuple(sorted({*donated_leaves, *self.written}))
+        donated = tuple(sorted({*donated_leaves, *self.donated}))
         return self.pure.plan(donated, [*leaves, *self.closed_over])
 
     def run(
@@ -80,7 +83,7 @@ class StatefulEntry(Entry):
             for position, value in zip(self.written, contents, strict=True):
                 ref = every[position]
                 if type(ref) is Ref and current.trace is EAGER:
-                    ref.contents = value
+                    ref.replace(value)
                 else:
                     ref.store(value)
             return results
@@ -126,6 +129,13 @@ def call_jitted(
         check_distinct(leaves, lambda at: argument_names(dispatcher.function, tree)[at])
         args, kwargs = pinned((args, kwargs))
         return dispatcher(*args, **kwargs)
+    return run(entry, dispatcher, tree, leaves)
+
+
+def run(
+    entry: StatefulEntry, dispatcher: Dispatcher, tree: PyTreeDef, leaves: list[PyTree]
+) -> PyTree:
+    """A call whose trace has been found."""
     return entry.run(dispatcher.function, tree, leaves, dispatcher.used_up(entry, tree))
 
 

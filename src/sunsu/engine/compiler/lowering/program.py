@@ -79,6 +79,8 @@ class Scope:
             lowering.scope, lowering.source = self, equation.source
             fused = lowering.fused = self._lines_of(equation.inputs)
             lowering.turning = lowering.layouts.turns(equation)
+            if equation.primitive.holds_programs:
+                self._release_carried(equation)
             self.finished.add(equation)
             if not any(var.type.nbytes for var in equation.outputs) and not equation.effects:
                 continue
@@ -131,6 +133,15 @@ class Scope:
         for var in filter(self._is_pending, self.readers.pop(buffer, ())):
             if buffer in loaded_buffers((value := self.values[var]).expr):
                 self.values[var] = stored(self.lowering.copy(value), value.shape)
+
+    def _release_carried(self, equation: Equation) -> None:
+        """Let a loop or a branch update in place the operands that it is the last to use."""
+        returned = {var.type for var in equation.outputs}
+        for atom in equation.inputs:
+            if atom.type.size > SMALL and atom.type in returned and atom not in self.results:
+                expr = self.read(atom).expr
+                if isinstance(expr, Load) and self.users[atom][-1] is equation:
+                    self.finish_reading(expr.buffer)
 
     def _is_pending(self, var: Atom) -> bool:
         return var in self.results or not self.finished.issuperset(self.users[var])
