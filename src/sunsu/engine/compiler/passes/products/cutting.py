@@ -16,7 +16,9 @@ from sunsu.engine.compiler.ir.statements import Kernel, Schedule
 from sunsu.engine.compiler.passes.products.forms import allows_short_tiles
 from sunsu.engine.compiler.target import Target
 
-_ENOUGH_TASKS = 16
+import os
+K=lambda n,d:int(os.environ.get(n,d))
+_ENOUGH_TASKS = K("T",16)
 _TASK_CYCLES = 180_000  # A rectangle should have this much work, to repay its packing.
 _MOST_SCRATCH = 384 << 10  # Bytes, for each of a task's panels and its block of sums.
 _ROWS = 48  # Of a block that packs nothing. Nearly every height of tile divides it.
@@ -53,7 +55,7 @@ class _Cutter:
             for f in form[:2]
         )
         self.cycles = int(max(cycles * 0.85, read / 16))
-        self.tasks = min(max(self.cycles // _TASK_CYCLES, 1), _ENOUGH_TASKS)
+        self.tasks = min(max(self.cycles // _TASK_CYCLES, 1), K("T",16))
         others = [a for a in kernel.axes if a not in (form.row, form.column, *form.summed)]
         self.stack = [axis for axis in others if axis in form.right.load.axes]
         self.more_rows = [axis for axis in others if axis not in self.stack]
@@ -92,9 +94,9 @@ class _Cutter:
         elif self.streams:
             most = _STREAMS
         elif self._packs_left():
-            most = self.target.l1_bytes // (2 * PACKED_ROWS * self.size)
+            most = K("KL",self.target.l1_bytes // (2 * PACKED_ROWS * self.size))
         elif self._is_left_transposed():
-            most = self.target.l1_bytes // (4 * _LINE_BYTES)
+            most = K("KL",self.target.l1_bytes // (4 * _LINE_BYTES))
         elif (
             self.footprint <= self.room
             or self.form.row.extent < _REPAYING_ROWS
@@ -116,7 +118,7 @@ class _Cutter:
         """A transposed left factor is read in place, unless its rows would evict each other."""
         left, _, row, column, summed, tile, _ = self.form
         step = left.stride(summed[-1]) * left.dtypes[0].itemsize
-        aliases = not step % _ALIASING_BYTES and summed[-1].extent >= 64
+        aliases = K("PL",not step % _ALIASING_BYTES) and summed[-1].extent >= 64
         is_reused = column.extent >= 4 * tile.width and row.extent >= PACKED_ROWS
         return aliases and is_reused and self._is_left_transposed()
 
@@ -217,7 +219,7 @@ class _Cutter:
             packs_right=packs_right,
             has_panels=self.packs and not packs_right,
             has_short_tiles=allows_short_tiles(form) and is_ragged,
-            prefetches=self._is_left_transposed()
+            prefetches=K("PF",0) and self._is_left_transposed()
             and not self._packs_left()
             and form.left.load.buffer.nbytes > 4 * self.target.l2_bytes,
         )
