@@ -17,7 +17,7 @@ from sunsu.engine.core.forking import cached_property
 
 SMALLEST_TILED = 1024  # Multiplications. An ordinary kernel does fewer just as well.
 SHORT_TILE = 4  # The height of the tiles that finish a block which taller ones do not fill.
-PACKED_ROWS = 16  # Rows of the left factor that are packed at a time.
+PACKED_ROWS = 16  # Of a panel of the left factor. Tall and short tiles cover it exactly.
 
 
 class Factor(NamedTuple):
@@ -91,7 +91,6 @@ class Blocks(NamedTuple):
     packs_right: bool = False  # Each task copies the part that it needs into panels.
     has_panels: bool = False  # An earlier statement has copied all of the right factor into panels.
     has_short_tiles: bool = False
-    prefetches: bool = False
 
 
 @dataclass(eq=False)

@@ -4,7 +4,6 @@ Like the last tile, the last panel starts early if it would otherwise be ragged.
 converted to the dtype of the sum on the way.
 """
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -20,8 +19,9 @@ from sunsu.engine.compiler.ir.products import Factor, Form
 from sunsu.engine.compiler.ir.statements import Routine, RoutineCall, View
 from sunsu.engine.core import Source
 
+_BRIEF = 32_000  # Cycles that are not worth dividing among threads.
 _LANE_GROUP_BYTES = 16  # Shuffles that stay within so much of a register are the cheapest.
-_PANELS_AT_ONCE = 4  # So that a task reads some neighbouring cache lines of each row.
+PANELS_AT_ONCE = 4  # So that a task reads some neighbouring cache lines of each row.
 
 Terms: TypeAlias = Sequence[tuple[Axis, Number]]  # How many to take along each summed axis.
 
@@ -130,20 +130,23 @@ def packing_routine(form: Form, sources: tuple[Source, ...]) -> tuple[Routine, F
     """A statement that packs the whole right factor, and where each matrix of it then begins."""
     right, column, width = form.right, form.column, form.tile.width
     stack = sorted(right.load.axes - {column, *form.summed}, key=lambda axis: -axis.number)
-    depth, groups = ex.extent_of(form.summed), -(-column.extent // (width * _PANELS_AT_ONCE))
+    depth, groups = ex.extent_of(form.summed), -(-column.extent // (width * PANELS_AT_ONCE))
     size = -(-column.extent // width) * width * depth
     buffer = Buffer(form.dtype, size * ex.extent_of(stack))
     inner = [ex.extent_of(stack[number + 1 :]) for number in range(len(stack))]
 
+    count, cycles = groups * ex.extent_of(stack), buffer.nbytes // 10
+    rows = count if cycles > _BRIEF else 1  # With one row, it parts no kernels that share tasks.
+
     def emit(f: Function, call: RoutineCall) -> None:
-        with f.loop(call.begin, call.end) as number:
-            matrix, first = number / groups, number % groups * (width * _PANELS_AT_ONCE)
+        with f.loop(call.begin, count if rows == 1 else call.end) as number:
+            matrix, first = number / groups, number % groups * (width * PANELS_AT_ONCE)
             places = [(matrix / n % a.extent, right.stride(a)) for a, n in zip(stack, inner)]
             source = weighted_sum(*places, (first, right.stride(column)))
             panels = Panels(
                 call.pointers[0].offset(source, right.dtypes[0]),
                 right.stride(column),
-                smaller(f, column.extent - first, width * _PANELS_AT_ONCE),
+                smaller(f, column.extent - first, width * PANELS_AT_ONCE),
                 call.pointers[1].offset(matrix * size + first * depth, form.dtype),
                 depth,
             )
@@ -153,7 +156,6 @@ def packing_routine(form: Form, sources: tuple[Source, ...]) -> tuple[Routine, F
     origin = ex.substitute(right.load.index, dict.fromkeys(axes, ex.index(())))
     shape = tuple(axis.extent for axis in axes)
     view = View(right.load.buffer, origin, shape, tuple(map(right.stride, axes)))
-    rows, cycles = groups * ex.extent_of(stack), math.prod(shape) * form.dtype.itemsize // 10
     routine = Routine("pack", [view], [buffer], emit, rows, cycles, sources=sources)
     start = ex.load(buffer, ex.index((axis, n * size) for axis, n in zip(stack, inner)))
     assert isinstance(start, ex.Load)

@@ -20,7 +20,13 @@ from sunsu.engine.compiler.cpu.codegen.blocks import (
 from sunsu.engine.compiler.cpu.codegen.builder import Value
 from sunsu.engine.compiler.cpu.codegen.expressions import Evaluator, Point
 from sunsu.engine.compiler.cpu.codegen.kernel import Poll, Rows
-from sunsu.engine.compiler.cpu.codegen.panels import Panels, Terms, pack, panel_steps
+from sunsu.engine.compiler.cpu.codegen.panels import (
+    PANELS_AT_ONCE,
+    Panels,
+    Terms,
+    pack,
+    panel_steps,
+)
 from sunsu.engine.compiler.cpu.codegen.polling import return_if_stopped
 from sunsu.engine.compiler.cpu.codegen.tiles import Block, Multiplier, multiply_block
 from sunsu.engine.compiler.cpu.maths.formats import Element
@@ -184,55 +190,51 @@ class _ProductWriter:
             block = block._replace(right=panels, right_panel=depth)
         if cuts.packs_right or cuts.has_panels:
             levels = [each._replace(second=s) for each, s in zip(levels, panel_steps(terms, width))]
-        if cuts.packs_left or cuts.is_symmetric:
-            self._in_strips(block, levels, terms)
+        if cuts.packs_left:
+            self._with_packed_rows(block, levels, terms)
+        elif cuts.is_symmetric:
+            with steps(f, 0, block.rows, 2 * form.tile.height) as top:
+                self._multiply(self._strip(block, top, 2 * form.tile.height), levels)
         else:
             self._multiply(block, levels)
 
-    def _in_strips(self, block: Block, levels: list[Level], terms: Terms) -> None:
-        """Take a few rows at a time, so as to pack them, or to stop at the diagonal."""
-        f, form, left, dtype = self.function, self.form, self.form.left, self.form.dtype
-        height = PACKED_ROWS if self.cuts.packs_left else 2 * form.tile.height
-        with steps(f, 0, block.rows, height) as top:
-            row = self.spans[form.row].start + top
-            strip = block._replace(
-                rows=smaller(f, block.rows - top, height),
-                left=block.left.offset(top * block.left_row, left.dtypes[0]),
-                result=block.result.offset(top * block.result_row, dtype),
-            )
-            if self.cuts.is_symmetric:
-                wanted = row + height - self.spans[form.column].start + (form.tile.width - 1)
-                wanted = quotient(wanted, form.tile.width) * form.tile.width
-                strip = strip._replace(columns=smaller(f, block.columns, wanted))
-            if self.cuts.packs_left:
-                panel, early = (
-                    self._scratch(height * self.depth),
-                    larger(f, row + height - form.row.extent, 0),
-                )
-                source = strip.left.offset(-early, left.dtypes[0])
-                pack(f, form, left, height, Panels(source, 1, height, panel, self.depth), terms)
-                strip = strip._replace(left=panel.offset(early, dtype))
-                levels = [
-                    each._replace(first=s) for each, s in zip(levels, panel_steps(terms, height))
-                ]
-            self._multiply(strip, levels)
+    def _strip(self, block: Block, top: Number, height: int) -> Block:
+        """Some rows of a block. Those of a symmetric result go no further than the diagonal."""
+        f, form, width = self.function, self.form, self.form.tile.width
+        if self.cuts.is_symmetric:
+            wanted = self.spans[form.row].start + top + height - self.spans[form.column].start
+            wanted = quotient(wanted + (width - 1), width) * width
+            block = block._replace(columns=smaller(f, block.columns, wanted))
+        rest = block.below(top, form.left.dtypes[0], form.dtype)
+        return rest._replace(rows=smaller(f, rest.rows, height))
+
+    def _with_packed_rows(self, block: Block, levels: list[Level], terms: Terms) -> None:
+        f, form, most = self.function, self.form, PACKED_ROWS * PANELS_AT_ONCE
+        panels = self._scratch(most * self.depth)
+        strides = zip(levels, panel_steps(terms, PACKED_ROWS))
+        levels = [level._replace(first=stride) for level, stride in strides]
+        with steps(f, 0, block.rows, most) as first:
+            rest = block.below(first, form.left.dtypes[0], form.dtype)
+            rows = smaller(f, rest.rows, most)
+            source = Panels(rest.left, 1, rows, panels, self.depth)
+            pack(f, form, form.left, PACKED_ROWS, source, terms)
+            with steps(f, 0, rows, PACKED_ROWS) as top:
+                strip = self._strip(block, first + top, PACKED_ROWS)
+                start = top * self.depth + (PACKED_ROWS - strip.rows)  # A last panel starts early.
+                self._multiply(strip._replace(left=panels.offset(start, form.dtype)), levels)
 
     def _multiply(self, block: Block, levels: list[Level]) -> None:
         f, form, cuts, tile = self.function, self.form, self.cuts, self.form.tile
         left = (form.dtype,) if cuts.packs_left else form.left.dtypes
         right = (form.dtype,) if cuts.packs_right else form.right.dtypes
         is_ragged = tile.along_sum and form.summed[-1].extent % tile.lanes > 0
-        kind = Multiplier(tile, left, right, is_ragged, cuts.prefetches)
+        kind = Multiplier(tile, left, right, is_ragged)
         if form.is_inline:
             return multiply_block(f, kind, block, levels)
         if not cuts.has_short_tiles:
             return blocks.call_shared(f, multiply_block, kind, block, levels)
         tall = self._tall_rows(block.rows)
-        rest = block._replace(
-            rows=block.rows - tall,
-            left=block.left.offset(weighted_sum((tall, block.left_row)), left[0]),
-            result=block.result.offset(weighted_sum((tall, block.result_row)), form.dtype),
-        )
+        rest = block.below(tall, left[0], form.dtype)
         short = kind._replace(tile=tile._replace(height=SHORT_TILE))
         for each, part in ((kind, block._replace(rows=tall)), (short, rest)):
             if part.rows != 0:

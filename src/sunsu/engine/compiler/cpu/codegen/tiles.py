@@ -8,14 +8,12 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sunsu.engine.base.dtypes import I32, U8, DType
+from sunsu.engine.base.dtypes import I32, DType
 from sunsu.engine.compiler.cpu.codegen import blocks
 from sunsu.engine.compiler.cpu.codegen.blocks import Level, Number, smaller, steps, weighted_sum
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Value, Variable
 from sunsu.engine.compiler.cpu.maths.formats import memory_dtype
 from sunsu.engine.compiler.ir.products import Tile
-
-_LINE_BYTES = 64
 
 
 class Multiplier(NamedTuple):
@@ -25,7 +23,6 @@ class Multiplier(NamedTuple):
     left: tuple[DType, ...]
     right: tuple[DType, ...]
     has_ragged_sum: bool = False  # For lanes along the sum.
-    prefetches: bool = False  # For a transposed left factor, whose every term is a new cache line.
 
     @property
     def dtype(self) -> DType:
@@ -46,6 +43,14 @@ class Block(NamedTuple):
     result_row: Number
     result_column: Number  # One, unless the lanes lie along the sum.
     earlier: Number  # Nonzero if the result already holds a part of the sum.
+
+    def below(self, row: Number, left: DType, result: DType) -> "Block":
+        """The block without its first rows."""
+        return self._replace(
+            rows=self.rows - row,
+            left=self.left.offset(weighted_sum((row, self.left_row)), left),
+            result=self.result.offset(weighted_sum((row, self.result_row)), result),
+        )
 
 
 def multiply_block(f: Function, kind: Multiplier, block: Block, levels: Sequence[Level]) -> None:
@@ -68,12 +73,6 @@ def _clamped(f: Function, first: Number, count: int, stop: Number) -> list[Numbe
         return [first, *later]
     last = stop - 1
     return [first, *(smaller(f, each, last) for each in later)]
-
-
-def _prefetch(pointer: Value) -> None:
-    """Ask for a line to read, in the second cache. An address outside a buffer is harmless."""
-    f = pointer.function
-    f.call_external("llvm.prefetch.p0", None, 1, pointer, *(f.constant(n, I32) for n in (0, 2, 1)))
 
 
 def _multiply_add(total: Variable, left: Value, right: Value) -> None:
@@ -114,8 +113,6 @@ def _outer_products(
             panel.offset(along_right, kind.right[0]).offset(s, kind.right[0]) for s in starts
         )
         vectors = [blocks.read(each, kind.right, tile.lanes, tile.width) for each in pointers]
-        if kind.prefetches:
-            _prefetch(lefts[-1].offset(along_left, kind.left[0]).offset(_LINE_BYTES, U8))
         for left, row in zip(lefts, sums):
             element = left.offset(along_left, kind.left[0])
             for part, totals in enumerate(row):

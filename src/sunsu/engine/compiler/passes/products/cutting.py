@@ -16,16 +16,15 @@ from sunsu.engine.compiler.ir.statements import Kernel, Schedule
 from sunsu.engine.compiler.passes.products.forms import allows_short_tiles
 from sunsu.engine.compiler.target import Target
 
-import os
-K=lambda n,d:int(os.environ.get(n,d))
-_ENOUGH_TASKS = K("T",16)
+_ENOUGH_TASKS = 16
 _TASK_CYCLES = 180_000  # A rectangle should have this much work, to repay its packing.
 _MOST_SCRATCH = 384 << 10  # Bytes, for each of a task's panels and its block of sums.
 _ROWS = 48  # Of a block that packs nothing. Nearly every height of tile divides it.
 _REPAYING_ROWS = 24  # From so many rows on, it pays to pack a factor that could be read in place.
 _STREAMS = 16  # Rows of a factor that the processor can prefetch side by side.
-_LINE_BYTES = 64
-_ALIASING_BYTES = 512  # Strides that are multiples of this use few of a cache's sets.
+_LINE_BYTES, _PAGE_BYTES = 64, 4096
+_PAGES = 48  # That a tile can read from, while the first table of translations holds them all.
+_FAR_BYTES = 1024  # Terms so far apart crowd a cache's sets, and take a page for every few.
 
 
 class Cut(NamedTuple):
@@ -55,7 +54,7 @@ class _Cutter:
             for f in form[:2]
         )
         self.cycles = int(max(cycles * 0.85, read / 16))
-        self.tasks = min(max(self.cycles // _TASK_CYCLES, 1), K("T",16))
+        self.tasks = min(max(self.cycles // _TASK_CYCLES, 1), _ENOUGH_TASKS)
         others = [a for a in kernel.axes if a not in (form.row, form.column, *form.summed)]
         self.stack = [axis for axis in others if axis in form.right.load.axes]
         self.more_rows = [axis for axis in others if axis not in self.stack]
@@ -94,9 +93,9 @@ class _Cutter:
         elif self.streams:
             most = _STREAMS
         elif self._packs_left():
-            most = K("KL",self.target.l1_bytes // (2 * PACKED_ROWS * self.size))
+            most = self.target.l1_bytes // (2 * PACKED_ROWS * self.size)
         elif self._is_left_transposed():
-            most = K("KL",self.target.l1_bytes // (4 * _LINE_BYTES))
+            most = _PAGES * _PAGE_BYTES // min(max(self._left_step(), _FAR_BYTES), _PAGE_BYTES)
         elif (
             self.footprint <= self.room
             or self.form.row.extent < _REPAYING_ROWS
@@ -109,18 +108,23 @@ class _Cutter:
             most = most // axis.extent if lengths[axis] == axis.extent else 0
         return dict(reversed(lengths.items()))
 
+    def _left_step(self) -> int:
+        """The bytes from one term of the left factor to the next."""
+        return abs(self.form.left.stride(self.form.summed[-1])) * self.form.left.dtypes[0].itemsize
+
     def _is_left_transposed(self) -> bool:
-        left, _, row, _, summed, tile, _ = self.form
-        is_far = abs(left.stride(summed[-1])) * self.size >= 2 * _LINE_BYTES
-        return is_far and left.stride(row) == 1 and not tile.along_sum
+        is_far = self._left_step() >= 2 * _LINE_BYTES
+        return is_far and self.form.left.stride(self.form.row) == 1 and not self.tile.along_sum
 
     def _packs_left(self) -> bool:
-        """A transposed left factor is read in place, unless its rows would evict each other."""
-        left, _, row, column, summed, tile, _ = self.form
-        step = left.stride(summed[-1]) * left.dtypes[0].itemsize
-        aliases = K("PL",not step % _ALIASING_BYTES) and summed[-1].extent >= 64
+        """Whether a transposed left factor has terms so far apart that a copy pays."""
+        _, _, row, column, summed, tile, _ = self.form
+        step = self._left_step()
+        if not self._is_left_transposed() or step < _FAR_BYTES or summed[-1].extent < 64:
+            return False
+        # The blocks of a triangle are small, so only terms that evict each other are worth it.
         is_reused = column.extent >= 4 * tile.width and row.extent >= PACKED_ROWS
-        return aliases and is_reused and self._is_left_transposed()
+        return is_reused and not (step % _FAR_BYTES and self._is_symmetric())
 
     def _packs_in_tasks(self) -> bool:
         is_reused = self.more_rows and self.form.row.extent < 4 * _REPAYING_ROWS
@@ -219,9 +223,6 @@ class _Cutter:
             packs_right=packs_right,
             has_panels=self.packs and not packs_right,
             has_short_tiles=allows_short_tiles(form) and is_ragged,
-            prefetches=K("PF",0) and self._is_left_transposed()
-            and not self._packs_left()
-            and form.left.load.buffer.nbytes > 4 * self.target.l2_bytes,
         )
         return Cut(blocks, self._schedule(blocks, split))
 

@@ -22,7 +22,6 @@ from sunsu.engine.compiler.ir.products import (
 from sunsu.engine.compiler.ir.statements import Kernel
 from sunsu.engine.compiler.target import Target
 
-_SMALLEST_WITH_VECTOR = 1 << 15  # Multiplications, where one factor is read only once.
 _INLINE = 8192  # Multiplications in one matrix, below which a call costs too much.
 _TALLEST = 8  # Each row takes a general register for its address.
 _HOISTED = 8  # How many times over a copy is assumed to serve, if it is made before a loop.
@@ -156,12 +155,25 @@ def allows_short_tiles(form: Form) -> bool:
     return tile.height in (6, 8) and not (tile.along_sum or form.is_inline)
 
 
+def _gains_with_vector(kernel: Kernel, factors: tuple[Factor, Factor], target: Target) -> bool:
+    """An ordinary kernel multiplies a matrix by a vector well, but walks down its columns."""
+    vector, matrix = sorted(factors, key=lambda factor: extent_of(factor.load.axes))
+    own = matrix.load.axes - vector.load.axes
+    if all(matrix.stride(axis) != 1 for axis in own):
+        return multiplies_pairs(*factors)
+    return extent_of(own | kernel.reduce_axes) * matrix.dtypes[0].itemsize > 4 * target.l2_bytes
+
+
 def best_form(kernel: Kernel, target: Target, is_fixed: Callable[[Factor], bool]) -> Choice | None:
     """None if an ordinary kernel is as good. A factor `is_fixed` if a loop around leaves it so."""
     if (factors := factors_of(kernel)) is None:
         return None
     sizes = [extent_of(factor.load.axes) for factor in factors]
-    if min(sizes) == kernel.size or max(sizes) == kernel.size < _SMALLEST_WITH_VECTOR:
+    if (
+        min(sizes) == kernel.size
+        or max(sizes) == kernel.size
+        and not _gains_with_vector(kernel, factors, target)
+    ):
         return None
     for axis in set(kernel.axes) - kernel.reduce_axes:
         if axis.extent >= 4 and all(factor.stride(axis) == 1 for factor in factors):
