@@ -194,6 +194,41 @@ def vmap(s, x):
     return result
 
 
+@step(3)
+def ensemble(s, x):
+    """A mapped loop with work enough to be cut into blocks, of which the last is often ragged."""
+    if s.context.depth > bool(s.context.floats) or s.context.is_mapped:
+        return None
+    count, shape = (
+        s.one_of(3, 5, 12, 33, 64, 131, 517),
+        s.one_of((), (2,), (3,), (5, 3), (9,), (70,)),
+    )
+    x = _varied(s, s.modest(s.fitted((count, *shape), x.dtype, x)))
+    member = _inner(s, 2, largest=128, is_mapped=True, partners=0)
+    member.keep(parameter := member.like(x._replace(shape=shape)))
+    inner = _inner(member, 3, largest=128)
+    inner.assign(index := inner.declare((), "int32"), "jnp.int32(index)")
+    state = [parameter, member.digits((), "int32", parameter)]
+    names = list(map(inner.like, state))
+    ballast = inner.let(f"ballast({names[1]} + {index}, {1 + 600 // count})", 3)
+    inner.keep(index, ballast, names[0])
+    inner.grow(inner.one_of(1, 2, 3))
+    _unpacking(inner, names)
+    mixed = inner.let(
+        f"{inner.digits(shape, x.dtype)} + {inner.digits(shape, x.dtype, ballast)}", 6
+    )
+    body = member.define(inner, ["index", "state"], _listed([inner.small(mixed), ballast]))
+    is_known = s.context.is_reversed or s.chance(0.5)
+    loop = "lax.fori_loop(0, 3" if is_known else f"until_three({state[1]} + 1"
+    _keep_state(member, state, f"{loop}, {body}, {_listed(state)})")
+    member.keep(member.pool[-2])
+    member.grow(member.one_of(0, 1))
+    y = member.pool[-1]
+    result = s.declare((count, *y.shape), y.dtype, y.bound, y.exact)
+    s.assign(result, f"vmap({s.define(member, [parameter], y)}, 0, 0)({x})")
+    return result
+
+
 def _derivative(s, x, dtype):
     """A gradient, or a slope in one direction."""
     shape = x.shape if 0 < x.size <= _LARGEST_NESTED else (70,)

@@ -91,6 +91,12 @@ def chained(x, length):
     return x
 
 
+def ballast(seed, size):
+    """A number from 0 to 3 that takes as much work as `size` random numbers."""
+    key = sunsu.random.fold_in(sunsu.random.key(3), seed.astype("uint32"))
+    return small(sunsu.random.bits(key, (size,), "uint32").max(), "int32")
+
+
 def until_three(limit, body, state):
     """A `fori_loop` whose test also reads the state, and ends early if that hashes to 3."""
 
