@@ -1,5 +1,6 @@
 """A bar changes no result and is seldom called, and `explain` accounts for what ran."""
 
+import dataclasses
 import io
 import re
 
@@ -59,7 +60,7 @@ def test_explain_shows_kernels_lines_lanes_threads_memory_and_time(capsys):
         def step(_, x):
             y = jnp.tanh(x @ w)
             y = jnp.exp(y)
-            return y + 1
+            return y / y.max()
 
         return jnp.sort(lax.fori_loop(0, steps, step, x))
 
@@ -75,6 +76,18 @@ def test_explain_shows_kernels_lines_lanes_threads_memory_and_time(capsys):
     assert re.search(r"[\d.]+ [mu]?s +\d+% +7 ", text)
     assert re.search(r"\d+ +\d+ +[\d.]+ KB +kernel .*reduce add", text)
     assert "routine sort" in text and not x.is_deleted()
+
+
+def test_explain_times_each_task_and_models_more_cores(capsys):
+    def ensemble(xs):
+        return sunsu.vmap(lambda x: lax.fori_loop(0, 20, lambda _, x: jnp.sin(x), x))(xs)
+
+    measured = sunsu.explain(ensemble, jnp.ones(2**14))
+    ((runs, times),) = measured.tasks
+    assert runs == 1 and len(times) >= 16 and min(times) > 0
+    assert re.search(r"Serial share \d+%.*model.*16 cores", capsys.readouterr().out)
+    even = dataclasses.replace(measured, serial=1.0, tasks=[(0, [1.0] * 31)])
+    assert (even.serial_share, even.modelled_speedup(16)) == (1 / 32, 32 / 3)
 
 
 def test_explain_runs_effects_once(capsys):

@@ -5,10 +5,12 @@ statements. A kernel that stays in registers gets no clock, as that would cost m
 """
 
 import functools
+import heapq
 import linecache
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,6 +29,8 @@ from sunsu.engine.runtime.executable import runner
 _MEASURING_SECONDS = 0.2
 _MOST_RUNS = 100
 _MOST_LINES = 6
+_MANY_CORES = 16
+_DISPATCH_SECONDS = 2e-6  # To hand tasks to that many spinning threads, and to see them end.
 _WORK = (Kernel, ir.Routine, ir.HostCall)
 _COLUMNS = "{:>9} {:>6} {:>9} {:>5} {:>7} {:>9}  {}"
 
@@ -35,9 +39,15 @@ def _is_small(statement: Statement) -> bool:
     return isinstance(statement, Kernel) and not (statement.schedule and statement.schedule.loops)
 
 
-def _read_clock(slot: int, stopping: bool, function: Function, call: ir.RoutineCall) -> None:
-    """A slot holds the ticks that a statement has taken, and the number of its runs."""
-    ticks, runs = (call.pointers[0].offset(2 * slot + word, I64) for word in (0, 1))
+def _read_clock(
+    slot: int, step: int, stopping: bool, function: Function, call: ir.RoutineCall
+) -> None:
+    """A slot holds the ticks that a statement has taken, and the number of its runs.
+
+    Each task, which has `step` rows, has its own slot. They follow each other from `slot` on.
+    """
+    own = call.begin / step + slot
+    ticks, runs = (call.pointers[0].offset(2 * own + word, I64) for word in (0, 1))
     if function.target.is_x86:  # Or the clock is read while earlier work is still under way.
         function.call_external("llvm.x86.sse2.lfence", None, 1)
     now = function.call_external("llvm.readcyclecounter", I64, 1)
@@ -49,12 +59,19 @@ class _Clocks:
     """Slot 0 times the whole procedure."""
 
     def __init__(self) -> None:
-        self.slots: dict[Statement, int] = {}
+        self.slots: dict[Statement, slice] = {}
+        self.used = 1
 
     def add_to(self, procedure: ir.Procedure) -> None:
-        self.buffer = Buffer(I64, 2 + 2 * len(list(ir.flattened(procedure.body))), "output")
+        statements = list(ir.flattened(procedure.body))
+        in_tasks = sum(s.count * len(s.members) for s in statements if isinstance(s, ir.Tasks))
+        self.buffer = Buffer(I64, 2 * (1 + len(statements) + in_tasks), "output")
         procedure.outputs.append(self.buffer)
-        procedure.body[:] = self._around(0, self._timed(procedure.body))
+        procedure.body[:] = [
+            self._clock(0, False),
+            *self._timed(procedure.body),
+            self._clock(0, True),
+        ]
 
     def _timed(self, block: Block) -> Block:
         timed: Block = []
@@ -62,19 +79,71 @@ class _Clocks:
             for inner in statement.blocks:
                 inner[:] = self._timed(inner)
             is_work = isinstance(statement, (*_WORK, ir.Tasks, ir.Repetition))
+            if isinstance(statement, ir.Tasks):
+                self._time_members(statement)
             if is_work and not _is_small(statement):
-                self.slots[statement] = len(self.slots) + 1
-                timed += self._around(self.slots[statement], [statement])
+                slot = self._reserve(statement)
+                timed += [self._clock(slot, False), statement, self._clock(slot, True)]
             else:
                 timed.append(statement)
         return timed
 
-    def _around(self, slot: int, block: Block) -> Block:
-        start, stop = (
-            ir.Routine("clock", [], [self.buffer], functools.partial(_read_clock, slot, stopping))
-            for stopping in (False, True)
-        )
-        return [start, *block, stop]
+    def _time_members(self, tasks: ir.Tasks) -> None:
+        members, tasks.members = tasks.members, []
+        for member in members:
+            slot = self._reserve(member, tasks.count)
+            start, stop = (self._clock(slot, end, tasks.parts, tasks.step) for end in (False, True))
+            tasks.members += [start, member, stop]
+
+    def _reserve(self, statement: Statement, count: int = 1) -> int:
+        self.used += count
+        self.slots[statement] = slice(self.used - count, self.used)
+        return self.used - count
+
+    def _clock(self, slot: int, stopping: bool, rows: int = 1, step: int = 1) -> ir.Routine:
+        emit = functools.partial(_read_clock, slot, step, stopping)
+        return ir.Routine("clock", [], [self.buffer], emit, rows)
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What `explain` measured of one call, in seconds.
+
+    Attributes:
+        seconds: the whole call.
+        serial: the part of that outside tasks, which only one thread can do.
+        tasks: for each group of tasks, how often it ran, and the total time of each task.
+    """
+
+    text: str
+    seconds: float
+    serial: float
+    tasks: Sequence[tuple[int, Sequence[float]]]
+
+    def __repr__(self) -> str:
+        return f"<Profile of {_duration(self.seconds)}>"
+
+    @property
+    def serial_share(self) -> float:
+        """The share of all the work that is outside tasks."""
+        return self.serial / self.modelled_seconds(1)
+
+    def modelled_seconds(self, cores: int) -> float:
+        """The time if each task took as long as it did here, and went to the first idle core.
+
+        This is a model. It ignores that cores share their caches and the way to memory.
+        """
+        total = self.serial
+        for runs, times in self.tasks:
+            ends = [0.0] * cores
+            for each in times:
+                heapq.heapreplace(ends, ends[0] + each)
+            total += max(ends) + (cores > 1) * runs * _DISPATCH_SECONDS
+        return total
+
+    def modelled_speedup(self, cores: int = _MANY_CORES) -> float:
+        """How much sooner than one core so many could end, by `modelled_seconds`."""
+        return self.modelled_seconds(1) / self.modelled_seconds(cores)
 
 
 def _duration(seconds: float) -> str:
@@ -96,6 +165,8 @@ def _title(statement: Statement) -> str:
             verb = "reduce" if statement.reduce_axes else "scatter"
             names += [f"{verb} {store.combine}" for store in statement.stores if store.combine]
             return f"kernel {extents}: {', '.join(dict.fromkeys(names)) or 'copy'}"
+        case ir.Blocks():
+            return statement.name
         case ir.Routine():
             return f"routine {statement.name}"
         case ir.HostCall():
@@ -120,15 +191,31 @@ def _unwrapped(block: Sequence[Statement]) -> Iterator[Statement]:
 
 
 class _Table:
-    def __init__(self, slots: dict[Statement, int], readings: np.ndarray, seconds: float) -> None:
-        self.slots, self.readings, self.seconds = slots, readings, seconds
+    def __init__(self, slots: dict[Statement, slice], readings: np.ndarray, seconds: float) -> None:
+        self.seconds, tick = seconds, seconds / max(readings[0, 0], 1)
+        self.times = {each: readings[where, 0] * tick for each, where in slots.items()}
+        self.runs = {each: int(readings[where, 1][0]) for each, where in slots.items()}
+        self.elapsed = {each: float(times.sum()) for each, times in self.times.items()}
+        self.tasks: list[tuple[int, list[float]]] = []
+        self.serial = seconds
+        for tasks in slots:
+            if isinstance(tasks, ir.Tasks):
+                self._add_tasks(tasks)
+
+    def _add_tasks(self, tasks: ir.Tasks) -> None:
+        """Members run at once on several threads. They share out the time that passed meanwhile."""
+        members = list(_unwrapped(tasks.members))
+        times = np.sum([self.times[each] for each in members], 0)
+        self.tasks.append((self.runs[tasks], times.tolist()))
+        self.serial = max(self.serial - self.elapsed[tasks], 0)
+        for member in members:
+            self.elapsed[member] *= self.elapsed[tasks] / (times.sum() or 1)
 
     def measured(self, statement: Statement) -> tuple[str, str, str]:
-        if statement not in self.slots:
+        if statement not in self.elapsed:
             return "", "", ""
-        ticks, runs = self.readings[self.slots[statement]]
-        share = ticks / max(self.readings[0, 0], 1)
-        return _duration(share * self.seconds), f"{share:.0%}", f"{runs:,}"
+        seconds = self.elapsed[statement]
+        return _duration(seconds), f"{seconds / self.seconds:.0%}", f"{self.runs[statement]:,}"
 
     def sources(self, sources: Iterable[Source], indent: str) -> Iterator[str]:
         known = sorted({source for source in sources if source.line})
@@ -143,7 +230,7 @@ class _Table:
         small = [each for each in statements if isinstance(each, Kernel) and _is_small(each)]
         if small:
             title = f"{indent}{len(small)} small kernel{'s' * (len(small) > 1)}, in registers"
-            yield _COLUMNS.format("", "", "", max(map(_lanes, small)), 1, "", title)
+            yield _COLUMNS.format("", "", "", max(map(_lanes, small)), threads, "", title)
             yield from self.sources((each for kernel in small for each in kernel.sources), indent)
         for statement in statements:
             if isinstance(statement, _WORK) and not _is_small(statement):
@@ -151,6 +238,8 @@ class _Table:
                 cells = _lanes(statement) or "", threads, touched, indent + _title(statement)
                 yield _COLUMNS.format(*self.measured(statement), *cells)
                 yield from self.sources(getattr(statement, "sources", ()), indent)
+                if isinstance(statement, ir.Blocks):
+                    yield from self.rows(statement.procedure.body, indent + "  ", threads)
             elif isinstance(statement, ir.Tasks) or statement.blocks:
                 title = indent + _title(statement)
                 yield _COLUMNS.format(*self.measured(statement), "", "", "", title)
@@ -158,7 +247,7 @@ class _Table:
                     used = min(thread_count(), statement.count)
                     yield from self.rows(statement.members, indent + "  ", used)
                 for inner in statement.blocks:
-                    yield from self.rows(inner, indent + "  ")
+                    yield from self.rows(inner, indent + "  ", threads)
 
 
 def _fastest(run: Callable[[], np.ndarray], most_runs: int) -> tuple[float, np.ndarray, int]:
@@ -173,7 +262,7 @@ def _fastest(run: Callable[[], np.ndarray], most_runs: int) -> tuple[float, np.n
     return *min(runs, key=lambda each: each[0]), len(runs)
 
 
-def profile(name: str, program: Program, arrays: Sequence[ConcreteArray]) -> str:
+def profile(name: str, program: Program, arrays: Sequence[ConcreteArray]) -> Profile:
     """Compile and run a program, and describe its kernels. One with effects runs only once."""
     target, clocks, start = machine.runnable_target(), _Clocks(), time.perf_counter()
     generated = generate(program, target, edit=clocks.add_to)
@@ -190,12 +279,16 @@ def profile(name: str, program: Program, arrays: Sequence[ConcreteArray]) -> str
     seconds, readings, runs = _fastest(run, 1 if program.effects else _MOST_RUNS)
     types = program.input_types, program.output_types
     inputs, results = (_size(sum(each.nbytes for each in group)) for group in types)
+    table = _Table(clocks.slots, readings, seconds)
+    measured = Profile("", seconds, table.serial, table.tasks)
     lines = [
         f"{name}: {_duration(seconds)} (best of {runs}), compiled in {_duration(compiling)}",
         f"CPU {target.cpu}, threads {thread_count()}",
         f"Memory: inputs {inputs}, results {results}, scratch {_size(generated.arena_bytes)}",
+        f"Serial share {measured.serial_share:.0%}. By a model of the tasks' times, "
+        f"{_MANY_CORES} cores could be {measured.modelled_speedup():.1f}x as fast as one",
         "",
         _COLUMNS.format("time", "share", "runs", "lanes", "threads", "memory", "work"),
-        *_Table(clocks.slots, readings, seconds).rows(generated.report.body),
+        *table.rows(generated.report.body),
     ]
-    return "\n".join(line.rstrip() for line in lines)
+    return replace(measured, text="\n".join(line.rstrip() for line in lines))

@@ -1,16 +1,22 @@
 """`explain`: what a function compiles to, and where its time goes."""
 
+from typing import TYPE_CHECKING
+
 from sunsu.engine.core import EAGER, PyTree, current
 from sunsu.engine.dispatch.jitted import PjitFunction, jit
 from sunsu.engine.dispatch.plan import concrete
 from sunsu.engine.transforms.functions import Function, flatten_arguments
 
+if TYPE_CHECKING:
+    from sunsu.engine.debugging.profile import Profile
 
-def explain(function: Function, /, *args: PyTree, **kwargs: PyTree) -> None:
+
+def explain(function: Function, /, *args: PyTree, **kwargs: PyTree) -> "Profile":
     """Run a function compiled, and print its kernels with their source lines and measured times.
 
     A jitted function keeps its static arguments, and donates nothing. One that prints or has other
     side effects runs once; any other runs for about 0.2 s, and the fastest run is shown.
+    The result has the figures as numbers: `seconds`, `serial_share` and `modelled_speedup(cores)`.
     """
     from sunsu.engine.debugging.profile import profile  # It loads LLVM and the code generator.
 
@@ -21,4 +27,6 @@ def explain(function: Function, /, *args: PyTree, **kwargs: PyTree) -> None:
     dispatcher = jitted._dispatcher
     leaves, _ = flatten_arguments(function, *dispatcher.split(args, kwargs)[:2], "explain")
     arrays = list(map(concrete, [*traced.captured, *leaves]))
-    print(profile(dispatcher.name, traced.program, arrays))
+    measured = profile(dispatcher.name, traced.program, arrays)
+    print(measured.text)
+    return measured
