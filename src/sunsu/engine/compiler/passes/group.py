@@ -31,6 +31,7 @@ _MOST_TASKS = 64  # Unless the cache needs more.
 _TASK_BYTES = 192 << 10
 _LOCAL_BYTES = 768 << 10
 _MOST_DEFERRED = 24
+_MANY_ROWS = 32
 _MOST_MEMBERS = 48
 
 
@@ -91,6 +92,17 @@ class _Member:
         low, high = ex.index(in_row, offset % plane).bounds
         return buffer.size // plane if low >= 0 and high < stride else 0
 
+    def divided_bytes(self) -> Counter[Buffer]:
+        """What it touches of each buffer that tasks divide. A loop's step may use only a slice."""
+        whole = Counter({home: home.nbytes for home, count in self.planes.items() if count})
+        if isinstance(self.statement, Routine):
+            return whole
+        touched: Counter[Buffer] = Counter()
+        for access in self.statement.memory_accesses:
+            home = access.buffer.home
+            touched[home] += ex.extent_of(access.index.axes) * home.dtype.itemsize
+        return whole & touched
+
     def variants(self) -> Iterator["_Member"]:
         """Itself, and then the same kernel divided along each other loop that allows it."""
         yield self
@@ -98,6 +110,8 @@ class _Member:
         if isinstance(kernel, Routine) or kernel.ordered or self.reductions or self.least > 1:
             return
         schedule = kernel.schedule
+        if schedule and self.rows >= _MANY_ROWS and self.axis not in schedule.vector:
+            return  # A long outer loop keeps its rows whole.
         for axis in schedule.loops if schedule and (schedule.overlaps or not schedule.tile) else ():
             if schedule and axis is not self.axis and axis not in kernel.reduce_axes:
                 yield _Member(replace(kernel, schedule=schedule._replace(split=axis)))
@@ -154,8 +168,8 @@ class _Group:
 
     def _working_set(self) -> int:
         """The most bytes that two neighbouring members touch, counting all rows."""
-        touched = [{b for b, count in member.planes.items() if count} for member in self.members]
-        return max(sum(b.nbytes for b in x | y) for x, y in zip(touched, [set(), *touched]))
+        touched = [member.divided_bytes() for member in self.members]
+        return max(sum((x | y).values()) for x, y in zip(touched, [Counter(), *touched]))
 
     def statements(self, mentions: Counter[Buffer], target: Target) -> Iterator[Statement]:
         tasks = Tasks([member.statement for member in self.members], self.parts, self.step())

@@ -18,6 +18,8 @@ _LONG_SUM = 1 << 15  # Terms beyond which a reduction is done in blocks, for acc
 _GATHER = 2.0  # Instructions for each lane of a gather or a scatter.
 _TRANSPOSE_ROWS = 8
 _MANY_ROWS = 32
+_LONG_KERNEL = 500_000  # Cycles, as estimated: up to a millisecond.
+_MANY_TASKS = 48  # So that 16 threads end together, however the tasks divide among them.
 _LINE_PAIR = 128  # Bytes. Threads that write within one such span slow each other down.
 
 
@@ -202,7 +204,8 @@ def with_split(kernel: Kernel, schedule: Schedule, reuse: int = 1) -> Kernel:
         and all(axis.extent < _MANY_ROWS for axis in loops if axis not in long)
     ):
         loops = long  # Tasks that take all components of some elements suit the next kernels too.
-    enough = (axis for axis in loops if pieces(axis) >= 8)
+    wanted = _MANY_TASKS if schedule.cycles >= _LONG_KERNEL else 8
+    enough = (axis for axis in loops if pieces(axis) >= wanted)
     split = next(enough, max(loops, key=pieces, default=None))
     least = 1
     if split is not None and split in kernel.reduce_axes:
