@@ -102,6 +102,31 @@ def training(weights, xs):
     return iterate(lambda w: w - 0.1 * sunsu.grad(recurrent_loss)(w, xs), weights, 2)
 
 
+def priced(rates, noise):
+    """The gradient of each rate starts from that of the penalty."""
+
+    def path(noise):
+        def step(x, z):
+            return x + 0.01 * (rates[0] * x.sum() + jnp.sin(rates[1] * z)), x
+
+        return lax.scan(step, jnp.full(2, rates[1]), noise)[1].mean()
+
+    return vmap(path)(noise).mean() + (rates**2).sum()
+
+
+def picking(scores, table):
+    def step(x):
+        best = x[jnp.arange(len(x)), x.argmax(1)]
+        running = jnp.cumsum(x, 1) + lax.cummax(x, 1, reverse=True)
+        return jnp.cos(running + (best + table[(best * 9).astype(int)])[:, None])
+
+    return iterate(step, scores, 4)
+
+
+def mapped(xs):
+    return lax.map(lambda x: (iterate(lambda x: jnp.sin(x - x.mean()), x), x.max()), xs)
+
+
 LANES, ROWS, WHOLE = "on the lanes", "members$", None
 numbers = np.arange(1, 700, dtype=np.int32)
 CASES = {
@@ -128,6 +153,9 @@ CASES = {
         [data(33, 4)],
         LANES,
     ),
+    "a sum that has begun": (sunsu.grad(priced), [data(2), data(301, 20, 2)], LANES),
+    "a table as long as the batch": (picking, [data(300, 3), data(300)], LANES),
+    "steps": (mapped, [data(131, 9)], ROWS),
     "mean field": (lambda x: iterate(lambda x: jnp.sin(x - x.mean()), x), [data(900)], WHOLE),
     "neighbours": (lambda x: iterate(lambda x: jnp.sin(jnp.roll(x, 1)), x), [data(900)], WHOLE),
     "transposed": (lambda x: iterate(lambda x: jnp.sin(x + 2 * x.T), x), [data(40, 40)], WHOLE),

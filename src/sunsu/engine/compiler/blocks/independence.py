@@ -150,7 +150,11 @@ class _Search:
             if equation.primitive.name == "barrier":
                 pairs = (p for p in zip(equation.inputs, equation.outputs) if atom in p)
                 pending += [(other, place) for pair in pairs for other in pair]
-            elif equation not in self.inner:
+            elif equation in self.inner:
+                places = (p for a, p in slots(equation, self.inner[equation].tie) if a is atom)
+                if any(each != place for each in places):
+                    return False
+            else:
                 found = self._division(equation, atom, place)
                 if found is not None:
                     self.inner[equation] = found
@@ -165,7 +169,7 @@ class _Search:
                 self.nested[equation] = divide(equation, self.count, self.facts)
             return self.nested[equation]
         if place == SUMMED:
-            return None if (tie := summing_tie(equation)) is None else Division(tie)
+            return None if (tie := summing_tie(equation, atom)) is None else Division(tie)
         ties = ties_of(equation, self.facts)
         return next((Division(t) for t in ties if (atom, place) in slots(equation, t)), None)
 
@@ -207,6 +211,13 @@ def slots(equation: Equation, tie: Tie) -> Iterator[tuple[Atom, Place]]:
     atoms: Sequence[Atom] = (*equation.inputs, *equation.outputs)
     pairs = enumerate(zip(atoms, (*tie.inputs, *tie.outputs)))
     return (pair for slot, pair in pairs if slot != tie.numbering)
+
+
+def divide_steps(scan: Equation) -> Division:
+    """How to cut a scan that has no carry, such as `lax.map`: its steps are the members."""
+    operands = scan.params["loop"].inputs(scan.inputs)
+    inputs = (None,) * len(operands.constants) + (0,) * len(operands.xs)
+    return Division(Tie(inputs, (0,) * len(scan.outputs)))
 
 
 def divide(holder: Equation, count: int, facts: Facts) -> Division | None:

@@ -10,15 +10,19 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator
 
-from sunsu.engine.compiler.blocks.independence import HOLDERS, Division, divide, slots
+from sunsu.engine.compiler.blocks.independence import HOLDERS, Division, divide, divide_steps, slots
 from sunsu.engine.compiler.blocks.resize import Resizer, across_lanes
-from sunsu.engine.compiler.blocks.sizing import Blocking, Work, blocking_for, elements_touched
+from sunsu.engine.compiler.blocks.sizing import (
+    Blocking,
+    Work,
+    blocking_for,
+    blocking_of_steps,
+    elements_touched,
+)
 from sunsu.engine.compiler.blocks.ties import (
     SUMMED,
     Fact,
     Facts,
-    Zeros,
-    fact_of,
     note_facts,
     ties_of,
 )
@@ -73,12 +77,17 @@ class _Region:
     def fits(self, equation: Equation, division: Division) -> bool:
         for atom, place in slots(equation, division.tie):
             if place == SUMMED:
-                if atom in equation.inputs and fact_of(atom, self.facts) != Zeros():
+                if atom in self.places:
                     return False
             elif self.places.get(atom, place) != place or place is not None and atom in self.shared:
                 return False
         pairs = {(atom, place) for atom, place in slots(equation, division.tie) if place != SUMMED}
         return len(pairs) == len(dict(pairs))
+
+    def starts_with(self, loop: Equation, division: Division) -> bool:
+        if fits := self.fits(loop, division):
+            self.add(loop, division)
+        return fits
 
     def add(self, equation: Equation, division: Division) -> None:
         if None in division.tie.outputs:
@@ -101,7 +110,7 @@ class _Region:
         return Equation(holder.primitive, holder.inputs, outputs, holder.params, holder.source)
 
     def _divisions_of(self, equation: Equation) -> Iterator[Division]:
-        if equation.primitive.name in HOLDERS:
+        if equation.primitive.name in HOLDERS and self.largest:
             yield from filter(None, [divide(equation, self.work.count, self.facts)])
         elif self._is_modest(equation):
             ties = ties_of(equation, self.facts)
@@ -126,21 +135,35 @@ class _Region:
         return False
 
 
+def _region_of_steps(scan: Equation, facts: Facts, target: Target) -> _Region | None:
+    """A region of a scan whose steps are independent, unless they can be cut up themselves."""
+    loop, division = scan.params["loop"], divide_steps(scan)
+    work = Work(loop.length, target)
+    work.add(scan, None)
+    if (blocking := blocking_of_steps(work)) is None or not _may_run_in_a_task(scan):
+        return None
+    if any(each.primitive is blocks for each in in_blocks(loop.body, target).equations):
+        return None
+    region = _Region(work, blocking, facts, largest=0)
+    return region if region.starts_with(scan, division) else None
+
+
 def _region_of(loop: Equation, facts: Facts, target: Target) -> _Region | None:
     """A region of one loop, along the longest axis of its carry that is worth cutting."""
     if loop.primitive.name not in ("scan", "while"):
         return None
     carry = loop.params["loop"].outputs(loop.outputs).carry
+    if loop.primitive.name == "scan" and not carry:
+        return _region_of_steps(loop, facts, target)
     counts = sorted({extent for var in carry for extent in var.shape if extent > 1}, reverse=True)
     for count in counts:
         if (division := divide(loop, count, facts)) is not None:
-            work = Work(count, target.vector_bytes // 4)
+            work = Work(count, target)
             work.add(loop, division)
             if (blocking := blocking_for(work)) and _may_run_in_a_task(loop):
                 largest = max(atom.type.size for atom in (*loop.inputs, *loop.outputs))
                 region = _Region(work, blocking, facts, 4 * largest)
-                if region.fits(loop, division):
-                    region.add(loop, division)
+                if region.starts_with(loop, division):
                     return region
     return None
 

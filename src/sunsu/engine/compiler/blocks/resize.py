@@ -4,14 +4,18 @@ The axis stays where it is, so little changes but types. With one member it has 
 ignores it.
 """
 
-from collections.abc import Mapping, Sequence
+import functools
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 
+from sunsu.engine.base.dtypes import I32
 from sunsu.engine.compiler.blocks.independence import HOLDERS, Division
 from sunsu.engine.compiler.blocks.sizing import Blocking, elements_touched
 from sunsu.engine.compiler.blocks.ties import SUMMED, Place, Tie, is_elementwise
 from sunsu.engine.compiler.lowering.state import row_major
 from sunsu.engine.compiler.rewrite.simplify import simplify
 from sunsu.engine.core import (
+    Array,
     ArrayType,
     Atom,
     Equation,
@@ -23,8 +27,10 @@ from sunsu.engine.core import (
     Shape,
     Var,
     map_programs,
+    stage,
 )
-from sunsu.engine.primitives.shape import transpose
+from sunsu.engine.primitives import elementwise
+from sunsu.engine.primitives.shape import concatenate, slice_axis, transpose
 
 # An array of `sum(stride * position) + leap * first`, where the block starts at member `first`.
 numbering = Primitive("numbering", infer=lambda type, strides, leap: type)
@@ -38,7 +44,7 @@ across_lanes = MultiPrimitive(
 # These become plain kernels, which take the lanes as one more axis.
 _PLAIN = {"broadcast", "reshape", "transpose", "reverse", "slice", "pad", "concatenate", "windows"}
 _PLAIN |= {"overlap_add", "gather", "scatter", "dot", "reduce", "stop_gradient"}
-_LARGE_PRODUCT = 256  # Multiplications for one member that deserve a register tile.
+_SHORT_RUN = 8  # A cumulative operation over so few elements is written out.
 _LONG_SUM = 1 << 14  # Terms that must be summed in blocks, to stay accurate.
 
 
@@ -50,17 +56,12 @@ def _resized_type(type: ArrayType, place: Place, size: int) -> ArrayType:
     return type.with_shape(with_extent(type.shape, place, size))
 
 
-def _suits_lanes(equation: Equation, tie: Tie, count: int) -> bool:
+def _suits_lanes(equation: Equation, tie: Tie) -> bool:
     name = equation.primitive.name
     if name not in _PLAIN:
         return name == "iota" or is_elementwise(equation)
-    if SUMMED in tie.outputs:
-        return True
-    if name == "dot":
-        return elements_touched(equation) <= _LARGE_PRODUCT * count
-    return (
-        name != "reduce" or elements_touched(equation) <= _LONG_SUM * equation.outputs[0].type.size
-    )
+    is_sum = name in ("reduce", "dot") and SUMMED not in tie.outputs
+    return not is_sum or elements_touched(equation) <= _LONG_SUM * equation.outputs[0].type.size
 
 
 class Resizer:
@@ -89,14 +90,23 @@ class Resizer:
         outputs = [self.variable(var) for var in equation.outputs]
         if division is None:
             pass
+        elif name == "scan" and not division.places:
+            params = {"loop": params["loop"]._replace(length=self.size)}
         elif name in HOLDERS:
             params = map_programs(lambda program: self._nested(program, division), params)
+            for slot, (old, place) in enumerate(zip(equation.inputs, division.tie.inputs)):
+                if place == SUMMED and old not in self.places:
+                    inputs[slot] = self._inlined(_for_first_member, inputs[slot])
+        elif name == "cumulative" and self._is_one_lane and _is_short_run(equation):
+            running = functools.partial(_one_by_one, **params)
+            self.variables[equation.outputs[0]] = self._inlined(running, *inputs)
+            return
         elif name == "iota" or name == "reshape" and division.tie.numbering is not None:
             strides = row_major(equation.outputs[0].shape)
             leap = strides[division.tie.outputs[0] or 0]
             primitive, inputs = numbering, []
             params = {"type": outputs[0].type, "strides": strides, "leap": leap}
-        elif self._is_one_lane and not _suits_lanes(equation, division.tie, self.blocking.count):
+        elif self._is_one_lane and not _suits_lanes(equation, division.tie):
             primitive, params = across_lanes, self._for_all_lanes(equation, division, outputs)
             inputs = [self.atom(atom) for atom in _variables(equation)]
         else:
@@ -104,6 +114,14 @@ class Resizer:
             if (slot := division.tie.numbering) is not None:
                 inputs[slot] = self._rows(equation, division.tie, slot)
         self.equations.append(Equation(primitive, inputs, outputs, params, equation.source))
+
+    def _inlined(self, function: Callable[[Array], Array], operand: Atom) -> Var:
+        """Add the equations of a function, whose result must be a new value."""
+        program = stage(lambda x: [function(x)], [operand.type]).program
+        for each in program.equations:
+            inputs = [operand if atom is program.inputs[0] else atom for atom in each.inputs]
+            self.equations.append(Equation(each.primitive, inputs, each.outputs, each.params))
+        return program.equations[-1].outputs[0]
 
     @property
     def _is_one_lane(self) -> bool:
@@ -142,6 +160,25 @@ class Resizer:
         program = Program([wide.variable(atom) for atom in operands], wide.equations, outputs)
         axes, types = tuple(map(self.places.get, operands)), tuple(var.type for var in results)
         return {"program": simplify(program), "axes": axes, "types": types}
+
+
+def _for_first_member(total: Array) -> Array:
+    """What a sum starts from must be counted once."""
+    first = numbering(type=ArrayType((), I32), strides=(), leap=1)
+    is_first = elementwise.equal(first, elementwise.like(first, 0))
+    return elementwise.select(is_first, total, elementwise.like(total, 0))
+
+
+def _is_short_run(cumulative: Equation) -> bool:
+    x = cumulative.inputs[0].type
+    return 1 < x.shape[cumulative.params["axis"]] <= _SHORT_RUN and x.dtype.itemsize >= 4
+
+
+def _one_by_one(x: Array, axis: int, operation: str, reverse: bool) -> Array:
+    order = -1 if reverse else 1
+    items = [slice_axis(x, axis, number, number + 1) for number in range(x.shape[axis])]
+    totals = list(itertools.accumulate(items[::order], getattr(elementwise, operation)))
+    return concatenate(*totals[::order], axis=axis)
 
 
 def _variables(equation: Equation) -> list[Atom]:

@@ -14,6 +14,7 @@ from sunsu.engine.compiler.blocks.independence import HOLDERS, Division
 from sunsu.engine.compiler.blocks.ties import SUMMED, is_elementwise
 from sunsu.engine.compiler.cpu import maths
 from sunsu.engine.compiler.ir.expr import power_of_two_above, source_dtype
+from sunsu.engine.compiler.target import Target
 from sunsu.engine.core import Equation
 
 _WORTHWHILE = 8_000  # Vector instructions. A shorter loop does not repay copying blocks.
@@ -22,7 +23,10 @@ _ENOUGH_TASKS = 16
 _LARGE_STEP = 1 << 19  # Vector instructions, which make enough tasks of a single step.
 _LARGE_MEMBER = 48  # Elements in a typical operation.
 _MOST_ON_LANES = 4096  # Elements of one member's array, beyond which a block leaves the cache.
+_LARGEST_MAPPED = 256 << 10  # Bytes in an array of a step that each thread may have one of.
+_MOST_ROWS = 32  # Enough to repay fetching a shared matrix from beyond the L2 cache.
 _SHORT_STEP = 600  # Instructions. A longer step has enough independent work with two vectors.
+_COSTS = {"gather": 8, "scatter": 8, "sort": 32}
 _FREE = ("reshape", "transpose", "slice", "broadcast", "reverse", "iota", "table", "windows")
 
 
@@ -60,25 +64,32 @@ class Work:
     """What some equations do for one of `count` members. Each total counts every repetition."""
 
     count: int
-    lanes: int  # To a vector of 32-bit numbers.
+    target: Target
     operations: float = 0  # Instructions, if each did a whole array.
     elements: float = 0  # Instructions, if each did one element.
     shared: float = 0  # Vector instructions that every block has to repeat.
-    weighted: float = 0  # The part of `elements` in products with an operand that members share.
     wide: float = 0  # The part of `elements` on 64-bit numbers.
     step: float = 0  # Like `elements`, but with each loop counted once.
     largest: int = 0  # Elements in an array of a loop's body.
+    largest_shared: int = 0  # Bytes in a shared result.
+    weight_bytes: int = 0  # In the shared side of products, which each block reads at each step.
     has_sums: bool = False
+
+    @property
+    def lanes(self) -> int:
+        """To a vector of 32-bit numbers."""
+        return self.target.vector_bytes // 4
 
     def add(self, equation: Equation, division: Division | None, repeats: float = 1) -> None:
         name = equation.primitive.name
         if name in HOLDERS:
             self._add_holder(equation, {} if division is None else division.inner, repeats)
-        elif name not in _FREE and equation.inputs:
+        elif name not in _FREE and equation.inputs and equation.outputs:
             dtype = source_dtype(name, [atom.type for atom in equation.inputs])
-            cost = maths.cost(name, dtype) if is_elementwise(equation) else 1
+            cost = maths.cost(name, dtype) if is_elementwise(equation) else _COSTS.get(name, 1)
             if division is None:
                 self.shared += repeats * cost * -(-elements_touched(equation) // self.lanes)
+                self.largest_shared = max(self.largest_shared, equation.outputs[0].type.nbytes)
             else:
                 self._add_own(equation, division, cost, repeats)
                 is_wide = dtype.itemsize // (2 if KINDS[dtype] in "ck" else 1) > 4
@@ -102,8 +113,9 @@ class Work:
         self.operations += repeats * cost
         self.elements += repeats * cost * own
         self.step += cost * own
-        if equation.primitive.name == "dot" and (is_sum or None in tie.inputs):
-            self.weighted += repeats * own
+        if equation.primitive.name == "dot":
+            sides = zip((*equation.inputs, *equation.outputs), (*tie.inputs, *tie.outputs))
+            self.weight_bytes += sum(x.type.nbytes for x, place in sides if place in (None, SUMMED))
         if repeats > 1:
             result = equation.outputs[0].type.size
             self.largest = max(self.largest, result if is_sum else result // self.count)
@@ -131,11 +143,24 @@ def _lanes_of_block(work: Work) -> int:
 def _rows_of_block(work: Work) -> int:
     """One, unless members share matrices, of which each element read should serve several."""
     wanted = 1
-    if work.weighted or work.has_sums or 4 * work.shared > work.of_block(1):
-        wanted = min(max(work.count // _ENOUGH_TASKS, 4), 32)
+    if work.weight_bytes or work.has_sums or 4 * work.shared > work.of_block(1):
+        wanted = min(max(work.count // _ENOUGH_TASKS, 4), _MOST_ROWS)
     # A block that reached back would add some members to the sums twice.
     fitting = (n for n in range(wanted, 4 * wanted) if not work.count % n)
     return next(fitting, work.count if work.has_sums else wanted)
+
+
+def blocking_of_steps(work: Work) -> Blocking | None:
+    """For a scan without a carry, all of whose work counts as `shared`.
+
+    People write such a map to save memory, so a step with large arrays keeps all the threads.
+    """
+    has_large_steps = work.shared >= work.count * _LARGE_STEP and work.count < _ENOUGH_TASKS
+    if work.count < 2 or work.shared < 8 * _WORTHWHILE or has_large_steps:
+        return None
+    if work.largest_shared > _LARGEST_MAPPED:
+        return None
+    return Blocking(work.count, -(-work.count // (4 * _ENOUGH_TASKS)), False, int(work.shared) // 2)
 
 
 def blocking_for(work: Work) -> Blocking | None:
@@ -146,10 +171,14 @@ def blocking_for(work: Work) -> Blocking | None:
     fills_vectors = typical >= (_LARGE_MEMBER if work.count >= 8 * work.lanes else work.lanes)
     on_lanes = work.count >= 4 and work.largest <= _MOST_ON_LANES and not fills_vectors
     size = _lanes_of_block(work) if on_lanes else _rows_of_block(work)
-    blocking = Blocking(work.count, size, on_lanes, int(work.instructions) // 2)
+    blocking = Blocking(
+        work.count, size, on_lanes, int(work.instructions * (1 + work.wide / work.elements)) // 2
+    )
     if work.shared > 2 * work.of_block(size):
         return None
     if not on_lanes and blocking.blocks < 2:
+        return None
+    if work.weight_bytes > work.target.l2_bytes and size < _MOST_ROWS:
         return None
     has_large_steps = work.count * work.step / work.lanes >= _LARGE_STEP
     return None if blocking.blocks < _ENOUGH_TASKS and has_large_steps else blocking

@@ -50,6 +50,13 @@ def note_facts(program: Program, facts: dict[Atom, Fact]) -> None:
         name = equation.primitive.name
         if name == "iota" and equation.params["dtype"].name in ("int32", "uint32", "int64"):
             facts[equation.outputs[0]] = Counting(0)
+        elif name == "less" and isinstance(facts.get(equation.inputs[0]), Counting):
+            if isinstance(fact_of(equation.inputs[1], facts), Zeros):
+                facts[equation.outputs[0]] = Zeros()
+        elif name == "select" and isinstance(facts.get(equation.inputs[0]), Zeros):
+            kept, result = equation.inputs[2], equation.outputs[0]  # As in wrapping an index.
+            if kept in facts and kept.type.shape == result.shape:
+                facts[result] = facts[kept]
         elif name in ("broadcast", "reshape"):
             (source,), (result,) = equation.inputs, equation.outputs
             if isinstance(fact := fact_of(source, facts), Zeros):
@@ -225,9 +232,12 @@ _LINEAR = {"add", "subtract", "negate", "stop_gradient"}
 _LINEAR |= {"broadcast", "reshape", "transpose", "reverse", "slice", "pad", "concatenate"}
 
 
-def summing_tie(equation: Equation) -> Tie | None:
-    """For an equation that can be applied to each member's terms in place of their sums."""
-    name = equation.primitive.name
+def summing_tie(equation: Equation, total: Atom) -> Tie | None:
+    """For an equation that can be applied to each member's terms in place of their `total`."""
+    name, inputs = equation.primitive.name, equation.inputs
+    is_scaled = name == "divide" and total is inputs[0] and total.type.kind in "fc"
+    if is_scaled or name in ("multiply", "dot") and total in inputs:
+        return Tie((SUMMED, None) if total is inputs[0] else (None, SUMMED), (SUMMED,))
     if name in _LINEAR or name == "reduce" and equation.params["operation"] == "add":
         return _everywhere(equation, SUMMED)
     return None

@@ -34,7 +34,9 @@ _SHORT = 4  # An axis this short can be unrolled.
 _FEW_ENTRIES = 8  # Choosing among this many loads beats a gather.
 _UNROLLED_COST = 64  # Instructions that a kernel may grow to, to save its loops.
 _CHOSEN_COST = 2000  # The same, to save evaluating every option of a `Choice` at each position.
+_MOST_INLINE = 8  # Elements of a member. More would not stay in registers anyway.
 _SUMS_IN_FLIGHT = 8  # Vectors.
+_LIGHT_TERM = 16  # Instructions. A sum of heavier terms does not wait for its additions.
 
 
 @dataclass(eq=False)
@@ -161,9 +163,8 @@ class Widening:
         )
         axes = (*kernel.axes, self.lane)
         wide = Kernel(axes, stores, kernel.sources, kernel.reduce_axes, kernel.ordered)
-        registers = (
-            self.width * stores[0].buffer.dtype.itemsize // self.lowering.target.vector_bytes
-        )
+        register = self.lowering.target.vector_bytes // min(stores[0].buffer.dtype.itemsize, 8)
+        registers = self.width // register
         wide.schedule = _schedule(wide, self.lane, max(registers, 1))
         self.lowering.append(wide)
 
@@ -195,15 +196,16 @@ class Widening:
 
 
 def _unrolled(kernel: Kernel, lane: Axis) -> list[Axis]:
+    """The axes of a `Choice` first, and then others from the innermost, while the code is short."""
     choices = (node.operands[0].axes for node in kernel.nodes if isinstance(node, Choice))
     chosen = {axis for axes in choices if lane not in axes for axis in axes}
     unrolled: list[Axis] = []
     for axis in sorted(kernel.axes[-2::-1], key=lambda each: each not in chosen):
-        cost = extent_of([*unrolled, axis]) * kernel.cost
+        copies = extent_of([*unrolled, axis])
         if axis in chosen and axis.extent <= _SHORT:
-            is_affordable = cost <= _CHOSEN_COST
+            is_affordable = copies * kernel.cost <= _CHOSEN_COST
         else:
-            is_affordable = cost <= _UNROLLED_COST and axis.extent <= 2 * _SHORT
+            is_affordable = copies * kernel.cost <= _UNROLLED_COST and copies <= _MOST_INLINE
         if is_affordable and axis not in kernel.ordered:
             unrolled.append(axis)
     return [axis for axis in kernel.axes if axis in unrolled]
@@ -211,21 +213,20 @@ def _unrolled(kernel: Kernel, lane: Axis) -> list[Axis]:
 
 def _schedule(kernel: Kernel, lane: Axis, registers: int) -> Schedule:
     """The lanes are the vector, of so many `registers`. A kernel without loops is inlined."""
-    unrolled = _unrolled(kernel, lane)
-    loops = [axis for axis in kernel.axes if axis not in unrolled]
+    # An unrolled position would make a mask constant, which LLVM mishandles.
     is_masked = any(load.mask is not None for load in kernel.loads)
-    if loops == [lane] and not (is_masked and unrolled):
+    unrolled = [] if is_masked else _unrolled(kernel, lane)
+    loops = [axis for axis in kernel.axes if axis not in unrolled]
+    if loops == [lane] and extent_of(unrolled) <= _MOST_INLINE:
         return Schedule(unrolled=tuple(unrolled), vector=(lane,), width=lane.extent)
-    if is_masked:  # An unrolled position would make a mask constant, which LLVM mishandles.
-        unrolled, loops = [], list(kernel.axes)
     loops.sort(key=kernel.reduce_axes.__contains__)
-    tile, kept = (
-        None,
-        [axis for axis in loops if axis is not lane and axis not in kernel.reduce_axes],
-    )
-    height = _SUMS_IN_FLIGHT // (registers * extent_of(set(unrolled) - kernel.reduce_axes))
-    is_plain = all(store.combine for store in kernel.stores) and kernel.cost <= 16
-    if kernel.reduce_axes and kept and height > 1 and is_plain:
-        tile = kept[-1], min(height, kept[-1].extent)
+    copies = extent_of(axis for axis in unrolled if axis not in kernel.reduce_axes)
+    width, tile = lane.extent, None
+    kept = [axis for axis in loops if axis is not lane and axis not in kernel.reduce_axes]
+    if not kernel.reduce_axes and copies >= _SHORT:  # The copies hide each other's latency.
+        width //= registers
+    elif kept and all(store.combine for store in kernel.stores) and kernel.cost <= _LIGHT_TERM:
+        height = min(_SUMS_IN_FLIGHT // (registers * copies), kept[-1].extent)
+        tile = (kept[-1], height) if height > 1 and kernel.reduce_axes else None
     cycles = kernel.size * kernel.cost * registers // (2 * lane.extent)
-    return Schedule(tuple(loops), tuple(unrolled), (lane,), lane.extent, tile, cycles=cycles)
+    return Schedule(tuple(loops), tuple(unrolled), (lane,), width, tile, cycles=cycles)
