@@ -1,7 +1,7 @@
 """The discrete cosine transform of type 2, as in `jax.scipy.fft`.
 
-Each is one Fourier transform of the same length: Makhoul, "A fast cosine transform in one and two
-dimensions" (1980).
+Each is one real Fourier transform of the same length: Makhoul, "A fast cosine transform in one
+and two dimensions" (1980).
 """
 
 from collections.abc import Callable, Sequence
@@ -17,33 +17,36 @@ from sunsu.numpy.operands import inexact, many_axes, static_ints
 __all__ = ["dct", "dctn", "idct", "idctn"]
 
 
-def _order(size: int) -> np.ndarray:
-    """The even positions going up, then the odd ones coming down."""
-    return np.concatenate([np.arange(0, size, 2), np.arange(1, size, 2)[::-1]])
-
-
 def _twiddles(size: int, norm: str | None) -> np.ndarray:
     """What multiplies each Fourier coefficient, with the scaling of `norm`."""
-    k = np.arange(size)
+    k = np.arange(size // 2 + 1)
     scales = {"ortho": np.sqrt(np.where(k, 2, 1) / size), "forward": 1 / size}
     return scales.get(norm or "", 2) * np.exp(-0.5j * np.pi * k / size)
 
 
-def _times(x: Array, factors: np.ndarray) -> Array:
-    dtype = dtypes.complex_dtype(x.dtype)
-    return x.astype(dtype) * jnp.broadcast_to(jnp.asarray(factors, dtype), x.shape)
+def _times(z: Array, factors: np.ndarray) -> Array:
+    return z * jnp.broadcast_to(jnp.asarray(factors, z.dtype), z.shape)
 
 
 def _forward(x: Array, norm: str | None) -> Array:
+    """Frequency k holds coefficient k as its real part, and minus coefficient -k as the other."""
     size = x.shape[-1]
-    return _times(jnp.fft.fft(x[..., _order(size)]), _twiddles(size, norm)).real
+    there_and_back = jnp.concatenate([x[..., ::2], jnp.flip(x[..., 1::2], -1)], -1)
+    z = _times(jnp.fft.rfft(there_and_back), _twiddles(size, norm))
+    return jnp.concatenate([z.real, -jnp.flip(z.imag[..., 1 : (size + 1) // 2], -1)], -1)
 
 
 def _backward(x: Array, norm: str | None) -> Array:
     size = x.shape[-1]
-    # Taking the real part drops half of every coefficient but the first.
-    factors = np.where(np.arange(size), 2, 1) / _twiddles(size, norm)
-    return jnp.fft.ifft(_times(x, factors)).real[..., np.argsort(_order(size))]
+    x, half = x.astype(dtypes.real_dtype(dtypes.complex_dtype(x.dtype))), size // 2
+    opposite = _padded(jnp.flip(x[..., size - half :], -1), 1, 0)
+    z = _times(lax.complex(x[..., : half + 1], -opposite), 1 / _twiddles(size, norm))
+    k = np.arange(size)
+    return jnp.fft.irfft(z, size)[..., np.where(k % 2, size - 1 - k // 2, k // 2)]
+
+
+def _padded(x: Array, before: int, after: int) -> Array:
+    return jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(before, after)])
 
 
 def _transform(
@@ -69,7 +72,7 @@ def _transform(
         raise ValueError(f"Each of the axes {axes} needs a positive length, and has {sizes}.")
     for axis, size in zip(axes, sizes):
         x = jnp.moveaxis(x, axis, -1)[..., :size]
-        x = jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, size - x.shape[-1])])
+        x = _padded(x, 0, size - x.shape[-1])
         x = jnp.moveaxis(along_last(x, norm), -1, axis)
     return x
 
