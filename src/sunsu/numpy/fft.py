@@ -7,7 +7,7 @@ from typing import TypeAlias
 import sunsu.numpy as jnp
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.placement import devices, shardings
-from sunsu.engine.core import Array, ArrayLike, Axis, DTypeLike
+from sunsu.engine.core import Array, ArrayLike, Axis, DTypeLike, Shape
 from sunsu.engine.primitives import elementwise, shape
 from sunsu.engine.primitives import fft as primitive
 from sunsu.numpy import operands
@@ -49,12 +49,23 @@ def _transform(kind: str, a: ArrayLike, s: Integers, axes: Integers, norm: Norm)
         )
     dtype = dtypes.complex_dtype(x.dtype)
     x = operands.converted(x, dtypes.real_dtype(dtype) if kind == "rfft" else dtype)
-    last = tuple(range(-len(chosen), 0))
-    sizes = primitive.half_spectrum(lengths) if kind == "irfft" else lengths
-    x = _resized(jnp.moveaxis(x, chosen, last), sizes)
-    result = jnp.moveaxis(primitive.fft(x, kind=kind, lengths=lengths), last, chosen)
+    result = _padded_transform(kind, x, lengths, tuple(chosen))
     power = _FORWARD_POWERS[norm] * (1 if kind.startswith("i") else -1)
     return result * math.prod(lengths) ** power if power and result.size else result
+
+
+def _padded_transform(kind: str, x: Array, lengths: Shape, axes: Shape) -> Array:
+    """If most lines would hold only padding, each axis is padded when its turn comes."""
+    sizes = primitive.half_spectrum(lengths) if kind == "irfft" else lengths
+    steps = primitive.one_by_one(kind, lengths)
+    given = math.prod(x.shape[axes[n]] for _, n in steps[1:])
+    if 0 < 2 * given <= math.prod(sizes[n] for _, n in steps[1:]):
+        for each, n in steps:
+            x = _padded_transform(each, x, (lengths[n],), (axes[n],))
+        return x
+    last = tuple(range(-len(axes), 0))
+    x = _resized(jnp.moveaxis(x, axes, last), sizes)
+    return jnp.moveaxis(primitive.fft(x, kind=kind, lengths=lengths), last, axes)
 
 
 def _resized(x: Array, sizes: tuple[int, ...]) -> Array:
