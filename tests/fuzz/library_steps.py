@@ -47,7 +47,7 @@ def fourier(s, x):
     bound = 5 * math.prod(x.shape[axis] for axis in axes)
     name, lengths = s.rng.choice(names), [x.shape[axis] for axis in axes]
     if s.chance(0.5) and x.size <= 16 * lengths[-1]:  # Folds, looped radices and convolutions.
-        lengths[-1] = s.one_of(34, 67, 90, 128, 134, 250, 256, 2053)
+        lengths[-1] = s.one_of(34, 67, 90, 128, 194, 256, 334, 2053)
         return s.let(f"jnp.fft.{name}({x}, {lengths}, {axes}){part}", bound, False)
     return s.let(f"jnp.fft.{name}({x}, axes={axes}){part}", bound, False)
 

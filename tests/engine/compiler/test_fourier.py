@@ -53,6 +53,8 @@ SHAPES = {
     "a fold into odd rows": ((2, 2 * 3**4 * 11), [1]),
     "a fold with other lanes": ((8400, 16), [0]),
     "large radices": ((17, 2 * 13 * 17), [1]),
+    "a prime above a smooth number": ((9, 2 * 97), [1]),
+    "a prime above another": ((9, 2 * 167), [1]),
     "a square of a prime": ((2, 2 * 67**2), [1]),
     "a huge prime": ((2, 2053), [1]),
     "an odd image": ((5, 7), [0, 1]),
@@ -97,16 +99,17 @@ def test_a_view_is_read_where_it_lies(name):
     check(lambda library, x: every_kind(library, VIEWS[name](library, x), [0, 1])[::2], x)
 
 
-def test_padding_and_cropping():
-    check(lambda library, x: every_kind(library, x, [0, 1], [6, 100]), numbers((9, 37)))
+@pytest.mark.parametrize("lengths", [[6, 100], [20, 16]])
+def test_padding_and_cropping(lengths):
+    check(lambda library, x: every_kind(library, x, [0, 1], lengths), numbers((9, 37)))
 
 
-@pytest.mark.parametrize("length", [2, 9, 64, 134, 10_000, 2 * 67**2])
+@pytest.mark.parametrize("length", [2, 167, 64, 194, 10_000, 2 * 67**2])
 def test_imaginary_parts_that_must_be_zero(length):
-    """`rfft` makes them so, and `irfft` does not read them."""
+    """`rfft` makes them +0, on which `angle` depends, and `irfft` does not read them."""
     ends = [0] if length % 2 else [0, -1]
-    spectrum = np.array(sunsu.jit(jnp.fft.rfft)(numbers((2, length)).real))
-    assert not spectrum.imag[:, ends].any()
+    spectrum = np.array(sunsu.jit(jnp.fft.rfft)(numbers((8, length)).real))
+    assert not spectrum.imag[:, ends].view(np.int32).any()
     inverse = sunsu.jit(lambda z: jnp.fft.irfft(z, length))
     want = inverse(spectrum)
     spectrum.imag[:, ends] = np.nan
@@ -158,7 +161,9 @@ def generated(function, x, target):
 @pytest.mark.parametrize("cpu", ["x86-64", "skylake-avx512", "aarch64"])
 def test_every_target_gets_native_code(cpu):
     target = named_target(cpu, host_target())
-    result = generated(lambda x: [jnp.fft.irfft2(x)], numbers((2039, 5001)), target)
+    result = generated(
+        lambda x: [jnp.fft.irfft2(x)], sunsu.ShapeDtypeStruct((2039, 5001), jnp.complex64), target
+    )
     assert not result.host_calls and object_code(result.text, target)
 
 

@@ -101,25 +101,28 @@ def _as_convolution(x: Array, sign: int) -> Array:
     chirp = elementwise.cast(chirp, x.dtype)
     negative = shape.reverse(shape.slice_axis(chirp, 0, 1, points), axes=(0,))
     both = shape.concatenate(chirp, _padded(negative, length - 2 * points + 1, 0), axis=0)
-    signals = (
-        _padded(elementwise.multiply(x, chirp), 0, length - points),
-        elementwise.conjugate(both),
-    )
-    product = elementwise.multiply(*(fft(each, kind="fft", lengths=(length,)) for each in signals))
+    signal = _padded(elementwise.multiply(x, chirp), 0, length - points)
+    operands = signal, elementwise.conjugate(both)
+    product = elementwise.multiply(*(fft(each, kind="fft", lengths=(length,)) for each in operands))
     result = fft(product, kind="ifft", lengths=(length,))
     return elementwise.multiply(shape.slice_axis(result, x.ndim - 1, 0, points), chirp)
 
 
+def _half_of(spectrum: Array, length: int) -> Array:
+    """The frequencies that a real signal needs. Those that mirror themselves are made real."""
+    last, kept, paired = spectrum.ndim - 1, length // 2 + 1, (length + 1) // 2
+    real = shape.slice_axis(elementwise.real(spectrum), last, 0, kept)
+    imag = shape.slice_axis(elementwise.imag(spectrum), last, 1, paired)
+    return elementwise.make_complex(real, _padded(imag, 1, kept - paired))
+
+
 def _through_complex(x: Array, kind: str, length: int) -> Array:
     """A real transform along the last axis as a complex one, which does twice the work."""
-    last, kept = x.ndim - 1, length // 2 + 1
     if kind == "rfft":
         signal = elementwise.cast(x, dtypes.complex_dtype(x.dtype))
-        return shape.slice_axis(fft(signal, kind="fft", lengths=(length,)), last, 0, kept)
-    paired = (length + 1) // 2
-    imag = _padded(shape.slice_axis(elementwise.imag(x), last, 1, paired), 1, kept - paired)
-    half = elementwise.make_complex(elementwise.real(x), imag)
-    whole = _padded(_weighted_conjugate(half, length, 1 / length, 2 / length), 0, length - kept)
+        return _half_of(fft(signal, kind="fft", lengths=(length,)), length)
+    half = _weighted_conjugate(_half_of(x, length), length, 1 / length, 2 / length)
+    whole = _padded(half, 0, length - half.shape[-1])
     return elementwise.real(fft(whole, kind="fft", lengths=(length,)))
 
 
@@ -129,9 +132,8 @@ def _fft_expand(x: Array, *, kind: str, lengths: Shape) -> Array:
         for each, axis in one_by_one(kind, lengths):
             swap = list(range(x.ndim))
             swap[axis], swap[-1] = swap[-1], swap[axis]
-            x = shape.permute(
-                fft(shape.permute(x, swap), kind=each, lengths=(lengths[axis],)), swap
-            )
+            x = fft(shape.permute(x, swap), kind=each, lengths=(lengths[axis],))
+            x = shape.permute(x, swap)
         return x
     if kind.endswith("rfft"):
         return _through_complex(x, kind, lengths[0])

@@ -9,7 +9,7 @@ import math
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.compiler.cpu.routines.fourier.panels import Format
-from sunsu.engine.compiler.cpu.routines.fourier.plan import Lines, Sweep, can_plan
+from sunsu.engine.compiler.cpu.routines.fourier.plan import Lines, Sweep, can_plan, plan_sweeps
 from sunsu.engine.compiler.cpu.routines.fourier.sweeps import write_sweep
 from sunsu.engine.compiler.ir.expr import Buffer
 from sunsu.engine.compiler.ir.statements import Routine, View
@@ -24,7 +24,7 @@ from sunsu.engine.compiler.lowering.state import (
 from sunsu.engine.core import ArrayType, Equation, Shape
 from sunsu.engine.primitives.fft import one_by_one
 
-_ENOUGH_ROWS = 16
+_ENOUGH_ROWS = 16  # To keep many cores busy.
 
 
 def _parts(buffer: Buffer) -> int:
@@ -56,17 +56,15 @@ def _append(lowering: Lowering, sweep: Sweep, source: View, is_own: bool) -> Buf
     panels, blocks = math.prod(sweep.panels), _blocks(sweep, source)
     by_rows = blocks >= min(panels, _ENOUGH_ROWS)
     rows = blocks if by_rows else panels
-    emit, sources = functools.partial(write_sweep, sweep, rows), (lowering.source,)
-    lowering.append(
-        Routine(sweep.kind, [source], [result], emit, rows, sweep.cycles, by_rows, sources)
-    )
+    emit, cycles = functools.partial(write_sweep, sweep, rows), sweep.cycles
+    sources = (lowering.source,)
+    lowering.append(Routine(sweep.kind, [source], [result], emit, rows, cycles, by_rows, sources))
     return result
 
 
 def _has_lowering(x: ArrayType, *, kind: str, lengths: Shape) -> bool:
-    return not x.size or all(
-        can_plan(each, lengths[axis]) for each, axis in one_by_one(kind, lengths)
-    )
+    steps = one_by_one(kind, lengths)
+    return not x.size or all(can_plan(each, lengths[axis]) for each, axis in steps)
 
 
 @lowers("fft", when=_has_lowering)
@@ -82,7 +80,7 @@ def _fft(lowering: Lowering, equation: Equation, x: Lazy) -> Lazy:
         axis = order.index(len(order) + logical)
         shape[axis] = lengths[logical]
         steps = tuple(stride * _parts(source.buffer) for stride in strides)
-        for sweep in Lines(form, kind, tuple(shape), steps, axis).sweeps():
+        for sweep in plan_sweeps(Lines(form, kind, tuple(shape), steps, axis)):
             result = _append(lowering, sweep, source, is_own)
             source, is_own = lowering.view(stored(result, (result.size,))), True
         shape[axis] = result_type(equation).shape[logical]

@@ -26,8 +26,8 @@ from sunsu.engine.compiler.cpu.routines.fourier.panels import (
     times_minus_i,
 )
 
-LARGEST_UNROLLED = 13
-BLOCK_BYTES = 16 << 10  # So much of a panel stays in the first cache through several passes.
+_LARGEST_UNROLLED = 13
+_BLOCK_BYTES = 16 << 10  # So much of a panel stays in the first cache through several passes.
 
 Results: TypeAlias = Iterator[tuple[int, Pair]]  # Each frequency, as soon as it is known.
 
@@ -45,11 +45,19 @@ def prime_factors(number: int) -> list[int]:
 
 @functools.lru_cache(256)
 def radices(length: int) -> tuple[int, ...]:
-    """The radix of each pass. The largest is first, where it needs no twiddles."""
+    """The radix of each pass. The largest is first, where it needs no twiddles.
+
+    An even one is last, which keeps the highest frequency of a real signal exactly real.
+    """
     primes = prime_factors(length)
     fours, odd = divmod(primes.count(2), 2)
     even = [8] + [4] * (fours - 1) if fours and odd else [4] * fours + [2] * odd
-    return tuple(sorted(even + [each for each in primes if each > 2], reverse=True))
+    return (*sorted(even[:-1] + [each for each in primes if each > 2], reverse=True), *even[-1:])
+
+
+def cycles(length: int) -> int:
+    """Roughly what all the passes over one panel take."""
+    return length * sum(n if n > _LARGEST_UNROLLED else max(2, n // 2) for n in radices(length))
 
 
 def digit_reversal(length: int) -> np.ndarray:
@@ -208,12 +216,12 @@ def _looped_pass(
 def _pass(form: Format, panel: Value, length: int, span: int, radix: int) -> None:
     """Join the transforms of length `span` that make up `length` elements."""
     function, groups = panel.function, length // (span * radix)
-    if span == 1 and radix <= LARGEST_UNROLLED:
+    if span == 1 and radix <= _LARGEST_UNROLLED:
         _first_pass(function, panel, groups, form=form, radix=radix)
         return
     powers = np.outer(np.arange(span), np.arange(1, radix))
     arguments = panel, groups, span, form.factors(function, roots(powers, span * radix))
-    if radix <= LARGEST_UNROLLED:
+    if radix <= _LARGEST_UNROLLED:
         _later_pass(function, *arguments, form=form, radix=radix)
         return
     half = np.arange(radix // 2 + 1)
@@ -225,7 +233,7 @@ def _pass(form: Format, panel: Value, length: int, span: int, radix: int) -> Non
 def transform(form: Format, panel: Value, length: int) -> None:
     """Run every pass. The early ones are done a block at a time."""
     spans = np.cumprod([1, *radices(length)]).tolist()
-    block = max(span for span in spans if span * form.element_bytes <= BLOCK_BYTES)
+    block = max(span for span in spans if span * form.element_bytes <= _BLOCK_BYTES)
     passes = list(zip(spans, radices(length)))
     with panel.function.loop(0, length, block) as start:
         for span, radix in passes[: spans.index(block)]:

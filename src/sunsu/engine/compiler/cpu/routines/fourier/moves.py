@@ -1,7 +1,7 @@
 """Copies between an array and a panel, by the cheapest means that the array's strides allow.
 
 On the way in, a table says where each element goes, so that reordering costs nothing. On the way
-out, each is multiplied by a scale.
+out, each is multiplied by a scale. Either way a sign of -1 conjugates it.
 """
 
 import contextlib
@@ -11,12 +11,7 @@ from typing import NamedTuple
 
 from sunsu.engine.base.dtypes import I32, I64
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Pair, Value
-from sunsu.engine.compiler.cpu.routines.fourier.panels import (
-    SEGMENT_BYTES,
-    Format,
-    conjugate,
-    shared,
-)
+from sunsu.engine.compiler.cpu.routines.fourier.panels import SEGMENT_BYTES, Format, shared
 from sunsu.engine.primitives.shape import inverse_permutation
 
 
@@ -31,44 +26,45 @@ class Pattern(enum.Enum):
 
 
 class Piece(NamedTuple):
-    """Elements `first` to `first + count` of some lines. Strides count real numbers."""
+    """Elements `first` to `first + size` of some lines. Strides count real numbers."""
 
     first: int
-    count: int
+    size: int
     line_stride: int
     stride: int
     part_stride: int
     is_conjugate: bool = False
 
     def pattern(self, form: Format) -> Pattern:
-        if self.part_stride == 1 and self.stride == 2 and 2 * self.count >= form.lanes:
+        if self.part_stride == 1 and self.stride == 2 and 2 * self.size >= form.lanes:
             return Pattern.ALONG
         if self.part_stride == 1 and abs(self.line_stride) == 2:
             return Pattern.ACROSS if self.line_stride > 0 else Pattern.BACKWARDS
         return Pattern.PLANES if self.line_stride == 1 else Pattern.SCATTERED
 
 
+def _zipped(a: Value, b: Value, unit: int, run: int) -> Iterator[Value]:
+    """Units of lanes from `a` and `b` in turn: from the low half of each run, then the high."""
+    for side in (0, run // 2):
+        starts = [lane + side for lane in range(0, a.lanes, unit) if lane % run < run // 2]
+        units = [start + other for start in starts for other in (0, a.lanes)]
+        yield a.shuffle([start + each for start in units for each in range(unit)], b)
+
+
 def _transposed(vectors: Sequence[Value]) -> list[Value]:
-    """Transpose a square: first within the segments of registers, and then whole segments."""
+    """Transpose a square: first within the segments of registers, and then whole segments.
+
+    Zipping the first half of n vectors with the second half, log2(n) times over, transposes them.
+    """
     rows, lanes = list(vectors), len(vectors)
     segment = SEGMENT_BYTES // rows[0].dtype.itemsize
-
-    def zipped(a: Value, b: Value, unit: int, run: int, side: int) -> Value:
-        """Units from `a` and `b` in turn, out of one half of each `run` lanes."""
-        starts = [s + side * run // 2 for s in range(0, lanes, run)]
-        units = [
-            s + u + other for s in starts for u in range(0, run // 2, unit) for other in (0, lanes)
-        ]
-        return a.shuffle([start + each for start in units for each in range(unit)], b)
-
     for unit, run in ((1, segment), (segment, lanes)):
-        count = run // unit
-        for group in {(row - row % run + row % unit) for row in range(lanes)}:
-            members = rows[group : group + run : unit]
-            for _ in range(count.bit_length() - 1):
-                pairs = zip(members[: count // 2], members[count // 2 :])
-                members = [zipped(a, b, unit, run, side) for a, b in pairs for side in (0, 1)]
-            rows[group : group + run : unit] = members
+        for first in (row for row in range(lanes) if row % run < unit):
+            group, half = rows[first : first + run : unit], run // unit // 2
+            for _ in range(half.bit_length()):
+                pairs = zip(group[:half], group[half:])
+                group = [each for a, b in pairs for each in _zipped(a, b, unit, run)]
+            rows[first : first + run : unit] = group
     return rows
 
 
@@ -79,7 +75,7 @@ class _Lines(NamedTuple):
     pattern: Pattern
     array: Value
     used: Value
-    count: Value
+    size: Value
     line_stride: Value
     stride: Value
     part_stride: Value
@@ -96,15 +92,15 @@ class _Lines(NamedTuple):
         function, width, last = self.array.function, self.form.lanes // 2, self.used - 1
         lines = (function.intrinsic("smin", last, line) for line in self.form.lines)
         rows = [self._offset(self.array, line * self.line_stride) for line in lines]
-        with function.loop(0, self.count, width, entered=True) as step:
-            start = function.intrinsic("smin", step, self.count - width)
+        with function.loop(0, self.size, width, entered=True) as step:
+            start = function.intrinsic("smin", step, self.size - width)
             reals = 2 * start
             yield start, [self._offset(row, reals) for row in rows]
 
     @contextlib.contextmanager
     def elements(self) -> Iterator[tuple[Value, Value]]:
         """Loop over the elements. Yields the number of each, and where the first line has it."""
-        with self.array.function.loop(0, self.count, entered=True) as number:
+        with self.array.function.loop(0, self.size, entered=True) as number:
             yield number, self._offset(self.array, number * self.stride)
 
     @contextlib.contextmanager
@@ -140,22 +136,23 @@ def _gather(
     function: Function,
     panel: Value,
     places: Value,
+    sign: Value,
     *piece: Value,
     form: Format,
     pattern: Pattern,
-    is_conjugate: bool,
 ) -> None:
     lines, (dtype, lanes) = _Lines(form, pattern, *piece), form
+    sign = sign if pattern is Pattern.SCATTERED else sign.splat(lanes)
 
     def store(element: Value, z: Pair) -> None:
-        form.store(element, conjugate(z) if is_conjugate else z)
+        form.store(element, Pair(z.first, z.second * sign))
 
     if pattern is Pattern.ALONG:
         with lines.squares() as (start, rows):
             parts = _transposed([function.load(row, dtype, lanes) for row in rows])
             own = places.offset(start, I32)
-            for number, z in enumerate(map(Pair, parts[::2], parts[1::2])):
-                store(form.placed(panel, own, number), z)
+            for k, z in enumerate(map(Pair, parts[::2], parts[1::2])):
+                store(form.placed(panel, own, k), z)
     elif pattern is Pattern.SCATTERED:
         with lines.singles() as (number, lane, pointers):
             z = Pair(*(function.load(each, dtype) for each in pointers))
@@ -172,34 +169,30 @@ def _scatter(
     function: Function,
     panel: Value,
     scale: Value,
+    sign: Value,
     *piece: Value,
     form: Format,
     pattern: Pattern,
-    is_conjugate: bool,
 ) -> None:
     lines, (dtype, lanes) = _Lines(form, pattern, *piece), form
     width = 1 if pattern is Pattern.SCATTERED else lanes
-    scales = [(-scale if is_conjugate and part else scale).splat(width) for part in (0, 1)]
+    scales = scale.splat(width), (scale * sign).splat(width)
 
-    def load(element: Value) -> list[Value]:
-        parts = element, element.offset(lanes, dtype)
+    def load(element: Value, first: int = 0) -> list[Value]:
+        parts = (element.offset((2 * first + part) * lanes, dtype) for part in (0, 1))
         return [function.load(each, dtype, width) * by for each, by in zip(parts, scales)]
 
     if pattern is Pattern.ALONG:
         with lines.squares() as (start, rows):
             own = form.element(panel, start)
-            parts = [
-                part for number in range(lanes // 2) for part in load(form.element(own, number))
-            ]
-            vectors = _transposed(parts)
+            vectors = _transposed([part for k in range(lanes // 2) for part in load(own, k)])
             # The last line is stored after the spare lanes, which share its row.
-            for lane in sorted(range(lanes), key=form.lines.__getitem__, reverse=True):
-                function.store(rows[lane], vectors[lane])
+            for _, row, vector in sorted(zip(form.lines, rows, vectors), reverse=True):
+                function.store(row, vector)
     elif pattern is Pattern.SCATTERED:
         with lines.singles() as (number, lane, pointers):
-            for pointer, part in zip(
-                pointers, load(form.element(panel, number).offset(lane, dtype))
-            ):
+            parts = load(form.element(panel, number).offset(lane, dtype))
+            for pointer, part in zip(pointers, parts):
                 function.store(pointer, part)
     else:
         with lines.elements() as (number, start):
@@ -217,31 +210,23 @@ class Mover(NamedTuple):
     total: int
 
     def gather(self, panel: Value, places: Value, array: Value, piece: Piece) -> None:
-        self._call(_gather, piece, panel, places.offset(piece.first, I32), array)
+        self._call(_gather, array, piece, panel, places.offset(piece.first, I32))
 
     def scatter(self, panel: Value, scale: float, array: Value, piece: Piece) -> None:
         factor = panel.function.constant(scale, self.form.dtype)
-        self._call(_scatter, piece, self.form.element(panel, piece.first), factor, array)
+        self._call(_scatter, array, piece, self.form.element(panel, piece.first), factor)
 
-    def _call(self, move: Callable[..., None], piece: Piece, *leading: Value) -> None:
-        function, form, best = self.used.function, self.form, piece.pattern(self.form)
-        sizes = self.used, piece.count, piece.line_stride, piece.stride, piece.part_stride
-
-        def call(pattern: Pattern) -> None:
-            move(
-                function,
-                *leading,
-                *sizes,
-                form=form,
-                pattern=pattern,
-                is_conjugate=piece.is_conjugate,
-            )
-
+    def _call(self, move: Callable[..., None], array: Value, piece: Piece, *leading: Value) -> None:
+        """Only whole panels can be moved across their lines."""
+        function, form, best = array.function, self.form, piece.pattern(self.form)
+        sign = function.constant(-1 if piece.is_conjugate else 1, form.dtype)
+        strides = piece.line_stride, piece.stride, piece.part_stride
+        arguments = function, *leading, sign, array, self.used, piece.size, *strides
         if best in (Pattern.ALONG, Pattern.SCATTERED) or not self.total % form.lanes:
-            call(best)
+            move(*arguments, form=form, pattern=best)
             return
         if self.total > form.lanes:
             with function.when(self.used.eq(form.lanes)):
-                call(best)
+                move(*arguments, form=form, pattern=best)
         with function.when(self.used < form.lanes):
-            call(Pattern.SCATTERED)
+            move(*arguments, form=form, pattern=Pattern.SCATTERED)

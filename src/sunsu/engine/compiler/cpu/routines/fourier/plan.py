@@ -14,12 +14,11 @@ from typing import NamedTuple
 from sunsu.engine.compiler.cpu.routines.fourier import butterflies
 from sunsu.engine.compiler.cpu.routines.fourier.moves import Pattern, Piece
 from sunsu.engine.compiler.cpu.routines.fourier.panels import Format
+from sunsu.engine.compiler.cpu.routines.fourier.primes import working_length
 from sunsu.engine.compiler.lowering.state import row_major
 from sunsu.engine.core import Shape
-from sunsu.engine.primitives.fft import fast_length
 
 _LONGEST = 4096  # Elements of a panel. Two such panels of the widest vectors fit a workspace.
-_LARGEST_RADIX = 61  # A longer butterfly costs more than a convolution does.
 _FOLDS_TRIED = 5
 _PANEL_CYCLES = 100  # For the calls, whatever the length.
 _CACHE_BYTES = 32 << 10
@@ -47,9 +46,9 @@ class Sweep(NamedTuple):
     line: Dimension
     batch: tuple[Dimension, ...]
     reals: int  # In the whole destination.
+    whole: int  # The length of the line that was folded, if the batch has a fold.
     is_twiddled: bool = False
     is_mirrored: bool = False
-    whole: int = 0  # The length of the line that was folded.
     across: int = 0  # Which dimension of the batch fills the lanes.
 
     @property
@@ -95,7 +94,7 @@ class Sweep(NamedTuple):
         total = panels * (_PANEL_CYCLES + extras * self.points + _cycles(self.form, self.points))
         for piece, _, _ in (*self.pieces(False), *self.pieces(True)):
             vectors = {Pattern.ALONG: 4 * panels, Pattern.SCATTERED: 2 * lines}
-            total += piece.count * vectors.get(piece.pattern(self.form), 3 * whole + 2 * ragged)
+            total += piece.size * vectors.get(piece.pattern(self.form), 3 * whole + 2 * ragged)
         return total * math.prod(self.panels) // panels
 
 
@@ -103,27 +102,19 @@ def _points(kind: str, length: int) -> int:
     return length // 2 if kind.endswith("rfft") else length
 
 
-def padded_length(points: int) -> int:
-    """The elements of a panel: `points`, or those of the convolution that stands in for them."""
-    is_smooth = max(butterflies.radices(points), default=1) <= _LARGEST_RADIX
-    return points if is_smooth else fast_length(2 * points - 1)
-
-
-@functools.lru_cache(256)
 def _cycles(form: Format, points: int) -> int:
     """What the arithmetic on one panel takes."""
-    length = padded_length(points)
-    unrolled = butterflies.LARGEST_UNROLLED
-    each = sum(r if r > unrolled else max(2, r // 2) for r in butterflies.radices(length))
-    each += 8 * (length * form.element_bytes > _CACHE_BYTES)
-    return length * (each if length == points else 2 * each + 6)
+    length = working_length(points)
+    misses = 8 * length * (length * form.element_bytes > _CACHE_BYTES)
+    once = butterflies.cycles(length) + misses
+    return once if length == points else 2 * once + 6 * length
 
 
 def _fits(kind: str, length: int) -> bool:
     """Whether one sweep can do it."""
     if kind.endswith("rfft") and length % 2:
         return False
-    return padded_length(_points(kind, length)) <= _LONGEST
+    return working_length(_points(kind, length)) <= _LONGEST
 
 
 def _folds(kind: str, length: int) -> list[int]:
@@ -156,6 +147,17 @@ def _joined(dimensions: Sequence[Dimension]) -> tuple[Dimension, ...]:
     return tuple(joined) or (Dimension(1, 0, 0),)
 
 
+def _best_across(sweep: Sweep) -> Sweep:
+    """With the lanes where they cost least."""
+    options = (sweep._replace(across=each) for each in reversed(range(len(sweep.batch))))
+    return min(options, key=lambda option: option.cycles)
+
+
+class _Layout(NamedTuple):
+    strides: tuple[int, ...]
+    reals: int
+
+
 class Lines(NamedTuple):
     """What is to be transformed: `axis` of an array, whose signals have the lengths in `shape`."""
 
@@ -165,66 +167,68 @@ class Lines(NamedTuple):
     strides: tuple[int, ...]  # In real numbers.
     axis: int
 
-    def _with(self, values: Sequence[int], *middle: int) -> tuple[int, ...]:
+    def _spliced(self, values: Sequence[int], *middle: int) -> tuple[int, ...]:
         return (*values[: self.axis], *middle, *values[self.axis + 1 :])
 
-    def _layout(self, length: int, parts: int = 2) -> tuple[tuple[int, ...], int]:
-        """The strides and the size of a row-major array that has this length along the axis."""
-        shape = (*self._with(self.shape, length), parts)
-        return row_major(shape)[:-1], math.prod(shape)
+    def _layout(self, length: int, parts: int = 2) -> _Layout:
+        """Of a row-major array that has this length along the axis."""
+        shape = (*self._spliced(self.shape, length), parts)
+        return _Layout(row_major(shape)[:-1], math.prod(shape))
 
-    def _sweep(
-        self, kind: str, layout: tuple[Shape, int], line: Dimension, *fold: Dimension, **flags: int
-    ) -> Sweep:
-        """With the lanes where they cost least."""
-        others = list(map(Dimension, self.shape, self.strides, layout[0]))
-        del others[self.axis]
-        sweep = Sweep(self.form, kind, line, _joined([*others, *fold]), layout[1], **flags)
-        options = (sweep._replace(across=each) for each in reversed(range(len(sweep.batch))))
-        return min(options, key=lambda option: option.cycles)
-
-    def _result(self) -> tuple[Shape, int]:
+    def _result(self) -> _Layout:
         length = self.shape[self.axis]
         kept = length // 2 + 1 if self.kind == "rfft" else length
         return self._layout(kept, 1 if self.kind == "irfft" else 2)
 
-    def _direct(self) -> list[Sweep]:
-        layout, axis = self._result(), self.axis
-        line = Dimension(self.shape[axis], self.strides[axis], layout[0][axis])
-        return [self._sweep(self.kind, layout, line)]
+    def _sweep(self, kind: str, to: _Layout, line: Dimension, *fold: Dimension) -> Sweep:
+        others = list(map(Dimension, self.shape, self.strides, to.strides))
+        del others[self.axis]
+        whole = self.shape[self.axis] if fold else 0
+        return Sweep(self.form, kind, line, _joined([*others, *fold]), to.reals, whole)
 
-    def _folded(self, rows: int) -> list[Sweep]:
-        """Sample `columns * i + j` is in row i and column j. Frequencies go down the columns."""
-        axis, whole, step = self.axis, self.shape[self.axis], self.strides[self.axis]
-        columns, kept = whole // rows, rows // 2 + 1 if self.kind.endswith("rfft") else rows
-        # The first sweep transposes, so that its results are written along their lines.
+    def direct(self) -> list[Sweep]:
+        result, axis = self._result(), self.axis
+        line = Dimension(self.shape[axis], self.strides[axis], result.strides[axis])
+        return [_best_across(self._sweep(self.kind, result, line))]
+
+    def folded(self, rows: int) -> list[Sweep]:
+        """Sample `columns * i + j` is in row i and column j. Frequencies go down the columns.
+
+        The first sweep writes each line's results together, which transposes the matrix.
+        """
+        step, columns = self.strides[self.axis], self.shape[self.axis] // rows
+        kept = rows // 2 + 1 if self.kind.endswith("rfft") else rows
+        between = self._layout(kept * columns)
+        unit = between.strides[self.axis]
         if self.kind == "irfft":
-            kind, lengths, made, later = "ifft", (columns, kept), columns, rows
-            steps = rows * step, step
+            line = Dimension(columns, rows * step, unit)
+            fold = Dimension(kept, step, columns * unit, is_fold=True)
+            first = self._sweep("ifft", between, line, fold)._replace(is_mirrored=True)
+            matrix = rows, columns
         else:
-            kind, lengths, made, later = self.kind, (rows, columns), kept, columns
-            steps = columns * step, step
-        strides, _ = layout = self._layout(columns * kept)
-        unit = strides[axis]
-        line = Dimension(lengths[0], steps[0], unit)
-        fold = Dimension(lengths[1], steps[1], made * unit, is_fold=True)
-        mirrored = self.kind == "irfft"
-        first = self._sweep(
-            kind, layout, line, fold, is_twiddled=True, is_mirrored=mirrored, whole=whole
-        )
+            line = Dimension(rows, columns * step, unit)
+            fold = Dimension(columns, step, kept * unit, is_fold=True)
+            first, matrix = self._sweep(self.kind, between, line, fold), (columns, kept)
+        first = _best_across(first._replace(is_twiddled=True))
         if self.kind == "rfft":
-            result = self._result()
-            line = Dimension(columns, kept * unit, rows * result[0][axis])
-            fold = Dimension(kept, unit, result[0][axis], is_fold=True)
-            rest = self._replace(strides=strides)
-            return [first, rest._sweep("fft", result, line, fold, is_mirrored=True, whole=whole)]
-        shape, strides = self._with(self.shape, later, made), self._with(strides, made * unit, unit)
-        rest = self._replace(shape=shape, strides=strides)
-        return [first, *(rest._direct() if _fits(self.kind, later) else rest.sweeps())]
+            return [first, self._replace(strides=between.strides)._mirrored(rows)]
+        strides = self._spliced(between.strides, fold.destination, unit)
+        rest = self._replace(shape=self._spliced(self.shape, *matrix), strides=strides)
+        return [first, *(rest.direct() if _fits(self.kind, matrix[0]) else plan_sweeps(rest))]
 
-    def sweeps(self) -> list[Sweep]:
-        """The cheapest plan. Its result is row-major."""
-        length = self.shape[self.axis]
-        plans = [self._direct()] if _fits(self.kind, length) else []
-        plans += map(self._folded, _folds(self.kind, length))
-        return min(plans, key=lambda plan: sum(sweep.cycles for sweep in plan))
+    def _mirrored(self, rows: int) -> Sweep:
+        """The second sweep of a real signal, which has only half the rows to transform."""
+        result, kept, unit = self._result(), rows // 2 + 1, self.strides[self.axis]
+        step = result.strides[self.axis]
+        line = Dimension(self.shape[self.axis] // rows, kept * unit, rows * step)
+        sweep = self._sweep("fft", result, line, Dimension(kept, unit, step, is_fold=True))
+        return _best_across(sweep._replace(is_mirrored=True))
+
+
+@functools.lru_cache(256)
+def plan_sweeps(lines: Lines) -> tuple[Sweep, ...]:
+    """The cheapest sweeps. Their result is row-major."""
+    length = lines.shape[lines.axis]
+    plans = [lines.direct()] if _fits(lines.kind, length) else []
+    plans += map(lines.folded, _folds(lines.kind, length))
+    return tuple(min(plans, key=lambda sweeps: sum(each.cycles for each in sweeps)))

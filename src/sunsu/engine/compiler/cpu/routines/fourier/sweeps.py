@@ -1,12 +1,13 @@
 """The code of a sweep: fill a panel, transform it, and write it out, for each run of lines."""
 
+import functools
 import math
 
 import numpy as np
 
 from sunsu.engine.base.dtypes import I32
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Pair, Value
-from sunsu.engine.compiler.cpu.routines.fourier import butterflies
+from sunsu.engine.compiler.cpu.routines.fourier import primes
 from sunsu.engine.compiler.cpu.routines.fourier.moves import Mover
 from sunsu.engine.compiler.cpu.routines.fourier.panels import (
     Format,
@@ -18,48 +19,11 @@ from sunsu.engine.compiler.cpu.routines.fourier.panels import (
     shared,
     times,
 )
-from sunsu.engine.compiler.cpu.routines.fourier.plan import Sweep, padded_length
+from sunsu.engine.compiler.cpu.routines.fourier.plan import Sweep
 from sunsu.engine.compiler.ir.statements import RoutineCall
 
-
-@shared
-def _weigh(
-    function: Function,
-    destination: Value,
-    places: Value,
-    source: Value,
-    weights: Value,
-    count: Value,
-    *,
-    form: Format,
-) -> None:
-    with function.loop(0, count, entered=True) as k:
-        z = times(form.load(form.element(source, k)), form.factor(weights, k))
-        form.store(form.placed(destination, places, k), z)
-
-
-def _convolve(form: Format, panel: Value, points: int) -> None:
-    """Transform any number of points, in natural order, as a convolution of a smooth length.
-
-    Bluestein (1970): `j k = (j^2 + k^2 - (k - j)^2) / 2`.
-    """
-    function, length, numbers = panel.function, padded_length(points), np.arange(points)
-    chirp, response = roots(numbers**2, 2 * points), np.zeros(length, complex)
-    response[numbers] = response[-numbers] = chirp.conj()
-    spectrum = form.factors(function, np.fft.fft(response) / length)
-    order, weights = butterflies.digit_reversal(length), form.factors(function, chirp)
-    spare, zero = (
-        function.scratch(length * form.element_bytes),
-        function.constant(0, form.dtype, form.lanes),
-    )
-    with function.loop(0, length) as k:
-        form.store(form.element(spare, k), Pair(zero, zero))
-    _weigh(function, spare, form.places(function, order), panel, weights, points, form=form)
-    butterflies.transform(form, spare, length)
-    opposite = form.places(function, order[-np.arange(length)])
-    _weigh(function, panel, opposite, spare, spectrum, length, form=form)
-    butterflies.transform(form, panel, length)
-    _weigh(function, panel, form.places(function, numbers), panel, weights, points, form=form)
+_DIGIT_BITS = 12  # So that no table of twiddles is long, whatever the transform.
+_BASE = 1 << _DIGIT_BITS
 
 
 @shared
@@ -83,24 +47,22 @@ def _twiddle(
     function: Function,
     panel: Value,
     count: Value,
-    line: Value,
-    coarse: Value,
-    fine: Value,
-    bits: Value,
-    *by_lane: Value,
+    step: Value,
+    *tables: Value,
     form: Format,
+    digits: int,
 ) -> None:
-    """Multiply element k by a root to the power `k * line`, and by element k of `by_lane`.
+    """Multiply element k by a root to the power `k * step`.
 
-    The root is the product of two from tables, for the high and the low `bits` of the power.
+    The root is a product of numbers from `tables`, one for each of the `digits` of that power.
+    A further table is a panel, by which this one is multiplied too.
     """
-    mask = (1 << bits) - 1
     with function.loop(0, count, entered=True) as k:
-        power, element = k * line, form.element(panel, k)
-        root = times(form.factor(coarse, power >> bits), form.factor(fine, power & mask))
-        for table in by_lane:
-            root = times(root, form.load(form.element(table, k)))
-        form.store(element, times(form.load(element), root))
+        power, element = k * step, form.element(panel, k)
+        parts = [power >> (_DIGIT_BITS * digit) & (_BASE - 1) for digit in range(digits)]
+        factors = [form.factor(table, part) for table, part in zip(tables, parts)]
+        factors += [form.load(form.element(table, k)) for table in tables[digits:]]
+        form.store(element, times(form.load(element), functools.reduce(times, factors)))
 
 
 class _Panel:
@@ -108,26 +70,27 @@ class _Panel:
 
     def __init__(self, function: Function, sweep: Sweep, position: list[Value]) -> None:
         self.function, self.sweep, self.form, self.position = function, sweep, sweep.form, position
-        self.length = padded_length(sweep.points)
-        self.memory = function.scratch((self.length + 1) * self.form.element_bytes)
+        length = max(sweep.points + 1, primes.working_length(sweep.points))
+        self.memory = function.scratch(length * self.form.element_bytes)
         self.sign = -1 if sweep.is_inverse else 1
 
     def write(self, source: Value, destination: Value) -> None:
         function, sweep, form, points = self.function, self.sweep, self.form, self.sweep.points
-        lines, is_smooth = sweep.batch[sweep.across].size, self.length == points
+        lines = sweep.batch[sweep.across].size
         used = function.intrinsic("smin", lines - self.position[sweep.across], form.lanes)
         mover, natural = Mover(form, used, lines), np.arange(points + 1)
-        order = butterflies.digit_reversal(points) if is_smooth else natural[:-1]
         # An inverse transform is the forward one of the elements in the opposite order.
-        order = np.append(order[self.sign * natural[:-1]], points)
+        order = np.append(primes.starting_places(points)[self.sign * natural[:-1]], points)
         places = form.places(function, order)
         for piece, offset, strides in sweep.pieces(writes=False):
             mover.gather(self.memory, places, self._start(source, offset, strides), piece)
         if sweep.is_inverse:
-            self._real_spectrum(order)
-        (butterflies.transform if is_smooth else _convolve)(form, self.memory, points)
+            self._make_ends_real(order)
+            self._exchange(order)
+        primes.transform(form, self.memory, points)
         if not sweep.is_inverse:
-            self._real_spectrum(natural)
+            self._exchange(natural)
+            self._make_ends_real(natural)
         if sweep.is_twiddled:
             self._twiddle()
         scale = 1 / points if sweep.is_inverse else 1
@@ -144,50 +107,52 @@ class _Panel:
         (number,) = (n for n, each in enumerate(self.sweep.batch) if each.is_fold)
         return self.position[number], number == self.sweep.across
 
-    def _real_spectrum(self, order: np.ndarray) -> None:
-        """Do what a real signal needs, while the panel holds frequencies in this order."""
-        function, sweep, form, points = self.function, self.sweep, self.form, self.sweep.points
-        if sweep.is_mirrored:
-            rows = sweep.whole // points
-            for frequency in (0, sweep.whole // 2):
-                self._make_real(int(order[frequency // rows]), frequency % rows)
-        elif sweep.kind == "rfft":
+    def _exchange(self, order: np.ndarray) -> None:
+        """The extra pass of a real transform, while the panel has its frequencies in this order."""
+        function, form, points = self.function, self.form, self.sweep.points
+        if self.sweep.kind == "rfft":
             form.store(form.element(self.memory, points), form.load(self.memory))
-        elif sweep.kind == "irfft":
-            self._make_real(0)
-            self._make_real(points)
-        if sweep.kind.endswith("rfft"):
+        if self.sweep.kind.endswith("rfft"):
             turns = -0.5j * self.sign * roots(self.sign * np.arange(points // 2 + 1), 2 * points)
             tables = form.places(function, order), form.factors(function, turns)
             _exchange(function, self.memory, *tables, points, form=form)
 
-    def _make_real(self, element: int, line: int | None = None) -> None:
-        """Clear an imaginary part: in one line of a fold, or else in all."""
-        function, (dtype, lanes) = self.function, self.form
-        pointer = self.form.element(self.memory, element).offset(lanes, dtype)
-        part = function.constant(0, dtype, lanes)
-        if line is not None:
+    def _make_ends_real(self, order: np.ndarray) -> None:
+        """The lowest and highest frequencies of a real signal have +0 for an imaginary part."""
+        function, sweep, (dtype, lanes) = self.function, self.sweep, self.form
+
+        def imaginary(k: int) -> Value:
+            return self.form.element(self.memory, int(order[k])).offset(lanes, dtype)
+
+        if sweep.kind.endswith("rfft"):
+            for k in (0, sweep.points):
+                function.store(imaginary(k), function.constant(0, dtype, lanes))
+        elif sweep.is_mirrored:
             first, fills_lanes = self._fold()
-            own = (
-                function.vector(self.form.lines, I32) if fills_lanes else function.constant(0, I32)
-            )
-            part = function.select(
-                own.eq((line - first).cast(I32)), part, function.load(pointer, dtype, lanes)
-            )
-        function.store(pointer, part)
+            lines = function.vector(self.form.lines if fills_lanes else [0], I32) + first.cast(I32)
+            for frequency in (0, sweep.whole // 2):
+                k, line = divmod(frequency, sweep.whole // sweep.points)
+                zero = -0.0 if 2 * k >= sweep.points else 0.0  # That half is conjugated.
+                part = function.load(pointer := imaginary(k), dtype, lanes)
+                function.store(pointer, function.select(lines.eq(line), zero, part))
 
     def _twiddle(self) -> None:
+        """Element k of line j needs a root to the power `j * k`, of which j's lane adds a part."""
         function, form, whole = self.function, self.form, self.sweep.whole
-        count, bits = self.sweep.points + (self.sweep.kind == "rfft"), whole.bit_length() // 2
-        powers = np.arange(0, whole, 1 << bits), np.arange(1 << bits)
-        tables = [form.factors(function, roots(self.sign * each, whole)) for each in powers]
+        count = self.sweep.points + (self.sweep.kind == "rfft")
         line, fills_lanes = self._fold()
-        by_lane = []
+        unit = form.lanes if fills_lanes else 1
+        tables, place = list[Value](), unit
+        while place < whole or not tables:
+            powers = np.arange(0, min(whole, place * _BASE), place)
+            tables.append(form.factors(function, roots(self.sign * powers, whole)))
+            place *= _BASE
+        digits = len(tables)
         if fills_lanes:
             turns = roots(self.sign * np.outer(np.arange(count), form.lines), whole)
             parts = np.stack([turns.real, turns.imag], 1).astype(form.dtype)
-            by_lane.append(function.module.data(function, parts.tobytes()))
-        _twiddle(function, self.memory, count, line, *tables, bits, *by_lane, form=form)
+            tables.append(function.module.data(function, parts.tobytes()))
+        _twiddle(function, self.memory, count, line / unit, *tables, form=form, digits=digits)
 
 
 def write_sweep(sweep: Sweep, rows: int, function: Function, call: RoutineCall) -> None:
