@@ -164,6 +164,32 @@ def shifted(s, x):
         return s.let(f"{moved} - {x}", 2 * x.bound, x.exact)
 
 
+@step()
+def edges(s, x):
+    """A stencil on a padded array, or on one that is rolled by an amount that is not known."""
+    if not x.shape or not x.size or x.kind == "b":
+        return None
+    x, axis = s.with_room(x, 3), s.axis(x)
+    if s.chance(0.3):
+        return s.moved(x, f"jnp.roll({x}, 7 * {s.digits((), 'int32')} - 9, {axis})")
+    widths = [(1, 1) if each == axis or s.chance(0.3) else (0, 0) for each in range(len(x.shape))]
+    wide = s.moved(x, f"jnp.pad({x}, {widths}, {s.one_of('constant', 'wrap', 'edge')!r})")
+    low, high = (", ".join(cut if grown else ":" for grown, _ in widths) for cut in (":-2", "2:"))
+    return s.let(f"{wide}[{low}] + {wide}[{high}] - {x}", 3 * x.bound, x.exact)
+
+
+@step(3)
+def components(s, x):
+    """A field with a short last axis, whose components are mixed: the layout pass turns it."""
+    if not 1 <= len(x.shape) <= 3 or not 16 <= x.size <= 20_000 or x.kind == "b":
+        return None
+    count = s.one_of(2, 3, 3, 4, 6, 9)
+    field = s.digits((*x.shape, count), x.dtype, x)
+    parts = [f"{field}[..., {s.rng.randrange(count)}]" for _ in range(count)]
+    parts[0] = f"jnp.roll({parts[0]}, 1, -1) + {field}.sum(-1, dtype={x.dtype!r})"
+    return s.let(f"jnp.stack([{', '.join(parts)}], -1) - {field}", 3 * count + 6)
+
+
 # Reductions and products
 
 

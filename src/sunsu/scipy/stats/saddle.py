@@ -28,12 +28,18 @@ def may_be_large(value: ArrayLike) -> bool:
     return not isinstance(known, np.ndarray | np.generic) or bool((known >= LARGE).any())
 
 
+@with_slopes(None, lambda result, *_: jnp.ones_like(result))
+def _with_derivatives_of(value: Array, other: Array) -> Array:
+    """`value`. A gradient needs neither it nor the value of `other`, so computes neither."""
+    return value
+
+
 def refined(plain: Array, accurate: Callable[..., tuple[Array, Array]], *operands: Array) -> Array:
     """`plain`, with its own derivatives but another value: `accurate` gives where, and that."""
     applies, value = accurate(*map(stop_gradient, operands))
-    if isinstance(plain, Tracer):
-        value += jnp.where(jnp.isfinite(plain), plain - stop_gradient(plain), 0)
-    return jnp.where(applies, value, plain)
+    if not isinstance(plain, Tracer):
+        return jnp.where(applies, value, plain)
+    return _with_derivatives_of(jnp.where(applies, value, stop_gradient(plain)), plain)
 
 
 def excess(count: Array, total: Array, share: Array) -> Array:

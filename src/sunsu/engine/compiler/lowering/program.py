@@ -10,8 +10,10 @@ from sunsu.engine.compiler.ir.statements import Copy, HostCall, HostFunction, Pr
 from sunsu.engine.compiler.lowering.arithmetic import lower_elementwise
 from sunsu.engine.compiler.lowering.lanes import lanes_last
 from sunsu.engine.compiler.lowering.state import (
+    CHEAP,
     CONDITIONS,
     RULES,
+    SCALARS,
     Lazy,
     Lowering,
     is_free,
@@ -87,7 +89,7 @@ class Scope:
             for var, value in zip(equation.outputs, self._apply(equation), strict=True):
                 if stores_results and var in self.results and value.size > SMALL:
                     value = self._result(value)
-                elif value.expr.size > LARGEST_FORMULA:
+                elif value.expr.size > LARGEST_FORMULA or self._is_cut_up(var, value):
                     value = lowering.settle(value)
                 elif self.demand[var] > 1.001:
                     value = lowering.share(value)
@@ -95,6 +97,10 @@ class Scope:
                 self.unfiled.append(var)
                 if lowering.notes_lines and not is_free(value.expr):
                     self.lines[var] = fused | {equation.source}
+
+    def _is_cut_up(self, var: Atom, value: Lazy) -> bool:
+        """Whether many slices would each repeat the code of a formula that one loop could run."""
+        return len(self.users[var]) > SCALARS and value.expr.cost > CHEAP
 
     def _lines_of(self, atoms: Sequence[Atom]) -> frozenset[Source]:
         return frozenset().union(*[self.lines[atom] for atom in atoms if atom in self.lines])

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
-from sunsu.engine.base.dtypes import BOOL, F32, F64, I32, I64, U64
+from sunsu.engine.base.dtypes import BOOL, F32, F64, I32, I64, KINDS, U64
 from sunsu.engine.compiler.cpu import maths
 from sunsu.engine.compiler.cpu.codegen import access, contents
 from sunsu.engine.compiler.cpu.codegen.access import Position
@@ -106,6 +106,7 @@ class _KernelWriter(WrappingEvaluator):
         self.sums = [store for store in kernel.stores if store.combine and kernel.reduce_axes]
         self.totals: dict[tuple[Buffer, int], list[Variable]] = {}
         self.is_whole: Value | None = None  # Whether a step that has a mask uses all its lanes.
+        self.tail: list[int] = []  # The lanes that it uses otherwise, if those are known.
         # LLVM takes apart any vector whose length is no power of two. A loop that steps by 48
         # therefore uses three vectors of 16.
         self.lanes = self.live_lanes = self.schedule.width & -self.schedule.width
@@ -169,7 +170,7 @@ class _KernelWriter(WrappingEvaluator):
 
     def _vector_loop(self, axis: Axis, rows: Rows, points: list[Point], body: Body) -> None:
         function, width = self.function, self.schedule.width
-        lanes, starts = tuple(range(self.lanes)), range(0, width, self.lanes)
+        lanes, starts = self._lane_order(axis), range(0, width, self.lanes)
         dtype = I32 if axis.extent < 2**31 else I64
 
         def step(position: Position, left: int | Value | None = None) -> None:
@@ -193,6 +194,12 @@ class _KernelWriter(WrappingEvaluator):
         if ragged and is_static and axis.extent > width and self._may_redo(axis):
             with function.loop(0, axis.extent, width) as counter:
                 return step(Position(self._held_back(counter, axis, width)))
+        if (
+            is_static
+            and len(starts) == 1
+            and not (function.target.has_cheap_masks or self.schedule.tile)
+        ):
+            self.tail = [number for number, lane in enumerate(lanes) if lane < ragged]
         has_tail = ragged and self._has_short_body() and not interior_of(self.kernel, False)
         if is_static and (axis.extent <= width or has_tail):
             if axis.extent - ragged == width:
@@ -209,6 +216,23 @@ class _KernelWriter(WrappingEvaluator):
                 self.is_whole = left >= width
             step(Position(counter), left)
         self.is_whole = None
+
+    def _lane_order(self, axis: Axis) -> tuple[int, ...]:
+        """The position that each lane takes. It is in order, unless the kernel is mostly complex.
+
+        AVX2 parts two registers of complex numbers with one shuffle each, if the halves of the
+        result may stay crossed. The first and the last lane keep their places.
+        """
+        accesses = [each for each in self.kernel.memory_accesses if axis in each.index.axes]
+        pairs = [each.buffer.dtype.itemsize for each in accesses if KINDS[each.buffer.dtype] == "c"]
+        plain = (
+            all(stride_of(each.index, axis) == 1 for each in accesses) and not self.schedule.tile
+        )
+        crosses = self.function.target.vector_bytes == 32 and 2 * len(pairs) > len(accesses)
+        if not (plain and crosses) or self.lanes < 4 * (run := 16 // max(pairs)):
+            return tuple(range(self.lanes))
+        firsts = (first + run * k for first in range(0, self.lanes, 4 * run) for k in (0, 2, 1, 3))
+        return tuple(first + lane for first in firsts for lane in range(run))
 
     def _may_redo(self, axis: Axis) -> bool:
         """Whether a ragged last step can start early instead, and do some positions again."""
@@ -279,7 +303,7 @@ class _KernelWriter(WrappingEvaluator):
         self._either(inside, without_masks, lambda: self._evaluate(self.kernel.stores, points))
 
     def _either(self, condition: Value, usual: Emit, rare: Emit) -> None:
-        function, is_whole = self.function, self.is_whole
+        function = self.function
         *labels, after = (function.label() for _ in range(3))
         function.branch(~condition, labels[1], labels[0], rare=True)
         for label, emit in zip(labels, (usual, rare)):
@@ -287,9 +311,7 @@ class _KernelWriter(WrappingEvaluator):
             with self.scope():
                 emit()
             function.jump(after)
-            self.is_whole = None  # The rare way is not divided again.
         function.begin(after)
-        self.is_whole = is_whole
 
     def _is_inside(self, interior: Interior, point: Point) -> Value | None:
         """Whether all lanes of this step are in the interior. None if there is nothing to test."""
@@ -378,24 +400,40 @@ class _KernelWriter(WrappingEvaluator):
         store, value, point = writes[0]
         position, pointer = self.position(store.index, point), self.address(store.buffer)
         mask = self.mask(store.mask, position, point)
+        is_ragged = mask is not None and mask is point.mask
         if len(writes) > 1:
             value, position, mask = self._woven(writes, position, mask)
 
-        def write(mask: Value | None) -> None:
-            result = value
+        def write(
+            mask: Value | None, result: Element = value, position: Position = position
+        ) -> None:
             if store.combine:
                 old = contents.read(pointer, store.buffer, position, mask)
-                result = self.apply(store.combine, store.buffer.dtype, old, value)
+                result = self.apply(store.combine, store.buffer.dtype, old, result)
             contents.write(pointer, store.buffer, position, result, mask)
 
+        def write_part() -> None:
+            if self.tail and position.lanes and not position.vectors:
+                return write(None, *self._without_spare_lanes(value, position))
+            write(mask)
+
+        # Without mask registers, a masked store takes as long as dozens of plain ones.
         if mask is not None and mask.lanes == 1:
             with self.function.when(mask):
                 write(None)
-        elif mask is not None and store.mask is None and self.is_whole is not None:
-            # Without mask registers, a masked store takes as long as dozens of plain ones.
-            self._either(self.is_whole, lambda: write(None), lambda: write(mask))
+        elif is_ragged and self.is_whole is not None:
+            self._either(self.is_whole, lambda: write(None), write_part)
+        elif is_ragged:
+            write_part()
         else:
             write(mask)
+
+    def _without_spare_lanes(self, value: Element, position: Position) -> tuple[Element, Position]:
+        """A store of the ragged step, in which the lanes past the end repeat one that is not."""
+        lanes = position.lanes or ()
+        picks = [n if n % self.lanes in self.tail else 0 for n in range(len(lanes))]
+        value = _map_parts(lambda part: part.splat(len(lanes)).shuffle(picks), _parts(value))
+        return value, position._replace(lanes=tuple(lanes[pick] for pick in picks))
 
     def _woven(
         self, writes: Sequence[_Write], first: Position, mask: Value | None
