@@ -356,6 +356,17 @@ def scatter(s, x):
 
 
 @step(1)
+def guarded_update(s, x):
+    """A choice between a table and an update of it."""
+    if s.context.largest < 600:
+        return None
+    table, method = s.digits((70, 5), s.float_dtype(), x), s.one_of("set", "add")
+    updated = f"{table}.at[{s.indices(s.one_of((), (2,)), 70)}].{method}(9)"
+    options = s.one_of(f"{updated}, {table}", f"{table}, {updated}")
+    return s.let(f"jnp.where({s.fitted(s.one_of((), (5,), (70, 1)), 'bool')}, {options})", 22)
+
+
+@step(1)
 def large_scatter(s, x):
     """Enough updates for blocks, tasks and private copies, with indices in runs or in no order."""
     if s.context.repeats > 3 or s.context.is_transformed or s.context.largest < 600:

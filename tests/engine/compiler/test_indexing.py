@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from engine.compiler.test_structure import floats, generated, kernels, loops
+from engine.compiler.test_structure import floats, generated, kernels, largest_in_loops, loops
 
 import sunsu
 import sunsu.numpy as jnp
@@ -68,3 +68,57 @@ def test_the_vectors_of_routines_have_a_power_of_two_lanes():
 
     lanes = re.findall(r"<(\d+) x ", generated(routines, floats(7, 23)).text)
     assert all(int(each).bit_count() == 1 for each in lanes)
+
+
+def triangle(x, start, stop):
+    def row(i, x):
+        def cell(j, x):
+            return x.at[j + 1].add(x[j - 1] % 5 + x[i - j])
+
+        return lax.fori_loop(i % 4, i, cell, x)
+
+    return lax.fori_loop(1, 9, row, lax.fori_loop(start, stop, row, x))
+
+
+@pytest.mark.parametrize("ends", [(0, 6), (-4, 3), (9, 15), (5, 5)])
+def test_loops_whose_bounds_are_traced(ends):
+    with sunsu.disable_jit():
+        expected = triangle(jnp.arange(20), *ends)[:12]
+    np.testing.assert_array_equal(sunsu.jit(triangle)(jnp.arange(20), *ends)[:12], expected)
+
+
+def test_a_counter_that_wraps_around_is_not_taken_to_be_positive():
+    def step(state):
+        count, steps, total = state
+        return count + 2**30, steps + 1, total + (count < 0)
+
+    def run(limit):
+        return lax.while_loop(lambda s: (s[0] < limit) & (s[1] < 4), step, (0, 0, 0))[2]
+
+    assert sunsu.jit(run)(2**31 - 1) == 2
+
+
+GUARDED = {
+    "set": lambda x, i, keep: jnp.where(keep, x.at[i].set(7), x),
+    "reversed": lambda x, i, keep: jnp.where(keep, x, x.at[i, 1].max(9).at[i + 1].add(2)),
+    "colliding": lambda x, i, keep: jnp.where(keep, x.at[jnp.array([i, i, -1])].add(1), x),
+    "by column": lambda x, i, keep: jnp.where(keep ^ (jnp.arange(8) < 3), x.at[i].set(1), x),
+}
+
+
+@pytest.mark.parametrize("update", GUARDED.values(), ids=GUARDED)
+def test_an_update_that_may_be_discarded_is_made_in_place(update):
+    def run(x):
+        return lax.fori_loop(0, 12, lambda i, x: update(x, 11 * i - 5, i % 3 > 0), x)
+
+    x = jnp.arange(800.0).reshape(100, 8)
+    with sunsu.disable_jit():
+        expected = run(x)
+    np.testing.assert_array_equal(sunsu.jit(run)(x), expected)
+    assert largest_in_loops(generated(run, x)) <= 24
+
+
+def test_a_gather_by_indices_whose_range_llvm_can_see():
+    x = np.random.default_rng(0).integers(0, 99, (50, 17), np.int32)
+    found, _ = sunsu.jit(lambda x: lax.top_k(x, 12))(x)
+    np.testing.assert_array_equal(found, np.sort(x)[:, :-13:-1])

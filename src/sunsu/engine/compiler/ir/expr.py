@@ -57,7 +57,7 @@ class Buffer:
         self.dtype, self.size, self.role = dtype, size, role
         self.nbytes: int = size * dtype.itemsize
         self.home = self
-        self.bounds: tuple[int, int] | None = None  # Of the values, for a loop counter.
+        self.bounds: tuple[int, int] | None = None  # Of the value, for a counter or a position.
         self.data = b""
 
     @property
@@ -261,11 +261,20 @@ def op(name: str, dtype: DType, /, *operands: Expr, **params: Hashable) -> Expr:
         node = Op()
         node._register(key, dtype, operands, maths.cost(name, source_dtype(name, operands)))
         node.name, node.params = name, params
-        if name in ("maximum", "minimum") and dtype in _RANGES:
-            pick = max if name == "maximum" else min
-            low, high = map(pick, zip(*(operand.bounds for operand in operands)))
-            node.bounds = low, high
+        if dtype in _RANGES:
+            node.bounds = _bounds(name, operands) or node.bounds
     return node
+
+
+def _bounds(name: str, operands: Sequence[Expr]) -> tuple[int, int] | None:
+    """The range of an integer operation, for those that commonly bring an index into range."""
+    first, last = operands[0].bounds, operands[-1].bounds
+    if name in ("maximum", "minimum"):
+        pick = max if name == "maximum" else min
+        return pick(first[0], last[0]), pick(first[1], last[1])
+    if name == "remainder" and last[0] > 0:
+        return 0 if first[0] >= 0 else 1 - last[1], last[1] - 1
+    return (0, last[1]) if name == "bit_and" and last[0] >= 0 else None
 
 
 def within(position: Expr, extent: int) -> Expr:
@@ -329,6 +338,11 @@ def fits(bounds: tuple[int, int], dtype: DType) -> bool:
     return dtype in _RANGES and _RANGES[dtype][0] <= bounds[0] and bounds[1] <= _RANGES[dtype][1]
 
 
+def is_bounded(node: Expr) -> bool:
+    """Whether more is known about an integer than its dtype says."""
+    return node.dtype in _RANGES and node.bounds != _RANGES[node.dtype]
+
+
 # Folding. Nothing here changes a result, except that `x + 0.0` keeps the sign of a zero.
 
 _NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1, "bit_or": 0, "bit_xor": 0}
@@ -369,6 +383,11 @@ def _are_words_of_one_key(first: Expr, second: Expr, dtype: DType) -> bool:
     )
 
 
+def _is_position(node: Expr) -> bool:
+    is_counter = isinstance(node, Load) and node.buffer.bounds is not None
+    return is_counter or isinstance(node, Index | Const)
+
+
 def _folded_integers(name: str, dtype: DType, first: Expr, last: Expr) -> Expr | None:
     """Keep arithmetic on positions affine, and decide comparisons from bounds."""
     if name in ("less", "less_equal"):
@@ -376,7 +395,7 @@ def _folded_integers(name: str, dtype: DType, first: Expr, last: Expr) -> Expr |
         if first.bounds[1] < last.bounds[0] + slack:
             return const(True, BOOL)
         return const(False, BOOL) if first.bounds[0] >= last.bounds[1] + slack else None
-    if not (isinstance(first, Index | Const) and isinstance(last, Index | Const)):
+    if not (_is_position(first) and _is_position(last)):
         return None
     if name in ("add", "subtract"):
         result = index([(first, 1), (last, 1 if name == "add" else -1)])

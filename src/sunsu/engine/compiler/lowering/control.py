@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from sunsu.engine import core
 from sunsu.engine.base import dtypes
 from sunsu.engine.compiler.ir import expr as ex
-from sunsu.engine.compiler.ir.expr import Buffer
+from sunsu.engine.compiler.ir.expr import Buffer, Expr
 from sunsu.engine.compiler.ir.statements import Branch, Copy, Declare, Loop, While
 from sunsu.engine.compiler.lowering import state
 from sunsu.engine.compiler.lowering.program import Scope, lower_call, nothing
 from sunsu.engine.compiler.lowering.state import Lazy, Lowering
+from sunsu.engine.compiler.rewrite.counters import Counter, limited_counter
 from sunsu.engine.core import Atom, Equation, Program, Scan, dependents
 from sunsu.engine.core.dependence import must_stay_in_loop
 
@@ -112,6 +113,16 @@ def _scan(lowering: Lowering, equation: Equation, *operands: Lazy) -> list[Lazy]
     return [*carry.values, *stacked]
 
 
+def _counting(lowering: Lowering, value: Lazy, start: Expr, limit: Expr, counter: Counter) -> Lazy:
+    """A counter as its loop's body sees it: from its start up to its limit, if it cannot wrap."""
+    low, high = start.bounds[0], limit.bounds[1] - counter.is_strict
+    if low > high or not ex.fits((low, high + counter.stride), value.dtype):
+        return value
+    buffer = lowering.copy(value)
+    buffer.bounds = low, high
+    return state.stored(buffer, ())
+
+
 @state.lowers("while")
 def _while(lowering: Lowering, equation: Equation, *operands: Lazy) -> list[Lazy]:
     loop: core.While = equation.params["loop"]
@@ -123,7 +134,12 @@ def _while(lowering: Lowering, equation: Equation, *operands: Lazy) -> list[Lazy
     with lowering.nested() as test:
         proceed = lowering.copy(condition.run(carry.values)[0])
     with lowering.nested() as block:
-        carry.update(body.run(carry.values))
+        values = list(carry.values)
+        if counter := limited_counter(loop):
+            number, limit = counter.number, condition.scope.read(counter.limit).expr
+            start = inputs.carry[number].expr
+            values[number] = _counting(lowering, values[number], start, limit, counter)
+        carry.update(body.run(values))
     lowering.append(While(block, test, proceed))
     return carry.values
 

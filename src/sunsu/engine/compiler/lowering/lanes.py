@@ -85,9 +85,10 @@ def _gain_of_indexing(equation: Equation) -> int:
     table, is_gather = equation.inputs[0].type.shape, equation.primitive.name == "gather"
     windows = (equation.outputs[0] if is_gather else equation.inputs[1]).type.shape
     batch, window = windows[: -len(table)], windows[-len(table) :]
-    if math.prod(batch) == 1:
-        return int(cell_size(table) != cell_size(windows))
     lanes = lane_axis(table)
+    if math.prod(batch) == 1:  # One window gains only if it takes part of many cells.
+        is_long = lanes is None or window[lanes] >= LONG
+        return int(is_long and cell_size(table) != cell_size(windows))
     row = math.prod(window if lanes is None else window[lanes + 1 :])
     return -2 if row >= _WIDE_ROW else 0
 

@@ -221,7 +221,9 @@ class Lowering:
         if whole and isinstance(expr, Load) and expr.index is flat_index(value.shape):
             return expr.buffer
         if value not in self._copies:
-            self._copies[value] = self.copy(value)
+            self._copies[value] = buffer = self.copy(value)
+            if value.size == 1 and ex.is_bounded(expr):
+                buffer.bounds = expr.bounds
         return self._copies[value]
 
     def view(self, value: Lazy, contiguous: bool = False) -> View:

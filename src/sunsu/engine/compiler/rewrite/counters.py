@@ -1,18 +1,31 @@
-"""Turns the counters that a scan carries into inputs of its steps, whose ranges are then known.
+"""Finds the counters that loops carry, such as the index of a `fori_loop`.
 
-The index of a `fori_loop` is one. As `start + stride * step` it is an affine index, so a table that
-it indexes needs no wrapping of negative positions, no clamp and no mask.
+With a counter's range known, a table that it indexes needs no wrapping of negative positions, and
+often no clamp and no mask. A scan's counters become inputs of its steps, `start + stride * step`.
+A while loop's has the range that its test allows.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from sunsu.engine import core
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array, ConcreteArray, Literal, LoopInputs, Primitive, Program, Scan
+from sunsu.engine.core import (
+    Array,
+    Atom,
+    ConcreteArray,
+    Literal,
+    LoopInputs,
+    Primitive,
+    Program,
+    Scan,
+    While,
+)
+from sunsu.engine.core.dependence import must_stay_in_loop
 from sunsu.engine.primitives import elementwise, shape
 
 
-def _strides(loop: Scan) -> dict[int, int]:
+def _strides(loop: Scan | While) -> dict[int, int]:
     """By their place in the carry, the integers to which each step only adds a constant."""
     carry, advanced = loop.inputs(loop.body.inputs).carry, loop.outputs(loop.body.outputs).carry
     sums = {e.outputs[0]: e.inputs for e in loop.body.equations if e.primitive is elementwise.add}
@@ -24,6 +37,34 @@ def _strides(loop: Scan) -> dict[int, int]:
                 if isinstance(term, Literal):
                     strides[number] = int(term.value)
     return strides
+
+
+class Counter(NamedTuple):
+    """A part of the carry that rises, and stops a while loop at a limit that does not change."""
+
+    number: int
+    stride: int
+    limit: Atom  # In the loop's condition.
+    is_strict: bool  # Whether the body never sees the limit itself.
+
+
+def limited_counter(loop: While) -> Counter | None:
+    condition = loop.condition
+    producers = {var: each for each in condition.equations for var in each.outputs}
+    carry = loop.inputs(condition.inputs).carry
+    changing = core.dependents(condition, carry, must_stay_in_loop)
+    rising = {carry[n]: (n, stride) for n, stride in _strides(loop).items() if stride > 0}
+    tests = list(condition.outputs)
+    while tests:
+        if (test := producers.pop(tests.pop(), None)) is None:
+            continue
+        if test.primitive is elementwise.bit_and:
+            tests += test.inputs
+        elif test.primitive in (elementwise.less, elementwise.less_equal):
+            value, limit = test.inputs
+            if value in rising and limit not in changing:
+                return Counter(*rising[value], limit, test.primitive is elementwise.less)
+    return None
 
 
 @core.memoised

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Sequence
 from sunsu.engine.base.dtypes import I64
 from sunsu.engine.compiler.lowering import can_lower
 from sunsu.engine.compiler.rewrite.counters import counted_scan
+from sunsu.engine.compiler.rewrite.guarded_updates import guarded
 from sunsu.engine.compiler.rewrite.precompute import precomputed_scan
 from sunsu.engine.compiler.rewrite.sparse_sums import Sparse, Update
 from sunsu.engine.core import (
@@ -82,6 +83,10 @@ class _Simplifier(StagingTrace):
             return total
         elif primitive is elementwise.multiply and (masked := self._masked(*args)) is not None:
             return masked
+        elif (
+            primitive is elementwise.select and (kept := guarded(self._producer, *args)) is not None
+        ):
+            return kept
         results = super().process(primitive, args, params)
         if not primitive.multiple_results:
             self.producers[results.variable] = primitive.name, args, params

@@ -34,6 +34,7 @@ class Function:
         self.formulas: dict[str, str] = {}  # The names of those in the current block.
         # What memory is known to hold, by buffer, way of access and offset: see `contents.py`.
         self.contents: dict[Hashable, dict[Hashable, dict[int, Value | Pair]]] = {}
+        self.blends: set[str] = set()  # The names of selects that must not become masked stores.
         self.name: str | None = None  # Once it is finished.
         self.workspace: Value | None = None  # A parameter: memory that no other thread is using.
         self.workspace_bytes = self.stack_bytes = 0  # The scratch that it holds in each.
@@ -125,7 +126,10 @@ class Function:
             words = (each.bitcast(I32 if dtype == F32 else I64) for each in (on_true, on_false))
             return self.select(condition, *words).bitcast(dtype)
         text = f"select {condition.splat(lanes)}, {on_true.splat(lanes)}, {on_false.splat(lanes)}"
-        return self.formula(text, dtype, lanes)
+        result = self.formula(text, dtype, lanes)
+        if lanes > 1 and self.target.is_x86 and not self.target.has_cheap_masks:
+            self.blends.add(result.text)
+        return result
 
     def intrinsic(self, name: str, *operands: "Value | float") -> Value:
         """Call `llvm.<name>`, whose operands and result share one type: fabs, sqrt, smin..."""
@@ -198,6 +202,8 @@ class Function:
         """Write consecutive elements, or one at each of many pointers, in lane order."""
         value, self.contents = value.splat(max(value.lanes, pointer.lanes)), {}
         if mask is None and pointer.lanes == 1:
+            if value.text in self.blends:  # LLVM would mask a store that keeps some old lanes.
+                value = self.value(f"freeze {value}", value.dtype, value.lanes)
             self.line(f"store {value}, {pointer}, align {value.dtype.itemsize}")
             self._bound_reordering(pointer)
         elif value.lanes == 1:

@@ -25,7 +25,9 @@ def _lane_by_lane(pointer: Value, steps: Value, element: DType, raw: DType) -> V
     function, words = pointer.function, steps.bitcast(I64)
     scalars = [words.lane(lane) for lane in range(words.lanes)]
     if steps.dtype == I32:  # Two steps leave the vector unit in each word, as that move is slow.
-        scalars = [half for word in scalars for half in (word.cast(I32), word >> 32)]
+        # If LLVM 22 can see the range of the steps, it may forget to cut off the upper one.
+        hidden = (function.value(f'call i64 asm "", "=r,0"({word})', I64) for word in scalars)
+        scalars = [half for word in hidden for half in (word.cast(I32), word >> 32)]
     vector = Value(function, "poison", raw, steps.lanes)
     for lane, step in enumerate(scalars):
         vector = vector.with_lane(lane, function.load(pointer.offset(step, element), raw))
