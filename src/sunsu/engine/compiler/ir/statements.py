@@ -355,6 +355,7 @@ class Tasks(Statement):
     partials: dict[Buffer, Buffer] = field(default_factory=dict)
     local: dict[Buffer, int] = field(default_factory=dict)
     local_bytes: int = 0
+    planes: dict[Buffer, int] = field(default_factory=dict)  # Of local buffers, if several.
 
     @property
     def count(self) -> int:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from sunsu.engine.compiler.ir import expr as ex
 from sunsu.engine.compiler.ir.expr import SMALL, Buffer, Expr
+from sunsu.engine.compiler.ir.rewriting import rewriter
 from sunsu.engine.compiler.ir.statements import (
     Block,
     Kernel,
@@ -193,13 +194,47 @@ class _Group:
                 fresh = remaining[home] == uses[home] and home not in member.accesses.reads
                 nbytes = home.nbytes // self.parts * tasks.step
                 fits = memory.peak + nbytes <= _LOCAL_BYTES or memory.has_room(nbytes)
-                if private and fresh and fits and home.size > SMALL and self.planes[home] == 1:
+                if private and fresh and fits and home.size > SMALL and self.planes[home]:
                     tasks.local[home] = memory.take(home, nbytes)
             remaining.subtract(member.homes)
             for home in member.homes.intersection(tasks.local):
                 if not remaining[home]:
                     memory.release(home)
         tasks.local_bytes = memory.peak
+        tasks.planes = {home: self.planes[home] for home in tasks.local if self.planes[home] > 1}
+        for number, member in enumerate(self.members):
+            if isinstance(member.statement, Kernel) and not member.homes.isdisjoint(tasks.planes):
+                tasks.members[number] = _with_short_planes(member.statement, tasks)
+
+
+def _with_short_planes(kernel: Kernel, tasks: Tasks) -> Kernel:
+    """`kernel`, for local buffers in which each plane is only as long as one task's part of it."""
+
+    def moved(buffer: Buffer, index: Expr) -> Expr:
+        if buffer.home not in tasks.planes:
+            return index
+        plane = buffer.size // tasks.planes[buffer.home]
+        lost, (terms, offset) = plane - plane // tasks.parts * tasks.step, index.affine
+        steps = [
+            (term, step if step % plane else step - step // plane * lost) for term, step in terms
+        ]
+        return ex.index(steps, offset - offset // plane * lost)
+
+    def reloaded(node: Expr) -> Expr:
+        if not isinstance(node, ex.Load):
+            return node
+        return ex.load(node.buffer, moved(node.buffer, node.index), node.mask)
+
+    rewritten = rewriter(reloaded)
+    stores = (
+        store._replace(
+            index=moved(store.buffer, rewritten(store.index)),
+            value=rewritten(store.value),
+            mask=store.mask and rewritten(store.mask),
+        )
+        for store in kernel.stores
+    )
+    return replace(kernel, stores=tuple(stores))
 
 
 def _combine_partials(store: Store, partial: Buffer, count: int) -> Kernel:

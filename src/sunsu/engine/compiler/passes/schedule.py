@@ -115,7 +115,8 @@ def _width(kernel: Kernel, axis: Axis, lanes: int, copies: int, target: Target, 
         vectors = 4 if len(kernel.stores) <= 4 else 2
     elif hot and kernel.cost <= 8:
         vectors = 2
-    if any(KINDS[load.dtype] == "c" for load in kernel.loads if axis in load.axes):
+    is_complex = any(KINDS[load.dtype] == "c" for load in kernel.loads if axis in load.axes)
+    if is_complex and (vectors > 2 or kernel.cost < 3 * _LONG_CHAIN):
         copies *= 2  # Each value takes two registers as it is.
     vectors = max(1, vectors // copies)
     needed = -(-axis.extent // lanes)
@@ -196,14 +197,11 @@ def with_split(kernel: Kernel, schedule: Schedule, reuse: int = 1) -> Kernel:
     summed = [axis for axis in loops if axis in kernel.reduce_axes]
     if summed and (terms > _LONG_SUM or terms > 16 * kernel.size // terms and schedule.tile):
         loops = summed
-    is_product = schedule.tile and not schedule.overlaps
-    long = [axis for axis in loops if pieces(axis) >= _MANY_ROWS and axis not in summed]
-    if (
-        long
-        and not is_product
-        and all(axis.extent < _MANY_ROWS for axis in loops if axis not in long)
-    ):
-        loops = long  # Tasks that take all components of some elements suit the next kernels too.
+    if schedule.overlaps or not schedule.tile:
+        # Tasks that take all components of some elements can go on through the next kernels.
+        long = [axis for axis in loops if pieces(axis) >= _MANY_ROWS and axis not in summed]
+        are_components = all(axis.extent < _MANY_ROWS for axis in loops if axis not in long)
+        loops = long if long and are_components else loops
     wanted = _MANY_TASKS if schedule.cycles >= _LONG_KERNEL else 8
     enough = (axis for axis in loops if pieces(axis) >= wanted)
     split = next(enough, max(loops, key=pieces, default=None))

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from sunsu.engine.base.dtypes import BOOL
 from sunsu.engine.compiler.ir import expr as ex
 from sunsu.engine.compiler.ir.expr import Axis, Expr, Load, Op
+from sunsu.engine.compiler.ir.rewriting import rewriter
 from sunsu.engine.compiler.ir.statements import Kernel, Store
 
 _FEWEST_STEPS = 3  # In a shorter row, most vectors touch an edge.
@@ -33,15 +34,6 @@ def _usual_side(condition: Op, moving: Expr) -> tuple[bool, range]:
     inside = range(max(low, start), min(high + 1, stop))
     sides = (True, inside), (False, range(low, start)), (False, range(stop, high + 1))
     return max(sides, key=lambda side: len(side[1]))
-
-
-def _replaced(store: Store, known: dict[Expr, Expr]) -> Store:
-    def visit(node: Expr) -> Expr:
-        if node.axes and node not in known:
-            known[node] = node.rebuilt([visit(operand) for operand in node.operands])
-        return known.get(node, node)
-
-    return store._replace(value=visit(store.value))
 
 
 def interior_of(kernel: Kernel, is_ragged: bool) -> Interior | None:
@@ -70,4 +62,6 @@ def interior_of(kernel: Kernel, is_ragged: bool) -> Interior | None:
     masks = sum(not edges.isdisjoint(ex.walk(load.operands)) for load in loads) + len(edges)
     if kernel.cost > _WORK_PER_MASK * (masks + is_ragged):
         return None
-    return Interior(ranges, tuple(wraps), tuple(_replaced(s, decided) for s in kernel.stores))
+    simplified = rewriter(lambda node: decided.get(node, node))
+    stores = (store._replace(value=simplified(store.value)) for store in kernel.stores)
+    return Interior(ranges, tuple(wraps), tuple(stores))

@@ -149,7 +149,8 @@ def _write_rows(module: Module, tasks: Tasks, shared: Sequence[Buffer]) -> tuple
         if buffer in tasks.partials:
             return received(slots[tasks.partials[buffer]]).offset(number * buffer.nbytes, U8)
         if home in tasks.local:  # Kernels index from row 0, so point to where that would be.
-            return local.offset(tasks.local[home] - first * (home.nbytes // tasks.parts), U8)
+            part_bytes = home.nbytes // tasks.parts // tasks.planes.get(home, 1)
+            return local.offset(tasks.local[home] - first * part_bytes, U8)
         return received(slots[home])
 
     for member in tasks.members:

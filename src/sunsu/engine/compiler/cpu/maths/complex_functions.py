@@ -54,9 +54,9 @@ def _is_huge(z: Pair) -> Value:
 def _root(z: Pair) -> Pair:
     """The square root, where the sign of a zero tells the side of the cut."""
     x, y = z
-    (a, b), shift = in_range(z)
+    (a, b), of_shift = in_range(z)
     size = select(is_infinite(z), math.inf, floats.sqrt(floats.multiply_add(a, a, b * b)) + a)
-    larger = floats.scale(floats.sqrt(size * 0.5), shift * -0.5)
+    larger = floats.sqrt(size * 0.5) * of_shift(lambda shift: 2.0 ** (-shift / 2))
     smaller = select(larger.eq(0), 0, absolute(y) / (larger + larger))
     smaller = select(absolute(y).eq(math.inf), math.inf, smaller)
     real, imaginary = choose(x < 0, Pair(smaller, larger), Pair(larger, smaller))
@@ -73,12 +73,12 @@ def rsqrt(z: Pair) -> Pair:
 
 def _log_size(z: Pair, u: Value, v: Value) -> Value:
     """`log|z|`. Near the unit circle `|z|` is `|1 + u + iv|`, whose square's excess is exact."""
-    (a, b), shift = in_range(z)
+    (a, b), of_shift = in_range(z)
     square = select(is_infinite(z), math.inf, floats.multiply_add(a, a, b * b))
     (uu, uu_lost), (vv, vv_lost) = floats.exact_product(u, u), floats.exact_product(v, v)
     head, head_lost = floats.exact_sum(u + u, uu)
     excess = (head + vv) + (head_lost + uu_lost + vv_lost)
-    return logarithms.scaled_log(square, shift + shift, excess) * 0.5
+    return logarithms.scaled_log(square, of_shift(lambda shift: 2 * shift), excess) * 0.5
 
 
 def log(z: Pair) -> Pair:

@@ -48,24 +48,25 @@ def is_infinite(z: Pair) -> Value:
     return absolute(z.first).eq(math.inf) | absolute(z.second).eq(math.inf)
 
 
-def _by_range(z: Pair, huge: float, usual: float, tiny: float) -> Value:
-    """One of three numbers, by whether the square of the larger part would be out of range."""
-    large = floats.at_least(absolute(z.first), absolute(z.second))
-    limit = floats.pick(large, 2.0**40, 2.0**400)
-    return select(large > limit, huge, select(large < 1 / limit, tiny, like(large, usual)))
+def in_range(z: Pair) -> tuple[Pair, Callable[[Callable[[int], float]], Value]]:
+    """The sizes of the parts times `2^shift`, for an even shift that lets them be squared.
 
+    The second result gives any function of the shift, as a choice among constants.
+    """
+    a, b = absolute(z.first), absolute(z.second)
+    large, (limit, shift) = floats.at_least(a, b), floats.pick(a, (2.0**40, 80), (2.0**400, 600))
 
-def in_range(z: Pair) -> tuple[Pair, Value]:
-    """The sizes of the parts times `2^shift`, so that they can be squared, and that even shift."""
-    shift = floats.pick(z.first, 80, 600)
-    scale = _by_range(z, 2.0**-shift, 1, 2.0**shift)
-    sizes = Pair(absolute(z.first) * scale, absolute(z.second) * scale)
-    return sizes, _by_range(z, -shift, 0, shift)
+    def of_shift(function: Callable[[int], float]) -> Value:
+        usual = select(large < 1 / limit, function(shift), like(large, function(0)))
+        return select(large > limit, function(-shift), usual)
+
+    scale = of_shift(lambda shift: 2.0**shift)
+    return Pair(a * scale, b * scale), of_shift
 
 
 def magnitude(z: Pair) -> Value:
-    (x, y), factor = in_range(z)[0], floats.pick(z.first, 2.0**80, 2.0**600)
-    size = floats.sqrt(multiply_add(x, x, y * y)) * _by_range(z, factor, 1, 1 / factor)
+    (x, y), of_shift = in_range(z)
+    size = floats.sqrt(multiply_add(x, x, y * y)) * of_shift(lambda shift: 2.0**-shift)
     return select(is_infinite(z), math.inf, size)
 
 
