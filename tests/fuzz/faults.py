@@ -45,6 +45,9 @@ FAULTS = {
         r"zeros_like\(varying",
     ),
     # One or more for each stage.
+    "discharging forgets a write": Fault(
+        "engine.references.discharge", "new is not old:", "new is old:", "through_reference"
+    ),
     "simplify forgets parameters": _compiler(
         "rewrite.simplify", "*params.items())", "*(p for p in params.items() if p[0] != 'axes'))"
     ),

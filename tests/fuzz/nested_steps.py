@@ -229,6 +229,24 @@ def ensemble(s, x):
     return result
 
 
+@step(3)
+def reference(s, x):
+    if not _can_nest(s) or 2 * s.context.repeats > _MOST_REPEATS:
+        return
+    shape = x.shape if 0 < x.size <= 600 else s.one_of((), (3,), (70,))
+    x = _varied(s, s.modest(s.fitted((s.one_of(1, 2, 5), *shape), x.dtype, x)))
+    inner = _inner(s, 2, partners=0)
+    inner.keep(row := inner.like(x._replace(shape=shape)))
+    inner.grow(inner.rng.randint(0, 2))
+    function = s.define(inner, [row], inner.modest(inner.fitted(shape, x.dtype)))
+    start = f"varying({x})" if s.context.is_on_device else x
+    repeater = s.one_of("python", "scan", "jit", "checkpoint")
+    results = s.like(x), s.declare((2, *shape), x.dtype)
+    text = f"through_reference({function}, {start}, {s.digits((), 'int32')}, {repeater!r})"
+    s.assign(_listed(results), text)
+    s.keep(*results)
+
+
 def _derivative(s, x, dtype):
     """A gradient, or a slope in one direction."""
     shape = x.shape if 0 < x.size <= _LARGEST_NESTED else (70,)

@@ -150,6 +150,36 @@ def checkpoint(function):
     return function if _is_plain.get() else sunsu.checkpoint(function)
 
 
+_REPEATERS = {
+    "python": lambda step, ref: [step(ref, i) for i in range(2)],
+    "scan": lambda step, ref: lax.scan(lambda _, i: (None, step(ref, i)), None, jnp.arange(2)),
+    "jit": lambda step, ref: [sunsu.jit(step)(ref, i) for i in range(2)],
+    "checkpoint": lambda step, ref: lax.fori_loop(
+        0, 2, lambda i, _: checkpoint(step)(ref, i), None
+    ),
+}
+
+
+def through_reference(function, x, at, repeater):
+    """Two conditional updates of rows, each by `function` of another row. Reads go around them."""
+    positions = [(at + i) % len(x) for i in range(3)]
+    if _is_plain.get():
+        first = x[positions[1]]
+        for i in range(2):
+            row = jnp.where(at + i < 3, function(x[positions[i]]), x[positions[i + 1]])
+            x = x.at[positions[i + 1]].set(row)
+        return x, jnp.stack([first, x[positions[1]]])
+
+    def step(ref, i):
+        row, view = function(ref[(at + i) % len(x)]), ref.at[(at + i + 1) % len(x)]
+        lax.cond(at + i < 3, lambda: view.set(row), lambda: None)
+
+    ref = sunsu.new_ref(x)
+    first = ref[positions[1]]
+    _REPEATERS[repeater](step, ref)
+    return ref[...], jnp.stack([first, ref[positions[1]]])
+
+
 def steeper(function, rule):
     """`function`, with twice its derivative by a custom "jvp" or "vjp" rule."""
     if _is_plain.get():

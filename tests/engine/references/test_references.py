@@ -1,6 +1,7 @@
 """Mutable references, against NumPy and against the same programs written on arrays."""
 
 import copy
+import dataclasses
 import pickle
 import tracemalloc
 import warnings
@@ -164,6 +165,7 @@ WRITERS = {
     "jit": sunsu.jit(lambda ref, i: ref.__setitem__(i, ref[i - 1] + 1)),
     "loop": lambda ref, i: lax.fori_loop(0, 1, lambda *_: WRITERS["eager"](ref, i), None),
     "branch": lambda ref, i: lax.cond(i > 0, WRITERS["eager"], lambda *_: None, ref, i),
+    "read first": sunsu.jit(lambda ref, i: (ref[i], WRITERS["branch"](ref, i))[0] + ref[0]),
     "view": lambda ref, i: ref.at[i].__setitem__(slice(None), ref[i - 1] + 1),
 }
 
@@ -182,6 +184,41 @@ def test_writes_are_in_place_and_reads_never_change(name):
     whole = ref[...]
     write(ref, jnp.int32(3))
     assert [row[0], start[1, 0], whole[2, 0], whole[3, 0], ref[3, 0]] == [0, 0, 2, 0, 3]
+
+
+def test_a_small_reference_keeps_its_address_and_survives_a_failed_call():
+    @sunsu.jit
+    def double(ref, at):
+        ref[...] *= 2
+        return ref[at]
+
+    ref = new_ref(ROW)
+    address = ref.unsafe_buffer_pointer()
+    with sunsu.check_bounds(), pytest.raises(IndexError):
+        double(ref, 9)
+    double(ref, 0)
+    ref[...] += 1
+    assert ref.unsafe_buffer_pointer() == address
+    same(ref[...], 2 * ROW + 1)
+
+
+@sunsu.tree_util.register_dataclass
+@dataclasses.dataclass
+class Variable:
+    ref: sunsu.Ref
+
+    def __setitem__(self, index, value):
+        self.ref[index] = value
+
+
+def test_a_write_through_a_wrapper_is_not_lost():
+    def reset(variable):
+        variable[0] = 1.0
+
+    variable = Variable(new_ref(ROW))
+    with sunsu.guards.mode("error"):
+        sunsu.jit(reset)(variable)
+    assert variable.ref[0] == 1
 
 
 @modes
@@ -232,6 +269,24 @@ def test_custom_rules_plumb_state_out(name, mode):
     for _ in range(2):
         ref = new_ref(jnp.zeros(2))
         same((gradient(0.5, ref), ref[...]), (2 * np.cos(1), np.array([1, np.cos(1)])))
+
+
+@modes
+def test_custom_rules_under_vmap(mode):
+    scaled = sunsu.custom_jvp(lambda ref, x: ref[...] * x)
+    scaled.defjvp(lambda primals, tangents: (scaled(*primals), primals[0][...] * tangents[1]))
+    same(mode(sunsu.vmap(scaled, (None, 0)))(new_ref(3.0), ROW), 3 * ROW)
+    rows = new_ref(jnp.zeros((4, 2)))
+    mode(sunsu.vmap(sunsu.grad(lambda x, ref: jnp.sin(stash(ref, x)))))(ROW, rows)
+    same(rows[:, 1], np.cos(ROW))
+
+
+def test_a_rule_that_alone_closes_over_a_reference_is_refused():
+    scale, same_value = new_ref(3.0), sunsu.custom_jvp(plain)
+    same_value.defjvps(lambda tangent, result, x: tangent * scale[...])
+    assert sunsu.grad(same_value)(1.0) == 3
+    with pytest.raises(NotImplementedError, match="as an argument"):
+        sunsu.grad(sunsu.jit(same_value))(1.0)
 
 
 def test_a_custom_function_closes_over_a_reference():

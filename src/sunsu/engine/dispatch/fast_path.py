@@ -30,7 +30,16 @@ import numpy as np
 from sunsu.engine.base.placement.devices import job
 from sunsu.engine.base.settings import active
 from sunsu.engine.base.trees.registry import registration_of, registry
-from sunsu.engine.core import EAGER, Array, ArrayType, ConcreteArray, DType, PyTree, current
+from sunsu.engine.core import (
+    EAGER,
+    Array,
+    ArrayType,
+    ConcreteArray,
+    DType,
+    PyTree,
+    current,
+    type_of,
+)
 from sunsu.engine.core.concrete import with_placement
 from sunsu.engine.core.trace import QUIET
 from sunsu.engine.dispatch.cache import Entry, Signature
@@ -146,7 +155,7 @@ class _Writer:
 
     def next_type(self, leaf: str) -> ArrayType:
         self.leaves.append(leaf)
-        return self.types[len(self.leaves) - 1]
+        return type_of(self.types[len(self.leaves) - 1])
 
     def array(self, name: str) -> None:
         position = len(self.buffers)

@@ -21,7 +21,7 @@ from sunsu.engine.primitives.shape import with_batch_axis
 # These index out of range on purpose, as `nonzero` does to drop what does not fit.
 _LIBRARIES = ("sunsu.numpy", "sunsu.lax", "sunsu.scipy", "sunsu.random", "sunsu.nn", "sunsu.image")
 _INDEXING_MODULES = (
-    "sunsu.numpy.indexing", "sunsu.numpy.updates", "sunsu.numpy.methods",
+    "sunsu.numpy.indexing", "sunsu.numpy.updates", "sunsu.numpy.methods", "sunsu.numpy.references",
     "sunsu.lax.slicing", "sunsu.lax.scattering",
 )  # fmt: skip
 _INDEXING_FUNCTIONS = ("take", "take_along_axis", "put_along_axis")

@@ -60,7 +60,11 @@ class Indexed(Reference):
     """What a reference and a view of one share."""
 
     __slots__ = ()
-    root: "Ref"
+
+    @property
+    def root(self) -> "Ref":
+        """The reference that holds these elements."""
+        raise NotImplementedError
 
     def load(self) -> Array:
         """All of the contents. The array never changes afterwards."""
@@ -301,12 +305,16 @@ Ref.__module__ = "sunsu"  # Pickles hold this name.
 class View(Indexed):
     """The elements of a reference at an index."""
 
-    __slots__ = ("base", "index", "root")
+    __slots__ = ("base", "index")
 
     def __init__(self, base: Indexed, index: object) -> None:
-        self.base, self.index, self.root = base, index, base.root
+        self.base, self.index = base, index
         shape = library.parts.shape_of_part(base.shape, index)
         self.type = AbstractRef(base.type.inner_aval.with_shape(shape), kind=base.type.kind)
+
+    @property
+    def root(self) -> Ref:
+        return self.base.root
 
     def load(self) -> Array:
         return self.base[self.index]

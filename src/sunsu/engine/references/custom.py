@@ -6,22 +6,58 @@ transposed program is applied.
 """
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from sunsu.engine import core
 from sunsu.engine.core import Array, Derived, Program, Tangent, Zero, current, user_source
 from sunsu.engine.custom.rules import Custom, FlatRule
 from sunsu.engine.references.cells import Indexed, Ref, late_rule
 from sunsu.engine.references.discharge import accessed
+from sunsu.engine.transforms.batch import BatchTracer
 from sunsu.engine.transforms.flags import nonzero
 
 
-@contextlib.contextmanager
-def _holding(references: Sequence[Ref], values: Sequence[Array]) -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        for ref, value in zip(references, values, strict=True):
-            stack.enter_context(ref.holding(value))
-        yield
+class _Holder:
+    """Makes a function and its rule take the contents of references first, and give them first.
+
+    Attributes:
+        writable: for each reference, whether the caller will store what comes out for it.
+        written: those to which the function or the rule has written so far.
+    """
+
+    def __init__(self, custom: Custom, writable: dict[Ref, bool]) -> None:
+        self.custom, self.writable = custom, writable
+        self.written: set[Ref] = set()
+
+    def _run(self, values: Sequence[Array], run: Callable[[], Derived]) -> Derived:
+        with contextlib.ExitStack() as stack:
+            for ref, value in zip(self.writable, values, strict=True):
+                stack.enter_context(ref.holding(value))
+            initial = {ref: ref.contents for ref in self.writable}
+            outputs, tangents = run()
+            changed = {ref: ref.load() for ref in initial if ref.contents is not initial[ref]}
+        if not all(self.writable[ref] for ref in changed):
+            raise NotImplementedError(
+                f"{user_source()}: the custom rule of {self.custom.name} writes to a reference "
+                "that the function only reads. Pass it as an argument, which any vmap maps over."
+            )
+        self.written.update(changed)
+        contents = list(map(changed.get, self.writable, values))
+        return contents + outputs, [*(Zero(x.type.tangent()) for x in contents), *tangents]
+
+    def function(self, *operands: Array) -> list[Array]:
+        values, others = core.cut(operands, len(self.writable))
+        return self._run(values, lambda: (list(self.custom.function(*others)), []))[0]
+
+    def rule(self, primals: Sequence[Array], tangents: Sequence[Tangent]) -> Derived:
+        values, others = core.cut(primals, len(self.writable))
+        own, moving = core.cut(tangents, len(self.writable))
+        if any(nonzero(own)):
+            raise NotImplementedError(
+                f"{user_source()}: the custom rule of {self.custom.name} gives no derivative for "
+                "what a reference holds, and that is being differentiated. Pass ref[...] instead."
+            )
+        return self._run(values, lambda: self.custom.rule(others, moving))
 
 
 def apply_holding(
@@ -31,43 +67,16 @@ def apply_holding(
 
     A rule may write to any that it was given, but to others only if its function does.
     """
-    writable = accessed([staged] if staged else []) | {ref.root: True for ref in given}
-    references, count = list(writable), len(writable)
     for ref in given:
         ref.root.has_backward_use = True
-
-    def holding(values: Sequence[Array], run: Callable[[], Derived]) -> Derived:
-        with _holding(references, values):
-            initial = [ref.contents for ref in references]
-            outputs, tangents = run()
-            changed = [ref.contents is not old for ref, old in zip(references, initial)]
-            contents = [
-                ref.load() if flag else x for ref, flag, x in zip(references, changed, values)
-            ]
-        if any(flag and not writable[ref] for ref, flag in zip(references, changed)):
-            raise NotImplementedError(
-                f"{user_source()}: the custom rule of {custom.name} writes to a reference that the "
-                "function only reads. Pass the reference as an argument of the function."
-            )
-        return contents + outputs, [*(Zero(x.type.tangent()) for x in contents), *tangents]
-
-    def function(*operands: Array) -> list[Array]:
-        values, others = core.cut(operands, count)
-        return holding(values, lambda: (list(custom.function(*others)), []))[0]
-
-    def rule(primals: Sequence[Array], tangents: Sequence[Tangent]) -> Derived:
-        (values, others), (own, moving) = core.cut(primals, count), core.cut(tangents, count)
-        if any(nonzero(own)):
-            raise NotImplementedError(
-                f"{user_source()}: the custom rule of {custom.name} gives no derivative for what a "
-                "reference holds, and that is being differentiated. Pass ref[...] as an argument."
-            )
-        return holding(values, lambda: custom.rule(others, moving))
-
-    before = [ref.load() for ref in references]
-    found = custom._replace(function=function, rule=rule).apply([*before, *args])
-    contents, results = core.cut(found, count)
-    for ref, old, new in zip(references, before, contents):
+    writable = accessed([staged] if staged else []) | {ref.root: True for ref in given}
+    holder, before = _Holder(custom, writable), [ref.load() for ref in writable]
+    found = custom._replace(function=holder.function, rule=holder.rule).apply([*before, *args])
+    contents, results = core.cut(found, len(before))
+    for ref, old, new in zip(writable, before, contents):
+        # Under vmap, every result of a staged custom function has the batch axis, if only in name.
+        if ref not in holder.written and type(new) is BatchTracer and type(old) is not BatchTracer:
+            writable[ref] = False
         if writable[ref] and new is not old:
             ref.store(new)
     return results

@@ -79,14 +79,10 @@ class Staging:
 
     One among the arguments is an input that holds its contents, and the program ends with a `store`
     of each that was written.
-
-    Attributes:
-        input_types: the types of the program's inputs.
     """
 
     def __init__(self, transformation: str, types: Sequence[ArrayType | AbstractRef]) -> None:
         self.transformation, self.types = transformation, types
-        self.input_types = [t.inner_aval if isinstance(t, AbstractRef) else t for t in types]
         self.positions: dict[Ref, int] = {}
         self.initial: dict[Ref, Array] = {}
 

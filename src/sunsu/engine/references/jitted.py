@@ -45,8 +45,8 @@ class StatefulEntry(Entry):
             leaves = inputs[len(traced.captured) :]
             state = [leaves[position] for position in positions.values()]
             keeper = Contents(tuple(positions))
-            results, state = keeper.run(program, inputs[: len(program.inputs)], state)
-            return [*results, *(value for ref, value in zip(positions, state) if written[ref])]
+            results, after = keeper.run(program, inputs[: len(program.inputs)], state)
+            return [*results, *(value for ref, value in zip(positions, after) if written[ref])]
 
         types = program.input_types + [ref.type.inner_aval for ref in self.closed_over]
         leaves = types[len(traced.captured) :]
@@ -108,11 +108,13 @@ def _own_contents(leaf: Array | Indexed) -> Array:
 def _flatten(function: Function, args: PyTree, kwargs: PyTree) -> tuple[list[PyTree], PyTreeDef]:
     """`flatten_arguments`, which leaves the references as they are."""
     leaves, tree = tree_flatten((tuple(args), kwargs))
-    for position, leaf in enumerate(leaves):
-        if not isinstance(leaf, Indexed):
-            [leaves[position]] = as_arrays(
-                [leaf], lambda _, at=position: f"the argument {argument_names(function, tree)[at]}"
-            )
+    others = [at for at, leaf in enumerate(leaves) if not isinstance(leaf, Indexed)]
+
+    def describe(number: int) -> str:
+        return f"the argument {argument_names(function, tree)[others[number]]} of jit"
+
+    for position, array in zip(others, as_arrays([leaves[at] for at in others], describe)):
+        leaves[position] = array
     return leaves, tree
 
 

@@ -184,7 +184,7 @@ def stage_function(
         out_trees.append(out_tree)
         return results
 
-    inputs = references.input_types if references else types
+    inputs = [each.inner_aval if isinstance(each, AbstractRef) else each for each in types]
     program, captured = core.stage(flat, inputs, name, lambda: argument_names(function, tree))
     session.finish(program)
     traced = Traced(program, captured, out_trees[0])
