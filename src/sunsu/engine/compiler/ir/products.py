@@ -81,7 +81,7 @@ class Form(NamedTuple):
         return self.left.dtypes[-1]
 
 
-class Blocks(NamedTuple):
+class Blocking(NamedTuple):
     """How a product is cut up for the caches and for tasks."""
 
     lengths: Mapping[Axis, int]  # Of a block, along every axis. Outermost loop first.
@@ -98,7 +98,7 @@ class Product(Kernel):
     """Its first store is the sum. Any others are made once for each finished element of that."""
 
     form: Form = field(kw_only=True)
-    cuts: Blocks = field(kw_only=True)
+    cuts: Blocking = field(kw_only=True)
 
     @property
     def total(self) -> Expr:

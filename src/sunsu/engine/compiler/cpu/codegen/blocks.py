@@ -33,6 +33,8 @@ def call_shared(
     f: Function, emit: Emitter[Kind, Record], kind: Kind, record: Record, levels: Sequence[Level]
 ) -> None:
     """Call the function that `emit` writes for this `kind`, with all else as its arguments."""
+    if len(levels) == 2:  # The code for three will do.
+        levels = [Level(1, 0, 0), *levels]
 
     def build(callee: Function) -> None:
         def received(numbers: Sequence[Number]) -> list[Value]:
@@ -92,9 +94,15 @@ def nested(f: Function, levels: Sequence[Level]) -> Iterator[tuple[Number, Numbe
         )
 
 
-def vector_starts(width: int, lanes: int) -> list[int]:
-    """Where the vectors that cover `width` elements begin. The last may overlap its neighbour."""
-    return [max(min(start, width - lanes), 0) for start in range(0, width, lanes)]
+def whole_vectors(width: int, lanes: int) -> int:
+    """The width that stands for all those with as many vectors, so that they can share code."""
+    return width if width < lanes else -(-width // lanes) * lanes
+
+
+def vector_starts(f: Function, width: int, lanes: int, most: Number) -> list[Number]:
+    """Where the vectors that cover `width` elements begin. The last overlaps to end by `most`."""
+    *starts, last = range(0, width, lanes)
+    return [*starts, smaller(f, last, most - lanes)] if starts else [0]
 
 
 def widened(raw: Value, dtypes: Sequence[DType]) -> Value:

@@ -27,16 +27,21 @@ Terms: TypeAlias = Sequence[tuple[Axis, Number]]  # How many to take along each 
 
 
 class _Packer(NamedTuple):
-    width: int
+    """All that the code depends on."""
+
+    width: int  # In whole vectors. Only a lone panel can be narrower.
     lanes: int
     dtypes: tuple[DType, ...]
     transposes: bool = False  # Whether the last level of the source is consecutive.
 
 
 class Panels(NamedTuple):
+    """What to pack, and where to."""
+
     source: Value
     source_column: Number
     columns: Number
+    width: int  # Of a panel.
     target: Value
     depth: Number  # The terms that a panel has room for.
 
@@ -49,13 +54,16 @@ def panel_steps(terms: Terms, width: int) -> list[Number]:
     return strides
 
 
-def pack(f: Function, form: Form, factor: Factor, width: int, panels: Panels, terms: Terms) -> None:
-    strides = zip(terms, panel_steps(terms, width))
+def pack(f: Function, form: Form, factor: Factor, panels: Panels, terms: Terms) -> None:
+    strides = zip(terms, panel_steps(terms, panels.width))
     levels = [Level(length, factor.stride(axis), step) for (axis, length), step in strides]
-    lanes = min(f.target.vector_bytes // max(form.dtype.itemsize, 4), ex.power_of_two_above(width))
-    transposes = panels.source_column != 1 and levels[-1].first == 1
-    kind = _Packer(width, lanes, factor.dtypes, transposes)
-    emit = _copy if panels.source_column == 1 else _gather
+    lanes = f.target.vector_bytes // form.dtype.itemsize
+    if panels.source_column == 1:
+        emit, lanes = _copy, min(lanes, ex.power_of_two_above(panels.width))
+    else:
+        emit, lanes = _gather, min(lanes, 1 << (panels.width.bit_length() - 1))
+    transposes = emit is _gather and levels[-1].first == 1
+    kind = _Packer(blocks.whole_vectors(panels.width, lanes), lanes, factor.dtypes, transposes)
     if form.is_inline:
         emit(f, kind, panels, levels)
     else:
@@ -65,11 +73,12 @@ def pack(f: Function, form: Form, factor: Factor, width: int, panels: Panels, te
 def _copy(f: Function, kind: _Packer, panels: Panels, levels: Sequence[Level]) -> None:
     """Pack a source whose columns are consecutive, a whole row at a time."""
     stored, dtype = kind.dtypes[0], kind.dtypes[-1]
+    starts = blocks.vector_starts(f, kind.width, kind.lanes, panels.width)
     with blocks.nested(f, levels) as moves, steps(f, 0, panels.columns, kind.width) as column:
-        first = smaller(f, column, panels.columns - kind.width)
+        first = smaller(f, column, panels.columns - panels.width)
         source = panels.source.offset(moves[0], stored).offset(first, stored)
         target = panels.target.offset(weighted_sum((moves[1], 1), (column, panels.depth)), dtype)
-        for start in blocks.vector_starts(kind.width, kind.lanes):
+        for start in starts:
             vector = blocks.read(source.offset(start, stored), kind.dtypes, kind.lanes, kind.width)
             blocks.write(target.offset(start, dtype), vector, dtype, kind.width)
 
@@ -77,30 +86,29 @@ def _copy(f: Function, kind: _Packer, panels: Panels, levels: Sequence[Level]) -
 def _gather(f: Function, kind: _Packer, panels: Panels, levels: Sequence[Level]) -> None:
     """Pack any other source: by transposing runs in registers if possible, or else singly."""
     stored, dtype, (*outer, last) = kind.dtypes[0], kind.dtypes[-1], levels
-    lanes = min(kind.lanes, 1 << (kind.width.bit_length() - 1))
-    run = min(_LANE_GROUP_BYTES // max(dtype.itemsize, 4), lanes)
+    lanes, width, apart = kind.lanes, panels.width, panels.source_column
+    run = min(_LANE_GROUP_BYTES // dtype.itemsize, lanes)
     with steps(f, 0, panels.columns, kind.width) as column, blocks.nested(f, outer) as moves:
-        first = smaller(f, column, panels.columns - kind.width)
-        source = panels.source.offset(
-            weighted_sum((first, panels.source_column), (moves[0], 1)), stored
-        )
+        first = smaller(f, column, panels.columns - width)
+        source = panels.source.offset(weighted_sum((first, apart), (moves[0], 1)), stored)
         target = panels.target.offset(weighted_sum((column, panels.depth), (moves[1], 1)), dtype)
         done = last.length & -run if kind.transposes else 0
         if done != 0:
             with steps(f, 0, kind.width, lanes) as wanted:
-                start = smaller(f, wanted, kind.width - lanes)
-                starts = (weighted_sum((start + n, panels.source_column)) for n in range(lanes))
+                start = smaller(f, wanted, width - lanes)
+                starts = (weighted_sum((start + lane, apart)) for lane in range(lanes))
                 sources = [source.offset(each, stored) for each in starts]
                 with f.loop(0, done, run) as term:
                     runs = [each.offset(term, stored) for each in sources]
-                    place = target.offset(term * kind.width + start, dtype)
+                    place = target.offset(term * width + start, dtype)
                     for number, vector in enumerate(_transposed(runs, run, kind.dtypes)):
-                        f.store(place.offset(number * kind.width, dtype), vector)
+                        f.store(place.offset(weighted_sum((number, width)), dtype), vector)
         if done != last.length:
-            with f.loop(done, last.length) as term, steps(f, 0, kind.width) as lane:
-                place = weighted_sum((term, last.first), (lane, panels.source_column))
-                element = blocks.read(source.offset(place, stored), kind.dtypes, 1)
-                f.store(target.offset(term * kind.width + lane, dtype), element)
+            with f.loop(done, last.length) as term, steps(f, 0, width) as lane:
+                place = source.offset(weighted_sum((term, last.first), (lane, apart)), stored)
+                f.store(
+                    target.offset(term * width + lane, dtype), blocks.read(place, kind.dtypes, 1)
+                )
 
 
 def _transposed(sources: Sequence[Value], run: int, dtypes: Sequence[DType]) -> list[Value]:
@@ -147,10 +155,11 @@ def packing_routine(form: Form, sources: tuple[Source, ...]) -> tuple[Routine, F
                 call.pointers[0].offset(source, right.dtypes[0]),
                 right.stride(column),
                 smaller(f, column.extent - first, width * PANELS_AT_ONCE),
+                width,
                 call.pointers[1].offset(matrix * size + first * depth, form.dtype),
                 depth,
             )
-            pack(f, form, right, width, panels, [(axis, axis.extent) for axis in form.summed])
+            pack(f, form, right, panels, [(axis, axis.extent) for axis in form.summed])
 
     axes = (*stack, *form.summed, column)
     origin = ex.substitute(right.load.index, dict.fromkeys(axes, ex.index(())))

@@ -164,32 +164,29 @@ class _ProductWriter:
 
     def _stretch(self, sums: _Sums) -> None:
         f, form, cuts, spans = self.function, self.form, self.cuts, self.spans
-        left, right, width = form.left, form.right, form.tile.width
+        left, right = form.left, form.right
         looped = [axis for axis in form.summed[:-1] if cuts.lengths[axis] > 1]
         terms = [(axis, spans[axis].length) for axis in (*looped, form.summed[-1])]
         moved = (weighted_sum((spans[a].start, 1), (self._range(a)[0], -1)) for a in form.summed)
         block = Block(
-            *(spans[axis].length for axis in (form.row, form.column)),
-            *(self._corner(left.load), left.stride(form.row)),
-            *(self._corner(right.load), right.stride(form.column), 0),
-            *sums,
-            weighted_sum(*((each, 1) for each in moved)),
+            rows=spans[form.row].length,
+            columns=spans[form.column].length,
+            left=self._corner(left.load),
+            left_row=left.stride(form.row),
+            right=self._corner(right.load),
+            right_column=right.stride(form.column),
+            right_panel=0,
+            result=sums.pointer,
+            result_row=sums.row,
+            result_column=sums.column,
+            earlier=weighted_sum(*((each, 1) for each in moved)),
         )
-        levels = [Level(length, left.stride(a), right.stride(a)) for a, length in terms]
+        strides: Sequence[Number] = [right.stride(axis) for axis, _ in terms]
         if cuts.packs_right:
-            panels = self._scratch(-(-self._longest(form.column) // width) * width * self.depth)
-            source = Panels(block.right, block.right_column, block.columns, panels, self.depth)
-            pack(f, form, right, width, source, terms)
-            block = block._replace(right=panels, right_column=0, right_panel=self.depth)
+            block, strides = self._with_packed_columns(block, terms)
         elif cuts.has_panels:
-            depth, before = 1, [(spans[form.column].start, ex.extent_of(form.summed))]
-            for axis in reversed(form.summed):
-                before.append((spans[axis].start, depth * width))
-                depth *= axis.extent
-            panels = block.right.offset(weighted_sum(*before), form.dtype)
-            block = block._replace(right=panels, right_panel=depth)
-        if cuts.packs_right or cuts.has_panels:
-            levels = [each._replace(second=s) for each, s in zip(levels, panel_steps(terms, width))]
+            block, strides = self._within_panels(block, terms)
+        levels = [Level(n, left.stride(axis), step) for (axis, n), step in zip(terms, strides)]
         if cuts.packs_left:
             self._with_packed_rows(block, levels, terms)
         elif cuts.is_symmetric:
@@ -197,6 +194,24 @@ class _ProductWriter:
                 self._multiply(self._strip(block, top, 2 * form.tile.height), levels)
         else:
             self._multiply(block, levels)
+
+    def _with_packed_columns(self, block: Block, terms: Terms) -> tuple[Block, list[Number]]:
+        """Pack the right factor of a block. Also gives the strides of its terms."""
+        form, width = self.form, self.form.tile.width
+        panels = self._scratch(-(-self._longest(form.column) // width) * width * self.depth)
+        source = Panels(block.right, block.right_column, block.columns, width, panels, self.depth)
+        pack(self.function, form, form.right, source, terms)
+        packed = block._replace(right=panels, right_column=0, right_panel=self.depth)
+        return packed, panel_steps(terms, width)
+
+    def _within_panels(self, block: Block, terms: Terms) -> tuple[Block, list[Number]]:
+        """Find a block in a right factor that was packed whole, and the strides of its terms."""
+        form, depth = self.form, ex.extent_of(self.form.summed)
+        whole = panel_steps([(axis, axis.extent) for axis in form.summed], form.tile.width)
+        strides = dict(zip(form.summed, whole)) | {form.column: depth}
+        start = weighted_sum(*((self.spans[axis].start, step) for axis, step in strides.items()))
+        found = block._replace(right=block.right.offset(start, form.dtype), right_panel=depth)
+        return found, [strides[axis] for axis, _ in terms]
 
     def _strip(self, block: Block, top: Number, height: int) -> Block:
         """Some rows of a block. Those of a symmetric result go no further than the diagonal."""
@@ -216,8 +231,8 @@ class _ProductWriter:
         with steps(f, 0, block.rows, most) as first:
             rest = block.below(first, form.left.dtypes[0], form.dtype)
             rows = smaller(f, rest.rows, most)
-            source = Panels(rest.left, 1, rows, panels, self.depth)
-            pack(f, form, form.left, PACKED_ROWS, source, terms)
+            source = Panels(rest.left, 1, rows, PACKED_ROWS, panels, self.depth)
+            pack(f, form, form.left, source, terms)
             with steps(f, 0, rows, PACKED_ROWS) as top:
                 strip = self._strip(block, first + top, PACKED_ROWS)
                 start = top * self.depth + (PACKED_ROWS - strip.rows)  # A last panel starts early.
@@ -228,6 +243,8 @@ class _ProductWriter:
         left = (form.dtype,) if cuts.packs_left else form.left.dtypes
         right = (form.dtype,) if cuts.packs_right else form.right.dtypes
         is_ragged = tile.along_sum and form.summed[-1].extent % tile.lanes > 0
+        if not tile.along_sum:
+            tile = tile._replace(width=blocks.whole_vectors(tile.width, tile.lanes))
         kind = Multiplier(tile, left, right, is_ragged)
         if form.is_inline:
             return multiply_block(f, kind, block, levels)
@@ -254,10 +271,8 @@ class _ProductWriter:
     def _finish(self, sums: _Sums, stores: list[Store]) -> None:
         f, form, tile = self.function, self.form, self.form.tile
         rows, columns = self.spans[form.row], self.spans[form.column]
-        is_long = self.product.cost > _LONG_CHAIN and not math.gcd(
-            tile.width, form.column.extent
-        ) % (2 * tile.lanes)
-        lanes = tile.lanes * (1 + is_long)
+        is_even = not (tile.width | form.column.extent) % (2 * tile.lanes)
+        lanes = tile.lanes * (2 if is_even and self.product.cost > _LONG_CHAIN else 1)
         fixed = {axis: _position(self.spans[axis].start) for axis in self.kept}
         with steps(f, 0, rows.length) as row:
             fixed[form.row] = _position(rows.start + row)

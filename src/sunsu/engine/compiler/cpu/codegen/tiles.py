@@ -5,12 +5,19 @@ Each tile's sums start from zero, and are added to what earlier stretches of the
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from sunsu.engine.base.dtypes import I32, DType
 from sunsu.engine.compiler.cpu.codegen import blocks
-from sunsu.engine.compiler.cpu.codegen.blocks import Level, Number, smaller, steps, weighted_sum
+from sunsu.engine.compiler.cpu.codegen.blocks import (
+    Level,
+    Number,
+    larger,
+    smaller,
+    steps,
+    weighted_sum,
+)
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Value, Variable
 from sunsu.engine.compiler.cpu.maths.formats import memory_dtype
 from sunsu.engine.compiler.ir.products import Tile
@@ -33,7 +40,7 @@ class Block(NamedTuple):
     """Where a block lies, with strides in elements."""
 
     rows: Number
-    columns: Number  # At least a tile's width, unless the lanes lie along the sum.
+    columns: Number  # Enough to reach the tile's last vector, if the lanes are columns.
     left: Value
     left_row: Number
     right: Value
@@ -53,6 +60,13 @@ class Block(NamedTuple):
         )
 
 
+class _Rows(NamedTuple):
+    """Where each row of a tile begins."""
+
+    lefts: list[Value]
+    results: list[Value]
+
+
 def multiply_block(f: Function, kind: Multiplier, block: Block, levels: Sequence[Level]) -> None:
     """Emit the product of a block. Each level steps through the left and the right factor."""
     tile = kind.tile
@@ -64,7 +78,7 @@ def multiply_block(f: Function, kind: Multiplier, block: Block, levels: Sequence
         ]
         with steps(f, 0, block.columns, tile.width) as column:
             emit = _inner_products if tile.along_sum else _outer_products
-            emit(kind, block, levels, lefts, results, column)
+            emit(kind, block, levels, _Rows(lefts, results), column)
 
 
 def _clamped(f: Function, first: Number, count: int, stop: Number) -> list[Number]:
@@ -94,64 +108,56 @@ def _signs(vector: Value, even: int, odd: int) -> Value:
 
 
 def _outer_products(
-    kind: Multiplier,
-    block: Block,
-    levels: Sequence[Level],
-    lefts: list[Value],
-    results: list[Value],
-    column: Number,
+    kind: Multiplier, block: Block, levels: Sequence[Level], rows: _Rows, column: Number
 ) -> None:
-    """A tile with lanes along its columns. Each part of a complex row has its own sums."""
+    """A tile with lanes along its columns. Each part of a complex row has sums of its own."""
     f, tile, (raw, parts) = block.left.function, kind.tile, memory_dtype(kind.dtype)
-    first = smaller(f, column, block.columns - tile.width)
-    starts = blocks.vector_starts(tile.width, tile.lanes)
+    first = larger(f, smaller(f, column, block.columns - tile.width), 0)
+    starts = blocks.vector_starts(f, tile.width, tile.lanes, block.columns)
     place = weighted_sum((first, block.right_column), (column, block.right_panel))
     panel, zero = block.right.offset(place, kind.right[0]), f.constant(0, raw, tile.lanes * parts)
-    sums = [[[Variable(zero) for _ in starts] for _ in range(parts)] for _ in lefts]
+    rights = [panel.offset(start, kind.right[0]) for start in starts]
+    sums = [[Variable(zero) for _ in starts] for _ in range(tile.height * parts)]
     with blocks.nested(f, levels) as (along_left, along_right):
-        pointers = (
-            panel.offset(along_right, kind.right[0]).offset(s, kind.right[0]) for s in starts
-        )
+        pointers = (each.offset(along_right, kind.right[0]) for each in rights)
         vectors = [blocks.read(each, kind.right, tile.lanes, tile.width) for each in pointers]
-        for left, row in zip(lefts, sums):
-            element = left.offset(along_left, kind.left[0])
-            for part, totals in enumerate(row):
-                scalar = blocks.read(
-                    element.offset(part, raw), kind.left if parts == 1 else [raw], 1
-                )
-                scalar = scalar.splat(zero.lanes)
-                for total, vector in zip(totals, vectors):
-                    _multiply_add(total, scalar, vector)
-    for row in sums if parts == 2 else ():
-        for real, imaginary in zip(*row):
+        for (left, part), totals in zip(itertools.product(rows.lefts, range(parts)), sums):
+            pointer = left.offset(along_left, kind.left[0]).offset(part, raw)
+            scalar = blocks.read(pointer, kind.left if parts == 1 else [raw], 1).splat(zero.lanes)
+            for total, vector in zip(totals, vectors):
+                _multiply_add(total, scalar, vector)
+    for pair in zip(sums[::2], sums[1::2]) if parts == 2 else ():
+        for real, imaginary in zip(*pair):
             real.set(real.get() + _signs(_swapped(imaginary.get()), -1, 1))
+    places = [weighted_sum((first, 1), (start, 1)) for start in starts]
+    _store_vectors(kind, block, rows, dict(zip(places, zip(*sums[::parts]))), column)
 
-    places = [result.offset(first, kind.dtype) for result in results]
-    outputs = [
-        (start, place.offset(start, kind.dtype), total)
-        for place, row in zip(places, sums)
-        for start, total in zip(starts, row[0])
-    ]
+
+def _store_vectors(
+    kind: Multiplier,
+    block: Block,
+    rows: _Rows,
+    sums: Mapping[Number, Sequence[Variable]],
+    new: Number,
+) -> None:
+    """Store each row's sums at their columns. The tile before has done those up to `new`."""
+    f, tile, parts = block.left.function, kind.tile, memory_dtype(kind.dtype)[1]
+    pointers = {place: [row.offset(place, kind.dtype) for row in rows.results] for place in sums}
     if isinstance(block.earlier, Value):
         with f.when(block.earlier.ne(0)):
-            # The columns that this tile shares with the one before have all their terms already.
-            shared = f.index(column - first).cast(I32)
-            lanes = [lane // parts for lane in range(zero.lanes)]
-            fresh = {s: f.vector([s + lane for lane in lanes], I32) >= shared for s in starts}
-            for start, pointer, total in outputs:
-                held = blocks.read(pointer, [kind.dtype], tile.lanes, tile.width)
-                total.set(held + f.select(fresh[start], total.get(), zero))
-    for _, pointer, total in outputs:
-        blocks.write(pointer, total.get(), kind.dtype, tile.width)
+            lanes = f.vector([lane // parts for lane in range(tile.lanes * parts)], I32)
+            for place, totals in sums.items():
+                is_new = lanes >= f.index(new - place).cast(I32)
+                for pointer, total in zip(pointers[place], totals):
+                    held = blocks.read(pointer, [kind.dtype], tile.lanes, tile.width)
+                    total.set(held + f.select(is_new, total.get(), 0))
+    for row in range(tile.height):
+        for place, totals in sums.items():
+            blocks.write(pointers[place][row], totals[row].get(), kind.dtype, tile.width)
 
 
 def _inner_products(
-    kind: Multiplier,
-    block: Block,
-    levels: Sequence[Level],
-    lefts: list[Value],
-    results: list[Value],
-    column: Number,
+    kind: Multiplier, block: Block, levels: Sequence[Level], rows: _Rows, column: Number
 ) -> None:
     """A tile with lanes along the last level, on which both factors are consecutive."""
     f, tile, (raw, parts) = block.left.function, kind.tile, memory_dtype(kind.dtype)
@@ -160,10 +166,10 @@ def _inner_products(
         block.right.offset(weighted_sum((c, block.right_column)), kind.right[0]) for c in columns
     ]
     zero = f.constant(0, raw, min(tile.lanes * parts, f.target.vector_bytes // raw.itemsize))
-    sums = [[Variable(zero) for _ in range(tile.width * parts)] for _ in lefts]
+    sums = [[Variable(zero) for _ in range(tile.width * parts)] for _ in rows.lefts]
     *outer, (length, _, _) = levels
     with blocks.nested(f, outer) as moves:
-        lefts = [each.offset(moves[0], kind.left[0]) for each in lefts]
+        lefts = [each.offset(moves[0], kind.left[0]) for each in rows.lefts]
         rights = [each.offset(moves[1], kind.right[0]) for each in rights]
         with f.loop(0, length - (tile.lanes - 1), tile.lanes) as term:
             _add_terms(kind, sums, lefts, rights, term)
@@ -178,7 +184,7 @@ def _inner_products(
     offsets = [weighted_sum((each, block.result_column)) for each in columns]
     pointers = [
         result.offset(offset, kind.dtype).offset(part, raw)
-        for result, offset, part in itertools.product(results, offsets, range(parts))
+        for result, offset, part in itertools.product(rows.results, offsets, range(parts))
     ]
     totals = [Variable(each) for each in _sums_of_lanes([s.get() for row in sums for s in row])]
     if isinstance(block.earlier, Value):

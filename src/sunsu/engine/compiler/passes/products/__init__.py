@@ -29,6 +29,7 @@ from sunsu.engine.compiler.passes.schedule import fuse_axes
 from sunsu.engine.compiler.target import Target
 
 _SHORT_EPILOGUE = 24  # Instructions. A longer one is not written twice for a ragged edge.
+_DEEP_ROW = 1 << 14  # Multiplications in a row, beside which one store with a mask is cheap.
 _MOST_STREAMS = 4  # More arrays than this are better read whole than a block at a time.
 
 
@@ -166,7 +167,8 @@ def _epilogue(product: Product, follower: Kernel) -> list[Store]:
     strides = [ex.stride_of(each.index, form.column) for each in fused.memory_accesses]
     if not set(strides) <= {0, 1} or any(store.combine or store.mask for store in fused.stores):
         return []
-    if form.column.extent % form.tile.lanes and fused.cost > _SHORT_EPILOGUE:
+    is_deep = extent_of([form.column, *form.summed]) >= _DEEP_ROW
+    if form.column.extent % form.tile.lanes and (fused.cost > _SHORT_EPILOGUE or not is_deep):
         return []
     streams = sum(each.index.axes == total.index.axes for each in fused.memory_accesses)
     is_plain = streams <= _MOST_STREAMS and not any(isinstance(n, Choice) for n in fused.nodes)

@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 from sunsu.engine.compiler.ir import expr as ex
 from sunsu.engine.compiler.ir.expr import Axis, extent_of
-from sunsu.engine.compiler.ir.products import PACKED_ROWS, SHORT_TILE, Blocks, Form, block_count
+from sunsu.engine.compiler.ir.products import PACKED_ROWS, SHORT_TILE, Blocking, Form, block_count
 from sunsu.engine.compiler.ir.statements import Kernel, Schedule
 from sunsu.engine.compiler.passes.products.forms import allows_short_tiles
 from sunsu.engine.compiler.target import Target
 
 _ENOUGH_TASKS = 16
 _TASK_CYCLES = 180_000  # A rectangle should have this much work, to repay its packing.
-_MOST_SCRATCH = 384 << 10  # Bytes, for each of a task's panels and its block of sums.
+_MOST_SCRATCH = 320 << 10  # Bytes, for each of a task's panels and its block of sums.
 _ROWS = 48  # Of a block that packs nothing. Nearly every height of tile divides it.
 _REPAYING_ROWS = 24  # From so many rows on, it pays to pack a factor that could be read in place.
 _STREAMS = 16  # Rows of a factor that the processor can prefetch side by side.
@@ -28,7 +28,7 @@ _FAR_BYTES = 1024  # Terms so far apart crowd a cache's sets, and take a page fo
 
 
 class Cut(NamedTuple):
-    blocks: Blocks
+    blocks: Blocking
     schedule: Schedule
 
 
@@ -157,76 +157,72 @@ class _Cutter:
 
     def _rectangle(self, rows: int, columns: int) -> tuple[int, int]:
         """Shrink a block until there are enough. A row costs half as much as a column to fetch."""
-        row, column, width = self.form.row, self.form.column, self.tile.width
-        down, across = (
-            ex.power_of_two_above(-(-axis.extent // most))
-            for axis, most in ((row, rows), (column, columns))
-        )
-        unit = PACKED_ROWS if self._packs_left() else self.tile.height
-        tasks = max(self.tasks, 2 * (self.cycles > _TASK_CYCLES // 3))
+        height, length, width = self.form.row.extent, self.form.column.extent, self.tile.width
+        down = ex.power_of_two_above(-(-height // rows))
+        across = ex.power_of_two_above(-(-length // columns))
+        unit, tallness = (PACKED_ROWS, 1) if self._packs_left() else (self.tile.height, 4)
+        tasks = max(self.tasks, 2 * (self.cycles > _TASK_CYCLES // 4))
         while down * across * extent_of([*self.stack, *self.more_rows]) < tasks:
-            height, length = row.extent // down, column.extent // across
-            if length >= 2 * width and (
-                height <= (1 if self._packs_left() else 4) * length or height < 2 * unit
-            ):
+            rows, columns = height // down, length // across
+            if columns >= 2 * width and (rows <= tallness * columns or rows < 2 * unit):
                 across *= 2
-            elif height >= 2 * unit:
+            elif rows >= 2 * unit:
                 down *= 2
             else:
                 break
-        return _evenly(row.extent, -(-row.extent // down), unit), _evenly(
-            column.extent, -(-column.extent // across), width
+        return _evenly(height, -(-height // down), unit), _evenly(
+            length, -(-length // across), width
         )
 
     def _square(self, most: int) -> int:
         """The side of the blocks of a symmetric result, of which a triangle makes enough tasks."""
-        wanted = math.isqrt(2 * self.tasks // extent_of(self.stack))
-        extent, unit = self.form.row.extent, math.lcm(self.tile.width, 2)
+        wanted, extent = math.isqrt(2 * self.tasks // extent_of(self.stack)), self.form.row.extent
         most = min(most, math.isqrt(_MOST_SCRATCH // self.size), -(-extent // max(wanted, 1)))
+        unit = math.lcm(self.tile.width, PACKED_ROWS if self._packs_left() else 2)
         return _evenly(extent, most, unit)
 
+    def _sides(self, split: Axis | None, depth: int, packs_right: bool) -> tuple[int, int]:
+        """The rows and columns of a block, whose right factor with `depth` terms stays in cache."""
+        form, most = self.form, self.room // (depth * self.size)
+        if self.streams:  # Then it is the sums that should stay.
+            most = self.target.l1_bytes // (2 * self.size * form.row.extent)
+        most = min(most, _MOST_SCRATCH // (_ROWS * self.size))
+        columns = _evenly(form.column.extent, most, self.tile.width)
+        rows = max(_MOST_SCRATCH // (columns * self.size), 1)
+        if self._is_symmetric():
+            return (side := self._square(columns)), side
+        if split is None:
+            return self._rectangle(rows, columns)
+        return _evenly(form.row.extent, rows if packs_right else _ROWS, _ROWS), columns
+
+    def _wants_short_tiles(self, split: Axis | None) -> bool:
+        """Whether tall tiles alone would waste enough to justify the code of a second height."""
+        row, is_shared = self.form.row, self.cycles > _TASK_CYCLES // 6
+        waste = -row.extent % self.tile.height / row.extent
+        is_ragged = waste > 0.04 or self._packs_left() or split is row and is_shared
+        return allows_short_tiles(self.form) and is_ragged
+
     def cut(self) -> Cut:
-        form, tile, stretches = self.form, self.tile, self._stretches()
-        is_symmetric = self._is_symmetric()
+        form, stretches, is_symmetric = self.form, self._stretches(), self._is_symmetric()
         split = None if is_symmetric else self._axis_of_result() or self._axis_of_sum()
-        is_whole = split is None or split in (*self.stack, *form.summed)
-        packs_right = (
-            self._packs_in_tasks() and is_whole and not (self.more_rows and split in self.stack)
-        )
+        is_own = split is None or split in form.summed or split in self.stack and not self.more_rows
+        packs_right = is_own and self._packs_in_tasks()
         depth = math.prod(stretches.values()) if packs_right or not self.more_rows else self.terms
-        columns = self.room // (depth * self.size)
-        if self.streams:
-            columns = self.target.l1_bytes // (2 * self.size * form.row.extent)
-        columns = _evenly(
-            form.column.extent, min(columns, _MOST_SCRATCH // (_ROWS * self.size)), tile.width
-        )
-        rows = _MOST_SCRATCH // (columns * self.size) if packs_right or split is None else _ROWS
-        if is_symmetric:
-            rows = columns = self._square(columns)
-        elif split is None:
-            rows, columns = self._rectangle(rows, columns)
-        else:
-            rows = _evenly(form.row.extent, rows, _ROWS)
+        rows, columns = self._sides(split, depth, packs_right)
         lengths = dict.fromkeys(self.stack, 1) | {form.column: columns}
         lengths |= dict.fromkeys(self.more_rows, 1) | {form.row: rows} | stretches
-        is_ragged = (
-            split is form.row
-            or self._packs_left()
-            or form.row.extent % tile.height > 0
-            and rows < 200
-        )
-        blocks = Blocks(
+        blocks = Blocking(
             lengths,
             is_numbered=split is None,
             is_symmetric=is_symmetric,
             packs_left=self._packs_left(),
             packs_right=packs_right,
             has_panels=self.packs and not packs_right,
-            has_short_tiles=allows_short_tiles(form) and is_ragged,
+            has_short_tiles=self._wants_short_tiles(split),
         )
         return Cut(blocks, self._schedule(blocks, split))
 
-    def _schedule(self, blocks: Blocks, split: Axis | None) -> Schedule:
+    def _schedule(self, blocks: Blocking, split: Axis | None) -> Schedule:
         form, tile, grain, least = self.form, self.tile, 1, 1
         if split is None:
             split = ex.axis(len(self.kernel.axes) + 1, self._count(blocks))
@@ -247,7 +243,7 @@ class _Cutter:
             cycles=self.cycles,
         )
 
-    def _count(self, blocks: Blocks) -> int:
+    def _count(self, blocks: Blocking) -> int:
         row, column, tile = self.form.row, self.form.column, self.tile
         least = 1 if tile.along_sum else tile.width
         across = block_count(column.extent, blocks.lengths[column], least)
