@@ -5,6 +5,7 @@ Through `call_shared` they are parameters, and every product of a module uses th
 """
 
 import contextlib
+import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias, TypeVar
 
@@ -44,7 +45,7 @@ def call_shared(
         emit(callee, kind, own, [Level(*received(level)) for level in levels])
 
     name = f.module.shared((emit, kind, len(levels)), build)
-    f.call(name, None, 1, *(f.index(each) for group in (record, *levels) for each in group))
+    f.call(name, None, 1, *map(f.index, itertools.chain(record, *levels)))
 
 
 def smaller(f: Function, first: Number, second: Number) -> Number:

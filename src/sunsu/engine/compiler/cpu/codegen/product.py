@@ -128,8 +128,8 @@ class _ProductWriter:
                     del counts[axis]
                 number /= len(pairs)
             for axis, count in reversed(counts.items()):
-                start = number % count * lengths[axis] if count > 1 else 0
-                self.spans[axis], number = self._span(axis, start), number / count
+                first = number % count * lengths[axis] if count > 1 else 0
+                self.spans[axis], number = self._span(axis, first), number / count
             yield
 
     def _corner(self, place: Load | Store) -> Value:

@@ -87,7 +87,8 @@ class _Cutter:
 
     def _stretches(self) -> dict[Axis, int]:
         """The lengths along the summed axes, so that a tile's rows stay in the first cache."""
-        most, lengths = self.target.l1_bytes // 16 // self.size, {}
+        most = self.target.l1_bytes // 16 // self.size
+        lengths: dict[Axis, int] = {}
         if self.tile.along_sum:
             most = self.room // (self.size * min(self.form.column.extent, 16))
         elif self.streams:
