@@ -81,7 +81,8 @@ class Primitive:
 
     def apply(self, args: Sequence[Array], params: Params) -> list[Array]:
         """Call the primitive, and list its results, however many they are."""
-        return self.listed(current.trace.process(self, args, params))
+        results = current.trace.process(self, args, params)
+        return list(results) if self.multiple_results else [results]
 
     def listed(self, results: Any) -> list[Any]:
         """What one of the rules gave, as a list with an item for each result."""

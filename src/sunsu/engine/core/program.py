@@ -118,18 +118,22 @@ class Program:
         """
         values: dict[Atom, Value] = dict(zip(self.inputs, args, strict=True))
 
-        def read(atoms: Sequence[Atom]) -> list[Value]:
-            return [literal(a.value) if isinstance(a, Literal) else values[a] for a in atoms]
-
         outer_source = replay.source
         try:
             for equation in self.equations:
-                replay.source = equation.source
-                results = apply(equation, read(equation.inputs))
-                values.update(zip(equation.outputs, results, strict=True))
+                replay.source, operands = equation.source, []
+                for atom in equation.inputs:
+                    operands.append(
+                        literal(atom.value) if isinstance(atom, Literal) else values[atom]
+                    )
+                results = apply(equation, operands)
+                if len(equation.outputs) == 1:
+                    (values[equation.outputs[0]],) = results
+                else:
+                    values.update(zip(equation.outputs, results, strict=True))
         finally:
             replay.source = outer_source
-        return read(self.outputs)
+        return [literal(a.value) if isinstance(a, Literal) else values[a] for a in self.outputs]
 
     def __call__(self, *args: ArrayLike) -> list[Array]:
         """Apply the equations, one by one, under the current trace."""

@@ -9,10 +9,11 @@ an `Index`; any other term makes a load a gather.
 """
 
 import contextlib
+import functools
 import math
 import threading
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar, TypeVarTuple
 
 import numpy as np
 
@@ -23,13 +24,17 @@ from sunsu.engine.core import ArrayType, Params
 from sunsu.engine.primitives import elementwise
 
 Terms: TypeAlias = tuple[tuple["Expr", int], ...]
+Arguments = TypeVarTuple("Arguments")
+Result = TypeVar("Result")
 SMALL = 64  # An array of up to this many elements can stay in vector registers.
+_PYTHON_TYPES: dict[str, type] = {"b": bool, "f": float, "c": complex}
 _NOTHING: frozenset["Axis"] = frozenset()
 _RANGES = {d: (int(np.iinfo(d).min), int(np.iinfo(d).max)) for d, k in KINDS.items() if k in "iu"}
 
 
 class _Table(threading.local):
     known: dict[Hashable, Any]  # The key begins with the kind of its node.
+    answers: dict[Hashable, Any]  # The key begins with a `remembered` function.
 
 
 _table = _Table()
@@ -38,12 +43,25 @@ _table = _Table()
 @contextlib.contextmanager
 def expression_table() -> Iterator[None]:
     """The span of one compilation, within which equal expressions are identical."""
-    outer = vars(_table).get("known", {})
-    _table.known = {}
+    outer = vars(_table).get("known", {}), vars(_table).get("answers", {})
+    _table.known, _table.answers = {}, {}
     try:
         yield
     finally:
-        _table.known = outer
+        _table.known, _table.answers = outer
+
+
+def remembered(function: Callable[[*Arguments], Result]) -> Callable[[*Arguments], Result]:
+    """Keep the results of a function that builds expressions, until the compilation ends."""
+
+    @functools.wraps(function)
+    def answer(*args: *Arguments) -> Result:
+        found: Result | None = _table.answers.get((function, args))
+        if found is None:
+            found = _table.answers[function, args] = function(*args)
+        return found
+
+    return answer
 
 
 class Buffer:
@@ -173,7 +191,7 @@ class Choice(Expr):
 
 
 def const(value: Any, dtype: DType) -> Const:
-    value = {"b": bool, "f": float, "c": complex}.get(KINDS[dtype], int)(value)
+    value = _PYTHON_TYPES.get(KINDS[dtype], int)(value)
     key = (Const, dtype, repr(value))  # Unlike `==`, the text tells 0.0 from -0.0.
     if (node := _table.known.get(key)) is None:
         node = Const()
@@ -200,6 +218,11 @@ def extent_of(axes: Iterable[Axis]) -> int:
 
 def index(terms: Iterable[tuple[Expr, int]], offset: int = 0, dtype: DType = I64) -> Expr:
     """`offset + sum(stride * term)`. The caller knows that this does not overflow `dtype`."""
+    return _index(tuple(terms), offset, dtype)
+
+
+@remembered
+def _index(terms: Terms, offset: int, dtype: DType) -> Expr:
     strides: dict[Expr, int] = {}
     for term, stride in terms:
         inner_terms, inner_offset = term.affine
@@ -427,7 +450,7 @@ def walk(roots: Iterable[Expr]) -> list[Expr]:
 
 def substitute(root: Expr, replacements: Mapping[Axis, Expr], mask: Expr | None = None) -> Expr:
     """Replace axes, all at once. With `mask`, a load that could leave its buffer obeys it."""
-    done = dict[Expr, Expr](replacements.items())
+    done: dict[Expr, Expr] = dict(replacements.items())
 
     def visit(node: Expr) -> Expr:
         if node.axes.isdisjoint(replacements):

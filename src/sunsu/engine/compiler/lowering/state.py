@@ -50,7 +50,7 @@ class Lazy(NamedTuple):
         return ex.substitute(self.expr, moved, mask) if moved else self.expr
 
     def permuted(self, permutation: Sequence[int]) -> "Lazy":
-        if all(axis == place for place, axis in enumerate(permutation)):
+        if [*permutation] == [*range(len(permutation))]:
             return self
         shape = tuple(self.shape[axis] for axis in permutation)
         new = positions(shape)
@@ -79,6 +79,11 @@ def positions(shape: Sequence[int]) -> list[Expr]:
 
     Numbering axes from the right makes NumPy's broadcasting come out by itself.
     """
+    return _positions(*shape).copy()
+
+
+@ex.remembered
+def _positions(*shape: int) -> list[Expr]:
     numbered = zip(range(len(shape) - 1, -1, -1), shape)
     return [ex.index(()) if size == 1 else ex.axis(number, size) for number, size in numbered]
 

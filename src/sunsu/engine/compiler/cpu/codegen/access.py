@@ -4,6 +4,7 @@ Every vector here has a power of two lanes. LLVM 22 accepts other lengths, but c
 and stores of them wrongly.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -52,23 +53,31 @@ def _joined(vectors: list[Value], count: int) -> list[Value]:
     return vectors
 
 
+@functools.lru_cache(1024)
+def _pattern(lanes: tuple[int, ...]) -> tuple[int, tuple[int, ...], int, bool]:
+    """The lowest offset, the others from it, how many differ, and whether they count up by one."""
+    lowest = min(lanes)
+    steps = tuple(lane - lowest for lane in lanes)
+    return lowest, steps, len(set(steps)), steps == tuple(range(len(steps)))
+
+
 class _Elements:
     """Some elements of a buffer, as the raw parts that memory holds: one each, or two."""
 
     def __init__(self, pointer: Value, buffer: Buffer, position: Position) -> None:
         self.function, self.buffer, self.position = pointer.function, buffer, position
         self.raw, self.parts = maths.memory_dtype(buffer.dtype)
-        lowest = min(position.lanes or (0,))
+        lowest, self.lanes, distinct, in_order = _pattern(position.lanes or (0,))
         if position.base is not None:
             pointer = pointer.offset(position.base, buffer.dtype)
         self.pointer = pointer.offset(position.offset + lowest, buffer.dtype)
-        self.lanes = [lane - lowest for lane in position.lanes or (0,)]
-        self.span = (max(self.lanes) + 1) * self.parts
+        highest = max(self.lanes)
+        self.span = (highest + 1) * self.parts
         self.masked_span = power_of_two_above(self.span)
-        self.is_consecutive = self.parts == 1 and self.lanes == list(range(len(self.lanes)))
-        self.is_near = not position.vectors and max(self.lanes) < _WIDEST_SPAN * len(self.lanes)
+        self.is_consecutive = self.parts == 1 and in_order
+        self.is_near = not position.vectors and highest < _WIDEST_SPAN * len(self.lanes)
         self.is_few = not position.vectors and len(self.lanes) <= _FEW_LANES
-        self.is_solid = self.is_near and len(set(self.lanes)) * self.parts == self.span
+        self.is_solid = self.is_near and distinct * self.parts == self.span
         at_start = position.base is None and not position.offset + lowest
         fills = (
             self.span == buffer.size * self.parts
@@ -85,7 +94,7 @@ class _Elements:
 
     def steps(self) -> Value:
         dtype = I32 if self.buffer.nbytes < 2**31 else I64
-        lanes = None if self.position.lanes is None else tuple(self.lanes)
+        lanes = None if self.position.lanes is None else self.lanes
         return Position(None, 0, lanes, self.position.vectors).value(self.function, dtype)
 
     def pointers(self, part: int) -> Value:

@@ -241,8 +241,9 @@ class _Frame:
         if home in writer.swapped:
             table, number = writer.swapped[home]
             return read(function, self.address(table), number)
-        if home in writer.slots:
-            return read(function, self.buffers, writer.slots[home])
+        if home in writer.slots:  # That table never changes.
+            entry = self.buffers.offset(writer.slots[home], POINTER)
+            return function.formula(f"load ptr, {entry}", POINTER)
         if home in writer.plan.offsets:
             return self.arena.offset(writer.plan.offsets[home], U8)
         if home not in self.stack_slots:
