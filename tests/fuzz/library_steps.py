@@ -17,6 +17,8 @@ _FACTORISATIONS = [
     "jnp.linalg.svd({a}, compute_uv=False)",
     "jnp.abs(jnp.linalg.qr({a})[1])",
     "jnp.matmul(*jnp.linalg.qr({a}))",
+    "(lambda w, v: v * w[..., None, :] @ v.conj().mT)(*jnp.linalg.eigh({a}))",
+    "(lambda u, s, vh: u * s[..., None, :] @ vh)(*jnp.linalg.svd({a}))",
     "sunsu.scipy.linalg.lu_factor({a})[0]",
     "lax.linalg.triangular_solve({a}, {b}, left_side=True, lower=True)",
 ]
@@ -56,12 +58,13 @@ def fourier(s, x):
 def factorise(s, x):
     if not s.context.may_round or s.context.repeats > 8:
         return None
-    size = s.one_of(1, 2, 3, 3, 4, 5, 8, 9, 16, 17, 33, 100)
+    size = s.one_of(1, 2, 3, 3, 4, 5, 8, 9, 12, 13, 17, 25, 33, 100)
     batch = s.one_of((), (), (3,), (19,))[: size < 20]
     if math.prod(batch) * size**2 > max(2 * s.context.largest, 200):
         return None
     dtype = s.context.floats or s.one_of("float32", "float32", "float64", "complex64")
-    a, b = s.digits((*batch, size, size), dtype, x), s.digits((*batch, size, 2), dtype)
+    a = s.digits((*batch, size, size), dtype, x)
+    b = s.digits((*batch, size, s.one_of(1, 2, 3, 21)), dtype)
     text = s.rng.choice(_FACTORISATIONS[: _DIFFERENTIABLE if s.context.floats else None])
     bound = 1 if "solve" in text or "inv" in text else 50 * size
     return s.let(text.format(a=f"dominant({a})", b=b), bound, False)

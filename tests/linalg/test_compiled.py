@@ -15,7 +15,7 @@ from sunsu import lax
 from sunsu.engine.base import settings
 from sunsu.engine.compiler.cpu.routines.linalg.methods import LARGEST_UNBLOCKED as LARGEST
 
-SIZES = [1, 2, 3, 4, 7, 12, 17, LARGEST, LARGEST + 5, 101]
+SIZES = [1, 2, 3, 4, 7, LARGEST, 17, 24, 33, 101]
 BATCHES = [(), (2,), (5,), (5, 7)]
 DTYPES = ["float32", "float64", "complex64"]
 SHAPES = [
@@ -80,7 +80,7 @@ def test_rectangular_factorisations(shape, dtype):
     assert_compiles_alike(function, dtype, normal(*shape, complex="complex" in dtype))
 
 
-@pytest.mark.parametrize("size", [3, 6, 20, LARGEST + 1])
+@pytest.mark.parametrize("size", [3, 6, 20, 50])
 def test_one_failure_spoils_only_its_own_matrix(size):
     stack = positive_definite(5, size, size)
     stack[1, -1, -1] = -1

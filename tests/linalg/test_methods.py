@@ -14,8 +14,10 @@ import sunsu.numpy as jnp
 from sunsu import lax
 from sunsu.engine.base import settings
 from sunsu.engine.compiler.generate import generate
+from sunsu.engine.compiler.ir.verifier import verify
+from sunsu.engine.compiler.target import named_target
 from sunsu.engine.core import stage
-from sunsu.engine.runtime.machine import host_target
+from sunsu.engine.runtime.machine import host_target, object_code
 
 L = jnp.linalg
 REAL = ["float32", "float64"]
@@ -29,6 +31,11 @@ def wide_types():
 
 def results_of(function, *operands):
     return [np.asarray(each) for each in sunsu.tree.leaves(function(*operands))]
+
+
+def generated(function, a):
+    program = stage(lambda a: sunsu.tree.leaves(function(a)), [sunsu.typeof(a)]).program
+    return generate(program, host_target())
 
 
 def awkward(shape, dtype):
@@ -137,7 +144,8 @@ def test_qr_and_lu_meet_their_residual_bounds(case):
 
 def test_large_factorisations_match_lapack():
     def function(p, a, b):
-        return L.cholesky(p), L.solve(p, b), L.solve(p, b[:, 0]), lax.linalg.lu(a), L.qr(a.T)
+        solves = [L.solve(p, each) for each in (b, b[:, 0], b[:, :5])]
+        return L.cholesky(p), solves, lax.linalg.lu(a), L.qr(a.T)
 
     operands = positive_definite(260, 260), normal(230, 301), normal(260, 70)
     for got, want in zip(*(results_of(f, *operands) for f in (sunsu.jit(function), function))):
@@ -163,6 +171,19 @@ def test_bits_do_not_depend_on_the_number_of_threads():
     assert output_of(code, SUNSU_THREADS=1) == output_of(code, SUNSU_THREADS=3)
 
 
+@pytest.mark.parametrize("shape", sample([(40, 1), (9, 3), (7, 37), (11, 30, 2), (9, 2, 20)], 2))
+def test_tridiagonal_systems_that_need_exchanges(shape):
+    bands, b = normal(3, *shape[:-1]), normal(*shape)
+    bands[1, ..., 0], bands[0, ..., 0], bands[2, ..., -1] = 0, np.nan, np.nan  # Two are not read.
+    if len(shape) > 2:
+        bands[0, 4, 1] = 0  # Which makes that matrix singular.
+    got, want = (
+        sunsu.jit(lax.linalg.tridiagonal_solve)(*bands, b),
+        lax.linalg.tridiagonal_solve(*bands, b),
+    )
+    np.testing.assert_allclose(got, want, rtol=1e-9, atol=1e-11)
+
+
 def other_routines(a):
     bands = jnp.stack([a[..., 0], a[..., 1], a[..., 2]]).at[:, ..., 0].set(0).at[0, ..., 1].set(0)
     return (
@@ -182,8 +203,7 @@ def other_routines(a):
 @pytest.mark.parametrize("dtype", sample([*REAL, "complex64", "complex128"], 2))
 def test_the_rest_of_lapack_is_called_without_python(dtype):
     a = jnp.asarray(normal(2, 6, 6, complex="complex" in dtype).astype(dtype))
-    program = stage(lambda a: sunsu.tree.leaves(other_routines(a)), [sunsu.typeof(a)]).program
-    assert not generate(program, host_target()).host_calls
+    assert not generated(other_routines, a).host_calls
     tolerance = 1000 * np.finfo(dtype).eps
     for got, want in zip(*(results_of(f, a) for f in (sunsu.jit(other_routines), other_routines))):
         np.testing.assert_allclose(got, want, tolerance, tolerance)
@@ -195,8 +215,10 @@ def test_values_of_a_large_matrix_need_no_vectors(dtype):
     found = results_of(sunsu.jit(lambda a: (L.eigh(a).eigenvalues, L.svd(a).S[::-1])), a)
     for values in (*found, L.eigvalsh(a)):
         np.testing.assert_allclose(values, scipy.linalg.eigvalsh(a), 200 * np.finfo(dtype).eps)
-    program = stage(lambda a: [L.eigh(a)[0]], [sunsu.typeof(jnp.ones((1000, 1000), dtype))]).program
-    assert generate(program, host_target()).arena_bytes < 2.5e6 * a.itemsize
+    assert (
+        generated(lambda a: L.eigh(a)[0], np.ones((1000, 1000), dtype)).arena_bytes
+        < 2.5e6 * a.itemsize
+    )
 
 
 def test_lapack_is_reached_without_the_rest_of_scipy():
@@ -207,3 +229,44 @@ def test_lapack_is_reached_without_the_rest_of_scipy():
         print(scipy.linalg.cython_lapack.__name__, scipy.linalg.lu([[2.0]])[2])
     """
     assert output_of(code).split() == ["1.0", "False", "scipy.linalg.cython_lapack", "[[2.]]"]
+
+
+@pytest.mark.parametrize("dtype", sample([*REAL, "complex64"], 1))
+def test_the_exponential_is_exact_at_every_degree(dtype):
+    a, e = (normal(33, 33, seed=k, complex="complex" in dtype) for k in range(2))
+    norms = np.array([0, 0.0105, 0.19, 0.29, 0.77, 1.44, 3.9, 5.3, 7, 10, 40])
+    stack = (norms[:, None, None] * a / np.linalg.norm(a, 1)).astype(dtype)
+    function = sunsu.jit(sunsu.scipy.linalg.expm_frechet)
+    together = results_of(function, stack, e.astype(dtype))
+    wanted = zip(*(scipy.linalg.expm_frechet(each.astype(a.dtype), e) for each in stack))
+    for got, want in zip(together, map(np.array, wanted)):
+        assert_near(got, want, np.abs(got), 4)
+    for number in (1, 4):  # Small matrices skip products, which must change nothing.
+        alike = results_of(function, stack[[number] * len(stack)], e.astype(dtype))
+        assert all((x[0] == y[number]).all() for x, y in zip(alike, together))
+
+
+@pytest.mark.parametrize("dtype", sample([*REAL, "complex64"], 1))
+def test_the_slope_of_a_singular_determinant_needs_no_python(dtype):
+    a = np.round(3 * normal(4, 5, 5)).astype(dtype)
+    a[0, 3], a[1, :, 2], a[2, 2:] = a[0, 1], 0, a[2, 0]
+    others = [np.delete(np.arange(5), k) for k in range(5)]
+    minors = np.array([[np.linalg.det(a[:, i][..., j]) for j in others] for i in others])
+    want = np.moveaxis(minors, -1, 0) * (-1) ** np.add.outer(range(5), range(5))
+    slope = sunsu.vmap(sunsu.grad(L.det, holomorphic="complex" in dtype))
+    np.testing.assert_allclose(sunsu.jit(slope)(a), want, atol=1e4 * np.finfo(dtype).eps)
+    assert not generated(slope, a).host_calls
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("cpu", ["x86-64", "skylake-avx512", "aarch64"])
+def test_other_processors(cpu):
+    def function(a, stack):
+        large = L.cholesky(a), L.inv(a), L.solve(a, a[0]), L.qr(a)
+        return sunsu.tree.leaves((large, L.svd(stack), L.eigh(stack), L.inv(stack)))
+
+    types = [sunsu.typeof(np.ones(shape, "float32")) for shape in [(400, 400), (20, 5, 5)]]
+    target = named_target(cpu, host_target())
+    code = generate(stage(function, types).program, target)
+    verify(code.report)
+    assert not code.externals and object_code(code.text, target)

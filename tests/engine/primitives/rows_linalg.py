@@ -15,7 +15,7 @@ from sunsu.numpy.linalg.determinants import singular_cofactors
 from sunsu.numpy.linalg.extremes import anywhere
 from sunsu.scipy.linalg import expm
 
-# Tiny matrices are unrolled by the compiler, and the others go to LAPACK.
+# Tiny matrices are unrolled by the compiler, and the others go to routines or to LAPACK.
 SQUARE = [(0, 0), (0, 2, 2), (1, 1), (3, 3), (19, 2, 2), (2, 11, 11)]
 TALL = [(1, 1), (5, 3), (2, 11, 11)]
 
@@ -186,6 +186,12 @@ ROWS = [
     row("tridiagonal", tridiagonal_bands, stacked(hessenberg_bands), each((1, 1), (2, 7, 7)), ()),
     row(
         "eigh", spectrum, lambda a: [np.linalg.eigvalsh(hermitian(a)), hermitian(a)], each(*SQUARE)
+    ),
+    row(
+        "eigvalsh",
+        lambda a: spectral.eigvalsh(symmetrised(a), lower=False),
+        lambda a: [np.linalg.eigvalsh(hermitian(a))],
+        each((0, 2, 2), (1, 1), (2, 11, 11)),
     ),
     row("svd", singular, lambda a: [np.linalg.svdvals(a), a], each((0, 2, 2), (3, 5), *TALL)),
     Row(

@@ -193,11 +193,12 @@ def _complete_pivoting(a: Array) -> Pair:
     return rows, columns
 
 
-# Few programs ever need it, so compiled code calls Python for it and compiles that much sooner.
+# Few programs ever run it, so for real matrices the compiler has a short routine in its place.
 singular_cofactors = Primitive(
     "singular_cofactors",
     lambda a: ArrayType(a.shape, a.dtype),
     evaluate=lambda a: np.asarray(_singular_cofactors(from_buffer(ArrayType(a.shape, a.dtype), a))),
+    expand=_singular_cofactors,
     jvp=functools.partial(jvp, _singular_cofactors),
 )
 singular_cofactors.batch = batch_natively(singular_cofactors)

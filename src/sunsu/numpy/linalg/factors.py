@@ -68,18 +68,22 @@ def qr(a: ArrayLike, mode: str = "reduced") -> Any:
     return r if mode == "r" else QRResult(q, r)
 
 
-def eigh(a: ArrayLike, UPLO: str | None = None, symmetrize_input: bool = True) -> EighResult:
-    """The ascending eigenvalues, and the eigenvectors, of a Hermitian matrix."""
+def _hermitian(a: ArrayLike, UPLO: str | None, symmetrize_input: bool) -> Array:
     if UPLO not in (None, "L", "U"):
         raise ValueError(f"eigh needs UPLO to be None, 'L' or 'U', not {UPLO!r}.")
     a = matrix("eigh", a)
-    vectors, values = spectral.eigh(hermitian_part(a) if symmetrize_input else a, lower=UPLO != "U")
+    return hermitian_part(a) if symmetrize_input else a
+
+
+def eigh(a: ArrayLike, UPLO: str | None = None, symmetrize_input: bool = True) -> EighResult:
+    """The ascending eigenvalues, and the eigenvectors, of a Hermitian matrix."""
+    vectors, values = spectral.eigh(_hermitian(a, UPLO, symmetrize_input), lower=UPLO != "U")
     return EighResult(values, vectors)
 
 
 def eigvalsh(a: ArrayLike, UPLO: str | None = "L", *, symmetrize_input: bool = True) -> Array:
     """The ascending eigenvalues of a Hermitian matrix."""
-    return eigh(a, UPLO, symmetrize_input).eigenvalues
+    return spectral.eigvalsh(_hermitian(a, UPLO, symmetrize_input), lower=UPLO != "U")[0]
 
 
 def eig(a: ArrayLike) -> EigResult:

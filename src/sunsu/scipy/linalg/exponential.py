@@ -5,7 +5,7 @@ Higham, "The scaling and squaring method for the matrix exponential revisited" (
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import sunsu.numpy as jnp
 from sunsu import lax
@@ -19,28 +19,70 @@ from sunsu.numpy.linalg.factors import matrix
 from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import converted, promote_inexact
 
-# The degree of a Pade approximant, and the 1-norm up to which it is exact to rounding.
-_PADE = {dtypes.F32: (7, 3.925724783138660), dtypes.F64: (13, 5.371920351148152)}
+# The degrees of Pade approximants, and the 1-norms up to which they are exact to rounding. Those of
+# the lower degrees are cut by enough for the derivative to be exact too.
+_REACHES = {
+    dtypes.F32: {3: 0.3, 5: 1.45, 7: 3.925724783138660},
+    dtypes.F64: {3: 0.0106, 5: 0.199, 7: 0.78, 13: 5.371920351148152},
+}
+_CHOOSY_FROM = 32  # Rows. The products of a smaller matrix cost less than choosing which to make.
 
 
-def _pade_parts(a: Array, degree: int) -> tuple[Array, Array]:
-    """The even and the odd terms of the numerator. The denominator is their difference."""
-    weights = [math.comb(degree, k) / math.perm(2 * degree, k) for k in range(degree + 1)]
+def _weights(degree: int, count: int, scale: float = 1) -> list[float]:
+    """The first coefficients of the numerator, for the exponential of `scale` times a matrix."""
+    own = [math.comb(degree, k) / math.perm(2 * degree, k) * scale**k for k in range(degree + 1)]
+    return own + [0] * (count - len(own))
+
+
+def _norm(a: Array) -> Array:
+    return jnp.linalg.matrix_norm(lax.stop_gradient(a), ord=1, keepdims=True)
+
+
+def _pade_parts(a: Array, squarings: Array) -> tuple[Array, Array, Array]:
+    """The even and the odd terms of the numerator, and how often the quotient must be squared.
+
+    A large matrix gets the least degree that will do. And where its powers show that the norm
+    overstates it, one halving is undone (Al-Mohy and Higham, "A new scaling and squaring algorithm
+    for the matrix exponential", 2009). More could spoil the quotient's rounding.
+    """
+    reaches, a = _REACHES[dtypes.real_dtype(a.dtype)], a * 0.5**squarings
+    *lower, top = reaches
+    is_choosy, size = a.shape[-1] >= _CHOOSY_FROM, _norm(a)
+
+    def beyond(degree: int, product: Callable[[], Array]) -> Array:
+        """A product whose weight is zero up to this degree."""
+        if not is_choosy:
+            return product()
+        return lax.cond(jnp.any(size > reaches[degree]), product, lambda: jnp.zeros_like(a))
+
     square = a @ a
-    powers = [identity_like(a), square, square @ square]
-    powers.append(powers[2] @ square)
+    fourth = beyond(3, lambda: square @ square)
+    sixth = beyond(5, lambda: fourth @ square)
+    weights: Sequence[ArrayLike] = _weights(top, top + 1)
+    if is_choosy:
+        half = reaches[top] / 2
+        is_overscaled = (squarings > 0) & (_norm(fourth) <= half**4) & (_norm(sixth) <= half**6)
+        choice = sum((size > reaches[each] for each in lower), is_overscaled.astype(dtypes.I32))
+        table = [*(_weights(each, top + 1) for each in reaches), _weights(top, top + 1, scale=2)]
+        weights = list(jnp.asarray(table, size.dtype).T[:, choice])
+        squarings = squarings - is_overscaled
 
-    def combine(coefficients: list[float]) -> Array:
-        total = functools.reduce(jnp.add, map(jnp.multiply, coefficients, powers))
-        return total + powers[3] @ combine([0, *coefficients[4:]]) if coefficients[4:] else total
+    def combine(first: int) -> Array:
+        def total(weights: Sequence[ArrayLike], *powers: Array) -> Array:
+            return functools.reduce(jnp.add, map(jnp.multiply, weights, powers))
 
-    return combine(weights[::2]), a @ combine(weights[1::2])
+        low, high = weights[first:8:2], weights[first + 8 :: 2]
+        terms = total(low, identity_like(a), square, fourth, sixth)
+        return (
+            terms + beyond(7, lambda: sixth @ total(high, square, fourth, sixth)) if high else terms
+        )
+
+    return combine(0), a @ combine(1), squarings
 
 
 def _squarings(a: Array) -> Array:
     """How often each matrix must be halved for the approximant to hold."""
-    _, reach = _PADE[dtypes.real_dtype(a.dtype)]
-    size = jnp.linalg.matrix_norm(lax.stop_gradient(a) / reach, ord=1, keepdims=True)
+    size = _norm(a / max(_REACHES[dtypes.real_dtype(a.dtype)].values()))
     return jnp.ceil(jnp.log2(jnp.where(size < jnp.inf, jnp.maximum(size, 1), 1)))
 
 
@@ -49,8 +91,7 @@ def _scale_and_square(a: Array) -> Array:
     """The running power is kept as `rest + diag(ones)`, with a one for each diagonal entry that has
     not yet decayed. Adding them at once would round away the slow rates of a stiff matrix.
     """
-    squarings, diagonal = _squarings(a), on_diagonal(a)
-    even, odd = _pade_parts(a * 0.5**squarings, _PADE[dtypes.real_dtype(a.dtype)][0])
+    (even, odd, squarings), diagonal = _pade_parts(a, _squarings(a)), on_diagonal(a)
 
     def square(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         count, rest, ones = state
@@ -104,7 +145,7 @@ exponential.batch = batch_natively(exponential)
 
 def _exponent(name: str, value: ArrayLike) -> Array:
     a = matrix(name, value)
-    if dtypes.real_dtype(a.dtype) not in _PADE:
+    if dtypes.real_dtype(a.dtype) not in _REACHES:
         raise TypeError(f"{name} does not support dtype {a.dtype}. Cast to float32 with astype.")
     return converted(a, a.dtype)
 

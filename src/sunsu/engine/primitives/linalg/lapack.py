@@ -157,6 +157,15 @@ def eigh(a: np.ndarray, lower: bool) -> Values:
     return [_failure(a)[0], np.nan] if failed else [vectors, values]
 
 
+def eigvalsh(a: np.ndarray, lower: bool) -> Values:
+    options = {"compute_v": False, "lower": lower, "lwork": _room("syevd", a, "N")}
+    if np.isfinite(np.tril(a) if lower else np.triu(a)).all():  # Or it may give finite nonsense.
+        values, _, failed = _run("syevd", a, **options)
+        if not failed:
+            return [values]
+    return [np.nan]
+
+
 def tridiagonal_eigenvalues(bands: np.ndarray) -> Values:
     if len(bands) == 1:
         return [bands[:, 0]]

@@ -41,6 +41,21 @@ def _eigh_jvp(primals: list[Array], tangents: list[Array], lower: bool) -> Diffe
 eigh = factorisation("eigh", _eigh_type, jvp=_eigh_jvp)
 
 
+def _eigvalsh_jvp(primals: list[Array], tangents: list[Array], lower: bool) -> Differentiated:
+    vectors, values = eigh(*primals, lower=lower)
+    projected = ew.multiply(matrices.conjugated(vectors), product(tangents[0], vectors))
+    return [values], [reductions.sum_over(matrices.real_part(projected), (vectors.ndim - 2,))]
+
+
+# The eigenvalues alone, for eager code. The compiler sees for itself that no vectors are read.
+eigvalsh = factorisation(
+    "eigvalsh",
+    lambda a, lower: _eigh_type(a, lower)[1:],
+    expand=lambda a, lower: eigh(a, lower=lower)[1:],
+    jvp=_eigvalsh_jvp,
+)
+
+
 def _tridiagonal_type(bands: ArrayType) -> list[ArrayType]:
     batch, size, _ = matrices.check_matrix("eigh_tridiagonal", bands, square=False)
     return [bands.with_shape((*batch, size))]
@@ -56,8 +71,7 @@ def _tridiagonal_jvp(primals: list[Array], tangents: list[Array]) -> Differentia
         above = ew.select(is_above, beside, ew.like(bands, 0))
         return ew.select(ew.equal(rows, columns), middle, ew.add(above, adjoint(above)))
 
-    results, changes = _eigh_jvp([dense(primals[0])], [dense(tangents[0])], lower=True)
-    return results[1:], changes[1:]
+    return _eigvalsh_jvp([dense(primals[0])], [dense(tangents[0])], lower=True)
 
 
 # Row i of `bands` holds the real entries on and after the diagonal of a symmetric matrix. This

@@ -10,10 +10,9 @@ from typing import NamedTuple
 
 from sunsu.engine.base.dtypes import I32, I64, DType
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Value, Variable
-from sunsu.engine.compiler.cpu.routines.linalg.stacks import Matrix, Position, subroutine
+from sunsu.engine.compiler.cpu.routines.linalg.stacks import Matrix, Position, staggered, subroutine
 from sunsu.engine.compiler.target import Target
 
-_LINE = 64  # Bytes.
 _RESIDENT_COLUMNS = 192  # Of the right factor, which stay in the L2 cache while all rows pass.
 
 
@@ -30,14 +29,13 @@ class Tiling(NamedTuple):
         return Tiling(height, 2 * target.vector_bytes // dtype.itemsize, dtype.itemsize)
 
     def pitch(self, columns: int) -> int:
-        """A padded row's length. It avoids those that map a column to a few sets of the cache."""
-        pitch = -(-columns // self.width) * self.width
-        return pitch + self.width * (pitch * self.itemsize % (8 * _LINE) == 0)
+        """The length of a padded row."""
+        return staggered(-(-columns // self.width) * self.width, self.itemsize, self.width)
 
     def block(self, size: int, most: int = 192) -> int:
-        """The side of a block, in whole tiles: about a sixteenth of the matrix's."""
+        """The side of a block, in whole tiles: small enough to give some twenty tasks."""
         unit = math.lcm(self.height, self.width)
-        return -(-min(max(size // 16, 32), most) // unit) * unit
+        return -(-min(max(size // 24, 32), most) // unit) * unit
 
     def cycles(self, multiplications: int) -> int:
         return 3 * multiplications // (2 * self.width)

@@ -4,12 +4,15 @@ LAPACK's iterations need not end on infinities, so a matrix that is not finite n
 results are NaN, like those of one that does not converge.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 
 from sunsu.engine.base import dtypes
-from sunsu.engine.compiler.cpu.codegen.builder import Value, Variable
+from sunsu.engine.base.dtypes import DType
+from sunsu.engine.compiler.cpu.codegen.builder import Function, Value, Variable
 from sunsu.engine.compiler.cpu.routines.linalg.lapack_calls import (
+    Argument,
     Fortran,
     by_columns,
     for_each_matrix,
@@ -46,9 +49,8 @@ def _attempt(
             failed.set(call(fortran, *pointers))
         with f.when(failed.get(), rare=True):
             for pointer, buffer in zip(pointers, outputs):
-                fortran.fill(
-                    pointer, buffer.nbytes // count // fortran.real.itemsize, math.nan, True
-                )
+                numbers = buffer.nbytes // count // fortran.real.itemsize
+                fortran.fill(pointer, numbers, math.nan, real=True)
 
     for_each_matrix(lowering, name, a.shape, outputs, body, rooms)
     return outputs[0]
@@ -101,54 +103,52 @@ def svd(lowering: Lowering, a: Lazy, types: Sequence[ArrayType]) -> list[Lazy]:
     return [stored(results[0], types[0].shape), *vectors]
 
 
+def _spectrum(dtype: DType, values: Value, parts: Value, size: int) -> tuple[list[Value], ...]:
+    """The arguments for the eigenvalues, and for a real workspace.
+
+    A real routine writes the two parts of the values apart. A complex one needs that room instead.
+    """
+    return ([values], [parts]) if dtype.kind == "c" else ([parts, parts.offset(size, dtype)], [])
+
+
 def schur(lowering: Lowering, a: Lazy, with_vectors: bool) -> list[Lazy]:
-    size, is_complex, vectors = a.shape[-1], a.dtype.kind == "c", lowering.allocate(a)
+    size, vectors = a.shape[-1], lowering.allocate(a)
     rooms = [*workspaces("gees", a.dtype, size, size), Workspace(a.dtype, 2 * size)]
 
-    def call(fortran: Fortran, matrix: Value, basis: Value, work: Value, values: Value) -> Value:
-        more = values.offset(size, a.dtype)  # The imaginary parts, or else a real workspace.
-        spectrum, reals = ([values], [more]) if is_complex else ([values, more], [])
-        options = "NV"[with_vectors], "N", work  # Nothing is sorted, so no selector is called.
-        results = 0, *spectrum, basis, size
-        return fortran.lapack(
-            "gees", *options, size, matrix, size, *results, work, rooms[0].size, *reals, work
-        )
+    def call(fortran: Fortran, matrix: Value, basis: Value, work: Value, parts: Value) -> Value:
+        spectrum, reals = _spectrum(a.dtype, parts.offset(size, a.dtype), parts, size)
+        arguments: list[Argument] = ["NV"[with_vectors], "N", work]  # No selector is ever called.
+        arguments += [size, matrix, size, 0, *spectrum, basis, size]
+        return fortran.lapack("gees", *arguments, work, rooms[0].size, *reals, work)
 
     form = _attempt(lowering, "schur", a, [vectors], call, rooms)
     return [by_columns(each, a.shape) for each in (form, vectors)]
 
 
-def eig(lowering: Lowering, a: Lazy, sides: Sequence[bool]) -> list[Lazy | None]:
-    """The values, and the left and the right vectors or None, as `sides` says."""
+def eig(lowering: Lowering, a: Lazy, sides: Sequence[bool]) -> list[Lazy]:
+    """The values, and then those of the left and the right vectors that `sides` asks for."""
     size, wide = a.shape[-1], dtypes.complex_dtype(a.dtype)
     results = [Buffer(wide, a.size // size), *(Buffer(wide, a.size * each) for each in sides)]
     rooms = [*workspaces("geev", a.dtype, size, size), Workspace(a.dtype, 2 * size)]
 
     def call(fortran: Fortran, matrix: Value, values: Value, *rest: Value) -> Value:
-        (left, right, work, parts), is_real = rest, a.dtype != wide
+        f, (left, right, work, parts), is_real = fortran.f, rest, a.dtype != wide
         unit = _moderate(fortran, matrix, size * size)
-        spectrum, reals = (
-            ([parts, parts.offset(size, a.dtype)], []) if is_real else ([values], [parts])
-        )
-        arguments = size, matrix, size, *spectrum, left, size, right, size, work, rooms[0].size
-        failed = fortran.lapack("geev", *("NV"[each] for each in sides), *arguments, *reals)
+        spectrum, reals = _spectrum(a.dtype, values, parts, size)
+        arguments: list[Argument] = ["NV"[each] for each in sides]
+        arguments += [size, matrix, size, *spectrum, left, size, right, size]
+        failed = fortran.lapack("geev", *arguments, work, rooms[0].size, *reals)
         pairs = Matrix(values, fortran.real, 2, 1)
         found = Matrix(parts, fortran.real, 1, size) if is_real else pairs
-        with fortran.f.loop(0, size) as i:
+        for vectors in itertools.compress((left, right), sides) if is_real else ():
+            f.copy(matrix, vectors, size * size * a.dtype.itemsize)
+            _unpair(f, vectors, Matrix(matrix, a.dtype, size, 1), found.corner(0, 1), size)
+        with f.loop(0, size) as i:
             pairs[i, 0], pairs[i, 1] = found[i, 0] * unit, found[i, 1] * unit
-        for vectors, is_wanted in zip((left, right), sides):
-            if is_real and is_wanted:
-                fortran.f.copy(matrix, vectors, size * size * a.dtype.itemsize)
-                _unpair(
-                    Matrix(vectors, a.dtype, 2 * size, 2),
-                    Matrix(matrix, a.dtype, size, 1),
-                    found,
-                    size,
-                )
         return failed
 
     _attempt(lowering, "eig", a, results, call, rooms)
-    vectors = (by_columns(each, a.shape) if each.size else None for each in results[1:])
+    vectors = (by_columns(each, a.shape) for each in itertools.compress(results[1:], sides))
     return [stored(results[0], a.shape[:-1]), *vectors]
 
 
@@ -163,15 +163,17 @@ def _moderate(fortran: Fortran, matrix: Value, count: int) -> Value:
     return unit
 
 
-def _unpair(target: Matrix, packed: Matrix, values: Matrix, size: int) -> None:
-    """LAPACK stores two conjugate eigenvectors, here rows, as a real and an imaginary one."""
-    f = target.pointer.function
+def _unpair(f: Function, target: Value, packed: Matrix, heights: Matrix, size: int) -> None:
+    """LAPACK stores two conjugate eigenvectors, here rows, as a real and an imaginary one.
+
+    `heights` are the imaginary parts of the eigenvalues.
+    """
+    real, imaginary = (
+        Matrix(target.offset(k, packed.dtype), packed.dtype, 2 * size, 2) for k in (0, 1)
+    )
     with f.loop(0, size) as j:
-        is_first, is_second = (values[j, 1] > 0) & (j < size - 1), (values[j, 1] < 0) & (j > 0)
-        real, imaginary = f.select(is_second, j - 1, j), f.select(is_first, j + 1, j)
+        is_first, is_second = (heights[j] > 0) & (j < size - 1), (heights[j] < 0) & (j > 0)
+        first, second = f.select(is_second, j - 1, j), f.select(is_first, j + 1, j)
         with f.loop(0, size) as i:
-            part = f.select(is_second, -packed[imaginary, i], packed[imaginary, i])
-            target[j, i] = packed[real, i]
-            f.store(
-                target.at(j, i).offset(1, target.dtype), f.select(is_first | is_second, part, 0)
-            )
+            real[j, i], part = packed[first, i], packed[second, i]
+            imaginary[j, i] = f.select(is_first, part, f.select(is_second, -part, 0))

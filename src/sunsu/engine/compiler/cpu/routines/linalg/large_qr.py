@@ -55,7 +55,7 @@ def _reflect(
     rows, count, columns = sizes
     _negated_overlaps(f, room, v, c, rows, count, columns)
     if backwards:
-        t = t.upside_down(count).transposed.upside_down(count)
+        t = t.half_turned(count).transposed
     solve_block(f, room.upside_down(count) if backwards else room, t, count, columns, 0)
     subtract_product(f, c, v, room, rows, columns, count)
 

@@ -18,6 +18,7 @@ from sunsu.engine.compiler.cpu.routines.linalg.blocks import (
     finish_row,
     lane_numbers,
     least,
+    solve_block,
     subtract_product,
 )
 from sunsu.engine.compiler.cpu.routines.linalg.stacks import (
@@ -167,26 +168,39 @@ def _largest(f: Function, column: Matrix, first: Value, rows: Value) -> Value:
 
 
 def triangular_solve(lowering: Lowering, a: Lazy, b: Lazy, lower: bool, unit: bool) -> Lazy:
-    """`inverse(a) @ b`. Each task takes a strip of the columns of `b` all the way."""
+    """`inverse(a) @ b`. Many columns are divided among the tasks, and otherwise the rows are."""
     (size, columns), tiling = b.shape[-2:], Tiling.of(lowering.target, a.dtype)
     if columns <= _FEW_COLUMNS:
         return _solve_vectors(lowering, a, b, lower, unit)
     view, x = lowering.view(a), copied(lowering, b, tiling.pitch(columns))
-    tiles, block = -(-columns // tiling.width), tiling.block(size)
+    tiles, block = -(-columns // tiling.width), tiling.block(size, most=96)
     strip = tiling.width * min(max(tiles // 16, 1 + (tiles > 3)), 16)
+    strips, steps = -(-columns // strip), -(-size // block)
 
-    def body(f: Function, task: Value, triangle: Matrix, side: Matrix) -> None:
-        side, width = side.corner(0, task * strip), least(f, strip, columns - task * strip)
-        if not lower:  # Read from its last entry, an upper triangle is a lower one.
-            triangle = triangle.upside_down(size).transposed.upside_down(size).transposed
-            side = side.upside_down(size)
+    def oriented(triangle: Matrix, side: Matrix) -> tuple[Matrix, Matrix]:
+        """Read from its last entry, an upper triangle is a lower one."""
+        return (triangle, side) if lower else (triangle.half_turned(size), side.upside_down(size))
+
+    def by_columns(f: Function, task: Value, *matrices: Matrix) -> None:
+        (triangle, side), left = oriented(*matrices), task * strip
         with f.loop(0, size, block) as k:
-            depth = least(f, block, size - k)
-            eliminate(f, side.corner(k), triangle.corner(k, k), size - k, width, depth, unit)
+            sizes = size - k, least(f, strip, columns - left), least(f, block, size - k)
+            eliminate(f, side.corner(k, left), triangle.corner(k, k), *sizes, unit)
+
+    def by_rows(f: Function, step: Value, task: Value, *matrices: Matrix) -> None:
+        (triangle, side), top = oriented(*matrices), (step + task) * block
+        rows, depth = least(f, block, size - top), least(f, block, step * block)
+        factors = triangle.corner(top, step * block - depth), side.corner(step * block - depth)
+        subtract_product(f, side.corner(top), *factors, rows, columns, depth)
+        with f.when(task.eq(0)):
+            solve_block(f, side.corner(top), triangle.corner(top, top), rows, columns, int(unit))
 
     cycles = tiling.cycles((size + 30) * size * tiles * tiling.width // 2)
     job = Job("triangular_solve", a.shape[:-2], [view], [x], cycles)
-    job.run(lowering, body, -(-columns // strip))
+    if 2 * strips < steps:
+        job.run_in_steps(lowering, by_rows, steps, steps)
+    else:
+        job.run(lowering, by_columns, strips)
     return contents(x)
 
 

@@ -7,6 +7,8 @@ generated code, which spares loading SciPy too. All the rest goes to LAPACK.
 import math
 
 from sunsu.engine.compiler.cpu.routines.linalg import (
+    banded_systems,
+    cofactors,
     lapack,
     lapack_spectra,
     large_qr,
@@ -21,7 +23,8 @@ from sunsu.engine.compiler.lowering.state import Lazy, Lowering, lowers, result_
 from sunsu.engine.core import ArrayType, Equation
 from sunsu.engine.primitives.linalg.unrolled import is_tiny
 
-LARGEST_UNBLOCKED = 24  # Rows or columns of a system.
+LARGEST_UNBLOCKED = 12  # Rows or columns of a system.
+_LARGEST_SIDE_BY_SIDE = 24  # Of many systems that need no pivots.
 _WORKING_BYTES = 256 << 10  # Of a matrix with all of its lanes, which is then held in the cache.
 
 
@@ -46,9 +49,13 @@ def _is_unblocked(a: Lazy) -> bool:
     return max(a.shape[-2:]) <= LARGEST_UNBLOCKED
 
 
+def _suits_lanes(lowering: Lowering, a: Lazy) -> bool:
+    return a.shape[-1] <= _LARGEST_SIDE_BY_SIDE and lanes_for(lowering, a) >= 4
+
+
 def _fits_lanes(lowering: Lowering, a: Lazy, *others: ArrayType) -> bool:
     """Whether there is room for a real matrix in each lane, and for the largest of its factors."""
-    entries = max(each.size for each in (a, *others)) // math.prod(a.shape[:-2])
+    entries = max([a.size, *(each.size for each in others)]) // math.prod(a.shape[:-2])
     nbytes = entries * lanes_for(lowering, a) * a.dtype.itemsize
     return a.dtype.kind == "f" and nbytes <= _WORKING_BYTES
 
@@ -57,7 +64,7 @@ def _fits_lanes(lowering: Lowering, a: Lazy, *others: ArrayType) -> bool:
 def _cholesky(lowering: Lowering, equation: Equation, a: Lazy) -> Lazy:
     if a.dtype.kind == "c":
         return lapack.cholesky(lowering, a)
-    method = small_systems if _is_unblocked(a) else large_systems
+    method = small_systems if _is_unblocked(a) or _suits_lanes(lowering, a) else large_systems
     return transposed(method.upper_cholesky(lowering, transposed(a)))
 
 
@@ -67,7 +74,11 @@ def _triangular_solve(lowering: Lowering, equation: Equation, a: Lazy, b: Lazy) 
     a = lowering.in_memory(a)  # Before any transposition, so that both directions share it.
     if equation.params["transposed"]:
         a, lower = transposed(a), not lower
-    method = lapack if a.dtype.kind == "c" else small_systems if _is_unblocked(a) else large_systems
+    if a.dtype.kind == "c":
+        return lapack.triangular_solve(lowering, a, b, lower, unit)
+    are_side_by_side = _suits_lanes(lowering, a) and a.memory_order()[-1] < len(a.shape) - 2
+    is_small = _is_unblocked(a) or (are_side_by_side and b.shape[-1] <= a.shape[-1])
+    method = small_systems if is_small else large_systems
     return method.triangular_solve(lowering, a, b, lower, unit)
 
 
@@ -90,6 +101,11 @@ def _suits_tiles(lowering: Lowering, a: Lazy) -> bool:
 @lowers("pivots_to_permutation", when=_filled)
 def _permutation(lowering: Lowering, equation: Equation, pivots: Lazy) -> Lazy:
     return small_systems.permutation(lowering, pivots, result_type(equation))
+
+
+@lowers("singular_cofactors", when=lambda a: a.kind == "f")
+def _cofactors(lowering: Lowering, equation: Equation, a: Lazy) -> Lazy:
+    return cofactors.cofactors(lowering, a)
 
 
 def _reflects_in_lanes(lowering: Lowering, a: Lazy) -> bool:
@@ -149,11 +165,10 @@ def _svd(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
 
 @lowers("eig", when=_filled)
 def _eig(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
-    present = [equation.params["left"], equation.params["right"]]
-    are_read = iter(_are_read(lowering, equation)[1:])
-    values, *vectors = lapack_spectra.eig(lowering, a, [x and next(are_read) for x in present])
-    unread = nothing(_types(equation)[-1])
-    return [values, *(each or unread for each, flag in zip(vectors, present) if flag)]
+    are_read = [True, *_are_read(lowering, equation)[1:]]
+    sides = [equation.params["left"] and are_read[1], equation.params["right"] and are_read[-1]]
+    found = iter(lapack_spectra.eig(lowering, a, sides))
+    return [next(found) if flag else nothing(t) for flag, t in zip(are_read, _types(equation))]
 
 
 @lowers("schur", when=_filled)
@@ -178,4 +193,6 @@ def _tridiagonal(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
 
 @lowers("tridiagonal_solve", when=_filled)
 def _tridiagonal_solve(lowering: Lowering, equation: Equation, bands: Lazy, b: Lazy) -> Lazy:
+    if b.dtype.kind == "f" and not equation.params["perturb"]:
+        return banded_systems.tridiagonal_solve(lowering, bands, b)
     return lapack.tridiagonal_solve(lowering, bands, b, equation.params["perturb"])

@@ -22,7 +22,7 @@ from sunsu.engine.compiler.cpu.routines.linalg.reflections import (
 from sunsu.engine.compiler.cpu.routines.linalg.rotations import Bands, Vectors, size_of
 from sunsu.engine.compiler.cpu.routines.linalg.stacks import Matrix, across_stack
 from sunsu.engine.compiler.lowering.state import Lazy, Lowering
-from sunsu.engine.core import ArrayType
+from sunsu.engine.core import ArrayType, Shape
 
 LONGEST = 512  # Rows or columns. Sums run along them in order, so their errors grow with them.
 
@@ -60,11 +60,11 @@ def _rescale(f: Function, a: Matrix, count: int) -> tuple[Value, Value]:
 
 
 def _deliver(
-    f: Function, target: Matrix, source: Matrix, shape: Sequence[int], failed: Value, unit: Value
+    f: Function, target: Matrix, source: Matrix, shape: Shape, failed: Value, unit: Value
 ) -> None:
     """Copy out a result. Adding zero makes the signs of zeros the same whatever other lanes did."""
     factor = f.select(failed, math.nan, unit)
-    _copy(f, target, source, *shape, change=lambda x: f.multiply_add(x, factor, 0))
+    _copy(f, target, source, shape[0], shape[1], lambda x: f.multiply_add(x, factor, 0))
 
 
 def reflectors(lowering: Lowering, a: Lazy, types: Sequence[ArrayType]) -> list[Lazy]:
@@ -105,7 +105,7 @@ def eigh(lowering: Lowering, a: Lazy, types: Sequence[ArrayType], lower: bool) -
 
     def body(f: Function, source: Matrix, *targets: Matrix) -> None:
         m, taus = (Matrix.scratch(f, a.dtype, source.lanes, size, n) for n in (size, 1))
-        source = oriented(oriented(source, size).transposed, size).transposed
+        source = source if lower else source.half_turned(size)
         with f.loop(0, size) as i, f.loop(0, i + 1, entered=True) as j:
             m[i, j] = m[j, i] = source[i, j]
         (unit, failed), bands = _rescale(f, m, size * size), Bands(f, a.dtype, m.lanes, size)
@@ -118,78 +118,81 @@ def eigh(lowering: Lowering, a: Lazy, types: Sequence[ArrayType], lower: bool) -
             oriented(bands.d, size)[k] = m[k, k]
         z = Vectors.identity(f, m, size, size, size) if len(targets) > 1 else None
         failed |= tridiagonal.diagonalise(bands, z)
-        _deliver(f, targets[-1], bands.d, [size], failed, unit)
+        _deliver(f, targets[-1], bands.d, (size, 1), failed, unit)
         if z:
             below = oriented(z.matrix, size).corner(1)
             multiply_by_q(f, below, m.corner(1), taus, size - 1, size, size - 2)
-            _deliver(f, targets[0], z.matrix, [size, size], failed, f.constant(1, a.dtype))
+            _deliver(f, targets[0], z.matrix, (size, size), failed, f.constant(1, a.dtype))
 
     return across_stack(lowering, "eigh", [a], types, body, size * size * (200 + 8 * size))
 
 
 def svd(lowering: Lowering, a: Lazy, types: Sequence[ArrayType]) -> list[Lazy]:
     """The values, and then U and the transpose of V if `types` has them."""
-    (short, long), is_wide = sorted(a.shape[-2:]), a.shape[-1] > a.shape[-2]
-    is_oblong = long >= short * 11 // 6 and long > 1  # Then LAPACK starts with a QR factorisation.
+    short, long = sorted(a.shape[-2:])
 
     def body(f: Function, source: Matrix, values: Matrix, *targets: Matrix) -> None:
-        tall = _loaded(f, source.transposed if is_wide else source, long, short)
-        unit, failed = _rescale(f, tall, long * short)
-        scales, bands = (
-            Matrix.scratch(f, a.dtype, tall.lanes, short, 3),
-            Bands(f, a.dtype, tall.lanes, short),
-        )
-        core, rows = tall, short if is_oblong else long
-        if is_oblong:
-            core = _triangular_factor(f, tall, scales.corner(0, 2), long, short, is_wide)
-        _bidiagonalise(f, core, scales, bands, rows)
-
-        sides = bidiagonal.Sides(None, None)
+        reduced, sides = _Bidiagonalised(f, source, *a.shape[-2:]), bidiagonal.Sides(None, None)
         if targets:
-            u_columns, v_columns = types[1].shape[-1], types[2].shape[-2]
-            shapes = (a.shape[-2], u_columns), (a.shape[-1], v_columns)
-            u, v = (Vectors.identity(f, tall, short, *shape) for shape in shapes)
+            shapes = types[1].shape[-2:], types[2].shape[:-3:-1]
+            u, v = (Vectors.identity(f, source, short, *shape) for shape in shapes)
             sides = bidiagonal.Sides(u, v)
-        is_lower = is_wide and not is_oblong  # It is the transpose that was reduced.
-        if is_lower:
-            bidiagonal.make_upper(bands, sides.left)
-        failed |= bidiagonal.diagonalise(bands, sides)
-        _deliver(f, values, bands.d, [short], failed, unit)
-        if not targets:
-            return
-        left, right = (v.matrix, u.matrix) if is_lower else (u.matrix, v.matrix)
-        width = short if is_oblong else max(u_columns, v_columns)
-        multiply_by_q(f, left, core, scales, rows, width, min(short, rows - 1))
-        beside = core.transposed.corner(1), scales.corner(0, 1)
-        multiply_by_q(f, right.corner(1), *beside, short - 1, short, short - 2)
-        if is_oblong:
-            outer, width = (v if is_wide else u).matrix, max(u_columns, v_columns)
-            multiply_by_q(f, outer, tall, scales.corner(0, 2), long, width, short)
-        for target, side, shape in zip((targets[0], targets[1].transposed), (u, v), shapes):
-            _deliver(f, target, side.matrix, shape, failed, f.constant(1, a.dtype))
+        if reduced.is_lower:
+            bidiagonal.make_upper(reduced.bands, sides.left)
+        failed = reduced.failed | bidiagonal.diagonalise(reduced.bands, sides)
+        _deliver(f, values, reduced.bands.d, (short, 1), failed, reduced.unit)
+        if targets:
+            reduced.reflect_back(u.matrix, v.matrix, max(shape[1] for shape in shapes))
+            for target, side, shape in zip((targets[0], targets[1].transposed), (u, v), shapes):
+                _deliver(f, target, side.matrix, shape, failed, f.constant(1, a.dtype))
 
-    cycles = short * (400 * short + 16 * long * short) + sum(each.size for each in types) // a.size
+    cycles = short * (400 * short + 16 * long * short) + long * long * (len(types) > 1)
     return across_stack(lowering, "svd", [a], types, body, cycles)
 
 
-def _triangular_factor(
-    f: Function, tall: Matrix, scales: Matrix, rows: int, size: int, transposed: bool
-) -> Matrix:
-    """Factorise `tall` in place, and give a copy of R, or of its transpose."""
-    factorise(f, tall, scales, rows, size)
-    r = Matrix.scratch(f, tall.dtype, tall.lanes, size, size)
-    with f.loop(0, size) as i, f.loop(0, size) as j:
-        r[i, j] = f.select(j < i, 0, tall[i, j])
-    return r.transposed if transposed else r
+class _Bidiagonalised:
+    """A matrix, reduced to `bands` by reflections from both sides as LAPACK's gesdd would.
 
+    A wide matrix is transposed first. An oblong one is factorised, and its triangle is reduced.
+    """
 
-def _bidiagonalise(f: Function, a: Matrix, scales: Matrix, bands: Bands, rows: int) -> None:
-    """Clear a column and a row in turn. Their scales go to the first two columns of `scales`."""
-    size = bands.size
-    with f.loop(0, size) as k:
-        clear_column(f, a.corner(k, k), scales.corner(k), rows - k, size - k)
-        bands.d[k] = a[k, k]
-        with f.when(k < size - 1):
-            row = a.corner(k, k + 1).transposed
-            clear_column(f, row, scales.corner(k, 1), size - 1 - k, rows - k)
-            bands.e[k] = row[0]
+    def __init__(self, f: Function, source: Matrix, rows: int, columns: int) -> None:
+        self.f, self.is_wide = f, columns > rows
+        self.short, self.long = short, long = sorted((rows, columns))
+        self.is_oblong = long >= short * 11 // 6 and long > 1
+        self.is_lower = self.is_wide and not self.is_oblong
+        self.tall = _loaded(f, source.transposed if self.is_wide else source, long, short)
+        self.unit, self.failed = _rescale(f, self.tall, long * short)
+        self.column_scales, self.row_scales, self.qr_scales = (
+            Matrix.scratch(f, source.dtype, source.lanes, short) for _ in range(3)
+        )
+        self.core, self.rows = (self._triangle(), short) if self.is_oblong else (self.tall, long)
+        self.bands = Bands(f, source.dtype, source.lanes, short)
+        with f.loop(0, short) as k:
+            column, row = self.core.corner(k, k), self.core.corner(k, k + 1).transposed
+            clear_column(f, column, self.column_scales.corner(k), self.rows - k, short - k)
+            self.bands.d[k] = column[0]
+            with f.when(k < short - 1):
+                clear_column(f, row, self.row_scales.corner(k), short - 1 - k, self.rows - k)
+                self.bands.e[k] = row[0]
+
+    def _triangle(self) -> Matrix:
+        """R of the matrix's QR factorisation, or L of a wide one's LQ."""
+        f, size = self.f, self.short
+        factorise(f, self.tall, self.qr_scales, self.long, size)
+        r = Matrix.scratch(f, self.tall.dtype, self.tall.lanes, size, size)
+        with f.loop(0, size) as i, f.loop(0, size) as j:
+            r[i, j] = f.select(j < i, 0, self.tall[i, j])
+        return r.transposed if self.is_wide else r
+
+    def reflect_back(self, u: Matrix, v: Matrix, columns: int) -> None:
+        """Turn the vectors of the bands into the matrix's. The longer have so many `columns`."""
+        f, short, rows = self.f, self.short, self.rows
+        left, right = (v, u) if self.is_lower else (u, v)
+        width = short if self.is_oblong else columns
+        multiply_by_q(f, left, self.core, self.column_scales, rows, width, min(short, rows - 1))
+        beside = self.core.transposed.corner(1)
+        multiply_by_q(f, right.corner(1), beside, self.row_scales, short - 1, short, short - 2)
+        if self.is_oblong:
+            longer = v if self.is_wide else u
+            multiply_by_q(f, longer, self.tall, self.qr_scales, self.long, columns, short)

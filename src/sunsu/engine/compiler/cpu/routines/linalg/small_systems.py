@@ -21,13 +21,12 @@ from sunsu.engine.compiler.cpu.routines.linalg.tiles import Chunk, Lanes, Tile
 from sunsu.engine.compiler.lowering.state import Lazy, Lowering
 from sunsu.engine.core import ArrayType
 
-LARGEST_ACROSS_BATCH = 12  # Beyond this, a row fills most of a vector by itself.
 _PANEL = 4  # Vectors of right-hand sides that are solved together.
 
 
 def _lanes(lowering: Lowering, a: Lazy, columns: int) -> Lanes:
     """How to fill vectors, for a stack `a` and rows of so many `columns`."""
-    if math.prod(a.shape[:-2]) >= 4 and max(*a.shape[-2:], columns) <= LARGEST_ACROSS_BATCH:
+    if math.prod(a.shape[:-2]) >= 4 and columns <= max(a.shape[-1], 12):
         return Lanes(lanes_for(lowering, a), 1)
     most = lowering.target.vector_bytes // a.dtype.itemsize
     return Lanes(1, min(most, 1 << (columns - 1).bit_length()))
@@ -58,7 +57,7 @@ def upper_cholesky(lowering: Lowering, a: Lazy) -> Lazy:
 
     def body(f: Function, panel: Value, source: Matrix, target: Matrix) -> None:
         tile = Tile(f, a.dtype, lanes, size, size)
-        tile.fill(source, size)
+        tile.fill(source, size, upper=True)
         failed = _factor_symmetric(f, tile)
 
         def finish(row: Value, chunk: Chunk, value: Value) -> Value:

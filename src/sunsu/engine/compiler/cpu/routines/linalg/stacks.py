@@ -16,8 +16,8 @@ from sunsu.engine.core import ArrayType, Shape
 
 Position: TypeAlias = int | Value
 
+LINE = 64  # Bytes.
 _SHARED_CYCLES = 400_000  # Less work on one matrix does not repay moving it between cores.
-_SIDE_BY_SIDE = 64  # Entries of a result. More would be too many streams for the cache.
 _ENOUGH_MATRICES = 16  # So many keep the threads busy, with a whole matrix each.
 
 
@@ -68,6 +68,10 @@ class Matrix:
     def upside_down(self, rows: Position) -> "Matrix":
         return replace(self.corner(rows - 1), row_stride=-self.row_stride)
 
+    def half_turned(self, size: Position) -> "Matrix":
+        """A square matrix, with both its rows and its columns reversed."""
+        return self.upside_down(size).transposed.upside_down(size).transposed
+
     def wide(self, lanes: int) -> "Matrix":
         """A matrix whose columns are adjacent, read and written so many at a time."""
         return replace(self, column_stride=1, lanes=lanes)
@@ -107,13 +111,19 @@ def new_view(type: ArrayType, pitch: int | None = None) -> View:
     return View(Buffer(type.dtype, math.prod(padded)), ex.index(()), type.shape, row_major(padded))
 
 
+def staggered(pitch: int, itemsize: int, step: int) -> int:
+    """A distance between rows, one `step` longer if it would map them to few sets of the cache."""
+    return pitch + step * (pitch * itemsize % (8 * LINE) == 0)
+
+
 def result_view(type: ArrayType, batch_rank: int, lanes: int) -> View:
-    """Memory for a result. Where matrices are the lanes, those of tiny ones stay side by side."""
+    """Memory for a result. Matrices that share a vector stay side by side."""
     view, (batch, core) = new_view(type), (type.shape[:batch_rank], type.shape[batch_rank:])
-    if lanes == 1 or math.prod(core) > _SIDE_BY_SIDE:
+    if lanes == 1:
         return view
-    strides = row_major((*core, *batch))
-    return view._replace(strides=(*strides[len(core) :], *strides[: len(core)]))
+    pitch = staggered(math.prod(batch), type.dtype.itemsize, LINE // type.dtype.itemsize)
+    strides = *row_major(batch), *row_major((*core, pitch))[:-1]
+    return view._replace(buffer=Buffer(type.dtype, math.prod(core) * pitch), strides=strides)
 
 
 def _place(view: View) -> ex.Expr:

@@ -76,9 +76,12 @@ class Tile:
         whole = isinstance(columns, int) and columns == self.pitch
         return None if whole else chunk.columns < columns
 
-    def fill(self, source: Matrix, columns: Position) -> None:
-        """Copy in this many columns (an int or an int32), and clear the others."""
-        with self.f.loop(0, self.rows) as row, self.chunks() as chunk:
+    def fill(self, source: Matrix, columns: Position, upper: bool = False) -> None:
+        """Copy in this many columns (an int or an int32), and clear the others.
+
+        With `upper`, what lies before the diagonal may be left undefined.
+        """
+        with self.f.loop(0, self.rows) as row, self.chunks(row if upper else 0) as chunk:
             mask = self._inside(chunk, columns)
             value = self.f.load(_across(source, row, chunk), self.dtype, self.width, mask)
             self.store(row, chunk, value)
