@@ -281,6 +281,29 @@ def test_custom_rules_under_vmap(mode):
     same(rows[:, 1], np.cos(ROW))
 
 
+@modes
+def test_backward_rules_write_rows(mode):
+    def layers(x, ref):
+        return lax.scan(lambda x, row: (2 * stash(row, x), None), x, ref)[0]
+
+    def mapped(x, ref):
+        return jnp.sin(sunsu.vmap(sunsu.vmap(stash), (2, 1))(ref, x)).sum()
+
+    ref = new_ref(jnp.zeros((3, 2)))
+    sunsu.grad(mode(layers))(1.0, ref)
+    same(ref[...], np.array([[1, 8], [1, 4], [1, 2]]))
+    ref = new_ref(jnp.zeros((3, 2, 4)))
+    sunsu.grad(mode(mapped))(X[0], ref)
+    same((ref[:, 0], ref[:, 1]), (np.ones((3, 4)), np.cos(X[0])))
+
+
+def test_explain_leaves_references_alone(capsys):
+    first, second = new_ref(ROW), new_ref(2 * ROW)
+    sunsu.explain(lambda ref: sunsu.debug.print("{}", ref.swap(second[0], 0)), first)
+    assert capsys.readouterr().out.startswith("0.1")
+    same(first[...], ROW)
+
+
 def test_a_rule_that_alone_closes_over_a_reference_is_refused():
     scale, same_value = new_ref(3.0), sunsu.custom_jvp(plain)
     same_value.defjvps(lambda tangent, result, x: tangent * scale[...])

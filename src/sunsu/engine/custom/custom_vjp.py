@@ -12,7 +12,7 @@ from sunsu.engine.base import errors
 from sunsu.engine.base.trees import PyTreeDef, broadcast_prefix, tree_flatten, tree_leaves, tree_map
 from sunsu.engine.control.bodies import types_of
 from sunsu.engine.core import Array, ArrayLike, ArrayType, PyTree, Zero, as_array, cut, user_source
-from sunsu.engine.core.references import Reference
+from sunsu.engine.core.array import library
 from sunsu.engine.core.rules import Derived, Flags, Tangent
 from sunsu.engine.core.trace import EAGER, Tracer, current
 from sunsu.engine.custom.custom_linear import Transpose, custom_linear
@@ -138,6 +138,8 @@ class _Rule:
             args = list(map(CustomVJPPrimal, primals, given)) if self.symbolic_zeros else primals
             pair = self.fwd(*call.all_arguments(args))
             result, saved = call.pair(pair, self.fwd, "(result, residuals)")
+            if call.references:
+                saved = library.references.pinned(saved)
             leaves, tree = tree_flatten(saved)
             is_array = [isinstance(leaf, Array) for leaf in leaves]
             others, residuals = partition(is_array, leaves)
@@ -199,10 +201,11 @@ class _Rule:
         tree = self.call.in_tree
         if isinstance(results, tuple | list):
             with contextlib.suppress(ValueError):
-                full = tree.unflatten([object()] * tree.num_leaves)
+                marks = [object() for _ in range(tree.num_leaves)]
+                full = tree.unflatten(marks)
                 found = broadcast_prefix(tuple(results), full, lambda node: node is None)
-                if self.call.references:
-                    return pick((not isinstance(x, Reference) for x in tree_leaves(full)), found)
+                if self.call.references:  # Each is one leaf of `full`, and has no cotangent.
+                    return list(map(dict(zip(tree_leaves(full), found)).get, marks))
                 return found
         raise TypeError(
             f"{user_source()}: the backward rule of {self.call.name} must produce a tuple with "

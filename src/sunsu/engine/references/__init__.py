@@ -12,7 +12,7 @@ The layers below reach these names through `library.references`.
 from sunsu.engine.references.custom import apply_holding, run_late
 from sunsu.engine.references.derivatives import accumulating, jvp_lending, vjp_lending
 from sunsu.engine.references.discharge import Staging, discharge
-from sunsu.engine.references.jitted import call_compiled, call_jitted, entry_for, run
+from sunsu.engine.references.jitted import call_compiled, call_jitted, entry_for, on_arrays, run
 from sunsu.engine.references.lending import (
     leaving_vmap,
     pinned,
@@ -23,6 +23,6 @@ from sunsu.engine.references.lending import (
 
 __all__ = [
     "Staging", "accumulating", "apply_holding", "call_compiled", "call_jitted", "discharge",
-    "entry_for", "jvp_lending", "leaving_vmap", "pinned", "run", "run_late", "scan_lending",
-    "shard_map_lending", "vjp_lending", "vmap_lending",
+    "entry_for", "jvp_lending", "leaving_vmap", "on_arrays", "pinned", "run", "run_late",
+    "scan_lending", "shard_map_lending", "vjp_lending", "vmap_lending",
 ]  # fmt: skip

@@ -6,6 +6,7 @@ From inside a function that is staged later, it is reached only by the primitive
 """
 
 import contextlib
+import copy
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -45,7 +46,8 @@ class _LateRule(threading.local):
 late_rule = _LateRule()
 
 
-def _stages(trace: Trace) -> bool:
+def stages(trace: Trace) -> bool:
+    """Whether `trace` records every primitive for later."""
     return isinstance(trace, StagingTrace) and not isinstance(trace, SplitTrace)
 
 
@@ -77,6 +79,14 @@ class Indexed(Reference):
     def update(self, index: object, value: ArrayLike, combine: str) -> None:
         """Combine `value` into the elements at `index`, as `scatter` does."""
         self.store(library.parts.updated_part(self.load(), index, value, combine))
+
+    def traced_indices(self) -> list[Tracer]:
+        """The tracers that say which elements of `root` these are."""
+        return []
+
+    def with_indices(self, indices: Iterator[object]) -> "Indexed":
+        """The same view, with the next of `indices` for each of its `traced_indices`."""
+        return self
 
     def __getitem__(self, index: object) -> Array:
         return library.parts.part(self.load(), index)
@@ -145,18 +155,22 @@ class Ref(Indexed):
         surroundings: the traces that were running when it was made.
         scope: the innermost of those that stages, or None.
         refusal: why it cannot be used now, or None.
+        successor: what answers for it in spite of a refusal, once its `vmap` has returned.
         lender: for an argument of a transformed function, what the caller passed. For one of a
             staged function, which serves any caller, itself.
         has_backward_use: whether a backward rule may still use it after its function has returned.
     """
 
-    __slots__ = ("contents", "has_backward_use", "lender", "refusal", "scope", "surroundings")
+    __slots__ = (
+        "contents", "has_backward_use", "lender", "refusal", "scope", "successor", "surroundings",
+    )  # fmt: skip
 
     def __init__(self, value: Array, kind: str | None = None) -> None:
         value = cast(value, value.dtype) if value.type.weak else value
         self.type = AbstractRef(value.type, kind=kind)
         self.refusal: str | None = None
         self.lender: Indexed | None = None
+        self.successor: Indexed | None = None
         self.has_backward_use = False
         self._settle(self._fitted(value))
 
@@ -164,7 +178,7 @@ class Ref(Indexed):
         is_folded = isinstance(current.trace, FoldingTrace) and isinstance(value, ConcreteArray)
         traces = [] if is_folded else list(running_traces())
         self.surroundings = frozenset([EAGER, *traces])
-        self.scope = next(filter(_stages, traces), None)
+        self.scope = next(filter(stages, traces), None)
         self.contents = _alias(value)  # No other code keeps this object, so it can be donated.
 
     @property
@@ -209,7 +223,7 @@ class Ref(Indexed):
                     f"{user_source()}: a custom rule closes over a {self.type} that its function "
                     "does not use. Pass the reference as an argument of that function."
                 )
-            if _stages(trace):
+            if stages(trace):
                 return trace
             if isinstance(value, Tracer) and value.owner is trace:
                 raise self._unfit(trace)
@@ -236,11 +250,15 @@ class Ref(Indexed):
         return stop_gradient(value) if self.type.kind == NO_GRADIENT else value
 
     def load(self) -> Array:
+        if self.refusal and self.successor is not None:
+            return self.successor.load()
         self.check()
         [value] = load.apply((), {"ref": self})
         return value
 
     def store(self, value: Array) -> None:
+        if self.refusal and self.successor is not None:
+            return self.successor.store(self._fitted(value))
         self.check()
         store.apply([self._fitted(value)], {"ref": self})
 
@@ -315,6 +333,18 @@ class View(Indexed):
     @property
     def root(self) -> Ref:
         return self.base.root
+
+    def _items(self) -> tuple[object, ...]:
+        return self.index if isinstance(self.index, tuple) else (self.index,)
+
+    def traced_indices(self) -> list[Tracer]:
+        return self.base.traced_indices() + [x for x in self._items() if isinstance(x, Tracer)]
+
+    def with_indices(self, indices: Iterator[object]) -> "View":
+        view = copy.copy(self)
+        view.base = self.base.with_indices(indices)
+        view.index = tuple(next(indices) if isinstance(x, Tracer) else x for x in self._items())
+        return view
 
     def load(self) -> Array:
         return self.base[self.index]

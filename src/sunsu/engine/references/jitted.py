@@ -76,9 +76,8 @@ class StatefulEntry(Entry):
                 plan = self.plan(donated, leaves)
                 outputs: Sequence[Array] = plan(list(map(_own_contents, every)))
             else:
-                inputs = [x.load() if isinstance(x, Indexed) else x for x in every]
                 params = {"program": self.pure.traced.program, "name": "jit"}
-                outputs = call.apply([*self.traced.captured, *inputs], params)
+                outputs = call.apply([*self.traced.captured, *_loaded(every)], params)
             results, contents = core.cut(outputs, len(self.traced.program.outputs))
             for position, value in zip(self.written, contents, strict=True):
                 ref = every[position]
@@ -95,6 +94,10 @@ def entry_for(traced: Traced) -> Entry:
     """What `jit` keeps of a trace."""
     is_stateful = arguments_of(traced.program) or touches_references([traced.program])
     return StatefulEntry(traced) if is_stateful else Entry(traced)
+
+
+def _loaded(leaves: Sequence[Array | Indexed]) -> list[Array]:
+    return [leaf.load() if isinstance(leaf, Indexed) else leaf for leaf in leaves]
 
 
 def _own_contents(leaf: Array | Indexed) -> Array:
@@ -139,6 +142,13 @@ def run(
 ) -> PyTree:
     """A call whose trace has been found."""
     return entry.run(dispatcher.function, tree, leaves, dispatcher.used_up(entry, tree))
+
+
+def on_arrays(
+    entry: StatefulEntry, function: Function, args: PyTree, kwargs: PyTree
+) -> tuple[Traced, list[Array]]:
+    """The trace without references, and the leaves that it takes for this call."""
+    return entry.pure.traced, _loaded([*_flatten(function, args, kwargs)[0], *entry.closed_over])
 
 
 def call_compiled(stage: Stage, args: Sequence[PyTree], kwargs: Mapping[str, PyTree]) -> PyTree:

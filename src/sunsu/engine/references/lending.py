@@ -6,6 +6,7 @@ reference is made of them inside, and what that holds in the end is written back
 """
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -14,8 +15,10 @@ from sunsu.engine.base.trees import register_pytree_node, tree_flatten, tree_lea
 from sunsu.engine.control.scan import scan
 from sunsu.engine.core import Array, PyTree, Trace, user_source
 from sunsu.engine.core.references import misplaced
-from sunsu.engine.primitives.shape import iota
-from sunsu.engine.references.cells import Indexed, Ref
+from sunsu.engine.core.trace import running_traces, use_trace
+from sunsu.engine.primitives.shape import iota, move_axis
+from sunsu.engine.references.cells import Indexed, Ref, stages
+from sunsu.engine.transforms.batch import BatchTrace, BatchTracer, stack_all
 from sunsu.engine.transforms.functions import Function, argument_names, wraps
 
 
@@ -24,11 +27,15 @@ class _Pinned:
     ref: Indexed
 
 
-register_pytree_node(_Pinned, lambda pin: ((), pin.ref), lambda ref, _: ref)
+register_pytree_node(
+    _Pinned,
+    lambda pin: (pin.ref.traced_indices(), pin.ref),
+    lambda ref, indices: ref.with_indices(iter(indices)),
+)
 
 
 def pinned(tree: PyTree) -> PyTree:
-    """A pytree that has no leaves for the references of `tree`, and unflattens to have them."""
+    """A pytree that unflattens to `tree`. A reference is no leaf, but a traced index is."""
     return tree_map(lambda leaf: _Pinned(leaf) if isinstance(leaf, Indexed) else leaf, tree)
 
 
@@ -68,6 +75,7 @@ class Loan:
             leaves[position] = leaves[position].load()
         self.args, self.kwargs = tree.unflatten(leaves)
         self.written = [False] * len(self.positions)
+        self.inner: list[Ref] = []
 
     def run(self, args: PyTree, kwargs: PyTree) -> tuple[PyTree, list[Array]]:
         """Call the function on new references. Their last contents come with its result."""
@@ -81,6 +89,7 @@ class Loan:
             result = self.function(*args, **kwargs)
         self.written = [ref.contents is not old for ref, old in zip(inner, initial)]
         contents = [ref.load() for ref in inner]
+        self.inner = inner
         for ref in inner:
             ref.refusal = "was an argument of a transformed function, which has returned."
         return result, contents
@@ -109,6 +118,40 @@ class Loan:
         for ref, value, is_written in zip(self.references, contents, self.written, strict=True):
             if is_written and value is not None:
                 ref.store(value)
+        for ref, inner in zip(self.references, self.inner):
+            ref.root.has_backward_use |= inner.has_backward_use
+
+
+class _Example(Indexed):
+    """One example of `lender`, for a backward rule, which runs under the same `vmap` again."""
+
+    __slots__ = ("axis", "lender", "tags")
+
+    def __init__(self, inner: Ref, lender: Indexed, axis: int) -> None:
+        self.type, self.lender, self.axis = inner.type, lender, axis
+        own = inner.surroundings.difference(running_traces())
+        self.tags = [trace.tag for trace in own if isinstance(trace, BatchTrace)]
+
+    def _trace(self) -> BatchTrace:
+        for trace in itertools.takewhile(lambda each: not stages(each), running_traces()):
+            if isinstance(trace, BatchTrace) and trace.tag in self.tags:
+                return trace
+        raise ValueError(
+            f"{user_source()}: this {self.type} is one example of a vmap that has returned. Only "
+            "a backward rule can still use it, unless a loop, a branch or jit lies in between."
+        )
+
+    def load(self) -> Array:
+        trace = self._trace()
+        with use_trace(trace.parent):
+            return BatchTracer(trace, move_axis(self.lender.load(), self.axis, 0))
+
+    def store(self, value: Array) -> None:
+        trace = self._trace()
+        with use_trace(trace.parent):
+            arrays, batched = trace.unpack([value])
+            [stacked] = stack_all(trace.axis.size, batched, arrays)
+            self.lender.store(move_axis(stacked, 0, self.axis))
 
 
 def vmap_lending(
@@ -123,6 +166,8 @@ def vmap_lending(
     mapped = transform(loan.changing(), out_axes=(out_axes, [axes[at] for at in loan.positions]))
     result, contents = mapped(*loan.args, **loan.kwargs)
     loan.repay(contents)
+    for position, lender, ref in zip(loan.positions, loan.references, loan.inner):
+        ref.successor = _Example(ref, lender, (axes[position] or 0) % lender.ndim)
     return result
 
 
