@@ -59,7 +59,8 @@ SHAPES = {
     "a huge prime": ((2, 2053), [1]),
     "an odd image": ((5, 7), [0, 1]),
     "three axes out of order": ((12, 3, 10, 14), [3, 0, 2]),
-    "a long line": ((3 << 15,), [0]),
+    "bundles of columns": ((4, 24, 256), [1]),
+    "a long line": ((3 << 16,), [0]),
 }
 
 

@@ -9,7 +9,13 @@ import math
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.compiler.cpu.routines.fourier.panels import Format
-from sunsu.engine.compiler.cpu.routines.fourier.plan import Lines, Sweep, can_plan, plan_sweeps
+from sunsu.engine.compiler.cpu.routines.fourier.plan import (
+    ENOUGH_STEPS,
+    Lines,
+    Sweep,
+    can_plan,
+    plan_sweeps,
+)
 from sunsu.engine.compiler.cpu.routines.fourier.sweeps import write_sweep
 from sunsu.engine.compiler.ir.expr import Buffer
 from sunsu.engine.compiler.ir.statements import Routine, View
@@ -23,8 +29,6 @@ from sunsu.engine.compiler.lowering.state import (
 )
 from sunsu.engine.core import ArrayType, Equation, Shape
 from sunsu.engine.primitives.fft import one_by_one
-
-_ENOUGH_ROWS = 16  # To keep many cores busy.
 
 
 def _parts(buffer: Buffer) -> int:
@@ -41,7 +45,7 @@ def _blocks(sweep: Sweep, source: View) -> int:
     )
     spans = (outer.size * outer.source, outer.size * outer.destination) == (reals, sweep.reals)
     is_ragged = sweep.across == 0 and outer.size % sweep.form.lanes
-    return sweep.panels[0] if is_dense and spans and not is_ragged and not outer.is_fold else 0
+    return sweep.steps[0] if is_dense and spans and not is_ragged and not outer.is_fold else 0
 
 
 def _append(lowering: Lowering, sweep: Sweep, source: View, is_own: bool) -> Buffer:
@@ -53,9 +57,9 @@ def _append(lowering: Lowering, sweep: Sweep, source: View, is_own: bool) -> Buf
     else:
         result = Buffer(dtypes.complex_dtype(sweep.form.dtype), sweep.reals // 2)
     # With blocks for its rows, it can share its tasks with the work before and after it.
-    panels, blocks = math.prod(sweep.panels), _blocks(sweep, source)
-    by_rows = blocks >= min(panels, _ENOUGH_ROWS)
-    rows = blocks if by_rows else panels
+    steps, blocks = math.prod(sweep.steps), _blocks(sweep, source)
+    by_rows = blocks >= min(steps, ENOUGH_STEPS)
+    rows = blocks if by_rows else steps
     emit, cycles = functools.partial(write_sweep, sweep, rows), sweep.cycles
     sources = (lowering.source,)
     lowering.append(Routine(sweep.kind, [source], [result], emit, rows, cycles, by_rows, sources))

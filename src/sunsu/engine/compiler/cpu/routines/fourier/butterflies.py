@@ -17,6 +17,7 @@ from sunsu.engine.base.dtypes import U8, complex_dtype
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Pair, Value, Variable
 from sunsu.engine.compiler.cpu.routines.fourier.panels import (
     Format,
+    each_step,
     minus,
     plus,
     plus_multiple,
@@ -235,7 +236,7 @@ def transform(form: Format, panel: Value, length: int) -> None:
     spans = np.cumprod([1, *radices(length)]).tolist()
     block = max(span for span in spans if span * form.element_bytes <= _BLOCK_BYTES)
     passes = list(zip(spans, radices(length)))
-    with panel.function.loop(0, length, block) as start:
+    with each_step(panel.function, length, block) as start:
         for span, radix in passes[: spans.index(block)]:
             _pass(form, form.element(panel, start), block, span, radix)
     for span, radix in passes[spans.index(block) :]:

@@ -9,7 +9,7 @@ import enum
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from sunsu.engine.base.dtypes import I32, I64
+from sunsu.engine.base.dtypes import I32, I64, U8
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Pair, Value
 from sunsu.engine.compiler.cpu.routines.fourier.panels import SEGMENT_BYTES, Format, shared
 from sunsu.engine.primitives.shape import inverse_permutation
@@ -23,6 +23,11 @@ class Pattern(enum.Enum):
     BACKWARDS = enum.auto()  # The same, in falling order.
     PLANES = enum.auto()  # The real parts of successive lines, and elsewhere the imaginary ones.
     SCATTERED = enum.auto()
+
+    @property
+    def joins_lines(self) -> bool:
+        """Whether a vector holds parts of several lines, so that all of them must exist."""
+        return self not in (Pattern.ALONG, Pattern.SCATTERED)
 
 
 class Piece(NamedTuple):
@@ -79,6 +84,7 @@ class _Lines(NamedTuple):
     line_stride: Value
     stride: Value
     part_stride: Value
+    pitch: Value  # Bytes from one panel of a bundle to the next.
 
     def _offset(self, pointer: Value, count: int | Value) -> Value:
         return pointer.offset(count, self.form.dtype)
@@ -114,6 +120,14 @@ class _Lines(NamedTuple):
                 real = self._offset(start, line * self.line_stride)
                 yield number, lane, Pair(real, self._offset(real, self.part_stride))
 
+    def bundled(self, element: Value, start: Value, bundle: int) -> Iterator[tuple[Value, Value]]:
+        """This element of each panel of a bundle, and where that panel's first line has it."""
+        yield element, start
+        for _ in range(bundle - 1):
+            element = element.offset(self.pitch, U8)
+            start = self._offset(start, self.line_stride * self.form.lanes)
+            yield element, start
+
     def vectors(self, start: Value) -> tuple[list[Value], list[int]]:
         """Where two vectors hold an element, and which of their lanes each panel lane is."""
         lanes, lines = self.form.lanes, self.form.lines
@@ -140,6 +154,7 @@ def _gather(
     *piece: Value,
     form: Format,
     pattern: Pattern,
+    bundle: int,
 ) -> None:
     lines, (dtype, lanes) = _Lines(form, pattern, *piece), form
     sign = sign if pattern is Pattern.SCATTERED else sign.splat(lanes)
@@ -158,10 +173,11 @@ def _gather(
             z = Pair(*(function.load(each, dtype) for each in pointers))
             store(form.placed(panel, places, number).offset(lane, dtype), z)
     else:
-        with lines.elements() as (number, start):
-            halves, picks = lines.vectors(start)
-            z = _shuffled([function.load(each, dtype, lanes) for each in halves], picks)
-            store(form.placed(panel, places, number), z)
+        with lines.elements() as (number, first):
+            for element, start in lines.bundled(form.placed(panel, places, number), first, bundle):
+                halves, picks = lines.vectors(start)
+                vectors = [function.load(each, dtype, lanes) for each in halves]
+                store(element, _shuffled(vectors, picks))
 
 
 @shared
@@ -173,6 +189,7 @@ def _scatter(
     *piece: Value,
     form: Format,
     pattern: Pattern,
+    bundle: int,
 ) -> None:
     lines, (dtype, lanes) = _Lines(form, pattern, *piece), form
     width = 1 if pattern is Pattern.SCATTERED else lanes
@@ -195,38 +212,57 @@ def _scatter(
             for pointer, part in zip(pointers, parts):
                 function.store(pointer, part)
     else:
-        with lines.elements() as (number, start):
-            halves, picks = lines.vectors(start)
-            z = _shuffled(load(form.element(panel, number)), inverse_permutation(picks))
-            for pointer, vector in zip(halves, z):
-                function.store(pointer, vector)
+        with lines.elements() as (number, first):
+            for element, start in lines.bundled(form.element(panel, number), first, bundle):
+                halves, picks = lines.vectors(start)
+                for pointer, z in zip(halves, _shuffled(load(element), inverse_permutation(picks))):
+                    function.store(pointer, z)
 
 
 class Mover(NamedTuple):
-    """Moves the `used` lines that a panel holds, out of `total`."""
+    """Moves `used` lines, out of `total`, for each of `bundle` panels, `pitch` bytes apart."""
 
     form: Format
     used: Value
     total: int
+    bundle: int
+    pitch: int
 
     def gather(self, panel: Value, places: Value, array: Value, piece: Piece) -> None:
-        self._call(_gather, array, piece, panel, places.offset(piece.first, I32))
+        self._call(_gather, panel, places.offset(piece.first, I32), array, piece)
 
     def scatter(self, panel: Value, scale: float, array: Value, piece: Piece) -> None:
         factor = panel.function.constant(scale, self.form.dtype)
-        self._call(_scatter, array, piece, self.form.element(panel, piece.first), factor)
+        self._call(_scatter, self.form.element(panel, piece.first), factor, array, piece)
 
-    def _call(self, move: Callable[..., None], array: Value, piece: Piece, *leading: Value) -> None:
-        """Only whole panels can be moved across their lines."""
+    def _call(
+        self, move: Callable[..., None], panel: Value, operand: Value, array: Value, piece: Piece
+    ) -> None:
         function, form, best = array.function, self.form, piece.pattern(self.form)
         sign = function.constant(-1 if piece.is_conjugate else 1, form.dtype)
-        strides = piece.line_stride, piece.stride, piece.part_stride
-        arguments = function, *leading, sign, array, self.used, piece.size, *strides
-        if best in (Pattern.ALONG, Pattern.SCATTERED) or not self.total % form.lanes:
-            move(*arguments, form=form, pattern=best)
-            return
-        if self.total > form.lanes:
-            with function.when(self.used.eq(form.lanes)):
-                move(*arguments, form=form, pattern=best)
-        with function.when(self.used < form.lanes):
-            move(*arguments, form=form, pattern=Pattern.SCATTERED)
+        strides = piece.line_stride, piece.stride, piece.part_stride, self.pitch
+
+        def call(pattern: Pattern, first: int = 0, bundle: int = 1) -> None:
+            start = array.offset(first * form.lanes * piece.line_stride, form.dtype)
+            arguments = panel.offset(first * self.pitch, U8), operand, sign, start, self.used
+            move(
+                function,
+                *arguments,
+                piece.size,
+                *strides,
+                form=form,
+                pattern=pattern,
+                bundle=bundle,
+            )
+
+        if not best.joins_lines:
+            for number in range(self.bundle):
+                call(best, number)
+        elif not self.total % form.lanes:
+            call(best, 0, self.bundle)
+        else:
+            if self.total > form.lanes:
+                with function.when(self.used.eq(form.lanes)):
+                    call(best)
+            with function.when(self.used < form.lanes):
+                call(Pattern.SCATTERED)

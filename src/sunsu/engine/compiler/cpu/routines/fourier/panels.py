@@ -4,6 +4,7 @@ An element of a panel is a vector of real parts and then a vector of imaginary p
 arithmetic of a transform never moves anything between lanes, and every lane meets the same factor.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -78,6 +79,13 @@ def shared(write: Callable[..., None]) -> Callable[..., None]:
         caller.call(caller.module.shared(key, build), None, 1, *values)
 
     return call
+
+
+def each_step(
+    function: Function, stop: int, step: int = 1
+) -> contextlib.AbstractContextManager[int | Value]:
+    """A loop from 0, unless there is one step. No pass would take that loop away."""
+    return function.loop(0, stop, step) if stop > step else contextlib.nullcontext(0)
 
 
 def plus(a: Pair, b: Pair) -> Pair:

@@ -22,6 +22,9 @@ _LONGEST = 4096  # Elements of a panel. Two such panels of the widest vectors fi
 _FOLDS_TRIED = 5
 _PANEL_CYCLES = 100  # For the calls, whatever the length.
 _CACHE_BYTES = 32 << 10
+_BUNDLE_BYTES = 128 << 10
+_CLASHING_BYTES = 512  # Elements that are a multiple of this apart share few sets of a cache.
+ENOUGH_STEPS = 16  # To keep many cores busy.
 
 
 class Dimension(NamedTuple):
@@ -50,6 +53,7 @@ class Sweep(NamedTuple):
     is_twiddled: bool = False
     is_mirrored: bool = False
     across: int = 0  # Which dimension of the batch fills the lanes.
+    bundle: int = 1  # How many neighbouring panels are filled together, and written together.
 
     @property
     def is_inverse(self) -> bool:
@@ -61,10 +65,10 @@ class Sweep(NamedTuple):
         return _points(self.kind, self.line.size)
 
     @property
-    def panels(self) -> list[int]:
-        """How many panels there are along each dimension of the batch."""
+    def steps(self) -> list[int]:
+        """How many bundles there are along each dimension of the batch."""
         counts = [each.size for each in self.batch]
-        counts[self.across] = -(-counts[self.across] // self.form.lanes)
+        counts[self.across] = -(-counts[self.across] // (self.bundle * self.form.lanes))
         return counts
 
     def pieces(self, writes: bool) -> list[tuple[Piece, int, list[int]]]:
@@ -95,7 +99,7 @@ class Sweep(NamedTuple):
         for piece, _, _ in (*self.pieces(False), *self.pieces(True)):
             vectors = {Pattern.ALONG: 4 * panels, Pattern.SCATTERED: 2 * lines}
             total += piece.size * vectors.get(piece.pattern(self.form), 3 * whole + 2 * ragged)
-        return total * math.prod(self.panels) // panels
+        return total * math.prod(each.size for each in self.batch) // lines
 
 
 def _points(kind: str, length: int) -> int:
@@ -147,10 +151,24 @@ def _joined(dimensions: Sequence[Dimension]) -> tuple[Dimension, ...]:
     return tuple(joined) or (Dimension(1, 0, 0),)
 
 
+def _bundled(sweep: Sweep) -> Sweep:
+    """Where the cache cannot keep an element's neighbours for the next panel, take them at once."""
+    form, pieces = sweep.form, (sweep.pieces(writes)[0][0] for writes in (False, True))
+    gaps = [each.stride * form.dtype.itemsize for each in pieces if each.pattern(form).joins_lines]
+    if all(gap % _CLASHING_BYTES for gap in gaps):
+        return sweep
+    for bundle in (4, 2):
+        fits = bundle * working_length(sweep.points) * form.element_bytes <= _BUNDLE_BYTES
+        divides = not sweep.batch[sweep.across].size % (bundle * form.lanes)
+        if fits and divides and math.prod(sweep.steps) >= bundle * ENOUGH_STEPS:
+            return sweep._replace(bundle=bundle)
+    return sweep
+
+
 def _best_across(sweep: Sweep) -> Sweep:
     """With the lanes where they cost least."""
     options = (sweep._replace(across=each) for each in reversed(range(len(sweep.batch))))
-    return min(options, key=lambda option: option.cycles)
+    return _bundled(min(options, key=lambda option: option.cycles))
 
 
 class _Layout(NamedTuple):

@@ -5,13 +5,14 @@ import math
 
 import numpy as np
 
-from sunsu.engine.base.dtypes import I32
+from sunsu.engine.base.dtypes import I32, U8
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Pair, Value
 from sunsu.engine.compiler.cpu.routines.fourier import primes
 from sunsu.engine.compiler.cpu.routines.fourier.moves import Mover
 from sunsu.engine.compiler.cpu.routines.fourier.panels import (
     Format,
     conjugate,
+    each_step,
     minus,
     plus,
     plus_multiple,
@@ -66,41 +67,25 @@ def _twiddle(
 
 
 class _Panel:
-    """The code for the panel whose first line is at `position` in the batch."""
+    """The code for the panel in `memory`, whose first line is at `position` in the batch."""
 
-    def __init__(self, function: Function, sweep: Sweep, position: list[Value]) -> None:
-        self.function, self.sweep, self.form, self.position = function, sweep, sweep.form, position
-        length = max(sweep.points + 1, primes.working_length(sweep.points))
-        self.memory = function.scratch(length * self.form.element_bytes)
+    def __init__(self, sweep: Sweep, memory: Value, position: list[Value]) -> None:
+        self.sweep, self.memory, self.position = sweep, memory, position
+        self.function, self.form = memory.function, sweep.form
         self.sign = -1 if sweep.is_inverse else 1
 
-    def write(self, source: Value, destination: Value) -> None:
-        function, sweep, form, points = self.function, self.sweep, self.form, self.sweep.points
-        lines = sweep.batch[sweep.across].size
-        used = function.intrinsic("smin", lines - self.position[sweep.across], form.lanes)
-        mover, natural = Mover(form, used, lines), np.arange(points + 1)
-        # An inverse transform is the forward one of the elements in the opposite order.
-        order = np.append(primes.starting_places(points)[self.sign * natural[:-1]], points)
-        places = form.places(function, order)
-        for piece, offset, strides in sweep.pieces(writes=False):
-            mover.gather(self.memory, places, self._start(source, offset, strides), piece)
+    def transform(self, order: np.ndarray) -> None:
+        """The elements start in this order, and end in natural order."""
+        sweep, natural = self.sweep, np.arange(len(order))
         if sweep.is_inverse:
             self._make_ends_real(order)
             self._exchange(order)
-        primes.transform(form, self.memory, points)
+        primes.transform(self.form, self.memory, sweep.points)
         if not sweep.is_inverse:
             self._exchange(natural)
             self._make_ends_real(natural)
         if sweep.is_twiddled:
             self._twiddle()
-        scale = 1 / points if sweep.is_inverse else 1
-        for piece, offset, strides in sweep.pieces(writes=True):
-            mover.scatter(self.memory, scale, self._start(destination, offset, strides), piece)
-
-    def _start(self, array: Value, offset: int, strides: list[int]) -> Value:
-        for coordinate, stride in zip(self.position, strides):
-            array = array.offset(coordinate * stride, self.form.dtype)
-        return array.offset(offset, self.form.dtype)
 
     def _fold(self) -> tuple[Value, bool]:
         """The panel's first line in the matrix of a fold, and whether the lanes hold the next."""
@@ -155,14 +140,40 @@ class _Panel:
         _twiddle(function, self.memory, count, line / unit, *tables, form=form, digits=digits)
 
 
+def _write_bundle(sweep: Sweep, position: list[Value], source: Value, destination: Value) -> None:
+    function, form, points, across = source.function, sweep.form, sweep.points, sweep.across
+    pitch = max(points + 1, primes.working_length(points)) * form.element_bytes
+    memory, lines = function.scratch(sweep.bundle * pitch), sweep.batch[across].size
+    used = function.intrinsic("smin", lines - position[across], form.lanes)
+    mover, order = Mover(form, used, lines, sweep.bundle, pitch), primes.starting_places(points)
+    if sweep.is_inverse:  # It is the forward transform of the elements in the opposite order.
+        order = order[-np.arange(points)]
+    order = np.append(order, points)  # A real signal has one frequency more than it has points.
+
+    def start(array: Value, offset: int, strides: list[int]) -> Value:
+        for coordinate, stride in zip(position, strides):
+            array = array.offset(coordinate * stride, form.dtype)
+        return array.offset(offset, form.dtype)
+
+    for piece, offset, strides in sweep.pieces(writes=False):
+        mover.gather(memory, form.places(function, order), start(source, offset, strides), piece)
+    with each_step(function, sweep.bundle) as number:
+        own = position.copy()
+        own[across] += number * form.lanes
+        _Panel(sweep, memory.offset(number * pitch, U8), own).transform(order)
+    scale = 1 / points if sweep.is_inverse else 1
+    for piece, offset, strides in sweep.pieces(writes=True):
+        mover.scatter(memory, scale, start(destination, offset, strides), piece)
+
+
 def write_sweep(sweep: Sweep, rows: int, function: Function, call: RoutineCall) -> None:
-    """The code of a routine whose `rows` share the panels equally."""
-    per_row = math.prod(sweep.panels) // rows
+    """The code of a routine whose `rows` share the bundles equally."""
+    per_row = math.prod(sweep.steps) // rows
     with function.loop(call.begin * per_row, call.end * per_row) as number:
         position: list[Value] = []
-        for count in sweep.panels[:0:-1]:
+        for count in sweep.steps[:0:-1]:
             position.insert(0, number % count)
             number = number / count
         position.insert(0, number)
-        position[sweep.across] *= sweep.form.lanes
-        _Panel(function, sweep, position).write(*call.pointers)
+        position[sweep.across] *= sweep.bundle * sweep.form.lanes
+        _write_bundle(sweep, position, *call.pointers)
