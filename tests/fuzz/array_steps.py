@@ -266,17 +266,27 @@ def product(s, x):
     return s.let(f"jnp.einsum({formula!r}, {x}, {y})", x.bound * 8 * max(count, 1), x.exact)
 
 
-@step(1)
+@step(2)
 def large_product(s, x):
-    """Large enough for packed panels, for sums in stretches, and for partial sums in tasks."""
+    """Large enough for each kind of tile, for panels, for stretches, and for each kind of task."""
     if s.context.depth > 1 or s.context.is_transformed or s.context.largest < 600:
         return None
-    rows, terms, columns = s.one_of(9, 33, 130), s.one_of(40, 400, 1600), s.one_of(7, 40, 100)
-    left = s.digits((rows, terms), dtype := s.one_of("float32", "float32", "float64", "int32"), x)
-    right = s.one_of(
-        f"{s.digits((terms, columns), dtype)}", f"{s.digits((columns, terms), dtype)}.T"
-    )
-    return s.let(f"({left} @ {right}).sum({s.one_of(0, 1)})", 9 * terms * 130)
+    rows, columns = s.one_of(3, 9, 33, 130, 260), s.one_of(3, 7, 40, 100, 203)
+    terms, dtype = s.one_of(40, 403, 1600), s.one_of("float32", "float32", "float64", "int32")
+
+    def matrix(*shape):
+        return (
+            f"{s.digits(shape, dtype, x)}" if s.chance(0.5) else f"{s.digits(shape[::-1], dtype)}.T"
+        )
+
+    left = matrix(rows, terms)
+    right, columns = (f"{left}.T", rows) if s.chance(0.2) else (matrix(terms, columns), columns)
+    result = f"({left} @ {right})"
+    if s.chance(0.5):  # Stored, so that the product takes over this kernel.
+        result = (
+            f"lax.optimization_barrier(jnp.maximum({result} - {s.digits((columns,), dtype)}, 0))"
+        )
+    return s.let(f"{result}.sum({s.one_of(0, 1)})", 9 * terms * 260)
 
 
 @step(1)

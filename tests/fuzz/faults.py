@@ -87,6 +87,15 @@ FAULTS = {
         "ex.can_fuse(kernel.nodes, *pair)",
         "ex.can_fuse(kernel.nodes[:2], *pair)",
     ),
+    "a product adds its overlapping columns twice": _compiler(
+        "cpu.codegen.tiles", "f.select(is_new, total.get(), 0)", "total.get()", r"1600"
+    ),
+    "a product's tasks leave out a diagonal block": _compiler(
+        "passes.products.cutting",
+        "across * (across + 1) // 2",
+        "max(across * (across + 1) // 2 - 1, 1)",
+        r"\.T\)",
+    ),
     "group ignores rows that other tasks write": _compiler(
         "passes.group", "not all(map(aligned, hazards))", "False"
     ),

@@ -130,6 +130,19 @@ def test_packed_weights_serve_tasks_that_share_an_inner_sum():
     np.testing.assert_array_equal(sunsu.jit(run)(xs, weights), exact("sjmk,jnk->mn", xs, weights))
 
 
+def test_a_product_reads_planes_that_its_task_has_just_made():
+    def run(x, weights):
+        return product("pmk,pkn->mn")(x * x[:, :1, :1] - x[..., :1], weights)
+
+    x, weights = digits((3, 1000, 40), "float32"), digits((3, 40, 48), "float32", 1)
+    assert any(
+        each.planes
+        for each in generated(run, [x.shape, weights.shape]).report.body
+        if isinstance(each, Tasks)
+    )
+    np.testing.assert_array_equal(sunsu.jit(run)(x, weights), run(x, weights))
+
+
 @pytest.mark.parametrize("name", ["few rows", "rectangles"])
 def test_an_infinity_reaches_only_its_own_row(name):
     _, subscripts, *shapes = CASES[name]

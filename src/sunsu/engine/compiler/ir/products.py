@@ -100,6 +100,12 @@ class Product(Kernel):
     form: Form = field(kw_only=True)
     cuts: Blocking = field(kw_only=True)
 
+    def __post_init__(self) -> None:
+        """Take the factors from the sum, as a later pass may have moved them in memory."""
+        left, right = map(factor_of, self.stores[0].value.operands)
+        assert left is not None and right is not None
+        self.form = self.form._replace(left=left, right=right)
+
     @property
     def total(self) -> Expr:
         """The load by which the later stores read the sum."""

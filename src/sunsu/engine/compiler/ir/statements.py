@@ -109,7 +109,6 @@ class Schedule(NamedTuple):
     width: int = 1
     tile: tuple[Axis, int] | None = None  # A loop that does several iterations side by side.
     overlaps: bool = False  # A ragged last step starts early and redoes some work, with no mask.
-    stretch: tuple[Axis, int] | None = None  # A sum made so many terms at a time, for the cache.
     split: Axis | None = None  # The loop whose range can be divided among tasks.
     least_rows: int = 1  # Fewer iterations of that loop than this make a wasteful task.
     cycles: int = 0  # A rough estimate for the whole kernel.

@@ -1,6 +1,6 @@
 """The rules that the loop IR obeys, as a check that the tests apply."""
 
-from sunsu.engine.compiler.ir.expr import Axis, Buffer, Index, Load, Op
+from sunsu.engine.compiler.ir.expr import Axis, Buffer, Index, Load
 from sunsu.engine.compiler.ir.statements import (
     Blocks,
     Kernel,
@@ -15,10 +15,8 @@ from sunsu.engine.compiler.ir.statements import (
 
 def _verify_access(access: Load | Store) -> None:
     """An access without a mask is within its buffer, for any values of its index's terms."""
-    terms = access.index.affine[0]
-    in_panels = any(isinstance(term, Op) and term.name == "panel" for term, _ in terms)
     low, high = access.index.bounds
-    assert access.mask or in_panels or 0 <= low <= high < access.buffer.size, "out of bounds"
+    assert access.mask or 0 <= low <= high < access.buffer.size, "out of bounds"
 
 
 def _verify_kernel(kernel: Kernel) -> None:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
-from sunsu.engine.base.dtypes import BOOL, I64, KINDS, U64, DType
+from sunsu.engine.base.dtypes import BOOL, I64, KINDS, DType
 from sunsu.engine.compiler.cpu import maths
 from sunsu.engine.compiler.cpu.codegen import access, contents
 from sunsu.engine.compiler.cpu.codegen.access import Position
@@ -153,14 +153,6 @@ class Evaluator:
         return maths.apply(self.function, name, operands, dtype, dtype, {}, self.inline)
 
     def _operation(self, expr: Op, point: Point) -> Element:
-        if expr.name == "panel":
-            start = self.position(expr.operands[0], point)
-            width, base = expr.params["width"], start.base
-            if base is None:
-                return self.function.constant(start.offset // width, I64)
-            if (base, "panel") not in self.known:  # The vectors of one step share a panel.
-                self.known[base, "panel"] = (base.bitcast(U64) / width).bitcast(I64)
-            return self.known[base, "panel"]
         operands = [self.value(each, point) for each in expr.operands]
         if expr.name == "within":
             unsigned = operands[0].bitcast(UNSIGNED[operands[0].dtype.itemsize])

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from sunsu.engine.base.dtypes import BOOL, F32, F64, I32, I64, KINDS, U64
 from sunsu.engine.compiler.cpu import maths
-from sunsu.engine.compiler.cpu.codegen import access, contents
+from sunsu.engine.compiler.cpu.codegen import contents
 from sunsu.engine.compiler.cpu.codegen.access import Position
 from sunsu.engine.compiler.cpu.codegen.builder import Pair, Value, Variable
 from sunsu.engine.compiler.cpu.codegen.expressions import Evaluator, Point
@@ -101,7 +101,6 @@ class _KernelWriter(WrappingEvaluator):
         assert kernel.schedule is not None
         self.kernel, self.schedule = kernel, kernel.schedule
         self.ranges = {} if rows is None else {self.schedule.split: rows}
-        self.resumed: Value | None = None  # Whether the sums go on from what is in memory.
         self.roots = [expr for store in kernel.stores for expr in store.expressions]
         self.sums = [store for store in kernel.stores if store.combine and kernel.reduce_axes]
         self.totals: dict[tuple[Buffer, int], list[Variable]] = {}
@@ -126,13 +125,7 @@ class _KernelWriter(WrappingEvaluator):
             for axes in (schedule.loops, schedule.unrolled)
         )
         points = self._unroll([start], kept_copies)
-        if schedule.stretch is None:
-            return self._nest(kept_loops, points, self._reduce)
-        axis, length = schedule.stretch
-        with self.function.loop(0, axis.extent, length) as begin:
-            end = self.function.intrinsic("smin", begin + length, axis.extent)
-            self.ranges[axis], self.resumed = Rows(begin, end, 1), begin > 0
-            self._nest(kept_loops, points, self._reduce)
+        self._nest(kept_loops, points, self._reduce)
 
     def _has_fixed_stores(self) -> bool:
         terms = (term for store in self.kernel.stores for term, _ in store.index.affine[0])
@@ -237,7 +230,7 @@ class _KernelWriter(WrappingEvaluator):
     def _may_redo(self, axis: Axis) -> bool:
         """Whether a ragged last step can start early instead, and do some positions again."""
         kernel, schedule = self.kernel, self.schedule
-        if axis in kernel.reduce_axes or kernel.ordered or schedule.tile or schedule.stretch:
+        if axis in kernel.reduce_axes or kernel.ordered or schedule.tile:
             return False
         adds = any(store.combine for store in kernel.stores) and not kernel.reduce_axes
         return not adds and set.isdisjoint(*kernel.accesses())
@@ -251,21 +244,12 @@ class _KernelWriter(WrappingEvaluator):
         return self.kernel.cost <= limit and not self.schedule.tile
 
     def _tile_loop(self, axis: Axis, rows: Rows, points: list[Point], body: Body) -> None:
-        """Several rows at once. Those past the end repeat the last, which only wastes work."""
+        """Several rows at once, so that loads can be transposed. The last step starts early."""
         assert self.schedule.tile is not None
-        height = self.schedule.tile[1]
-        ragged = rows.grain % height and not self.schedule.overlaps
-        self.tile = self.schedule.tile if self.schedule.overlaps else None
+        self.tile, height = self.schedule.tile, self.schedule.tile[1]
         with self.function.loop(rows.begin, rows.end, height, entered=True) as counter:
-            first = self._held_back(counter, axis, height) if self.schedule.overlaps else counter
+            first = self._held_back(counter, axis, height)
             places = [Position(first, row) for row in range(height)]
-            if ragged:
-                last = rows.end - 1
-                places[1:] = [
-                    Position(self.function.intrinsic("smin", counter + row, last))
-                    for row in range(1, height)
-                ]
-            # Row by row, so that few broadcast elements are live at once.
             body([each.at(axis, place, row) for row, place in enumerate(places) for each in points])
 
     # Stores
@@ -273,13 +257,8 @@ class _KernelWriter(WrappingEvaluator):
     def _reduce(self, points: list[Point]) -> None:
         """All that happens at one position of the axes that are not reduced."""
         reduce_axes = self.kernel.reduce_axes
-        for store, (number, point) in itertools.product(self.sums, enumerate(points)):
+        for store, number in itertools.product(self.sums, range(len(points))):
             start = _parts(self._identity(store))
-            if self.resumed is not None:
-                mask = self.resumed if point.mask is None else self.resumed & point.mask
-                position = self.position(store.index, point)
-                held = access.read(self.address(store.buffer), store.buffer, position, mask)
-                start = _parts(held)
             self.totals[store.buffer, number] = [Variable(each.splat(self.lanes)) for each in start]
         summed = [axis for axis in self.schedule.loops if axis in reduce_axes]
         self._nest(summed, points, self._body)

@@ -224,21 +224,23 @@ class _Cutter:
         return Cut(blocks, self._schedule(blocks, split))
 
     def _schedule(self, blocks: Blocking, split: Axis | None) -> Schedule:
-        form, tile, grain, least = self.form, self.tile, 1, 1
+        """What the passes that make tasks need to know."""
+        form, tile, grain, least, overlaps = self.form, self.tile, 1, 1, False
         if split is None:
             split = ex.axis(len(self.kernel.axes) + 1, self._count(blocks))
         elif split is form.row:
             grain = math.gcd(tile.height, SHORT_TILE) if blocks.has_short_tiles else tile.height
-            grain = PACKED_ROWS if blocks.packs_left else grain
+            grain, overlaps = (PACKED_ROWS, True) if blocks.packs_left else (grain, False)
             least = max(2 * SHORT_TILE, min(self.footprint >> 14, split.extent // _ENOUGH_TASKS))
         elif split in form.summed:
-            grain = tile.lanes if tile.along_sum and split is form.summed[-1] else 1
+            overlaps = tile.along_sum and split is form.summed[-1]
+            grain = tile.lanes if overlaps else 1
             least = -(-self._least_terms() * split.extent // self.terms)
-        width = tile.lanes if tile.along_sum else tile.width
         return Schedule(
             self.kernel.axes,
-            width=width,
+            width=tile.lanes if tile.along_sum else tile.width,
             tile=(split, grain),
+            overlaps=overlaps,
             split=split,
             least_rows=least,
             cycles=self.cycles,
