@@ -60,7 +60,7 @@ def routines(x):
         matrix = jnp.outer(x, x) + jnp.eye(len(x))
         return jnp.tanh(jnp.linalg.solve(matrix, jnp.cumsum(jnp.sort(x))) + lax.top_k(x, 2)[0][1])
 
-    return iterate(step, x, 10)
+    return iterate(lambda x: step(jnp.fft.irfft(jnp.fft.rfft(x), len(x))), x, 10)
 
 
 def recurrent_loss(weights, xs, loss=jnp.mean):
@@ -123,6 +123,19 @@ def picking(scores, table):
     return iterate(step, scores, 4)
 
 
+def chain(angles, shared):
+    """No loop, and in the middle a mean over the members."""
+
+    def links(pose, angles):
+        for angle in [*angles] * 3:
+            c, s = jnp.cos(angle), jnp.sin(angle)
+            pose = jnp.tanh(pose @ jnp.array([[c, -s], [s, c]]) + shared) * 0.5 + pose.T
+        return pose
+
+    poses = vmap(links, (None, 0))(shared, angles)
+    return poses, vmap(links)(poses - poses.mean(0), angles)
+
+
 def mapped(xs):
     return lax.map(lambda x: (iterate(lambda x: jnp.sin(x - x.mean()), x), x.max()), xs)
 
@@ -155,6 +168,7 @@ CASES = {
     ),
     "a sum that has begun": (sunsu.grad(priced), [data(2), data(301, 20, 2)], LANES),
     "a table as long as the batch": (picking, [data(300, 3), data(300)], LANES),
+    "no loop": (chain, [data(203, 3), data(2, 2)], LANES),
     "steps": (mapped, [data(131, 9)], ROWS),
     "mean field": (lambda x: iterate(lambda x: jnp.sin(x - x.mean()), x), [data(900)], WHOLE),
     "neighbours": (lambda x: iterate(lambda x: jnp.sin(jnp.roll(x, 1)), x), [data(900)], WHOLE),

@@ -38,10 +38,12 @@ def test_ctrl_c_stops_one_kernel_that_would_run_for_hours(threads):
         for kernel in [
             lambda x: jnp.sin(x[:2, None, None] + x[:, None] - x).sum((1, 2)),
             lambda x: jnp.zeros(9).at[jnp.broadcast_to(x.astype(jnp.uint8), (10**6, 10**6))].add(1),
+            sunsu.vmap(lambda x: lax.while_loop(lambda y: y < 9e5, lambda y: y % 2, x)),
+            sunsu.vmap(lambda x: lax.while_loop(lambda y: y > 9e5, jnp.abs, x)),
         ]:
             interrupt(jit(kernel).lower(x).compile(), x)
     """
-    assert output_of(HELPERS + code, SUNSU_THREADS=threads).splitlines() == [STOPPED] * 2
+    assert output_of(HELPERS + code, SUNSU_THREADS=threads).splitlines() == [STOPPED] * 4
 
 
 @linux_only

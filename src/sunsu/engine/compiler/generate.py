@@ -22,6 +22,7 @@ from sunsu.engine.compiler.target import Target
 from sunsu.engine.core import Program
 
 _LARGEST_BUFFER = 1 << 60
+_SHORT_PROGRAM = 100  # Equations.
 
 
 class Generated(NamedTuple):
@@ -48,9 +49,10 @@ class Generated(NamedTuple):
 
 def _rewritten(program: Program, target: Target) -> Program:
     program = simplify(program)
-    if not any(equation.primitive.holds_programs for equation in program.equations):
+    has_loops = any(equation.primitive.holds_programs for equation in program.equations)
+    if not has_loops and len(program.equations) < _SHORT_PROGRAM:
         return program
-    from sunsu.engine.compiler.blocks import in_blocks  # A program without loops starts sooner.
+    from sunsu.engine.compiler.blocks import in_blocks  # Small programs start sooner without it.
 
     return in_blocks(program, target)
 

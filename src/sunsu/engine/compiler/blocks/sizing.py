@@ -19,15 +19,17 @@ from sunsu.engine.core import Equation
 
 _WORTHWHILE = 8_000  # Vector instructions. A shorter loop does not repay copying blocks.
 _WHILE_STEPS = 64  # A guess.
-_ENOUGH_TASKS = 16
+ENOUGH_TASKS = 16
 _LARGE_STEP = 1 << 19  # Vector instructions, which make enough tasks of a single step.
 _LARGE_MEMBER = 48  # Elements in a typical operation.
 _MOST_ON_LANES = 4096  # Elements of one member's array, beyond which a block leaves the cache.
 _LARGEST_MAPPED = 256 << 10  # Bytes in an array of a step that each thread may have one of.
 _MOST_ROWS = 32  # Enough to repay fetching a shared matrix from beyond the L2 cache.
+_MOST_LANES = 64
+_TINY_STEP = 48  # Instructions. Such a step is one chain, which waits for its loads.
 _SHORT_STEP = 600  # Instructions. A longer step has enough independent work with two vectors.
 _COSTS = {"gather": 8, "scatter": 8, "sort": 32}
-_FREE = ("reshape", "transpose", "slice", "broadcast", "reverse", "iota", "table", "windows")
+_VIEWS = ("reshape", "transpose", "slice", "broadcast", "reverse", "iota", "table", "windows")
 
 
 class Blocking(NamedTuple):
@@ -46,6 +48,11 @@ class Blocking(NamedTuple):
     def rows(self) -> int:
         """The members that the block's program is written for."""
         return 1 if self.on_lanes else self.size
+
+
+def is_view(equation: Equation) -> bool:
+    """Whether it only changes how its users index."""
+    return equation.primitive.name in _VIEWS
 
 
 def elements_touched(equation: Equation) -> int:
@@ -69,7 +76,7 @@ class Work:
     elements: float = 0  # Instructions, if each did one element.
     shared: float = 0  # Vector instructions that every block has to repeat.
     wide: float = 0  # The part of `elements` on 64-bit numbers.
-    step: float = 0  # Like `elements`, but with each loop counted once.
+    step: float = 0  # Like `elements`, for one step of each loop.
     largest: int = 0  # Elements in an array of a loop's body.
     largest_shared: int = 0  # Bytes in a shared result.
     weight_bytes: int = 0  # In the shared side of products, which each block reads at each step.
@@ -84,7 +91,7 @@ class Work:
         name = equation.primitive.name
         if name in HOLDERS:
             self._add_holder(equation, {} if division is None else division.inner, repeats)
-        elif name not in _FREE and equation.inputs and equation.outputs:
+        elif not is_view(equation) and equation.inputs and equation.outputs:
             dtype = source_dtype(name, [atom.type for atom in equation.inputs])
             cost = maths.cost(name, dtype) if is_elementwise(equation) else _COSTS.get(name, 1)
             if division is None:
@@ -112,11 +119,11 @@ class Work:
         own = size if set(tie.inputs) == {SUMMED} else size // self.count
         self.operations += repeats * cost
         self.elements += repeats * cost * own
-        self.step += cost * own
         if equation.primitive.name == "dot":
             sides = zip((*equation.inputs, *equation.outputs), (*tie.inputs, *tie.outputs))
             self.weight_bytes += sum(x.type.nbytes for x, place in sides if place in (None, SUMMED))
         if repeats > 1:
+            self.step += cost * own
             result = equation.outputs[0].type.size
             self.largest = max(self.largest, result if is_sum else result // self.count)
 
@@ -132,10 +139,12 @@ class Work:
 def _lanes_of_block(work: Work) -> int:
     """Several vectors, if there are members enough: one alone mostly waits for its own results."""
     lanes = work.lanes // 2 if 2 * work.wide > work.elements else work.lanes
-    most = 4 if work.step <= _SHORT_STEP else 2
-    if work.count >= _ENOUGH_TASKS * most * lanes:
-        return most * lanes
-    if work.count >= _ENOUGH_TASKS * lanes:
+    step = work.step or work.elements
+    most = _MOST_LANES if step <= _TINY_STEP else 4 * lanes if step <= _SHORT_STEP else 0
+    plenty = power_of_two_above(work.count // ENOUGH_TASKS + 1) // 2
+    if min(most, plenty) > 2 * lanes:
+        return min(most, plenty)
+    if work.count >= ENOUGH_TASKS * lanes:
         return 2 * lanes
     return min(lanes, power_of_two_above(work.count + 1) // 2)
 
@@ -144,7 +153,7 @@ def _rows_of_block(work: Work) -> int:
     """One, unless members share matrices, of which each element read should serve several."""
     wanted = 1
     if work.weight_bytes or work.has_sums or 4 * work.shared > work.of_block(1):
-        wanted = min(max(work.count // _ENOUGH_TASKS, 4), _MOST_ROWS)
+        wanted = min(max(work.count // ENOUGH_TASKS, 4), _MOST_ROWS)
     # A block that reached back would add some members to the sums twice.
     fitting = (n for n in range(wanted, 4 * wanted) if not work.count % n)
     return next(fitting, work.count if work.has_sums else wanted)
@@ -155,12 +164,12 @@ def blocking_of_steps(work: Work) -> Blocking | None:
 
     People write such a map to save memory, so a step with large arrays keeps all the threads.
     """
-    has_large_steps = work.shared >= work.count * _LARGE_STEP and work.count < _ENOUGH_TASKS
+    has_large_steps = work.shared >= work.count * _LARGE_STEP and work.count < ENOUGH_TASKS
     if work.count < 2 or work.shared < 8 * _WORTHWHILE or has_large_steps:
         return None
     if work.largest_shared > _LARGEST_MAPPED:
         return None
-    return Blocking(work.count, -(-work.count // (4 * _ENOUGH_TASKS)), False, int(work.shared) // 2)
+    return Blocking(work.count, -(-work.count // (4 * ENOUGH_TASKS)), False, int(work.shared) // 2)
 
 
 def blocking_for(work: Work) -> Blocking | None:
@@ -171,9 +180,8 @@ def blocking_for(work: Work) -> Blocking | None:
     fills_vectors = typical >= (_LARGE_MEMBER if work.count >= 8 * work.lanes else work.lanes)
     on_lanes = work.count >= 4 and work.largest <= _MOST_ON_LANES and not fills_vectors
     size = _lanes_of_block(work) if on_lanes else _rows_of_block(work)
-    blocking = Blocking(
-        work.count, size, on_lanes, int(work.instructions * (1 + work.wide / work.elements)) // 2
-    )
+    cycles = int(work.instructions * (1 + work.wide / work.elements)) // 2
+    blocking = Blocking(work.count, size, on_lanes, cycles)
     if work.shared > 2 * work.of_block(size):
         return None
     if not on_lanes and blocking.blocks < 2:
@@ -181,4 +189,4 @@ def blocking_for(work: Work) -> Blocking | None:
     if work.weight_bytes > work.target.l2_bytes and size < _MOST_ROWS:
         return None
     has_large_steps = work.count * work.step / work.lanes >= _LARGE_STEP
-    return None if blocking.blocks < _ENOUGH_TASKS and has_large_steps else blocking
+    return None if blocking.blocks < ENOUGH_TASKS and has_large_steps else blocking

@@ -198,20 +198,11 @@ _RULES: dict[str, Rule] = {
         ["concatenate", "cumulative", "sort"],
         _except(lambda equation, axis: axis == equation.params["axis"]),
     ),
+    "fft": _except(lambda e, axis: axis >= e.outputs[0].type.ndim - len(e.params["lengths"])),
     **dict.fromkeys(["top_k", "pivots_to_permutation"], _stacked(1)),
-    **dict.fromkeys(
-        [
-            "cholesky",
-            "triangular_solve",
-            "lu",
-            "tridiagonal_solve",
-            "reflectors",
-            "householder_product",
-            "eigh",
-            "svd",
-        ],
-        _stacked(2),
-    ),
+    **dict.fromkeys(["cholesky", "triangular_solve", "lu", "tridiagonal_solve"], _stacked(2)),
+    **dict.fromkeys(["reflectors", "householder_product", "hessenberg"], _stacked(2)),
+    **dict.fromkeys(["tridiagonal", "eigh", "svd", "eig", "schur"], _stacked(2)),
 }
 
 

@@ -110,7 +110,9 @@ def _width(kernel: Kernel, axis: Axis, lanes: int, copies: int, target: Target, 
         # With few registers four vectors spill, but still win where there is time to compile them.
         is_heavy = kernel.cost <= 4 * _LONG_CHAIN and kernel.size * kernel.cost >= 1 << 23
         has_room = kernel.cost <= 8 * _LONG_CHAIN and target.vector_registers > 16
-        vectors = 4 if is_heavy or has_room else 2
+        # The processor cannot look beyond one step of so long a chain, to overlap it with the next.
+        is_long = hot and kernel.cost > 4 * _LONG_CHAIN and axis.extent >= 64 * lanes
+        vectors = 4 if is_heavy or has_room or is_long else 2
     elif kernel.reduce_axes:
         vectors = 4 if len(kernel.stores) <= 4 else 2
     elif hot and kernel.cost <= 8:
