@@ -4,7 +4,6 @@ That folder loads with the first reference. Until then, each test here reads one
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 from sunsu.engine.base.dtypes import DType
@@ -19,16 +18,25 @@ from sunsu.engine.core.source import user_source
 from sunsu.engine.core.types import ArrayType, Shape
 
 
-@dataclass(frozen=True, repr=False)
 class AbstractRef:
     """The type of a reference to an array of type `inner_aval`."""
 
-    inner_aval: ArrayType
-    memory_space: object = None
-    kind: str | None = None
+    # No dataclass: every program imports this one, and making it would take half a millisecond.
+    __slots__ = ("inner_aval", "kind", "memory_space")
 
-    def __post_init__(self) -> None:
+    def __init__(
+        self, inner_aval: ArrayType, memory_space: object = None, kind: str | None = None
+    ) -> None:
+        self.inner_aval, self.memory_space, self.kind = inner_aval, memory_space, kind
         Reference.in_use = True
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, AbstractRef):
+            return NotImplemented
+        return (self.inner_aval, self.kind) == (other.inner_aval, other.kind)
+
+    def __hash__(self) -> int:
+        return hash(self.inner_aval)
 
     @property
     def shape(self) -> Shape:
