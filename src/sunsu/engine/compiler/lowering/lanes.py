@@ -28,7 +28,8 @@ _LONG_RUN = 64  # Elements of one component that should lie together.
 _WIDE_ROW = 5  # From this many elements, one load of a table's row beats a gather for each.
 _TILED_SIDE = 8  # Matrices of this size fill a register tile as they are.
 _ITERATIONS = 16  # How much more the body of a loop counts than the code around it.
-_MOVERS = frozenset({"concatenate", "pad", "reverse", "transpose", "reduce"})
+_LEAST_GAIN = 4096  # Elements. Less does not repay the code that rearranges them.
+_MOVERS = frozenset({"concatenate", "pad", "reverse", "transpose"})
 
 
 def _is_short(extent: int) -> bool:
@@ -93,11 +94,20 @@ def _gain_of_indexing(equation: Equation) -> int:
     return -2 if row >= _WIDE_ROW else 0
 
 
-def _gain(equation: Equation) -> int:
-    """For each element: 1 if the equation gains by turning, and less than 0 if it needs rows."""
+def _gain_of_rows(shape: Shape) -> float:
+    """Work that runs along each cell gains little if a cell fills most of a vector already."""
+    return 1 if cell_size(shape) < _WIDE_ROW else 0.25
+
+
+def _gain(equation: Equation) -> float:
+    """What turning gains for each element, roughly in passes. Negative if the work needs rows."""
     name, inputs = equation.primitive.name, [atom.type for atom in equation.inputs]
     if name in _MOVERS:
         return 1
+    if name == "reduce":
+        shape, lanes = inputs[0].shape, lane_axis(inputs[0].shape)
+        sums_cell = lanes is not None and max(equation.params["axes"], default=0) > lanes
+        return 2 if sums_cell else _gain_of_rows(shape)
     if name == "dot":
         return _gain_of_product(equation)
     if name in ("gather", "scatter"):
@@ -108,7 +118,8 @@ def _gain(equation: Equation) -> int:
         keeps_cell = cell_size(inputs[0].shape) == cell_size(equation.outputs[0].shape)
         return 0 if keeps_cell else 1 if name == "slice" else -1
     if name == "broadcast" or inputs and maths.supports(name, source_dtype(name, inputs)):
-        return int(any(1 < each.size < equation.outputs[0].type.size for each in inputs))
+        result = equation.outputs[0].type
+        return _gain_of_rows(result.shape) * any(1 < each.size < result.size for each in inputs)
     return -1
 
 
@@ -123,8 +134,18 @@ class Layouts:
         self._members: dict[Equation, Atom] = {}  # For the equations that take any order.
         self._in_rows: set[Atom] = set()  # The results of the others.
 
-    def plan(self, program: Program, weight: float = 1) -> None:
-        """Take in a program that runs `weight` times, with those that it holds."""
+    def plan(self, program: Program) -> None:
+        """Take in a program, with those that it holds. Its inputs and outputs lie in rows."""
+        if program not in self._seen:
+            self._plan_body(program, 1)
+            for atom in _narrow({*program.inputs, *program.outputs}):
+                if (
+                    cell_size(atom.type.shape) >= _WIDE_ROW
+                ):  # It is transposed in a pass of its own.
+                    self._gains[self._root(atom)] -= 1.5 * atom.type.size
+
+    def _plan_body(self, program: Program, weight: float) -> None:
+        """Take in a program that runs `weight` times."""
         if program in self._seen:
             return
         self._seen.add(program)
@@ -154,7 +175,7 @@ class Layouts:
         border = [*equation.inputs, *equation.outputs]
         repeats = 1 if equation.primitive.name == "cond" else _ITERATIONS
         for program in equation.programs():
-            self.plan(program, weight * repeats)
+            self._plan_body(program, weight * repeats)
             border += [*program.inputs, *program.outputs]
         alike: dict[Shape, list[Atom]] = defaultdict(list)
         for atom in _narrow(border):
@@ -181,7 +202,7 @@ class Layouts:
         return root
 
     def _is_turned(self, atom: Atom) -> bool:
-        return self._gains.get(self._root(atom), 0) > 0
+        return self._gains.get(self._root(atom), 0) >= _LEAST_GAIN
 
     def turns(self, equation: Equation) -> bool:
         """Whether the narrow arrays that this equation stores have their lanes last."""
