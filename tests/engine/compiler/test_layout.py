@@ -51,7 +51,7 @@ STEPS = {
     "lattice": (collide_and_stream, (7, 70, 9)),
     "matrices": (lambda x: jnp.clip(x @ x.mT - x, -3, 3), (100, 2, 2)),
     "branch": (lambda x: lax.cond(x[0, 0] > 0, jnp.negative, lambda x: x[:, ::-1], x), (100, 4)),
-    "regrouped": (lambda x: (x.reshape(-1, 5) * jnp.arange(5.0)).reshape(x.shape), (4, 70, 5)),
+    "regrouped": (lambda x: x - x.reshape(-1, 5).max(1).reshape(4, 70, 1), (4, 70, 5)),
 }
 
 

@@ -8,6 +8,7 @@ import pytest
 from engine.compiler.maths import accuracy
 from engine.compiler.maths.kernels import RUNNABLE, TARGETS, assert_same, compiled, kernel_text
 
+import sunsu
 from sunsu.engine.base.dtypes import BF16, F16, F32, F64
 from sunsu.engine.compiler.cpu import maths
 from sunsu.engine.primitives import transcendental
@@ -98,3 +99,16 @@ def test_erf_inv_follows_jax_compiled_and_eagerly(dtype):
     np.testing.assert_allclose(transcendental.erf_inv.evaluate(x), expected, tolerance)
     for target in RUNNABLE.values():
         np.testing.assert_allclose(compiled("erf_inv", x, target=target), expected, tolerance)
+
+
+@pytest.mark.parametrize("exponent", [-1.5, -0.5, 0.5, 1.5, 2.5])
+def test_a_power_of_half_a_whole_number_is_a_root_with_the_edges_of_pow(exponent):
+    edges = [0, -0.0, 1, 4, 0.25, -2, 1e-30, 3e-26, 1e30, np.inf, -np.inf, np.nan]
+    x = np.array([*edges, *np.linspace(0.1, 50, 500)], F32)
+    actual, expected = (
+        sunsu.jit(lambda x: x**exponent)(x),
+        x.astype(F64) ** np.full(x.shape, exponent),
+    )
+    expected = np.where(expected < np.finfo(F32).tiny, 0, expected).astype(F32)
+    np.testing.assert_allclose(actual, expected, rtol=2 * np.finfo(F32).eps)
+    assert_same(np.asarray(actual)[:6], expected[:6])

@@ -20,6 +20,7 @@ from sunsu.engine.compiler.cpu.context import BLOCK_BYTES
 from sunsu.engine.compiler.ir import expr as ex
 from sunsu.engine.compiler.ir.expr import Buffer, Expr
 from sunsu.engine.compiler.ir.statements import Blocks, Copy, Procedure, RoutineCall, View
+from sunsu.engine.compiler.lowering.lanes import Layouts
 from sunsu.engine.compiler.lowering.program import lower_call, nothing
 from sunsu.engine.compiler.lowering.reductions import reduced
 from sunsu.engine.compiler.lowering.state import (
@@ -182,6 +183,7 @@ def _procedure(
     first.bounds = 0, blocking.count - blocking.size
     lowering.first, lowering.source, lowering.is_nested = first, equation.source, True
     if blocking.on_lanes:
+        lowering.layouts = Layouts(wanted=False)  # The members fill the lanes, whatever the order.
         results = _lower_on_lanes(lowering, equation, operands)
     else:
         results = lower_call(lowering, equation.params["program"], operands)

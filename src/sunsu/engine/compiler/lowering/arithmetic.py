@@ -2,7 +2,7 @@
 
 from sunsu.engine.base.dtypes import F32, F64
 from sunsu.engine.compiler.ir import expr as ex
-from sunsu.engine.compiler.ir.expr import Expr, Op
+from sunsu.engine.compiler.ir.expr import Const, Expr, Op
 from sunsu.engine.compiler.lowering.state import (
     CHEAP,
     Lazy,
@@ -14,6 +14,7 @@ from sunsu.engine.compiler.lowering.state import (
 from sunsu.engine.core import Equation, Shape
 
 _LONG_ROW = 32  # Elements over which scalar work at the start of each row is negligible.
+_HALVES = (-3, -1, 1, 3, 5)  # Twice the exponents for which a root beats a logarithm.
 
 
 def repeated(lowering: Lowering, value: Lazy, shape: Shape) -> Lazy:
@@ -66,6 +67,8 @@ def lower_elementwise(lowering: Lowering, equation: Equation, *operands: Lazy) -
             lowering.scope.products.add(equation.outputs[0])
         elif name in ("add", "subtract") and (fused := _fused(lowering, equation, terms)):
             return Lazy(shape, fused)
+        elif name == "power" and isinstance(y := terms[1], Const) and 2 * y.value in _HALVES:
+            return Lazy(shape, ex.op("half_power", result.dtype, terms[0], halves=int(2 * y.value)))
         elif name == "sech_squared" and (whole := _doubled(terms[0])):
             return Lazy(shape, ex.op("sech_squared_of_half", result.dtype, whole))
     return Lazy(shape, ex.op(name, result.dtype, *terms, **equation.params))

@@ -29,7 +29,7 @@ _WIDE_ROW = 5  # From this many elements, one load of a table's row beats a gath
 _TILED_SIDE = 8  # Matrices of this size fill a register tile as they are.
 _ITERATIONS = 16  # How much more the body of a loop counts than the code around it.
 _LEAST_GAIN = 4096  # Elements. Less does not repay the code that rearranges them.
-_MOVERS = frozenset({"concatenate", "pad", "reverse", "transpose"})
+_MOVERS = frozenset({"concatenate", "pad", "reverse"})
 
 
 def _is_short(extent: int) -> bool:
@@ -71,7 +71,7 @@ def _narrow(atoms: Iterable[Atom]) -> list[Atom]:
     return [atom for atom in atoms if lane_axis(atom.type.shape) is not None]
 
 
-def _gain_of_product(equation: Equation) -> int:
+def _gain_of_product(equation: Equation) -> float:
     """A product of cells gains. One that a long axis enters on one side only is tiled by rows."""
     shapes = (atom.type.shape for atom in (*equation.inputs, *equation.outputs))
     of_cells = (lane_axis(s) is not None or sum(not _is_short(n) for n in s) < 2 for s in shapes)
@@ -104,6 +104,8 @@ def _gain(equation: Equation) -> float:
     name, inputs = equation.primitive.name, [atom.type for atom in equation.inputs]
     if name in _MOVERS:
         return 1
+    if name == "transpose":
+        return _gain_of_rows(inputs[0].shape)
     if name == "reduce":
         shape, lanes = inputs[0].shape, lane_axis(inputs[0].shape)
         sums_cell = lanes is not None and max(equation.params["axes"], default=0) > lanes
@@ -124,9 +126,10 @@ def _gain(equation: Equation) -> float:
 
 
 class Layouts:
-    """The plan for all the programs that it has been shown."""
+    """The plan for all the programs that it has been shown. It turns nothing unless `wanted`."""
 
-    def __init__(self) -> None:
+    def __init__(self, wanted: bool = True) -> None:
+        self._wanted = wanted
         self._seen: set[Program] = set()
         self._parents: dict[Atom, Atom] = {}
         self._gains: dict[Atom, float] = defaultdict(float)  # Of each class, under its root.
@@ -136,13 +139,13 @@ class Layouts:
 
     def plan(self, program: Program) -> None:
         """Take in a program, with those that it holds. Its inputs and outputs lie in rows."""
-        if program not in self._seen:
+        if self._wanted and program not in self._seen:
             self._plan_body(program, 1)
             for atom in _narrow({*program.inputs, *program.outputs}):
                 if (
                     cell_size(atom.type.shape) >= _WIDE_ROW
                 ):  # It is transposed in a pass of its own.
-                    self._gains[self._root(atom)] -= 1.5 * atom.type.size
+                    self._gains[self._root(atom)] -= 2 * atom.type.size
 
     def _plan_body(self, program: Program, weight: float) -> None:
         """Take in a program that runs `weight` times."""
@@ -150,7 +153,7 @@ class Layouts:
             return
         self._seen.add(program)
         for equation in program.equations:
-            if equation.primitive.holds_programs:
+            if equation.primitive.name in ("scan", "while", "cond"):
                 self._plan_holder(equation, weight)
             elif narrow := _narrow((*equation.inputs, *equation.outputs)):
                 self._plan_equation(equation, narrow, weight)

@@ -48,6 +48,7 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Value], int]] = {
     "rsqrt": (powers.rsqrt, 6),
     "cbrt": (powers.cbrt, 26),
     "power": (powers.power, 70),
+    "half_power": (powers.half_power, 10),
     "sin": (trigonometry.sin, 20),
     "cos": (trigonometry.cos, 20),
     "tan": (trigonometry.tan, 32),

@@ -1,6 +1,8 @@
 """Powers and roots."""
 
+import functools
 import math
+import operator
 
 from sunsu.engine.base.dtypes import F32, F64, U32, U64
 from sunsu.engine.compiler.cpu.codegen.builder import Value
@@ -48,6 +50,15 @@ def power(x: Value, y: Value) -> Value:
     result = select(odd, floats.copy_sign(result, x), result)
     result = select((x < 0) & (x > -math.inf) & ~whole, math.nan, result)
     return select(x.eq(1) | y.eq(0), 1, result)
+
+
+def half_power(x: Value, halves: int) -> Value:
+    """`power` for an exponent of `halves / 2`, which is odd. Within 2 ulp, and exact like it."""
+    base = select(x.eq(-math.inf), math.inf, x + 0)  # Adding zero clears the sign of a zero.
+    root, whole = floats.sqrt(base), [base] * (abs(halves) // 2)
+    if halves > 0:
+        return functools.reduce(operator.mul, whole, root)
+    return functools.reduce(operator.truediv, [*whole, root], floats.like(x, 1))
 
 
 def _single_power(x: Value, y: Value) -> Value:
