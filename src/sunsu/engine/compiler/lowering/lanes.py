@@ -78,7 +78,7 @@ def _gain_of_product(equation: Equation) -> float:
     ends_long = any(len(x.shape) > 1 and not _is_short(x.shape[-1]) for x in equation.inputs)
     if not all(of_cells) or ends_long:
         return -1
-    return int(min(equation.outputs[0].shape[-2:], default=0) < _TILED_SIDE)
+    return 0.75 if min(equation.outputs[0].shape[-2:], default=0) < _TILED_SIDE else 0
 
 
 def _gain_of_indexing(equation: Equation) -> int:

@@ -42,14 +42,17 @@ def _start_of_series(short: bool) -> float:
 def _step_down(
     x: Value, where: Value, initial: float, combine: Callable[[Value, Value], Value]
 ) -> tuple[Value, Value]:
-    """Lower the chosen lanes by ones to below 2.5, folding each new value into a total."""
-    lowered, total = Variable(select(where, x, 2)), Variable(like(x, initial))
-    with x.function.repeat(lambda: (lowered.get() >= 2.5).any()):
-        value = lowered.get()
-        moves = value >= 2.5
-        lowered.set(select(moves, value - 1, value))
-        total.set(select(moves, combine(total.get(), value - 1), total.get()))
-    return lowered.get(), total.get()
+    """Lower the chosen lanes by ones to below 2.5, folding each new value into a total.
+
+    All the steps that a lane could need are taken, as an exit would often be mispredicted.
+    """
+    start, total = select(where, x, 2), Variable(like(x, initial))
+    with x.function.when((start >= 2.5).any()):
+        folded = total.get()
+        for step in range(1, int(_start_of_series(short=False) - 1.5)):
+            folded = select(start >= step + 1.5, combine(folded, start - step), folded)
+        total.set(folded)
+    return start - floats.at_least(floats.round_with("floor", start - 1.5), 0), total.get()
 
 
 def positive_lgamma(x: Value, short: bool = False) -> Value:
