@@ -216,6 +216,6 @@ def test_ciphers_give_the_known_answers_of_random123(options):
 
 
 def test_what_is_left_out_says_so():
-    assert not maths.supports("asin", C64)
+    assert not maths.supports("erf", C64)
     assert not maths.supports("add", dtypes.key_dtype("threefry2x32"))
     assert not maths.supports("sort", F32)
