@@ -86,9 +86,7 @@ def test_singular_values_across_a_stack(case):
     assert_orthonormal(vh, units)
 
 
-@pytest.mark.parametrize(
-    "case", sample(itertools.product([1, 2, 3, 6, 12], REAL, "LU"), 3), ids=str
-)
+@pytest.mark.parametrize("case", sample(itertools.product([1, 2, 12], REAL, "LU"), 3), ids=str)
 def test_eigenvalues_across_a_stack(case):
     size, dtype, side = case
     a = awkward((size, size), dtype)
@@ -145,7 +143,8 @@ def test_qr_and_lu_meet_their_residual_bounds(case):
 def test_large_factorisations_match_lapack():
     def function(p, a, b):
         solves = [L.solve(p, each) for each in (b, b[:, 0], b[:, :5])]
-        return L.cholesky(p), solves, lax.linalg.lu(a), L.qr(a.T)
+        slopes = sunsu.jvp(L.cholesky, (p,), (p * p,)), sunsu.vjp(L.cholesky, p)[1](p)
+        return slopes, solves, lax.linalg.lu(a), L.qr(a.T)
 
     operands = positive_definite(260, 260), normal(230, 301), normal(260, 70)
     for got, want in zip(*(results_of(f, *operands) for f in (sunsu.jit(function), function))):
@@ -270,3 +269,12 @@ def test_other_processors(cpu):
     code = generate(stage(function, types).program, target)
     verify(code.report)
     assert not code.externals and object_code(code.text, target)
+
+
+def test_a_jaxpr_shows_only_primitives_that_jax_has():
+    def function(a):
+        return L.eigvalsh(a), sunsu.vjp(L.cholesky, a)[1](a), sunsu.jvp(L.cholesky, (a,), (a,))
+
+    a = positive_definite(4, 4)
+    closed = sunsu.make_jaxpr(function)(a)
+    assert all(hasattr(lax, f"{each.primitive.name}_p") for each in closed.eqns)

@@ -8,6 +8,7 @@ from engine.primitives.rows import LAPACK, Operand, Row, each
 
 from sunsu.engine.primitives import elementwise, shape
 from sunsu.engine.primitives.linalg import elimination, orthogonal, spectral, triangular
+from sunsu.engine.primitives.linalg.matrices import triangle
 from sunsu.engine.primitives.linalg.norms import euclidean_norm
 from sunsu.engine.primitives.products import matmul
 from sunsu.numpy.linalg import pinv
@@ -132,6 +133,15 @@ ROWS = [
         partial(triangular.triangular_solve, lower=False, transposed=True, unit=False),
         lambda a, b: np.linalg.solve(np.triu(a).mT, b),
         SYSTEMS,
+    ),
+    row(
+        "lower_product",
+        lambda a, b: [
+            triangular.lower_product(triangle(a, lower=True), b, transposed=each)
+            for each in (False, True)
+        ],
+        lambda a, b: [np.tril(each @ np.tril(b)) for each in (np.tril(a), np.tril(a).mT)],
+        [[Operand(size, low=-1, high=1)] * 2 for size in [(0, 0), (2, 3, 3), (53, 53)]],
     ),
     row(
         "tridiagonal_solve",

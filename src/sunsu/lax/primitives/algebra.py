@@ -57,6 +57,17 @@ def _norm(x: Array, axes: Shape) -> Shown:
     return Shown(BUILT_IN["sqrt_p"], [total], {"accuracy": None})
 
 
+@up(spectral.eigvalsh)
+def _eigvalsh(a: Array, lower: bool) -> Shown:
+    return Shown(BUILT_IN["copy_p"], spectral.eigh(a, lower=lower)[1:], {})
+
+
+@up(triangular.lower_product)
+def _lower_product(a: Array, b: Array, transposed: bool) -> Shown:
+    whole = triangular.lower_product.rule("expand")(a, b, transposed)
+    return Shown(BUILT_IN["copy_p"], [whole], {})
+
+
 def _svd(x: ArrayLike, **params: Any) -> list[Array]:
     found = linalg.svd(x, **params)
     return [found[1], found[0], found[2]] if params["compute_uv"] else [found]

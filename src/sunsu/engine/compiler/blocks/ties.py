@@ -202,7 +202,7 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(["top_k", "pivots_to_permutation"], _stacked(1)),
     **dict.fromkeys(["cholesky", "triangular_solve", "lu", "tridiagonal_solve"], _stacked(2)),
     **dict.fromkeys(["reflectors", "householder_product", "hessenberg"], _stacked(2)),
-    **dict.fromkeys(["tridiagonal", "eigh", "svd", "eig", "schur"], _stacked(2)),
+    **dict.fromkeys(["tridiagonal", "eigh", "svd", "eig", "schur", "lower_product"], _stacked(2)),
 }
 
 

@@ -1,8 +1,9 @@
 """Triangular and tridiagonal solves, and the Cholesky factorisation."""
 
+import functools
 from collections.abc import Sequence
 
-from sunsu.engine.core import Array, ArrayType, Linear, Tangent, Zero
+from sunsu.engine.core import Array, ArrayType, Linear, Primitive, Tangent, Zero
 from sunsu.engine.primitives import elementwise as ew
 from sunsu.engine.primitives import shape
 from sunsu.engine.primitives.linalg import lapack, matrices, unrolled
@@ -61,6 +62,40 @@ triangular_solve = lapack.declare(
 )
 
 
+def _lower_product_expand(a: Array, b: Array, transposed: bool) -> Array:
+    whole = product(matrices.transposed(a) if transposed else a, triangle(b, lower=True))
+    return triangle(whole, lower=True) if transposed else whole
+
+
+def _lower_product_jvp(
+    primals: Sequence[Array], tangents: Sequence[Tangent], transposed: bool
+) -> tuple[Array, Array]:
+    (a, b), (a_dot, b_dot), terms = primals, tangents, []
+    if not isinstance(a_dot, Zero):
+        terms.append(_lower_product_expand(a_dot, b, transposed))
+    if not isinstance(b_dot, Zero):
+        terms.append(lower_product(a, b_dot, transposed=transposed))
+    return lower_product(a, b, transposed=transposed), functools.reduce(ew.add, terms)
+
+
+def _lower_product_transpose(
+    cotangent: Array, a: Array, b: Linear, transposed: bool
+) -> list[Array | None]:
+    return [None, lower_product(a, cotangent, transposed=not transposed)]
+
+
+# `tril(a @ tril(b))`, or the same with `a.T`, where `a` is zero above its diagonal. That is a sixth
+# of the work of a whole product.
+lower_product: Primitive = Primitive(
+    "lower_product",
+    lambda a, b, transposed: matrices.check_system("lower_product", a, b),
+    expand=_lower_product_expand,
+    jvp=_lower_product_jvp,
+    transpose=_lower_product_transpose,
+)
+lower_product.batch = matrices.batch_natively(lower_product)
+
+
 def _cholesky_type(a: ArrayType) -> ArrayType:
     matrices.check_matrix("cholesky", a)
     return a
@@ -72,7 +107,7 @@ def _cholesky_jvp(primals: Sequence[Array], tangents: Sequence[Tangent]) -> tupl
     whitened = solve_right(matrices.conjugated(factor), a_dot, lower=True, transposed=True)
     whitened = solve_left(factor, whitened, lower=True)
     weight = ew.select(matrices.on_diagonal(factor), ew.like(factor, 0.5), ew.like(factor, 1))
-    return factor, product(factor, ew.multiply(triangle(whitened, lower=True), weight))
+    return factor, lower_product(factor, ew.multiply(whitened, weight), transposed=False)
 
 
 # Reads the lower triangle. If that is not positive definite, the result's lower triangle is NaN.

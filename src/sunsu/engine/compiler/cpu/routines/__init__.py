@@ -13,7 +13,7 @@ _PRIMITIVES = {
     ".linalg.methods": """
         cholesky triangular_solve lu pivots_to_permutation tridiagonal_solve reflectors
         householder_product hessenberg tridiagonal eigh tridiagonal_eigenvalues svd eig schur
-        singular_cofactors
+        singular_cofactors lower_product
     """,
     ".sort": "sort",
     ".top_k": "top_k",

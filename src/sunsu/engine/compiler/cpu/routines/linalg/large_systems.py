@@ -100,6 +100,36 @@ def _factor_rows(
             row[0, edge] = f.select(distance > 0, row[0, edge], f.select(distance < 0, 0, root))
 
 
+def lower_product(lowering: Lowering, a: Lazy, b: Lazy, transposed: bool) -> Lazy:
+    """The product of triangles in the factor's derivative, less its blocks of zeros."""
+    size, tiling = a.shape[-1], Tiling.of(lowering.target, a.dtype)
+    block, result = (
+        tiling.block(size, most=96),
+        new_view(ArrayType(a.shape, a.dtype), tiling.pitch(size)),
+    )
+
+    def body(f: Function, task: Value, first: Matrix, second: Matrix, c: Matrix) -> None:
+        left, negated = task * block, Matrix.scratch(f, a.dtype, 1, block, block)
+        width, strip = least(f, block, size - left), c.corner(0, left).wide(tiling.width)
+        with f.loop(0, size) as i, f.loop(0, width, tiling.width, entered=True) as j:
+            strip[i, j] = 0
+        with f.loop(left, size, block, entered=True) as k:
+            depth = least(f, block, size - k)
+            with f.loop(0, depth, entered=True) as i, f.loop(0, width, entered=True) as j:
+                negated[i, j] = f.select(k + i < left + j, 0, -second[k + i, left + j])
+            top, bottom = (left, k + depth) if transposed else (k, f.index(size))
+            factor = (first.transposed if transposed else first).corner(top, k)
+            subtract_product(f, c.corner(top, left), factor, negated, bottom - top, width, depth)
+        with f.loop(0, width) as j, f.loop(0, j) as i:
+            c[left + i, left + j] = 0
+
+    inputs, cycles = [lowering.view(a), lowering.view(b)], tiling.cycles(size**3 // 5)
+    Job("lower_product", a.shape[:-2], inputs, [result], cycles).run(
+        lowering, body, -(-size // block)
+    )
+    return contents(result)
+
+
 def lu(lowering: Lowering, a: Lazy, types: Sequence[ArrayType]) -> list[Lazy]:
     """The packed factors and the pivots. The strips are columns."""
     (rows, columns), tiling = a.shape[-2:], Tiling.of(lowering.target, a.dtype)

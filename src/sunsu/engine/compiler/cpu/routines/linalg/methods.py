@@ -82,6 +82,11 @@ def _triangular_solve(lowering: Lowering, equation: Equation, a: Lazy, b: Lazy) 
     return method.triangular_solve(lowering, a, b, lower, unit)
 
 
+@lowers("lower_product", when=lambda a, b, transposed: a.kind == "f" and a.shape[-1] > 48)
+def _lower_product(lowering: Lowering, equation: Equation, a: Lazy, b: Lazy) -> Lazy:
+    return large_systems.lower_product(lowering, a, b, equation.params["transposed"])
+
+
 @lowers("lu", when=_beyond_tiny)
 def _lu(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
     types = _types(equation)
