@@ -2,6 +2,7 @@
 
 - **By updates.** Each task takes some of the blocks into a private copy of the target, and the
   copies are combined at the end. This suits a small target, such as a histogram.
+- **By planes.** Where many arrays share the indices, as under `vmap`, each task takes some of them.
 - **By keys.** Each task owns a part of the target, and visits the blocks whose range of keys meets
   it. That is little extra work if the keys are nearly sorted, or if the rows are wide.
 
@@ -10,7 +11,7 @@ are sorted is measured, so no promise about them can change a result.
 """
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from sunsu.engine.base.dtypes import BOOL, I32, I64, U32
 from sunsu.engine.compiler.cpu.codegen import access
@@ -33,6 +34,9 @@ _MOST_COPIES = 16  # Also the most tasks that may each look at every key.
 _WIDE_ROW = 64  # Bytes.
 _SPACING = 32  # Elements. The parts of tasks are multiples of this, so as to share no cache line.
 
+# By planes or by updates; by keys; or by keys if they turn out nearly sorted, and else by updates.
+_Way: TypeAlias = Literal["fixed", "keys", "measured"]
+
 
 class _Ranges(NamedTuple):
     """The least and the greatest key of each block, and 1 if tasks should divide the keys."""
@@ -43,7 +47,7 @@ class _Ranges(NamedTuple):
 
 
 class _Division(NamedTuple):
-    """A scatter's tasks. Without `ranges` they divide the updates."""
+    """A scatter's tasks. With one copy and no `ranges`, they divide the planes."""
 
     updates: Updates
     tasks: int
@@ -86,6 +90,11 @@ class _Division(NamedTuple):
     ) -> tuple[Share, Value, Value]:
         """A task's share and its range of blocks. Its copy, if it has one, is cleared."""
         function, select = evaluator.function, evaluator.function.select
+        if self.ranges is None and self.copies == 1:
+            first, last = (each * self.updates.planes / self.tasks for each in (task, task + 1))
+            keys = (function.constant(each, I32) for each in (0, self.keys))
+            planes = (first, last) if self.tasks > 1 else None
+            return Share(*keys, target, planes), function.index(0), function.index(self.blocks)
         by_keys = function.constant(False, BOOL)
         if self.ranges is not None:
             by_keys = function.load(evaluator.address(self.ranges.by_keys), I32).ne(0)
@@ -176,37 +185,55 @@ def suits_blocks(target_size: int, count: int, elements: int) -> bool:
     return count > BLOCK and elements >= _FEWEST_ELEMENTS and target_size < 2**30
 
 
+def _cycles(updates: Updates, lanes: int) -> int:
+    size = updates.number.extent * ex.extent_of(axis for axis, _ in updates.window)
+    rows = size // updates.row_length
+    return rows * (3 + updates.row_length // lanes) + size * updates.value.cost // (2 * lanes)
+
+
+def _divided(updates: Updates, cycles: int) -> tuple[_Division, _Way]:
+    tasks = _power_of_two_within(cycles // _TASK_CYCLES, _MOST_TASKS)
+    enough = min(tasks, _MOST_COPIES)
+    if updates.planes >= enough:
+        return _Division(updates, min(tasks, updates.planes), 1), "fixed"
+    # Clearing and combining an element of a copy takes about half a cycle.
+    affordable = cycles // (8 * updates.target.size) if updates.may_regroup else 1
+    copies = _power_of_two_within(min(affordable, updates.number.extent // BLOCK), enough)
+    if copies == enough:
+        return _Division(updates, copies, copies), "fixed"
+    if updates.row_length * updates.value.dtype.itemsize >= _WIDE_ROW:
+        return _Division(updates, enough, 1), "keys"
+    return _Division(updates, tasks, copies), "measured"
+
+
+def _settled_keys(lowering: Lowering, updates: Updates) -> Expr:
+    count = updates.number.extent
+    keys = Lazy((count,), ex.substitute(updates.key, {updates.number: ex.axis(0, count)}))
+    return lowering.settle(keys).at([updates.number])
+
+
 def scatter_in_blocks(lowering: Lowering, shape: Shape, batch_rank: int, store: Store) -> None:
     """Make a store at each position of `shape`. Its windows must coincide or be disjoint."""
-    updates, size = _flattened(lowering, shape, batch_rank, store), math.prod(shape)
-    count, row = updates.number.extent, updates.row_length
-    lanes = lowering.target.vector_bytes // max(store.value.dtype.itemsize, 4)
-    cycles = size // row * (3 + row // lanes) + size * updates.value.cost // (2 * lanes)
-    tasks = _power_of_two_within(cycles // _TASK_CYCLES, _MOST_TASKS)
-    # Clearing and combining an element of a copy takes about half a cycle.
-    affordable = cycles // (8 * store.buffer.size) if updates.may_regroup else 1
-    copies = _power_of_two_within(min(affordable, count // BLOCK), min(tasks, _MOST_COPIES))
-    by_updates = copies == min(tasks, _MOST_COPIES)
-    by_keys = not by_updates and row * store.value.dtype.itemsize >= _WIDE_ROW
-    if by_updates or by_keys:
-        tasks, copies = min(tasks, _MOST_COPIES), 1 if by_keys else copies
+    updates, target = _flattened(lowering, shape, batch_rank, store), store.buffer
+    lanes = lowering.target.vector_bytes // max(target.dtype.itemsize, 4)
+    cycles, row = _cycles(updates, lanes), updates.row_length
+    division, way = _divided(updates, cycles)
 
-    may_be_serial = not (by_updates or by_keys) and copies < 4
+    # Long formulas are better off in a kernel, if here they would lack threads or lanes.
+    may_be_serial = way == "measured" and division.copies < 4
     if updates.value.cost > 4 * CHEAP and (may_be_serial or row > 1 and row % lanes):
-        values = Lazy((count, *shape[batch_rank:]), updates.value)
+        values = Lazy((updates.number.extent, *shape[batch_rank:]), updates.value)
         updates = updates._replace(value=lowering.settle(values).expr)
-    if by_keys or not by_updates and updates.key.cost > 3 * CHEAP:  # They are read again and again.
-        keys = Lazy((count,), ex.substitute(updates.key, {updates.number: ex.axis(0, count)}))
-        updates = updates._replace(key=lowering.settle(keys).at([updates.number]))
-    division = _Division(updates, tasks, copies)
-    if not by_updates:
-        division = division._replace(ranges=_measured_ranges(lowering, division, by_keys))
+    if way == "keys" or updates.key.cost > 3 * CHEAP and (way == "measured" or updates.window):
+        updates = updates._replace(key=_settled_keys(lowering, updates))  # They are read often.
+    division = division._replace(updates=updates)
+    if way != "fixed":
+        division = division._replace(ranges=_measured_ranges(lowering, division, way == "keys"))
 
-    spare = Buffer(store.buffer.dtype, (copies - 1) * _spaced(store.buffer.size))
+    spare = Buffer(target.dtype, (division.copies - 1) * _spaced(target.size))
     inputs = [View(each, ex.index(()), (each.size,), (1,)) for each in division.inputs]
-    outputs, sources = [store.buffer, spare], tuple(lowering.fused | {lowering.source})
-    lowering.append(
-        Routine("scatter", inputs, outputs, division.emit, tasks, cycles, False, sources)
-    )
-    if copies > 1:
+    routine = Routine("scatter", inputs, [target, spare], division.emit, division.tasks, cycles)
+    routine.sources = tuple(lowering.fused | {lowering.source})
+    lowering.append(routine)
+    if division.copies > 1:
         _combine_copies(lowering, division, spare)

@@ -10,7 +10,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from sunsu.engine.base.dtypes import BOOL, I32, I64, U32
+from sunsu.engine.base.dtypes import BOOL, F32, F64, I32, I64, U32
 from sunsu.engine.compiler.cpu import maths
 from sunsu.engine.compiler.cpu.codegen import access
 from sunsu.engine.compiler.cpu.codegen.access import Position
@@ -45,6 +45,11 @@ class Updates(NamedTuple):
         return self.window[-1][0].extent if self.window and self.window[-1][1] == 1 else 1
 
     @property
+    def planes(self) -> int:
+        """The extent of the window's first axis, unless that is the row."""
+        return self.window[0][0].extent if len(self.window) > (self.row_length > 1) else 1
+
+    @property
     def may_regroup(self) -> bool:
         """Whether the order of combining them only changes the rounding, and that slightly."""
         dtype = self.value.dtype
@@ -65,6 +70,7 @@ class Share(NamedTuple):
     lowest: Value
     count: Value
     destination: Value
+    planes: tuple[Value, Value] | None = None  # Its range on the first axis of the window.
 
     def has(self, keys: Value) -> Value:
         return (keys - self.lowest).bitcast(U32) < self.count.bitcast(U32)
@@ -118,7 +124,8 @@ class BlockWriter:
             if not window:
                 return body(point, pointer)
             (axis, stride), dtype = window[0], self.updates.target.dtype
-            with self.function.loop(0, axis.extent) as at:
+            planes = self.share.planes if axis is self.updates.window[0][0] else None
+            with self.function.loop(*planes or (0, axis.extent)) as at:
                 moved = pointer.offset(at * stride, dtype)
                 self._nest(window[1:], point.at(axis, Position(at)), moved, body)
 
@@ -208,13 +215,15 @@ class BlockWriter:
             function.store(keys.offset(at, I32), own)
             signs.set(signs.get() | own)
         function.store(keys.offset(BLOCK, I32), dropped)
-        with function.loop(0, self.skipped.cast(I64)) as at:
-            function.store(keys.offset(at, I32), dropped)
+        if self.updates.number.extent % BLOCK:
+            with function.loop(0, self.skipped.cast(I64)) as at:
+                function.store(keys.offset(at, I32), dropped)
         return keys, ~(signs.get() < 0).any() & self.skipped.eq(0)
 
     def _has_runs(self, keys: Value) -> Value:
         """Whether it pays to combine the neighbours that share a key, judging by the last few."""
-        if not self.updates.may_regroup or self.updates.value.dtype.kind not in "iuf":
+        # Integers combine so quickly that waiting for the one before costs little.
+        if self.updates.combine is None or self.updates.value.dtype not in (F32, F64):
             return self.function.constant(False, BOOL)
         last = (keys.offset(BLOCK - _SAMPLE - n, I32) for n in (0, 1))
         own, earlier = (self.function.load(each, I32, _SAMPLE) for each in last)
