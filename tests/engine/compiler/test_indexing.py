@@ -122,3 +122,12 @@ def test_a_gather_by_indices_whose_range_llvm_can_see():
     x = np.random.default_rng(0).integers(0, 99, (50, 17), np.int32)
     found, _ = sunsu.jit(lambda x: lax.top_k(x, 12))(x)
     np.testing.assert_array_equal(found, np.sort(x)[:, :-13:-1])
+
+
+def test_the_gradient_of_an_embedding_stores_no_rows():
+    def slopes(table, ids):
+        return sunsu.grad(lambda table: jnp.sum(jnp.tanh(table[ids]) ** 2))(table)
+
+    table, ids = jnp.sin(jnp.arange(12_000.0)).reshape(300, 40), jnp.arange(3000) ** 2 % 310 - 5
+    assert generated(slopes, table, ids).arena_bytes < ids.size * 40
+    np.testing.assert_allclose(sunsu.jit(slopes)(table, ids), slopes(table, ids), 1e-5, 1e-6)

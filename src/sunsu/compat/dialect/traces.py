@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sunsu.engine import core
 from sunsu.engine.core import EAGER, Array, ArrayType, current, use_trace
-from sunsu.engine.core.staging import StagingTrace
+from sunsu.engine.core.staging import is_staging
 from sunsu.engine.core.trace import running_traces
 from sunsu.engine.primitives.varying import named_axes
 from sunsu.engine.transforms.batch import BatchTrace
@@ -124,7 +124,7 @@ def trace_state_clean() -> bool:
 
 def unsafe_am_i_under_a_jit_DO_NOT_USE() -> bool:  # noqa: N802
     """Whether a program is being recorded."""
-    return any(type(trace) is StagingTrace for trace in running_traces())
+    return is_staging()
 
 
 def unsafe_am_i_under_a_vmap_DO_NOT_USE() -> bool:  # noqa: N802

@@ -133,6 +133,15 @@ def _real_part_of_conversion(expr: Expr) -> Expr | None:
     return expr.operands[0] if converts and expr.operands[0].dtype.kind == "f" else None
 
 
+def _is_lookup_of_rows(value: Lazy) -> bool:
+    """Long rows that are picked from a table are as quick to read there as from a copy."""
+    expr, axes = value.expr, axes_of(value.shape)
+    if not isinstance(expr, Load) or expr.mask is not None or len(expr.axes) < 2:
+        return False
+    is_long = axes[-1].extent >= 2 * LONG and ex.stride_of(expr.index, axes[-1]) == 1
+    return is_long and expr.index.cost <= 2 * CHEAP
+
+
 def loaded_buffers(expr: Expr) -> set[Buffer]:
     return {node.buffer for node in ex.walk([expr]) if isinstance(node, Load)}
 
@@ -278,7 +287,7 @@ class Lowering:
             loads = (node for node in ex.walk([value.expr]) if isinstance(node, Load))
             if sum(node.buffer.size >= value.size for node in loads) <= 1:
                 return value
-        return self.settle(value)
+        return value if _is_lookup_of_rows(value) else self.settle(value)
 
 
 Rule: TypeAlias = Callable[..., Lazy | Sequence[Lazy]]
