@@ -238,22 +238,16 @@ class Mover(NamedTuple):
     def _call(
         self, move: Callable[..., None], panel: Value, operand: Value, array: Value, piece: Piece
     ) -> None:
+        """Pass `move` its own operand, the sign, and the fields of `_Lines`."""
         function, form, best = array.function, self.form, piece.pattern(self.form)
         sign = function.constant(-1 if piece.is_conjugate else 1, form.dtype)
         strides = piece.line_stride, piece.stride, piece.part_stride, self.pitch
 
         def call(pattern: Pattern, first: int = 0, bundle: int = 1) -> None:
             start = array.offset(first * form.lanes * piece.line_stride, form.dtype)
-            arguments = panel.offset(first * self.pitch, U8), operand, sign, start, self.used
-            move(
-                function,
-                *arguments,
-                piece.size,
-                *strides,
-                form=form,
-                pattern=pattern,
-                bundle=bundle,
-            )
+            memory, lines = panel.offset(first * self.pitch, U8), (start, self.used, piece.size)
+            options = {"form": form, "pattern": pattern, "bundle": bundle}
+            move(function, memory, operand, sign, *lines, *strides, **options)
 
         if not best.joins_lines:
             for number in range(self.bundle):

@@ -91,6 +91,7 @@ class Sweep(NamedTuple):
 
     @property
     def cycles(self) -> int:
+        """A lower estimate, which counts stores and ignores most misses of the cache."""
         lines, lanes = self.batch[self.across].size, self.form.lanes
         whole, ragged = divmod(lines, lanes)
         panels = whole + bool(ragged)
