@@ -11,6 +11,7 @@ are sorted is measured, so no promise about them can change a result.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from sunsu.engine.base.dtypes import BOOL, I32, I64, U32
@@ -24,10 +25,18 @@ from sunsu.engine.compiler.ir.expr import Buffer, Expr
 from sunsu.engine.compiler.ir.statements import Branch, Routine, RoutineCall, Store, View
 from sunsu.engine.compiler.lowering.layout import reshaped
 from sunsu.engine.compiler.lowering.reductions import reduced
-from sunsu.engine.compiler.lowering.state import CHEAP, Lazy, Lowering, axes_of, positions
+from sunsu.engine.compiler.lowering.state import (
+    CHEAP,
+    Lazy,
+    Lowering,
+    axes_of,
+    loaded_buffers,
+    positions,
+)
 from sunsu.engine.core import Shape
 
 _FEWEST_ELEMENTS = 1 << 13  # Fewer do not repay the longer code.
+_MOST_KEYS = 1 << 24
 _TASK_CYCLES = 40_000
 _MOST_TASKS = 64
 _MOST_COPIES = 16  # Also the most tasks that may each look at every key.
@@ -85,16 +94,20 @@ class _Division(NamedTuple):
             ):
                 BlockWriter(evaluator, self.updates, share, block).write()
 
+    def _by_planes(self, task: Value, target: Value) -> tuple[Share, Value, Value]:
+        function = task.function
+        first, last = (each * self.updates.planes / self.tasks for each in (task, task + 1))
+        lowest, span = (function.constant(each, I32) for each in (0, self.keys))
+        share = Share(lowest, span, target, (first, last) if self.tasks > 1 else None)
+        return share, function.index(0), function.index(self.blocks)
+
     def _work(
         self, evaluator: Evaluator, task: Value, target: Value, spare: Value
     ) -> tuple[Share, Value, Value]:
         """A task's share and its range of blocks. Its copy, if it has one, is cleared."""
-        function, select = evaluator.function, evaluator.function.select
         if self.ranges is None and self.copies == 1:
-            first, last = (each * self.updates.planes / self.tasks for each in (task, task + 1))
-            keys = (function.constant(each, I32) for each in (0, self.keys))
-            planes = (first, last) if self.tasks > 1 else None
-            return Share(*keys, target, planes), function.index(0), function.index(self.blocks)
+            return self._by_planes(task, target)
+        function, select = evaluator.function, evaluator.function.select
         by_keys = function.constant(False, BOOL)
         if self.ranges is not None:
             by_keys = function.load(evaluator.address(self.ranges.by_keys), I32).ne(0)
@@ -110,8 +123,8 @@ class _Division(NamedTuple):
                 neutral = self.updates.neutral(function)
                 access.write(target, Buffer(dtype, size), place, neutral, None)
         lowest = select(by_keys, task.cast(I32) * self.keys_each, 0)
-        count = select(by_keys, function.constant(self.keys_each, I32), self.keys)
-        share = Share(lowest, count, target)
+        span = select(by_keys, function.constant(self.keys_each, I32), self.keys)
+        share = Share(lowest, span, target)
         return share, select(by_keys, 0, first), select(by_keys, self.blocks, last)
 
     def _meets(self, evaluator: Evaluator, share: Share, block: Value) -> Value:
@@ -122,7 +135,7 @@ class _Division(NamedTuple):
             evaluator.function.load(evaluator.address(each).offset(block, I32), I32)
             for each in (self.ranges.lowest, self.ranges.highest)
         )
-        return (highest >= share.lowest) & (lowest < share.lowest + share.count)
+        return (highest >= share.lowest) & (lowest < share.lowest + share.span)
 
 
 def _spaced(size: int) -> int:
@@ -180,9 +193,14 @@ def _flattened(lowering: Lowering, shape: Shape, batch_rank: int, store: Store) 
     return Updates(store.buffer, number, keys.at([number]), values.expr, strides, store.combine)
 
 
-def suits_blocks(target_size: int, count: int, elements: int) -> bool:
-    """Whether `scatter_in_blocks` should take `count` updates with so many elements in all."""
-    return count > BLOCK and elements >= _FEWEST_ELEMENTS and target_size < 2**30
+def suits_blocks(operand: Lazy, updates: Lazy, starts: Sequence[Lazy]) -> bool:
+    """Whether `scatter_in_blocks` should take these updates."""
+    count = math.prod(updates.shape[: len(updates.shape) - len(operand.shape)])
+    if count <= BLOCK or updates.size < _FEWEST_ELEMENTS or operand.size >= 2**30:
+        return False
+    # Keys may have to be stored, which must not take far more memory than the program has in use.
+    sizes = (buffer.size for each in (updates, *starts) for buffer in loaded_buffers(each.expr))
+    return count <= _MOST_KEYS or count <= max(sizes, default=0)
 
 
 def _cycles(updates: Updates, lanes: int) -> int:

@@ -14,6 +14,7 @@ from sunsu.engine.core import (
     Array,
     Atom,
     ConcreteArray,
+    Equation,
     Literal,
     LoopInputs,
     Primitive,
@@ -28,7 +29,8 @@ from sunsu.engine.primitives import elementwise, shape
 def _strides(loop: Scan | While) -> dict[int, int]:
     """By their place in the carry, the integers to which each step only adds a constant."""
     carry, advanced = loop.inputs(loop.body.inputs).carry, loop.outputs(loop.body.outputs).carry
-    sums = {e.outputs[0]: e.inputs for e in loop.body.equations if e.primitive is elementwise.add}
+    adding = (each for each in loop.body.equations if each.primitive is elementwise.add)
+    sums = dict[Atom, Sequence[Atom]]((each.outputs[0], each.inputs) for each in adding)
     strides = {}
     for number, (old, new) in enumerate(zip(carry, advanced)):
         is_scalar = old.dtype in (dtypes.I32, dtypes.I64) and not (old.shape or old.type.varying)
@@ -50,7 +52,7 @@ class Counter(NamedTuple):
 
 def limited_counter(loop: While) -> Counter | None:
     condition = loop.condition
-    producers = {var: each for each in condition.equations for var in each.outputs}
+    producers = dict[Atom, Equation]((v, e) for e in condition.equations for v in e.outputs)
     carry = loop.inputs(condition.inputs).carry
     changing = core.dependents(condition, carry, must_stay_in_loop)
     rising = {carry[n]: (n, stride) for n, stride in _strides(loop).items() if stride > 0}

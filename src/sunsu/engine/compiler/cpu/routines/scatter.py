@@ -68,12 +68,12 @@ class Share(NamedTuple):
     """The keys that a task applies, and the memory that stands for the target."""
 
     lowest: Value
-    count: Value
+    span: Value
     destination: Value
     planes: tuple[Value, Value] | None = None  # Its range on the first axis of the window.
 
     def has(self, keys: Value) -> Value:
-        return (keys - self.lowest).bitcast(U32) < self.count.bitcast(U32)
+        return (keys - self.lowest).bitcast(U32) < self.span.bitcast(U32)
 
 
 class BlockWriter:
