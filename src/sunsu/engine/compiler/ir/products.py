@@ -64,6 +64,13 @@ class Tile(NamedTuple):
     lanes: int
     along_sum: bool = False
 
+    @property
+    def shared(self) -> "Tile":
+        """The tile whose code serves for this one."""
+        return (
+            self if self.along_sum else self._replace(width=whole_vectors(self.width, self.lanes))
+        )
+
 
 class Form(NamedTuple):
     """A kernel seen as `left[row, summed] @ right[summed, column]`, for each of its other axes."""
@@ -114,6 +121,11 @@ class Product(Kernel):
     @cached_property
     def forwarded(self) -> dict[Expr, Store]:
         return {load(store.buffer, store.index): store for store in self.stores}
+
+
+def whole_vectors(width: int, lanes: int) -> int:
+    """The width that stands for all those with as many vectors, so that they can share code."""
+    return width if width < lanes else -(-width // lanes) * lanes
 
 
 def block_count(extent: int, length: int, least: int) -> int:

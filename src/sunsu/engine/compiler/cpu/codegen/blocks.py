@@ -95,11 +95,6 @@ def nested(f: Function, levels: Sequence[Level]) -> Iterator[tuple[Number, Numbe
         )
 
 
-def whole_vectors(width: int, lanes: int) -> int:
-    """The width that stands for all those with as many vectors, so that they can share code."""
-    return width if width < lanes else -(-width // lanes) * lanes
-
-
 def vector_starts(f: Function, width: int, lanes: int, most: Number) -> list[Number]:
     """Where the vectors that cover `width` elements begin. The last overlaps to end by `most`."""
     *starts, last = range(0, width, lanes)

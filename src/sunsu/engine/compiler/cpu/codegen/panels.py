@@ -15,7 +15,7 @@ from sunsu.engine.compiler.cpu.maths.floats import join
 from sunsu.engine.compiler.cpu.maths.formats import memory_dtype
 from sunsu.engine.compiler.ir import expr as ex
 from sunsu.engine.compiler.ir.expr import Axis, Buffer
-from sunsu.engine.compiler.ir.products import Factor, Form
+from sunsu.engine.compiler.ir.products import Factor, Form, whole_vectors
 from sunsu.engine.compiler.ir.statements import Routine, RoutineCall, View
 from sunsu.engine.core import Source
 
@@ -63,7 +63,7 @@ def pack(f: Function, form: Form, factor: Factor, panels: Panels, terms: Terms) 
     else:
         emit, lanes = _gather, min(lanes, 1 << (panels.width.bit_length() - 1))
     transposes = emit is _gather and levels[-1].first == 1
-    kind = _Packer(blocks.whole_vectors(panels.width, lanes), lanes, factor.dtypes, transposes)
+    kind = _Packer(whole_vectors(panels.width, lanes), lanes, factor.dtypes, transposes)
     if form.is_inline:
         emit(f, kind, panels, levels)
     else:

@@ -239,12 +239,10 @@ class _ProductWriter:
                 self._multiply(strip._replace(left=panels.offset(start, form.dtype)), levels)
 
     def _multiply(self, block: Block, levels: list[Level]) -> None:
-        f, form, cuts, tile = self.function, self.form, self.cuts, self.form.tile
+        f, form, cuts, tile = self.function, self.form, self.cuts, self.form.tile.shared
         left = (form.dtype,) if cuts.packs_left else form.left.dtypes
         right = (form.dtype,) if cuts.packs_right else form.right.dtypes
         is_ragged = tile.along_sum and form.summed[-1].extent % tile.lanes > 0
-        if not tile.along_sum:
-            tile = tile._replace(width=blocks.whole_vectors(tile.width, tile.lanes))
         kind = Multiplier(tile, left, right, is_ragged)
         if form.is_inline:
             return multiply_block(f, kind, block, levels)

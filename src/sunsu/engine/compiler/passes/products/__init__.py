@@ -1,8 +1,8 @@
 """Turns the kernels that are matrix products into `Product`s.
 
-`forms` chooses the register tile and `cutting` the blocks. This module adds the copies that they
-ask for, each before the outermost loop that leaves its source alone, and makes a product take over
-the elementwise kernel that follows it, such as a bias, an activation or a residual.
+`forms` lists the register tiles, `cutting` chooses the blocks, and `epilogues` finds what can be
+fused into them. This module adds the copies that they ask for, each before the outermost loop that
+leaves its source alone.
 """
 
 import functools
@@ -11,10 +11,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from sunsu.engine.base.dtypes import DType
 from sunsu.engine.compiler.cpu.codegen.panels import packing_routine
 from sunsu.engine.compiler.ir import expr as ex
 from sunsu.engine.compiler.ir.expr import Axis, Buffer, Choice, Expr, Load, extent_of
-from sunsu.engine.compiler.ir.products import Factor, Form, Product
+from sunsu.engine.compiler.ir.products import Factor, Form, Product, Tile
 from sunsu.engine.compiler.ir.statements import (
     Block,
     Kernel,
@@ -24,13 +25,13 @@ from sunsu.engine.compiler.ir.statements import (
     flattened,
 )
 from sunsu.engine.compiler.passes.products.cutting import cut
-from sunsu.engine.compiler.passes.products.forms import best_form, factors_of
+from sunsu.engine.compiler.passes.products.epilogues import epilogue
+from sunsu.engine.compiler.passes.products.forms import Candidate, candidates, factors_of
 from sunsu.engine.compiler.passes.schedule import fuse_axes
 from sunsu.engine.compiler.target import Target
 
-_SHORT_EPILOGUE = 24  # Instructions. A longer one is not written twice for a ragged edge.
-_DEEP_ROW = 1 << 14  # Multiplications in a row, beside which one store with a mask is cheap.
-_MOST_STREAMS = 4  # More arrays than this are better read whole than a block at a time.
+_NEW_CODE = 6000  # Cycles that a tile must save on each run, to be worth compiling.
+_MOST_KEPT = 16 << 20  # Bytes of a factor whose copy may take up memory throughout a loop.
 
 
 class _Loop(NamedTuple):
@@ -41,6 +42,7 @@ class _Loop(NamedTuple):
 class _Scheduler:
     def __init__(self, body: Block, target: Target) -> None:
         self.body, self.target = body, target
+        self.tiles: set[tuple[Tile, DType]] = set()  # Those that the module will have code for.
         self.written = functools.cache(lambda loop: loop.accesses()[1])
 
     @functools.cached_property
@@ -68,7 +70,8 @@ class _Scheduler:
 
     def _product(self, kernel: Kernel, done: Block, loops: Sequence[_Loop]) -> Product | None:
         def is_fixed(factor: Factor) -> bool:
-            return self._outermost(factor, loops) is not None
+            is_small = extent_of(factor.load.axes) * factor.dtypes[-1].itemsize <= _MOST_KEPT
+            return is_small and self._outermost(factor, loops) is not None
 
         def place(factor: Factor, statement: Statement, copy: Factor) -> Factor:
             loop = self._outermost(factor, loops)
@@ -77,7 +80,13 @@ class _Scheduler:
                 self.written(each.loop).add(copy.load.buffer)
             return copy
 
-        if (choice := best_form(kernel, self.target, is_fixed)) is None:
+        def cost(candidate: Candidate) -> float:
+            form = candidate.form
+            is_new = form.is_inline or (form.tile.shared, form.dtype) not in self.tiles
+            return candidate.cycles + _NEW_CODE * (is_new and not loops)
+
+        choice = min(candidates(kernel, self.target, is_fixed), key=cost, default=None)
+        if choice is None:
             return None
         left, right = (
             place(factor, *copy) if (copy := _copy_of(factor, choice.form, kernel)) else factor
@@ -85,6 +94,8 @@ class _Scheduler:
         )
         form = choice.form._replace(left=left, right=right)
         cuts, schedule = cut(kernel, form, choice.cycles, self.target, is_fixed(right))
+        if not form.is_inline:
+            self.tiles.add((form.tile.shared, form.dtype))
         if cuts.has_panels:
             form = form._replace(right=place(right, *packing_routine(form, kernel.sources)))
         term = ex.op("multiply", form.dtype, form.left.expr, form.right.expr)
@@ -94,7 +105,7 @@ class _Scheduler:
     def _with_epilogue(self, product: Product, pending: Block) -> Product:
         """`product`, having taken over the next statement if it can."""
         follower = pending[-1] if pending else None
-        if not isinstance(follower, Kernel) or not (later := _epilogue(product, follower)):
+        if not isinstance(follower, Kernel) or not (later := epilogue(product, follower)):
             return product
         pending.pop()
         total, sources = product.stores[0], product.sources + follower.sources
@@ -135,44 +146,6 @@ def _stored(value: Expr, axes: Sequence[Axis], product: Kernel) -> tuple[Kernel,
     fresh = {axis: ex.axis(len(axes) - 1 - n, axis.extent) for n, axis in enumerate(axes)}
     store = Store(buffer, index, value).substituted(fresh)
     return Kernel(tuple(fresh.values()), (store,), product.sources), _load(buffer, index)
-
-
-def _epilogue(product: Product, follower: Kernel) -> list[Store]:
-    """The stores of `follower` over the product's axes, if they can be made block by block."""
-    total, form, (reads, writes) = product.stores[0], product.form, follower.accesses()
-    shares_sum = product.schedule and product.schedule.split in form.summed
-    if shares_sum or product.cuts.is_symmetric or form.tile.along_sum:
-        return []
-    if (
-        follower.reduce_axes
-        or follower.ordered
-        or follower.schedule
-        or follower.size != total.buffer.size
-    ):
-        return []
-    if total.buffer.home not in reads or not writes.isdisjoint(product.accesses()[0]):
-        return []
-    follower = fuse_axes(follower)
-    loads = [load for load in follower.loads if load.buffer.home is total.buffer.home]
-    moved: dict[Axis, Expr] = {}
-    for axis in follower.axes:  # Each becomes the axes of the product that span the same elements.
-        step = ex.stride_of(loads[0].index, axis) or 0
-        parts = [(a, s) for a, s in total.index.affine[0] if step <= s < step * axis.extent]
-        moved[axis] = ex.index((part, stride // step) for part, stride in parts)
-        if moved[axis].bounds != axis.bounds:
-            return []
-    fused = Kernel(product.axes, tuple(store.substituted(moved) for store in follower.stores))
-    if [ex.substitute(load, moved) for load in loads] != [ex.load(total.buffer, total.index)]:
-        return []
-    strides = [ex.stride_of(each.index, form.column) for each in fused.memory_accesses]
-    if not set(strides) <= {0, 1} or any(store.combine or store.mask for store in fused.stores):
-        return []
-    is_deep = extent_of([form.column, *form.summed]) >= _DEEP_ROW
-    if form.column.extent % form.tile.lanes and (fused.cost > _SHORT_EPILOGUE or not is_deep):
-        return []
-    streams = sum(each.index.axes == total.index.axes for each in fused.memory_accesses)
-    is_plain = streams <= _MOST_STREAMS and not any(isinstance(n, Choice) for n in fused.nodes)
-    return list(fused.stores) * is_plain
 
 
 def schedule_products(body: Block, target: Target) -> None:

@@ -62,7 +62,7 @@ class _Cutter:
         self.footprint = self.terms * form.column.extent * self.size  # Of one right matrix.
         self.room = min(target.l2_bytes // 2, _MOST_SCRATCH)
         self.packs = self._wants_panels()
-        is_large = self.footprint > self.room // 2 and form.column.extent > 2 * form.tile.width
+        is_large = self.footprint > self.room and form.column.extent > 2 * form.tile.width
         self.streams = is_large and not (
             self.packs or form.tile.along_sum or self.reuse >= _REPAYING_ROWS
         )
@@ -92,7 +92,7 @@ class _Cutter:
         if self.tile.along_sum:
             most = self.room // (self.size * min(self.form.column.extent, 16))
         elif self.streams:
-            most = _STREAMS
+            most = _STREAMS * (1 if self.reuse <= self.tile.height else 2)
         elif self._packs_left():
             most = self.target.l1_bytes // (2 * PACKED_ROWS * self.size)
         elif self._is_left_transposed():

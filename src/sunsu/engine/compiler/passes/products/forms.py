@@ -30,7 +30,7 @@ _HOISTED = 8  # How many times over a copy is assumed to serve, if it is made be
 _TRANSPOSED, _GATHERED, _SCATTERED, _SUMMED_ACROSS = 0.35, 1.5, 3.0, 3.0
 
 
-class Choice(NamedTuple):
+class Candidate(NamedTuple):
     cycles: float
     form: Form
 
@@ -58,7 +58,7 @@ def multiplies_pairs(left: Factor, right: Factor) -> bool:
     )
 
 
-class _Candidates:
+class _Forms:
     """The forms in which one factor is the left and the other the right."""
 
     def __init__(
@@ -90,8 +90,8 @@ class _Candidates:
         return max(axes[::-1], key=lambda axis: min(axis.extent, 6), default=self.nothing)
 
     def _moving(self, factor: Factor, each: float) -> float:
-        hoisted = self.is_fixed(factor) and factor.load.buffer.nbytes < 1 << 22
-        return extent_of(factor.load.axes) * self.parts * each / (_HOISTED if hoisted else 1)
+        uses = _HOISTED if self.is_fixed(factor) else 1
+        return extent_of(factor.load.axes) * self.parts * each / uses
 
     def _form(self, column: Axis, summed: list[Axis], tile: Tile) -> Form:
         is_inline = self.row.extent * column.extent * self.terms < _INLINE or self.terms < 8
@@ -104,7 +104,7 @@ class _Candidates:
         covered = -(-rows // unit) * unit / height * -(-form.column.extent // width)
         return covered * self.results / (rows * form.column.extent)
 
-    def with_lanes_on_columns(self) -> Iterator[Choice]:
+    def with_lanes_on_columns(self) -> Iterator[Candidate]:
         summed = sorted(self.summed, key=lambda a: (a.extent >= 4, -abs(self.left.stride(a))))
         for column in self.columns:
             is_consecutive = ex.stride_of(self.kernel.stores[0].index, column) == 1
@@ -125,11 +125,11 @@ class _Candidates:
                     step = max(scalars * vectors, 8, scalars + 2 * vectors) / 2
                     step += 0.25 * vectors + 0.1 * scalars + 0.25
                     each = self.terms * step + 2 * height * vectors
-                    yield Choice(self._tiles(form) * each + moves, form)
+                    yield Candidate(self._tiles(form) * each + moves, form)
                 if vectors * lanes >= column.extent:
                     break
 
-    def with_lanes_on_the_sum(self) -> Iterator[Choice]:
+    def with_lanes_on_the_sum(self) -> Iterator[Candidate]:
         left, right, column = self.left, self.right, self._innermost(self.columns)
         pairs = multiplies_pairs(left, right)
         lanes = self.lanes * (1 + pairs)
@@ -147,7 +147,7 @@ class _Candidates:
                 loads = height + width * self.parts
                 step = max(sums, 8, loads) / 2 + (0.35 if pairs else 0.25) * loads + 0.25
                 each = count * step + sums * _SUMMED_ACROSS + 20
-                yield Choice(self._tiles(form) * each + moves, form)
+                yield Candidate(self._tiles(form) * each + moves, form)
 
 
 def allows_short_tiles(form: Form) -> bool:
@@ -164,22 +164,23 @@ def _gains_with_vector(kernel: Kernel, factors: tuple[Factor, Factor], target: T
     return extent_of(own | kernel.reduce_axes) * matrix.dtypes[0].itemsize > 4 * target.l2_bytes
 
 
-def best_form(kernel: Kernel, target: Target, is_fixed: Callable[[Factor], bool]) -> Choice | None:
-    """None if an ordinary kernel is as good. A factor `is_fixed` if a loop around leaves it so."""
-    if (factors := factors_of(kernel)) is None:
-        return None
-    sizes = [extent_of(factor.load.axes) for factor in factors]
-    if (
-        min(sizes) == kernel.size
-        or max(sizes) == kernel.size
-        and not _gains_with_vector(kernel, factors, target)
-    ):
-        return None
+def _is_worth_tiling(kernel: Kernel, factors: tuple[Factor, Factor], target: Target) -> bool:
     for axis in set(kernel.axes) - kernel.reduce_axes:
         if axis.extent >= 4 and all(factor.stride(axis) == 1 for factor in factors):
-            return None  # The stack itself fills the lanes, as in a depthwise convolution.
-    choices: list[Choice] = []
-    for left, right in (factors, factors[::-1]):
-        candidates = _Candidates(kernel, left, right, target, is_fixed)
-        choices += [*candidates.with_lanes_on_columns(), *candidates.with_lanes_on_the_sum()]
-    return min(choices, key=lambda choice: choice.cycles, default=None)
+            return False  # The stack itself fills the lanes, as in a depthwise convolution.
+    reused = sum(extent_of(factor.load.axes) < kernel.size for factor in factors)
+    return reused == 2 or reused == 1 and _gains_with_vector(kernel, factors, target)
+
+
+def candidates(
+    kernel: Kernel, target: Target, is_fixed: Callable[[Factor], bool]
+) -> Iterator[Candidate]:
+    """Every form, or none if an ordinary kernel is as good.
+
+    A factor `is_fixed` if it can be copied before a loop.
+    """
+    if (factors := factors_of(kernel)) and _is_worth_tiling(kernel, factors, target):
+        for left, right in (factors, factors[::-1]):
+            forms = _Forms(kernel, left, right, target, is_fixed)
+            yield from forms.with_lanes_on_columns()
+            yield from forms.with_lanes_on_the_sum()
