@@ -167,7 +167,7 @@ class Load(Expr):
 
 
 class Op(Expr):
-    """An elementwise primitive, or one of the compiler's own: `within`, `wrapped` or `panel`."""
+    """An elementwise primitive, or one of the compiler's own: `within` or `wrapped`."""
 
     __slots__ = ("name", "params")
     name: str
@@ -327,13 +327,6 @@ def wrapped(position: Expr, extent: int) -> Expr:
 def wrap_extent(node: Expr) -> int:
     """The extent at which a result of `wrapped` starts again, and 0 for any other node."""
     return node.params["extent"] if isinstance(node, Op) and node.name == "wrap" else 0
-
-
-def panel(position: Axis, width: int) -> Expr:
-    """`position // width`, for an axis that is vectorised `width` lanes at a time."""
-    node = op("panel", I64, index([(position, 1)]), width=width)
-    node.bounds = 0, (position.extent - 1) // width
-    return node
 
 
 def clamped(position: Expr, highest: int) -> Expr:

@@ -127,7 +127,7 @@ def _width(kernel: Kernel, axis: Axis, lanes: int, copies: int, target: Target, 
     return vectors * lanes
 
 
-def transposing(kernel: Kernel, vector: Axis, lanes: int) -> Schedule | None:
+def _transposing(kernel: Kernel, vector: Axis, lanes: int) -> Schedule | None:
     """Take several rows of a second axis at once, if shuffles can then replace a gather."""
     in_place = not set.isdisjoint(*kernel.accesses())
     if in_place or kernel.reduce_axes or any(store.combine for store in kernel.stores):
@@ -153,7 +153,7 @@ def _looped_schedule(kernel: Kernel, target: Target, hot: bool) -> Schedule:
     vector = min(costs, key=costs.__getitem__, default=None)
     written = [axis for axis in candidates if ex.stride_of(kernel.stores[0].index, axis) == 1]
     for axis in [vector, *written] if vector is not None and not chosen else ():
-        if tiled := transposing(kernel, axis, lanes):
+        if tiled := _transposing(kernel, axis, lanes):
             return tiled
     if vector is not None and costs[vector] >= kernel.cost:
         vector = None
@@ -180,11 +180,8 @@ def _looped_schedule(kernel: Kernel, target: Target, hot: bool) -> Schedule:
     return Schedule(tuple(loops), tuple(unrolled), (vector,), width, cycles=cycles)
 
 
-def with_split(kernel: Kernel, schedule: Schedule, reuse: int = 1) -> Kernel:
-    """Attach `schedule`, with the loop to divide among tasks: the outermost that is long enough.
-
-    Each task should get at least `reuse` positions of the axes that are not reduced.
-    """
+def _with_split(kernel: Kernel, schedule: Schedule) -> Kernel:
+    """Attach `schedule`, with the loop to divide among tasks: the outermost that is long enough."""
 
     def pieces(axis: Axis) -> int:
         return axis.extent // (schedule.width if axis in schedule.vector else 1)
@@ -197,25 +194,21 @@ def with_split(kernel: Kernel, schedule: Schedule, reuse: int = 1) -> Kernel:
         loops = [axis for axis in loops if axis is kernel.axes[0] or axis in wide]
     terms = extent_of(kernel.reduce_axes)
     summed = [axis for axis in loops if axis in kernel.reduce_axes]
-    if summed and (terms > _LONG_SUM or terms > 16 * kernel.size // terms and schedule.tile):
+    if summed and terms > _LONG_SUM:
         loops = summed
-    if schedule.overlaps or not schedule.tile:
-        # Tasks that take all components of some elements can go on through the next kernels.
-        long = [axis for axis in loops if pieces(axis) >= _MANY_ROWS and axis not in summed]
-        are_components = all(axis.extent < _MANY_ROWS for axis in loops if axis not in long)
-        loops = long if long and are_components else loops
+    # Tasks that take all components of some elements can go on through the next kernels.
+    long = [axis for axis in loops if pieces(axis) >= _MANY_ROWS and axis not in summed]
+    if long and all(axis.extent < _MANY_ROWS for axis in loops if axis not in long):
+        loops = long
     wanted = _MANY_TASKS if schedule.cycles >= _LONG_KERNEL else 8
     enough = (axis for axis in loops if pieces(axis) >= wanted)
     split = next(enough, max(loops, key=pieces, default=None))
     least = 1
     if split is not None and split in kernel.reduce_axes:
         # Each task adds a partial result, which must be worth it.
-        least = -(-(256 if schedule.tile else 16) * split.extent // terms)
+        least = -(-16 * split.extent // terms)
     elif split in schedule.vector:
         least = max(least, columns)
-    elif split is not None and split not in schedule.vector:
-        inner = (a for a in kernel.axes if a.number < split.number and a not in schedule.vector)
-        least = -(-reuse // extent_of(a for a in inner if a not in kernel.reduce_axes))
     return replace(kernel, schedule=schedule._replace(split=split, least_rows=least))
 
 
@@ -228,7 +221,7 @@ def scheduled(kernel: Kernel, target: Target, hot: bool = False) -> Kernel:
     if inline is not None:
         kernel.schedule = inline
         return kernel
-    return with_split(kernel, _looped_schedule(kernel, target, hot))
+    return _with_split(kernel, _looped_schedule(kernel, target, hot))
 
 
 def schedule_kernels(block: Block, target: Target, hot: bool = False) -> None:

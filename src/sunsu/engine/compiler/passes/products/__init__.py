@@ -14,7 +14,7 @@ from typing import NamedTuple
 from sunsu.engine.base.dtypes import DType
 from sunsu.engine.compiler.cpu.codegen.panels import packing_routine
 from sunsu.engine.compiler.ir import expr as ex
-from sunsu.engine.compiler.ir.expr import Axis, Buffer, Choice, Expr, Load, extent_of
+from sunsu.engine.compiler.ir.expr import Axis, Buffer, Expr, Load, extent_of
 from sunsu.engine.compiler.ir.products import Factor, Form, Product, Tile
 from sunsu.engine.compiler.ir.statements import (
     Block,

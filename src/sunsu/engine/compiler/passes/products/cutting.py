@@ -11,7 +11,14 @@ from typing import NamedTuple
 
 from sunsu.engine.compiler.ir import expr as ex
 from sunsu.engine.compiler.ir.expr import Axis, extent_of
-from sunsu.engine.compiler.ir.products import PACKED_ROWS, SHORT_TILE, Blocking, Form, block_count
+from sunsu.engine.compiler.ir.products import (
+    PACKED_ROWS,
+    SHORT_TILE,
+    Blocking,
+    Factor,
+    Form,
+    block_count,
+)
 from sunsu.engine.compiler.ir.statements import Kernel, Schedule
 from sunsu.engine.compiler.passes.products.forms import allows_short_tiles
 from sunsu.engine.compiler.target import Target
@@ -32,6 +39,12 @@ class Cut(NamedTuple):
     schedule: Schedule
 
 
+def _bytes(factor: Factor) -> int:
+    """How much memory a factor is read from."""
+    load = factor.load
+    return min(extent_of(load.axes) * load.dtype.itemsize, load.buffer.nbytes)
+
+
 def _multiple(number: int, unit: int) -> int:
     return -(-number // unit) * unit
 
@@ -49,11 +62,7 @@ class _Cutter:
         self.kernel, self.form, self.target, self.is_fixed = kernel, form, target, is_fixed
         self.tile, self.size = form.tile, form.dtype.itemsize
         self.terms = extent_of(form.summed)
-        read = sum(
-            min(extent_of(f.load.axes) * f.dtypes[0].itemsize, f.load.buffer.nbytes)
-            for f in form[:2]
-        )
-        self.cycles = int(max(cycles * 0.85, read / 16))
+        self.cycles = int(max(cycles * 0.85, (_bytes(form.left) + _bytes(form.right)) / 16))
         self.tasks = min(max(self.cycles // _TASK_CYCLES, 1), _ENOUGH_TASKS)
         others = [a for a in kernel.axes if a not in (form.row, form.column, *form.summed)]
         self.stack = [axis for axis in others if axis in form.right.load.axes]
@@ -63,9 +72,9 @@ class _Cutter:
         self.room = min(target.l2_bytes // 2, _MOST_SCRATCH)
         self.packs = self._wants_panels()
         is_large = self.footprint > self.room and form.column.extent > 2 * form.tile.width
-        self.streams = is_large and not (
-            self.packs or form.tile.along_sum or self.reuse >= _REPAYING_ROWS
-        )
+        is_direct = not (self.packs or form.tile.along_sum)
+        # Whether the right factor passes through once, so that it should be read row by row.
+        self.streams = is_large and is_direct and self.reuse < _REPAYING_ROWS
 
     def _wants_panels(self) -> bool:
         right, column = self.form.right, self.form.column
@@ -89,6 +98,7 @@ class _Cutter:
         """The lengths along the summed axes, so that a tile's rows stay in the first cache."""
         most = self.target.l1_bytes // 16 // self.size
         lengths: dict[Axis, int] = {}
+        is_tall = self.form.row.extent >= _REPAYING_ROWS
         if self.tile.along_sum:
             most = self.room // (self.size * min(self.form.column.extent, 16))
         elif self.streams:
@@ -97,11 +107,7 @@ class _Cutter:
             most = self.target.l1_bytes // (2 * PACKED_ROWS * self.size)
         elif self._is_left_transposed():
             most = _PAGES * _PAGE_BYTES // min(max(self._left_step(), _FAR_BYTES), _PAGE_BYTES)
-        elif (
-            self.footprint <= self.room
-            or self.form.row.extent < _REPAYING_ROWS
-            and not self._packs_in_tasks()
-        ):
+        elif self.footprint <= self.room or not (is_tall or self._packs_in_tasks()):
             most *= 4
         for axis in reversed(self.form.summed):
             unit = self.tile.lanes if self.tile.along_sum and not lengths else 1
