@@ -10,7 +10,7 @@ import sunsu
 import sunsu.numpy as jnp
 from sunsu import lax, random, vmap
 from sunsu.engine.compiler import generate as generator
-from sunsu.engine.compiler.ir.statements import Blocks, leaves
+from sunsu.engine.compiler.ir.statements import Blocks, Tasks, leaves
 from sunsu.engine.compiler.ir.verifier import verify
 from sunsu.engine.compiler.target import named_target
 from sunsu.engine.core import stage
@@ -207,6 +207,17 @@ def test_blocks_give_the_results_of_the_whole_loop(name):
         *wanted, _ = sunsu.jit(lambda *args: [*program(*args), jnp.int8(1)])(*captured, *args)
     for pair in zip(got, wanted, strict=True):
         np.testing.assert_allclose(*pair, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes"), [(vmap(collatz), [(10**6,)]), (picking, [(10**6, 3), (9,)])]
+)
+def test_a_large_batch_makes_many_tasks(function, shapes):
+    dtype = np.float32 if function is picking else np.int32
+    program, _ = staged(function, [np.zeros(shape, dtype) for shape in shapes])
+    report = generator.generate(program, host_target()).report
+    (tasks,) = (each for each in report.body if isinstance(each, Tasks))
+    assert tasks.count >= 16 and isinstance(tasks.members[0], Blocks)
 
 
 def test_a_loop_with_effects_stays_whole():

@@ -182,11 +182,9 @@ def test_draws_made_ahead_are_the_same_draws_to_the_last_step(steps, reverse):
 
 def test_code_does_not_grow_with_the_number_of_steps():
     def run(x, steps):
-        return lax.fori_loop(0, steps, lambda _, x: jnp.sin(x), x)
+        return lax.fori_loop(0, steps, lambda _, x: jnp.sin(x[::-1]), x)
 
-    sizes = {
-        generated(lambda x, n=n: run(x, n), floats(4)).text.count("\n") for n in (10**5, 10**9)
-    }
+    sizes = {generated(lambda x, n=n: run(x, n), floats(4)).text.count("\n") for n in (99, 10**9)}
     assert len(sizes) == 1
 
 

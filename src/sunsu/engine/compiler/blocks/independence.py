@@ -75,7 +75,7 @@ def _running_flags(loop: While) -> Atom | None:
     flags = next((own for tested, own in pairs if tested is tests[0].inputs[0]), None)
     if flags is None or flags.type.ndim != 1:
         return None
-    makers = {var: equation for equation in loop.body.equations for var in equation.outputs}
+    makers: dict[Atom, Equation] = {v: each for each in loop.body.equations for v in each.outputs}
 
     def is_flags(atom: Atom) -> bool:
         is_reshaped = atom in makers and makers[atom].primitive.name == "reshape"

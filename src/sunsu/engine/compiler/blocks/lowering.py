@@ -113,8 +113,8 @@ def _lower_on_lanes(
     """The results for a block, from the program of one member. Terms get a last axis."""
     program: Program = equation.params["program"]
     blocking: Blocking = equation.params["blocking"]
-    first, member, narrow = lowering.first, _number(blocking.count), []
-    numbers = ex.index([(_scalar(first), 1), (*positions([blocking.size]), 1)], dtype=first.dtype)
+    first, member, narrow = lowering.first, _number(blocking.members), []
+    numbers = ex.index([(_scalar(first), 1), (positions([blocking.size])[0], 1)], dtype=first.dtype)
     inputs = {member: lowering.copy(Lazy((blocking.size,), numbers))}
     for var, x, axis in zip(program.inputs, operands, equation.params["axes"]):
         if axis is not None and x.size:
@@ -179,8 +179,8 @@ def _procedure(
     """Its last inputs are the first member's number, and how many members it does a second time."""
     blocking: Blocking = equation.params["blocking"]
     lowering, operands = _BlockLowering(outer.target, outer.notes_lines), [x.value for x in inputs]
-    first, repeated = (_number(blocking.count, "input") for _ in range(2))
-    first.bounds = 0, blocking.count - blocking.size
+    first, repeated = (_number(blocking.members, "input") for _ in range(2))
+    first.bounds = 0, blocking.members - blocking.size
     lowering.first, lowering.source, lowering.is_nested = first, equation.source, True
     if blocking.on_lanes:
         lowering.layouts = Layouts(wanted=False)  # The members fill the lanes, whatever the order.
@@ -223,7 +223,7 @@ class _Caller(NamedTuple):
                 f.return_if(f.call(body, I32, 1, table, arena, call.context, memory).ne(0))
 
     def _pointers(self, f: Function, call: RoutineCall, number: Value) -> list[Value]:
-        count, size = self.blocking.count, self.blocking.size
+        count, size = self.blocking.members, self.blocking.size
         first = f.intrinsic("smin", number * size, count - size)
         pointers = [
             pointer.offset((number if part.by_blocks else first) * part.leap, part.buffer.dtype)

@@ -178,11 +178,8 @@ def _region_of_loop(loop: Equation, facts: Facts, target: Target) -> _Region | N
     carry = loop.params["loop"].outputs(loop.outputs).carry
     if loop.primitive.name == "scan" and not carry:
         return _region_of_steps(loop, facts, target)
-    largest, best, most = (
-        max(x.type.size for x in (*loop.inputs, *loop.outputs)) if carry else 0,
-        None,
-        0,
-    )
+    largest = max((x.type.size for x in (*loop.inputs, *loop.outputs)), default=0)
+    best, most = None, 0
     for count in dict.fromkeys(extent for var in carry for extent in var.shape if extent > 1):
         if most < ENOUGH_TASKS and (division := divide(loop, count, facts)) is not None:
             work = Work(count, target)

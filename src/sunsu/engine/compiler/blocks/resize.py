@@ -111,8 +111,8 @@ class Resizer:
             inputs = [self.atom(atom) for atom in _variables(equation)]
         else:
             params = _resized_params(equation, division.tie, outputs[0].shape, self.size)
-            if (slot := division.tie.numbering) is not None:
-                inputs[slot] = self._rows(equation, division.tie, slot)
+            if (index := division.tie.numbering) is not None:
+                inputs[index] = self._rows(equation, division.tie, index)
         self.equations.append(Equation(primitive, inputs, outputs, params, equation.source))
 
     def _inlined(self, function: Callable[[Array], Array], operand: Atom) -> Var:

@@ -5,17 +5,17 @@ vectors by themselves keep their axis, and a block is the same program on fewer 
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from sunsu.engine.base.dtypes import KINDS
-from sunsu.engine.compiler.blocks.independence import HOLDERS, Division
+from sunsu.engine.compiler.blocks.independence import HOLDERS, Division, slots
 from sunsu.engine.compiler.blocks.ties import SUMMED, is_elementwise
 from sunsu.engine.compiler.cpu import maths
 from sunsu.engine.compiler.ir.expr import power_of_two_above, source_dtype
 from sunsu.engine.compiler.target import Target
-from sunsu.engine.core import Equation
+from sunsu.engine.core import Equation, Program
 
 _WORTHWHILE = 8_000  # Vector instructions. A shorter loop does not repay copying blocks.
 _WHILE_STEPS = 64  # A guess.
@@ -33,16 +33,16 @@ _VIEWS = ("reshape", "transpose", "slice", "broadcast", "reverse", "iota", "tabl
 
 
 class Blocking(NamedTuple):
-    """`count` members, taken `size` at a time. The last block reaches back if it must."""
+    """So many `members`, taken `size` at a time. The last block reaches back if it must."""
 
-    count: int
+    members: int
     size: int
     on_lanes: bool
     cycles: int  # A rough estimate for all the members.
 
     @property
     def blocks(self) -> int:
-        return -(-self.count // self.size)
+        return -(-self.members // self.size)
 
     @property
     def rows(self) -> int:
@@ -66,6 +66,19 @@ def elements_touched(equation: Equation) -> int:
     return max([*sizes, *(x.type.size for x in equation.inputs if name != "gather")], default=0)
 
 
+def _kept(program: Program, division: Division) -> Iterator[Equation]:
+    """The equations that a block runs, less its exit test. It makes its own numbers for members."""
+    needed = set(program.outputs)
+    for equation in reversed(program.equations):
+        if found := division.inner.get(equation):
+            needed.update(atom for atom, _ in slots(equation, found.tie))
+            yield equation
+        elif not needed.isdisjoint(equation.outputs):
+            needed.update(equation.inputs)
+            if division.places.keys().isdisjoint(equation.inputs):
+                yield equation
+
+
 @dataclass
 class Work:
     """What some equations do for one of `count` members. Each total counts every repetition."""
@@ -81,6 +94,7 @@ class Work:
     largest_shared: int = 0  # Bytes in a shared result.
     weight_bytes: int = 0  # In the shared side of products, which each block reads at each step.
     has_sums: bool = False
+    diverges: bool = False  # Whether members that have finished wait for the rest of their block.
 
     @property
     def lanes(self) -> int:
@@ -90,7 +104,7 @@ class Work:
     def add(self, equation: Equation, division: Division | None, repeats: float = 1) -> None:
         name = equation.primitive.name
         if name in HOLDERS:
-            self._add_holder(equation, {} if division is None else division.inner, repeats)
+            self._add_holder(equation, division, repeats)
         elif not is_view(equation) and equation.inputs and equation.outputs:
             dtype = source_dtype(name, [atom.type for atom in equation.inputs])
             cost = maths.cost(name, dtype) if is_elementwise(equation) else _COSTS.get(name, 1)
@@ -102,15 +116,15 @@ class Work:
                 is_wide = dtype.itemsize // (2 if KINDS[dtype] in "ck" else 1) > 4
                 self.wide += is_wide * repeats * cost * elements_touched(equation) / self.count
 
-    def _add_holder(
-        self, equation: Equation, inner: Mapping[Equation, Division], repeats: float
-    ) -> None:
+    def _add_holder(self, equation: Equation, division: Division | None, repeats: float) -> None:
         name = equation.primitive.name
+        if name == "while" and division is not None:
+            self.diverges |= None not in division.tie.outputs
         if name != "cond":
             repeats *= equation.params["loop"].length if name == "scan" else _WHILE_STEPS
         for program in equation.programs():
-            for each in program.equations:
-                self.add(each, inner.get(each), repeats)
+            for each in program.equations if division is None else _kept(program, division):
+                self.add(each, division and division.inner.get(each), repeats)
 
     def _add_own(self, equation: Equation, division: Division, cost: int, repeats: float) -> None:
         tie, size = division.tie, elements_touched(equation)
@@ -142,7 +156,7 @@ def _lanes_of_block(work: Work) -> int:
     step = work.step or work.elements
     most = _MOST_LANES if step <= _TINY_STEP else 4 * lanes if step <= _SHORT_STEP else 0
     plenty = power_of_two_above(work.count // ENOUGH_TASKS + 1) // 2
-    if min(most, plenty) > 2 * lanes:
+    if min(most, plenty) > 2 * lanes and not work.diverges:
         return min(most, plenty)
     if work.count >= ENOUGH_TASKS * lanes:
         return 2 * lanes

@@ -62,10 +62,8 @@ def _varying(block: Block, sources: Iterable[Buffer]) -> set[Buffer]:
     starts: list[Buffer | Statement] = list(sources)
     for statement in flattened(block):
         if not statement.blocks:
-            is_kernel = isinstance(statement, Kernel)
-            edges[statement] += (
-                [s.buffer for s in statement.stores] if is_kernel else statement.writes
-            )
+            stores = statement.stores if isinstance(statement, Kernel) else ()
+            edges[statement] += [*statement.writes, *(store.buffer for store in stores)]
             for buffer in statement.buffers:
                 edges[buffer].append(statement)
             starts += [statement] * isinstance(statement, ForAllLanes)
