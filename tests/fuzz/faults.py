@@ -105,6 +105,12 @@ FAULTS = {
     "memory frees what the next iteration needs": _compiler(
         "passes.memory", "self.first[home] <= start", "False"
     ),
+    "twins may read other elements": _compiler(
+        "cpu.codegen.twins", "*map(node_form, kernel.nodes), *fields", "*fields,"
+    ),
+    "a store leaves old contents remembered": _compiler(
+        "cpu.codegen.contents", "contents.pop(buffer.home, {})", "contents.get(buffer.home, {})"
+    ),
     "codegen leaves a ragged sum unmasked": _compiler(
         "cpu.codegen.kernel", "point.mask, updated, total", "point.mask, updated, updated"
     ),

@@ -203,10 +203,10 @@ def link(
     exports: Sequence[str],
 ) -> tuple[Tracker, dict[str, int]]:
     """Load object files as a library with a new name, and find the addresses of `exports`."""
-    files = [(_LIBRARY, b"", 0), *((_OBJECT_FILE, part, len(part)) for part in code)]
+    files = [_Input(_LIBRARY, b"", 0), *(_Input(_OBJECT_FILE, part, len(part)) for part in code)]
     inputs = (_Input * len(files))(*files)
-    given = (_Symbol * len(imports))(*((key.encode(), at) for key, at in imports.items()))
-    found = (_Symbol * len(exports))(*((key.encode(), 0) for key in exports))
+    given = (_Symbol * len(imports))(*(_Symbol(key.encode(), at) for key, at in imports.items()))
+    found = (_Symbol * len(exports))(*(_Symbol(key.encode()) for key in exports))
     lists = inputs, len(inputs), given, len(given), found, len(found)
     tracker = Tracker(_made("LLJIT_Link", linker, name.encode(), *lists))
     return tracker, {key: symbol.address for key, symbol in zip(exports, found)}

@@ -114,7 +114,7 @@ class Schedule(NamedTuple):
     cycles: int = 0  # A rough estimate for the whole kernel.
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Kernel(Statement):
     """A nest of loops over `axes` that makes its stores, in order, at each position.
 
@@ -189,7 +189,7 @@ class RoutineCall(NamedTuple):
     context: Value
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Routine(Statement):
     """Hand-scheduled code, such as a sort or a call to LAPACK, over `rows` independent rows."""
 
@@ -213,7 +213,7 @@ class Routine(Statement):
         return self.outputs
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Blocks(Routine):
     """A routine that runs `procedure` once for each block of a batch's members."""
 
@@ -229,7 +229,7 @@ class HostFunction(NamedTuple):
     output_types: Sequence[ArrayType]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class HostCall(Statement):
     function: HostFunction
     inputs: Sequence[Buffer]
@@ -244,7 +244,7 @@ class HostCall(Statement):
         return self.outputs
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Copy(Statement):
     """Copy a whole buffer. Most copies vanish when their two sides come to share memory."""
 
@@ -260,7 +260,7 @@ class Copy(Statement):
         return (self.destination,)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Declare(Statement):
     """Start the life of a buffer that a loop fills piece by piece."""
 
@@ -271,7 +271,7 @@ class Declare(Statement):
         return (self.buffer,)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Repetition(Statement):
     """A loop. After each iteration, the two buffers of each of `swaps` trade their memory.
 
@@ -291,7 +291,7 @@ class Repetition(Statement):
         return () if self.addresses is None else (self.addresses, *self.swapped)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Loop(Repetition):
     """Run `body` with `counter` holding 0, 1, ..., length - 1."""
 
@@ -307,7 +307,7 @@ class Loop(Repetition):
         return (self.body,)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class While(Repetition):
     """Run `test`, and while that leaves `proceed` true, run `body` and test again."""
 
@@ -323,7 +323,7 @@ class While(Repetition):
         return (self.test, self.body)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Branch(Statement):
     """Run the block numbered by `which`, an int32 that is known to be in range."""
 
@@ -339,7 +339,7 @@ class Branch(Statement):
         return self.options
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Tasks(Statement):
     """Kernels that run one after another on each block of rows, while it is in the cache.
 
@@ -370,7 +370,7 @@ class Tasks(Statement):
         return [self.partials.get(each, each) for each in written]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Outlined(Statement):
     """A run of statements in a function of its own, as LLVM is slow on very long functions."""
 

@@ -5,13 +5,17 @@ are compiled once in any case; this saves writing that text again.
 """
 
 import dataclasses
+import functools
 from collections.abc import Hashable
 
 from sunsu.engine.compiler.ir.expr import Buffer, Expr, Index, Load, Op
 from sunsu.engine.compiler.ir.statements import Kernel
 
-# Taken from the class, so that a new field of a kernel tells twins apart unless it is listed here.
-_FIELDS = [each.name for each in dataclasses.fields(Kernel) if each.name != "sources"]
+
+@functools.cache
+def _fields(kind: type[Kernel]) -> list[str]:
+    """Taken from the class, so that any new field tells twins apart."""
+    return [each.name for each in dataclasses.fields(kind) if each.name != "sources"]
 
 
 def form_of(kernel: Kernel) -> Hashable:
@@ -23,7 +27,7 @@ def form_of(kernel: Kernel) -> Hashable:
         own, home = (buffers.setdefault(each, len(buffers)) for each in (buffer, buffer.home))
         return own, home, buffer.dtype, buffer.size, buffer.capacity
 
-    def node_form(node: Expr) -> Hashable:
+    def node_form(node: Expr) -> object:
         if not node.operands:
             return node
         details: Hashable = None
@@ -38,9 +42,11 @@ def form_of(kernel: Kernel) -> Hashable:
     def field_form(value: Hashable) -> Hashable:
         if isinstance(value, tuple):
             return tuple(map(field_form, value))
+        if isinstance(value, dict):
+            return field_form(tuple(value.items()))
         if isinstance(value, Expr) and value in numbers:
             return Expr, numbers[value]
         return buffer_form(value) if isinstance(value, Buffer) else value
 
-    fields = (field_form(getattr(kernel, name)) for name in _FIELDS)
+    fields = (field_form(getattr(kernel, name)) for name in _fields(type(kernel)))
     return *map(node_form, kernel.nodes), *fields
