@@ -131,3 +131,15 @@ def test_the_gradient_of_an_embedding_stores_no_rows():
     table, ids = jnp.sin(jnp.arange(12_000.0)).reshape(300, 40), jnp.arange(3000) ** 2 % 310 - 5
     assert generated(slopes, table, ids).arena_bytes < ids.size * 40
     np.testing.assert_allclose(sunsu.jit(slopes)(table, ids), slopes(table, ids), 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("running", "dtype", "reverse"),
+    [(lax.cumsum, "float32", False), (lax.cumsum, "int8", True), (lax.cummax, "float16", True)],
+)
+@pytest.mark.parametrize("length", [2**19, 600_011])
+def test_a_long_running_total_in_pieces(running, dtype, reverse, length):
+    steps = np.random.default_rng(0).integers(-1, 2, length)
+    x = jnp.asarray(steps.cumsum() if running is lax.cummax else steps, dtype)
+    found = sunsu.jit(lambda x: running(x, reverse=reverse))(x)
+    np.testing.assert_array_equal(found, running(x, reverse=reverse))

@@ -1,4 +1,4 @@
-"""Lowering of `cumulative`, in one pass over memory.
+"""Lowering of `cumulative`, in one pass over memory, or in two for a long vector.
 
 Along the last axis, each vector is scanned in logarithmically many steps and then combined with
 the total so far. Along another axis, each lane has a total of its own. Sums of narrow floats are
@@ -16,13 +16,17 @@ from sunsu.engine.compiler.cpu.codegen.access import Position, load_run, store_r
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Pair, Value, Variable
 from sunsu.engine.compiler.cpu.maths import formats
 from sunsu.engine.compiler.cpu.maths.formats import Element
+from sunsu.engine.compiler.ir import expr as ex
 from sunsu.engine.compiler.ir.expr import Buffer, power_of_two_above
 from sunsu.engine.compiler.ir.statements import Routine, RoutineCall
-from sunsu.engine.compiler.lowering.state import Lazy, Lowering, lowers, stored
+from sunsu.engine.compiler.lowering.reductions import reduced
+from sunsu.engine.compiler.lowering.state import Lazy, Lowering, lowers, positions, stored
 from sunsu.engine.core import Equation
 from sunsu.engine.primitives.reductions import identity
 
 _COLUMNS = 1024  # The totals that one task keeps, when the axis is not the last.
+_PIECES = 32
+_LONG_ROW = 1 << 19  # A lone row of this length repays being read twice, for the sake of threads.
 
 
 class _Scan(NamedTuple):
@@ -33,6 +37,7 @@ class _Scan(NamedTuple):
     dtype: DType
     length: int
     width: int
+    piece: int = 0  # If a lone row is cut up, the length of all its pieces but the last.
 
     @property
     def working(self) -> DType:
@@ -60,8 +65,8 @@ class _Scan(NamedTuple):
         store_run(array.offset(at, self.dtype), maths.encode(narrow, self.dtype), count)
 
     def along(self, function: Function, call: RoutineCall) -> None:
-        """Scan rows of consecutive elements."""
-        source, destination = call.pointers
+        """Scan rows of consecutive elements, or the pieces of one row."""
+        source, *totals, destination = call.pointers
         lanes = self.lanes(function)
         whole = self.length - self.length % lanes
 
@@ -77,13 +82,21 @@ class _Scan(NamedTuple):
             self.store(destination, at, self.combine(total.shuffle(range(size)), vector), count)
             return vector.shuffle([0 if self.reverse else count - 1] * lanes)
 
-        with function.loop(call.begin, call.end) as row:
+        with function.loop(call.begin, call.end) as number:
             total = Variable(self.identity(function, lanes))
+            row, first, last = number, function.index(0), function.index(whole)
+            if self.piece:
+                row, first = first, number * self.piece
+                last = function.select(number.eq(_PIECES - 1), last, first + self.piece)
+                with function.loop(0, number) as earlier:
+                    own = function.load(totals[0].offset(earlier, self.working), self.working)
+                    total.set(self.combine(total.get(), own))
             if whole:
-                with function.loop(0, whole, lanes) as done:
+                with function.loop(first, last, lanes, entered=True) as done:
                     total.set(self.combine(total.get(), step(row, done, lanes, total.get())))
             if whole < self.length:
-                step(row, function.index(whole), self.length - whole, total.get())
+                with function.when(last.eq(whole)):
+                    step(row, last, self.length - whole, total.get())
 
     def across(self, function: Function, call: RoutineCall) -> None:
         """Scan columns side by side. A task's row is a strip of them."""
@@ -130,6 +143,24 @@ class _Scan(NamedTuple):
                 access.write(destination, array, Position(at), self.combine(total, element), None)
 
 
+def _in_pieces(lowering: Lowering, scan: _Scan, x: Lazy) -> Lazy:
+    """Scan a long vector in tasks, each of which starts from the totals of the pieces before."""
+    scan = scan._replace(piece=scan.length // (64 * _PIECES) * 64)
+    source, output, shape = lowering.dense(x), lowering.allocate(x), (_PIECES - 1, scan.piece)
+    number, offset = positions(shape)
+    stride, start = (-scan.piece, x.size - scan.piece) if scan.reverse else (scan.piece, 0)
+    terms = ex.converted(
+        ex.load(source, ex.index([(number, stride), (offset, 1)], start)), scan.working
+    )
+    totals = reduced(lowering, Lazy(shape, terms), [1], scan.operation)
+    inputs = [lowering.view(each, contiguous=True) for each in (stored(source, x.shape), totals)]
+    sources = (lowering.source,)
+    lowering.append(
+        Routine("cumulative", inputs, [output], scan.along, _PIECES, x.size, False, sources)
+    )
+    return stored(output, x.shape)
+
+
 @lowers("cumulative")
 def _cumulative(lowering: Lowering, equation: Equation, x: Lazy) -> Lazy:
     axis, operation, dtype = equation.params["axis"], equation.params["operation"], x.dtype
@@ -141,6 +172,8 @@ def _cumulative(lowering: Lowering, equation: Equation, x: Lazy) -> Lazy:
     elif KINDS[dtype] == "c" and operation == "add":  # The two parts are summed as two columns.
         dtype, width = dtypes.real_dtype(dtype), 2 * width
     scan = _Scan(operation, equation.params["reverse"], dtype, length, width)
+    if x.size == length >= _LONG_ROW and dtype == x.dtype and KINDS[dtype] != "c":
+        return _in_pieces(lowering, scan, x)
     inputs, output = [lowering.view(x, contiguous=True)], lowering.allocate(x)
     emit, strips = scan.along if width == 1 else scan.across, -(-width // _COLUMNS)
     if KINDS[dtype] == "c":
