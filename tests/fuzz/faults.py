@@ -72,6 +72,20 @@ FAULTS = {
     "a counter starts one step late": _compiler(
         "rewrite.counters", "start, counts.start)", "start, counts.start + 1)", "fori"
     ),
+    "a turned array is read in rows": _compiler(
+        "lowering.state",
+        "stored(self.dense(value, order), value.shape, order)",
+        "stored(self.dense(value, order), value.shape)",
+    ),
+    "any two parts are taken for a roll": _compiler(
+        "lowering.layout", "all(map(operator.eq, pieces, parts))", "True", "concatenate|pad"
+    ),
+    "the interior takes in the edges": _compiler(
+        "cpu.codegen.kernel", "len(allowed) - (high - low)", "len(allowed) + 1", "pad|concatenate"
+    ),
+    "a ragged step is done twice in place": _compiler(
+        "cpu.codegen.kernel", "not adds and set.isdisjoint(*kernel.accesses())", "True"
+    ),
     "hoist moves one of several writers": _compiler("passes.hoist", "writers[buffer] == 1", "True"),
     "merge joins a reader of other elements": _compiler(
         "passes.merge", "load.buffer in written and load not in first.forwarded", "False"
