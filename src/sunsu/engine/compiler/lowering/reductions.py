@@ -51,9 +51,8 @@ def reduced(lowering: Lowering, x: Lazy, axes: Sequence[int], operation: str) ->
         # The components go outside, and the sum just outside the lanes, as they do in its operand.
         outer = [kept[axis] for axis in order]
         moved = x.permuted([*outer[:-1], *axes, outer[-1]])
-        return _summed(lowering, moved, range(len(kept) - 1, len(x.shape) - 1), operation).permuted(
-            inverse_permutation(order)
-        )
+        total = _summed(lowering, moved, range(len(kept) - 1, len(x.shape) - 1), operation)
+        return total.permuted(inverse_permutation(order))
     return _summed(lowering, x, axes, operation)
 
 

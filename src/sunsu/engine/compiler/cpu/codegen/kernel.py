@@ -181,17 +181,12 @@ class _KernelWriter(WrappingEvaluator):
             body(moved)
 
         ragged, is_static = rows.grain % width, rows.end.number is not None
-        if self.schedule.overlaps:
+        can_redo = ragged and is_static and axis.extent > width and self._may_redo(axis)
+        if self.schedule.overlaps or can_redo:
             with function.loop(rows.begin, rows.end, width, entered=True) as counter:
                 return step(Position(self._held_back(counter, axis, width)))
-        if ragged and is_static and axis.extent > width and self._may_redo(axis):
-            with function.loop(0, axis.extent, width) as counter:
-                return step(Position(self._held_back(counter, axis, width)))
-        if (
-            is_static
-            and len(starts) == 1
-            and not (function.target.has_cheap_masks or self.schedule.tile)
-        ):
+        avoids_masks = not function.target.has_cheap_masks
+        if avoids_masks and is_static and len(starts) == 1:
             self.tail = [number for number, lane in enumerate(lanes) if lane < ragged]
         has_tail = ragged and self._has_short_body() and not interior_of(self.kernel, False)
         if is_static and (axis.extent <= width or has_tail):
@@ -205,7 +200,7 @@ class _KernelWriter(WrappingEvaluator):
             return
         with function.loop(rows.begin, rows.end, width, entered=True) as counter:
             left = (rows.end - counter).cast(dtype) if ragged else None
-            if left is not None and not (function.target.has_cheap_masks or self.schedule.tile):
+            if left is not None and avoids_masks:
                 self.is_whole = left >= width
             step(Position(counter), left)
         self.is_whole = None
@@ -218,19 +213,21 @@ class _KernelWriter(WrappingEvaluator):
         """
         accesses = [each for each in self.kernel.memory_accesses if axis in each.index.axes]
         pairs = [each.buffer.dtype.itemsize for each in accesses if KINDS[each.buffer.dtype] == "c"]
-        plain = (
-            all(stride_of(each.index, axis) == 1 for each in accesses) and not self.schedule.tile
-        )
+        plain = all(stride_of(each.index, axis) == 1 for each in accesses)
         crosses = self.function.target.vector_bytes == 32 and 2 * len(pairs) > len(accesses)
-        if not (plain and crosses) or self.lanes < 4 * (run := 16 // max(pairs)):
+        if (
+            self.schedule.tile
+            or not (plain and crosses)
+            or self.lanes < 4 * (run := 16 // max(pairs))
+        ):
             return tuple(range(self.lanes))
         firsts = (first + run * k for first in range(0, self.lanes, 4 * run) for k in (0, 2, 1, 3))
         return tuple(first + lane for first in firsts for lane in range(run))
 
     def _may_redo(self, axis: Axis) -> bool:
         """Whether a ragged last step can start early instead, and do some positions again."""
-        kernel, schedule = self.kernel, self.schedule
-        if axis in kernel.reduce_axes or kernel.ordered or schedule.tile:
+        kernel = self.kernel
+        if axis in kernel.reduce_axes or kernel.ordered:
             return False
         adds = any(store.combine for store in kernel.stores) and not kernel.reduce_axes
         return not adds and set.isdisjoint(*kernel.accesses())
