@@ -30,7 +30,7 @@ _ROWS = 48  # Of a block that packs nothing. Nearly every height of tile divides
 _REPAYING_ROWS = 24  # From so many rows on, it pays to pack a factor that could be read in place.
 _STREAMS = 16  # Rows of a factor that the processor can prefetch side by side.
 _LINE_BYTES, _PAGE_BYTES = 64, 4096
-_PAGES = 48  # That a tile can read from, while the first table of translations holds them all.
+_PAGES = 32  # That a tile can read from, while the first table of translations holds them all.
 _FAR_BYTES = 1024  # Terms so far apart crowd a cache's sets, and take a page for every few.
 
 
@@ -235,7 +235,7 @@ class _Cutter:
         if split is None:
             split = ex.axis(len(self.kernel.axes) + 1, self._count(blocks))
         elif split is form.row:
-            grain = math.gcd(tile.height, SHORT_TILE) if blocks.has_short_tiles else tile.height
+            grain = math.gcd(tile.height, SHORT_TILE) if allows_short_tiles(form) else tile.height
             grain, overlaps = (PACKED_ROWS, True) if blocks.packs_left else (grain, False)
             least = max(2 * SHORT_TILE, min(self.footprint >> 14, split.extent // _ENOUGH_TASKS))
         elif split in form.summed:
