@@ -178,6 +178,7 @@ CASES = {
         [data(900)],
         WHOLE,
     ),
+    "streaming": (lambda xs: lax.scan(lambda h, x: (h + x, h), xs[0], xs), [data(99, 999)], WHOLE),
     "a common exit": (until_all_are_small, [data(900) ** 4], WHOLE),
 }
 

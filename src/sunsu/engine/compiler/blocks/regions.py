@@ -21,6 +21,7 @@ from sunsu.engine.compiler.blocks.sizing import (
     blocking_of_steps,
     elements_touched,
     is_view,
+    only_streams,
 )
 from sunsu.engine.compiler.blocks.ties import (
     SUMMED,
@@ -208,13 +209,15 @@ def _batch_of(program: Program) -> int | None:
 def _as_blocks(
     region: _Region, inside: list[Equation], results: list[Var]
 ) -> list[Equation] | None:
-    """The equations that replace those of a region, unless a block would have to call Python."""
+    """The equations that replace those of a region, unless it is better left as it is."""
     blocking, places = region.blocking, region.places
     if blocking is None:
         return None
     made = {var for equation in inside for var in equation.outputs}
     read = dict.fromkeys(atom for equation in inside for atom in equation.inputs)
     operands = [atom for atom in read if atom not in made and not isinstance(atom, Literal)]
+    if only_streams(region.work, [(x.type, places.get(x)) for x in (*operands, *results)]):
+        return None
     resizer = Resizer(blocking, blocking.rows, places)
     for equation in inside:
         resizer.add(equation, region.divisions[equation])

@@ -5,17 +5,17 @@ vectors by themselves keep their axis, and a block is the same program on fewer 
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from sunsu.engine.base.dtypes import KINDS
 from sunsu.engine.compiler.blocks.independence import HOLDERS, Division, slots
-from sunsu.engine.compiler.blocks.ties import SUMMED, is_elementwise
+from sunsu.engine.compiler.blocks.ties import SUMMED, Place, is_elementwise
 from sunsu.engine.compiler.cpu import maths
 from sunsu.engine.compiler.ir.expr import power_of_two_above, source_dtype
 from sunsu.engine.compiler.target import Target
-from sunsu.engine.core import Equation, Program
+from sunsu.engine.core import ArrayType, Equation, Program
 
 _WORTHWHILE = 8_000  # Vector instructions. A shorter loop does not repay copying blocks.
 _WHILE_STEPS = 64  # A guess.
@@ -25,6 +25,7 @@ _LARGE_MEMBER = 48  # Elements in a typical operation.
 _MOST_ON_LANES = 4096  # Elements of one member's array, beyond which a block leaves the cache.
 _LARGEST_MAPPED = 256 << 10  # Bytes in an array of a step that each thread may have one of.
 _MOST_ROWS = 32  # Enough to repay fetching a shared matrix from beyond the L2 cache.
+_PIECEMEAL_COST = 16  # Instructions that it takes to move a vector in or out of a long row.
 _MOST_LANES = 64
 _TINY_STEP = 48  # Instructions. Such a step is one chain, which waits for its loads.
 _SHORT_STEP = 600  # Instructions. A longer step has enough independent work with two vectors.
@@ -151,16 +152,21 @@ class Work:
 
 
 def _lanes_of_block(work: Work) -> int:
-    """Several vectors, if there are members enough: one alone mostly waits for its own results."""
+    """Several vectors, if there are members enough: one alone mostly waits for its own results.
+
+    The shorter a step, the more they are worth. They then take hardly longer than one vector, so
+    fewer tasks lose little even on many cores.
+    """
     lanes = work.lanes // 2 if 2 * work.wide > work.elements else work.lanes
     step = work.step or work.elements
-    most = _MOST_LANES if step <= _TINY_STEP else 4 * lanes if step <= _SHORT_STEP else 0
-    plenty = power_of_two_above(work.count // ENOUGH_TASKS + 1) // 2
-    if min(most, plenty) > 2 * lanes and not work.diverges:
-        return min(most, plenty)
-    if work.count >= ENOUGH_TASKS * lanes:
-        return 2 * lanes
-    return min(lanes, power_of_two_above(work.count + 1) // 2)
+    # Each width, and the blocks that it must leave.
+    widths = [(2 * lanes, ENOUGH_TASKS // 2 if step > _SHORT_STEP else 1), (lanes, 1)]
+    if step <= _SHORT_STEP and not work.diverges:
+        widths.insert(0, (4 * lanes, ENOUGH_TASKS if step > _TINY_STEP else 1))
+    if step <= _TINY_STEP and not work.diverges:
+        widths.insert(0, (_MOST_LANES, 1))
+    fitting = (width for width, blocks in widths if width * blocks <= work.count)
+    return next(fitting, power_of_two_above(work.count + 1) // 2)
 
 
 def _rows_of_block(work: Work) -> int:
@@ -171,6 +177,15 @@ def _rows_of_block(work: Work) -> int:
     # A block that reached back would add some members to the sums twice.
     fitting = (n for n in range(wanted, 4 * wanted) if not work.count % n)
     return next(fitting, work.count if work.has_sums else wanted)
+
+
+def only_streams(work: Work, borders: Iterable[tuple[ArrayType, Place]]) -> bool:
+    """Whether a region does little but pass over arrays whose rows already hold the members.
+
+    A block would read and write a short piece of each row, which defeats the caches.
+    """
+    streamed = sum(each.size for each, axis in borders if axis and axis == each.ndim - 1)
+    return work.count * work.elements < _PIECEMEAL_COST * streamed
 
 
 def blocking_of_steps(work: Work) -> Blocking | None:
@@ -200,6 +215,8 @@ def blocking_for(work: Work) -> Blocking | None:
         return None
     if not on_lanes and blocking.blocks < 2:
         return None
+    if on_lanes and blocking.blocks <= 2 and work.largest == 1 and not work.diverges:
+        return None  # The whole batch is a few vectors as it is.
     if work.weight_bytes > work.target.l2_bytes and size < _MOST_ROWS:
         return None
     has_large_steps = work.count * work.step / work.lanes >= _LARGE_STEP
