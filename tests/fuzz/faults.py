@@ -60,6 +60,12 @@ FAULTS = {
         "_run(scan, loop._replace(reverse=False), ticking",
         r"uint32\(7\)",
     ),
+    "a block stops with its first member": _compiler(
+        "blocks.widen", 'wanted, "bit_or")', 'wanted, "bit_and")', "ballast"
+    ),
+    "the last block is left out": _compiler(
+        "blocks.sizing", "-(-self.members // self.size)", "self.members // self.size", "ballast"
+    ),
     "lowering does not clamp an index from below": _compiler(
         "ir.expr", "if position.bounds[0] < 0:", "if False:"
     ),

@@ -163,7 +163,7 @@ CASES = {
     "inside a whole loop": (training, [data(3, 3), data(99, 30, 3)], LANES),
     "long history": (
         vmap(lambda x: lax.scan(lambda x, _: (jnp.cos(x), x), x, length=40_000)[1][::999]),
-        [data(33, 4)],
+        [data(130)],
         LANES,
     ),
     "a sum that has begun": (sunsu.grad(priced), [data(2), data(301, 20, 2)], LANES),
