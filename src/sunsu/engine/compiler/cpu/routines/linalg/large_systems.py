@@ -176,12 +176,11 @@ def _factor_columns(
             pivots[k] = (origin + pivot).cast(I32)
             _exchange(f, m, k, pivot, columns)
             divisor = f.select(column[k].eq(0), 1, column[k])  # Below a zero pivot all is zero.
-            distance, above = lane_numbers(f, left - k, m.dtype, width), narrow[k]
-            is_later, is_here = distance > 0, distance.eq(0)
+            above = f.select(lane_numbers(f, left - k, m.dtype, width) > 0, narrow[k], 0)
             with f.loop(k + 1, rows) as i:
-                weight, row = column[i] / divisor, narrow[i]
-                reduced = f.multiply_add(-weight, above, row)
-                narrow[i] = f.select(is_later, reduced, f.select(is_here, weight, row))
+                weight = column[i] / divisor
+                narrow[i] = f.multiply_add(-weight, above, narrow[i])
+                column[i] = weight
 
 
 def _largest(f: Function, column: Matrix, first: Value, rows: Value) -> Value:
