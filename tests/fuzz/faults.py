@@ -75,6 +75,9 @@ FAULTS = {
     "a scatter repeats the updates that its last block overlaps": _compiler(
         "cpu.routines.scatter", "(block * BLOCK - self.start)", "(block - block)", r"at\[jnp.arange"
     ),
+    "a guarded update forgets which side it is on": _compiler(
+        "rewrite.guarded_updates", "elementwise.bit_not(condition)", "condition", r"\(9\)"
+    ),
     "a counter starts one step late": _compiler(
         "rewrite.counters", "start, counts.start)", "start, counts.start + 1)", "fori"
     ),
