@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from sunsu.engine.base import settings
 from sunsu.engine.base.cores import usable_cores
 from sunsu.engine.compiler.target import Target
-from sunsu.engine.core import Program
+from sunsu.engine.core import Equation, Program
 from sunsu.engine.core.background import in_background
 from sunsu.engine.runtime import disk, machine, structure, trampoline
 
@@ -82,11 +82,15 @@ def image_of(generated: "Generated", target: Target) -> Image:
     )
 
 
+def _may_make_tasks(equation: Equation) -> bool:
+    is_large = any(var.type.size >= _LIKELY_PARALLEL for var in equation.outputs)
+    return is_large or equation.primitive.holds_programs
+
+
 def _anticipate_support(program: Program) -> None:
     """Have the runtime's own code compiled on another core, while Python generates this."""
     trampoline.anticipate(trampoline.emit_trampoline)
-    sizes = (var.type.size for equation in program.equations for var in equation.outputs)
-    if usable_cores() > 1 and any(size >= _LIKELY_PARALLEL for size in sizes):
+    if usable_cores() > 1 and any(map(_may_make_tasks, program.equations)):
         from sunsu.engine.runtime.pool import emit_pool  # Small programs start sooner without it.
 
         trampoline.anticipate(emit_pool)
