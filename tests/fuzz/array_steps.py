@@ -279,8 +279,10 @@ def large_product(s, x):
             f"{s.digits(shape, dtype, x)}" if s.chance(0.5) else f"{s.digits(shape[::-1], dtype)}.T"
         )
 
+    if is_symmetric := s.chance(0.25):
+        rows = columns = s.one_of(70, 130, 203)
     left = matrix(rows, terms)
-    right, columns = (f"{left}.T", rows) if s.chance(0.2) else (matrix(terms, columns), columns)
+    right = f"{left}.T" if is_symmetric else matrix(terms, columns)
     result = f"({left} @ {right})"
     if s.chance(0.5):  # Stored, so that the product takes over this kernel.
         result = (
