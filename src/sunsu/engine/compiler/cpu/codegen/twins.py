@@ -5,17 +5,10 @@ are compiled once in any case; this saves writing that text again.
 """
 
 import dataclasses
-import functools
 from collections.abc import Hashable
 
 from sunsu.engine.compiler.ir.expr import Buffer, Expr, Index, Load, Op
 from sunsu.engine.compiler.ir.statements import Kernel
-
-
-@functools.cache
-def _fields(kind: type[Kernel]) -> list[str]:
-    """Taken from the class, so that any new field tells twins apart."""
-    return [each.name for each in dataclasses.fields(kind) if each.name != "sources"]
 
 
 def form_of(kernel: Kernel) -> Hashable:
@@ -48,5 +41,7 @@ def form_of(kernel: Kernel) -> Hashable:
             return Expr, numbers[value]
         return buffer_form(value) if isinstance(value, Buffer) else value
 
-    fields = (field_form(getattr(kernel, name)) for name in _fields(type(kernel)))
+    # The names come from the class, so that any new field tells twins apart.
+    names = (each.name for each in dataclasses.fields(kernel) if each.name != "sources")
+    fields = (field_form(getattr(kernel, name)) for name in names)
     return *map(node_form, kernel.nodes), *fields
