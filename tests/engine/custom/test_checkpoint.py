@@ -86,7 +86,8 @@ def scanned(step, x):
 def test_compiled_code_needs_less_memory(repeat):
     def scratch_bytes(wrap):
         def loss(w, x):
-            return repeat(wrap(lambda x: jnp.sin(jnp.sin(jnp.sin(x @ w) @ w) @ w)), x).sum()
+            # Rows that never met would go a block at a time, and need little memory either way.
+            return repeat(wrap(lambda x: jnp.sin(jnp.sin(jnp.sin(x[::-1] @ w) @ w) @ w)), x).sum()
 
         closed = sunsu.make_jaxpr(grad(loss))(jnp.ones((16, 16)), jnp.ones((2048, 16)))
         return compile_program(closed.jaxpr.program).arena_bytes

@@ -75,7 +75,8 @@ def test_every_primitive_of_the_engine_can_be_described_and_has_its_own_name():
             if not module.name.endswith(".mpi") and ".compiler" not in module.name:
                 importlib.import_module(module.name)
         found = [each for each in gc.get_objects() if isinstance(each, sunsu.engine.core.Primitive)]
-        found = [each for each in found if each.name != "table"]  # Only simplifying makes it.
+        internal = {"table", "blocks", "numbering", "across_lanes"}  # Only the compiler makes them.
+        found = [each for each in found if each.name not in internal]
         names = [each.name for each in found]
         print([each for each in found if not structure._is_built_in(each)], end=" ")
         print([name for name in names if names.count(name) > 1], len(found) > 100)
