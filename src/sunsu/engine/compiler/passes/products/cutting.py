@@ -154,7 +154,7 @@ class _Cutter:
         tasks, columns = max(self.tasks, 4), self.form.column.extent
         if self.streams and columns * self.size >= 1024 * tasks:
             return None
-        if self._least_terms() * tasks > self.terms:
+        if self._least_terms() * tasks > self.terms or self.form.row.extent >= 2 * _ROWS * tasks:
             return None
         return next((axis for axis in self.form.summed if axis.extent >= tasks), None)
 
