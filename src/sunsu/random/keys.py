@@ -63,12 +63,28 @@ def _new_key(name: str, seed: ArrayLike, dtype: KeyDType) -> Array:
 
 
 def key(seed: ArrayLike, *, impl: Generator = None, dtype: Generator = None) -> Array:
-    """A typed key made from an integer. `impl` or `dtype` picks the generator."""
+    """A typed key made from an integer. `impl` or `dtype` picks the generator.
+
+    A key is a value, and drawing from it does not change it: the same key gives the same numbers.
+    So use each key once, to draw or to `split`. A `KeyReuseWarning` names a second use.
+
+    Example:
+        >>> key, subkey = random.split(random.key(0))
+        >>> print(random.randint(subkey, (3,), 0, 100))
+        [22 22 96]
+    """
     return new_key(_new_key("key", seed, _chosen_dtype("key", impl, dtype)))
 
 
 def PRNGKey(seed: ArrayLike, *, impl: Generator = None) -> Array:  # noqa: N802
-    """A legacy key: the data of `key(seed)`, as a uint32 array."""
+    """A legacy key: the data of `key(seed)`, as a uint32 array.
+
+    It gives the same numbers as `key(seed)`, but nothing stops arithmetic on it. Prefer `key`.
+
+    Example:
+        >>> print(random.PRNGKey(42))
+        [ 0 42]
+    """
     typed = _new_key("PRNGKey", seed, key_dtype(impl))
     return (
         new_key(typed)
@@ -95,7 +111,15 @@ def key_impl(keys: ArrayLike) -> str:
 
 
 def clone(key: ArrayLike) -> Array:
-    """A key with the same bits. Use it to say that drawing the same numbers again is meant."""
+    """A key with the same bits. Use it to say that drawing the same numbers again is meant.
+
+    Common random numbers, as in comparing two policies on the same episodes, then raise no warning.
+
+    Example:
+        >>> key = random.key(0)
+        >>> bool(random.normal(random.clone(key)) == random.normal(key))
+        True
+    """
     typed = typed_keys("clone", key)
     cloned = primitives.random_clone(typed)
     return cloned if typed is key else primitives.random_unwrap(cloned)
@@ -103,7 +127,15 @@ def clone(key: ArrayLike) -> Array:
 
 @keyed(prefixes=True)
 def split(key: Array, num: int | Shape = 2) -> Array:
-    """An array of `num` new, independent keys."""
+    """An array of `num` new, independent keys.
+
+    This uses `key` up: go on with one of the results. `num` may be a shape, and is never traced.
+
+    Example:
+        >>> keys = random.split(random.key(0), 5)
+        >>> sunsu.vmap(random.normal)(keys).shape
+        (5,)
+    """
     return primitives.random_split(key, shape=num)
 
 
@@ -117,7 +149,16 @@ def _as_word(data: ArrayLike) -> Array:
 
 @keyed(data=_as_word)
 def fold_in(key: Array, data: ArrayLike) -> Array:
-    """A new key, made from `key` and an integer. It equals `split(key, n)[data]`."""
+    """A new key, made from `key` and an integer. It equals `split(key, n)[data]`.
+
+    One key may be folded with many different integers, such as the numbers of steps, which may be
+    traced. Do not also `split` that key, as the results would coincide.
+
+    Example:
+        >>> key = random.key(0)
+        >>> bool(random.normal(random.fold_in(key, 1)) == random.normal(random.fold_in(key, 2)))
+        False
+    """
     if (data := as_array(data)).ndim:
         raise TypeError(f"fold_in takes a scalar, not {data.type}. Map over it with vmap.")
     return primitives.random_fold_in(key, cast(data, U32))

@@ -57,6 +57,15 @@ def save(path: str | os.PathLike[str], tree: PyTree) -> None:
     """Store a pytree of arrays, keys, numbers, strings and None in one safetensors file.
 
     The save is atomic: if it fails or is killed, an earlier file at `path` stays whole.
+
+    Static fields that are plain data are stored too. Classes are not, so give `load` a tree like
+    this one to get them back.
+
+    Example:
+        >>> sunsu.save("state.safetensors", {"step": 7, "weights": jnp.ones(2)})
+        >>> state = sunsu.load("state.safetensors")
+        >>> print(state["step"], state["weights"])
+        7 [1. 1.]
     """
     path = os.fsdecode(path)
     tree_structure(tree)  # Refuses a tree that has no bottom.
@@ -85,6 +94,12 @@ def load(path: str | os.PathLike[str], like: PyTree = None) -> PyTree:
 
     Raises:
         CheckpointError: the file is damaged, too new, or does not match `like`.
+
+    Example:
+        >>> sunsu.save("weights.safetensors", (jnp.arange(3), random.key(0)))
+        >>> like = sunsu.ShapeDtypeStruct((3,), jnp.int32), random.key(1)
+        >>> print(sunsu.load("weights.safetensors", like)[0])
+        [0 1 2]
     """
     path = os.fsdecode(path)
     try:

@@ -107,6 +107,13 @@ def associative_scan(fn: Function, elems: PyTree, reverse: bool = False, axis: i
     """`[a, fn(a, b), fn(fn(a, b), c), ...]` for the elements along `axis`.
 
     `fn` must be associative, and must work on many pairs at once, stacked along that axis.
+
+    How the elements are grouped is not promised, so floats can differ from a `scan`'s by rounding.
+    With `reverse`, the combining starts at the last element.
+
+    Example:
+        >>> print(lax.associative_scan(jnp.maximum, jnp.array([1, 3, 2, 5])))
+        [1 3 3 5]
     """
     check_callable(fn, "associative_scan")
     arrays, tree = flatten_operand(elems, "elems")

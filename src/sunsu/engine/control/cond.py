@@ -52,6 +52,12 @@ def cond(
     Both are traced, and must return the same structure, shapes and dtypes. Only one runs, unless
     `vmap` maps over `pred`. The older form `cond(pred, x, true_fun, y, false_fun)`, in which each
     function has its own operand, works too.
+
+    As both are traced, a Python side effect in either happens once, whatever `pred` is.
+
+    Example:
+        >>> print(sunsu.jit(lambda x: lax.cond(x > 0, jnp.sqrt, jnp.negative, x))(-4.0))
+        4.0
     """
     if len(operands) == 2 and not callable(true_fun) and callable(false_fun):
         first, second = false_fun, operands[1]
@@ -67,7 +73,15 @@ def cond(
 def switch(
     index: ArrayLike, branches: Sequence[Function], *operands: PyTree, operand: PyTree = _NO_OPERAND
 ) -> PyTree:
-    """`branches[index](*operands)`, with an index out of range moved to the nearest end."""
+    """`branches[index](*operands)`, with an index out of range moved to the nearest end.
+
+    Every branch is traced, and all must return the same structure, shapes and dtypes. Only one
+    runs, unless `vmap` maps over `index`.
+
+    Example:
+        >>> print(lax.switch(7, [jnp.negative, jnp.square], 3))
+        9
+    """
     branches, operands = list(branches), _operands(operands, operand)
     index = _selector(index, "The index of switch", "ui", "an integer")
     if not branches:

@@ -35,6 +35,13 @@ def fori_loop(
 
     With bounds that are not traced this is a `scan`, and has reverse-mode derivatives. Otherwise
     it is a `while_loop`.
+
+    `i` is traced, so it can index an array but not a Python list, and cannot decide a shape. The
+    carry keeps its structure, shapes and dtypes, and `.at[i].set` updates it in place.
+
+    Example:
+        >>> print(lax.fori_loop(0, 4, lambda i, x: x.at[i].set(i * i), jnp.zeros(4, int)))
+        [0 1 4 9]
     """
     check_callable(body_fun, "fori_loop")
     check_unroll(unroll or 0)
@@ -156,6 +163,10 @@ def map(f: Function, xs: PyTree, *, batch_size: int | None = None) -> PyTree:
 
     This needs less memory than `vmap`. With `batch_size`, each step maps that many elements at
     once, and 0 means all of them.
+
+    Example:
+        >>> print(lax.map(jnp.sum, jnp.arange(6).reshape(3, 2)))
+        [1 5 9]
     """
     check_callable(f, "map")
     arrays, tree = bodies.flatten_operand(xs, "xs")

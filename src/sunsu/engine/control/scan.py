@@ -26,6 +26,10 @@ def scan(
 ) -> tuple[PyTree, PyTree]:
     """Loop `carry, y = f(carry, x)` along the leading axis of `xs`, in native code.
 
+    Keep a random key in the carry and split it at each step, or scan over `random.split(key, n)`: a
+    key that `f` closes over gives every step the same numbers. The gradient stores values from each
+    step, unless `f` is wrapped in `checkpoint`.
+
     Args:
         f: the step. It is traced once, and must keep the carry's structure, shapes and dtypes.
         init: the first carry.
@@ -36,6 +40,11 @@ def scan(
 
     Returns:
         The last carry, and the ys stacked along a leading axis.
+
+    Example:
+        >>> total, running = lax.scan(lambda total, x: (total + x,) * 2, 0, jnp.array([1, 2, 3]))
+        >>> print(total, running)
+        6 [1 3 6]
     """
     check_callable(f, "scan")
     check_unroll(unroll)

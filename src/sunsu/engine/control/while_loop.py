@@ -31,6 +31,13 @@ def while_loop(
 
     The carry keeps its structure, shapes and dtypes. Forward-mode derivatives go through the
     loop. Reverse-mode ones do not, since the steps to store are not known in advance.
+
+    `cond_fun` returns one bool, so combine tests with `&` and `|`, not `and` and `or`. Under
+    `vmap`, an example that has finished keeps its carry while the others go on.
+
+    Example:
+        >>> print(lax.while_loop(lambda x: x < 100, lambda x: 2 * x, 3))
+        192
     """
     check_callable(cond_fun, "while_loop")
     check_callable(body_fun, "while_loop")

@@ -157,11 +157,19 @@ def checkpoint(
 ) -> Function:
     """`fun`, made to recompute its intermediate values in reverse mode instead of keeping them.
 
+    Values and gradients stay the same. Wrap a layer, or the body of a `scan`: wrapping the whole
+    loss saves nothing, as all of it is then recomputed at once.
+
     Args:
         prevent_cse: stop the compiler from merging the two computations. Inside a `scan` they
             are in different loops, so it can be turned off there.
         policy: says which values to keep all the same. See `checkpoint_policies`.
         static_argnums, static_argnames: arguments that are passed on as they are, untraced.
+
+    Example:
+        >>> step = sunsu.checkpoint(lambda x, _: (x * x, None))
+        >>> print(sunsu.grad(lambda x: lax.scan(step, x, length=3)[0])(1.0))
+        8.0
     """
     check_callable(fun, "checkpoint")
     names = {static_argnames} if isinstance(static_argnames, str) else set(static_argnames)

@@ -29,6 +29,19 @@ class custom_jvp(CustomFunction, Generic[Result]):  # noqa: N801
 
     Reverse mode transposes that rule, so it must be linear in the tangents. Arguments listed in
     `nondiff_argnums` or `nondiff_argnames` may be any Python values, and have no derivative.
+
+    The rule gets a tuple of the arguments and one of their tangents, and returns the result and
+    its tangent. A value to differentiate by must be an argument, not one that `fun` closes over.
+
+    Example:
+        >>> @sunsu.custom_jvp
+        ... def rounded(x):
+        ...     return jnp.round(x)
+        >>> @rounded.defjvp
+        ... def straight_through(primals, tangents):
+        ...     return rounded(*primals), tangents[0]
+        >>> print(*sunsu.value_and_grad(rounded)(1.7))
+        2.0 1.0
     """
 
     jvp: Function | None = None

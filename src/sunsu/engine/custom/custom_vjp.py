@@ -55,6 +55,17 @@ class custom_vjp(CustomFunction, Generic[Result]):  # noqa: N801
 
     Arguments listed in `nondiff_argnums` or `nondiff_argnames` may be any Python values but
     traced arrays. For an array without a derivative, let `bwd` return None.
+
+    `fwd` returns the result and whatever `bwd` needs. `bwd` gets that and the result's cotangent,
+    and returns a tuple with a cotangent for each argument, even if there is only one.
+
+    Example:
+        >>> @sunsu.custom_vjp
+        ... def clip_gradient(x):
+        ...     return x
+        >>> clip_gradient.defvjp(lambda x: (x, None), lambda _, slope: (jnp.clip(slope, -1, 1),))
+        >>> print(sunsu.grad(lambda x: 5 * clip_gradient(x))(2.0))
+        1.0
     """
 
     fwd: Function | None = None

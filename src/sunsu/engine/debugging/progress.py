@@ -134,6 +134,11 @@ def progress(body: Function | None = None, /, **options: object) -> Function:
 
     Write `lax.scan(progress(step), init, xs)`, or decorate the step. The keywords are tqdm's, such
     as `desc`, `unit` and `file`. With only keywords, this returns a decorator.
+
+    Example:
+        >>> body = sunsu.progress(lambda i, total: total + i, desc="adding")
+        >>> print(lax.fori_loop(0, 1000, body, 0))
+        499500
     """
     if "total" in options:
         raise TypeError("progress takes its total from the loop, so leave `total` out.")

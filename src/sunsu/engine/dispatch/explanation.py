@@ -19,6 +19,12 @@ def explain(function: Function, /, *args: PyTree, **kwargs: PyTree) -> "Profile"
     are, and the times include copying those that it writes. One that prints or has other
     side effects runs once; any other runs for about 0.2 s, and the fastest run is shown.
     The result has the figures as numbers: `seconds`, `serial_share` and `modelled_speedup(cores)`.
+
+    Example:
+        >>> figures = sunsu.explain(jnp.sort, jnp.ones((100, 1000)))  # doctest: +ELLIPSIS
+        sort: ...
+        >>> figures.seconds > 0
+        True
     """
     from sunsu.engine.debugging.profile import profile  # It loads LLVM and the code generator.
 

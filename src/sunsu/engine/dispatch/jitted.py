@@ -234,6 +234,10 @@ def jit(
     The Python body runs once for each combination of pytree structures, shapes, dtypes and static
     values. Later calls run only the machine code.
 
+    While the body runs, the arguments have types but no values, so `if x > 0` is an error: use
+    `jnp.where` or `lax.cond`. Globals are frozen at that moment, and a `print` happens only then.
+    The guards warn of both. Make the jitted function once, outside loops, or it is traced again.
+
     Args:
         in_shardings, out_shardings: where arguments and results are put, as prefix trees.
         static_argnums, static_argnames: hashable arguments that stay Python values, so that they
@@ -244,6 +248,13 @@ def jit(
         device, inline: accepted, as they change nothing on a CPU.
         backend: None or "cpu".
         compiler_options: XLA's. One that would change results is an error.
+
+    Example:
+        >>> @sunsu.jit(static_argnames="count")
+        ... def largest(x, count):
+        ...     return jnp.sort(x)[-count:]
+        >>> print(largest(jnp.array([3, 1, 2]), count=2))
+        [2 3]
     """
     check_platform("backend", backend)
     for name, value in (compiler_options or {}).items():

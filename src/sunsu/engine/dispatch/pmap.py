@@ -131,11 +131,19 @@ def pmap(
 ) -> PjitFunction:
     """A compiled function that applies `fun` to each slice of its arguments on its own device.
 
+    There is one device until `jax_num_cpu_devices` asks for more, and the mapped axis may not be
+    longer than that. `jit` and `vmap` use every core without any of this.
+
     Args:
         axis_name: what collectives call the axis. It spans all processes.
         in_axes, out_axes: as for `vmap`. A result whose axis is None is that of the first device.
         static_broadcasted_argnums, donate_argnums: as `jit`'s static and donated arguments.
         devices: the devices to use, by default the first ones of each process.
+
+    Example:
+        >>> shares = sunsu.pmap(lambda x: x / lax.psum(x, "all"), axis_name="all")
+        >>> print(round(float(shares(jnp.ones(sunsu.local_device_count())).sum())))
+        1
     """
     check_callable(fun, "pmap")
     check_platform("backend", backend)

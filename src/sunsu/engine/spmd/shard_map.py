@@ -208,6 +208,8 @@ def shard_map(
 ) -> Function:
     """A function that applies `f` on every device of a mesh at once. Without `f`, a decorator.
 
+    Unlike `pmap`, it keeps the mapped axis: `f` sees a shorter array of the same rank.
+
     Args:
         in_specs: a `PartitionSpec` for each argument, as a prefix tree. It says how to cut the
             argument into the blocks that `f` sees. Outside `jit`, the default is its sharding.
@@ -218,6 +220,15 @@ def shard_map(
         check_vma: track which values vary from device to device. Then a result that is wrongly
             declared replicated is an error, and the gradient of a replicated value is summed
             over the devices.
+
+    Example:
+        >>> mesh = sunsu.make_mesh((1,), ("rows",))
+        >>> @sunsu.shard_map(mesh=mesh, in_specs=sunsu.P("rows"), out_specs=sunsu.P())
+        ... def total(block):
+        ...     return lax.psum(block.sum(), "rows")
+        >>> by_rows = sunsu.NamedSharding(mesh, sunsu.P("rows"))
+        >>> print(total(sunsu.device_put(jnp.arange(8), by_rows)))
+        28
     """
     if f is None:
         options = {"out_specs": out_specs, "in_specs": in_specs, "axis_names": axis_names}

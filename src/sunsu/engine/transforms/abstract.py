@@ -133,7 +133,16 @@ def result_shapes(traced: Traced) -> PyTree:
 
 
 def eval_shape(fun: Function, *args: PyTree, **kwargs: PyTree) -> PyTree:
-    """The result of `fun`, with a `ShapeDtypeStruct` for each array. Nothing is computed."""
+    """The result of `fun`, with a `ShapeDtypeStruct` for each array. Nothing is computed.
+
+    The arguments may be `ShapeDtypeStruct`s too. Every one is traced, so close over those that must
+    stay Python values.
+
+    Example:
+        >>> huge = sunsu.ShapeDtypeStruct((10**6, 10**6), jnp.float32)
+        >>> sunsu.eval_shape(lambda x: x.sum(0), huge).shape
+        (1000000,)
+    """
     return result_shapes(stage_on_types(fun, args, kwargs, "eval_shape"))
 
 

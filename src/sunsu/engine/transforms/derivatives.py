@@ -169,7 +169,16 @@ def value_and_grad(
     allow_int: bool = False,
     reduce_axes: Sequence[object] = (),
 ) -> Callable[..., tuple[PyTree, PyTree]]:
-    """Like `grad`, but the new function returns `(fun(*args), gradient)`."""
+    """Like `grad`, but the new function returns `(fun(*args), gradient)`.
+
+    The value costs nothing more, as the gradient needs it anyway. With `has_aux`, the result is
+    `((value, aux), gradient)`.
+
+    Example:
+        >>> value, slope = sunsu.value_and_grad(lambda x: x**3)(2.0)
+        >>> print(value, slope)
+        8.0 12.0
+    """
     check_callable(fun, "grad")
     _reject_reduce_axes(reduce_axes)
 
@@ -197,12 +206,21 @@ def grad(
 ) -> Function:
     """A function that gives the gradient of `fun`, which must return a scalar.
 
+    The arguments must be floats: write `3.0`, not `3`. Both sides of a `jnp.where` are
+    differentiated, so a NaN on the side that is not chosen still spoils the gradient: make that
+    side's input safe first. A `while_loop` has no gradient, but a `scan` has.
+
     Args:
         argnums: the positional argument to differentiate by, or a sequence of them. The gradient
             is a pytree like that argument, or a tuple of such.
         has_aux: `fun` returns `(scalar, aux)`, and the new function `(gradient, aux)`.
         holomorphic: promise that `fun` is a holomorphic function of complex arguments.
         allow_int: accept integer arguments. Their gradients have the empty dtype float0.
+
+    Example:
+        >>> loss = lambda params, x: (params["slope"] * x) ** 2
+        >>> print(sunsu.grad(loss)({"slope": 3.0}, 2.0)["slope"])
+        24.0
     """
     both = value_and_grad(fun, argnums, has_aux, holomorphic, allow_int, reduce_axes)
 
@@ -216,7 +234,19 @@ def grad(
 def jvp(
     fun: Function, primals: PyTree, tangents: PyTree, has_aux: bool = False
 ) -> tuple[PyTree, ...]:
-    """`fun(*primals)` and its derivative along `tangents`, then the extra result if `has_aux`."""
+    """`fun(*primals)` and its derivative along `tangents`, then the extra result if `has_aux`.
+
+    This is forward mode. It stores nothing and goes through `while_loop`, but gives one direction
+    at a time, and does not go through a `custom_vjp`.
+
+    Args:
+        primals: a tuple or list of the arguments, even if there is only one.
+        tangents: the same structure, shapes and dtypes. An integer's tangent has dtype float0.
+
+    Example:
+        >>> print(*sunsu.jvp(lambda x, y: x * y, (2.0, 5.0), (1.0, 0.0)))
+        10.0 5.0
+    """
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TypeError(
             f"{user_source()}: primal and tangent arguments to jvp must be tuples or lists, with "
@@ -242,6 +272,14 @@ def vjp(
 
     The pullback maps a cotangent of the result to a tuple with one for each of `primals`. It is
     a pytree, so it can be returned from `jit` or saved by a `custom_vjp` rule.
+
+    The cotangent must have the result's structure, shapes and dtypes. The pullback keeps the
+    intermediate values of `fun` alive: `checkpoint` trades them for time.
+
+    Example:
+        >>> squares, pullback = sunsu.vjp(jnp.square, jnp.array([1.0, 2.0]))
+        >>> print(*pullback(jnp.array([1.0, 10.0])))
+        [ 2. 40.]
     """
     _reject_reduce_axes(reduce_axes)
     if holds_references(primals):
@@ -253,7 +291,15 @@ def vjp(
 
 
 def linearize(fun: Function, *primals: PyTree, has_aux: bool = False) -> tuple[PyTree, ...]:
-    """`fun(*primals)` and a function that does `jvp` there without running `fun` again."""
+    """`fun(*primals)` and a function that does `jvp` there without running `fun` again.
+
+    Use it for many directions at one point. Unlike `jvp`, it keeps the intermediate values.
+
+    Example:
+        >>> value, along = sunsu.linearize(lambda x: x**2, 3.0)
+        >>> print(value, along(1.0), along(0.5))
+        9.0 6.0 3.0
+    """
     call = Differentiated("linearize", fun, has_aux, primals)
     outputs, linear, residuals = linearize_flat(call, call.primals, call.name)
     pushforward = Pushforward(linear, call.in_tree, call.out_tree, residuals)
@@ -263,7 +309,16 @@ def linearize(fun: Function, *primals: PyTree, has_aux: bool = False) -> tuple[P
 def linear_transpose(
     fun: Function, *primals: PyTree, reduce_axes: Sequence[object] = ()
 ) -> Function:
-    """The transpose of `fun`, which must be linear. Only the types of `primals` are read."""
+    """The transpose of `fun`, which must be linear. Only the types of `primals` are read.
+
+    The new function takes a value like the result of `fun`, and gives a tuple with one value for
+    each of `primals`. It does not conjugate complex numbers.
+
+    Example:
+        >>> transposed = sunsu.linear_transpose(jnp.cumsum, jnp.zeros(3))
+        >>> print(*transposed(jnp.ones(3)))
+        [3. 2. 1.]
+    """
     check_callable(fun, "linear_transpose")
     _reject_reduce_axes(reduce_axes)
     leaves, in_tree = tree_flatten(primals)

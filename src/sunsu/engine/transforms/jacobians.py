@@ -62,6 +62,10 @@ def jacfwd(
 
     The result has the structure of `fun`'s result with that of the argument at each leaf. Each
     block has the axes of the output, then those of the input. The options are those of `grad`.
+
+    Example:
+        >>> print(sunsu.jacfwd(lambda t: jnp.array([t, t**2, t**3]))(2.0))
+        [ 1.  4. 12.]
     """
     check_callable(fun, "jacfwd")
 
@@ -97,7 +101,15 @@ def jacrev(
     holomorphic: bool = False,
     allow_int: bool = False,
 ) -> Function:
-    """Like `jacfwd`, but row by row: best for few outputs."""
+    """Like `jacfwd`, but row by row: best for few outputs.
+
+    All rows are computed at once, so memory grows with the number of outputs. For one Jacobian
+    for each example of a batch, put `vmap` outside.
+
+    Example:
+        >>> print(sunsu.jacrev(jnp.prod)(jnp.array([2.0, 3.0, 4.0])))
+        [12.  8.  6.]
+    """
     check_callable(fun, "jacrev")
 
     def jacobian(*args: PyTree, **kwargs: PyTree) -> PyTree:
@@ -128,5 +140,14 @@ def hessian(
     has_aux: bool = False,
     holomorphic: bool = False,
 ) -> Function:
-    """A function that gives the second derivatives of `fun`, forward over reverse."""
+    """A function that gives the second derivatives of `fun`, forward over reverse.
+
+    The result is square in the size of the argument. To multiply a vector by it without building
+    it, use `jvp(grad(fun), (x,), (vector,))`. The options are those of `grad`.
+
+    Example:
+        >>> print(sunsu.hessian(lambda v: v[0] ** 2 * v[1])(jnp.array([1.0, 3.0])))
+        [[6. 2.]
+         [2. 0.]]
+    """
     return jacfwd(jacrev(fun, argnums, has_aux, holomorphic), argnums, has_aux, holomorphic)

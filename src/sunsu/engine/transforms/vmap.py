@@ -164,6 +164,9 @@ def vmap(
 ) -> F:
     """A function that applies `fun` to every slice of its arguments, all at once.
 
+    A key that is not mapped gives every example the same numbers: `split` it, and map over that. A
+    `cond` whose predicate is mapped runs both branches, and keeps one result for each example.
+
     Args:
         in_axes: the axis to map over, None for none, or a tuple with one such entry (or pytree
             of them) for each positional argument. Keyword arguments are mapped over axis 0.
@@ -171,6 +174,11 @@ def vmap(
         axis_name: what collectives call the axis.
         axis_size: the number of examples, needed only if no argument is mapped.
         spmd_axis_name: a hint for placing results on devices, which changes no value.
+
+    Example:
+        >>> rows = jnp.array([[1, 2], [3, 4], [5, 6]])
+        >>> print(sunsu.vmap(jnp.dot, in_axes=(0, None))(rows, jnp.array([10, 1])))
+        [12 34 56]
     """
     check_callable(fun, "vmap")
     if sum_match:
