@@ -1,6 +1,9 @@
 """Measurements written against the JAX API. `sunsu run` makes this same file measure Sunsu."""
 
+import contextlib
+import importlib
 import runpy
+import sys
 import time
 from pathlib import Path
 
@@ -38,6 +41,14 @@ def workload(script, name, share_arguments=""):
     if share_arguments:
         np.savez("arguments.npz", *jax.tree.leaves(arguments))
     return found | timing.compare_or_save(call(), "results.npz")
+
+
+def many_cores(name, cores):
+    """What Sunsu's model makes of the measured times of an application's tasks."""
+    function, arguments = _prepare("applications.py", name)
+    with contextlib.redirect_stdout(sys.stderr):
+        found = importlib.import_module("sunsu").explain(function, *arguments)
+    return {"serial": found.serial_share, "speedup": found.modelled_speedup(int(cores))}
 
 
 def growth(equations):
@@ -82,4 +93,4 @@ def text(script):
 
 
 if __name__ == "__main__":
-    timing.serve(workload, growth, idle, text)
+    timing.serve(workload, many_cores, growth, idle, text)

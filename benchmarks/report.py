@@ -16,7 +16,7 @@ from figures import (
     table,
     versus,
 )
-from sections import COUNTERPARTS
+from sections import COUNTERPARTS, MANY_CORES
 
 
 def _workloads(rows, results):
@@ -90,6 +90,19 @@ def _threads(rows, results):
     return table("Sunsu | One thread | All cores | Speed-up | Cores busy | Equal results", body)
 
 
+def _model(rows, results):
+    body = [
+        [
+            f"`{name}`",
+            cell(row, "Sunsu", "serial", "{:.0%}".format),
+            cell(row, "Sunsu", "speedup", factor),
+        ]
+        for name, row in rows.items()
+    ]
+    caution = "A model from the measured times of tasks. It ignores that cores share their memory."
+    return [caution, "", *table("Application | Serial share | Speed-up over one core", body)]
+
+
 def _idle(rows, results):
     ours, theirs, _ = versus(rows["idle"], "busy", duration)
     return [f"Sleeping for 1 s after a parallel product, Sunsu uses {ours} of CPU, JAX {theirs}."]
@@ -120,6 +133,7 @@ _PARTS = [
     ("Starting", "imports", _imports),
     ("Growth of compile time", "growth", _growth),
     ("Threads", "threads", _threads),
+    (f"What {MANY_CORES} cores could reach", "model", _model),
     ("An idle process", "idle", _idle),
     ("Cost of the guards", "guards", _printed),
     ("Devices", "devices", _printed),

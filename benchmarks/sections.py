@@ -32,6 +32,7 @@ SCRIPTS = (
     "diffrax_fit",
     "mjx_rollout",
 )
+MANY_CORES = 16
 EQUATIONS = (2000, 20_000)
 IMPORT_TRIALS = 5
 STARTS = {
@@ -152,6 +153,13 @@ def threads(peers, wanted):
             yield name, {"One": one, "All": peers.ask(*arguments, folder=folder)}
 
 
+def model(peers, wanted):
+    for name in filter(wanted, _names_in("applications.py")):
+        with _folder() as folder:
+            found = peers.ask("Sunsu", "probes.py", "many_cores", name, MANY_CORES, folder=folder)
+        yield name, {"Sunsu": found}
+
+
 def idle(peers, wanted):
     with _folder() as folder:
         yield "idle", _side_by_side(peers, folder, "idle")
@@ -183,6 +191,6 @@ def devices(peers, wanted):
 
 _ALL = (
     *(applications, workloads, ceilings, imports, scripts, growth),
-    *(threads, idle, text, guards, devices),
+    *(threads, model, idle, text, guards, devices),
 )
 SECTIONS = {section.__name__: section for section in _ALL}
