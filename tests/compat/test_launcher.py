@@ -131,7 +131,7 @@ def test_install_refuses_to_follow_a_real_import():
     [
         ("JAX_PLATFORMS", "cuda,cpu", True),
         ("JAX_PLATFORMS", "cuda", False),
-        ("JAX_THREEFRY_PARTITIONABLE", "0", False),
+        ("JAX_AUTO_PCAST", "0", False),
         ("JAX_RANDOM_SEED_OFFSET", "3", False),
         ("XLA_FLAGS", "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1", True),
         ("XLA_FLAGS", "--xla_cpu_enable_fast_math=false", True),

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from sunsu.engine.primitives.random import philox4x32, threefry2x32
+from sunsu.engine.primitives.ciphers import philox4x32, threefry2x32
 
 ONES = 0xFFFFFFFF
 KNOWN_ANSWERS = [

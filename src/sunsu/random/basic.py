@@ -14,7 +14,7 @@ from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
 from sunsu.engine.control.cond import cond
 from sunsu.engine.core import Array, ArrayLike, DTypeLike, Shape, as_array, constant
-from sunsu.engine.primitives import elementwise, transcendental
+from sunsu.engine.primitives import elementwise, streams, transcendental
 from sunsu.engine.primitives import random as primitives
 from sunsu.engine.primitives.elementwise import cast, like
 from sunsu.engine.primitives.shape import reshape_to, slice_axis
@@ -30,7 +30,7 @@ def rows(stacked: Array) -> list[Array]:
 
 def subkeys(key: Array, count: int = 2) -> list[Array]:
     """`split`, as a list."""
-    return rows(primitives.random_split(key, shape=(count,)))
+    return rows(primitives.split_keys(key, (count,)))
 
 
 def amended(drawn: Array, wrong: Array, redraw: Callable[[], Array]) -> Array:
@@ -55,8 +55,8 @@ def _as_fraction(drawn: Array, width: int, dtype: DType) -> Array:
 def unit_uniform(key: Array, shape: Shape, dtype: DType) -> Array:
     """Uniform in [0, 1)."""
     width = _used_bits(dtype)
-    drawn = primitives.random_bits(key, shape=shape, width=width)
-    return _as_fraction(cast(drawn, primitives.UNSIGNED[8 * dtype.itemsize]), width, dtype)
+    drawn = primitives.draw_bits(key, shape, width)
+    return _as_fraction(cast(drawn, streams.UNSIGNED[8 * dtype.itemsize]), width, dtype)
 
 
 def fine_uniform(key: Array, shape: Shape, dtype: DType) -> Array:
@@ -67,7 +67,10 @@ def fine_uniform(key: Array, shape: Shape, dtype: DType) -> Array:
     """
     if dtype.itemsize >= 4:
         return unit_uniform(key, shape, dtype)
-    word, used = primitives.random_bits(key, shape=shape, width=32), _used_bits(dtype)
+    word, used = primitives.draw_bits(key, shape, 32), _used_bits(dtype)
+    if key.dtype is streams.THREEFRY and not primitives.is_partitionable():
+        # In this layout a narrow number is not the end of a wide one.
+        word = word >> used << used | cast(primitives.draw_bits(key, shape, used), dtypes.U32)
     return _as_fraction(word << (32 - used) | word >> used, 32, dtypes.F32)
 
 
@@ -110,20 +113,22 @@ def fine_normal(key: Array, shape: Shape, dtype: DType) -> Array:
 
 
 def bit_streams(key: Array, shape: Shape, width: int, count: int) -> list[Array]:
-    """`count` independent arrays of random bits. A block gives two narrow ones, or one wide."""
+    """`count` independent arrays of random bits. They share blocks as far as those reach."""
     if count == 1:
-        return [primitives.random_bits(key, shape=shape, width=width)]
-    blocks = count if width == 64 else count // 2
-    if blocks > 1 and key.dtype.implementation != "threefry2x32":
-        raise NotImplementedError(
-            f"Keys of {key.dtype} give at most 64 bits at once, in all streams."
-        )
-    keys = subkeys(key, blocks) if blocks > 1 else [key]
+        return [primitives.draw_bits(key, shape, width)]
+    if key.dtype.implementation.endswith("rbg"):
+        raise NotImplementedError(f"Keys of {key.dtype} give only one stream of bits at a time.")
+    needed = count * (2 if width == 64 else 1)
+    blocks = needed // (4 if key.dtype.implementation.endswith("4x32") else 2)
+    keys, partitionable = (
+        subkeys(key, blocks) if blocks > 1 else [key],
+        primitives.is_partitionable(),
+    )
+    words = [word for each in keys for word in streams.block_words(each, shape, partitionable)]
+    words = streams.folded(words, needed)
     if width == 64:
-        return [primitives.random_bits(each, shape=shape, width=width) for each in keys]
-    pairs = (primitives.blocks(each, shape, "narrow") for each in keys)
-    words = (primitives.key_word(pair, which=which) for pair in pairs for which in (0, 1))
-    return [cast(word, primitives.UNSIGNED[width]) for word in words]
+        return list(map(streams.long_word, words[::2], words[1::2]))
+    return [cast(word, streams.UNSIGNED[width]) for word in words]
 
 
 @keyed(prefixes=True)
@@ -205,14 +210,14 @@ def _clipped(bound: Array, least: int, greatest: int, dtype: DType) -> Array:
 def _integers(key: Array, shape: Shape, low: Array, high: Array, dtype: DType) -> Array:
     """Twice as many bits as `dtype` has, modulo the span: the bias is then negligible."""
     limits, width = dtypes.iinfo(dtype), 8 * dtype.itemsize
-    unsigned, one = primitives.UNSIGNED[width], constant(1, primitives.UNSIGNED[width])
+    unsigned, one = streams.UNSIGNED[width], constant(1, streams.UNSIGNED[width])
     beyond = high > like(high, limits.max) if dtypes.iinfo(high.dtype).max > limits.max else None
     low, high = (_clipped(bound, limits.min, limits.max, dtype) for bound in (low, high))
     span = cast(high - low, unsigned)
     if beyond is not None:
         span = span + cast(beyond, unsigned)  # The whole range wraps to 0, and x % 0 is x.
     span = elementwise.select(high <= low, one, span)
-    upper, lower = (primitives.random_bits(k, shape=shape, width=width) for k in subkeys(key))
+    upper, lower = (primitives.draw_bits(k, shape, width) for k in subkeys(key))
     root = elementwise.remainder(constant(2 ** (width // 2), unsigned), span)
     weight = elementwise.remainder(root * root, span)
     offset = elementwise.remainder(upper, span) * weight + elementwise.remainder(lower, span)

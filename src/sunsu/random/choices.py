@@ -10,7 +10,7 @@ from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array, ArrayLike, Shape, as_array, concrete_value
 from sunsu.engine.primitives import sorting
 from sunsu.engine.primitives.elementwise import cast
-from sunsu.engine.primitives.random import random_bits
+from sunsu.engine.primitives.random import draw_bits
 from sunsu.random.basic import fine_uniform, randint, subkeys
 from sunsu.random.checks import result_dtype, result_shape, working_dtype
 from sunsu.random.continuous import fine_gumbel
@@ -33,7 +33,7 @@ def _shuffled(key: Array, x: Array, axis: int) -> Array:
     """Sort by random 32-bit ranks, often enough that two elements are unlikely always to tie."""
     for _ in range(math.ceil(3 * math.log(max(1, x.size)) / math.log(2**32 - 1))):
         key, subkey = subkeys(key)
-        ranks = random_bits(subkey, shape=x.shape, width=32)
+        ranks = draw_bits(subkey, x.shape, 32)
         x = sorting.sort(ranks, x, axis=axis, key_count=1)[1]
     return x
 

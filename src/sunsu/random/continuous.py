@@ -10,7 +10,7 @@ from sunsu.engine.base.dtypes import DType
 from sunsu.engine.core import Array, ArrayLike, DTypeLike, Shape, constant
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives.elementwise import cast
-from sunsu.engine.primitives.random import random_bits
+from sunsu.engine.primitives.random import draw_bits
 from sunsu.random.basic import (
     fine_normal,
     fine_uniform,
@@ -79,7 +79,7 @@ def _fraction(high: Array, low: Array, dtype: DType) -> Array:
 def _finest_gumbel(key: Array, shape: Shape, dtype: DType) -> Array:
     """Invert at a level of two words, kept as its distance from the nearer of 0 and 1."""
     width = 8 * dtype.itemsize
-    high, low = rows(random_bits(key, shape=(2, *shape), width=width))
+    high, low = rows(draw_bits(key, (2, *shape), width))
     if width == 16:  # The two are the leading digits of a float32's level.
         high, width = cast(high, dtypes.U32) << 16 | cast(low, dtypes.U32), 32
         low, dtype = constant(2**31, dtypes.U32), dtypes.F32

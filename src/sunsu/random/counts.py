@@ -18,7 +18,7 @@ from sunsu.engine.control.while_loop import while_loop
 from sunsu.engine.core import Array, ArrayLike, DType, DTypeLike, Shape, as_array
 from sunsu.engine.primitives.cumulative import cumulative
 from sunsu.engine.primitives.elementwise import cast, stop_gradient
-from sunsu.engine.primitives.random import random_split
+from sunsu.engine.primitives.random import split_keys
 from sunsu.engine.primitives.transcendental import log
 from sunsu.random import approximate
 from sunsu.random.basic import amended, fine_uniform, standard_normal, subkeys, unit_uniform
@@ -310,7 +310,7 @@ def multinomial(
         counts = binomial(outcome[0], trials, outcome[1], dtype=common, _extreme=_extreme)
         return trials - counts, counts
 
-    outcomes = (random_split(key, shape=shape[-1:]), conditional)
+    outcomes = (split_keys(key, shape[-1:]), conditional)
     trials = jnp.broadcast_to(jnp.astype(n, common), shape[:-1])
     counts = scan(take, trials, outcomes, unroll=unroll)[1]
     return jnp.moveaxis(counts, 0, -1).astype(result_dtype("multinomial", dtype, "fiu"))

@@ -39,17 +39,18 @@ def typed_keys(name: str, keys: ArrayLike) -> Array:
     keys = core.as_array(keys)
     if keys.type.kind == "k":
         return keys
-    if keys.dtype != dtypes.U32 or keys.shape[-1:] != (2,):
+    dtype = dtypes.key_dtype(active.settings.jax_default_prng_impl)
+    if keys.dtype != dtypes.U32 or keys.shape[-1:] != (dtype.words,):
         raise TypeError(
-            f"{user_source()}: {name} takes a key, or its data as uint32[2], but was given "
-            f"{keys.type}. Make one with random.key(seed)."
+            f"{user_source()}: {name} takes a key, or its data as uint32[{dtype.words}], but was "
+            f"given {keys.type}. Make one with random.key(seed)."
         )
     if (policy := active.settings.jax_legacy_prng_key) in ("warn", "error"):
         message = f"{name} was given a legacy uint32 key, and jax_legacy_prng_key is {policy!r}."
         if policy == "error":
             raise ValueError(f"{message} Make keys with random.key(seed).")
         warn(message)
-    return random_wrap(keys, dtype=dtypes.key_dtype(active.settings.jax_default_prng_impl))
+    return random_wrap(keys, dtype=dtype)
 
 
 def static_shape(name: str, shape: Any) -> Shape:
@@ -132,7 +133,9 @@ class _Draw:
     def run(self, key: ArrayLike, *operands: Array) -> Array:
         trace = current.trace
         if trace is EAGER:
-            if self.from_longer and not (operands and any(x.type.ndim for x in operands)):
+            is_plain = not (operands and any(x.type.ndim for x in operands))
+            # In Threefry's original layout every number depends on the size of the draw.
+            if self.from_longer and is_plain and active.settings.jax_threefry_partitionable:
                 return self.from_longer(key, *operands)
         elif isinstance(trace, StagingTrace):
             # Not through the cache of traces, whose equations carry the first caller's line.

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import sunsu.numpy as jnp
 from sunsu.engine.base import dtypes
@@ -11,9 +11,9 @@ from sunsu.engine.base.dtypes import U32
 from sunsu.engine.control.while_loop import while_loop
 from sunsu.engine.core import Array, ArrayLike, DType, DTypeLike, Shape, constant
 from sunsu.engine.custom.custom_jvp import custom_jvp
-from sunsu.engine.primitives import elementwise, transcendental
+from sunsu.engine.primitives import elementwise, streams, transcendental
 from sunsu.engine.primitives.elementwise import cast
-from sunsu.engine.primitives.random import cipher, random_split
+from sunsu.engine.primitives.random import is_partitionable, random_fold_in, split_keys
 from sunsu.lax.special import random_gamma_grad
 from sunsu.numpy.modes import standard_modes
 from sunsu.random import approximate
@@ -23,10 +23,19 @@ from sunsu.random.continuous import fine_exponential
 from sunsu.random.entry import keyed
 
 
-def _child(keys: Array, position: Any) -> Array:
-    """The key at `position` in a split of each of `keys`."""
-    position = constant(position, U32) if isinstance(position, int) else position
-    return cipher(keys, constant(0, U32), position, purpose="derive")
+def _child(keys: Array, position: int, count: int) -> Array:
+    """The key at `position` in a split of each of `keys` into `count`."""
+    if streams.splits_by_folding(keys.dtype, is_partitionable()):
+        return random_fold_in(keys, constant(position, U32))
+    return streams.columns(split_keys(keys, (count,)))[position]
+
+
+def _next_normal_keys(redraw: Array, normal_keys: Array, attempt_keys: Array) -> Array:
+    """The keys for another normal within the same attempt, or for the first of a new one."""
+    if streams.splits_by_folding(normal_keys.dtype, is_partitionable()):  # One block, not two.
+        parents = elementwise.select(redraw, normal_keys, attempt_keys)
+        return random_fold_in(parents, cast(~redraw, U32))
+    return elementwise.select(redraw, _child(normal_keys, 0, 2), _child(attempt_keys, 1, 3))
 
 
 class _Search(NamedTuple):
@@ -49,8 +58,8 @@ def _accepted_cube(keys: Array, shifted: Array, dtype: DType) -> Array:
     is_huge = shifted > 100 / float(dtypes.finfo(shifted.dtype).eps)
 
     def attempt(search: _Search) -> _Search:
-        normal = fine_normal(_child(search.normal_keys, 1), (), dtype)
-        level = fine_uniform(_child(search.attempt_keys, 2), (), dtype)
+        normal = fine_normal(_child(search.normal_keys, 1, 2), (), dtype)
+        level = fine_uniform(_child(search.attempt_keys, 2, 3), (), dtype)
         root, square = 1 + normal * slope, normal * normal
         cube = root * root * root
         # Both tests are worded so that a NaN parameter is accepted at once.
@@ -60,17 +69,16 @@ def _accepted_cube(keys: Array, shifted: Array, dtype: DType) -> Array:
         # A root that is not positive draws another normal within the same attempt.
         redraw = root <= 0
         attempt_keys = elementwise.select(
-            redraw, search.attempt_keys, _child(search.attempt_keys, 0)
+            redraw, search.attempt_keys, _child(search.attempt_keys, 0, 3)
         )
-        parents = elementwise.select(redraw, search.normal_keys, attempt_keys)
         return _Search(
             attempt_keys,
-            _child(parents, cast(~redraw, U32)),
+            _next_normal_keys(redraw, search.normal_keys, attempt_keys),
             jnp.where(search.accepted, search.cube, cube),
             search.accepted | is_huge | ~(redraw | rejected),
         )
 
-    start = _Search(keys, _child(keys, 1), jnp.ones_like(shifted), jnp.zeros(keys.shape, bool))
+    start = _Search(keys, _child(keys, 1, 3), jnp.ones_like(shifted), jnp.zeros(keys.shape, bool))
     cube: Array = while_loop(lambda search: ~search.accepted.all(), attempt, start).cube
     return cube
 
@@ -96,8 +104,8 @@ def _gamma(keys: Array, alpha: Array, dtype: DType) -> _Gamma:
     # Below 1, draw for alpha + 1 and scale by a uniform number to the power 1 / alpha.
     small = ~(alpha >= 1)
     shifted = jnp.where(small, alpha + 1, alpha) - 1 / 3
-    cube = _accepted_cube(_child(keys, 0), shifted, dtype)
-    level = fine_uniform(_child(keys, 1), (), dtype)
+    cube = _accepted_cube(_child(keys, 0, 2), shifted, dtype)
+    level = fine_uniform(_child(keys, 1, 2), (), dtype)
     boost = jnp.where(small & (level != 0), jnp.log1p(-level) * (1 / alpha), 0)
     return _Gamma(
         shifted * cube * jnp.where(small, jnp.power(1 - level, 1 / alpha), 1),
@@ -128,7 +136,7 @@ def _draw(key: Array, alpha: Array, shape: Shape, dtype: DType, method: str = "e
     if approximate.is_approximate("a gamma sampler", method):
         logarithm = approximate.log_gamma(key, alpha)
         return _Gamma(jnp.exp(logarithm), logarithm)
-    keys = random_split(key, shape=(math.prod(shape),))
+    keys = streams.unpooled(split_keys(key, (math.prod(shape),)))
     return _Gamma(*(each.reshape(shape) for each in _gamma(keys, alpha.reshape(keys.shape), dtype)))
 
 

@@ -10,8 +10,9 @@ from sunsu.engine.base.settings import active
 from sunsu.engine.core import Array, ArrayLike, ArrayType, ConcreteArray, Shape, as_array, constant
 from sunsu.engine.guards.keys import new_key
 from sunsu.engine.primitives import random as primitives
+from sunsu.engine.primitives import streams
 from sunsu.engine.primitives.elementwise import cast, like, shift_right_logical
-from sunsu.random.entry import keyed, typed_keys
+from sunsu.random.entry import keyed, static_shape, typed_keys
 
 Generator: TypeAlias = str | KeyDType | None
 Key = NewType("Key", Array)
@@ -34,14 +35,14 @@ def _chosen_dtype(name: str, impl: Generator, dtype: Generator) -> KeyDType:
     return key_dtype(dtype if impl is None else impl)
 
 
-def _seeded(name: str, seed: ArrayLike, dtype: KeyDType) -> Array:
-    """The key whose two words are the high and the low half of `seed`."""
+def _seed_words(name: str, seed: ArrayLike) -> Array:
+    """The Threefry key whose two words are the high and the low half of `seed`."""
     if isinstance(seed, int):
         if not -(2**63) <= seed < 2**63:
             raise OverflowError(f"{name} takes a seed that fits in 64 signed bits, not {seed}.")
         high = seed >> 32 & 0xFFFFFFFF if active.settings.jax_enable_x64 else 0
         packed = np.array(high | (seed & 0xFFFFFFFF) << 32, dtypes.U64)
-        return ConcreteArray(ArrayType((), dtype), packed)
+        return ConcreteArray(ArrayType((), streams.THREEFRY), packed)
     seed = as_array(seed)
     if seed.ndim:
         raise TypeError(f"{name} takes a scalar seed, not {seed.type}. Map over seeds with vmap.")
@@ -49,17 +50,11 @@ def _seeded(name: str, seed: ArrayLike, dtype: KeyDType) -> Array:
         raise TypeError(f"{name} takes an integer seed, not {seed.type}.")
     wide = seed.itemsize == 8
     upper = cast(shift_right_logical(seed, like(seed, 32)), U32) if wide else constant(0, U32)
-    return primitives.join_words(upper, cast(seed, U32), dtype=dtype)
+    return streams.joined([upper, cast(seed, U32)], streams.THREEFRY)
 
 
 def _new_key(name: str, seed: ArrayLike, dtype: KeyDType) -> Array:
-    words = _seeded(name, seed, dtype)
-    if dtype.implementation == "threefry2x32":
-        return words
-    # Philox mixes its key weakly, so the seed is first enciphered under the zero key.
-    zero = ConcreteArray(ArrayType((), dtype), np.zeros((), dtypes.U64))
-    high, low = (primitives.key_word(words, which=which) for which in (0, 1))
-    return primitives.cipher(zero, high, low, purpose="wide")
+    return streams.seeded(_seed_words(name, seed), dtype)
 
 
 def key(seed: ArrayLike, *, impl: Generator = None, dtype: Generator = None) -> Array:
@@ -94,7 +89,7 @@ def PRNGKey(seed: ArrayLike, *, impl: Generator = None) -> Array:  # noqa: N802
 
 
 def key_data(keys: ArrayLike) -> Array:
-    """The two uint32 words of each key, along a new last axis."""
+    """The uint32 words of each key, along a new last axis."""
     return primitives.random_unwrap(typed_keys("key_data", keys))
 
 
@@ -136,7 +131,7 @@ def split(key: Array, num: int | Shape = 2) -> Array:
         >>> sunsu.vmap(random.normal)(keys).shape
         (5,)
     """
-    return primitives.random_split(key, shape=num)
+    return primitives.split_keys(key, static_shape("split", num))
 
 
 def _as_word(data: ArrayLike) -> Array:
@@ -149,7 +144,7 @@ def _as_word(data: ArrayLike) -> Array:
 
 @keyed(data=_as_word)
 def fold_in(key: Array, data: ArrayLike) -> Array:
-    """A new key, made from `key` and an integer. It equals `split(key, n)[data]`.
+    """A new key, made from `key` and an integer. By default it equals `split(key, n)[data]`.
 
     One key may be folded with many different integers, such as the numbers of steps, which may be
     traced. Do not also `split` that key, as the results would coincide.

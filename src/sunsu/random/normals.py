@@ -8,7 +8,7 @@ from sunsu.engine.base.dtypes import DType
 from sunsu.engine.core import Array, ArrayLike, DTypeLike, Shape
 from sunsu.engine.primitives import elementwise, transcendental
 from sunsu.engine.primitives.elementwise import cast, like
-from sunsu.engine.primitives.random import random_bits
+from sunsu.engine.primitives.random import draw_bits
 from sunsu.random import truncated
 from sunsu.random.basic import (
     amended,
@@ -76,7 +76,7 @@ def _just_inside(lower: Array, upper: Array) -> list[Array]:
 
 def _precise_truncated(key: Array, shape: Shape, lower: Array, upper: Array) -> Array:
     wide = working_dtype(lower.dtype)
-    level, rest = _signed_level([random_bits(key, shape=shape, width=8 * wide.itemsize)], wide)
+    level, rest = _signed_level([draw_bits(key, shape, 8 * wide.itemsize)], wide)
     is_low = (level < 0) ^ (lower > -upper)  # JAX counts from the end that is further out.
     below, above = (jnp.where(side, rest / 2, 1 - rest / 2) for side in (is_low, ~is_low))
     # Half a step inside each bound is where numbers stop rounding onto it.

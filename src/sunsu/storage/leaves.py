@@ -17,7 +17,9 @@ def _element(dtype: DType) -> tuple[DType, tuple[int, ...]]:
     kind = dtypes.KINDS[dtype]
     if kind == "c":
         return dtypes.real_dtype(dtype), (2,)
-    return {"k": (dtypes.U32, (2,)), "0": (dtypes.U8, (0,))}.get(kind, (dtype, ()))
+    if kind == "k":
+        return dtypes.U32, (dtype.itemsize // 4,)
+    return (dtypes.U8, (0,)) if kind == "0" else (dtype, ())
 
 
 def _packed(kind: str, values: np.ndarray, dtype: DType) -> tuple[Record, np.ndarray]:

@@ -37,8 +37,8 @@ def test_a_harmless_setting_is_remembered_and_retraces_nothing():
     [
         ("jax_absent", 1, AttributeError),
         ("jax_enable_x64", "yes", ValueError),
-        ("jax_threefry_partitionable", False, ValueError),
-        ("jax_default_prng_impl", "rbg", ValueError),
+        ("jax_auto_pcast", False, ValueError),
+        ("jax_default_prng_impl", "mersenne", ValueError),
         ("jax_platform_name", "gpu", RuntimeError),
     ],
 )

@@ -7,7 +7,7 @@ import numpy as np
 from engine.primitives.rows import KEYS, SHAPES, Operand, Row, each
 
 from sunsu.engine.base import dtypes
-from sunsu.engine.primitives import random
+from sunsu.engine.primitives import ciphers, random
 
 THREEFRY = KEYS[:1]
 KEY = dtypes.KEY_DTYPES[KEYS[0]]
@@ -27,7 +27,7 @@ def keys_of(*pair):
 
 def block(keys, high, low):
     key_words = np.moveaxis(words(keys), -1, 0)
-    return keys_of(*random.threefry2x32(key_words, (high, low)))
+    return keys_of(*ciphers.threefry2x32(key_words, (high, low)))
 
 
 def first_blocks(keys, shape):
@@ -47,21 +47,21 @@ def bits(shape, width):
 ROWS = [
     Row(
         "join_words",
-        partial(random.join_words, dtype=KEY),
+        partial(ciphers.join_words, dtype=KEY),
         keys_of,
         [[word(shape)] * 2 for shape in SHAPES],
         THREEFRY,
     ),
     Row(
         "key_word",
-        lambda keys: [random.key_word(keys, which=which) for which in (0, 1)],
+        lambda keys: [ciphers.key_word(keys, which=which) for which in (0, 1)],
         lambda keys: list(np.moveaxis(words(keys), -1, 0)),
         each(*SHAPES),
         KEYS,
     ),
     Row(
         "cipher",
-        partial(random.cipher, purpose="derive"),
+        partial(ciphers.cipher, purpose="derive"),
         block,
         [[Operand(shape), word(()), word(shape)] for shape in SHAPES],
         THREEFRY,

@@ -36,17 +36,20 @@ class ExtendedDType:
 
 
 class KeyDType(ExtendedDType):
-    """A random key of two 32-bit words, held as one 64-bit element.
+    """A random key of up to four 32-bit words, held as one element of 64 or 128 bits.
 
     To every operation that only moves data, a key is therefore an ordinary scalar.
     """
 
     type = prng_key
-    itemsize = 8
 
-    def __init__(self, implementation: str, tag: str) -> None:
-        self.implementation = implementation
-        self.name = f"key<{tag}>"
+    def __init__(self, implementation: str, tag: str, words: int) -> None:
+        self.implementation, self.words = implementation, words
+        self.name, self.itemsize = f"key<{tag}>", 4 * max(words, 2)
+
+    def data(self, keys: np.ndarray) -> np.ndarray:
+        """A view of the words in a buffer of such keys, along a new last axis."""
+        return keys.reshape(*keys.shape, 1).view(np.uint32)[..., : self.words]
 
     def __repr__(self) -> str:
         return self.name
@@ -56,9 +59,21 @@ class KeyDType(ExtendedDType):
 
 
 KEY_DTYPES = {
-    "threefry2x32": KeyDType("threefry2x32", "fry"),
-    "philox4x32": KeyDType("philox4x32", "phx4"),
+    each.implementation: each
+    for each in (
+        KeyDType("threefry2x32", "fry", 2),
+        KeyDType("threefry4x32", "fry4", 4),
+        KeyDType("philox2x32", "phx2", 1),
+        KeyDType("philox4x32", "phx4", 2),
+        KeyDType("rbg", "rbg", 4),
+        KeyDType("unsafe_rbg", "urbg", 4),
+    )
 }
+# An array of XLA's keys draws from its first key alone. Samplers use these twins, which do not.
+UNPOOLED_KEYS = {
+    KEY_DTYPES[name]: KeyDType(name, f"{name}, unpooled", 4) for name in ("rbg", "unsafe_rbg")
+}
+WIDE_KEY = np.dtype([("low", np.uint64), ("high", np.uint64)], align=True)
 
 bfloat16 = ml_dtypes.bfloat16
 float0 = np.dtype([("float0", np.void, 0)])  # The tangent of a value that has no derivative.
@@ -77,7 +92,8 @@ KINDS: dict[DType, str] = {
     dtype: dtype.kind
     for dtype in (BOOL, U8, U16, U32, U64, I8, I16, I32, I64, F16, F32, F64, C64, C128)
 }
-KINDS |= {BF16: "f", float0: "0"} | dict.fromkeys(KEY_DTYPES.values(), "k")
+KINDS |= {BF16: "f", float0: "0"}
+KINDS |= dict.fromkeys((*KEY_DTYPES.values(), *UNPOOLED_KEYS.values()), "k")
 
 _NARROWED = {U64: U32, I64: I32, F64: F32, C128: C64}
 _PYTHON_TYPES: dict[object, DType] = {bool: BOOL, int: I64, float: F64, complex: C128}
@@ -92,7 +108,9 @@ def key_dtype(implementation: str) -> KeyDType:
 
 def storage_dtype(dtype: DType) -> DType:
     """The NumPy dtype of a buffer that holds elements of `dtype`."""
-    return U64 if isinstance(dtype, KeyDType) else dtype
+    if isinstance(dtype, KeyDType):
+        return WIDE_KEY if dtype.words == 4 else U64
+    return dtype
 
 
 def canonicalize_dtype(dtype: DType, allow_extended_dtype: bool = True) -> DType:

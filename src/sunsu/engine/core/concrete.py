@@ -215,7 +215,7 @@ class ConcreteArray(Array):
 
     def __repr__(self) -> str:
         if self.type.kind == "k":
-            words = self.buffer.reshape(*self.shape, 1).view(np.uint32)
+            words = self.dtype.data(self.buffer)
             return f"Array({self.shape}, dtype={self.dtype}) overlaying:\n{words}"
         suffix = f"dtype={self.dtype.name}{', weak_type=True' if self.type.weak else ''})"
         if not self.size:

@@ -4,6 +4,7 @@ Each primitive is a row: its NumPy function, the kinds of dtype that it takes, a
 derivative `(tangent, result, *operands) -> tangent` for each operand.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -325,8 +326,8 @@ population_count = elementwise(
 
 # Comparison and selection
 
-equal: Primitive = elementwise("equal", np.equal, ANY, result=_to_bool)
-not_equal: Primitive = elementwise("not_equal", np.not_equal, ANY, result=_to_bool)
+equal: Primitive = elementwise("equal", operator.eq, ANY, result=_to_bool)
+not_equal: Primitive = elementwise("not_equal", operator.ne, ANY, result=_to_bool)
 less: Primitive = elementwise("less", np.less, "buifc", result=_to_bool)
 less_equal: Primitive = elementwise("less_equal", np.less_equal, "buifc", result=_to_bool)
 is_finite: Primitive = elementwise("is_finite", np.isfinite, REAL, result=_to_bool)

@@ -265,7 +265,7 @@ up(sorting.top_k)(lambda x, k: Shown(top_k_p, [x], {"k": k, "axis": x.ndim - 1, 
 
 
 def _random_bits(key: Array, bit_width: int, shape: Shape, **placement: object) -> Array:
-    return random.random_bits(key, shape=tuple(shape), width=bit_width)
+    return random.draw_bits(key, shape, bit_width)
 
 
 random_wrap_p = down(
@@ -273,7 +273,7 @@ random_wrap_p = down(
 )
 up(random.random_wrap)(lambda x, dtype: Shown(random_wrap_p, [x], {"impl": dtype.implementation}))
 row("random_bits", _random_bits, random.random_bits, bit_width="width", shape="shape")
-row("random_split", random.random_split, random.random_split, shape="shape")
+row("random_split", random.split_keys, random.random_split, shape="shape")
 for _ours in (random.random_clone, random.random_fold_in, random.random_unwrap):
     BUILT_IN[f"{_ours}_p"] = as_it_is(_ours)
 

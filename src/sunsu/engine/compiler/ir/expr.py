@@ -191,7 +191,10 @@ class Choice(Expr):
 
 
 def const(value: Any, dtype: DType) -> Const:
-    value = _PYTHON_TYPES.get(KINDS[dtype], int)(value)
+    if KINDS[dtype] == "k":  # An integer, or for a wide key a pair of them.
+        value = np.array(value, dtypes.storage_dtype(dtype)).item()
+    else:
+        value = _PYTHON_TYPES.get(KINDS[dtype], int)(value)
     key = (Const, dtype, repr(value))  # Unlike `==`, the text tells 0.0 from -0.0.
     if (node := _table.known.get(key)) is None:
         node = Const()
@@ -373,7 +376,7 @@ def _folded(name: str, dtype: DType, operands: Sequence[Expr], params: Params) -
         return last if operands[1] is last else None
     if name == "key_word" and isinstance(first, Op) and first.name == "join_words":
         return first.operands[params["which"]]
-    if name == "join_words" and _are_words_of_one_key(first, last, dtype):
+    if name == "join_words" and len(operands) == 2 and _are_words_of_one_key(first, last, dtype):
         return first.operands[0]
     if name in _EXACT and isinstance(first, Const) and isinstance(last, Const):
         values = [np.array(each.value, dtypes.storage_dtype(each.dtype)) for each in (first, last)]

@@ -112,7 +112,9 @@ class _Simplifier(StagingTrace):
         name, args, _ = self._producer(value)
         if name == "broadcast":
             return self._is_zero(args[0])
-        return isinstance(value, ConcreteArray) and not value.buffer.any()
+        return (
+            isinstance(value, ConcreteArray) and value.type.kind != "k" and not value.buffer.any()
+        )
 
     def _sparse(self, value: Array) -> Sparse | None:
         if isinstance(value, JitTracer) and value.variable in self.sparse:

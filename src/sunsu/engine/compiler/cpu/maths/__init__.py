@@ -81,7 +81,7 @@ def _wrap(position: Value, extent: int, once: bool) -> Value:
 
 
 _KEY_OPERATIONS: dict[str, Callable[..., Element]] = {
-    "key_word": lambda key, which: key[which],
+    "key_word": ciphers.key_word,
     "equal": complex_numbers.equal,
     "not_equal": complex_numbers.OPERATIONS["not_equal"],
 }
@@ -181,8 +181,10 @@ def _emit(
             return formats.bitcast(operands[0], source, result)
         case "next_after":
             return arithmetic.next_after(operands[0], operands[1], source)
-        case "make_complex" | "join_words":
+        case "make_complex":
             return Pair(*operands)
+        case "join_words":
+            return ciphers.joined(operands)
         case "cipher":
             key, high, low = operands
             return ciphers.cipher(key, high, low, source, params["purpose"])

@@ -22,6 +22,7 @@ from sunsu.engine.base.dtypes import (
     U64,
     DType,
     real_dtype,
+    storage_dtype,
 )
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Pair, Value
 from sunsu.engine.compiler.cpu.maths.floats import (
@@ -41,16 +42,20 @@ HALVES = (F16, BF16)
 def memory_dtype(dtype: DType) -> tuple[DType, int]:
     """The machine dtype in which an element is stored, and how many of those it takes."""
     kind = KINDS[dtype]
-    if kind in "ck":
-        return U32 if kind == "k" else real_dtype(dtype), 2
+    if kind == "k":
+        return U32 if dtype.itemsize == 8 else U64, 2
+    if kind == "c":
+        return real_dtype(dtype), 2
     return U8 if kind in "b0" else U16 if dtype in HALVES else dtype, 1
 
 
 def constant(function: Function, value: Any, dtype: DType) -> Element:
-    """A number in register form. A key is given as its 64 bits."""
+    """A number in register form. A key is given as NumPy stores it."""
     kind = KINDS[dtype]
     if kind == "k":
-        return Pair(*(function.constant(int(value) >> at & 0xFFFFFFFF, U32) for at in (0, 32)))
+        half = memory_dtype(dtype)[0]
+        halves = np.array([value], storage_dtype(dtype)).view(half)
+        return Pair(*(function.constant(int(each), half) for each in halves))
     if kind == "c":
         number, part = complex(value), real_dtype(dtype)
         return Pair(constant(function, number.real, part), constant(function, number.imag, part))
