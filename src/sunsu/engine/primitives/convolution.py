@@ -4,29 +4,35 @@ With G groups of I input and O output channels, the shapes are
 
     (N, spatial.., G * I)  with a kernel  (spatial.., I, G * O)  gives  (N, spatial.., G * O).
 
-The input is dilated and then padded. The kernel is dilated, and moves over it by `strides`.
+The input is dilated and then padded. The kernel is dilated, and moves over it by `strides`. The
+zeros of a dilated input are not multiplied: such a convolution is computed by its `phases`.
 """
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from sunsu.engine.base.dtypes import DType
 from sunsu.engine.core import Array, ArrayType, Linear, Operand, Primitive, Shape, Tangent, Zero
 from sunsu.engine.primitives import elementwise, products, shape, windows
+from sunsu.engine.primitives.phases import Polyphase, Run
 from sunsu.engine.primitives.windows import dilated
 
 # The eager rule copies patches out for a few examples at a time, so that they stay in cache.
 _PATCH_ELEMENTS = 1 << 19
+_MOST_PRODUCTS = 27  # Each needs code. Only a dilation beside an odd stride or gap asks for more.
+
+Padding: TypeAlias = tuple[tuple[int, int], ...]
 
 
 class Geometry(NamedTuple):
     """The parameters of `convolve`. The tuples have one entry for each spatial axis."""
 
     strides: Shape
-    padding: tuple[tuple[int, int], ...]
+    padding: Padding
     input_dilations: Shape
     kernel_dilations: Shape
     groups: int
@@ -59,6 +65,23 @@ class Geometry(NamedTuple):
         window = map(dilated, kernel, self.kernel_dilations)
         results = map(dilated, result[1:], self.strides)
         return zip((low for low, _ in self.padding), inputs, window, results)
+
+    def polyphases(self, kernel: Shape) -> list[Polyphase]:
+        lows = (low for low, _ in self.padding)
+        steps = self.strides, self.input_dilations, self.kernel_dilations
+        return list(map(Polyphase, kernel, lows, *steps))
+
+    def undilated(self, axes: Sequence[Polyphase], padding: Padding) -> "Geometry":
+        """The geometry of a phase."""
+        strides, gaps = tuple(each.step for each in axes), tuple(each.gap for each in axes)
+        return Geometry(strides, padding, (1,) * len(axes), gaps, self.groups, self.dtype)
+
+    def adjoint(self, x: ArrayType, kernel: Shape, result: Shape) -> "Geometry":
+        """The way back to `x`, for the mirrored kernel. Strides and dilations change places."""
+        spans = self.spans(x.shape, kernel, result)
+        padding = tuple((window - 1 - low, ins - outs + low) for low, ins, window, outs in spans)
+        swapped = self._replace(strides=self.input_dilations, input_dilations=self.strides)
+        return swapped._replace(padding=padding, dtype=x.dtype)
 
     def __call__(self, x: Array, kernel: Array) -> Array:
         return convolve(x, kernel, **self._asdict())
@@ -93,6 +116,9 @@ def _convolve_values(x: np.ndarray, kernel: np.ndarray, **params: Any) -> np.nda
     result = np.zeros(geometry.result_shape(x.shape, kernel.shape), geometry.dtype)
     if not (result.size and kernel.size):
         return result
+    if math.prod(geometry.input_dilations) > 1:
+        _fill_phases(result, x, kernel, geometry)
+        return result
     working = products.working_dtype(x.dtype, geometry.dtype)
     x = x.astype(working, copy=False)
     if any(map(any, config)):
@@ -110,28 +136,107 @@ def _convolve_values(x: np.ndarray, kernel: np.ndarray, **params: Any) -> np.nda
     return result
 
 
-def _convolve_expanded(x: Array, kernel: Array, **params: Any) -> Array:
-    geometry = Geometry(**params)
-    result_shape, config = geometry.result_shape(x.shape, kernel.shape), geometry.pad_config()
-    if not (math.prod(result_shape) and kernel.size):
-        return elementwise.zeros(ArrayType(result_shape, geometry.dtype))
+def _fill_phases(result: np.ndarray, x: np.ndarray, kernel: np.ndarray, geometry: Geometry) -> None:
+    axes = geometry.polyphases(kernel.shape)
+    firsts = (range(min(axis.period, count)) for axis, count in zip(axes, result.shape[1:]))
+    for first in itertools.product(*firsts):
+        phases = list(map(Polyphase.phase, axes, first))
+        if all(phase.taps for phase in phases):
+            part = result[(slice(None), *(slice(n, None, a.period) for n, a in zip(first, axes)))]
+            padding = tuple(map(Polyphase.padding, axes, zip(phases), part.shape[1:], x.shape[1:]))
+            taps = kernel[np.ix_(*(phase.taps for phase in phases))]
+            part[...] = _convolve_values(x, taps, **geometry.undilated(axes, padding)._asdict())
+
+
+def _patches(x: Array, sizes: Shape, geometry: Geometry) -> Array:
+    """The windows of the padded input, as (N, positions.., [G,] I, offsets..)."""
+    config, groups = geometry.pad_config(), geometry.groups
     if any(map(any, config)):
         x = shape.pad(x, elementwise.like(x, 0), config=config)
-    view = windows.windows(x, **geometry.window_params(kernel.shape[:-2]))
-    # The patches become (N, positions.., [G,] I, offsets..), and the kernel (offsets.., I, [G,] O).
-    group = (geometry.groups,) if geometry.groups > 1 else ()
+    view = windows.windows(x, **geometry.window_params(sizes))
+    channels = (groups,) * (groups > 1) + (x.shape[-1] // groups,)
+    return shape.reshape_to(view, (*view.shape[: x.ndim - 1], *channels, *sizes))
+
+
+def _product(patches: Array, kernel: Array, geometry: Geometry, phases: Shape = ()) -> Array:
+    """The result as (N, positions.., [G,] O). With `phases`, each position has its own beside it.
+
+    The kernel is (offsets.., I, phases.. * G * O).
+    """
     *offsets, inputs, outputs = kernel.shape
-    view = shape.reshape_to(view, (*result_shape[:-1], *group, inputs, *offsets))
-    kernel = shape.reshape_to(kernel, (*offsets, inputs, *group, outputs // geometry.groups))
-    channel = x.ndim - 1 + len(group)
-    contracting = (*range(channel + 1, view.ndim), channel), tuple(range(x.ndim - 1))
-    batch = (x.ndim - 1,) * len(group)
+    rank, group = len(offsets), (geometry.groups,) * (geometry.groups > 1)
+    outputs //= geometry.groups * math.prod(phases)
+    kernel = shape.reshape_to(kernel, (*offsets, inputs, *phases, *group, outputs))
+    channel = patches.ndim - rank - 1
+    contracting = (*range(channel + 1, patches.ndim), channel), tuple(range(rank + 1))
+    batch = (channel - 1,) * len(group), (kernel.ndim - 2,) * len(group)
     result = products.dot(
-        view, kernel, contracting=contracting, batch=(batch, batch), dtype=geometry.dtype
+        patches, kernel, contracting=contracting, batch=batch, dtype=geometry.dtype
     )
-    if group:
-        result = shape.move_axis(result, 0, x.ndim - 1)
-    return shape.reshape_to(result, result_shape)
+    positions = range(len(group) + 1, len(group) + 1 + rank)  # After the groups and the examples.
+    spatial = [each for axis in positions for each in (axis, axis + rank)] if phases else positions
+    return shape.permute(result, (len(group), *spatial, *range(len(group)), result.ndim - 1))
+
+
+def _kernel_of_runs(kernel: Array, runs: Sequence[Run], strides: Shape) -> Array:
+    """The taps of some phases, as (offsets.., I, phases.. * G * O)."""
+    rank, counts = len(runs), tuple(len(run.taps) for run in runs)
+    for axis, (run, stride) in enumerate(zip(runs, strides)):
+        end = run.taps[-1] + (run.phases - 1) * stride + 1
+        kernel = shape.slice_axis(kernel, axis, run.taps[0], end)
+    apart = (*(run.taps.step for run in runs), 1, 1)
+    view = windows.windows(kernel, sizes=(*counts, 1, 1), strides=(*strides, 1, 1), dilations=apart)
+    view = shape.reverse(shape.reshape_to(view, view.shape[:-2]), axes=tuple(range(rank)))
+    view = shape.permute(view, (*range(rank + 2, view.ndim), rank, *range(rank), rank + 1))
+    return shape.reshape_to(view, (*counts, kernel.shape[-2], math.prod(view.shape[rank + 1 :])))
+
+
+def _by_phases(x: Array, kernel: Array, geometry: Geometry, result: Shape) -> Array | None:
+    """One product for each combination of runs, unless there are too many."""
+    axes = geometry.polyphases(kernel.shape)
+    earlies, runs = zip(*(axis.runs() for axis in axes))
+    if math.prod(map(len, runs)) > _MOST_PRODUCTS:
+        return None
+    periods = [-(-(early + n) // axis.period) for axis, early, n in zip(axes, earlies, result[1:])]
+    # One view serves all the runs, so that the input is padded only once.
+    padding = tuple(map(Polyphase.padding, axes, runs, periods, x.shape[1:]))
+    sizes = tuple(len(axis.span(each)) for axis, each in zip(axes, runs))
+    dense = geometry.undilated(axes, padding)
+    patches = _patches(x, sizes, dense._replace(kernel_dilations=(1,) * len(axes)))
+    channels = (geometry.groups,) * (geometry.groups > 1) + (result[-1] // geometry.groups,)
+
+    def part(chosen: Sequence[Run]) -> Array:
+        if len(chosen) < len(axes):
+            parts = [part([*chosen, run]) for run in runs[len(chosen)]]
+            return shape.concatenate(*parts, axis=2 * len(chosen) + 2) if parts[1:] else parts[0]
+        phases, view = tuple(run.phases for run in chosen), patches
+        if not all(run.taps for run in chosen):
+            spatial = itertools.chain(*zip(periods, phases))
+            return elementwise.zeros(ArrayType((result[0], *spatial, *channels), geometry.dtype))
+        for number, (axis, run, (low, _)) in enumerate(zip(axes, chosen, padding), -len(axes)):
+            own = axis.span([run])
+            view = shape.slice_axis(
+                view, view.ndim + number, own.start + low, own.stop + low, axis.gap
+            )
+        return _product(view, _kernel_of_runs(kernel, chosen, geometry.strides), geometry, phases)
+
+    extents = (count * axis.period for count, axis in zip(periods, axes))
+    whole = shape.reshape_to(part([]), (result[0], *extents, result[-1]))
+    for number, early in enumerate(earlies, 1):
+        whole = shape.slice_axis(whole, number, early, early + result[number])
+    return whole
+
+
+def _convolve_expanded(x: Array, kernel: Array, **params: Any) -> Array:
+    geometry = Geometry(**params)
+    result = geometry.result_shape(x.shape, kernel.shape)
+    if not (math.prod(result) and kernel.size):
+        return elementwise.zeros(ArrayType(result, geometry.dtype))
+    is_dilated = math.prod(geometry.input_dilations) > 1
+    if is_dilated and (whole := _by_phases(x, kernel, geometry, result)) is not None:
+        return whole
+    patches = _patches(x, kernel.shape[:-2], geometry)
+    return shape.reshape_to(_product(patches, kernel, geometry), result)
 
 
 def _exchange_channels(x: Array, other: int, groups: int) -> Array:
@@ -143,24 +248,25 @@ def _exchange_channels(x: Array, other: int, groups: int) -> Array:
     return shape.reshape_to(x, (*x.shape[:-2], groups * x.shape[-1]))
 
 
-def _input_cotangent(cotangent: Array, x: Linear, kernel: Array, geometry: Geometry) -> Array:
-    """Convolve with the mirrored kernel. Strides and input dilations change places."""
-    cotangent, kernel = products.same_dtype(cotangent, kernel)
+def _mirrored(kernel: Array, groups: int) -> Array:
+    """The kernel of the adjoint convolution. Mirroring twice changes nothing."""
     kernel = shape.reverse(kernel, axes=tuple(range(kernel.ndim - 2)))
-    spans = geometry.spans(x.shape, kernel.shape, cotangent.shape)
-    padding = [(window - 1 - low, inputs - results + low) for low, inputs, window, results in spans]
-    backward = geometry._replace(
-        strides=geometry.input_dilations,
-        padding=tuple(padding),
-        input_dilations=geometry.strides,
-        dtype=x.dtype,
-    )
-    return backward(cotangent, _exchange_channels(kernel, kernel.ndim - 2, geometry.groups))
+    return _exchange_channels(kernel, kernel.ndim - 2, groups)
 
 
-def _kernel_cotangent(cotangent: Array, x: Array, kernel: Linear, geometry: Geometry) -> Array:
+def _input_cotangent(cotangent: Array, x: Linear, kernel: Array, geometry: Geometry) -> Array:
+    cotangent, kernel = products.same_dtype(cotangent, kernel)
+    adjoint = geometry.adjoint(x.type, kernel.shape, cotangent.shape)
+    return adjoint(cotangent, _mirrored(kernel, geometry.groups))
+
+
+def _kernel_cotangent(cotangent: Array, x: Array, kernel: ArrayType, geometry: Geometry) -> Array:
     """Slide the cotangent over the input, summing over examples as if they were channels."""
     cotangent, x = products.same_dtype(cotangent, x)
+    if math.prod(geometry.input_dilations) > math.prod(geometry.strides):
+        # The adjoint has the same gradient, mirrored, and strides over what this one dilates.
+        adjoint = geometry.adjoint(x.type, kernel.shape, cotangent.shape)
+        return _mirrored(_kernel_cotangent(x, cotangent, kernel, adjoint), geometry.groups)
     spans = geometry.spans(x.shape, kernel.shape, cotangent.shape)
     padding = [(low, results + window - 1 - inputs - low) for low, inputs, window, results in spans]
     backward = geometry._replace(
@@ -183,7 +289,7 @@ def _convolve_transpose(
         if isinstance(x, Linear) and isinstance(kernel, Array):
             return [_input_cotangent(cotangent, x, kernel, Geometry(**params)), None]
         assert isinstance(x, Array) and isinstance(kernel, Linear), "Only one factor is linear."
-        return [None, _kernel_cotangent(cotangent, x, kernel, Geometry(**params))]
+        return [None, _kernel_cotangent(cotangent, x, kernel.type, Geometry(**params))]
     return [Zero(each.type) if isinstance(each, Linear) else None for each in (x, kernel)]
 
 
