@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array, ArrayLike, constant
+from sunsu.engine.dispatch.arrays import sharded_as
 from sunsu.engine.primitives import elementwise, indexing, reductions, shape
 from sunsu.lax.operators import named
 from sunsu.lax.scattering import primitive_mode
@@ -68,7 +69,8 @@ def _segment_reduction(name: str, operation: str, noun: str) -> Callable[..., Ar
             raise ValueError(f"{name} needs a positive bucket_size, not {bucket_size}.")
         count = _segment_count(name, labels, num_segments)
         params = {"mode": primitive_mode(mode), "unique": bool(unique_indices)}
-        return _reduce_segments(operation, data, labels, count, bucket_size, **params)
+        result = _reduce_segments(operation, data, labels, count, bucket_size, **params)
+        return sharded_as(result, out_sharding)
 
     docstring = (
         f"For each segment, the {noun} of the rows of `data` that `segment_ids` assigns to it.\n\n"

@@ -8,8 +8,10 @@ import numpy as np
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
 from sunsu.engine.core import Array, ArrayLike, ArrayType, DTypeLike, as_array, type_of
+from sunsu.engine.dispatch.arrays import sharded_as
 from sunsu.engine.primitives import elementwise, limits
 from sunsu.engine.primitives import shape as shapes
+from sunsu.engine.primitives.placing import divided_like
 from sunsu.engine.primitives.varying import varying_over
 from sunsu.numpy.aliases import Placement, ShapeLike
 from sunsu.numpy.interchange import regrouped
@@ -73,7 +75,7 @@ def full(
 ) -> Array:
     """An array of `shape` that holds `fill_value` everywhere."""
     value = as_array(fill_value) if dtype is None else convert_element_type(fill_value, dtype)
-    return _filled("lax.full", shape, value)
+    return sharded_as(_filled("lax.full", shape, value), sharding)
 
 
 def full_like(
@@ -90,13 +92,14 @@ def full_like(
         value = converted(exact("lax.full_like", fill_value), model.dtype, model.weak)
     else:
         value = convert_element_type(fill_value, dtype)
-    return varying_over(_filled("lax.full_like", shape, value), model.varying)
+    result = varying_over(_filled("lax.full_like", shape, value), model.varying)
+    return sharded_as(divided_like(result, model), sharding)
 
 
 def empty(shape: ShapeLike, dtype: DTypeLike, *, out_sharding: Placement = None) -> Array:
     """An array whose values do not matter. They are zeros."""
     type = ArrayType(as_shape("lax.empty", shape), requested_dtype("lax.empty", dtype))
-    return elementwise.zeros(type)
+    return sharded_as(elementwise.zeros(type), out_sharding)
 
 
 def iota(dtype: DTypeLike, size: int) -> Array:
@@ -112,7 +115,7 @@ def broadcasted_iota(
     if not 0 <= axis < len(shape):
         raise ValueError(f"lax.broadcasted_iota: the shape {shape} has no dimension {axis}.")
     counter = shapes.iota_along(requested_dtype("lax.iota", dtype), shape, axis)
-    return shapes.broadcast_to(counter, shape)
+    return sharded_as(shapes.broadcast_to(counter, shape), out_sharding)
 
 
 def shape_as_value(shape: Sequence[int]) -> Array:

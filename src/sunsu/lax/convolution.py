@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from sunsu.engine.core import Array, ArrayLike, DTypeLike, Shape, as_array
+from sunsu.engine.dispatch.arrays import sharded_as
 from sunsu.engine.primitives import convolution, elementwise, shape, windows
 from sunsu.engine.primitives.windows import dilated
 from sunsu.lax.padding import Padding, PerAxis, padding_pairs, per_axis
@@ -140,7 +141,8 @@ def conv_general_dilated(
         x = _batch_groups_as_channels(x, counts[1])
     geometry = _geometry(x, kernel.shape[:-2], window_strides, padding, lhs_dilation, rhs_dilation)
     result = geometry._replace(groups=max(counts), dtype=dtype)(x, kernel)
-    return _laid_out(converted(result, dtype, x.type.weak and kernel.type.weak), numbers)
+    result = _laid_out(converted(result, dtype, x.type.weak and kernel.type.weak), numbers)
+    return sharded_as(result, out_sharding)
 
 
 def conv_with_general_padding(

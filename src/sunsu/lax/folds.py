@@ -12,6 +12,7 @@ from typing import TypeAlias
 from sunsu.engine.base import dtypes, trees
 from sunsu.engine.base.trees import PyTreeDef
 from sunsu.engine.core import Array, ConcreteArray, PyTree, Shape, as_array, constant
+from sunsu.engine.dispatch.arrays import sharded_as
 from sunsu.engine.primitives import elementwise, reductions, shape, windows
 from sunsu.engine.primitives.windows import dilated
 from sunsu.engine.transforms.vmap import vmap
@@ -148,7 +149,8 @@ def reduce(
         _check_dtypes(name, "its initial values", starts, leaves)
         results = _fold(_on_scalars(name, computation, tree), leaves, starts, axes)
     weak = [leaf.type.weak and start.type.weak for leaf, start in zip(leaves, starts)]
-    return tree.unflatten([converted(x, x.dtype, flag) for x, flag in zip(results, weak)])
+    results = [converted(x, x.dtype, flag) for x, flag in zip(results, weak)]
+    return tree.unflatten([sharded_as(x, out_sharding) for x in results])
 
 
 def _window_geometry(

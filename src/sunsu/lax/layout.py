@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 
 from sunsu.engine.core import Array, ArrayLike, as_array, type_of
+from sunsu.engine.dispatch.arrays import sharded_as
 from sunsu.engine.primitives import shape as shapes
 from sunsu.numpy import joining
 from sunsu.numpy import shapes as rearranging
@@ -15,7 +16,8 @@ from sunsu.numpy.operands import as_shape, one_axis, static_int, static_ints
 def broadcast(operand: ArrayLike, sizes: Sequence[int], *, out_sharding: Placement = None) -> Array:
     """`operand`, repeated along new leading axes of these sizes."""
     x = as_array(operand)
-    return shapes.broadcast_to(x, as_shape("lax.broadcast", sizes) + x.shape)
+    result = shapes.broadcast_to(x, as_shape("lax.broadcast", sizes) + x.shape)
+    return sharded_as(result, out_sharding)
 
 
 def broadcast_in_dim(
@@ -38,7 +40,7 @@ def broadcast_in_dim(
     if x.ndim:
         x = shapes.permute(x, shapes.inverse_permutation(places))
         x = shapes.reshape_to(x, [sizes.get(axis, 1) for axis in range(len(shape))])
-    return shapes.unshared(shapes.broadcast_to(x, shape), operand)
+    return sharded_as(shapes.unshared(shapes.broadcast_to(x, shape), operand), out_sharding)
 
 
 def broadcast_like(arr: ArrayLike, like_arr: ArrayLike) -> Array:
@@ -60,7 +62,8 @@ def reshape(
 ) -> Array:
     """The elements in another shape, after transposing by `dimensions` if it is given."""
     x = as_array(operand) if dimensions is None else transpose(operand, dimensions)
-    return shapes.unshared(shapes.reshape_to(x, as_shape("lax.reshape", new_sizes)), operand)
+    result = shapes.unshared(shapes.reshape_to(x, as_shape("lax.reshape", new_sizes)), operand)
+    return sharded_as(result, out_sharding)
 
 
 def collapse(operand: ArrayLike, start_dimension: int, stop_dimension: int | None = None) -> Array:

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
 from sunsu.engine.core import Array, ArrayLike, DTypeLike, as_array
+from sunsu.engine.dispatch.arrays import sharded_as
 from sunsu.engine.primitives import cumulative, elementwise, products, shape
 from sunsu.numpy.aliases import Placement
 from sunsu.numpy.operands import (
@@ -73,7 +74,7 @@ def dot_general(
     )
     product = functools.partial(products.dot, contracting=contracting, batch=batch)
     result = with_precision(precision, product, lhs, rhs, dtype)
-    return converted(result, dtype, lhs.type.weak and rhs.type.weak)
+    return sharded_as(converted(result, dtype, lhs.type.weak and rhs.type.weak), out_sharding)
 
 
 def dot(
@@ -93,7 +94,8 @@ def dot(
         if not {lhs.ndim, rhs.ndim} <= {1, 2} or lhs.shape[-1] != rhs.shape[0]:
             raise ValueError(f"lax.dot cannot multiply {lhs.type} by {rhs.type} as matrices.")
         dimension_numbers = ((lhs.ndim - 1,), (0,)), ((), ())
-    return dot_general(lhs, rhs, dimension_numbers, precision, preferred_element_type)
+    result = dot_general(lhs, rhs, dimension_numbers, precision, preferred_element_type)
+    return sharded_as(result, out_sharding)
 
 
 def batch_matmul(lhs: ArrayLike, rhs: ArrayLike, precision: PrecisionLike = None) -> Array:
@@ -118,9 +120,10 @@ def ragged_dot(
     """Multiply consecutive groups of the rows of `lhs` (m, k), each by its matrix in (g, k, n)."""
     refuse_order("lax.ragged_dot", reduction_order)
     numbers = RaggedDotDimensionNumbers((((1,), (1,)), ((), ())), (0,), (0,))
-    return ragged_dot_general(
+    result = ragged_dot_general(
         lhs, rhs, group_sizes, numbers, precision, preferred_element_type, group_offset
     )
+    return sharded_as(result, out_sharding)
 
 
 def _masked_by_group(lhs: Array, axis: int, sizes: Array, leading: Sequence[int]) -> Array:
@@ -169,11 +172,13 @@ def ragged_dot_general(
     if len(group_axes) != (ragged in free):
         raise TypeError("lax.ragged_dot: rhs has a group axis just when the ragged axis is free.")
     if ragged in left_batch:
-        return dot_general(lhs, rhs, numbers, precision, preferred_element_type)
+        result = dot_general(lhs, rhs, numbers, precision, preferred_element_type)
+        return sharded_as(result, out_sharding)
     peers = free if ragged in free else left
     leading = left_batch + peers[: peers.index(ragged)]
     masked = _masked_by_group(lhs, ragged, countable(sizes), leading)
     contracting = shape.shifted(left) + (0,) * len(group_axes), (*right, *group_axes)
     numbers = contracting, (shape.shifted(left_batch), right_batch)
     result = dot_general(masked, rhs, numbers, precision, preferred_element_type)
-    return result if group_axes else shape.move_axis(result, len(left_batch), 0)
+    result = result if group_axes else shape.move_axis(result, len(left_batch), 0)
+    return sharded_as(result, out_sharding)

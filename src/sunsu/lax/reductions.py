@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from sunsu.engine.base import dtypes
 from sunsu.engine.control.associative_scan import prefixes
 from sunsu.engine.core import Array, ArrayLike, DTypeLike, as_array
+from sunsu.engine.dispatch.arrays import sharded_as
 from sunsu.engine.primitives import cumulative, reductions
 from sunsu.engine.primitives.shape import unshared
 from sunsu.lax.operators import named
@@ -46,7 +47,7 @@ def reduce_sum(
 ) -> Array:  # fmt: skip
     """The sum over `axes`, in the operand's own dtype."""
     refuse_order("lax.reduce_sum", reduction_order)
-    return _reduce("add", operand, axes)
+    return sharded_as(_reduce("add", operand, axes), out_sharding)
 
 
 def reduce_max(
@@ -54,12 +55,12 @@ def reduce_max(
     reduction_order: object = None,
 ) -> Array:  # fmt: skip
     """The maximum over `axes`, which is the same in any order."""
-    return _reduce("maximum", operand, axes)
+    return sharded_as(_reduce("maximum", operand, axes), out_sharding)
 
 
 def reduce_min(operand: ArrayLike, axes: Sequence[int], *, out_sharding: Placement = None) -> Array:
     """The minimum over `axes`."""
-    return _reduce("minimum", operand, axes)
+    return sharded_as(_reduce("minimum", operand, axes), out_sharding)
 
 
 def _position_of(operation: str, operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> Array:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.settings import active
 from sunsu.engine.core import Array, ArrayLike, ArrayType, Shape, as_array
+from sunsu.engine.dispatch.arrays import sharded_as
 from sunsu.engine.primitives import elementwise, indexing, shape
 from sunsu.engine.primitives.checks import check_index, expects_in_bounds
 from sunsu.lax.conversions import full_like
@@ -150,7 +151,7 @@ def gather(
         result = elementwise.select(inside, result, fill_for(x, fill_value))
     result = shape.broadcast_to(result, plan.batch + sizes)
     result = shape.reshape_to(result, (*plan.batch, *(sizes[axis] for axis in plan.kept)))
-    return shape.permute(result, shape.inverse_permutation(plan.order))
+    return sharded_as(shape.permute(result, shape.inverse_permutation(plan.order)), out_sharding)
 
 
 def index_take(src: ArrayLike, idxs: Sequence[ArrayLike], axes: Sequence[int]) -> Array:
@@ -217,7 +218,8 @@ def _scattering(name: str, combine: str, docstring: str) -> Callable[..., Array]
         updates = elementwise.negate(updates) if name == "scatter_sub" else as_array(updates)
         arrays = as_array(operand), as_array(scatter_indices), updates
         unique = bool(unique_indices)
-        return _scatter(name, *arrays, dimension_numbers, mode, combine=combine, unique=unique)
+        result = _scatter(name, *arrays, dimension_numbers, mode, combine=combine, unique=unique)
+        return sharded_as(result, out_sharding)
 
     return named(function, name, f"{docstring} By default, windows that do not fit are dropped.")
 
@@ -246,4 +248,5 @@ def scatter_apply(
     x = as_array(operand)
     zeros, ones = full_like(x, 0, dtypes.I32), full_like(x, 1, dtypes.I32, update_shape)
     counts = scatter_add(zeros, scatter_indices, ones, dimension_numbers, mode=mode)
-    return converted(applied_repeatedly(func, x, counts), x.dtype, x.weak_type)
+    result = converted(applied_repeatedly(func, x, counts), x.dtype, x.weak_type)
+    return sharded_as(result, out_sharding)

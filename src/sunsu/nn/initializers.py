@@ -9,6 +9,8 @@ from sunsu import random
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
 from sunsu.engine.core import Array, ArrayLike, DTypeLike, Shape
+from sunsu.engine.dispatch.arrays import sharded_as
+from sunsu.numpy.aliases import Placement
 from sunsu.numpy.modes import standard_modes
 from sunsu.random.entry import static_shape
 
@@ -33,7 +35,7 @@ class Initializer(Protocol):
         key: Array,
         shape: Sequence[int],
         dtype: _Dtype = None,
-        out_sharding: object = None,
+        out_sharding: Placement = None,
     ) -> Array: ...
 
 
@@ -42,26 +44,26 @@ def _initializer(make: _Maker, default_dtype: _Dtype) -> Initializer:
         key: Array,
         shape: Sequence[int],
         dtype: _Dtype = default_dtype,
-        out_sharding: object = None,
+        out_sharding: Placement = None,
     ) -> Array:
         dtype = dtypes.canonicalize_dtype(float if dtype is None else dtype)
-        return make(key, static_shape("an initializer", shape), dtype)
+        return sharded_as(make(key, static_shape("an initializer", shape), dtype), out_sharding)
 
     return init
 
 
 def zeros(
-    key: Array, shape: Sequence[int], dtype: _Dtype = None, out_sharding: object = None
+    key: Array, shape: Sequence[int], dtype: _Dtype = None, out_sharding: Placement = None
 ) -> Array:
     """An array of zeros. The key is not used."""
-    return jnp.zeros(shape, dtype)
+    return jnp.zeros(shape, dtype, out_sharding=out_sharding)
 
 
 def ones(
-    key: Array, shape: Sequence[int], dtype: _Dtype = None, out_sharding: object = None
+    key: Array, shape: Sequence[int], dtype: _Dtype = None, out_sharding: Placement = None
 ) -> Array:
     """An array of ones. The key is not used."""
-    return jnp.ones(shape, dtype)
+    return jnp.ones(shape, dtype, out_sharding=out_sharding)
 
 
 def constant(value: ArrayLike, dtype: _Dtype = None) -> Initializer:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array, ArrayLike, DTypeLike, Shape
+from sunsu.engine.dispatch.arrays import sharded_as
 from sunsu.engine.primitives import shape as layout
 from sunsu.engine.primitives.indexing import gather
 from sunsu.numpy.aliases import Placement
@@ -200,7 +201,7 @@ def einsum(
         terms = [term for position, term in enumerate(terms) if position not in step]
         terms.append(_contract_group(group, terms, output, sizes, multiply))
     result = layout.permute(terms[0].array, list(map(terms[0].labels.index, output)))
-    return layout.unshared(converted(result, dtype, weak), arrays[0])
+    return sharded_as(layout.unshared(converted(result, dtype, weak), arrays[0]), out_sharding)
 
 
 def _contract_group(

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array, ArrayLike, DType
+from sunsu.engine.dispatch.arrays import sharded_as
 from sunsu.numpy.aliases import Placement
 from sunsu.numpy.creation import asarray, astype, zeros
 from sunsu.numpy.differences import between, diff
@@ -43,7 +44,8 @@ def bincount(
         known = static_values(x, "bincount without length=")
         length = max(static_int(minlength, "minlength"), int(known.max()) + 1 if x.size else 0)
     totals = widened(zeros(length, weights.dtype)).at[x.clip(0)]
-    return converted(totals.add(widened(weights), wrap_negative_indices=False), weights.dtype)
+    result = converted(totals.add(widened(weights), wrap_negative_indices=False), weights.dtype)
+    return sharded_as(result, out_sharding)
 
 
 @standard_modes()
@@ -114,7 +116,7 @@ def histogram(
             raise ValueError(f"histogram needs a weight for each value: {x.type}, {weights.type}.")
         weights = ravel(weights)
     edges = histogram_bin_edges(x, bins, range)
-    return _counts([ravel(x)], [edges], weights, density, x.dtype), edges
+    return sharded_as(_counts([ravel(x)], [edges], weights, density, x.dtype), out_sharding), edges
 
 
 def _listed(bins: Bins) -> list[Bins]:

@@ -103,7 +103,9 @@ def to_device(x: Array, device: Placement, *, stream: object = None) -> Array:
 
 
 def reshape(x: Array, *shape: Any, order: str = "C", out_sharding: Placement = None) -> Array:
-    return shapes.reshape(x, shape[0] if len(shape) == 1 else shape, order)
+    return shapes.reshape(
+        x, shape[0] if len(shape) == 1 else shape, order, out_sharding=out_sharding
+    )
 
 
 def transpose(x: Array, *axes: Any) -> Array:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from sunsu.engine.core import Array, ArrayLike, Axis, DTypeLike
+from sunsu.engine.dispatch.arrays import sharded_as
 from sunsu.engine.primitives import elementwise
 from sunsu.numpy import logic, reductions
 from sunsu.numpy.aliases import Placement
@@ -153,7 +154,8 @@ def nanquantile(
     out_sharding: Placement = None,
 ) -> Array:  # fmt: skip
     """Quantiles of the elements that are not NaN."""
-    return quantiles("nanquantile", a, q, axis, out, overwrite_input, method, keepdims, weights)
+    result = quantiles("nanquantile", a, q, axis, out, overwrite_input, method, keepdims, weights)
+    return sharded_as(result, out_sharding)
 
 
 def nanpercentile(
@@ -162,7 +164,8 @@ def nanpercentile(
     out_sharding: Placement = None,
 ) -> Array:  # fmt: skip
     """Percentiles of the elements that are not NaN."""
-    return quantiles("nanpercentile", a, q, axis, out, overwrite_input, method, keepdims, weights)
+    result = quantiles("nanpercentile", a, q, axis, out, overwrite_input, method, keepdims, weights)
+    return sharded_as(result, out_sharding)
 
 
 def nanmedian(

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sunsu.engine.core import Array, ArrayLike, Axis, DTypeLike
+from sunsu.engine.dispatch.arrays import sharded_as
 from sunsu.engine.primitives import products
 from sunsu.engine.primitives import shape as layout
 from sunsu.numpy.aliases import Placement
@@ -58,10 +59,12 @@ def dot(
     a, b = _factors("dot", a, b)
     if not a.ndim or not b.ndim:
         if preferred_element_type is None:
-            return a * b
-        return astype(a, preferred_element_type) * astype(b, preferred_element_type)
+            return sharded_as(a * b, out_sharding)
+        result = astype(a, preferred_element_type) * astype(b, preferred_element_type)
+        return sharded_as(result, out_sharding)
     axes = [a.ndim - 1], [max(b.ndim - 2, 0)]
-    return contract(a, b, axes, dtype=preferred_element_type, precision=precision)
+    result = contract(a, b, axes, dtype=preferred_element_type, precision=precision)
+    return sharded_as(result, out_sharding)
 
 
 def matmul(
@@ -76,7 +79,8 @@ def matmul(
         raise ValueError(f"matmul needs at least one axis in each operand: {a.type}, {b.type}.")
     if b.type.ndim <= 2 or a.type.ndim == 1:
         axes = [a.type.ndim - 1], [max(b.type.ndim - 2, 0)]
-        return contract(a, b, axes, dtype=preferred_element_type, precision=precision)
+        result = contract(a, b, axes, dtype=preferred_element_type, precision=precision)
+        return sharded_as(result, out_sharding)
     rank = len(broadcast_shapes(a.shape[:-2], b.shape[:-2]))
     left, right = ((1,) * (rank + 2 - x.ndim) + x.shape for x in (a, b))
     # An axis that only one operand has is free, so the other is not copied along it.
@@ -91,7 +95,7 @@ def matmul(
     axes = [a.ndim - 1], [b.ndim - 2]
     result = contract(a, b, axes, (batch[0], batch[1]), preferred_element_type, precision)
     order = [*shared, *only_left, rank, *only_right, rank + 1]
-    return layout.permute(result, layout.inverse_permutation(order))
+    return sharded_as(layout.permute(result, layout.inverse_permutation(order)), out_sharding)
 
 
 def tensordot(
@@ -108,7 +112,8 @@ def tensordot(
     if len(axes) != 2 or len({np.asarray(each).size for each in axes}) > 1:
         raise TypeError(f"tensordot needs a number of axes or two lists of one length, got {axes}.")
     pairing = many_axes(axes[0], a.ndim), many_axes(axes[1], b.ndim)
-    return contract(a, b, pairing, dtype=preferred_element_type, precision=precision)
+    result = contract(a, b, pairing, dtype=preferred_element_type, precision=precision)
+    return sharded_as(result, out_sharding)
 
 
 def inner(

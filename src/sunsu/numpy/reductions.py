@@ -10,6 +10,7 @@ import numpy as np
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
 from sunsu.engine.core import Array, ArrayLike, Axis, DTypeLike, constant
+from sunsu.engine.dispatch.arrays import sharded_as
 from sunsu.engine.primitives import elementwise, reductions, transcendental
 from sunsu.engine.primitives import shape as layout
 from sunsu.engine.primitives.cumulative import cumulative
@@ -113,7 +114,8 @@ def sum(
     """The sum over some axes, or all of them."""
     refuse_order("sum", reduction_order)
     refuse_out("sum", out)
-    return _total("sum", "add", a, dtype, promote_integers, axis, keepdims, initial, where)
+    result = _total("sum", "add", a, dtype, promote_integers, axis, keepdims, initial, where)
+    return sharded_as(result, out_sharding)
 
 
 def prod(
@@ -133,7 +135,8 @@ def max(
 ) -> Array:  # fmt: skip
     """The largest element, or NaN if there is one."""
     refuse_out("max", out)
-    return reduce_with("max", "maximum", operand("max", a), axis, keepdims, initial, where)
+    result = reduce_with("max", "maximum", operand("max", a), axis, keepdims, initial, where)
+    return sharded_as(result, out_sharding)
 
 
 def min(

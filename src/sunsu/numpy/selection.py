@@ -8,6 +8,7 @@ import numpy as np
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array, ArrayLike, Axis, DTypeLike, Tracer
+from sunsu.engine.dispatch.arrays import sharded_as
 from sunsu.engine.primitives import shape as layout
 from sunsu.numpy import indexing
 from sunsu.numpy.aliases import Placement
@@ -57,10 +58,10 @@ def take(
         raise IndexError(f"take cannot read from axis {axis} of {x.type}, which is empty.")
     indexing.check_bounds(x, _at_axis(axis, index), mode)
     if mode in (None, "fill"):
-        return indexing.read(x, _at_axis(axis, index), "drop", fill_value)
+        return sharded_as(indexing.read(x, _at_axis(axis, index), "drop", fill_value), out_sharding)
     if mode == "wrap":
         index = countable(index) % x.shape[axis]
-    return indexing.read(x, _at_axis(axis, index), "clip", wrap=False)
+    return sharded_as(indexing.read(x, _at_axis(axis, index), "clip", wrap=False), out_sharding)
 
 
 def _along_axis(name: str, x: Array, indices: ArrayLike, axis: int) -> tuple[object, ...]:
@@ -88,7 +89,8 @@ def take_along_axis(
     indexing.check_bounds(x, index, mode, wrap)
     if mode == "one_hot":
         mode, fill_value = "fill", 0
-    return indexing.read(x, index, indexing.bounds_mode(mode, "drop"), fill_value, wrap)
+    result = indexing.read(x, index, indexing.bounds_mode(mode, "drop"), fill_value, wrap)
+    return sharded_as(result, out_sharding)
 
 
 def put_along_axis(

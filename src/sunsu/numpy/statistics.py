@@ -7,6 +7,7 @@ import numpy as np
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array, ArrayLike, Axis, DTypeLike, constant
+from sunsu.engine.dispatch.arrays import sharded_as
 from sunsu.engine.primitives import elementwise, sorting
 from sunsu.engine.primitives import shape as layout
 from sunsu.numpy.aliases import Placement
@@ -144,7 +145,8 @@ def quantile(
     out_sharding: Placement = None,
 ) -> Array:  # fmt: skip
     """The values below which the fractions `q` of the data lie."""
-    return quantiles("quantile", a, q, axis, out, overwrite_input, method, keepdims, weights)
+    result = quantiles("quantile", a, q, axis, out, overwrite_input, method, keepdims, weights)
+    return sharded_as(result, out_sharding)
 
 
 def percentile(
@@ -153,7 +155,8 @@ def percentile(
     out_sharding: Placement = None,
 ) -> Array:  # fmt: skip
     """The values below which the percentages `q` of the data lie."""
-    return quantiles("percentile", a, q, axis, out, overwrite_input, method, keepdims, weights)
+    result = quantiles("percentile", a, q, axis, out, overwrite_input, method, keepdims, weights)
+    return sharded_as(result, out_sharding)
 
 
 def median(

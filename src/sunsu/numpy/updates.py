@@ -5,6 +5,7 @@ from collections.abc import Callable
 from sunsu.engine.base import dtypes
 from sunsu.engine.control.while_loop import while_loop
 from sunsu.engine.core import Array, ArrayLike
+from sunsu.engine.dispatch.arrays import sharded_as
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives import shape as layout
 from sunsu.engine.primitives.indexing import scatter
@@ -73,9 +74,13 @@ def _update(
         check_bounds(self.array, self.index, mode, wrap_negative_indices)
         options = bounds_mode(mode, "drop"), unique_indices, wrap_negative_indices
         if then is None:
-            return write(self.array, self.index, values, combine, *options)
+            result = write(self.array, self.index, values, combine, *options)
+            return sharded_as(result, out_sharding)
         # Dividing by, or raising to, several values in turn is doing so once with their product.
-        return then(self.array, write(ones_like(self.array), self.index, values, combine, *options))
+        result = then(
+            self.array, write(ones_like(self.array), self.index, values, combine, *options)
+        )
+        return sharded_as(result, out_sharding)
 
     method.__doc__ = summary
     return method
@@ -104,7 +109,8 @@ class Reference:
         """The elements themselves."""
         check_bounds(self.array, self.index, mode, wrap_negative_indices)
         mode = bounds_mode(mode, "promise")
-        return read(self.array, self.index, mode, fill_value, wrap_negative_indices)
+        result = read(self.array, self.index, mode, fill_value, wrap_negative_indices)
+        return sharded_as(result, out_sharding)
 
     set = _update("Replace the elements. Of repeated indices, the last wins.", "set")
     add = _update("Add to the elements, once for each time they appear.", "add")

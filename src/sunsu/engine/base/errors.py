@@ -41,6 +41,10 @@ class TypePromotionError(ValueError):
     """Two dtypes have no common type under the promotion rules in force."""
 
 
+class ShardingTypeError(Exception):
+    """The shardings of an operation's operands do not decide that of its result."""
+
+
 class JaxRuntimeError(RuntimeError):
     """Compiled code stopped, usually because a callback raised."""
 

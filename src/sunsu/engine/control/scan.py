@@ -57,7 +57,7 @@ def scan(
     if active.settings.jax_disable_jit and length:
         return _in_python(f, init, arrays, xs_tree, length, reverse)
     carry, carry_tree = flatten_operand(init, "init")
-    x_types = [x.type.with_shape(x.shape[1:]) for x in arrays]
+    x_types = [x.type.row() for x in arrays]
 
     def trace(types: list[ArrayType]) -> tuple[Traced, PyTreeDef]:
         body = trace_body(f, [carry_tree, xs_tree], types + x_types, "scan")

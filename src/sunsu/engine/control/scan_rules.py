@@ -30,7 +30,7 @@ def apply_scan(loop: Scan, operands: LoopInputs[Array]) -> LoopOutputs[Array]:
     """The final carry and the stacked ys."""
     if not loop.length:
         ys = loop.outputs(loop.body.output_types).ys
-        return LoopOutputs(operands.carry, [zeros(y.with_shape((0, *y.shape))) for y in ys])
+        return LoopOutputs(operands.carry, [zeros(y.stacked(0)) for y in ys])
     return apply_loop(scan_primitive, loop, operands.flat())
 
 
@@ -41,7 +41,7 @@ def _infer(*types: ArrayType, loop: Scan) -> list[ArrayType]:
     rows = [x.with_shape(x.shape[1:]) for x in xs]
     check_operands("scan", [*constants, *carry, *rows], loop.body)
     carry, ys = loop.outputs(loop.body.output_types)
-    return [*carry, *(y.with_shape((loop.length, *y.shape)) for y in ys)]
+    return [*carry, *(y.stacked(loop.length) for y in ys)]
 
 
 def element(array: Array, index: int) -> Array:

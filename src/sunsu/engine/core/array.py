@@ -20,11 +20,15 @@ _Operator: TypeAlias = Callable[["Array", "ArrayLike"], "Array"]
 
 
 _HOMES = {"Jaxpr": "lax.primitives.jaxprs", "translated": "lax.primitives.jaxprs"}
-_MODULES = {"references": "engine.references", "parts": "numpy.references"}
+_MODULES = {
+    "references": "engine.references",
+    "parts": "numpy.references",
+    "explicit": "engine.explicit",
+}
 
 
 class _Library:
-    """The engine's one upward handle: to array methods, JAX's vocabulary and mutable references."""
+    """The engine's one upward handle: to array methods, JAX's vocabulary and what loads late."""
 
     def __getattr__(self, name: str) -> Any:
         home = _MODULES.get(name) or _HOMES.get(name, "numpy.methods")

@@ -14,9 +14,12 @@ from sunsu.engine.base.placement.devices import Device, home_device, job
 from sunsu.engine.base.placement.layouts import Format, Layout
 from sunsu.engine.base.placement.shardings import (
     Index,
+    NamedSharding,
     Sharding,
     SingleDeviceSharding,
     holds_devices,
+    restricted,
+    sharding_of,
 )
 from sunsu.engine.core.array import Array
 from sunsu.engine.core.capsules import exported
@@ -294,13 +297,31 @@ def with_placement(type: ArrayType, local: np.ndarray, placement: Sharding | Non
 
 def placed(array: ConcreteArray, sharding: Sharding | None) -> ConcreteArray:
     """A new array with the same values. It shares the buffer unless it keeps only some blocks."""
-    if sharding is None or not holds_devices(sharding) or sharding == array.placement:
+    if sharding is None or sharding == array.placement:
         return with_placement(array.type, array.local.buffer, array.placement)
+    type = array.type.on(sharding)
+    if not holds_devices(sharding):
+        return with_placement(type, array.local.buffer, as_typed(type, array.placement))
     job.places_arrays = True
     sharding.shard_shape(array.shape)  # Which checks that it divides the array.
     values = array.buffer
     local = values if sharding.is_fully_addressable else sharding.local_part(array.shape, values)
-    return with_placement(array.type, local, sharding)
+    return with_placement(type, local, sharding)
+
+
+@functools.lru_cache(maxsize=1024)
+def as_typed(type: ArrayType, placement: Sharding | None) -> Sharding | None:
+    """Where an array goes that would follow `placement`: along Explicit axes, its type decides."""
+    followed = placement if isinstance(placement, NamedSharding) else None
+    leader = type.divided if holds_devices(type.divided) else followed
+    if leader is None or not leader.mesh.explicit_axes:
+        return placement
+    mesh = leader.mesh
+    division = restricted(type.division, mesh.explicit_axes)
+    if mesh.auto_axes and followed is not None and followed.mesh == mesh:
+        automatic = restricted(followed.spec.division(type.ndim), mesh.auto_axes)
+        division = tuple(own or other for own, other in zip(division, automatic))
+    return sharding_of(mesh, division)
 
 
 def from_buffer(type: ArrayType, values: object) -> ConcreteArray:
@@ -367,5 +388,7 @@ def type_of(value: object) -> ArrayType:
         return value
     if not isinstance(value, type) and hasattr(value, "shape") and hasattr(value, "dtype"):
         dtype = dtypes.canonicalize_dtype(value.dtype)
-        return ArrayType(tuple(value.shape), dtype, getattr(value, "weak_type", False))
+        found = ArrayType(tuple(value.shape), dtype, getattr(value, "weak_type", False))
+        sharding = getattr(value, "sharding", None)
+        return found.on(sharding) if isinstance(sharding, NamedSharding) else found
     return as_array(value).type

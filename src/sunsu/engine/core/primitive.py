@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from sunsu.engine.core import rules
-from sunsu.engine.core.array import Array
+from sunsu.engine.core.array import Array, library
 from sunsu.engine.core.concrete import as_array
 from sunsu.engine.core.rules import Params, Rule
 from sunsu.engine.core.source import user_source
@@ -116,6 +116,11 @@ class Primitive:
             if varying and not self.collective:
                 listed: list[ArrayType] = self.listed(found)
                 found = self.unlisted([t.with_varying(varying | t.varying) for t in listed])
+            if self.places is None and any(each.divided for each in types):
+                divided = library.explicit.divide_results(self, types, params, self.listed(found))
+                found = self.unlisted(divided.types)
+                if divided.is_guess:
+                    return found
             if len(self._inferred) >= _REMEMBERED_SIGNATURES:
                 self._inferred.clear()
             self._inferred[key] = found

@@ -15,10 +15,10 @@ from sunsu.engine.core.primitive import Primitive
 from sunsu.engine.core.program import Program, programs_in
 from sunsu.engine.core.rules import Params
 from sunsu.engine.core.source import user_source
-from sunsu.engine.core.types import ArrayType, Shape
+from sunsu.engine.core.types import ArrayType, LowType, Shape
 
 
-class AbstractRef:
+class AbstractRef(LowType):
     """The type of a reference to an array of type `inner_aval`."""
 
     # No dataclass: every program imports this one, and making it would take half a millisecond.

@@ -14,10 +14,10 @@ import numpy as np
 
 from sunsu.engine.base import errors
 from sunsu.engine.base.placement.devices import job
-from sunsu.engine.base.placement.shardings import follow
+from sunsu.engine.base.placement.shardings import follow, home_sharding
 from sunsu.engine.base.settings import active
 from sunsu.engine.core.array import Array
-from sunsu.engine.core.concrete import ConcreteArray, from_buffer, with_placement
+from sunsu.engine.core.concrete import ConcreteArray, as_typed, from_buffer, with_placement
 from sunsu.engine.core.invalid_values import checked
 from sunsu.engine.core.rules import Params
 from sunsu.engine.core.source import user_source
@@ -180,8 +180,10 @@ class EagerTrace(Trace):
             return checked(self._apply, primitive, args, params)
         return self._apply(primitive, args, params)
 
-    def _apply(self, primitive: "Primitive", args: Sequence[Any], params: Params) -> Any:
-        if job.places_arrays and (primitive.places or any(map(_placement, args))):
+    def _apply(
+        self, primitive: "Primitive", args: Sequence[Any], params: Params, placing: bool = True
+    ) -> Any:
+        if job.places_arrays and placing and _is_placed(primitive, args):
             return self._process_placed(primitive, args, params)
         try:
             buffers = [arg.buffer for arg in args]
@@ -205,15 +207,16 @@ class EagerTrace(Trace):
         if primitive.places is not None:
             return primitive.rule("execute")(*args, **params)
         known = [(arg.shape, arg.placement) for arg in args if arg.placement]
-        found = self._apply(primitive, [ConcreteArray(x.type, x.buffer) for x in args], params)
-        results: list[ConcreteArray] = primitive.listed(found)
-        return primitive.unlisted(
-            [with_placement(x.type, x.buffer, follow(x.shape, known)) for x in results]
-        )
+        bare, results = [ConcreteArray(x.type, x.buffer) for x in args], []
+        for x in primitive.listed(self._apply(primitive, bare, params, placing=False)):
+            placement = as_typed(x.type, follow(x.shape, known) or home_sharding())
+            results.append(with_placement(x.type, x.buffer, placement))
+        return primitive.unlisted(results)
 
 
-def _placement(array: Array) -> object:
-    return getattr(array, "placement", None)
+def _is_placed(primitive: "Primitive", args: Sequence[Array]) -> bool:
+    placements = (getattr(arg, "placement", None) for arg in args)
+    return bool(primitive.places or any(placements) or home_sharding())
 
 
 def _wrap(result_type: ArrayType, values: object) -> ConcreteArray:

@@ -5,13 +5,20 @@ import math
 import re
 import weakref
 from collections.abc import Hashable, Sequence
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
 from sunsu.engine.base.forks import fork_safe_lock
-from sunsu.engine.base.placement.mesh import NO_MESH
-from sunsu.engine.base.placement.shardings import NamedSharding, PartitionSpec
+from sunsu.engine.base.placement.mesh import NO_MESH, get_abstract_mesh
+from sunsu.engine.base.placement.shardings import (
+    Division,
+    NamedSharding,
+    PartitionSpec,
+    Sharding,
+    explicit_part,
+    sharding_of,
+)
 
 Shape: TypeAlias = tuple[int, ...]
 Axis: TypeAlias = int | Sequence[int] | None  # What a reduction takes for its `axis`.
@@ -21,18 +28,37 @@ _interned: "weakref.WeakValueDictionary[Hashable, ArrayType]" = weakref.WeakValu
 _interning = fork_safe_lock()
 
 
-class ArrayType:
+class LowType:
+    """The protocol of `hijax`, for a type whose values are made of nothing simpler."""
+
+    __slots__ = ()
+
+    def lo_ty(self) -> list[Self]:
+        return [self]
+
+    def lower_val(self, value: object) -> list[object]:
+        return [value]
+
+    def raise_val(self, value: object) -> object:
+        return value
+
+
+class ArrayType(LowType):
     """A shape and a dtype. Instances are interned, so equal types are the same object.
 
     A `weak` type came from Python scalars alone and yields to the other operand in promotion.
     `varying` names the mesh axes over which the value differs from device to device.
+    `divided` says how the Explicit axes of a mesh cut the array, if any does: see `explicit/`.
     """
 
-    __slots__ = ("__weakref__", "dtype", "kind", "ndim", "shape", "size", "varying", "weak")
+    __slots__ = (
+        "__weakref__", "divided", "dtype", "kind", "ndim", "shape", "size", "varying", "weak",
+    )  # fmt: skip
     shape: Shape
     dtype: DType
     weak: bool
     varying: frozenset[Hashable]
+    divided: NamedSharding | None
     kind: str  # One of the letters in `dtypes.KINDS`.
     ndim: int
     size: int
@@ -40,19 +66,36 @@ class ArrayType:
     def __new__(
         cls, shape: Shape, dtype: DType, weak: bool = False, varying: frozenset[Hashable] = NO_AXES
     ) -> "ArrayType":
-        return _the_type(shape, dtype, weak, varying)
+        return _the_type(shape, dtype, weak, varying, None)
 
     def __reduce__(self) -> tuple[object, ...]:
         return ArrayType, (self.shape, self.dtype, self.weak, self.varying)
 
     def with_shape(self, shape: Shape) -> "ArrayType":
-        return _the_type(shape, self.dtype, self.weak, self.varying)
+        return _the_type(shape, self.dtype, self.weak, self.varying, None)
 
     def with_dtype(self, dtype: DType, weak: bool = False) -> "ArrayType":
-        return _the_type(self.shape, dtype, weak, self.varying)
+        return _the_type(self.shape, dtype, weak, self.varying, self.divided)
 
     def with_varying(self, varying: frozenset[Hashable]) -> "ArrayType":
-        return ArrayType(self.shape, self.dtype, self.weak, varying)
+        return _the_type(self.shape, self.dtype, self.weak, varying, self.divided)
+
+    def on(self, sharding: Sharding | None) -> "ArrayType":
+        """The type of the same values, once they have this sharding."""
+        divided = explicit_part(sharding, self.ndim)
+        return _the_type(self.shape, self.dtype, self.weak, self.varying, divided)
+
+    def row(self) -> "ArrayType":
+        """The type of one slice along the first axis."""
+        made = self.with_shape(self.shape[1:])
+        return made.on(sharding_of(self.divided.mesh, self.division[1:])) if self.divided else made
+
+    def stacked(self, size: int) -> "ArrayType":
+        """The type of `size` such arrays along a new first axis, which is not cut."""
+        made = self.with_shape((size, *self.shape))
+        if self.divided is None:
+            return made
+        return made.on(sharding_of(self.divided.mesh, ((), *self.division)))
 
     def tangent(self) -> "ArrayType":
         """The type of this value's derivatives: itself if inexact, otherwise float0."""
@@ -77,13 +120,19 @@ class ArrayType:
         return re.sub(pattern, "", str(self)) if short_dtypes else str(self)
 
     def matches(self, other: "ArrayType") -> bool:
-        """Whether the two agree in all but weakness and variance."""
+        """Whether the two agree in all but weakness, variance and sharding."""
         return self.shape == other.shape and self.dtype == other.dtype
 
     @property
+    def division(self) -> Division:
+        """The Explicit mesh axes that cut each axis."""
+        return self.divided.spec.division(self.ndim) if self.divided else ((),) * self.ndim
+
+    @property
     def sharding(self) -> NamedSharding:
-        """No axis is divided: arrays are placed, and types are not."""
-        return NamedSharding(NO_MESH, PartitionSpec(*[None] * self.ndim))
+        """`division` as JAX gives it. An array that is not cut is whole on the mesh in force."""
+        mesh = self.divided.mesh.abstract_mesh if self.divided else get_abstract_mesh()
+        return NamedSharding(mesh if mesh.explicit_axes else NO_MESH, PartitionSpec(*self.division))
 
     @property
     def weak_type(self) -> bool:
@@ -100,22 +149,34 @@ class ArrayType:
     def __str__(self) -> str:
         name = "float0" if self.kind == "0" else self.dtype.name
         varying = "{V:" + ",".join(sorted(map(str, self.varying))) + "}" if self.varying else ""
-        return f"{name}[{','.join(map(str, self.shape))}]{varying}"
+        sizes = map(_cut_size, self.shape, self.division) if self.divided else map(str, self.shape)
+        return f"{name}[{','.join(sizes)}]{varying}"
 
     def __repr__(self) -> str:
         return f"ShapedArray({self}{', weak_type=True' if self.weak else ''})"
 
 
+def _cut_size(size: int, names: tuple[Hashable, ...]) -> str:
+    listed = ",".join(map(str, names))
+    return f"{size}@({listed})" if len(names) > 1 else f"{size}@{listed}" if names else str(size)
+
+
 @functools.lru_cache(1024)  # Which answers three times as fast as the weak dictionary.
-def _the_type(shape: Shape, dtype: DType, weak: bool, varying: frozenset[Hashable]) -> ArrayType:
-    key = (shape, dtype, weak, varying)
+def _the_type(
+    shape: Shape,
+    dtype: DType,
+    weak: bool,
+    varying: frozenset[Hashable],
+    divided: NamedSharding | None,
+) -> ArrayType:
+    key = (shape, dtype, weak, varying, divided)
     if (found := _interned.get(key)) is not None:
         return found
     if dtype not in dtypes.KINDS:
         raise TypeError(f"Arrays cannot have dtype {dtype}: only numbers and bools can.")
     made = object.__new__(ArrayType)
     made.shape = tuple(map(int, shape))
-    made.dtype, made.weak, made.varying = dtype, bool(weak), varying
+    made.dtype, made.weak, made.varying, made.divided = dtype, bool(weak), varying, divided
     made.kind, made.ndim, made.size = dtypes.KINDS[dtype], len(shape), math.prod(made.shape)
     with _interning:
         return _interned.setdefault(key, made)

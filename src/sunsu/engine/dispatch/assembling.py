@@ -50,7 +50,7 @@ def _assembled(
         local[tuple(index)] = block.buffer
     assert local is not None
     job.places_arrays = True
-    return with_placement(ArrayType(shape, dtype), local, sharding)
+    return with_placement(ArrayType(shape, dtype).on(sharding), local, sharding)
 
 
 def make_array_from_callback(
@@ -103,7 +103,7 @@ def _from_local(place: object, data: ArrayLike, whole: Shape | None) -> Array:
         )
     job.places_arrays = True
     part = sharding.local_part(shape, local.buffer)
-    return with_placement(ArrayType(shape, local.dtype), part, sharding)
+    return with_placement(ArrayType(shape, local.dtype).on(sharding), part, sharding)
 
 
 def make_array_from_process_local_data(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sunsu.engine.base.placement.shardings import Sharding
+from sunsu.engine.base.placement.shardings import Sharding, home_sharding
 from sunsu.engine.core import ConcreteArray, PyTree
 from sunsu.engine.dispatch.arrays import with_sharding_constraint
 from sunsu.engine.dispatch.options import Options
@@ -39,7 +39,8 @@ class PlacedPlan(Plan):
     ) -> None:
         captured = list(map(concrete, traced.captured))
         self.given = given
-        self.placed = place_program(traced.program, (*(x.placement for x in captured), *given))
+        placements = (*(x.placement for x in captured), *given)
+        self.placed = place_program(traced.program, placements, home_sharding())
         local = Traced(self.placed.program, [x.local for x in captured], traced.out_tree)
         super().__init__(local, donated_leaves)
 

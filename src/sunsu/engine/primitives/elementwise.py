@@ -27,6 +27,7 @@ from sunsu.engine.core import (
 )
 from sunsu.engine.primitives import eager, reductions
 from sunsu.engine.primitives import shape as shapes
+from sunsu.engine.primitives.placing import divided_like
 from sunsu.engine.primitives.varying import vary
 
 ANY, NUMBERS, INEXACT, REAL, INTEGERS, BITS = "buifck", "uifc", "fc", "f", "ui", "bui"
@@ -120,6 +121,7 @@ def like(x: Array | Zero | Linear, number: object) -> Array:
 def zeros(type: ArrayType) -> Array:
     scalar = constant((b"",) if type.kind == "0" else 0, type.dtype, type.weak)
     array = shapes.broadcast_to(scalar, type.shape)
+    array = divided_like(array, type) if type.divided else array
     return vary(array, axes=type.varying) if type.varying else array
 
 

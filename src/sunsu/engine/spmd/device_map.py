@@ -7,11 +7,12 @@ mesh axes that it leaves out, all devices get the same operand or give the same 
 
 import contextlib
 import math
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from sunsu.engine.base.placement.mesh import AbstractMesh, Mesh
-from sunsu.engine.base.placement.shardings import Division, NamedSharding, sharding_of
+from sunsu.engine.base.placement.shardings import Division, NamedSharding, restricted, sharding_of
 from sunsu.engine.core import ArrayType, Program, Trace
 from sunsu.engine.primitives.collectives import Axes, tracked_names
 from sunsu.engine.primitives.varying import NamedAxis
@@ -70,13 +71,22 @@ class DeviceMap(NamedTuple):
         """The type of one device's block."""
         sizes = (size // count for size, count in zip(whole.shape, self.block_counts(division)))
         cutting = tracked_names(self.manual) & {name for names in division for name in names}
-        return ArrayType(tuple(sizes), whole.dtype, whole.weak, whole.varying | cutting)
+        block = ArrayType(tuple(sizes), whole.dtype, whole.weak, whole.varying | cutting)
+        return block.on(self.sharding(self._unmapped(whole))) if whole.divided else block
 
     def whole_type(self, block: ArrayType, division: Division) -> ArrayType:
         """The type of the array that these blocks make."""
         sizes = (size * count for size, count in zip(block.shape, self.block_counts(division)))
         varying = block.varying - tracked_names(self.manual)
-        return ArrayType(tuple(sizes), block.dtype, block.weak, varying)
+        whole = ArrayType(tuple(sizes), block.dtype, block.weak, varying)
+        if self.local or not self.mesh.explicit_axes:
+            return whole
+        return whole.on(self.sharding(tuple(map(operator.add, division, self._unmapped(block)))))
+
+    def _unmapped(self, type: ArrayType) -> Division:
+        """How the Explicit axes that are not mapped cut an array, and so each of its blocks."""
+        mapped = (axis.name for axis in self.manual)
+        return restricted(type.division, set(self.mesh.explicit_axes).difference(mapped))
 
     def untracked_copies(self, division: Division) -> Axes:
         """The axes along which an array is repeated, with no type to say so."""

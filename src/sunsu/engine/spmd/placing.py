@@ -15,7 +15,7 @@ from sunsu.engine.base.dtypes import I32
 from sunsu.engine.base.placement.devices import job
 from sunsu.engine.base.placement.shardings import NamedSharding, Sharding, follow, holds_devices
 from sunsu.engine.core import Array, ArrayType, Atom, ConcreteArray, Equation, Program, Scan
-from sunsu.engine.core.concrete import NO_PARTITIONER, with_placement
+from sunsu.engine.core.concrete import NO_PARTITIONER, as_typed, with_placement
 from sunsu.engine.primitives import collectives, indexing, shape
 from sunsu.engine.primitives.varying import NamedAxis
 from sunsu.engine.spmd import launch
@@ -38,9 +38,11 @@ class Placed(NamedTuple):
 
 
 @core.memoised
-def place_program(program: Program, given: tuple[Sharding | None, ...]) -> Placed:
-    """How to run `program` on inputs that have these placements."""
-    placements, types = _result_placements(program, given), program.output_types
+def place_program(
+    program: Program, given: tuple[Sharding | None, ...], home: Sharding | None = None
+) -> Placed:
+    """How to run `program` on inputs that have these placements. `home` is the last resort."""
+    placements, types = _result_placements(program, given, home), program.output_types
     if len(job.device_counts) < 2:
         return Placed(program, types, placements)
     layouts = list(map(_layout, given, program.input_types))
@@ -51,7 +53,9 @@ def place_program(program: Program, given: tuple[Sharding | None, ...]) -> Place
     return Placed(local, types, placements)
 
 
-def _result_placements(program: Program, given: Sequence[Sharding | None]) -> list[Sharding | None]:
+def _result_placements(
+    program: Program, given: Sequence[Sharding | None], home: Sharding | None
+) -> list[Sharding | None]:
     """A value is where its primitive puts it, or else follows an operand or input of its shape."""
     found: dict[Atom, Sharding] = {var: each for var, each in zip(program.inputs, given) if each}
     inputs = [(var.shape, each) for var, each in found.items()]
@@ -67,11 +71,12 @@ def _result_placements(program: Program, given: Sequence[Sharding | None]) -> li
             found.update((var, at) for var in equation.outputs if (at := follow(var.shape, known)))
     stated.update(var for var in program.inputs if var in found)
     divided = {pair[0]: [pair] for pair in reversed(inputs) if not pair[1].is_fully_replicated}
-    results = []
+    results: list[Sharding | None] = []
     for atom in program.outputs:
         own = [(atom.shape, found[atom])] if atom in found else []
         leaders = own + inputs[:1] + divided.get(atom.shape, [])
-        results.append(found[atom] if atom in stated else follow(atom.shape, leaders))
+        followed = follow(atom.shape, leaders) or home
+        results.append(found[atom] if atom in stated else as_typed(atom.type, followed))
     return results
 
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 
 from sunsu.engine.base.placement.mesh import AbstractMesh, AxisType, Mesh, mesh_in_force, set_mesh
-from sunsu.engine.base.placement.shardings import Division, NamedSharding, PartitionSpec
+from sunsu.engine.base.placement.shardings import Division, NamedSharding, PartitionSpec, restricted
 from sunsu.engine.base.trees import (
     PyTreeDef,
     broadcast_prefix,
@@ -13,7 +13,7 @@ from sunsu.engine.base.trees import (
     tree_leaves,
     tree_map,
 )
-from sunsu.engine.core import Array, Atom, PyTree, user_source
+from sunsu.engine.core import Array, Atom, ConcreteArray, PyTree, user_source
 from sunsu.engine.core.array import library
 from sunsu.engine.core.references import Reference
 from sunsu.engine.guards.record import record_of
@@ -135,13 +135,25 @@ def _resolved(
     return mesh, [name for name in free if name in axis_names or not axis_names]
 
 
-def _inferred_spec(leaf: PyTree, names: Sequence[Hashable]) -> PartitionSpec:
+def _inferred_spec(
+    leaf: PyTree, mesh: Mesh | AbstractMesh, names: Sequence[Hashable]
+) -> PartitionSpec:
     known = leaf.known_value() if isinstance(leaf, Array) else leaf
-    if known is None:
-        raise TypeError("shard_map needs in_specs here, since a traced array has no sharding.")
-    sharding = getattr(known, "placement", None)
+    if known is None and not set(names) <= set(mesh.explicit_axes):
+        raise TypeError("shard_map needs in_specs here: a traced array shows only Explicit axes.")
+    sharding = leaf.type.divided if known is None else getattr(known, "placement", None)
     division = sharding.spec.division(leaf.ndim) if isinstance(sharding, NamedSharding) else ()
-    return PartitionSpec(*([name for name in each if name in names] for each in division))
+    return PartitionSpec(*restricted(division, names))
+
+
+def _respell(results: PyTree, specs: Sequence[PartitionSpec | None]) -> None:
+    """Give eager results their specs as the user wrote them, since `P(None)` is not `P()`."""
+    for x, spec in zip(tree_leaves(results), specs):
+        if not spec or not isinstance(x, ConcreteArray):
+            continue
+        found, division = x.placement, spec.division(x.ndim)
+        if isinstance(found, NamedSharding) and found.spec.division(x.ndim) == division:
+            x.placement = found.update(spec=spec)
 
 
 def _with_fixed_leaves(
@@ -193,7 +205,9 @@ def _apply(
         _output_division(mapping, spec or PartitionSpec(), x, functools.partial(result, number))
         for number, (spec, x) in enumerate(zip(specs, blocks))
     )
-    return run_blocks(mapping._replace(outputs=tuple(outputs)), traced, arrays)
+    results = run_blocks(mapping._replace(outputs=tuple(outputs)), traced, arrays)
+    _respell(results, specs)
+    return results
 
 
 def shard_map(
@@ -212,7 +226,7 @@ def shard_map(
 
     Args:
         in_specs: a `PartitionSpec` for each argument, as a prefix tree. It says how to cut the
-            argument into the blocks that `f` sees. Outside `jit`, the default is its sharding.
+            argument into the blocks that `f` sees. The default is its sharding.
         out_specs: how to join the blocks that `f` returns. A result must be the same along the
             mesh axes that its spec leaves out.
         mesh: by default, the one that `set_mesh` put in force.
@@ -244,7 +258,7 @@ def shard_map(
         chosen, names = _resolved(mesh, axis_names)
         specs = tuple(in_specs) if isinstance(in_specs, list) else in_specs
         if specs is _INFER:
-            specs = tree_map(lambda leaf: _inferred_spec(leaf, names), args)
+            specs = tree_map(lambda leaf: _inferred_spec(leaf, chosen, names), args)
         return _apply(f, empty_map(chosen, names, check_vma), specs, out_specs, args)
 
     return wraps(f, mapped)

@@ -62,9 +62,10 @@ class ShapeDtypeStruct:
 
     @classmethod
     def like(cls, x: object) -> "ShapeDtypeStruct":
-        """The shape, dtype and weakness of an array, a scalar or a type."""
+        """The shape, dtype, weakness and explicit sharding of an array, a scalar or a type."""
         found = core.type_of(x)
-        return cls(found.shape, found.dtype, weak_type=found.weak)
+        sharding = None if found.sharding.mesh.empty else found.sharding
+        return cls(found.shape, found.dtype, sharding=sharding, weak_type=found.weak)
 
     def update(self, **changes: Any) -> "ShapeDtypeStruct":
         """A copy with some attributes replaced."""

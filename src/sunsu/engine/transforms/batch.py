@@ -20,7 +20,7 @@ class BatchTracer(Tracer):
 
     def __init__(self, owner: "BatchTrace", stacked: Array, origin: int | None = None) -> None:
         self.owner = owner
-        self.type = stacked.type.with_shape(stacked.type.shape[1:])
+        self.type = stacked.type.row()
         self.stacked = stacked
         self.origin = origin
 
@@ -123,7 +123,7 @@ def batch_program(
         return stack_all(axis.size, settled, results)
 
     pairs = zip(batched, program.input_types, strict=True)
-    types = [each.with_shape((axis.size, *each.shape)) if flag else each for flag, each in pairs]
+    types = [each.stacked(axis.size) if flag else each for flag, each in pairs]
     return stage_closed(mapped, types), tuple(produced)
 
 

@@ -9,6 +9,7 @@ from sunsu.engine.core.rules import Flags, Operand, Tangent
 from sunsu.engine.core.source import replay
 from sunsu.engine.primitives.collectives import conform
 from sunsu.engine.primitives.elementwise import add_tangents, instantiate
+from sunsu.engine.primitives.placing import divided_like
 from sunsu.engine.transforms.closing import stage_closed
 from sunsu.engine.transforms.flags import arrays_among, merge, nonzero, partition, pick, with_zeros
 
@@ -39,6 +40,8 @@ def _accumulate(operands: Iterable[Operand], cotangents: Iterable[Tangent | None
         if type(operand) is _Summed and cotangent is not None and not isinstance(cotangent, Zero):
             if cotangent.type.varying != operand.type.varying:
                 cotangent = conform(cotangent, operand.type)
+            if cotangent.type.divided is not operand.type.divided:
+                cotangent = divided_like(cotangent, operand.type)
             earlier = operand.total
             operand.total = cotangent if earlier is None else add_tangents(earlier, cotangent)
 

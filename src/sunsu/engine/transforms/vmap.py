@@ -6,12 +6,14 @@ from collections.abc import Callable, Hashable, Sequence
 
 from sunsu.engine.base import trees
 from sunsu.engine.base.dtypes import I32
+from sunsu.engine.base.placement.shardings import NamedSharding, restricted, sharding_of
 from sunsu.engine.base.trees import PyTreeDef
 from sunsu.engine.core import Array, ArrayLike, BatchAxis, PyTree, as_array, user_source
 from sunsu.engine.core.array import library
 from sunsu.engine.core.leaks import check_leaks
 from sunsu.engine.core.references import Reference
 from sunsu.engine.guards.record import run_mapped
+from sunsu.engine.primitives.placing import constrain
 from sunsu.engine.primitives.shape import iota, move_axis, with_batch_axis
 from sunsu.engine.transforms.batch import BatchTrace, BatchTracer
 from sunsu.engine.transforms.functions import (
@@ -117,7 +119,18 @@ def _example_of(trace: BatchTrace, boxed: Boxed, spec: object) -> object:
     return boxed.rules.to_elt(take, index, boxed.value, spec)
 
 
-def _gather_results(trace: BatchTrace, result: PyTree, out_axes: PyTree) -> PyTree:
+def _cut_as_examples(x: Array, examples: NamedSharding) -> Array:
+    """`x`, with its first axis cut by the Explicit mesh axes that cut the mapped arguments'."""
+    first = examples.spec.division(len(examples.spec))[0]
+    if x.type.division[0] == first or x.type.kind == "0":
+        return x
+    rest = restricted(x.type.division[1:], set(examples.mesh.axis_names).difference(first))
+    return constrain(x, sharding=sharding_of(examples.mesh, (first, *rest)))
+
+
+def _gather_results(
+    trace: BatchTrace, result: PyTree, out_axes: PyTree, examples: NamedSharding | None = None
+) -> PyTree:
     leaves, tree = trees.tree_flatten(result := box(result))
     axes = axes_of_leaves("out_axes", out_axes, result, tree)
     for position, leaf in enumerate(leaves):
@@ -139,6 +152,7 @@ def _gather_results(trace: BatchTrace, result: PyTree, out_axes: PyTree) -> PyTr
     for position, (array, axis) in enumerate(zip(as_arrays(wanted, describe), axes)):
         if axis is not None:
             array = with_batch_axis(array, batched[position], trace.axis.size)
+            array = _cut_as_examples(array, examples) if examples else array
             if not -array.ndim <= axis < array.ndim:
                 raise ValueError(
                     f"{user_source()}: out_axes asks for axis {axis}, but {describe(position)} "
@@ -219,6 +233,7 @@ def vmap(
             args, kwargs = tree.unflatten(leaves)
             result = run_mapped(trace.name, fun, args, kwargs)
         check_leaks(trace, fun)
-        return _gather_results(trace, result, out_axes)
+        cut = [x.type.divided for x in stacked.values() if x.type.divided and x.type.division[0]]
+        return _gather_results(trace, result, out_axes, *cut[:1])
 
     return wraps(fun, mapped)

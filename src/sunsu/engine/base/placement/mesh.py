@@ -17,7 +17,7 @@ from sunsu.engine.base.placement.devices import Device, job
 
 
 class AxisType(enum.Enum):
-    """Who divides work along a mesh axis. Explicit axes act as Auto ones."""
+    """Who divides work along a mesh axis. Types show the Explicit ones."""
 
     Auto = enum.auto()
     Explicit = enum.auto()
@@ -243,6 +243,14 @@ class set_mesh(contextlib.ContextDecorator):  # noqa: N801
 def mesh_in_force() -> Mesh | AbstractMesh | None:
     """The mesh of the innermost `set_mesh` or `with mesh:`, or None."""
     return settings.active.settings.sunsu_mesh
+
+
+def home_mesh() -> Mesh | None:
+    """Where new arrays go: on the mesh of `set_mesh`, though not on that of `with mesh:`."""
+    mesh = mesh_in_force()
+    if not isinstance(mesh, Mesh) or _entered.meshes or mesh.is_multi_process:
+        return None
+    return None if AxisType.Manual in mesh.axis_types else mesh
 
 
 def get_mesh() -> Mesh:

@@ -2,14 +2,14 @@
 
 import functools
 import math
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from sunsu.engine.base.placement.devices import Device, job
 from sunsu.engine.base.placement.layouts import Format
-from sunsu.engine.base.placement.mesh import AbstractMesh, Mesh, mesh_in_force
+from sunsu.engine.base.placement.mesh import AbstractMesh, Mesh, home_mesh, mesh_in_force
 
 Shape: TypeAlias = tuple[int, ...]
 Index: TypeAlias = tuple[slice, ...]
@@ -309,10 +309,24 @@ class NamedSharding(Sharding):
 
 @functools.lru_cache(maxsize=1024)
 def sharding_of(mesh: Mesh | AbstractMesh, division: Division) -> NamedSharding:
-    """The sharding that cuts each array axis along these mesh axes."""
-    while division and not division[-1]:
+    """The sharding that cuts each array axis along these mesh axes, spelled as JAX does."""
+    while division and not division[-1] and not mesh.explicit_axes:
         division = division[:-1]
     return NamedSharding(mesh, PartitionSpec(*division))
+
+
+def restricted(division: Division, names: Container[Hashable]) -> Division:
+    """The cuts by these mesh axes alone."""
+    return tuple(tuple(name for name in each if name in names) for each in division)
+
+
+@functools.lru_cache(maxsize=1024)
+def explicit_part(sharding: Sharding | None, ndim: int) -> NamedSharding | None:
+    """What a type shows of a sharding: the cuts by Explicit axes, or None if there are none."""
+    if not isinstance(sharding, NamedSharding):
+        return None
+    division = restricted(sharding.spec.division(ndim), sharding.mesh.explicit_axes)
+    return sharding_of(sharding.mesh, division) if any(division) else None
 
 
 def holds_devices(sharding: Sharding | None) -> bool:
@@ -326,6 +340,12 @@ def follow(shape: Shape, operands: Sequence[tuple[Shape, Sharding]]) -> Sharding
         if operand_shape == shape and not sharding.is_fully_replicated:
             return sharding
     return operands[0][1].replicated if operands else None
+
+
+def home_sharding() -> Sharding | None:
+    """Where a result goes that has no operand to follow."""
+    mesh = home_mesh()
+    return None if mesh is None else sharding_of(mesh, ())
 
 
 def as_sharding(place: object, caller: str) -> Sharding:
