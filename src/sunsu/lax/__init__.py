@@ -1,7 +1,7 @@
 """`jax.lax`: control flow, and array operations that stay close to the primitives.
 
 These are stricter than their `sunsu.numpy` counterparts: they do not promote dtypes or ranks.
-Arguments that place data on devices (`sharding`, `out_sharding`) have no effect on a CPU.
+Arguments that place data on devices (`sharding`, `out_sharding`) change no value.
 """
 
 # ruff: noqa: F401, I001

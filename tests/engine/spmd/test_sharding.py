@@ -16,7 +16,7 @@ X = np.arange(32, dtype=np.float32).reshape(8, 4)
 
 @pytest.fixture
 def mesh():
-    return sunsu.make_mesh((2, 4), ("a", "b"))
+    return sunsu.make_mesh((2, 4), ("a", "b"), (AxisType.Auto,) * 2)
 
 
 def test_shards(mesh):
@@ -92,7 +92,7 @@ def test_the_mesh_in_force(mesh):
 
     function = sunsu.jit(sunsu.shard_map(body, in_specs=P("a"), out_specs=P(), axis_names={"a"}))
     with sunsu.set_mesh(mesh):
-        assert function(X).shape == (4, 4) and get_abstract_mesh().are_all_axes_explicit
+        assert function(X).shape == (4, 4) and get_abstract_mesh().are_all_axes_auto
         inferring = sunsu.shard_map(lambda x: x[:1], out_specs=P("b"))
         assert inferring(sunsu.device_put(X, P("b"))).tolist() == X[::2].tolist()
     with Mesh(mesh_utils.create_device_mesh((4, 2)), ("a", "b")):
