@@ -10,6 +10,7 @@ from sunsu.engine.base.dtypes import (
     float0,
     iinfo,
     issubdtype,
+    itemsize_bits,
     key_dtype,
     prng_key,
     promote_types,
@@ -20,5 +21,5 @@ from sunsu.engine.base.dtypes import (
 __all__ = [
     "TypePromotionError", "bfloat16", "canonicalize_dtype", "extended", "finfo", "float0", "iinfo",
     "issubdtype", "key_dtype", "prng_key", "promote_types", "result_type", "scalar_type_of",
-    "ExtendedDType",
+    "ExtendedDType", "itemsize_bits",
 ]  # fmt: skip

@@ -79,7 +79,11 @@ from sunsu.numpy.scalar_types import (
     issubdtype, ndim, promote_types, result_type, shape, single, size, uint, uint16, uint32, uint64,
     uint8,
 )
-from sunsu.numpy.scalar_types import float8_e4m3fn, float8_e4m3fnuz, float8_e5m2, float8_e5m2fnuz
+from sunsu.numpy.scalar_types import (
+    float4_e2m1fn, float6_e2m3fn, float6_e3m2fn, float8_e3m4, float8_e4m3, float8_e4m3b11fnuz,
+    float8_e4m3fn, float8_e4m3fnuz, float8_e5m2, float8_e5m2fnuz, float8_e5m3fnu, float8_e8m0fnu,
+    int2, int4, uint2, uint4,
+)
 from sunsu.numpy.selection import (
     argwhere, choose, compress, delete, extract, flatnonzero, insert, nonzero, place, put,
     put_along_axis, ravel_multi_index, take, take_along_axis, trim_zeros, unravel_index,

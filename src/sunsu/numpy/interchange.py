@@ -66,12 +66,14 @@ def regrouped(x: Array, dtype: DType) -> Array:
 
     A narrower dtype adds a last axis for the parts, and a wider one uses up such an axis.
     """
-    if x.itemsize == dtype.itemsize:
+    source, target = map(dtypes.itemsize_bits, (x.dtype, dtype))
+    if source == target or 6 in (source, target):  # Six divides no other width, which is an error.
         return elementwise.bitcast(x, dtype=dtype)
-    narrow, wide = (np.dtype(f"u{size}") for size in sorted((x.itemsize, dtype.itemsize)))
-    places = np.arange(0, 8 * wide.itemsize, 8 * narrow.itemsize, dtype=wide)
+    few, many = sorted((source, target))
+    narrow, wide = np.dtype(f"uint{few}"), np.dtype(f"uint{many}")
+    places = np.arange(0, many, few).astype(wide)
     shifts = from_buffer(ArrayType(places.shape, wide), places)
-    if x.itemsize > dtype.itemsize:
+    if source > target:
         words = layout.expand_dims(elementwise.bitcast(x, dtype=wide), [x.ndim])
         bits = converted(elementwise.shift_right_logical(words, shifts), narrow)
     else:
@@ -134,8 +136,8 @@ class array_namespace_info:  # noqa: N801
     def dtypes(self, *, device: Placement = None, kind: Kind | None = None) -> dict[str, np.dtype]:
         """The standard's dtypes that are available, by name."""
         standard = [
-            each for each, letter in dtypes.KINDS.items()
-            if letter in "biu" or (letter in "fc" and each.itemsize > 2)
+            each for each in dtypes.KINDS
+            if each.kind in "biu" or (each.kind in "fc" and each.itemsize > 2)
         ]  # fmt: skip
         available = [each for each in standard if dtypes.canonicalize_dtype(each) == each]
         return {each.name: each for each in available if kind is None or isdtype(each, kind)}

@@ -51,10 +51,23 @@ complex64, complex128 = map(_scalar_type, (dtypes.C64, dtypes.C128))
 single, double, csingle, cdouble = float32, float64, complex64, complex128
 int_, uint, float_, complex_ = int64, uint64, float64, complex128
 
-# Libraries name these on import. No array can hold them: making one is a TypeError.
-float8_e4m3fn, float8_e4m3fnuz, float8_e5m2, float8_e5m2fnuz = (
-    _scalar_type(np.dtype(f"float8_{bits}")) for bits in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")
-)
+_NARROW = {dtype.name: _scalar_type(dtype) for dtype in dtypes.NARROW}
+float8_e3m4 = _NARROW["float8_e3m4"]
+float8_e4m3 = _NARROW["float8_e4m3"]
+float8_e4m3b11fnuz = _NARROW["float8_e4m3b11fnuz"]
+float8_e4m3fn = _NARROW["float8_e4m3fn"]
+float8_e4m3fnuz = _NARROW["float8_e4m3fnuz"]
+float8_e5m2 = _NARROW["float8_e5m2"]
+float8_e5m2fnuz = _NARROW["float8_e5m2fnuz"]
+float8_e8m0fnu = _NARROW["float8_e8m0fnu"]
+float6_e2m3fn = _NARROW["float6_e2m3fn"]
+float6_e3m2fn = _NARROW["float6_e3m2fn"]
+float4_e2m1fn = _NARROW["float4_e2m1fn"]
+int2 = _NARROW["int2"]
+int4 = _NARROW["int4"]
+uint2 = _NARROW["uint2"]
+uint4 = _NARROW["uint4"]
+float8_e5m3fnu = _NARROW.get("float8_e5m3fnu")  # None before ml_dtypes 0.7.
 
 _KIND_NAMES = {
     "bool": "b",

@@ -24,7 +24,7 @@ from sunsu.random.entry import keyed
 
 # JAX draws between erf at the two bounds. When those are closer than this share of their size, too
 # few floats lie between them to give the distribution. The keys are sizes of dtypes.
-_LEAST_SPAN = {2: 2**-2, 4: 2**-15, 8: 2**-30}
+_LEAST_SPAN = {1: 2**-1, 2: 2**-2, 4: 2**-15, 8: 2**-30}
 
 
 def _signed_level(words: list[Array], dtype: DType) -> tuple[Array, Array]:

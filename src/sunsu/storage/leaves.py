@@ -19,10 +19,14 @@ def _element(dtype: DType) -> tuple[DType, tuple[int, ...]]:
         return dtypes.real_dtype(dtype), (2,)
     if kind == "k":
         return dtypes.U32, (dtype.itemsize // 4,)
+    if dtype in dtypes.NARROW:
+        return dtypes.U8, ()
     return (dtypes.U8, (0,)) if kind == "0" else (dtype, ())
 
 
 def _packed(kind: str, values: np.ndarray, dtype: DType) -> tuple[Record, np.ndarray]:
+    if dtype not in _NAMES:
+        raise TypeError(f"Arrays of {dtype} cannot be saved. Convert them to a plain dtype.")
     stored, extra = _element(dtype)
     flat = values.reshape(-1).view(stored) if values.nbytes else np.empty(0, stored)
     record = {"kind": kind, "dtype": _NAMES[dtype], "shape": list(values.shape)}

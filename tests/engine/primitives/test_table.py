@@ -99,7 +99,8 @@ def test_no_primitive_is_left_out():
             values = vars(importlib.import_module(module.name)).values()
             declared.update(value.name for value in values if isinstance(value, Primitive))
     never_run = {"load", "store"}  # They are discharged, which tests/engine/references checks.
-    assert declared - never_run == {row.name.split()[0] for row in ROWS}
+    pooled = {"generate_bits"}  # Its vmap is no loop. tests/random compares it with JAX.
+    assert declared - never_run - pooled == {row.name.split()[0] for row in ROWS}
 
 
 @variants(default=lambda row: row.dtypes)

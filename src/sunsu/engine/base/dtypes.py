@@ -30,9 +30,14 @@ class prng_key(extended):  # noqa: N801
 
 
 class ExtendedDType:
-    """A dtype that NumPy does not know."""
+    """A dtype that NumPy does not know. See `_adopt` for the subclasses that arrays can have."""
 
     type: Any = extended
+    kind = "V"
+
+    @property
+    def itemsize(self) -> int:
+        return int(WIDER[self].itemsize)
 
 
 class KeyDType(ExtendedDType):
@@ -45,7 +50,11 @@ class KeyDType(ExtendedDType):
 
     def __init__(self, implementation: str, tag: str, words: int) -> None:
         self.implementation, self.words = implementation, words
-        self.name, self.itemsize = f"key<{tag}>", 4 * max(words, 2)
+        self.name = f"key<{tag}>"
+
+    @property
+    def itemsize(self) -> int:
+        return 16 if self.words == 4 else 8
 
     def data(self, keys: np.ndarray) -> np.ndarray:
         """A view of the words in a buffer of such keys, along a new last axis."""
@@ -87,16 +96,35 @@ F16, F32, F64 = (np.dtype(f"float{bits}") for bits in (16, 32, 64))
 BF16 = np.dtype(bfloat16)
 C64, C128 = np.dtype(np.complex64), np.dtype(np.complex128)
 
-# NumPy's kind letters, with bfloat16 a float, "k" for keys and "0" for float0.
+_NARROW_NAMES = {
+    F32: "float8_e3m4 float8_e4m3 float8_e4m3b11fnuz float8_e4m3fn float8_e4m3fnuz float8_e5m2 "
+    "float8_e5m2fnuz float8_e5m3fnu float8_e8m0fnu float6_e2m3fn float6_e3m2fn float4_e2m1fn",
+    I8: "int2 int4",
+    U8: "uint2 uint4",
+}
+# The dtypes that only store numbers, a byte to each, and the dtype in which each is computed.
+WIDER: dict[DType, DType] = {
+    np.dtype(getattr(ml_dtypes, name)): wide
+    for wide, names in _NARROW_NAMES.items()
+    for name in names.split()
+    if hasattr(ml_dtypes, name)
+}
+NARROW = frozenset(WIDER)  # Without those that libraries add.
+
+# NumPy's kind letters, for those of ml_dtypes too, with "k" for keys and "0" for float0.
 KINDS: dict[DType, str] = {
     dtype: dtype.kind
     for dtype in (BOOL, U8, U16, U32, U64, I8, I16, I32, I64, F16, F32, F64, C64, C128)
 }
-KINDS |= {BF16: "f", float0: "0"}
+KINDS |= {BF16: "f", float0: "0"} | {narrow: wide.kind for narrow, wide in WIDER.items()}
 KINDS |= dict.fromkeys((*KEY_DTYPES.values(), *UNPOOLED_KEYS.values()), "k")
 
 _NARROWED = {U64: U32, I64: I32, F64: F32, C128: C64}
 _PYTHON_TYPES: dict[object, DType] = {bool: BOOL, int: I64, float: F64, complex: C128}
+_FAMILIES = {
+    dtype.type: {"f": np.floating, "i": np.signedinteger, "u": np.unsignedinteger}[KINDS[dtype]]
+    for dtype in (BF16, *NARROW)
+}
 
 
 def key_dtype(implementation: str) -> KeyDType:
@@ -110,7 +138,29 @@ def storage_dtype(dtype: DType) -> DType:
     """The NumPy dtype of a buffer that holds elements of `dtype`."""
     if isinstance(dtype, KeyDType):
         return WIDE_KEY if dtype.words == 4 else U64
-    return dtype
+    return WIDER[dtype] if isinstance(dtype, ExtendedDType) else dtype
+
+
+def _adopt(dtype: Any) -> None:
+    """Let arrays have a library's dtype, if that is a float with its own way of adding tangents.
+
+    Flax has one whose gradients accumulate by `max`. Its `_rules` are as JAX wants them.
+    """
+    rules = getattr(dtype, "_rules", None)
+    if rules is not None and hasattr(rules, "add") and rules.tangent_dtype(dtype) == dtype:
+        element = rules.physical_element_aval(dtype)
+        if not element.shape and element.dtype in (F32, F64):
+            WIDER[dtype], KINDS[dtype] = element.dtype, "f"
+
+
+def itemsize_bits(dtype: DType) -> int:
+    """How many bits an element has. One with fewer than eight still takes up a byte."""
+    if dtype is None:
+        raise ValueError("itemsize_bits needs a dtype, not None.")
+    dtype = np.dtype(dtype)
+    if dtype not in NARROW:
+        return int(8 * dtype.itemsize)
+    return int(finfo(dtype).bits if KINDS[dtype] == "f" else iinfo(dtype).bits)
 
 
 def canonicalize_dtype(dtype: DType, allow_extended_dtype: bool = True) -> DType:
@@ -118,6 +168,8 @@ def canonicalize_dtype(dtype: DType, allow_extended_dtype: bool = True) -> DType
     if isinstance(dtype, ExtendedDType):
         if not allow_extended_dtype:
             raise TypeError(f"{dtype} is not a numeric dtype.")
+        if dtype not in KINDS:
+            _adopt(dtype)
         return dtype
     dtype = np.dtype(dtype)
     if not dtype.isnative:
@@ -151,11 +203,9 @@ def inexact_dtype(dtype: DType) -> DType:
 
 
 def issubdtype(first: object, second: object) -> bool:
-    """NumPy's test, knowing that bfloat16 is a float and that keys are `prng_key`s."""
+    """NumPy's test, knowing the families of the dtypes of ml_dtypes, and of keys."""
     first, second = _scalar_class(first), _scalar_class(second)
-    if first is bfloat16:
-        return second in (bfloat16, np.floating, np.inexact, np.number, np.generic)
-    return issubclass(first, second)
+    return first is second or issubclass(_FAMILIES.get(first, first), second)
 
 
 def _scalar_class(dtype: DType) -> type:
@@ -186,6 +236,9 @@ _ABOVE: dict[_Node, tuple[_Node, ...]] = {
     "complex64": ("complex128",),
     "complex128": (),
 }
+for _wide, _names in _NARROW_NAMES.items():  # Nothing is above these: they never widen unasked.
+    _ABOVE[float if _wide == F32 else int] += tuple(_names.split())
+    _ABOVE |= dict.fromkeys(_names.split(), ())
 _WEAK_NODES: dict[str, _Node] = {"b": "bool", "i": int, "u": int, "f": float, "c": complex}
 
 
@@ -201,10 +254,15 @@ def _join(operands: frozenset[tuple[DType, bool]], strict: bool) -> tuple[DType,
     if len(found) == 1:
         return found.pop(), all_weak
     names = " and ".join(sorted(map(str, found)))
-    if any(KINDS.get(dtype, "k") in "k0" for dtype in found):
+    if any(KINDS.get(dtype, "k") in "k0" or isinstance(dtype, ExtendedDType) for dtype in found):
         raise TypePromotionError(f"{names} have no common type.")
     nodes = {_WEAK_NODES[KINDS[dtype]] if weak else dtype.name for dtype, weak in operands}
     shared = frozenset.intersection(*map(_upper_bounds, nodes))
+    if not shared:
+        raise TypePromotionError(
+            f"{names} have no common type, as floats of 8 bits or fewer and integers of 4 or fewer "
+            "are never widened implicitly. Cast with astype."
+        )
     least = max(shared, key=lambda node: len(_upper_bounds(node)))
     if strict and any(isinstance(node, str) and node != least for node in nodes):
         raise TypePromotionError(

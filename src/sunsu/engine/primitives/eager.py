@@ -79,19 +79,32 @@ def leading_zeros(x: np.ndarray) -> np.ndarray:
     return width - np.bitwise_count(smeared)
 
 
+def _rounded_to_odd(x: np.ndarray) -> np.ndarray:
+    """A float64 that float32 holds, and that rounds to the same shorter float as `x` does."""
+    word, lost = x.view(np.int64), (1 << 29) - 1
+    return np.asarray((word | ((word & lost) + lost)) & ~lost).view(np.float64)
+
+
 def convert(x: np.ndarray, *, dtype: DType, weak: bool) -> np.ndarray:
     source, target = dtypes.KINDS[x.dtype], dtypes.KINDS[dtype]
     if target == "k":
         return x
     if source == "c" and target not in "bc":
         x = x.real
+    # ml_dtypes lacks most conversions between its own dtypes.
+    x, working = (
+        x.astype(dtypes.WIDER.get(x.dtype, x.dtype), copy=False),
+        dtypes.WIDER.get(dtype, dtype),
+    )
+    if x.dtype == dtypes.F64 and target == "f" and dtype in dtypes.NARROW:
+        x = _rounded_to_odd(x)
     if source not in "fc" or target not in "ui":
-        return x.astype(dtype, copy=False)
+        return x.astype(working, copy=False).astype(dtypes.storage_dtype(dtype), copy=False)
     # Floats saturate, and NaN becomes zero. NumPy leaves both undefined.
-    limits, wide = np.iinfo(dtype), x.astype(np.float64)
+    limits, wide = dtypes.iinfo(dtype), x.astype(np.float64)
     too_large = wide >= float(limits.max + 1)
-    fitting = np.where(too_large | np.isnan(wide), 0, np.maximum(wide, limits.min)).astype(dtype)
-    return np.where(too_large, dtype.type(limits.max), fitting)
+    fitting = np.where(too_large | np.isnan(wide), 0, np.maximum(wide, limits.min)).astype(working)
+    return np.where(too_large, working.type(limits.max), fitting).astype(dtype, copy=False)
 
 
 def make_complex(real: np.ndarray, imag: np.ndarray) -> np.ndarray:

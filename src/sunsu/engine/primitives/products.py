@@ -30,6 +30,7 @@ def free_axes(rank: int, contracting: Shape, batch: Shape) -> Shape:
 
 def working_dtype(operands: DType, result: DType) -> DType:
     """The dtype in which products are summed: the wider of the two, and never a half."""
+    result = dtypes.WIDER.get(result, result)
     wider = result if result.itemsize >= operands.itemsize else operands
     return dtypes.F32 if wider in (dtypes.F16, dtypes.BF16) else wider
 
@@ -73,11 +74,18 @@ def bilinear_jvp(
     return product(*primals, **params), functools.reduce(elementwise.add_tangents, terms)
 
 
+def _promotable(dtype: DType) -> DType:
+    """A narrow dtype as an ordinary one that holds its values, as bfloat16 does for any float."""
+    return dtypes.BF16 if dtypes.WIDER.get(dtype) == dtypes.F32 else dtypes.WIDER.get(dtype, dtype)
+
+
 def common_dtype(first: Array, second: Array) -> DType:
     """The dtype that holds both factors. Products mix dtypes even under strict promotion."""
     if first.dtype == second.dtype:
         return first.dtype
     with override("jax_numpy_dtype_promotion", "standard"):
+        if first.dtype in dtypes.NARROW or second.dtype in dtypes.NARROW:
+            return dtypes.promote_types(*map(_promotable, (first.dtype, second.dtype)))
         dtype = dtypes.promote_types(first.dtype, second.dtype)
     return dtype if dtype in (first.dtype, second.dtype) else dtypes.canonicalize_dtype(dtype)
 

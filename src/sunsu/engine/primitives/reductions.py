@@ -31,10 +31,13 @@ def identity(operation: str, dtype: DType) -> float:
         return operation in ("multiply", "minimum", "bit_and")
     if operation in ("maximum", "minimum"):
         if kind in "fc":
-            return -math.inf if operation == "maximum" else math.inf
-        return np.iinfo(dtype).min if operation == "maximum" else np.iinfo(dtype).max
+            least, most = -math.inf, math.inf
+            if dtype in dtypes.NARROW and not np.isinf(dtype.type(most)):
+                least, most = float(dtypes.finfo(dtype).min), float(dtypes.finfo(dtype).max)
+            return least if operation == "maximum" else most
+        return dtypes.iinfo(dtype).min if operation == "maximum" else dtypes.iinfo(dtype).max
     if operation == "bit_and":
-        return -1 if kind == "i" else np.iinfo(dtype).max
+        return -1 if kind == "i" else dtypes.iinfo(dtype).max
     return int(operation == "multiply")
 
 

@@ -20,6 +20,7 @@ from sunsu.engine.base.dtypes import (
     I32,
     I64,
     KINDS,
+    NARROW,
     U8,
     U32,
     U64,
@@ -30,7 +31,7 @@ from sunsu.engine.primitives import elementwise
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
-NUMERIC = [dtype for dtype, kind in KINDS.items() if kind in "biufc"]
+NUMERIC = [dtype for dtype, kind in KINDS.items() if kind in "biufc" and dtype not in NARROW]
 COMMON = (BOOL, I8, U32, I64, F16, BF16, F32, F64, C64)
 UNARY = """negate absolute sign floor ceil round_even round_away is_finite bit_not leading_zeros
     population_count real imag conjugate stop_gradient""".split()  # noqa: SIM905

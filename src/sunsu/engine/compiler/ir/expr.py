@@ -29,7 +29,7 @@ Result = TypeVar("Result")
 SMALL = 64  # An array of up to this many elements can stay in vector registers.
 _PYTHON_TYPES: dict[str, type] = {"b": bool, "f": float, "c": complex}
 _NOTHING: frozenset["Axis"] = frozenset()
-_RANGES = {d: (int(np.iinfo(d).min), int(np.iinfo(d).max)) for d, k in KINDS.items() if k in "iu"}
+_RANGES = {d: (int(np.iinfo(d).min), int(np.iinfo(d).max)) for d in KINDS if d.kind in "iu"}
 
 
 class _Table(threading.local):

@@ -6,7 +6,7 @@ lanes or on a neighbouring lane. `docs/accuracy.md` has the error bounds.
 
 from collections.abc import Callable, Sequence
 
-from sunsu.engine.base.dtypes import I64, KINDS, U64, DType
+from sunsu.engine.base.dtypes import I64, KINDS, U64, WIDER, DType
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Pair, Value
 from sunsu.engine.compiler.cpu.maths import (
     arithmetic,
@@ -118,6 +118,8 @@ _WORTH_A_CALL = 16
 def supports(name: str, source: DType) -> bool:
     """Whether `apply` can emit this primitive for operands of dtype `source`."""
     kind = KINDS[source]
+    if source in WIDER:
+        return name in ("select", "stop_gradient", "convert", "bitcast")
     return name in _OPERATIONS.get(kind, ()) or kind in _STRUCTURAL.get(name, "")
 
 
@@ -146,6 +148,8 @@ def apply(
         len(operands) == 1
         and name == "convert"
         and getattr(operands[0], "number", None) in range(128)
+        and source not in WIDER
+        and result not in WIDER
     ):
         # Small whole numbers are the same in every dtype, and should stay known constants.
         value = constant(function, operands[0].number, result)

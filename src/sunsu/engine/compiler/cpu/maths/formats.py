@@ -1,7 +1,7 @@
 """How each dtype is held in memory and in registers, and the conversions between dtypes.
 
 In registers a bool is one bit, a 16-bit float is a float32 that it can represent, and a complex
-number or a key is a `Pair`.
+number or a key is a `Pair`. A narrow number stays the byte that stores it.
 """
 
 from typing import Any, TypeAlias
@@ -16,15 +16,19 @@ from sunsu.engine.base.dtypes import (
     F64,
     I32,
     KINDS,
+    NARROW,
     U8,
     U16,
     U32,
     U64,
+    WIDER,
     DType,
+    iinfo,
     real_dtype,
     storage_dtype,
 )
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Pair, Value
+from sunsu.engine.compiler.cpu.maths import narrow
 from sunsu.engine.compiler.cpu.maths.floats import (
     absolute,
     at_least,
@@ -46,7 +50,9 @@ def memory_dtype(dtype: DType) -> tuple[DType, int]:
         return U32 if dtype.itemsize == 8 else U64, 2
     if kind == "c":
         return real_dtype(dtype), 2
-    return U8 if kind in "b0" else U16 if dtype in HALVES else dtype, 1
+    if kind in "b0" or dtype in NARROW:
+        return U8, 1
+    return U16 if dtype in HALVES else storage_dtype(dtype), 1
 
 
 def constant(function: Function, value: Any, dtype: DType) -> Element:
@@ -59,7 +65,10 @@ def constant(function: Function, value: Any, dtype: DType) -> Element:
     if kind == "c":
         number, part = complex(value), real_dtype(dtype)
         return Pair(constant(function, number.real, part), constant(function, number.imag, part))
+    if dtype in NARROW:
+        return function.constant(narrow.code(value, dtype), U8)
     if kind == "f":
+        dtype = storage_dtype(dtype)
         with np.errstate(over="ignore"):
             rounded = float(dtype.type(value))
         return function.constant(rounded, F32 if dtype in HALVES else dtype)
@@ -141,7 +150,14 @@ def convert(value: Element, source: DType, result: DType) -> Element:
     """Convert a number. Floats saturate on their way to integers, and NaN becomes zero."""
     if source == result:
         return value
+    if source in WIDER:
+        wide = narrow.widen(value, source) if source in NARROW else value
+        return convert(wide, WIDER[source], result)
     kinds = KINDS[source] + KINDS[result]
+    if result in WIDER and kinds not in ("fi", "fu", "ci", "cu"):
+        rounds_twice = result in NARROW and (source, kinds) == (F64, "ff")
+        wide = _round_to_odd(value) if rounds_twice else convert(value, source, WIDER[result])
+        return narrow.narrow(wide, result) if result in NARROW else wide
     if kinds == "cc":
         return Pair(*(part.cast(real_dtype(result)) for part in value))
     if kinds == "cb":
@@ -160,18 +176,19 @@ def convert(value: Element, source: DType, result: DType) -> Element:
 
 
 def _round_to_odd(value: Value) -> Value:
-    """A float32 that rounds to the same float16 as this float64 does."""
+    """A float32 that rounds to the same shorter float as this float64 does."""
     word, lost = bits(value), (1 << 29) - 1
     return ((word | ((word & lost) + lost)) & ~lost).bitcast(F64).cast(F32)
 
 
 def _saturate(value: Value, dtype: DType) -> Value:
-    limits = np.iinfo(dtype)
+    limits, wide = iinfo(dtype), WIDER.get(dtype, dtype)
     # Out of range the cast is poison, which is harmless in the arm that a select does not take.
     whole = select(
-        value >= float(limits.max + 1), limits.max, at_least(value, limits.min).cast(dtype)
+        value >= float(limits.max + 1), limits.max, at_least(value, limits.min).cast(wide)
     )
-    return select(is_nan(value), 0, whole)
+    whole = select(is_nan(value), 0, whole)
+    return whole if wide == dtype else narrow.narrow(whole, dtype)
 
 
 def bitcast(value: Element, source: DType, result: DType) -> Element:
