@@ -2,6 +2,8 @@
 
 `__init__.pyi` lists the names, and each is imported on first use. So `import sunsu` costs little,
 and a launched script can still set variables such as `JAX_ENABLE_X64` before it imports `jax`.
+
+PYTEST_DONT_REWRITE: the package has a plugin for pytest, and may be imported before pytest is.
 """
 
 import lazy_loader as _lazy_loader

@@ -11,6 +11,7 @@ from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType, DTypeLike
 from sunsu.engine.core import Array, ArrayLike, ArrayType, ConcreteArray, Tracer
 from sunsu.engine.dispatch.arrays import put_on
+from sunsu.engine.guards import keys as key_guard
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives import shape as layout
 from sunsu.engine.primitives.varying import varying_over
@@ -62,7 +63,7 @@ def _from_object(value: object, dtype: DType | None) -> Array:
     if (convert := getattr(value, "__jax_array__", None)) is not None:
         return _from_object(convert(), dtype)
     if isinstance(value, list | tuple):
-        return _from_nested(value, dtype)
+        return key_guard.joined(value, 0, _from_nested(value, dtype))
     if value is None:
         raise ValueError("None is not a valid value for an array. Use nan for a missing number.")
     values = np.asarray(memoryview(value) if isinstance(value, bytes) else value)

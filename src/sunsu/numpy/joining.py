@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from sunsu.engine.core import Array, ArrayLike, DTypeLike
+from sunsu.engine.guards import keys as key_guard
 from sunsu.engine.primitives import shape as layout
 from sunsu.numpy.creation import astype
 from sunsu.numpy.operands import one_axis, operand, promote, refuse_out, replaced, static_values
@@ -37,7 +38,8 @@ def concatenate(arrays: Arrays, axis: int | None = 0, dtype: DTypeLike | None = 
     if not parts[0].ndim:
         raise ValueError("Zero-dimensional arrays cannot be concatenated. Use stack.")
     axis = one_axis(axis, parts[0].ndim)
-    return layout.concatenate(*parts, axis=axis) if len(parts) > 1 else layout.distinct(parts[0])
+    result = layout.concatenate(*parts, axis=axis) if len(parts) > 1 else layout.distinct(parts[0])
+    return key_guard.joined(parts, axis, result)
 
 
 def concat(arrays: Sequence[ArrayLike], /, *, axis: int | None = 0) -> Array:
@@ -56,8 +58,9 @@ def stack(arrays: Arrays, axis: int = 0, out: None = None, dtype: DTypeLike | No
     if len(shapes := {each.type.shape for each in parts}) > 1:
         raise ValueError(f"stack needs arrays of one shape, got shapes {sorted(shapes)}.")
     axis = one_axis(axis, len(shape) + 1)
-    parts = [layout.reshape(each, shape=(*shape[:axis], 1, *shape[axis:])) for each in parts]
-    return layout.concatenate(*parts, axis=axis) if len(parts) > 1 else parts[0]
+    rows = [layout.reshape(each, shape=(*shape[:axis], 1, *shape[axis:])) for each in parts]
+    result = layout.concatenate(*rows, axis=axis) if len(rows) > 1 else rows[0]
+    return key_guard.joined(parts, axis, result)
 
 
 def vstack(tup: Arrays, dtype: DTypeLike | None = None) -> Array:

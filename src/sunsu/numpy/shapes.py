@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sunsu.engine.core import Array, ArrayLike, Axis, Shape, Tracer, as_array
+from sunsu.engine.guards import keys as key_guard
 from sunsu.engine.primitives import indexing
 from sunsu.engine.primitives import shape as layout
 from sunsu.numpy.aliases import Placement, ShapeLike
@@ -43,7 +44,8 @@ def reshape(
             raise TypeError(f"cannot reshape array of shape {x.shape} (size {x.size}) to {sizes}.")
         sizes = replaced(sizes, sizes.index(-1), x.type.size // known)
     if order == "C":
-        return layout.unshared(layout.reshape_to(x, sizes), a)
+        result = layout.unshared(layout.reshape_to(x, sizes), a)
+        return key_guard.reshaped(x, result) if x.type.kind in "ku" else result
     if order == "F":
         return transpose(layout.reshape_to(transpose(x), sizes[::-1]))
     error = NotImplementedError if order in ("A", "K") else ValueError

@@ -68,7 +68,7 @@ def key(seed: ArrayLike, *, impl: Generator = None, dtype: Generator = None) -> 
         >>> print(random.randint(subkey, (3,), 0, 100))
         [22 22 96]
     """
-    return new_key(_new_key("key", seed, _chosen_dtype("key", impl, dtype)))
+    return new_key(_new_key("key", seed, _chosen_dtype("key", impl, dtype)), seed)
 
 
 def PRNGKey(seed: ArrayLike, *, impl: Generator = None) -> Array:  # noqa: N802
@@ -81,11 +81,8 @@ def PRNGKey(seed: ArrayLike, *, impl: Generator = None) -> Array:  # noqa: N802
         [ 0 42]
     """
     typed = _new_key("PRNGKey", seed, key_dtype(impl))
-    return (
-        new_key(typed)
-        if active.settings.jax_enable_custom_prng
-        else primitives.random_unwrap(typed)
-    )
+    is_typed = active.settings.jax_enable_custom_prng
+    return new_key(typed if is_typed else primitives.random_unwrap(typed), seed)
 
 
 def key_data(keys: ArrayLike) -> Array:

@@ -76,13 +76,15 @@ def fori_loop(
     if steps is not None:
         step = _counting(body.program, len(body.captured), ())
         length = max(steps.stop - steps.start, 0)
-        before_loop(body.program, carry, length=length, counters=1)
+        before_loop(
+            body.program, carry, length=length, counters=[steps if steps.start >= 0 else None]
+        )
         _, *carry = run_scan(step, LoopInputs(body.captured, [lower, *carry]), length).carry
     else:
         step = _counting(body.program, len(body.captured), (upper.type,))
         constants = [*body.captured, upper]
         loop = While(_below_limit(step, len(body.captured)), step, len(constants))
-        before_loop(body.program, carry, counters=1)
+        before_loop(body.program, carry, counters=[None])
         _, *carry = apply_while(loop, constants, [lower, *carry])
     return tree.unflatten(carry)
 

@@ -23,6 +23,7 @@ from sunsu.engine.base.placement.shardings import (
 )
 from sunsu.engine.core.array import Array
 from sunsu.engine.core.capsules import exported
+from sunsu.engine.core.inspections import inspections
 from sunsu.engine.core.types import ArrayType
 
 
@@ -61,9 +62,13 @@ class ConcreteArray(Array):
         self.buffer = buffer
 
     def known_value(self) -> "ConcreteArray":
+        if inspections.arrays is not None:
+            inspections.arrays.add(id(self))
         return self
 
     def _numbers(self) -> np.ndarray:
+        if inspections.arrays is not None:
+            inspections.arrays.add(id(self))
         if self.type.kind == "k":
             raise TypeError(
                 f"A {self.dtype} array holds random keys, not numbers. "

@@ -31,6 +31,7 @@ class Trace:
     """An interpreter of primitives. `with trace:` makes it current, and ends it afterwards."""
 
     name = "a transformation"  # What error messages call it.
+    differentiates = False  # Whether it runs custom derivative rules.
 
     def __init__(self) -> None:
         self.parent: Trace = current.trace

@@ -16,6 +16,7 @@ from sunsu.engine.custom.rules import (
     zero_from_primal,
 )
 from sunsu.engine.guards.callers import may_repeat_draws
+from sunsu.engine.guards.rules import watched_rule
 from sunsu.engine.primitives.elementwise import add_tangents, cast, stop_gradient
 from sunsu.engine.transforms.functions import Function, function_name
 
@@ -82,11 +83,12 @@ class custom_jvp(CustomFunction, Generic[Result]):  # noqa: N801
         call = Invocation(self, args)
         call.static = list(map(_detached, call.static))
         jvp, symbolic_zeros = self.jvp, self.symbolic_zeros
+        watched = watched_rule(jvp, call.name)
 
         @may_repeat_draws
         def rule(primals: Sequence[Array], tangents: Sequence[Tangent]) -> Derived:
             given = call.in_tree.unflatten([for_rule(each, symbolic_zeros) for each in tangents])
-            pair = jvp(*call.static, call.in_tree.unflatten(primals), given)
+            pair = watched(*call.static, call.in_tree.unflatten(primals), given)
             result, tangent = call.pair(pair, jvp, "(result, tangent)")
             outputs = call.outputs(result)
             return outputs, _checked_tangents(call, outputs, tangent)

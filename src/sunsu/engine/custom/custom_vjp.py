@@ -26,6 +26,7 @@ from sunsu.engine.custom.rules import (
     for_rule,
 )
 from sunsu.engine.guards.callers import may_repeat_draws
+from sunsu.engine.guards.rules import watched_rule
 from sunsu.engine.primitives import shape
 from sunsu.engine.primitives.elementwise import cast
 from sunsu.engine.transforms.batch import BatchTracer
@@ -108,7 +109,8 @@ class custom_vjp(CustomFunction, Generic[Result]):  # noqa: N801
                 f"{user_source()}: a traced array is among the nondiff_argnums of {call.name}. "
                 "Make it an ordinary argument, and return None for it from the backward rule."
             )
-        rule = _Rule(call, self.fwd, self.bwd, self.symbolic_zeros, self.optimize_remat)
+        fwd, bwd = watched_rule(self.fwd, call.name), watched_rule(self.bwd, call.name)
+        rule = _Rule(call, fwd, bwd, self.symbolic_zeros, self.optimize_remat)
         return call.run(custom_vjp_call, rule.forward, self.fwd, self.bwd)
 
 

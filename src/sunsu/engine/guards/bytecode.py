@@ -7,17 +7,16 @@ models a handful of instructions. Any other ends the expressions in progress, wh
 and is never wrong.
 """
 
-import dis
 import sys
 import weakref
 from types import CodeType
 from typing import Any, NamedTuple, TypeAlias
 
-NEWEST_PYTHON = (3, 14)
+from sunsu.engine.guards.instructions import decode
 
 # ("constant", value), ("local" | "cell" | "global", name), ("attribute", owner, name), ("tuple" |
-# "slice", *parts), ("length" | "none", owner), ("item" | "contains" | "named", owner, key), or
-# ("result", offset), which is what the call at that offset returned.
+# "slice", *parts), ("length" | "none", owner), ("item" | "contains" | "named", owner, key),
+# ("environment", name), or ("result", offset), which is what the call at that offset returned.
 Expression: TypeAlias = tuple[Any, ...]
 
 
@@ -26,6 +25,7 @@ class Action(NamedTuple):
 
     The kinds are "pass" (hand it to code that may read any of it), "alias" (name it), "return",
     "iterate", "next", "store", and "remember": a store after a test of that place, as in a memo.
+    A "seed" has a pair, what makes a generator and its seed. "returned" follows each call.
     """
 
     kind: str
@@ -40,28 +40,34 @@ _CONSUMERS = {
     "GET_ITER": "iterate",
     "UNPACK_SEQUENCE": "iterate",
     "DICT_MERGE": "iterate",
+    "LOAD_FAST_AND_CLEAR": "iterate",  # Since Python 3.15, a comprehension begins with this.
 }
 _CALL = "PRECALL" if sys.version_info < (3, 12) else "CALL"
+_CONSTANTS = {"LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"}
+_TYPE_READERS = {"zeros_like", "ones_like", "empty_like", "full_like"}
+_GENERATOR_MAKERS = {"default_rng", "RandomState", "Random", "SeedSequence", "PCG64", "MT19937"}
+_NONE: Expression = ("constant", None)
 _LOGGING = {"debug", "info", "warning", "error", "critical", "exception", "warn"}
 
 
 class _Reader:
     def __init__(self, code: CodeType) -> None:
         self.cells = {*code.co_cellvars, *code.co_freevars}
+        self.reseeds = not {"seed", "set_state", "setstate"}.isdisjoint(code.co_names)
         self.actions: dict[int, list[Action]] = {}
         self.stack: list[Expression] = []  # The top of the real stack, as far as it is known.
         self.offset = 0
         self.copies = 0
-        self.printing = False
-        self.seen: set[object] = set()
-        self.tested: set[object] = set()
+        self.printing = self.has_called = False
+        self.seen: list[Expression] = []
+        self.tested = 0  # How many of those came before a conditional jump.
 
     def emit(self, kind: str, expression: Expression) -> None:
         if expression[0] in ("tuple", "slice"):
             for part in expression[1:]:
                 self.emit("pass", part)
         elif expression[0] not in ("constant", "result"):
-            self.seen.add(_subject(expression))
+            self.seen.append(expression)
             # What is only printed or logged cannot make a result wrong.
             if not (self.printing and kind == "pass"):
                 self.actions.setdefault(self.offset, []).append(Action(kind, expression))
@@ -69,6 +75,10 @@ class _Reader:
     def flush(self, top: str = "pass") -> None:
         stack, self.stack = self.stack, []
         for position, expression in enumerate(stack, 1):
+            if position > 1 and _name(stack[position - 2]) in _TYPE_READERS and top == "pass":
+                self.emit("pass", ("attribute", expression, "shape"))
+                self.emit("pass", ("attribute", expression, "dtype"))
+                continue
             if expression == ("global", "print") or (
                 expression[0] == "attribute" and expression[2] in _LOGGING and _is_log(expression)
             ):
@@ -87,20 +97,23 @@ class _Reader:
     def store(self, target: Expression | None = None) -> None:
         target = target or self.stack.pop()
         self.flush("pass" if target[0] == "item" else "alias")
-        self.emit("remember" if _subject(target) in self.tested else "store", target)
+        is_tested = _subject(target) in map(_subject, self.seen[: self.tested])
+        self.emit("remember" if is_tested else "store", target)
 
-    def read(self, instruction: dis.Instruction) -> None:
-        name, value = instruction.opname, instruction.argval
+    def read(self, offset: int, name: str, value: Any) -> None:
         copies, self.copies = self.copies, 0
+        if self.has_called:
+            self.actions.setdefault(self.offset, []).append(Action("returned", ()))
+        self.has_called = name in ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
         if name == "COPY" and value <= len(self.stack):
             self.copies = copies + 1
-        elif not (self.load(name, value) or self.select(instruction, copies)):
+        elif not (self.load(name, value) or self.select(offset, name, value, copies)):
             self.consume(name, value)
             if name == "CALL":
-                self.stack.append(("result", instruction.offset))
+                self.stack.append(("result", offset))
 
     def load(self, name: str, value: object) -> bool:
-        if name in ("LOAD_CONST", "LOAD_SMALL_INT") and not isinstance(value, CodeType):
+        if name in _CONSTANTS and not isinstance(value, CodeType):
             self.stack.append(("constant", value))
         elif name == "LOAD_GLOBAL" or name == "LOAD_DEREF":
             self.stack.append(("global" if name == "LOAD_GLOBAL" else "cell", value))
@@ -113,21 +126,20 @@ class _Reader:
             return False
         return True
 
-    def select(self, instruction: dis.Instruction, copies: int) -> bool:
+    def select(self, offset: int, name: str, value: Any, copies: int) -> bool:
         """Extend the expression on top. After copies, this begins an assignment such as `+=`."""
-        name, value = instruction.opname, instruction.argval
         if name in ("LOAD_ATTR", "LOAD_METHOD"):
-            self.note_owner(instruction.offset, 1)
+            self.note_owner(offset, 1)
             done = self.combine("attribute", 1, value)
-        elif name == "BINARY_SUBSCR" or (name == "BINARY_OP" and instruction.argrepr == "[]"):
-            self.note_owner(instruction.offset, 2)
+        elif name == "BINARY_SUBSCR" or (name == "BINARY_OP" and value == "[]"):
+            self.note_owner(offset, 2)
             done = self.combine("item", 2)
         elif name == "BINARY_SLICE":
             done = self.combine("slice", 2) and self.combine("item", 2)
         elif name in ("BUILD_SLICE", "BUILD_TUPLE"):
             return not copies and self.combine(name[6:].lower(), value)
         else:
-            return name == _CALL and not copies and self.call(instruction.arg or 0)
+            return name == _CALL and not copies and self.call(value)
         if done and copies:
             target = self.stack.pop()
             self.flush()
@@ -140,6 +152,10 @@ class _Reader:
 
     def call(self, count: int) -> bool:
         """Recognise the calls that only look something up."""
+        if count < min(2, len(self.stack)) and not self.reseeds:
+            maker, seed = [*self.stack[-count - 1 :], _NONE][:2]
+            if _name(maker) in _GENERATOR_MAKERS:
+                self.actions.setdefault(self.offset, []).append(Action("seed", (maker, seed)))
         if not 0 < count < len(self.stack):
             return False
         callee, first, *rest = self.stack[-count - 1 :]
@@ -149,6 +165,8 @@ class _Reader:
             found = ("named", first, rest.pop(0))
         elif callee[0] == "attribute" and callee[2] == "get":
             found = ("item", callee[1], first)
+        elif _name(callee) == "getenv":
+            found = ("environment", first)
         elif callee == ("global", "next"):
             self.emit("next", first)
             return False
@@ -173,7 +191,7 @@ class _Reader:
         if name == "CONTAINS_OP" and stack:
             container = stack.pop()
             stack.append(("contains", container, stack.pop()) if stack else ("none", container))
-        elif name == "IS_OP" and stack[-1:] == [("constant", None)]:
+        elif name == "IS_OP" and stack[-1:] == [_NONE]:
             stack.pop()
             self.combine("none", 1)
         elif name.endswith("_NONE"):
@@ -184,16 +202,21 @@ class _Reader:
         elif name in ("POP_TOP", "RETURN_VALUE", "STORE_FAST"):
             self.printing = False
         elif "JUMP" in name and "IF" in name:
-            self.tested |= self.seen
+            self.tested = len(self.seen)
 
 
-def _subject(expression: Expression) -> str:
+def _name(expression: Expression) -> object:
+    """The last word of an expression such as `np.zeros_like`."""
+    return expression[-1] if expression[0] in ("global", "cell", "attribute") else None
+
+
+def _subject(expression: Expression) -> Expression:
     """What a test must mention to be about this place: an item's container, or else the place."""
     while expression[0] in ("item", "contains", "none"):
         expression = expression[1]
     if expression[0] == "named" and expression[2][0] == "constant":
         expression = ("attribute", expression[1], expression[2][1])
-    return repr(expression)
+    return expression
 
 
 def _is_log(method: Expression) -> bool:
@@ -212,15 +235,24 @@ def actions_of(code: CodeType) -> dict[int, list[Action]]:
     if (found := _read.get(code)) is not None:
         return found
     reader, extended = _Reader(code), False
-    for instruction in dis.get_instructions(code):
-        if instruction.is_jump_target:
+    instructions, targets = decode(code)
+    for offset, name, value in instructions:
+        if offset in targets:
             reader.flush()
         # Python 3.11 announces a long instruction at its prefix only.
-        if not (extended and sys.version_info < (3, 12)):
-            is_silent = instruction.opname in _IGNORED and instruction.opname != "EXTENDED_ARG"
-            reader.offset = reader.offset if is_silent else instruction.offset
-        extended = instruction.opname == "EXTENDED_ARG"
-        if instruction.opname not in _IGNORED:
-            reader.read(instruction)
+        is_announced = not (extended and sys.version_info < (3, 12))
+        extended = name == "EXTENDED_ARG"
+        if is_announced and (extended or name not in _IGNORED):
+            reader.offset = offset
+        if name not in _IGNORED:
+            reader.read(offset, name, value)
     _read[code] = reader.actions
     return reader.actions
+
+
+def fields_read_by(method: CodeType) -> list[str]:
+    """The attributes of its first argument that a method's code mentions."""
+    this = ("local", method.co_varnames[0])
+    actions = (action for each in actions_of(method).values() for action in each)
+    read = (expression for kind, expression in actions if kind in ("pass", "alias", "return"))
+    return list(dict.fromkeys(each[2] for each in read if each[:2] == ("attribute", this)))

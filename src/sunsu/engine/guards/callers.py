@@ -8,7 +8,8 @@ from types import CodeType, FrameType
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from sunsu.engine.core import Source
-from sunsu.engine.core.source import author_of
+from sunsu.engine.core.source import author_of, is_generated
+from sunsu.engine.guards.stepping import has_trace_function
 
 # An instruction. Its line is only worked out for a message, as that takes a search.
 Place: TypeAlias = tuple[CodeType, int]
@@ -64,7 +65,7 @@ class _Ticket:
 
 def _ticket(frame: FrameType) -> object:
     # Frames allow no weak references, and the next call often gets the same address.
-    if frame.f_trace is None and sys.gettrace() is None:
+    if frame.f_trace is None and not has_trace_function():
         frame.f_trace = _Ticket()
     if isinstance(frame.f_trace, _Ticket):
         return frame.f_trace
@@ -80,7 +81,7 @@ def find_caller(boundary: FrameType | None) -> Caller | None:
     while frame is not None and frame is not boundary:
         code = frame.f_code
         role = role_of(code.co_filename)
-        if role != "plumbing":
+        if role != "plumbing" and not is_generated(code):
             if inner is not None and role != inner_role:
                 crossings.append(inner)
             inner, inner_role = frame, role

@@ -1,25 +1,39 @@
 """The capture guard's check on each call: is all that the trace read still as it was?"""
 
+import weakref
 from collections.abc import Callable, Sequence
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from sunsu.engine.base.settings import active
 from sunsu.engine.core import Source, user_source
-from sunsu.engine.guards.paths import OPAQUE, Path, follow, has_python_hook, own_fields
+from sunsu.engine.guards.paths import OPAQUE, Path, follow, has_python_hook, own_fields, slot_names
 from sunsu.engine.guards.reports import Finding, is_news, report
-from sunsu.engine.guards.snapshots import ObjectSnapshot, PlainSnapshot, Snapshot, same_plain
+from sunsu.engine.guards.snapshots import (
+    ArraySnapshot,
+    BufferSnapshot,
+    ObjectSnapshot,
+    PlainSnapshot,
+    Snapshot,
+    same_plain,
+)
 
 _CHECKS_BEFORE_WRITING = 8
 _MOST_REWRITES = 16
 
 
 class Read(NamedTuple):
-    """A value from outside that a trace depends on."""
+    """A value from outside that a trace depends on. It is, or is in, what `source` calls `name`."""
 
     path: Path
     snapshot: Snapshot
     source: Source
+    name: Path
+
+    @property
+    def place(self) -> tuple[Source, str]:
+        """The many leaves of one replaced model are one mistake."""
+        return self.source, str(self.name)
 
 
 class Captures:
@@ -39,7 +53,7 @@ class Captures:
     def changes(self) -> list[tuple[int, object]]:
         """The position of each read that has changed, with the value that is there now."""
         found = []
-        for position, (path, snapshot, _) in enumerate(self.reads):
+        for position, (path, snapshot, *_) in enumerate(self.reads):
             value = path.value()
             if value is not OPAQUE and not snapshot.matches(value):
                 found.append((position, value))
@@ -57,13 +71,12 @@ class Captures:
         changes = self.changes()
         if changes and mode == "retrace" and may_retrace:
             return True
-        named = set()
+        lines: dict[Source, list[tuple[Read, object]]] = {}
         for position, value in changes:
-            read = self.reads[position]
-            # The many leaves of one replaced model are one mistake.
-            if read.source not in named and is_news("captures", read.source):
-                report(self.finding(read, value))
-            named.add(read.source)
+            if is_news("captures", (read := self.reads[position]).place):
+                lines.setdefault(read.source, []).append((read, value))
+        for (first, value), *others in lines.values():
+            report(self.finding(first, value), [read.place for read, _ in others])
         excused = {position for position, _ in changes} - self.excused
         self.excused |= excused
         if self.written and (excused or (mode == "warn" and self.rewrites < _MOST_REWRITES)):
@@ -77,7 +90,7 @@ class Captures:
             f"change, so the call at {user_source()} still uses the old value."
         )
         fix = "pass the value as an argument, or as a static one if it is not an array."
-        return Finding("captures", read.source, read.source, problem, fix)
+        return Finding("captures", read.source, read.place, problem, fix)
 
     def fast_check(self) -> Callable[[], bool]:
         """`examine`, behind Python written for these reads that rules out a change quickly."""
@@ -149,10 +162,20 @@ class _Writer:
         if isinstance(snapshot, PlainSnapshot):
             old = self.constant(snapshot.value)
             self.doubt(f"{name} is not {old} and not {self.constant(same_plain)}({name}, {old})")
-        elif isinstance(snapshot, ObjectSnapshot) and snapshot.reference is not None:
-            self.doubt(f"{name} is not {self.constant(snapshot.reference)}() or {name} is None")
+        elif isinstance(snapshot, ObjectSnapshot | ArraySnapshot) and snapshot.reference:
+            same = f"{name} is {self.constant(snapshot.reference)}() is not None"
+            self.doubt(f"not ({same} or {self.constant(snapshot.matches)}({name}))")
+        elif isinstance(snapshot, BufferSnapshot) and (turns := self.turns(read.path, snapshot)):
+            self.lines.append(f"at, old = next({turns})")
+            same = f"{name} is {self.constant(weakref.ref(read.path.value()))}()"
+            self.doubt(f"not ({same} and {name}.take(at).tobytes() == old)")
         else:
             self.doubt(f"not {self.constant(snapshot.matches)}({name})")
+
+    def turns(self, path: Path, snapshot: BufferSnapshot) -> str | None:
+        array = path.value()
+        turns = snapshot.turns(array) if array is path.value() else None  # A view is always new.
+        return None if turns is None else self.constant(turns)
 
 
 def _direct(path: Path, owner: Any, name: str, key: str) -> str | None:
@@ -167,10 +190,11 @@ def _direct(path: Path, owner: Any, name: str, key: str) -> str | None:
         return f"{name}.__closure__[{position}].cell_contents"
     if path.kind != "attribute" or not path.key.isidentifier():
         return None
-    if has_python_hook(owner, "__getattribute__") or has_python_hook(owner, "__getattr__"):
-        return None
     if callable(value) and type(value) is not FunctionType and path.key not in own_fields(owner):
         return None  # It may be a descriptor of the user's.
+    if has_python_hook(owner, "__getattribute__") or has_python_hook(owner, "__getattr__"):
+        is_field = path.key in own_fields(owner) or path.key in slot_names(type(owner))
+        return f"object.__getattribute__({name}, {key})" if is_field else None
     found = getattr(owner, path.key)
     if type(found) is MethodType and found.__func__ is value:
         return f"{name}.{path.key}.__func__"

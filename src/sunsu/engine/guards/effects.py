@@ -1,24 +1,20 @@
-"""The effect guard: state that a traced function changes, and hidden state that it reads.
+"""The effect guard: state that a traced function changes, outside or in its arguments.
 
 A step of the user's code only raises a suspicion. It is confirmed by comparing the state at the end
 of the trace with what it was, so a value that is set and then restored is no effect.
 """
 
 import collections
-import datetime
 import itertools
-import os
-import pickle
-import sys
-import time
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from sunsu.engine.core import Source, Tracer
+from sunsu.engine.guards.held import Holding
 from sunsu.engine.guards.paths import (
     MISSING,
     OPAQUE,
@@ -39,42 +35,9 @@ MUTATING_METHODS = ADDING_METHODS | {
     "extendleft", "subtract", "fill", "put", "__setitem__",
 }  # fmt: skip
 
-_CLOCK_NAMES = ("time", "perf_counter", "monotonic", "process_time")
-_CLOCKS = {id(getattr(time, name + unit)) for name in _CLOCK_NAMES for unit in ("", "_ns")}
-_CLOCKS |= {id(vars(datetime.datetime)[name]) for name in ("now", "utcnow")}
-_CLOCKS |= {id(vars(datetime.date)["today"])}
 _COMPARED_ENTRIES = 1024
 
 _RETURN_IT = "take the state as an argument and return its new value; to log, use debug.callback."
-_USE_A_KEY = "take a key as an argument and draw with jax.random."
-_PASS_IT = "read it outside, and pass the value as an argument."
-
-
-def _imported(name: str) -> Any:
-    """A module, unless it is absent or another thread is still in the middle of importing it."""
-    module = sys.modules.get(name)
-    return None if getattr(getattr(module, "__spec__", None), "_initializing", False) else module
-
-
-def _generator_behind(value: object) -> Any:
-    """The random generator that `value` is, or is a method of."""
-    kinds: list[type] = []
-    if numpy_random := _imported("numpy.random"):
-        kinds += [numpy_random.RandomState, numpy_random.Generator]
-    if python_random := _imported("random"):
-        kinds.append(python_random.Random)
-    if type(value) is types.MethodType or type(value) is types.BuiltinMethodType:
-        value = value.__self__
-    elif numpy_random and value is numpy_random.seed:
-        value = numpy_random.normal.__self__
-    return value if is_a(value, tuple(kinds)) else None
-
-
-def _generator_state(generator: object) -> Any:
-    try:
-        return pickle.dumps(generator)
-    except (NotImplementedError, pickle.PicklingError, AttributeError):
-        return object()  # The system's generator has no state to compare, and never repeats.
 
 
 def _state(container: Any) -> Any:
@@ -121,9 +84,8 @@ class Effects:
         self.name = name
         self.stores: dict[Path, _Suspicion] = {}
         self.containers: dict[Path, _Suspicion] = {}
-        self.generators: dict[int, tuple[_Suspicion, str]] = {}
-        self.hidden: dict[Source, tuple[str, bool]] = {}  # What was read, and if it is random.
         self.updates: dict[Path, _Suspicion] = {}  # Of arguments, and not yet read back.
+        self.assigned: set[tuple[int, object]] = set()  # The owners and keys of all of those.
 
     def store(self, path: Path, owner: object, source: Source, is_memo: bool) -> None:
         """A variable, attribute or item outside is about to be assigned."""
@@ -144,21 +106,9 @@ class Effects:
         if is_explicit or not suspicion.is_explicit:
             suspicion.sources[source] = None
 
-    def is_hidden_source(self, value: object) -> bool:
-        return id(value) in _CLOCKS or value is os.urandom or _generator_behind(value) is not None
-
-    def consult(self, value: object, text: str, source: Source) -> None:
-        """A generator or a clock is about to be used."""
-        if (generator := _generator_behind(value)) is None:
-            self.hidden[source] = text, value is os.urandom
-            return
-        if id(generator) not in self.generators:
-            suspicion = _Suspicion(generator, _generator_state(generator))
-            self.generators[id(generator)] = suspicion, text
-        self.generators[id(generator)][0].sources[source] = None
-
     def update_argument(self, path: Path, owner: object, source: Source, is_store: bool) -> None:
-        """An item of an argument is about to be assigned, or a method is about to add to one."""
+        """A part of an argument is about to be assigned, or a method is about to add to one."""
+        self.assigned.add((id(owner), path.key))
         before = None if is_store else _state(owner)
         self.updates.setdefault(path, _Suspicion(owner, before)).sources[source] = None
 
@@ -182,24 +132,9 @@ class Effects:
                 paths.update([] if path.parent.is_namespace else [path.parent])
         return paths
 
-    def randomness(self, consequence: str) -> Iterator[Finding]:
-        """Findings for the generators that were drawn from."""
-        drawn = {source: text for source, (text, is_random) in self.hidden.items() if is_random}
-        for suspicion, text in self.generators.values():
-            if _generator_state(suspicion.owner) != suspicion.before:
-                drawn |= dict.fromkeys(suspicion.sources, text)
-        for source, text in drawn.items():
-            problem = f"{self.name} uses the hidden random state of `{text}`, so {consequence}."
-            yield Finding("effects", source, source, problem, _USE_A_KEY)
-
     def findings(self) -> Iterator[Finding]:
         """All that the end of the trace confirms, but for lost updates."""
         once = "only while it is traced, not each time it runs"
-        yield from self.randomness("every run repeats the numbers drawn while it was traced")
-        for source, (text, is_random) in self.hidden.items():
-            if not is_random:
-                problem = f"{self.name} reads `{text}` {once}."
-                yield Finding("effects", source, source, problem, _PASS_IT)
         changed = [pair for pair in self.stores.items() if self._was_assigned(*pair)]
         changed += [pair for pair in self.containers.items() if self._was_mutated(*pair)]
         for path, suspicion in changed:
@@ -249,10 +184,24 @@ class Effects:
             may_be_used = any(map(is_used, tracers)) if tracers else update.was_handed_on
             if may_be_used or not stored or stored[0] is MISSING:
                 continue
-            problem = (
-                f"the update of `{path}` is lost: {self.name} works on a copy of its argument, "
-                "and neither uses nor returns the new value."
-            )
-            fix = "return the updated argument, and keep that result in the caller."
-            for source in update.sources:
-                yield Finding("effects", source, source, problem, fix)
+            yield from (self._loss(path, source) for source in update.sources)
+
+    def lost_in_packages(
+        self, fields: Iterable[Holding], wasted_at: Callable[[Tracer], Source | None]
+    ) -> Iterator[Finding]:
+        """Findings for the `fields` of arguments that a package has updated in vain."""
+        for _, path, owner, before in fields:
+            now = follow(owner, path.kind, path.key)
+            if now is before or not is_a(now, Tracer) or (id(owner), path.key) in self.assigned:
+                continue
+            if (source := wasted_at(now)) is not None:
+                yield self._loss(path, source)
+                return  # The other fields are most often lost by the same mistake.
+
+    def _loss(self, path: Path, source: Source) -> Finding:
+        problem = (
+            f"the update of `{path}` is lost: {self.name} works on a copy of its argument, "
+            "and neither uses nor returns the new value."
+        )
+        fix = "return the updated argument, and keep that result in the caller."
+        return Finding("effects", source, source, problem, fix)

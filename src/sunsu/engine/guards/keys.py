@@ -1,5 +1,6 @@
 """The key guard's part in making, indexing and drawing from keys."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
@@ -8,8 +9,9 @@ import numpy as np
 from sunsu.engine.base.settings import active
 from sunsu.engine.core import Array, Source
 from sunsu.engine.core.source import UNKNOWN, replay
+from sunsu.engine.guards.boundaries import TIMERS, calendar
 from sunsu.engine.guards.callers import Caller, find_caller, package_is_to_blame, source_of
-from sunsu.engine.guards.lineage import Lineage, Noted, Use
+from sunsu.engine.guards.lineage import MADE, Gathering, Lineage, Noted, Use
 from sunsu.engine.guards.reports import Finding, is_news
 from sunsu.engine.guards.scope import (
     Condition,
@@ -23,6 +25,7 @@ from sunsu.engine.guards.scope import (
 )
 
 _LINES_SHOWN = 5
+_FOLLOWED_KEYS = 32  # Of an array that is rearranged.
 _WHOLE = slice(None)
 _FIX = (
     "give each use its own key, as in `key, subkey = random.split(key)`, "
@@ -68,6 +71,8 @@ def object_to(earlier: Noted, use: Use) -> None:
     earlier = as_use(earlier)
     if not (earlier.certain or use.certain) or package_is_to_blame(earlier.calls, use.calls):
         return
+    if any(code.co_filename in TIMERS for code, _ in earlier.places + use.places):
+        return
     if use.places and (state.scope is not None or is_news("keys", _place(use))):
         problem = (
             f"a key is {describe(use)}, but it was already {describe(earlier)}. "
@@ -80,8 +85,9 @@ def note(lineage: Lineage, use: Use, result: object = None, when: Condition | No
     """Remember a use. Inside a trace, it is also owed to whatever key the caller supplies."""
     lineage.note(use)
     scope = state.scope
-    if scope is not None and lineage.route is not None:
-        scope.demands.append((Demand(lineage.route, use, when), scope.variable(result)))
+    if scope is not None:
+        variable = scope.variable(result)
+        scope.demands += [(Demand(route, use, when), variable) for route in lineage.routes()]
 
 
 def draw(name: str, function: Callable[..., Any], key: Any, operands: Sequence[Array]) -> Any:
@@ -100,7 +106,7 @@ def draw(name: str, function: Callable[..., Any], key: Any, operands: Sequence[A
     if name == "fold_in":
         result.lineage = lineage.step("fold", index_of(operands[0]))
     elif (caller := current_caller()) is not None:
-        use = Use("split" if name == "split" else "drawn from", *caller)
+        use = Use("split" if name == "split" else "drawn from", *caller, True, calendar.era)
         if (earlier := lineage.earlier_use()) is not None:
             object_to(earlier, use)
         note(lineage, use, result)
@@ -110,10 +116,14 @@ def draw(name: str, function: Callable[..., Any], key: Any, operands: Sequence[A
     return result
 
 
-def new_key(key: Array) -> Array:
+def new_key(key: Array, seed: object) -> Array:
     """Mark a key that was just made, which a trace would otherwise take for one from outside."""
     if state.scope is not None:
-        cast(Any, key).lineage = Lineage.new(state.scope.mark)
+        # A package that makes a constant key in a loop knows what it is doing.
+        caller = current_caller() if is_guarding() else None
+        route = (MADE,) if caller and caller.places and not caller.is_package else None
+        lineage = Lineage.new(state.scope.mark, route)
+        cast(Any, key).lineage = lineage.step("fold", index_of(seed))
     return key
 
 
@@ -155,6 +165,52 @@ def _is_integer(entry: object) -> bool:
     if isinstance(entry, Array):
         return not entry.type.ndim and entry.type.kind in "iu"
     return type(entry) is int or isinstance(entry, np.integer)
+
+
+def _first_keys(keys: Array, count: int) -> list[tuple[tuple[int, ...], Lineage]]:
+    """The index and the lineage of each of the first keys of an array, in row-major order."""
+    found = []
+    for index in itertools.islice(np.ndindex(_key_shape(keys)), count):
+        lineage = lineage_of(keys)
+        for row in index:
+            lineage = lineage.step("row", row)
+        found.append((index, lineage))
+    return found
+
+
+def _key_shape(keys: Array) -> tuple[int, ...]:
+    return keys.type.shape if keys.type.kind == "k" else keys.type.shape[:-1]
+
+
+def _gathered(result: Any, members: list[tuple[tuple[int, ...], Lineage]]) -> Any:
+    if members and not members[0][0]:
+        result.lineage = members[0][1]
+    elif members:
+        result.lineage = Gathering(Lineage.new(state.scope and state.scope.mark), members)
+    return result
+
+
+def reshaped(keys: Array, result: Array) -> Array:
+    """`result`, which is `keys` in another shape, marked as those very keys."""
+    if result is keys or not (may_hold_keys(keys.type) and may_hold_keys(result.type)):
+        return result
+    members = _first_keys(keys, _FOLLOWED_KEYS) if is_guarding() else []
+    indices = np.ndindex(_key_shape(result))
+    return _gathered(result, [(index, key) for (_, key), index in zip(members, indices)])
+
+
+def joined(parts: Sequence[Any], axis: int, result: Array) -> Array:
+    """`result`, which is `parts` stacked or concatenated, marked as those very keys."""
+    if axis >= _key_rank(result) or any(x is result or not isinstance(x, Array) for x in parts):
+        return result
+    members, start = [], 0
+    for part in parts[:_FOLLOWED_KEYS]:
+        is_stacked = part.type.ndim < result.type.ndim
+        for at, key in _first_keys(part, max(_FOLLOWED_KEYS // len(parts), 1)):
+            at = (*at[:axis], 0, *at[axis:]) if is_stacked else at
+            members.append(((*at[:axis], start + at[axis], *at[axis + 1 :]), key))
+        start += 1 if is_stacked else part.type.shape[axis]
+    return _gathered(result, members)
 
 
 def iterated(keys: Array, rows: Iterator[Any]) -> Iterator[Any]:

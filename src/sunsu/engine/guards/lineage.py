@@ -5,13 +5,16 @@ hash of the steps that led there, so `keys[1]` taken twice is one key, and no ke
 """
 
 import itertools
+from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
+from sunsu.engine.guards.boundaries import calendar
 from sunsu.engine.guards.callers import Place
 
 REMEMBERED_USES = 4096  # In one ledger. Beyond that, the older half is forgotten.
 _REMEMBERED_SPANS = 64
 _PROBED_ROWS = 64
+MADE = -1  # In a route, stands for the slot of a key that the trace makes from a seed.
 
 _serial = itertools.count()
 
@@ -19,13 +22,15 @@ _serial = itertools.count()
 class Use(NamedTuple):
     """One draw or split. `places` and `calls` are those of a `Caller`.
 
-    It is not `certain` if it is in a branch that may not be taken.
+    It is not `certain` if it is in a branch that may not be taken. The `era` comes last, as it
+    does in the note of a fast call.
     """
 
     verb: str
     places: tuple[Place, ...]
     calls: tuple[object, ...] = ()
     certain: bool = True
+    era: int = 0
 
 
 class Operand(NamedTuple):
@@ -95,6 +100,8 @@ class Lineage:
         route = self.route
         if route is not None:
             route = None if type(index) is tuple else (*route, (kind, index))
+        if kind == "fold" and type(index) is int:
+            index %= 2**32  # As `fold_in` does. It also parts -1 and -2, whose hashes are equal.
         if self.window is not None:
             index = _within(self.window, index)
         if kind == "slice":
@@ -107,22 +114,26 @@ class Lineage:
 
     def earlier_use(self) -> Noted | None:
         """A use of this key, or of one of these rows, or None."""
-        ledger, last = self.ledger, self.last
-        if (found := ledger.get(self.name, self.use)) is not None:
+        ledger, last, era = self.ledger, self.last, calendar.era
+        if (found := ledger.get(self.name, self.use)) is not None and found[-1] == era:
             return found
         if type(last) is range:
             probes = [*last[:_PROBED_ROWS], *last[-1:]]
             for row in probes if ledger else ():
-                if (found := ledger.get(hash((self.stem, row)))) is not None:
+                if (found := ledger.get(hash((self.stem, row)))) and found[-1] == era:
                     return found
         elif type(last) is not int:
             return None
         for stem, rows, use in ledger.spans:
-            if stem == self.stem and (
-                _overlap(last, rows) if type(last) is range else last in rows
-            ):
+            is_related = stem == self.stem and use[-1] == era
+            if is_related and (_overlap(last, rows) if type(last) is range else last in rows):
                 return use
         return None
+
+    def routes(self) -> Iterator[Route]:
+        """How a caller of the trace finds this key, or these keys."""
+        if self.route is not None:
+            yield self.route
 
     def note(self, use: Noted) -> None:
         """Remember that this key was used."""
@@ -132,6 +143,55 @@ class Lineage:
             ledger.forget_older_half()
         if type(self.last) is range:
             ledger.spans = ((self.stem, self.last, use), *ledger.spans[:_REMEMBERED_SPANS])
+
+
+class Gathering(Lineage):
+    """An array of keys that was put together from others, as by `stack` or `reshape`.
+
+    Attributes:
+        members: some of its keys, each with its index along the axes that no step has taken yet.
+    """
+
+    __slots__ = ("members",)
+
+    def __init__(self, own: Lineage, members: list[tuple[tuple[int, ...], Lineage]]) -> None:
+        super().__init__(own.ledger, own.stem, own.last, own.route)
+        self.window, self.members = own.window, members
+
+    def children(self) -> Lineage:
+        return Gathering(super().children(), [(at, key.children()) for at, key in self.members])
+
+    def step(self, kind: str, index: Any) -> Lineage:
+        own, members = super().step(kind, index), self.members
+        if not members[0][0]:
+            members = [((), key.step(kind, index)) for _, key in members]
+        elif type(index) is int:
+            members = [(at[1:], key) for at, key in members if at[0] == index]
+        elif type(index) is not range:
+            return own
+        elif kind == "slice":
+            members = [
+                ((index.index(at[0]), *at[1:]), key) for at, key in members if at[0] in index
+            ]
+        else:
+            members = [(at[1:], key) for at, key in members if at[0] in index]
+        if len(members) == 1 and not members[0][0] and type(own.last) is not range:
+            return members[0][1]
+        return Gathering(own, members) if members else own
+
+    def earlier_use(self) -> Noted | None:
+        # One key in many rows is not reuse, as that is how devices are given the same one.
+        uses = (key.earlier_use() for _, key in self.members)
+        return super().earlier_use() or next(filter(None, uses), None)
+
+    def routes(self) -> Iterator[Route]:
+        for _, key in self.members:
+            yield from key.routes()
+
+    def note(self, use: Noted) -> None:
+        super().note(use)
+        for _, key in self.members:
+            key.note(use)
 
 
 def _within(window: range, index: Index) -> Index:

@@ -11,7 +11,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from sunsu.engine.core import Array
-from sunsu.engine.guards.paths import Path, entries, follow, is_a, is_plain, is_users, own_fields
+from sunsu.engine.guards.paths import (
+    Path,
+    class_of,
+    entries,
+    follow,
+    is_a,
+    is_plain,
+    is_users,
+    own_fields,
+)
 
 MOST_ENTRIES = 256  # Of one container.
 _MOST_OBJECTS = 20_000
@@ -23,6 +32,7 @@ class Outside:
 
     def __init__(self) -> None:
         self.objects: dict[int, tuple[Path, object]] = {}
+        self.roots: list[tuple[Path, object]] = []
         self.steps: dict[object, Path] = {}
         self.opened: set[int] = set()
         self.classes: set[int] = set()
@@ -49,14 +59,17 @@ class Outside:
             for position, part in entries(value, MOST_ENTRIES):
                 self.add_root(part, f"{label}[{position}]")
         elif not is_plain(value):
-            self.open(Path.to_object(value, label), value)
+            path = Path.to_object(value, label)
+            self.open(path, value)
+            if not (type(value) is types.FunctionType and is_users(value)):
+                self.roots.append((path, value))
 
     def add(self, path: Path, value: Any, depth: int = 4) -> None:
         """Note an object. For a callable, also note what its code will be able to see."""
         if id(value) in self.objects or is_plain(value) or len(self.objects) > _MOST_OBJECTS:
             return
         self.objects[id(value)] = path, value
-        self._add_methods(value if is_a(value, type) else type(value))
+        self._add_methods(class_of(value))
         if not callable(value) or is_a(value, type) or not depth:
             return
         if type(value) is types.FunctionType and is_users(value):
@@ -135,7 +148,7 @@ def _wrapped_parts(function: object) -> list[tuple[str, str]]:
     elif is_a(function, functools.partial):
         names = ["func", "args", "keywords"]
     elif type(function) is not types.FunctionType:
-        names = ["__wrapped__", "fun"]
+        names = ["__wrapped__", "fun", "fwd", "bwd", "jvp"]
     elif is_users(function):
         names = ["__defaults__", "__kwdefaults__"]
     elif "__wrapped__" in function.__dict__:

@@ -6,6 +6,7 @@ the user's code: no property, no `__getattr__` and no `__getitem__`.
 
 import collections
 import enum
+import os
 import sys
 import types
 import weakref
@@ -15,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from sunsu.engine.core import Array
-from sunsu.engine.core.source import author_of
+from sunsu.engine.core.source import author_of, is_users_code
 
 
 class Absent(enum.Enum):
@@ -33,7 +34,7 @@ _SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes, range, 
 _ARRAY_FACTS = frozenset({"shape", "dtype", "ndim", "size"})
 _FIELDS = (types.MemberDescriptorType, type(collections.namedtuple("Pair", "first").first))  # type: ignore[attr-defined]
 _BUILT_IN_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
-_SAFE_GETTERS = frozenset({"__dict__", "__class__", "__defaults__", "__kwdefaults__"})
+_SAFE_GETTERS = frozenset({"__dict__", "__class__", "__defaults__", "__kwdefaults__", "__code__"})
 
 
 def is_a(value: Any, kinds: Any) -> bool:
@@ -54,12 +55,11 @@ def is_plain(value: Any) -> bool:
 def is_users(value: object) -> bool:
     """Whether the user wrote this function, module or class, or the class of this object."""
     if type(value) is types.FunctionType:
-        return author_of(value.__code__.co_filename) == "user"
+        return is_users_code(value.__code__)
     is_module = is_a(value, types.ModuleType)
     if not is_module:
-        kind = value if is_a(value, type) else type(value)
-        name = type.__dict__["__module__"].__get__(kind)
-        if type(name) is not str:  # Cython's functions have a descriptor here.
+        kind = class_of(value)
+        if not (name := module_name(kind)):
             return False
         value = sys.modules.get(name)
         if value is None or name == "__main__":
@@ -70,6 +70,24 @@ def is_users(value: object) -> bool:
     if fields.get("__file__") is None:
         return is_module and (fields.get("__name__") == "__main__" or not fields.get("__spec__"))
     return author_of(fields["__file__"]) == "user"
+
+
+def class_of(value: Any) -> type:
+    """`value` if it is a class, or else its class."""
+    return value if is_a(value, type) else type(value)
+
+
+def module_name(kind: type) -> str:
+    """The module that a class says it is from."""
+    name = type.__dict__["__module__"].__get__(kind)
+    return name if type(name) is str else ""  # Cython's functions have a descriptor here.
+
+
+def slot_names(kind: type) -> list[str]:
+    """The attributes that instances keep in `__slots__`."""
+    classes = (fields for fields in map(_namespace, _bases(kind)) if fields.get("__slots__"))
+    fields = (field for each in classes for field in each.items())
+    return [name for name, field in fields if type(field) is types.MemberDescriptorType]
 
 
 def own_fields(value: object) -> Any:
@@ -131,6 +149,8 @@ def _attribute(owner: Any, name: str) -> Any:
 def _item(owner: Any, key: Any) -> Any:
     if type(owner) is dict:
         return owner.get(key, MISSING)
+    if owner is os.environ:
+        return os.environ.get(key, MISSING) if type(key) is str else OPAQUE
     if has_python_hook(owner, "__getitem__"):
         return OPAQUE
     if is_a(owner, dict):
@@ -162,6 +182,8 @@ def follow(owner: Any, kind: str, key: Any) -> Any:
         return owner is None
     if kind == "length" and is_a(owner, ARRAYS):
         return owner.shape[0] if owner.shape else MISSING
+    if owner is os.environ and kind == "contains":
+        return _item(owner, key) is not MISSING
     special = "__len__" if kind == "length" else "__contains__"
     if not is_a(owner, (str, frozenset, *CONTAINERS)) or has_python_hook(owner, special):
         return OPAQUE
@@ -209,7 +231,9 @@ class Path:
     @property
     def is_namespace(self) -> bool:
         """Whether this leads to a function's globals."""
-        return self.kind == "module" or (self.kind == "attribute" and self.key == "__globals__")
+        if self.kind == "module":
+            return not self.label
+        return self.kind == "attribute" and self.key == "__globals__"
 
     def ancestors(self) -> Iterator["Path"]:
         path = self.parent

@@ -1,20 +1,27 @@
 """Guarding a function while it is traced, and its program each time that it runs."""
 
+import contextlib
 import functools
 import sys
 import types
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from sunsu.engine.base.settings import active
-from sunsu.engine.core import Array, Program, Tracer
+from sunsu.engine.core import Array, Program, Source, StagingTrace, Tracer
+from sunsu.engine.core.inspections import inspections
+from sunsu.engine.core.source import author_of
+from sunsu.engine.core.trace import running_traces
 from sunsu.engine.guards import stepping, summary
 from sunsu.engine.guards.captures import Captures
+from sunsu.engine.guards.held import Holding, float_fields
 from sunsu.engine.guards.paths import Path, is_a, is_plain, own_fields
+from sunsu.engine.guards.reads import reads_of
 from sunsu.engine.guards.reports import Finding
 from sunsu.engine.guards.scope import Scope, deliver, state
 from sunsu.engine.guards.summary import Loop, Summary
+from sunsu.engine.guards.usage import Usage, computing
 from sunsu.engine.guards.watch import Watch
 
 # These keep a trace for later calls, or run it many times.
@@ -28,24 +35,28 @@ class Record:
     Attributes:
         findings: bugs in the function itself. They are reported when it runs, so a trace that is
             only asked for its shapes stays quiet.
+        rules: as in `Watch`.
         witnesses: the watches of the traces around this one, which saw its reads for themselves.
     """
 
-    def __init__(
-        self, keys: Summary | None, captures: Captures | None, findings: Sequence[Finding]
-    ) -> None:
-        self.keys, self.captures, self.findings = keys, captures, findings
+    def __init__(self, keys: Summary | None, findings: list[Finding]) -> None:
+        self.keys, self.findings = keys, findings
+        self.captures: Captures | None = None
+        self.rules: dict[int, list[Captures]] = {}
         self.witnesses = weakref.WeakSet(stepping.observers())
 
     def is_outdated(self) -> bool:
         """Check the captures of a cached trace. True asks for a new trace."""
-        if self.captures is None:
-            return False
-        if self.captures.is_outdated():
-            return True
+        checked = [self.captures] if self.captures else []
+        if self.rules and any(trace.differentiates for trace in running_traces()):
+            checked += [captures for found in self.rules.values() for captures in found]
+        for captures in checked:
+            if captures.is_outdated():
+                return True
         for watch in stepping.observers():
             if watch not in self.witnesses:
-                watch.inherited |= {read.path: read for read in self.captures.reads}
+                watch.inherited |= {read.path: read for each in checked for read in each.reads}
+                watch.rules |= self.rules
         return False
 
     def announce(self) -> None:
@@ -89,6 +100,8 @@ class Session:
         self.scope: Scope | None = None
         self.watch: Watch | None = None
         self.results: tuple[summary.Result, ...] = ()
+        self.fields: list[Holding] = []  # Of the arguments, before the call.
+        self.inspected = set[int]() if inspections.arrays is None else inspections.arrays
 
     def run(
         self,
@@ -99,21 +112,22 @@ class Session:
         static: Mapping[Any, Any],
     ) -> Any:
         """Call `function`. `leaves` are the tracers in its arguments, and `static` the rest."""
-        modes, outer = active.guards, state.scope
+        modes, outer, outer_inspected = active.guards, state.scope, inspections.arrays
         if state.sampling:
             return function(*args, **kwargs)
         self.scope, self.count = Scope(leaves, sys._getframe()), len(leaves)
         if self.transformation in _REPEATING and not modes.captures == modes.effects == "off":
-            watch = _new_watch(self.name, function, args, kwargs, static)
-            self.watch = watch if stepping.start(watch) else None
-        state.scope = self.scope
+            self.watch = watch = _new_watch(self.name, function, args, kwargs, static)
+            watch.call_site = _call_site() if watch.outside.roots else None
+            with stepping.surviving(watch):
+                self.fields = float_fields(watch.whole_arguments)
+        state.scope, inspections.arrays = self.scope, self.inspected
         try:
-            return function(*args, **kwargs)
+            stepping.resume()
+            with stepping.observed_by(self.watch) if self.watch else contextlib.nullcontext():
+                return function(*args, **kwargs)
         finally:
-            state.scope, self.scope.boundary = outer, None
-            if self.watch is not None:
-                stepping.stop()
-                self.watch.boundary = None
+            state.scope, self.scope.boundary, inspections.arrays = outer, None, outer_inspected
 
     def note_results(self, results: Sequence[Array]) -> None:
         """Look at the leaves of what the function returned."""
@@ -129,22 +143,42 @@ class Session:
         scope, watch = self.scope, self.watch
         if scope is None:
             return
-        keys = summary.summarise(scope, self.count, program, self.results)
-        findings, captures = list(scope.findings.values()), None
+        assert isinstance(scope.trace, StagingTrace)
+        usage = Usage(program, scope.trace, self.inspected)
+        keys = summary.summarise(scope, self.count, usage, self.results)
+        record = Record(keys, list(scope.findings.values()))
         if watch is not None:
-            findings += watch.effects.findings()
-            if watch.complete and watch.effects.updates:
-                findings += watch.effects.lost_updates(_use_test(scope, program))
-            if reads := watch.reads():
-                captures = Captures(self.name, reads)
-        if keys or captures or findings:
-            program.derived[Record] = Record(keys, captures, findings)
-        self.scope = self.watch = None
+            with stepping.surviving(watch):
+                record.findings += [*watch.hidden.findings(), *watch.effects.findings()]
+                record.findings += self.lost_updates(watch, scope, usage)
+                reads, record.rules = reads_of(watch, usage), watch.rules
+                record.captures = Captures(self.name, reads) if reads else None
+        if keys or record.captures or record.findings or record.rules:
+            program.derived[Record] = record
+        self.scope, self.watch, self.fields = None, None, []
+
+    def lost_updates(self, watch: Watch, scope: Scope, usage: Usage) -> Iterator[Finding]:
+        def is_used(tracer: Tracer) -> bool:
+            return (variable := scope.variable(tracer)) is None or variable in usage.live
+
+        def wasted_at(tracer: Tracer) -> Source | None:
+            variable = None if is_used(tracer) else scope.variable(tracer)
+            equation = variable and computing(usage.program, variable)
+            return equation.source if equation else None
+
+        if watch.complete and watch.has_entered:
+            yield from watch.effects.lost_updates(is_used)
+            yield from watch.effects.lost_in_packages(self.fields, wasted_at)
 
 
-def _use_test(scope: Scope, program: Program) -> Callable[[Tracer], bool]:
-    live = summary.live_atoms(program)
-    return lambda tracer: (variable := scope.variable(tracer)) is None or variable in live
+def _call_site() -> Source | None:
+    """The line that called Sunsu, if it is the user's."""
+    frame: types.FrameType | None = sys._getframe()
+    while frame is not None and author_of(frame.f_code.co_filename) == "sunsu":
+        frame = frame.f_back
+    if frame is None or author_of(frame.f_code.co_filename) != "user":
+        return None
+    return Source(frame.f_code.co_filename, frame.f_lineno)
 
 
 def _innermost_code(function: Any) -> types.CodeType | None:
@@ -174,7 +208,8 @@ def _new_watch(name: str, function: Any, args: Any, kwargs: Any, static: Any) ->
         if static is None or place in static:
             watch.outside.add_root(value, label)
         elif not is_plain(value):
-            watch.add_argument(Path(None, "lost", None, label), value)
+            watch.whole_arguments.append((Path(None, "lost", None, label), value))
+            watch.add_argument(*watch.whole_arguments[-1])
     return watch
 
 
@@ -184,17 +219,13 @@ _vmap_calls: "weakref.WeakKeyDictionary[types.CodeType, int]" = weakref.WeakKeyD
 def run_mapped(name: str, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Call a function for `vmap`. Hidden randomness would give every example the same numbers."""
     code = None if state.sampling or active.guards.effects == "off" else _innermost_code(function)
+    stepping.resume()
     if code is None or _vmap_calls.get(code, 0) >= _WATCHED_VMAP_CALLS:
         return function(*args, **kwargs)
     watch = _new_watch(name, function, args, kwargs, None)
-    if not stepping.start(watch):
-        return function(*args, **kwargs)
-    try:
+    with stepping.observed_by(watch):
         result = function(*args, **kwargs)
-    finally:
-        stepping.stop()
-        watch.boundary = None
-    for finding in watch.effects.randomness("every example gets the same numbers"):
+    for finding in watch.hidden.randomness("every example gets the same numbers"):
         deliver(finding)
     _vmap_calls[code] = _vmap_calls.get(code, 0) + 1
     return result
@@ -217,10 +248,10 @@ def before_loop(
     carry: Sequence[Array],
     xs: Sequence[Array] = (),
     length: int | None = None,
-    counters: int = 0,
+    counters: Sequence[range | None] = (),
     condition: Program | None = None,
 ) -> None:
-    """Guard a loop. `body` takes its captures, `counters` indices, the carry and a row of `xs`."""
+    """Guard a loop. `body` takes its captures, the `counters`, the carry and a row of `xs`."""
     for record in filter(None, map(record_of, [condition, body] if condition else [body])):
         record.announce()
         if record.keys is not None:

@@ -1,10 +1,13 @@
 """What a guard found, and how the user hears of it."""
 
+import linecache
 import warnings
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from sunsu.engine.base.settings import active
 from sunsu.engine.core import Source
+from sunsu.engine.core.source import cell_name
 
 
 class PurityWarning(UserWarning):
@@ -48,16 +51,20 @@ def is_news(guard: str, place: object) -> bool:
     return bool(mode == "error" or (mode != "off" and (guard, place) not in _warned))
 
 
-def report(finding: Finding) -> None:
-    """Warn, raise or keep quiet, as the guard's mode says."""
+def report(finding: Finding, other_places: Iterable[object] = ()) -> None:
+    """Warn, raise or keep quiet, as the guard's mode says. A warning serves `other_places` too."""
     if not is_news(finding.guard, finding.place):
         return
-    warning = _CATEGORIES[finding.guard](f"{finding.source}: {finding.problem}\nFix: {finding.fix}")
+    file, line = finding.source
+    cell = cell_name(file)  # Python cannot show the line of a cell under that name.
+    shown = f"\n  {linecache.getline(file, line).strip()}" if cell else ""
+    text = f"{finding.source}: {finding.problem}{shown}\nFix: {finding.fix}"
+    warning = _CATEGORIES[finding.guard](text)
     if getattr(active.guards, finding.guard) == "error":
         raise warning
-    warnings.warn_explicit(warning, type(warning), *finding.source)
+    warnings.warn_explicit(warning, type(warning), cell or file, line)
     # Not reached under a filter that turns warnings into errors, which then recur.
-    _warned.add((finding.guard, finding.place))
+    _warned.update((finding.guard, place) for place in (finding.place, *other_places))
 
 
 def forget_warnings() -> None:

@@ -9,8 +9,11 @@ from collections.abc import Sequence
 from types import FrameType
 from typing import Any, NamedTuple
 
-from sunsu.engine.base.dtypes import U32
-from sunsu.engine.core import Array, ArrayType, ConcreteArray, Tracer, Var, current
+import numpy as np
+
+from sunsu.engine.base.dtypes import U32, key_dtype
+from sunsu.engine.base.settings import active
+from sunsu.engine.core import Array, ArrayType, ConcreteArray, StagingTrace, Tracer, Var, current
 from sunsu.engine.guards.lineage import Index, Lineage, Noted, Operand, Route, Use
 from sunsu.engine.guards.reports import Finding, report
 
@@ -89,14 +92,15 @@ def deliver(finding: Finding) -> None:
 
 def may_hold_keys(type: ArrayType) -> bool:
     """Whether an array of this type could be typed or legacy keys."""
-    is_legacy = type.kind == "u" and type.shape[-1:] == (2,) and type.dtype == U32
-    return is_legacy or type.kind == "k"
+    if type.kind != "u" or type.dtype != U32:
+        return type.kind == "k"
+    return type.shape[-1:] == (key_dtype(active.settings.jax_default_prng_impl).words,)
 
 
 def lineage_of(array: Any) -> Lineage:
     """The identity of `array` in the current scope. One that has none yet is a new key."""
     scope, found = state.scope, getattr(array, "lineage", None)
-    if type(found) is Lineage and (scope is None or found.ledger.scope is scope.mark):
+    if isinstance(found, Lineage) and (scope is None or found.ledger.scope is scope.mark):
         return found
     if scope is not None and (slot := scope.slot(array)) is not None:
         if slot not in scope.stand_ins:
@@ -117,11 +121,11 @@ def lineage_of(array: Any) -> Lineage:
 
 
 def as_use(noted: Noted) -> Use:
-    """A `Use` as it is, or the one meant by a fast call's note of `(demands, code, offset)`."""
+    """A `Use` as it is, or the one that a fast call noted as `(demands, code, offset, era)`."""
     if isinstance(noted, Use):
         return noted
-    (demand,), code, offset = noted
-    return Use(demand.use.verb, (*demand.use.places, (code, offset)))
+    (demand,), code, offset, era = noted
+    return Use(demand.use.verb, (*demand.use.places, (code, offset)), era=era)
 
 
 def known_scalar(value: object) -> Any:
@@ -131,8 +135,26 @@ def known_scalar(value: object) -> Any:
     return value.buffer.item() if type(value) is ConcreteArray else None
 
 
+def counted_by(steps: Array) -> range | None:
+    """The integers in a vector, if they are known to count upwards evenly."""
+    if steps.type.kind not in "iu" or steps.type.ndim != 1 or not steps.type.size:
+        return None
+    if type(steps) is ConcreteArray:
+        numbers, size = steps.buffer, steps.type.size
+        first, stride = int(numbers[0]), int(numbers[1]) - int(numbers[0]) if size > 1 else 1
+        is_even = first >= 0 and stride > 0 and bool((np.diff(numbers) == stride).all())
+        return range(first, first + stride * size, stride) if is_even else None
+    trace, variable = getattr(steps, "owner", None), getattr(steps, "variable", None)
+    for equation in reversed(trace.equations) if isinstance(trace, StagingTrace) else ():
+        if variable in equation.outputs:
+            return range(steps.type.size) if equation.primitive.name == "iota" else None
+    return None
+
+
 def index_of(value: Any) -> Index:
     """How a step of a lineage names an integer that is folded in, or that picks a row."""
+    if type(value) is range:
+        return value
     if (known := known_scalar(value)) is not None:
         return int(known)
     if state.scope is not None and (slot := state.scope.slot(value)) is not None:

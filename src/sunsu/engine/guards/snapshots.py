@@ -1,8 +1,10 @@
 """Remembering a value well enough to tell later whether it changed, without keeping it alive."""
 
 import functools
+import itertools
 import types
 import weakref
+import zlib
 from typing import Any
 
 import numpy as np
@@ -11,9 +13,14 @@ from sunsu.engine.core import Array, ConcreteArray
 from sunsu.engine.core.references import Reference
 from sunsu.engine.guards.paths import Absent, entries, follow, is_a, is_plain, is_users, own_fields
 
-WHOLE_ARRAY_BYTES = 128 * 1024  # A larger array is compared at a fixed number of its elements.
+# A NumPy array can change in place, so each call looks at it: at all of a small one, and at a
+# fixed number of the elements of a larger one. Compiled calls take those in turns.
+WHOLE_ARRAY_BYTES = 128 * 1024
 SAMPLED_ELEMENTS = 512
+_TURNS = 8
+_CHECKSUM_BYTES = 64 * 1024 * 1024  # Up to this size, a replacement is compared whole.
 _DIGEST_PARTS = 256
+_SHOWN = 6  # Elements of an array, in a message.
 
 
 @functools.lru_cache(256)
@@ -52,9 +59,10 @@ def _digest(value: Any, budget: list[int]) -> object:
     kind = type(value)
     if is_plain(value):
         return value if value == value else "nan"
-    if kind is ConcreteArray or is_a(value, np.ndarray):
-        array = value.buffer if kind is ConcreteArray else value
-        return array.shape, array.dtype, hash(contents(array))
+    if is_a(value, np.ndarray):
+        return value.shape, value.dtype, hash(contents(value))
+    if is_a(value, ConcreteArray):  # If its values matter, it has a snapshot of its own.
+        return value.type.shape, value.type.dtype
     if is_a(value, Reference):  # Programs read its contents as they run, but of this very one.
         return id(value)
     if kind is types.BuiltinFunctionType or kind is np.ufunc:
@@ -94,9 +102,9 @@ def describe(value: Any) -> str:
     if type(value) is ConcreteArray and value.type.kind != "k":
         value = value.buffer
     if is_a(value, np.ndarray) and value.dtype.kind != "O":
-        shown = np.asarray(value).flat[:6].tolist()
+        shown = np.asarray(value).flat[:_SHOWN].tolist()
         numbers = ", ".join(f"{x:.6g}" if type(x) is float else str(x) for x in shown)
-        return f"[{numbers}{', ...' * (value.size > 6)}]" if value.ndim else numbers
+        return f"[{numbers}{', ...' * (value.size > _SHOWN)}]" if value.ndim else numbers
     if is_plain(value) or (type(value) is set and all(map(is_plain, value))):
         return f"{value!r:.60}"
     if is_a(value, Array):
@@ -140,32 +148,118 @@ class SetSnapshot(Snapshot):
         return type(value) in (set, frozenset) and value == self.members
 
 
+class TypeSnapshot(Snapshot):
+    """An array of which only the shape and the dtype were used."""
+
+    def __init__(self, array: Any) -> None:
+        self.type, self.text = array.type, f"an array of {array.type}"
+
+    def matches(self, value: Any) -> bool:
+        if is_a(value, Array):
+            return bool(value.type.matches(self.type))
+        return is_a(value, np.ndarray) and value.shape == self.type.shape
+
+
+class ArraySnapshot(Snapshot):
+    """An immutable array. It is kept, as the program keeps it anyway, so the test is exact."""
+
+    def __init__(self, array: Array) -> None:
+        self.array: Any = array
+        self.reference = weakref.ref(array)  # The latest array that was found to be equal.
+
+    @property
+    def text(self) -> str:  # type: ignore[override]
+        return describe(self.array)
+
+    def matches(self, value: Any) -> bool:
+        if value is not None and value is self.reference():
+            return True
+        if type(self.array) is not ConcreteArray:
+            return False
+        new = value.buffer if type(value) is ConcreteArray else value
+        if type(new) is not np.ndarray or not _is_equal(new, self.array.buffer):
+            return False
+        if new is not value:
+            self.reference = weakref.ref(value)
+        return True
+
+    def change(self, value: Any) -> str:
+        if type(value) is type(self.array) is ConcreteArray and value.type is self.array.type:
+            old, new = self.array.buffer, value.buffer
+            if old.size > _SHOWN and value.type.kind in "biufc":
+                return _first_difference(old.ravel(), new.ravel(), old.shape)
+        return super().change(value)
+
+
+class HeldSnapshot(ArraySnapshot):
+    """An array in a package's object. If no array is there now, that is the package's affair."""
+
+    def matches(self, value: object) -> bool:
+        return type(value) is not ConcreteArray or super().matches(value)
+
+
+def _is_equal(new: np.ndarray, old: np.ndarray) -> bool:
+    if (new.shape, new.dtype) != (old.shape, old.dtype):
+        return False
+    return np.array_equal(new.ravel().view(np.uint8), old.ravel().view(np.uint8))
+
+
+def _first_difference(
+    old: np.ndarray, new: np.ndarray, shape: tuple[int, ...], positions: np.ndarray | None = None
+) -> str:
+    at = int(np.argmax((old != new) & ((old == old) | (new == new))))
+    index = ", ".join(map(str, np.unravel_index(at if positions is None else positions[at], shape)))
+    return f"had {old[at]} at [{index}] and now has {new[at]} there"
+
+
+def _memory_owner(array: np.ndarray) -> np.ndarray:
+    return array.base if isinstance(array.base, np.ndarray) else array
+
+
+def _checksum(array: np.ndarray) -> int | None:
+    if not WHOLE_ARRAY_BYTES < array.nbytes <= _CHECKSUM_BYTES or array.dtype.hasobject:
+        return None
+    return zlib.crc32(np.asarray(array).ravel().view(np.uint8).data)
+
+
 class BufferSnapshot(Snapshot):
     """A NumPy array, which can change in place."""
 
     def __init__(self, array: np.ndarray) -> None:
         self.shape, self.dtype, self.contents = array.shape, array.dtype, contents(array)
-        self.text = describe(array)
+        self.text, self.checksum = describe(array), _checksum(array)
+        self.owner = weakref.ref(_memory_owner(array))
 
     def matches(self, value: Any) -> bool:
         if type(value) is ConcreteArray:
             value = value.buffer
-        return (
-            issubclass(type(value), np.ndarray)
-            and value.shape == self.shape
-            and value.dtype == self.dtype
-            and contents(value) == self.contents
-        )
+        if not is_a(value, np.ndarray) or (value.shape, value.dtype) != (self.shape, self.dtype):
+            return False
+        if contents(value) != self.contents:
+            return False
+        if self.checksum is not None and _memory_owner(value) is not self.owner():
+            if _checksum(value) != self.checksum:
+                return False
+            self.owner = weakref.ref(_memory_owner(value))
+        return True
+
+    def turns(self, array: Any) -> "itertools.cycle[tuple[np.ndarray, bytes]] | None":
+        """Parts of the sample of a large array that is unchanged: positions, and what is there."""
+        is_large = type(array) is np.ndarray and array.nbytes > WHOLE_ARRAY_BYTES
+        if not (is_large and array.flags.c_contiguous and self.matches(array)):
+            return None
+        parts = [_sample_positions(array.size)[turn::_TURNS].copy() for turn in range(_TURNS)]
+        return itertools.cycle([(part, array.take(part).tobytes()) for part in parts])
 
     def change(self, value: Any) -> str:
         alike = is_a(value, np.ndarray) and (value.shape, value.dtype) == (self.shape, self.dtype)
         if not alike or not value.ndim or self.dtype.kind not in "biufc":
             return super().change(value)
+        if contents(value) == self.contents:
+            return "was replaced by an array with other values"
         old, new = (np.frombuffer(data, self.dtype) for data in (self.contents, contents(value)))
-        at = int(np.argmax((old != new) & ((old == old) | (new == new))))
-        flat = at if value.nbytes <= WHOLE_ARRAY_BYTES else _sample_positions(value.size)[at]
-        index = ", ".join(map(str, np.unravel_index(flat, self.shape)))
-        return f"had {old[at]} at [{index}] and now has {new[at]} there"
+        positions = None if value.nbytes <= WHOLE_ARRAY_BYTES else _sample_positions(value.size)
+        return _first_difference(old, new, self.shape, positions)
 
 
 class ObjectSnapshot(Snapshot):
@@ -202,4 +296,6 @@ def take(value: Any, deep: bool) -> Snapshot:
         return PlainSnapshot(value)
     if type(value) is set and all(map(is_plain, value)):
         return SetSnapshot(value)
+    if type(value) is ConcreteArray:
+        return ArraySnapshot(value)
     return BufferSnapshot(value) if is_a(value, np.ndarray) else ObjectSnapshot(value, deep)

@@ -1,30 +1,68 @@
 """Stepping through the user's code while it is traced, beside any debugger or coverage tool.
 
 Python 3.12 and later have `sys.monitoring`, where tools do not meet. Python 3.11 has one trace
-function for each thread, so ours passes every event on to the one that it displaced.
+function for each thread, so ours passes every event on to the one that it displaced. That function
+slows all code down threefold, so it is taken off during Sunsu's own work on arrays.
 """
 
+import contextlib
 import functools
+import inspect
+import os
 import sys
 import threading
 import warnings
-from collections.abc import Sequence
-from types import CodeType, FrameType
+from collections.abc import Iterable, Iterator, Sequence
+from types import CodeType, EllipsisType, FrameType, FunctionType, NoneType
 from typing import Any, Protocol
 
-from sunsu.engine.core.source import author_of
-from sunsu.engine.guards.bytecode import NEWEST_PYTHON, Action, actions_of
+import numpy as np
+
+from sunsu.engine.core import Array, ArrayType, Primitive, Program, Var, Zero
+from sunsu.engine.core.source import author_of, is_users_code
+from sunsu.engine.guards.bytecode import Action, actions_of
+from sunsu.engine.guards.instructions import NEWEST_PYTHON
 
 # A long loop in plain Python would be a hundred times slower, and shows nothing new by then.
 _STEPS_PER_FUNCTION = 10_000
+_DATA = (
+    Array, ArrayType, Zero, Var, Program, Primitive, np.ndarray, np.generic, np.dtype, type,
+    int, float, complex, str, slice, range, NoneType, EllipsisType,
+)  # fmt: skip
 
 
 class Observer(Protocol):
     complete: bool  # Whether it was told of every step.
+    boundary: FrameType | None  # The frame from which the observed function is called.
 
     def enter(self, frame: FrameType) -> None: ...
 
+    def enter_package(self, frame: FrameType) -> None: ...
+
     def step(self, frame: FrameType, actions: Sequence[Action]) -> None: ...
+
+
+def _survive(observer: Observer, error: Exception) -> None:
+    """An error in a guard would surface in the user's function, which did nothing wrong."""
+    observer.complete = False
+    if os.environ.get("SUNSU_DEBUG_GUARDS") and not isinstance(error, RecursionError | MemoryError):
+        raise error
+
+
+@contextlib.contextmanager
+def surviving(observer: Observer) -> Iterator[None]:
+    """A block in which an error costs only what the guards would have found."""
+    try:
+        yield
+    except Exception as error:
+        _survive(observer, error)
+
+
+def _is_written_by_a_package(frame: FrameType) -> bool:
+    """Whether a package is calling code that was given to `exec`, and belongs to no module."""
+    if frame.f_code.co_filename != "<string>" or "__name__" in frame.f_globals:
+        return False
+    return frame.f_back is not None and author_of(frame.f_back.f_code.co_filename) == "library"
 
 
 class _Run:
@@ -36,14 +74,20 @@ class _Run:
 
     def enter(self, frame: FrameType) -> bool:
         """Announce a call, and say whether its steps are wanted."""
+        if _is_written_by_a_package(frame):
+            return False
         if self.steps.get(id(frame.f_code), 0) > _STEPS_PER_FUNCTION:
             return self.miss()
         for observer in self.observers:
             try:
                 observer.enter(frame)
-            except Exception:
-                observer.complete = False
+            except Exception as error:
+                _survive(observer, error)
         return True
+
+    def enter_package(self, frame: FrameType) -> None:
+        for observer in self.observers:
+            observer.enter_package(frame)
 
     def step(self, frame: FrameType, actions: Sequence[Action]) -> bool:
         """Announce a step, and say whether more are wanted."""
@@ -51,12 +95,10 @@ class _Run:
         if steps > _STEPS_PER_FUNCTION:
             return self.miss()
         for observer in self.observers:
-            # An error here, such as a dict that another thread resized, would surface in the
-            # user's function, which did nothing wrong.
             try:
                 observer.step(frame, actions)
-            except Exception:
-                observer.complete = False
+            except Exception as error:
+                _survive(observer, error)
         return True
 
     def miss(self) -> bool:
@@ -64,9 +106,45 @@ class _Run:
             observer.complete = False
         return False
 
+    def resume(self) -> None:
+        """End a pause, where there are any."""
+
+
+def _is_data(values: Iterable[Any]) -> bool:
+    """Whether nothing among these leads to the user's code, but for a program's custom rules."""
+    for value in values:
+        kind = type(value)
+        if issubclass(kind, _DATA):
+            continue
+        if issubclass(kind, tuple) or kind is list or kind is dict:
+            if not _is_data(value.values() if kind is dict else value):
+                return False
+        elif (
+            kind is not FunctionType
+            or value.__closure__
+            or author_of(value.__code__.co_filename) != "sunsu"
+        ):
+            return False
+    return True
+
+
+class _Pause:
+    """Lasts as long as one call, as the frame holds it in `f_trace` and drops it on return."""
+
+    __slots__ = ()
+
+    def __call__(self, *event: object) -> None:
+        return None
+
+    def __del__(self) -> None:
+        if (run := _thread.run) is not None:
+            run.resume()
+
 
 class _Tracing(_Run):
     """Events from `sys.settrace`."""
+
+    is_paused = False
 
     def start(self) -> bool:
         self.displaced: Any = sys.gettrace()
@@ -78,15 +156,31 @@ class _Tracing(_Run):
         return sys.gettrace() is self.function
 
     def stop(self) -> None:
+        self.is_paused = False
         if self.is_running():  # Otherwise a debugger has taken over, and stays.
             sys.settrace(self.displaced)
         self.function = None
 
+    def resume(self) -> None:
+        if self.is_paused:
+            self.is_paused = False
+            if sys.gettrace() is None:
+                sys.settrace(self.function)
+
     def on_call(self, frame: FrameType, event: str, argument: object) -> Any:
         code = frame.f_code
-        if author_of(code.co_filename) == "user":
+        author = author_of(code.co_filename)
+        if author == "sunsu":
+            may_pause = self.displaced is None and not code.co_flags & inspect.CO_GENERATOR
+            if may_pause and code.co_filename != __file__ and _is_data(frame.f_locals.values()):
+                self.is_paused = True
+                sys.settrace(None)
+                return _Pause()
+        elif author == "user" and is_users_code(code):
             return self.stepper(frame, None) if self.enter(frame) else None
-        if code.co_name == "set_trace":
+        elif code.co_name == "__call__":
+            self.enter_package(frame)
+        elif code.co_name == "set_trace":
             self.make_way(frame)
         return None
 
@@ -94,20 +188,20 @@ class _Tracing(_Run):
         """A debugger is about to take over the running frames, and expects no opcode events."""
         self.miss()
         while frame is not None:
-            frame.f_trace_opcodes = False
+            frame.f_trace_opcodes, frame.f_trace_lines = False, True
             frame = frame.f_back
 
     def share_call(self, frame: FrameType, event: str, argument: object) -> Any:
         theirs = self.displaced(frame, event, argument)
         if sys.gettrace() is self.displaced:  # Coverage puts itself back whenever it is called.
             sys.settrace(self.function)
-        if author_of(frame.f_code.co_filename) != "user":
+        if not is_users_code(frame.f_code):
             return self.on_call(frame, event, argument) or theirs
         return self.stepper(frame, theirs) if self.enter(frame) else theirs
 
     def stepper(self, frame: FrameType, theirs: Any) -> Any:
         actions = actions_of(frame.f_code)
-        frame.f_trace_opcodes = True
+        frame.f_trace_opcodes, frame.f_trace_lines = True, self.displaced is not None
 
         def on_event(frame: FrameType, event: str, argument: Any) -> None:
             nonlocal theirs
@@ -162,9 +256,11 @@ class _Monitoring(_Run):
 
     @classmethod
     def on_start(cls, code: CodeType, offset: int) -> object:
-        if author_of(code.co_filename) != "user":
-            return cls.api.DISABLE
         run = _thread.run
+        if not is_users_code(code):
+            if code.co_name != "__call__" or author_of(code.co_filename) == "sunsu":
+                return cls.api.DISABLE
+            return run and run.enter_package(sys._getframe(1))
         if run is not None and run.enter(sys._getframe(1)) and id(code) not in cls.instrumented:
             cls.instrumented[id(code)] = code, actions_of(code)
             cls.api.set_local_events(cls.tool, code, cls.api.events.INSTRUCTION)
@@ -199,25 +295,46 @@ def observers() -> Sequence[Any]:
     return () if _thread.run is None else _thread.run.observers
 
 
-def start(observer: Observer) -> bool:
-    """Tell `observer` what the user's code does in this thread. False if that cannot be done."""
+def resume() -> None:
+    """Call this before code of the user's that no argument of a running call led to."""
+    if _thread.run is not None:
+        _thread.run.resume()
+
+
+def has_trace_function() -> bool:
+    """Whether this thread has one, be it paused."""
+    return sys.gettrace() is not None or type(_thread.run) is _Tracing
+
+
+def _start() -> bool:
     if sys.version_info[:2] > NEWEST_PYTHON or sys.implementation.name != "cpython":
         return _give_notice("they cannot read the bytecode of this version of Python")
-    if _thread.run is None:
-        run = _Tracing() if sys.version_info < (3, 12) else _Monitoring()
-        if not run.start():
-            return False
+    run = _Tracing() if sys.version_info < (3, 12) else _Monitoring()
+    if run.start():
         _thread.run = run
-    _thread.run.observers.append(observer)
-    return True
+    return _thread.run is not None
 
 
-def stop() -> None:
-    """End the latest `start`."""
-    run = _thread.run
-    if not run.is_running():
-        run.miss()
-    run.observers.pop()
-    if not run.observers:
-        _thread.run = None
-        run.stop()
+class observed_by:  # noqa: N801
+    """Inside a `with` block, tell `observer` what the user's code does in this thread."""
+
+    def __init__(self, observer: Observer) -> None:
+        self.observer = observer
+
+    def __enter__(self) -> None:
+        self.run = _thread.run if _thread.run is not None or _start() else None
+        if self.run is not None:
+            self.run.observers.append(self.observer)
+            self.run.resume()
+
+    def __exit__(self, *exception: object) -> None:
+        self.observer.boundary = None
+        if (run := self.run) is None:
+            self.observer.complete = False
+            return
+        if not run.is_running():
+            run.miss()
+        run.observers.pop()
+        if not run.observers:
+            _thread.run = None
+            run.stop()

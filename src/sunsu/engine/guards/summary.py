@@ -5,15 +5,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from sunsu.engine.base.settings import active
-from sunsu.engine.core import Array, Atom, ConcreteArray, Program
+from sunsu.engine.core import Array, ConcreteArray
 from sunsu.engine.guards import keys
+from sunsu.engine.guards.boundaries import calendar
 from sunsu.engine.guards.callers import Caller, role_of
-from sunsu.engine.guards.lineage import REMEMBERED_USES, Lineage, Noted, Operand, Route, Use
+from sunsu.engine.guards.lineage import MADE, REMEMBERED_USES, Lineage, Noted, Operand, Route, Use
 from sunsu.engine.guards.scope import (
     Condition,
     Demand,
     Scope,
     as_use,
+    counted_by,
     deliver,
     index_of,
     known_scalar,
@@ -21,6 +23,7 @@ from sunsu.engine.guards.scope import (
     may_hold_keys,
     state,
 )
+from sunsu.engine.guards.usage import Usage
 
 
 class Result(NamedTuple):
@@ -47,30 +50,21 @@ def key_results(results: Sequence[Array]) -> tuple[Result, ...]:
             lineage = lineage_of(array)
             is_single = array.type.ndim == (array.type.kind != "k")
             spent = lineage.earlier_use() if is_single else None
-            if lineage.route is not None or spent is not None:
-                found.append(Result(position, lineage.route, spent))
+            route = None if lineage.route and lineage.route[0] == MADE else lineage.route
+            if route is not None or spent is not None:
+                found.append(Result(position, route, spent))
     return tuple(found)
 
 
-def live_atoms(program: Program) -> set[Atom]:
-    """The values that a result or an effect depends on."""
-    live: set[Atom] = set(program.outputs)
-    for equation in reversed(program.equations):
-        if not live.isdisjoint(equation.outputs) or equation.effects:
-            live.update(equation.inputs)
-    return live
-
-
 def summarise(
-    scope: Scope, count: int, program: Program, results: tuple[Result, ...]
+    scope: Scope, count: int, usage: Usage, results: tuple[Result, ...]
 ) -> Summary | None:
     """The summary of a finished trace of `count` arguments, or None if it has nothing to say."""
-    live = live_atoms(program) if scope.demands else set()
     # A draw that nothing depends on, such as dropout's at test time, uses nothing up.
     demands: dict[Route, Demand] = {}
     for demand, variable in scope.demands:
         known = demands.get(demand.route)
-        if (variable is None or variable in live) and not (known and known.use.certain):
+        if (variable is None or variable in usage.live) and not (known and known.use.certain):
             demands[demand.route] = demand
     if not demands and not results:
         return None
@@ -79,7 +73,10 @@ def summarise(
 
 def _follow(route: Route, operands: Sequence[object]) -> Lineage | None:
     """Where a route leads for these operands. One that is None is not known."""
-    start = operands[route[0]]
+    if route[0] == MADE:  # It is new each time, and only a loop further out has a use for it.
+        start: object = state.scope and Lineage.new(state.scope.mark, (MADE,))
+    else:
+        start = operands[route[0]]
     if not isinstance(start, Array | Lineage):
         return None
     lineage = start if isinstance(start, Lineage) else lineage_of(start)
@@ -119,7 +116,7 @@ def _uses(
             certain = chosen is not None
             condition = None if certain else _condition_on(selector, *condition[1:])
         if (lineage := _follow(route, operands)) is not None:
-            located = Use(use.verb, use.places + caller.places, caller.calls, certain)
+            located = Use(use.verb, use.places + caller.places, caller.calls, certain, calendar.era)
             yield lineage, located, condition
 
 
@@ -150,7 +147,8 @@ def label_results(summary: Summary, arguments: Sequence[Any], results: Any) -> N
         if lineage is None and spent is not None and (caller := keys.current_caller()) is not None:
             lineage = Lineage.new(state.scope and state.scope.mark)
             use = as_use(spent)
-            lineage.note(use._replace(places=use.places + caller.places, calls=caller.calls))
+            places = use.places + caller.places
+            lineage.note(use._replace(places=places, calls=caller.calls, era=calendar.era))
         if lineage is not None:
             results[position].lineage = lineage
 
@@ -184,9 +182,9 @@ def apply_branches(
 
 
 class Loop(NamedTuple):
-    """What a loop gives its body: `counters` indices, the carry, and a row of each of `xs`."""
+    """What a loop gives its body: `counters`, the carry, and a row of each of `xs`."""
 
-    counters: int
+    counters: Sequence[range | None]  # The values of each, if they are known.
     carry: Sequence[Array]
     unchanged: Sequence[bool]
     xs: Sequence[Array]
@@ -197,28 +195,37 @@ def apply_loop(summary: Summary, loop: Loop) -> None:
     """Use the keys of a loop, and object to any that every step uses."""
     if loop.length == 0 or not keys.is_guarding() or (caller := keys.current_caller()) is None:
         return
-    start, every_row = loop.counters, range(loop.length or 0)
+    start, every_row = len(loop.counters), range(loop.length or 0)
     rows = [
-        lineage_of(x).step("row", every_row) if may_hold_keys(x.type) else None for x in loop.xs
+        lineage_of(x).step("row", every_row) if may_hold_keys(x.type) else counted_by(x)
+        for x in loop.xs
     ]
-    operands = [*[None] * start, *loop.carry, *rows, *summary.outside]
+    operands = [*loop.counters, *loop.carry, *rows, *summary.outside]
     fixed = (
         [False] * start + [*loop.unchanged] + [False] * len(rows) + [True] * len(summary.outside)
     )
     carried = [each for each in summary.results if each.position < len(loop.carry)]
     for position, route, _ in carried:
         fixed[start + position] |= route == (start + position,)
-    if loop.length != 1 and not caller.is_package:
+    if loop.length != 1 and (not caller.is_package or _passes_over_data(loop)):
         spent = {(start + each.position,): each.spent for each in carried}
         for route, use, _ in summary.demands:
+            if caller.is_package and not use.places:  # The user's code has no part in this draw.
+                continue
             slots = [route[0], *(index.slot for _, index in route[1:] if type(index) is Operand)]
             located = Use(use.verb, use.places + caller.places, caller.calls, use.certain)
-            if not all(fixed[slot] for slot in slots):
+            if not all(slot == MADE or fixed[slot] for slot in slots):
                 if (earlier := spent.get(route)) is not None:  # By the step before.
-                    keys.object_to(as_use(earlier)._replace(calls=()), located)
+                    keys.object_to(as_use(earlier)._replace(calls=located.calls), located)
             elif use.certain and located.places:
                 _object_to_constant(located)
     _apply(summary.demands, operands, caller)
+
+
+def _passes_over_data(loop: Loop) -> bool:
+    """Whether a package's loop is no solver, which needs the same function at every step."""
+    data = (x.type for x in loop.xs if not may_hold_keys(x.type))
+    return any(each.ndim > 1 for each in data)
 
 
 def _object_to_constant(use: Use) -> None:
@@ -234,6 +241,8 @@ def fast_steps(summary: Summary, count: int) -> list[tuple[Callable[..., None], 
     by_slot: dict[int, list[Demand]] = {}
     for demand in summary.demands:
         slot, *steps = demand.route
+        if slot == MADE:
+            continue
         if slot >= count or not demand.use.certain or any(type(i) is Operand for _, i in steps):
             return [(lambda *arguments: apply_call(summary, arguments), range(count))]
         by_slot.setdefault(slot, []).append(demand._replace(route=(0, *steps)))
@@ -254,7 +263,7 @@ def _spender(demands: tuple[Demand, ...]) -> Callable[[Any], None]:
         except ValueError:  # The jitted function is the whole of a thread.
             return
         code, lineage = frame.f_code, key.lineage
-        mark = (demands, code, frame.f_lasti)
+        mark = (demands, code, frame.f_lasti, calendar.era)
         if lineage.__class__ is Lineage:
             if lineage.use is None and is_direct and role_of(code.co_filename) == "user":
                 ledger = lineage.ledger

@@ -2,37 +2,40 @@
 
 import collections
 import gc
+import os
 import types
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sunsu.engine.core import Array, Source, Tracer
+from sunsu.engine.core import Array, Source
 from sunsu.engine.core.references import Reference
-from sunsu.engine.core.source import author_of
+from sunsu.engine.core.source import author_of, is_users_code
 from sunsu.engine.guards.bytecode import Action, Expression, actions_of
-from sunsu.engine.guards.captures import Read
+from sunsu.engine.guards.captures import Captures, Read
 from sunsu.engine.guards.effects import ADDING_METHODS, MUTABLE, MUTATING_METHODS, Effects
+from sunsu.engine.guards.hidden import Hidden, is_hidden_source, makes_generators
 from sunsu.engine.guards.outside import MOST_ENTRIES, Outside
 from sunsu.engine.guards.paths import (
-    ARRAYS,
     MISSING,
     OPAQUE,
     SEQUENCES,
     Path,
+    class_of,
     entries,
     follow,
     has_python_hook,
     is_a,
     is_plain,
     is_users,
+    module_name,
     own_fields,
 )
-from sunsu.engine.guards.snapshots import take
 
-_EXPANDED = (dict, *SEQUENCES)
+EXPANDED = (dict, *SEQUENCES)
 _PACKAGE = Path(None, "lost", None)  # Marks what belongs to an installed module.
+_ENVIRONMENT = Path(None, "module", os.environ, "os.environ")
 _OWN_STATE = ("importlib", "logging", "functools", "warnings")
 
 
@@ -67,18 +70,26 @@ class Watch:
         loose: for each of those, how often it went to code that may have read any part of it.
         whole: those of which every part was certainly read.
         arguments: the dicts and lists among the traced arguments, by address.
+        called: the addresses of the packages' objects that were called, with the code that ran.
+        rules: by address, the lists to which custom derivative rules will add what they read.
+        call_site: the line that asked for the trace, if that is the user's.
         returned: the frame and instruction that were last given something from outside, and that.
     """
 
     def __init__(self, name: str, boundary: types.FrameType | None) -> None:
         self.boundary, self.complete = boundary, True
-        self.outside, self.effects = Outside(), Effects(name)
+        self.outside, self.effects, self.hidden = Outside(), Effects(name), Hidden(name)
         self.values: dict[Path, tuple[object, Source]] = {}
         self.loose: collections.Counter[Path] = collections.Counter()
         self.whole: set[Path] = set()
         self.arguments: dict[int, tuple[Path, object]] = {}
+        self.whole_arguments: list[tuple[Path, object]] = []
         self.argument_paths: set[Path] = set()
         self.inherited: dict[Path, Read] = {}  # From cached traces that this one calls.
+        self.called: dict[int, types.CodeType] = {}
+        self.rules: dict[int, list[Captures]] = {}
+        self.call_site: Source | None = None
+        self.has_entered = False  # Whether any code of the user's has run.
         self.returned = _NOTHING_RETURNED
         self.frame: Any = None
         self.variables: Any = None
@@ -91,19 +102,25 @@ class Watch:
         self.argument_paths.add(path)
         for kind, owner in (("item", value), ("attribute", own_fields(value))):
             for key, part in entries(owner, MOST_ENTRIES):
-                if is_a(part, _EXPANDED):
+                if is_a(part, EXPANDED):
                     self.add_argument(self.outside.child(path, kind, key), part, depth - 1)
 
     def enter(self, frame: types.FrameType) -> None:
         """What is passed to a function of the user's is read there, where it can be seen."""
         code, variables, caller = frame.f_code, frame.f_locals, frame.f_back
-        self.returned = _NOTHING_RETURNED
-        is_reached = caller is not None and author_of(caller.f_code.co_filename) == "user"
+        self.returned, self.has_entered, self.hidden.call = _NOTHING_RETURNED, True, None
+        is_reached = caller is not None and is_users_code(caller.f_code)
         if caller and is_reached and (owner := actions_of(caller.f_code).get(~caller.f_lasti)):
             self.step(caller, owner)
         for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
             if (path := self.outside.path_of(variables.get(name))) is not None:
                 self.loose[path] = max(self.loose[path] - 1, 0)
+
+    def enter_package(self, frame: types.FrameType) -> None:
+        """An object of a package's is being called, as a layer is."""
+        code = frame.f_code
+        if code.co_argcount:
+            self.called[id(frame.f_locals.get(code.co_varnames[0]))] = code
 
     def step(self, frame: types.FrameType, actions: Sequence[Action]) -> None:
         self.frame, self.variables = frame, frame.f_locals
@@ -111,10 +128,14 @@ class Watch:
             for kind, expression in actions:
                 if kind == "store" or kind == "remember":
                     self.store(expression, kind == "remember")
-                else:
-                    found = self.evaluate(expression)
+                elif kind == "returned":
+                    if self.hidden.call is not None:
+                        self.hidden.after_call(self.source)
+                elif kind == "seed":
+                    self.seed(*expression)
+                elif (found := self.evaluate(expression)).path is not None:
                     self.use(found, kind)
-                    if kind == "return" and found.path and (caller := frame.f_back):
+                    if kind == "return" and (caller := frame.f_back):
                         self.returned = id(caller), caller.f_lasti, found
         finally:
             self.frame = self.variables = None
@@ -175,6 +196,8 @@ class Watch:
         if kind == "global":
             variables = self.frame.f_globals
             return Found(variables, self.outside.namespace(variables)), "item", subject
+        if kind == "environment":
+            return Found(os.environ, _ENVIRONMENT), "item", self.key(subject)
         if kind == "cell":
             cell = self.outside.cell(
                 self.frame.f_code, subject, self.variables.get(subject, MISSING)
@@ -195,10 +218,12 @@ class Watch:
         if owner.value is OPAQUE:
             return _UNKNOWN
         value = OPAQUE if key is OPAQUE else follow(owner.value, kind, key)
+        if owner.value is os.environ and kind != "attribute":
+            owner = Found(os.environ, _ENVIRONMENT)
         if owner.path is None:
             return self.recognise(value)
         if owner.path is _PACKAGE:
-            self.notice_hidden(value, str(key))
+            self.notice_hidden(value, key)
             return Found(value, _PACKAGE)
         if kind == "attribute" and is_a(owner.value, MUTABLE) and key in MUTATING_METHODS:
             self.mutate(owner, key in ADDING_METHODS)
@@ -223,10 +248,12 @@ class Watch:
 
     def use_opaquely(self, owner: Found, kind: str, key: object, value: object) -> None:
         """A step that runs code. If that code is the user's, it shows for itself what it reads."""
-        self.notice_hidden(value, str(key))
+        self.notice_hidden(value, key)
+        if owner.value is os.environ:
+            return
         if is_a(owner.value, (dict, set)) and (kind == "contains" or key == "get"):
             return
-        if is_a(owner.value, _EXPANDED) and kind == "attribute" and key != "setdefault":
+        if is_a(owner.value, EXPANDED) and kind == "attribute" and key != "setdefault":
             self.use(owner, "iterate")
         elif value is not OPAQUE or not is_users(owner.value):
             self.use(owner, "pass")
@@ -258,13 +285,23 @@ class Watch:
                 self.effects.expose(path, value, self.source, False)
         elif kind in ("next", "iterate") and hasattr(type(value), "__next__"):
             if not is_users(value) and not self.is_exempt():
-                self.effects.consult(value, f"next({path})", self.source)
+                self.hidden.consult(value, f"next({path})", self.source)
         else:
             self.notice_hidden(value, path)
 
     def notice_hidden(self, value: object, name: object) -> None:
-        if self.effects.is_hidden_source(value) and not self.is_exempt():
-            self.effects.consult(value, str(name), self.source)
+        if is_hidden_source(value):
+            if not self.is_exempt():
+                self.hidden.consult(value, str(name), self.source)
+        elif _is_of_a_package(value) and not self.is_exempt():
+            self.hidden.before_package(self.source)
+
+    def seed(self, maker: Expression, seed: Expression) -> None:
+        """A generator that is made without a seed takes one from the system."""
+        name, made_by = maker[-1], self.evaluate(maker).value
+        is_unseeded = self.evaluate(seed).value is None
+        if is_unseeded and makes_generators(made_by, name) and not self.is_exempt():
+            self.hidden.random[self.source] = f"{name}()"
 
     def mutate(self, owner: Found, adds: bool) -> None:
         assert owner.path is not None
@@ -289,61 +326,24 @@ class Watch:
             return
         path = self.outside.child(owner.path, kind, key)  # type: ignore[arg-type]
         if owner.path in self.argument_paths:
-            if kind == "item":
+            before = follow(owner.value, kind, key)  # An attribute that was empty is a cache.
+            if kind == "item" or not (before is MISSING or before is OPAQUE or before is None):
                 self.effects.update_argument(path, owner.value, self.source, True)
         elif not self.is_exempt():
             self.effects.store(path, owner.value, self.source, is_memo)
             if is_a(held := follow(owner.value, kind, key), MUTABLE):  # `+=` works in place.
                 self.effects.expose(path, held, self.source, True)
 
-    # The result
 
-    def reads(self) -> list[Read]:
-        """What the trace depends on. A value that it changed itself is an effect, not a read."""
-        parents = {path.parent for path in self.values}
-        changed = self.effects.changed_paths()
-        found: dict[Path, Read] = {}
-        for path, (value, source) in list(self.values.items()):
-            parts: Iterable[tuple[Path, object]] = ()
-            if is_a(value, _EXPANDED) and not is_plain(value):
-                if path in self.whole or (
-                    self.loose[path] and path not in parents and self.complete
-                ):
-                    parts = self.expand(path, value)
-            elif self.loose[path] or callable(value) or (_is_data(value) and path not in parents):
-                parts = [(path, value)]
-            for part, held in parts:
-                is_changed = part in changed or not changed.isdisjoint(part.ancestors())
-                if part not in found and not is_changed and self.is_capture(part, held):
-                    found[part] = Read(part, take(held, part not in parents), source)
-        return [*found.values(), *self.inherited.values()]
-
-    def expand(self, path: Path, container: object) -> Iterator[tuple[Path, object]]:
-        """The sizes and leaves of nested containers, nearest first, up to a limit."""
-        pending, count = collections.deque([(path, container)]), 0
-        while pending and count < MOST_ENTRIES:
-            path, value = pending.popleft()
-            count += 1
-            if is_a(value, _EXPANDED) and not is_plain(value):
-                # A dict that is only handed on is more often looked up than walked through.
-                if path in self.whole or not is_a(value, dict):
-                    yield self.outside.child(path, "length", None), follow(value, "length", None)
-                for key, part in entries(value, MOST_ENTRIES):
-                    pending.append((self.outside.child(path, "item", key), part))
-            else:
-                yield path, value
-
-    def is_capture(self, path: Path, value: object) -> bool:
-        if path.parent is None and not is_a(value, np.ndarray):
-            return False
-        if value is OPAQUE or is_a(value, Tracer) or self.effects.is_hidden_source(value):
-            return False
-        now = path.value()
-        return now is value or (_is_data(value) and take(value, False).matches(now))
-
-
-def _is_data(value: object) -> bool:
-    return is_plain(value) or is_a(value, ARRAYS)
+def _is_of_a_package(value: Any) -> bool:
+    """Whether calling `value` runs code in Python that is neither the user's nor Sunsu's."""
+    if type(value) is types.MethodType:
+        value = value.__func__
+    if type(value) is types.FunctionType:
+        return author_of(value.__code__.co_filename) == "library"
+    kind = class_of(value)
+    is_ours = module_name(kind).partition(".")[0] in ("sunsu", "jax", "numpy", "builtins")
+    return callable(value) and not is_ours and not is_users(kind)
 
 
 def _is_foreign_method(owner: object, name: str, value: object) -> bool:

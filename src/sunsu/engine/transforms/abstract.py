@@ -13,6 +13,7 @@ from sunsu.engine.base import dtypes
 from sunsu.engine.base.placement.layouts import Format
 from sunsu.engine.base.trees import tree_flatten
 from sunsu.engine.core import Array, DType, DTypeLike, Params, Primitive, PyTree, user_source
+from sunsu.engine.core.inspections import inspections
 from sunsu.engine.core.references import AbstractRef, argument_type
 from sunsu.engine.core.trace import EAGER, Trace, Tracer
 from sunsu.engine.core.types import ArrayType
@@ -172,6 +173,8 @@ class FoldingTrace(Trace):
     def process(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
         waits = primitive.effects is not None or any(isinstance(arg, Tracer) for arg in args)
         trace = self.parent if waits else EAGER
+        if not waits and inspections.arrays is not None:
+            inspections.arrays.update(map(id, args))
         with core.use_trace(trace):
             return trace.process(primitive, args, params)
 

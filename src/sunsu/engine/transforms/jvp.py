@@ -35,6 +35,8 @@ class JVPTracer(Tracer):
 class JVPTrace(Trace):
     """Applies each primitive's `jvp` rule under the parent trace."""
 
+    differentiates = True
+
     def __init__(self, name: str = "jvp") -> None:
         super().__init__()
         self.name = name

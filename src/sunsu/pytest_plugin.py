@@ -1,0 +1,21 @@
+"""Keeps the purity warnings of a test independent of the tests that ran before it.
+
+pytest loads this wherever Sunsu is installed, so it imports nothing of the engine.
+"""
+
+import sys
+
+
+def _forget(module: str, function: str) -> None:
+    if (loaded := sys.modules.get(f"sunsu.engine.guards.{module}")) is not None:
+        getattr(loaded, function)()
+
+
+def pytest_runtest_setup() -> None:
+    _forget("boundaries", "forget_uses")
+    _forget("reports", "forget_warnings")
+
+
+def pytest_runtest_call() -> None:
+    # A shared fixture draws during the setup of whichever test comes first.
+    _forget("boundaries", "forget_uses")
