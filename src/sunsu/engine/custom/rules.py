@@ -72,6 +72,7 @@ class CustomRule(NamedTuple):
     """A rule as the parameter of an equation."""
 
     function: FlatRule
+    origin: tuple[int, ...] = ()  # The same for two calls of one function of the user's.
 
     def __repr__(self) -> str:
         return "<rule>"
@@ -133,7 +134,8 @@ class Custom(NamedTuple):
         rule = self.rule
         if extra or captured:
             rule = _Closed(self.name, rule, extra, captured)
-        return self.primitive(*extra, *captured, *args, program=program, rule=CustomRule(rule))
+        staged = CustomRule(rule, tuple(map(id, self.sources)))
+        return self.primitive(*extra, *captured, *args, program=program, rule=staged)
 
 
 @dataclass(frozen=True, eq=False)

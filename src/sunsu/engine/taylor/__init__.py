@@ -1,0 +1,1 @@
+"""Taylor-mode differentiation: every value carries a truncated power series along."""
