@@ -7,8 +7,9 @@ SECONDS ?= 600
 SEED ?= 0
 BIN := $(VENV)/bin
 NEWEST := .venv-newest
+ARM := .venv-arm
 
-.PHONY: test test-rest test-newest lint format demo fuzz docs bench conformance clean
+.PHONY: test test-rest test-newest test-arm test-arm-short lint format demo fuzz docs bench conformance clean
 .PRECIOUS: $(VENV)/.has-%
 
 # Many tests start a process, which is slow where Python is told to write no bytecode.
@@ -24,6 +25,13 @@ test-rest: $(VENV)/.has-test
 
 test-newest: $(NEWEST)/.has-libraries
 	NEWEST_LIBRARIES=1 $(NEWEST)/bin/pytest -q -n $(WORKERS) tests/libraries/test_newest.py
+
+# AArch64, emulated by qemu. It cannot show faults that need a weakly ordered memory.
+test-arm-short: $(ARM)/python
+	SUNSU_THREADS=2 SUNSU_CACHE_MB=0 $(ARM)/python tools/arm/check.py
+
+test-arm: test-arm-short
+	$(ARM)/python tests/fuzz/hunt.py --first $(SEED) --count 300 --batch 100
 
 lint: $(VENV)/.has-test
 	$(BIN)/ruff check .
@@ -70,3 +78,6 @@ $(NEWEST)/.has-libraries: pyproject.toml tests/libraries/newest/requirements.txt
 	$(NEWEST)/bin/pip install --quiet --editable . pytest-xdist -r tests/libraries/newest/requirements.txt
 	$(NEWEST)/bin/pip install --quiet --no-deps gymnax==1.1.0
 	touch $@
+
+$(ARM)/python: pyproject.toml tools/arm/setup.sh | $(BIN)/pip
+	tools/arm/setup.sh $(BIN)/python $(ARM)
