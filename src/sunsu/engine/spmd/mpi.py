@@ -25,6 +25,7 @@ from sunsu.engine.spmd import communicators as devices
 from sunsu.engine.spmd.exchange import Link
 
 _WATCH_SECONDS = 0.2
+_WINDOWS_LIBRARIES = {"Microsoft MPI": "msmpi.dll", "Intel MPI": "impi.dll"}
 _ROUTINES = {
     Link.IALLGATHER: "MPI_Iallgather",
     Link.IALLTOALL: "MPI_Ialltoall",
@@ -123,6 +124,17 @@ def leave() -> None:
         world.leave()
 
 
+def _library() -> ctypes.CDLL:
+    """Where the routines of the MPI that mpi4py has loaded are found."""
+    if sys.platform != "win32":
+        return ctypes.CDLL(MPI.__file__)  # Its symbols include those of the libraries that it uses.
+    # On Windows they do not, but a library that is loaded already is found by its bare name.
+    vendor = MPI.get_vendor()[0]
+    if vendor not in _WINDOWS_LIBRARIES:
+        raise RuntimeError(f"On Windows, Sunsu needs Microsoft MPI or Intel MPI, not {vendor}.")
+    return ctypes.CDLL(_WINDOWS_LIBRARIES[vendor])
+
+
 def _connect(ids: tuple[int, ...]) -> None:
     """Give a group of devices its communicator. Only the group's own processes take part."""
     world, link = _worlds[0].communicator, devices.links[ids]
@@ -130,6 +142,6 @@ def _connect(ids: tuple[int, ...]) -> None:
     communicator = world.Create_group(members, zlib.crc32(repr(ids).encode()) % 32768)
     link[Link.COMMUNICATOR] = machine.keep_forever(communicator).handle
     link[Link.BYTE] = MPI.BYTE.handle
-    library = ctypes.CDLL(MPI.__file__)  # Its symbols include those of the MPI that it uses.
+    library = _library()
     for field, name in _ROUTINES.items():
         link[field] = machine.address_of(getattr(library, name))
