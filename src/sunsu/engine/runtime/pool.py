@@ -6,7 +6,8 @@ tasks from the front of their own range, then from the back of the others'. Nobo
 worker that has not claimed a task, so one that is asleep or descheduled delays nothing.
 
 A thread reads the job only after it has claimed a task. The job cannot end before that task does,
-so what it reads is never stale.
+so what it reads is never stale. Where memory is weakly ordered, dealing a range publishes the job,
+and lowering REMAINING publishes a task's results: both are sequentially consistent.
 
 In a pinned pool nobody takes another's tasks. Given as many as it has threads, it runs them all at
 the same time, so they may wait for each other. That is how devices run.
@@ -112,8 +113,9 @@ def _emit_worker(module: Module) -> None:
 
 
 def _deal(f: Function, pool: Value, count: Value, seated: Value) -> None:
-    write(f, pool, Shared.SEATED, seated)
-    write(f, pool, Shared.REMAINING, count)
+    # A worker that came too late for the last job may be using these two words now.
+    update_word(f, "xchg", word_at(pool, Shared.SEATED), seated)
+    update_word(f, "xchg", word_at(pool, Shared.REMAINING), count)
     with f.loop(0, seated) as number:
         seat = _seat(pool, number)
         start, stop = count * number / seated, count * (number + 1) / seated

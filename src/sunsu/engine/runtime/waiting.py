@@ -2,6 +2,7 @@
 
 import ctypes
 import enum
+import threading
 from collections.abc import Callable
 
 import numpy as np
@@ -35,6 +36,17 @@ def prepare_waiter(words: np.ndarray, spins: int, yields: int, nap: int = -1) ->
     lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))()
     ctypes.pythonapi.PyThread_acquire_lock(ctypes.c_void_p(lock), 1)
     words[: len(Waiter)] = 0, lock, spins, yields, nap
+
+
+def publish(words: np.ndarray, value: int) -> None:
+    """Set the first word, such that a thread which reads it sees all that this one wrote before.
+
+    Python has no fence. But releasing a lock and taking it again is one, on AArch64 too.
+    """
+    with (lock := threading.Lock()):
+        pass
+    with lock:
+        words[0] = value
 
 
 def word_at(record: Value, number: int) -> Value:

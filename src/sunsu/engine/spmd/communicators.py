@@ -19,7 +19,7 @@ from sunsu.engine.compiler.cpu.context import Request, Slot
 from sunsu.engine.runtime import machine
 from sunsu.engine.runtime.pool import Pool, the_pool
 from sunsu.engine.runtime.trampoline import support_library
-from sunsu.engine.runtime.waiting import LINE, lasting_words, prepare_waiter
+from sunsu.engine.runtime.waiting import LINE, lasting_words, prepare_waiter, publish
 from sunsu.engine.spmd.exchange import Fault, Group, Link, emit_exchange
 from sunsu.engine.spmd.teams import Seat, Team, emit_launch
 
@@ -85,7 +85,7 @@ def _start_team(size: int) -> None:
         prepare_waiter(seat[Seat.WAITER :], *patience, nap=-1 if index else _NAP_MICROSECONDS)
     with machine.lock:
         team[Team.NEXT] = _teams[0]
-        _teams[0] = team.ctypes.data
+        publish(_teams, team.ctypes.data)
 
 
 def _group(members: list[list[int]], me: int, seated: list[int]) -> int:
