@@ -8,6 +8,7 @@ import tempfile
 _CACHE = tempfile.mkdtemp(prefix="sunsu-tests-")
 os.environ["SUNSU_CACHE_DIR"] = _CACHE
 atexit.register(shutil.rmtree, _CACHE, ignore_errors=True)
+os.environ.setdefault("JAX_TRACEBACK_FILTERING", "off")  # Here the fault is usually Sunsu's.
 
 # Most of the tests' time is JAX compiling single operations. These take a third off it.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"

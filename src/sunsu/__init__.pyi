@@ -128,7 +128,7 @@ from .engine.dispatch.assembling import (
     make_array_from_process_local_data as make_array_from_process_local_data,
     make_array_from_single_device_arrays as make_array_from_single_device_arrays,
 )
-from .engine.dispatch.cache import RecompilationWarning as RecompilationWarning
+from .engine.dispatch.retracing import RecompilationWarning as RecompilationWarning
 from .engine.dispatch.explanation import explain as explain
 from .engine.dispatch.hints import (
     CompilerEffortLevel as CompilerEffortLevel,

@@ -32,7 +32,7 @@ True
 """
 
 
-def test_an_instrumented_program_runs_and_hears_that_nothing_is_recorded(tmp_path):
+def test_an_instrumented_program_runs_and_writes_only_its_profile(tmp_path):
     done = subprocess.run(
         [sys.executable, "-m", "sunsu", "run", "-c", PROGRAM],
         capture_output=True,
@@ -41,5 +41,4 @@ def test_an_instrumented_program_runs_and_hears_that_nothing_is_recorded(tmp_pat
         env=os.environ | {"JAX_NUM_CPU_DEVICES": "4"},
     )
     assert done.stdout == EXPECTED, done.stderr
-    assert "records no profile" in done.stderr
-    assert not list(tmp_path.iterdir())
+    assert [path.name for path in tmp_path.rglob("*.*")] == ["perfetto_trace.json.gz"]

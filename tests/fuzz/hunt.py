@@ -36,6 +36,7 @@ def configurations():
 def call_worker(action, seeds, configuration):
     paths = [str(Path(__file__).resolve().parents[1]), os.environ.get("PYTHONPATH")]
     settings = {"SUNSU_GUARDS": "off", "SUNSU_CACHE_MB": "0", "OPENBLAS_NUM_THREADS": "1"}
+    settings["JAX_TRACEBACK_FILTERING"] = "off"
     settings |= {"PYTHONPATH": os.pathsep.join(filter(None, paths)), **configuration}
     command = [sys.executable, "-m", "fuzz.worker", action, *map(str, seeds)]
     return subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)

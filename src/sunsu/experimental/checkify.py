@@ -17,6 +17,7 @@ from sunsu.engine.base.settings import check_bounds
 from sunsu.engine.base.trees import register_pytree_node
 from sunsu.engine.control.bodies import flatten_operand
 from sunsu.engine.core import ArrayLike, PyTree, as_array, user_source
+from sunsu.engine.core.tracebacks import short_tracebacks
 from sunsu.engine.debugging import checks
 from sunsu.engine.debugging.checks import CheckTrace, JaxRuntimeError, NaNError, OOBError, Outcome
 from sunsu.engine.primitives.elementwise import bit_not
@@ -89,6 +90,7 @@ def checkify(
     if not kinds <= all_checks:
         raise TypeError(f"errors must be a union of sets such as user_checks, not {errors!r}.")
 
+    @short_tracebacks
     def checked(*args: PyTree, **kwargs: PyTree) -> tuple[Error, Out]:
         with check_bounds(OOBError in kinds or check_bounds.value), CheckTrace(kinds) as trace:
             result = f(*args, **kwargs)

@@ -1,7 +1,6 @@
 """JAX's hooks for filtering tracebacks. They never change a result.
 
-Sunsu shows whole tracebacks, and tells a library's lines from the user's by where the file is
-installed.
+Sunsu hides only its own frames, so a library's stay in a traceback even if it asks otherwise.
 """
 
 from types import FrameType

@@ -1,6 +1,13 @@
-"""`jax.monitoring`: events that libraries record, and listen for. Sunsu itself records none."""
+"""`jax.monitoring`: events that libraries record and listen for, and the times of compiling."""
 
 from collections.abc import Callable
+
+from sunsu.engine.base import activity
+
+_OUR_EVENTS = {
+    activity.Kind.TRACE: "/jax/core/compile/jaxpr_trace_duration",
+    activity.Kind.COMPILE: "/jax/core/compile/backend_compile_duration",
+}
 
 
 class _Channel:
@@ -35,3 +42,11 @@ def clear_event_listeners() -> None:
     """Forget every listener."""
     for channel in _CHANNELS:
         channel.listeners.clear()
+
+
+def _record_span(span: activity.Span) -> None:
+    if span.kind in _OUR_EVENTS:
+        _durations.record(_OUR_EVENTS[span.kind], span.seconds, fun_name=span.name)
+
+
+activity.listeners.append(_record_span)

@@ -8,8 +8,9 @@ import contextlib
 import os
 import threading
 import time
+import warnings
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 Override: TypeAlias = "contextlib._GeneratorContextManager[None]"  # Also a decorator.
@@ -25,6 +26,8 @@ class Option:
     choices: tuple[object, ...] | None = None
 
     def check(self, name: str, value: object) -> object:
+        if name.lower() in _NEVER_REPORTED and value not in (None, False, "allow"):
+            warnings.warn(f"Sunsu accepts {name}, but will report nothing for it.", stacklevel=1)
         if isinstance(self.default, bool) and value in (0, 1):
             value = bool(value)
         choices = self.choices or ((False, True) if isinstance(self.default, bool) else None)
@@ -77,25 +80,42 @@ OPTIONS |= {
     }.items()
 }
 
-# JAX's settings that cannot change a result here, with their defaults. They are remembered and
-# can be read back, but are no part of a snapshot, so changing one retraces nothing.
+# These ask for output or for a check. They are no part of a snapshot, so they retrace nothing.
+_FILTERING = "auto", "off", "tracebackhide", "remove_frames", "quiet_remove_frames"
+REPORTS: dict[str, Option] = {
+    "jax_array_garbage_collection_guard": Option(None),
+    "jax_captured_constants_warn_bytes": Option(2_000_000_000),
+    "jax_check_tracer_leaks": Option(False),
+    "jax_debug_key_reuse": Option(False),
+    "jax_debug_log_modules": Option(""),
+    "jax_distributed_debug": Option(False),
+    "jax_enable_checks": Option(False),
+    "jax_explain_cache_misses": Option(False),
+    "jax_log_checkpoint_residuals": Option(False),
+    "jax_log_compiles": Option(False),
+    "jax_logging_level": Option("NOTSET"),
+    "jax_no_tracing": Option(False),
+    "jax_thread_guard": Option(False),
+    "jax_traceback_filtering": Option("auto", _FILTERING),
+    "sunsu_guards": Option("warn"),
+}
+# Silence would read as a clean result, so turning one of these on warns.
+_NEVER_REPORTED = "jax_array_garbage_collection_guard", "jax_distributed_debug", "jax_thread_guard"
+
+# JAX's settings that mean nothing here, with their defaults. They can be set and read back.
 INERT: dict[str, object] = {
     **dict.fromkeys(
         (
-            "jax_array_garbage_collection_guard", "jax_compilation_cache_dir", "jax_default_device",
-            "jax_default_matmul_precision", "jax_platforms", "jax_transfer_guard",
-            "jax_transfer_guard_device_to_device", "jax_transfer_guard_device_to_host",
-            "jax_transfer_guard_host_to_device",
+            "jax_compilation_cache_dir", "jax_default_device", "jax_default_matmul_precision",
+            "jax_platforms", "jax_transfer_guard", "jax_transfer_guard_device_to_device",
+            "jax_transfer_guard_device_to_host", "jax_transfer_guard_host_to_device",
         )
     ),
     **dict.fromkeys(
         (
-            "jax_check_tracer_leaks", "jax_compilation_cache_include_metadata_in_key",
-            "jax_debug_key_reuse", "jax_disable_most_optimizations", "jax_distributed_debug",
-            "jax_enable_checks", "jax_enable_pgle", "jax_explain_cache_misses",
-            "jax_log_checkpoint_residuals", "jax_log_compiles", "jax_no_tracing",
-            "jax_raise_persistent_cache_errors", "jax_remove_size_one_mesh_axis_from_type",
-            "jax_thread_guard", "jax2tf_associative_scan_reductions",
+            "jax_compilation_cache_include_metadata_in_key", "jax_disable_most_optimizations",
+            "jax_enable_pgle", "jax_raise_persistent_cache_errors",
+            "jax_remove_size_one_mesh_axis_from_type", "jax2tf_associative_scan_reductions",
         ),
         False,
     ),
@@ -107,19 +127,15 @@ INERT: dict[str, object] = {
         ),
         True,
     ),
-    "jax_captured_constants_warn_bytes": 2_000_000_000,
     "jax_compilation_cache_max_size": -1,
     "jax_cpu_collectives_implementation": "gloo",
-    "jax_debug_log_modules": "",
     "jax_exec_time_optimization_effort": 0.0,
-    "jax_logging_level": "NOTSET",
     "jax_memory_fitting_effort": 0.0,
     "jax_optimization_level": "UNKNOWN",
     "jax_persistent_cache_enable_xla_caches": "",
     "jax_persistent_cache_min_compile_time_secs": 1.0,
     "jax_persistent_cache_min_entry_size_bytes": 0,
     "jax_platform_name": "",
-    "jax_traceback_filtering": "auto",
     "jax_traceback_in_locations_limit": 100,
     "jax_tracer_error_num_traceback_frames": 5,
 }  # fmt: skip
@@ -157,7 +173,13 @@ class GuardModes:
         return cls(**modes)
 
 
-INERT["sunsu_guards"] = os.environ.get("SUNSU_GUARDS") or "warn"
+def _guard_modes(values: dict[str, object], name: str = "sunsu_guards") -> GuardModes:
+    modes = GuardModes.parse(name, values["sunsu_guards"])
+    return replace(modes, keys="error") if values["jax_debug_key_reuse"] else modes
+
+
+# The process-wide value of every setting that is no part of a snapshot.
+_others = INERT | {name: option.initial(name) for name, option in REPORTS.items()}
 
 
 class Settings:
@@ -183,13 +205,13 @@ class _Active(threading.local):
     """The class holds the process-wide values; a thread with overrides shadows them."""
 
     settings = Settings.of({name: option.initial(name) for name, option in OPTIONS.items()})
-    guards = GuardModes.parse("SUNSU_GUARDS", INERT["sunsu_guards"])
+    guards = _guard_modes(_others, "SUNSU_GUARDS")
     overrides: dict[str, object] = {}
 
     def set_overrides(self, overrides: dict[str, object]) -> None:
         self.overrides = overrides
-        if "sunsu_guards" in overrides:
-            self.guards = GuardModes.parse("sunsu_guards", overrides["sunsu_guards"])
+        if "sunsu_guards" in overrides or "jax_debug_key_reuse" in overrides:
+            self.guards = _guard_modes(_others | overrides)
         else:
             vars(self).pop("guards", None)
         if changes := {name: value for name, value in overrides.items() if name in OPTIONS}:
@@ -208,9 +230,9 @@ def _checked(name: str, value: object) -> dict[str, object]:
         GuardModes.parse(name, value)
     if name in INERT:
         return {name: value}
-    if name not in OPTIONS:
+    if (option := OPTIONS.get(name) or REPORTS.get(name)) is None:
         raise AttributeError(f"Sunsu has no setting named {name!r}.")
-    return {name: OPTIONS[name].check(name, value)}
+    return {name: option.check(name, value)}
 
 
 @contextlib.contextmanager
@@ -230,17 +252,17 @@ class Config:
     def update(self, name: str, value: object) -> None:
         """Change a setting for the whole process."""
         change = _checked(name, value)
-        if name in INERT:
-            INERT.update(change)
-            _Active.guards = GuardModes.parse("sunsu_guards", INERT["sunsu_guards"])
+        if name in _others:
+            _others.update(change)
+            _Active.guards = _guard_modes(_others)
         else:
             _Active.settings = _Active.settings.changed(change)
-            active.set_overrides(active.overrides)
+        active.set_overrides(active.overrides)
 
     def read(self, name: str) -> Any:
         """The value of a setting in this thread."""
-        if name in INERT:
-            return active.overrides.get(name, INERT[name])
+        if name in _others:
+            return active.overrides.get(name, _others[name])
         return getattr(active.settings, name)
 
     def __getattr__(self, name: str) -> Any:
@@ -248,7 +270,7 @@ class Config:
 
     @property
     def values(self) -> dict[str, object]:
-        return {name: self.read(name) for name in (*OPTIONS, *INERT)}
+        return {name: self.read(name) for name in (*OPTIONS, *_others)}
 
     def parse_flags_with_absl(self) -> None:
         """Do nothing: Sunsu's settings are not command-line flags."""
@@ -279,7 +301,7 @@ class Switch:
 
     def get_global(self) -> object:
         """The value for the whole process, whatever this thread has overridden."""
-        return INERT[self.name] if self.name in INERT else getattr(_Active.settings, self.name)
+        return _others[self.name] if self.name in _others else getattr(_Active.settings, self.name)
 
 
 def make_user_context(default_value: Hashable = None) -> Switch:
@@ -339,7 +361,7 @@ def environment_integer(name: str, default: int, minimum: int) -> int:
 def check_platform(name: str, platforms: object) -> None:
     """Reject a comma-separated list of platforms that leaves out the CPU."""
     if platforms and "cpu" not in str(platforms).lower().split(","):
-        raise RuntimeError(f"{name} cannot be {platforms!r}: Sunsu runs on 'cpu' only.")
+        raise RuntimeError(f"Unknown backend {platforms!r} for {name}: Sunsu runs on 'cpu' only.")
 
 
 def check_xla_option(name: str, value: object) -> None:

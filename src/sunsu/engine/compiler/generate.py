@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from sunsu.engine.base.settings import config
 from sunsu.engine.compiler.cpu.codegen.builder import Module
 from sunsu.engine.compiler.cpu.codegen.statements import ProcedureWriter
 from sunsu.engine.compiler.ir.expr import expression_table
@@ -67,6 +68,10 @@ def generate(
     with expression_table():
         procedure = lower(_rewritten(program, target), target, notes_lines=edit is not None)
         plan, aliases = run_passes(procedure, target, donated, edit)
+        if config.jax_enable_checks:
+            from sunsu.engine.compiler.ir.verifier import verify  # Start-up would wait for it.
+
+            verify(procedure)
         if plan.arena_bytes > _LARGEST_BUFFER:
             raise MemoryError(f"This program needs {plan.arena_bytes} bytes for its intermediates.")
         writer = ProcedureWriter(Module(target), procedure, plan)

@@ -16,6 +16,7 @@ from sunsu.engine.control.bodies import check_structure, flatten_operand
 from sunsu.engine.control.scan import scan
 from sunsu.engine.core import Array, PyTree
 from sunsu.engine.core.staging import is_staging
+from sunsu.engine.core.tracebacks import short_tracebacks
 from sunsu.engine.primitives import elementwise, shape
 from sunsu.engine.primitives.cumulative import Combine, prefix_scan
 from sunsu.engine.transforms.functions import Function, check_callable
@@ -103,6 +104,7 @@ def prefixes(
     return [shape.reverse(x, axes=(axis,)) for x in found]
 
 
+@short_tracebacks
 def associative_scan(fn: Function, elems: PyTree, reverse: bool = False, axis: int = 0) -> PyTree:
     """`[a, fn(a, b), fn(fn(a, b), c), ...]` for the elements along `axis`.
 

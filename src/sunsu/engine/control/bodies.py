@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from sunsu.engine import core, runtime
 from sunsu.engine.base import dtypes
+from sunsu.engine.base.activity import Kind, Span
 from sunsu.engine.base.settings import active
 from sunsu.engine.base.trees import (
     PyTreeDef,
@@ -24,7 +25,9 @@ from sunsu.engine.primitives.elementwise import cast
 from sunsu.engine.primitives.varying import named_axes, varying_over
 from sunsu.engine.transforms.closing import stage_closed
 from sunsu.engine.transforms.functions import Function, Traced, as_arrays, stage_function
+from sunsu.engine.transforms.labels import label_of
 
+_WHY_AGAIN = "it ran outside jit with a new function or new types. Jit its caller"
 _SIGNATURES_PER_FUNCTION = 64
 _NO_KEYWORDS = tree_structure({})
 
@@ -71,7 +74,8 @@ def trace_body(
     key = (tree, tuple(types), active.settings, named_axes())
     traced = remembered.get(key)
     if traced is None or _is_outdated(traced):
-        traced = stage_function(function, tree, types, transformation)
+        with Span(Kind.TRACE, label_of(function, transformation), again=_WHY_AGAIN):
+            traced = stage_function(function, tree, types, transformation)
         # A captured tracer is good for one trace only.
         if all(isinstance(value, ConcreteArray) for value in traced.captured):
             if len(remembered) >= _SIGNATURES_PER_FUNCTION:

@@ -87,7 +87,9 @@ def _transposed(program: Program, linear: Flags, given: Flags) -> tuple[Program,
 
 
 def _execute(*args: ConcreteArray, program: Program, name: str) -> list[Array]:
-    return list(runtime.compile_program(program)(*args)) if program.equations else program(*args)
+    if not program.equations:
+        return program(*args)
+    return list(runtime.compile_program(program, name=f"jit({name})")(*args))
 
 
 def _split(

@@ -22,6 +22,7 @@ from sunsu.engine.core.primitive import MultiPrimitive
 from sunsu.engine.core.program import Equation, Program
 from sunsu.engine.core.references import apply_discharging, holds_references
 from sunsu.engine.core.rules import BatchAxis, Batched, Derived, Flags, Operand, Splitter, Tangent
+from sunsu.engine.core.tracebacks import short_tracebacks
 from sunsu.engine.core.types import ArrayType, Linear
 from sunsu.engine.guards.record import before_branches
 from sunsu.engine.primitives import elementwise
@@ -40,6 +41,7 @@ _NO_OPERAND = object()
 _INTERPRETED_EQUATIONS = 32
 
 
+@short_tracebacks
 def cond(
     pred: ArrayLike,
     true_fun: Function,
@@ -70,6 +72,7 @@ def cond(
     return _choose("cond", predicate, index, [false_fun, true_fun], _operands(operands, operand))
 
 
+@short_tracebacks
 def switch(
     index: ArrayLike, branches: Sequence[Function], *operands: PyTree, operand: PyTree = _NO_OPERAND
 ) -> PyTree:

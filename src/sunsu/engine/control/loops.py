@@ -14,6 +14,7 @@ from sunsu.engine.control.while_loop import apply_while, while_loop
 from sunsu.engine.core import Array, ArrayLike, ConcreteArray, Program, PyTree, user_source
 from sunsu.engine.core.records import LoopInputs, While
 from sunsu.engine.core.rules import BatchAxis
+from sunsu.engine.core.tracebacks import short_tracebacks
 from sunsu.engine.core.types import ArrayType
 from sunsu.engine.guards.record import before_loop
 from sunsu.engine.primitives import elementwise, shape
@@ -23,6 +24,7 @@ from sunsu.engine.transforms.functions import Function, Traced, check_callable
 _LEAF = tree_structure(0)
 
 
+@short_tracebacks
 def fori_loop(
     lower: ArrayLike,
     upper: ArrayLike,
@@ -160,6 +162,7 @@ def nd_loop(
     return nest((), init)
 
 
+@short_tracebacks
 def map(f: Function, xs: PyTree, *, batch_size: int | None = None) -> PyTree:
     """Apply `f` to each element along the leading axis of `xs` in turn, and stack the results.
 

@@ -11,10 +11,12 @@ from sunsu.engine.core import Array, ArrayType, Program, PyTree, user_source
 from sunsu.engine.core.array import library
 from sunsu.engine.core.records import LoopInputs, LoopOutputs, Scan
 from sunsu.engine.core.references import holds_references
+from sunsu.engine.core.tracebacks import short_tracebacks
 from sunsu.engine.guards.record import before_loop
 from sunsu.engine.transforms.functions import Function, Traced, check_callable
 
 
+@short_tracebacks
 def scan(
     f: Callable[[PyTree, PyTree], PyTree],
     init: PyTree,

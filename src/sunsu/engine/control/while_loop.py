@@ -13,6 +13,7 @@ from sunsu.engine.control.loop_rules import apply_loop, differentiate_loop, prun
 from sunsu.engine.core import Array, ArrayLike, ConcreteArray, Program, PyTree, While, user_source
 from sunsu.engine.core.primitive import MultiPrimitive
 from sunsu.engine.core.rules import BatchAxis, Batched, Flags, Splitter
+from sunsu.engine.core.tracebacks import short_tracebacks
 from sunsu.engine.core.types import ArrayType
 from sunsu.engine.guards.record import before_loop
 from sunsu.engine.primitives import elementwise, reductions, shape
@@ -24,6 +25,7 @@ from sunsu.engine.transforms.split import split_program
 from sunsu.engine.transforms.state import State, Threaded
 
 
+@short_tracebacks
 def while_loop(
     cond_fun: Callable[[PyTree], ArrayLike], body_fun: Callable[[PyTree], PyTree], init_val: PyTree
 ) -> PyTree:

@@ -35,6 +35,11 @@ class Source(NamedTuple):
     def __str__(self) -> str:
         return f"{cell_name(self.file) or self.file}:{self.line}"
 
+    @property
+    def brief(self) -> str:
+        """Without the file's folder."""
+        return os.path.basename(str(self))
+
 
 UNKNOWN = Source("<unknown>", 0)
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 import numpy as np
 
 from sunsu.engine.base import errors
+from sunsu.engine.base.activity import Kind, Span, profilers
 from sunsu.engine.base.placement.devices import job
 from sunsu.engine.base.placement.shardings import follow, home_sharding
 from sunsu.engine.base.settings import active
@@ -179,6 +180,9 @@ class EagerTrace(Trace):
         settings = active.settings
         if settings.jax_debug_nans or settings.jax_debug_infs:
             return checked(self._apply, primitive, args, params)
+        if profilers:
+            with Span(Kind.EAGER, primitive.name):
+                return self._apply(primitive, args, params)
         return self._apply(primitive, args, params)
 
     def _apply(

@@ -13,8 +13,10 @@ from sunsu.engine.control.bodies import stage_groups, types_of
 from sunsu.engine.control.call import program_call
 from sunsu.engine.core import Array, MultiPrimitive, Primitive, Program, PyTree
 from sunsu.engine.core.array import library
+from sunsu.engine.core.logs import is_logged, listed_types, log
 from sunsu.engine.core.references import apply_discharging, holds_references
 from sunsu.engine.core.rules import Derived, Flags, Operand, Splitter, Tangent
+from sunsu.engine.core.tracebacks import short_tracebacks
 from sunsu.engine.custom.saving import Policy, divide
 from sunsu.engine.guards.record import record_of
 from sunsu.engine.primitives.elementwise import instantiate
@@ -116,6 +118,9 @@ def _split(
     plan = _plan(program, unknown, policy)
     known_args, unknown_args = partition(unknown, args)
     results, saved = core.cut(plan.forward(*known_args), plan.unknown_outputs.count(False))
+    if is_logged("jax_log_checkpoint_residuals"):
+        inputs, values = (listed_types(types_of(x)) for x in (pick(plan.kept, known_args), saved))
+        log(f"checkpoint saves the inputs {inputs} and the intermediate values {values}")
     operands = pick(plan.kept, known_args) + saved + unknown_args
     params |= {"program": plan.backward, "repeats": True, "policy": policy}
     return merge(plan.unknown_outputs, results, trace.defer(remat_call, operands, params))
@@ -175,6 +180,7 @@ def checkpoint(
     names = {static_argnames} if isinstance(static_argnames, str) else set(static_argnames)
     separate = any(tree_leaves(prevent_cse))
 
+    @short_tracebacks
     def checkpointed(*args: PyTree, **kwargs: PyTree) -> PyTree:
         positions = positions_of(static_argnums, len(args), "static_argnums", ValueError)
         if names:

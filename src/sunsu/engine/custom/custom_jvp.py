@@ -7,6 +7,7 @@ from sunsu.engine import core
 from sunsu.engine.base.trees import tree_flatten, tree_leaves, tree_map
 from sunsu.engine.core import Array, ArrayLike, Derived, PyTree, Tangent, Zero, user_source
 from sunsu.engine.core.trace import EAGER, Tracer, current
+from sunsu.engine.core.tracebacks import short_tracebacks
 from sunsu.engine.custom.rules import (
     CustomFunction,
     Invocation,
@@ -71,6 +72,7 @@ class custom_jvp(CustomFunction, Generic[Result]):  # noqa: N801
 
         self.defjvp(jvp, symbolic_zeros=True)
 
+    @short_tracebacks
     def __call__(self, *args: PyTree, **kwargs: PyTree) -> PyTree:
         if self.jvp is None:
             raise AttributeError(

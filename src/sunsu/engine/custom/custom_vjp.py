@@ -15,6 +15,7 @@ from sunsu.engine.core import Array, ArrayLike, ArrayType, PyTree, Zero, as_arra
 from sunsu.engine.core.array import library
 from sunsu.engine.core.rules import Derived, Flags, Tangent
 from sunsu.engine.core.trace import EAGER, Tracer, current
+from sunsu.engine.core.tracebacks import short_tracebacks
 from sunsu.engine.custom.custom_linear import Transpose, custom_linear
 from sunsu.engine.custom.optional_residuals import with_optional_residuals
 from sunsu.engine.custom.replicas import summing_once
@@ -94,6 +95,7 @@ class custom_vjp(CustomFunction, Generic[Result]):  # noqa: N801
         self.fwd, self.bwd, self.symbolic_zeros = fwd, bwd, symbolic_zeros
         self.optimize_remat = optimize_remat
 
+    @short_tracebacks
     def __call__(self, *args: PyTree, **kwargs: PyTree) -> PyTree:
         if self.fwd is None or self.bwd is None:
             raise AttributeError(

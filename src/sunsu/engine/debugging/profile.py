@@ -7,10 +7,10 @@ statements. A kernel that stays in registers gets no clock, as that would cost m
 import functools
 import heapq
 import linecache
-import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -190,6 +190,22 @@ def _unwrapped(block: Sequence[Statement]) -> Iterator[Statement]:
             yield statement
 
 
+class KernelTime(NamedTuple):
+    """All the runs of a statement in one call, as if each began when the one before it ended."""
+
+    title: str
+    sources: list[Source]
+    start: float
+    seconds: float
+    runs: int
+
+
+def _sources(statement: Statement) -> list[Source]:
+    inner = ir.flattened(statement.procedure.body) if isinstance(statement, ir.Blocks) else ()
+    found = (each for part in (statement, *inner) for each in getattr(part, "sources", ()))
+    return sorted({source for source in found if source.line})
+
+
 class _Table:
     def __init__(self, slots: dict[Statement, slice], readings: np.ndarray, seconds: float) -> None:
         self.seconds, tick = seconds, seconds / max(readings[0, 0], 1)
@@ -211,16 +227,28 @@ class _Table:
         for member in members:
             self.elapsed[member] *= self.elapsed[tasks] / (times.sum() or 1)
 
+    def end_to_end(self, block: Sequence[Statement], start: float) -> Iterator[KernelTime]:
+        for each in _unwrapped(block):
+            inner = each.members if isinstance(each, ir.Tasks) else sum(each.blocks, [])
+            parts = list(self.end_to_end(inner, start))
+            if self.runs.get(each):
+                parts.insert(0, KernelTime(_title(each), _sources(each), start, *self.cost(each)))
+            yield from parts
+            start = max((part.start + part.seconds for part in parts), default=start)
+
+    def cost(self, statement: Statement) -> tuple[float, int]:
+        return self.elapsed[statement], self.runs[statement]
+
     def measured(self, statement: Statement) -> tuple[str, str, str]:
         if statement not in self.elapsed:
             return "", "", ""
-        seconds = self.elapsed[statement]
-        return _duration(seconds), f"{seconds / self.seconds:.0%}", f"{self.runs[statement]:,}"
+        seconds, runs = self.cost(statement)
+        return _duration(seconds), f"{seconds / self.seconds:.0%}", f"{runs:,}"
 
     def sources(self, sources: Iterable[Source], indent: str) -> Iterator[str]:
         known = sorted({source for source in sources if source.line})
-        for file, line in known[:_MOST_LINES]:
-            text = f"{os.path.basename(file)}:{line}  {linecache.getline(file, line).strip():.80}"
+        for source in known[:_MOST_LINES]:
+            text = f"{source.brief}  {linecache.getline(*source).strip():.80}"
             yield _COLUMNS.format(*[""] * 6, f"{indent}    {text}")
         if len(known) > _MOST_LINES:
             yield _COLUMNS.format(*[""] * 6, f"{indent}    and {len(known) - _MOST_LINES} more")
@@ -250,6 +278,31 @@ class _Table:
                     yield from self.rows(inner, indent + "  ", threads)
 
 
+class Clocked:
+    """A program's machine code, with the clocks."""
+
+    def __init__(self, program: Program, donated: Sequence[int] = ()) -> None:
+        self.target, self.clocks = machine.runnable_target(), _Clocks()
+        generated = generate(program, self.target, donated, edit=self.clocks.add_to)
+        self.body, self.aliases = generated.report.body, generated.aliases
+        self.arena_bytes, self.kernel_count = generated.arena_bytes, len(self.clocks.slots)
+        code = Code(image_of(generated, self.target))
+        self.native = runner(code, generated.host_calls, brief=False)
+
+    def new_arena(self) -> np.ndarray:
+        return memory.empty(ArrayType((max(self.arena_bytes, memory.POOLED_BYTES),), U8))
+
+    def run(self, buffers: Sequence[object], arena: np.ndarray) -> np.ndarray:
+        """Run on the buffers of the inputs and outputs, and give what the clocks read."""
+        readings = np.zeros((self.clocks.used, 2), np.int64)
+        self.native(*buffers, readings, arena)
+        return readings
+
+    def kernels(self, readings: np.ndarray, seconds: float) -> Iterator[KernelTime]:
+        """Where the time of one call went. A loop or a group of tasks comes before its parts."""
+        return _Table(self.clocks.slots, readings, seconds).end_to_end(self.body, 0)
+
+
 def _fastest(run: Callable[[], np.ndarray], most_runs: int) -> tuple[float, np.ndarray, int]:
     """The time and the clock readings of the fastest run, and how many runs there were."""
     runs: list[tuple[float, np.ndarray]] = []
@@ -264,31 +317,23 @@ def _fastest(run: Callable[[], np.ndarray], most_runs: int) -> tuple[float, np.n
 
 def profile(name: str, program: Program, arrays: Sequence[ConcreteArray]) -> Profile:
     """Compile and run a program, and describe its kernels. One with effects runs only once."""
-    target, clocks, start = machine.runnable_target(), _Clocks(), time.perf_counter()
-    generated = generate(program, target, edit=clocks.add_to)
-    native = runner(Code(image_of(generated, target)), generated.host_calls, brief=False)
+    start, code = time.perf_counter(), Clocked(program)
     compiling = time.perf_counter() - start
     buffers = [array.buffer for array in arrays] + list(map(memory.empty, program.output_types))
-    arena = memory.empty(ArrayType((max(generated.arena_bytes, memory.POOLED_BYTES),), U8))
-
-    def run() -> np.ndarray:
-        readings = np.zeros((clocks.buffer.size // 2, 2), np.int64)
-        native(*buffers, readings, arena)
-        return readings
-
+    run = functools.partial(code.run, buffers, code.new_arena())
     seconds, readings, runs = _fastest(run, 1 if program.effects else _MOST_RUNS)
     types = program.input_types, program.output_types
     inputs, results = (_size(sum(each.nbytes for each in group)) for group in types)
-    table = _Table(clocks.slots, readings, seconds)
+    table = _Table(code.clocks.slots, readings, seconds)
     measured = Profile("", seconds, table.serial, table.tasks)
     lines = [
         f"{name}: {_duration(seconds)} (best of {runs}), compiled in {_duration(compiling)}",
-        f"CPU {target.cpu}, threads {thread_count()}",
-        f"Memory: inputs {inputs}, results {results}, scratch {_size(generated.arena_bytes)}",
+        f"CPU {code.target.cpu}, threads {thread_count()}",
+        f"Memory: inputs {inputs}, results {results}, scratch {_size(code.arena_bytes)}",
         f"Serial share {measured.serial_share:.0%}. By a model of the tasks' times, "
         f"{_MANY_CORES} cores could be {measured.modelled_speedup():.1f}x as fast as one",
         "",
         _COLUMNS.format("time", "share", "runs", "lanes", "threads", "memory", "work"),
-        *table.rows(generated.report.body),
+        *table.rows(code.body),
     ]
     return replace(measured, text="\n".join(line.rstrip() for line in lines))

@@ -5,64 +5,55 @@ function does.
 """
 
 import contextlib
-import warnings
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
+from sunsu.engine.base.activity import Kind, Span, profilers
 from sunsu.engine.base.collector import collector_paused
 from sunsu.engine.base.placement.devices import job
-from sunsu.engine.base.settings import Settings, config
-from sunsu.engine.base.trees import PyTreeDef
+from sunsu.engine.base.settings import config
 from sunsu.engine.control.bodies import forget_bodies
-from sunsu.engine.core import Array, ArrayType, PyTree, Tracer, user_source
+from sunsu.engine.core import Array, PyTree, Tracer, user_source
 from sunsu.engine.core.array import library
-from sunsu.engine.core.references import AbstractRef, Reference
-from sunsu.engine.core.source import author_of
-from sunsu.engine.dispatch.options import Place, argument_name, argument_trees
+from sunsu.engine.core.logs import is_logged, log
+from sunsu.engine.core.references import Reference
+from sunsu.engine.dispatch.options import Place
 from sunsu.engine.dispatch.placed import PlacedPlan
 from sunsu.engine.dispatch.plan import Plan
+from sunsu.engine.dispatch.retracing import (
+    TRACES_BEFORE_WARNING,
+    Signature,
+    reason_to_trace,
+    warn_of_recompilation,
+)
 from sunsu.engine.guards.record import record_of
 from sunsu.engine.runtime import release_unused
 from sunsu.engine.transforms.functions import (
     Function,
     Traced,
-    argument_names,
     function_name,
     stage_function,
 )
+from sunsu.engine.transforms.labels import label_of
 from sunsu.engine.transforms.linear import dense
 
 MOST_TRACES = 1024  # For one function. The oldest goes first.
-TRACES_BEFORE_WARNING = 32
-
-
-class RecompilationWarning(UserWarning):
-    """A jitted function keeps being traced and compiled for new arguments."""
-
-
-class Signature(NamedTuple):
-    """All that a trace depends on. `tree` is that of `(args, kwargs)`, with static ones as None."""
-
-    tree: PyTreeDef
-    types: tuple[ArrayType | AbstractRef, ...]
-    static: tuple[tuple[Place, Hashable], ...]
-    settings: Settings
-    axes: tuple[Hashable, ...]  # The named axes that are mapped around the call.
 
 
 class Entry:
     """One trace of a function.
 
     Attributes:
+        name: what logs and profiles call it.
         record: what the guards check on every call, before anything runs or is donated, or None.
         has_references: whether it is a `references.StatefulEntry`, whose `run` makes the calls.
     """
 
     has_references = False
 
-    def __init__(self, traced: Traced) -> None:
-        self.traced = traced
+    def __init__(self, traced: Traced, name: str) -> None:
+        self.traced, self.name = traced, name
         self.record = record_of(traced.program)
         self.tracers = [each for each in traced.captured if isinstance(each, Tracer)]
         self._plans: dict[Hashable, Plan] = {}
@@ -81,10 +72,10 @@ class Entry:
         if job.places_arrays:
             key = donated_leaves, tuple(getattr(leaf, "placement", None) for leaf in leaves)
             if key not in self._plans:
-                self._plans[key] = PlacedPlan(self.traced, *key)
+                self._plans[key] = PlacedPlan(self.traced, self.name, *key)
             return self._plans[key]
         if donated_leaves not in self._plans:
-            self._plans[donated_leaves] = Plan(self.traced, donated_leaves)
+            self._plans[donated_leaves] = Plan(self.traced, self.name, donated_leaves)
         return self._plans[donated_leaves]
 
 
@@ -123,13 +114,27 @@ class TraceCache:
             )
         if len(self.entries) >= TRACES_BEFORE_WARNING and not self.has_warned and found is None:
             self.has_warned = True
-            _warn_of_recompilation(function, list(self.entries)[-1], signature)
-        with collector_paused():
-            traced = stage_function(function, signature.tree, signature.types, "jit", static)
-            entry = library.references.entry_for(traced) if Reference.in_use else Entry(traced)
+            warn_of_recompilation(function, list(self.entries)[-1], signature)
+        entry = self._new_entry(function, signature, static)
         if len(self.entries) >= MOST_TRACES:
             self.entries.pop(list(self.entries)[0], None)
         self.entries[signature] = entry
+        return entry
+
+    def _new_entry(
+        self, function: Function, signature: Signature, static: Mapping[Place, object]
+    ) -> Entry:
+        name = label_of(function, "jit")
+        span, is_explained = Span(Kind.TRACE, name), is_logged("jax_explain_cache_misses")
+        if is_explained or profilers:
+            span.details["reason"] = reason_to_trace(function, self.entries, signature)
+        if is_explained:
+            log(f"Tracing {name}, because {span.details['reason']}.")
+        with collector_paused(), span:
+            traced = stage_function(function, signature.tree, signature.types, "jit", static)
+            entry = (library.references.entry_for if Reference.in_use else Entry)(traced, name)
+        if is_logged("jax_log_compiles"):
+            log(f"Finished tracing {name} in {span.seconds:.3f} s")
         return entry
 
     def clear(self) -> None:
@@ -139,36 +144,6 @@ class TraceCache:
     def forget_fast_paths(self) -> None:
         for dependant in list(self.dependants):
             dependant.forget_fast_paths()
-
-
-def _change(function: Function, before: Signature, after: Signature) -> str:
-    earlier = dict(before.static)
-    for place, key in after.static:
-        if earlier.get(place) != key:
-            name = argument_name(function, place)
-            return f"the static argument {name} keeps changing. If it is a number, let it be traced"
-    if before.tree != after.tree:
-        pairs = zip(argument_trees(before.tree), argument_trees(after.tree))
-        changed = [new[0] for old, new in pairs if old != new]
-        name = f"the argument {argument_name(function, changed[0])}" if changed else "the arguments"
-        return f"the structure of {name} keeps changing. Keep its containers and static data fixed"
-    for name, old, new in zip(argument_names(function, after.tree), before.types, after.types):
-        if old is not new:
-            change = f"the argument {name} keeps changing, this time from {old} to {new}"
-            return f"{change}. Pad it to one of a few sizes"
-    return "the settings or the mapped axes keep changing"
-
-
-def _warn_of_recompilation(function: Function, before: Signature, after: Signature) -> None:
-    inner = getattr(function, "func", function)
-    code = getattr(getattr(inner, "__wrapped__", inner), "__code__", None)
-    if code is not None and author_of(code.co_filename) != "user":
-        return  # A library's helper is rightly called with many shapes.
-    message = (
-        f"jit({function_name(function)}) has been traced {TRACES_BEFORE_WARNING} times, because "
-        f"{_change(function, before, after)}."
-    )
-    warnings.warn_explicit(message, RecompilationWarning, *user_source())
 
 
 _shared: "weakref.WeakKeyDictionary[Function, TraceCache]" = weakref.WeakKeyDictionary()
@@ -182,6 +157,12 @@ def cache_of(function: Function) -> TraceCache:
         cache = _shared.setdefault(function, cache)
     _all.add(cache)
     return cache
+
+
+def forget_fast_paths() -> None:
+    """Send the next calls of every jitted function along the general path."""
+    for cache in list(_all):
+        cache.forget_fast_paths()
 
 
 def clear_caches() -> None:

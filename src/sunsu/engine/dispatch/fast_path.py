@@ -27,6 +27,7 @@ from collections.abc import Callable, Container, Mapping, Sequence
 
 import numpy as np
 
+from sunsu.engine.base.activity import profilers
 from sunsu.engine.base.placement.devices import job
 from sunsu.engine.base.settings import active
 from sunsu.engine.base.trees.registry import registration_of, registry
@@ -42,10 +43,12 @@ from sunsu.engine.core import (
 )
 from sunsu.engine.core.concrete import with_placement
 from sunsu.engine.core.trace import QUIET
-from sunsu.engine.dispatch.cache import Entry, Signature
+from sunsu.engine.core.tracebacks import shorten
+from sunsu.engine.dispatch.cache import Entry
 from sunsu.engine.dispatch.options import Place, static_key
 from sunsu.engine.dispatch.placed import PlacedPlan
 from sunsu.engine.dispatch.plan import Plan
+from sunsu.engine.dispatch.retracing import Signature
 from sunsu.engine.guards.record import Record
 from sunsu.engine.transforms.functions import Function
 
@@ -71,7 +74,7 @@ class _Writer:
     def __init__(self, signature: Signature, plan: Plan) -> None:
         self.types, self.plan = signature.types, plan
         self.placed = plan if isinstance(plan, PlacedPlan) else None
-        self.namespace: dict[str, PyTree] = {"Mismatch": Mismatch}
+        self.namespace: dict[str, PyTree] = {"Mismatch": Mismatch, "shorten": shorten}
         self.names: dict[int, str] = {}
         self.lines: list[str] = []
         self.count = 0
@@ -229,7 +232,8 @@ class _Writer:
             outputs.append(self.buffers[donor])
         self.lines += [f"{self.arrays[i]}.delete()" for i in self.plan.deleted if i in self.arrays]
         if executable:
-            self.lines.append(self.call(executable.run, *self.buffers, *outputs))
+            run = executable.profiled_run if profilers else executable.run
+            self.lines.append(self.call(run, *self.buffers, *outputs))
         return outputs
 
     def results(self, computed: Sequence[str]) -> list[str]:
@@ -263,7 +267,7 @@ class _Writer:
 
 
 def _indented(lines: Sequence[str]) -> str:
-    return "\n".join(f"{' ' * 12}{line}" for line in lines)
+    return "\n".join(f"{' ' * 16}{line}" for line in lines)
 
 
 def write_fast_path(
@@ -300,14 +304,18 @@ def write_fast_path(
     source = f"""def link(otherwise):
     def fast(*args, **kwargs):
         try:
+            try:
 {_indented(matching)}
-        except Exception:
-            pass
-        else:
+            except Exception:
+                pass
+            else:
 {_indented(writer.lines)}
-            return {result}
-        {" = ".join(writer.buffer_variables)} = None
-        return otherwise(*args, **kwargs)
+                return {result}
+            {" = ".join(writer.buffer_variables)} = None
+            return otherwise(*args, **kwargs)
+        except BaseException as error:
+            shorten(error)
+            raise
     return fast"""
     exec(compile(source, "<sunsu fast path>", "exec"), writer.namespace)
     return writer.namespace.pop("link")

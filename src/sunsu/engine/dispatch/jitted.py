@@ -14,8 +14,9 @@ from sunsu.engine.control.call import call
 from sunsu.engine.core import EAGER, Array, ArrayType, PyTree, current
 from sunsu.engine.core.array import library
 from sunsu.engine.core.references import AbstractRef, holds_references
+from sunsu.engine.core.tracebacks import short_tracebacks
 from sunsu.engine.dispatch import stages
-from sunsu.engine.dispatch.cache import Entry, Signature, cache_of
+from sunsu.engine.dispatch.cache import Entry, cache_of
 from sunsu.engine.dispatch.fast_path import write_fast_path
 from sunsu.engine.dispatch.options import (
     NOTHING,
@@ -29,6 +30,7 @@ from sunsu.engine.dispatch.options import (
 )
 from sunsu.engine.dispatch.placed import constrained
 from sunsu.engine.dispatch.plan import Plan, inputs_read
+from sunsu.engine.dispatch.retracing import Signature
 from sunsu.engine.primitives.varying import named_axes
 from sunsu.engine.transforms.functions import (
     Function,
@@ -94,6 +96,7 @@ class Dispatcher:
         read = inputs_read(entry.traced.program)[len(entry.traced.captured) :]
         return tuple(position for position in donated if read[position])
 
+    @short_tracebacks
     def __call__(self, /, *args: PyTree, **kwargs: PyTree) -> PyTree:
         if active.settings.jax_disable_jit:
             return self.function(*args, **kwargs)
@@ -123,6 +126,7 @@ class Dispatcher:
         return plan
 
     def forget_fast_paths(self) -> None:
+        self.calls.clear()  # So that new ones are written as soon as the first were.
         self.set_fast_paths([])
 
     def set_fast_paths(self, links: list[Callable[[Function], Function]]) -> None:
@@ -177,14 +181,17 @@ class PjitFunction:
         """Forget this function's traces."""
         self._dispatcher.cache.clear()
 
+    @short_tracebacks
     def trace(self, /, *args: PyTree, **kwargs: PyTree) -> stages.Traced:
         """Trace for these arguments, or for their shapes and dtypes, and run nothing."""
         return stages.Traced(self._dispatcher, args, kwargs)
 
+    @short_tracebacks
     def lower(self, /, *args: PyTree, **kwargs: PyTree) -> stages.Lowered:
         """Trace now, so that `compile()` can make the machine code ahead of the first call."""
         return self.trace(*args, **kwargs).lower()
 
+    @short_tracebacks
     def eval_shape(self, /, *args: PyTree, **kwargs: PyTree) -> PyTree:
         """The shapes and dtypes of the result."""
         return self.trace(*args, **kwargs).out_info

@@ -35,14 +35,18 @@ class PlacedPlan(Plan):
     """A plan for arguments with certain placements. It computes on this process's parts."""
 
     def __init__(
-        self, traced: Traced, donated_leaves: Sequence[int], given: Sequence[Sharding | None]
+        self,
+        traced: Traced,
+        name: str,
+        donated_leaves: Sequence[int],
+        given: Sequence[Sharding | None],
     ) -> None:
         captured = list(map(concrete, traced.captured))
         self.given = given
         placements = (*(x.placement for x in captured), *given)
         self.placed = place_program(traced.program, placements, home_sharding())
         local = Traced(self.placed.program, [x.local for x in captured], traced.out_tree)
-        super().__init__(local, donated_leaves)
+        super().__init__(local, name, donated_leaves)
 
     def __call__(self, leaves: Sequence[Any]) -> list[ConcreteArray]:
         results = super().__call__([leaf.local for leaf in leaves])

@@ -9,7 +9,7 @@ import numpy as np
 
 from sunsu.engine import core
 from sunsu.engine.base.dtypes import storage_dtype
-from sunsu.engine.base.settings import active
+from sunsu.engine.base.settings import active, config
 from sunsu.engine.core import Array, ConcreteArray, Flags, Literal, Program, Tracer, user_source
 from sunsu.engine.core.concrete import DeletedArray
 from sunsu.engine.runtime import compile_program
@@ -46,6 +46,16 @@ def _usable(program: Program, donated: Sequence[int]) -> list[int]:
     return [position for position in donated if position not in unusable]
 
 
+def _check_captured_size(name: str, constants: Sequence[ConcreteArray]) -> None:
+    total = sum(each.type.nbytes for each in constants)
+    if 0 <= config.jax_captured_constants_warn_bytes < total:
+        message = (
+            f"{name} closes over {total:,} bytes of constants, which is more than "
+            "jax_captured_constants_warn_bytes, and keeps them alive. Pass them as arguments."
+        )
+        warnings.warn_explicit(message, UserWarning, *user_source())
+
+
 def concrete(array: Array) -> ConcreteArray:
     """An array that a traced function closed over, or was given, for an eager call."""
     if isinstance(array, Tracer):
@@ -69,9 +79,10 @@ class Plan:
         deleted: the positions of the inputs that a call uses up.
     """
 
-    def __init__(self, traced: Traced, donated_leaves: Sequence[int]) -> None:
+    def __init__(self, traced: Traced, name: str, donated_leaves: Sequence[int]) -> None:
         program = self.program = traced.program
         self.constants = [_snapshot(array) for array in traced.captured]
+        _check_captured_size(name, self.constants)
         self.output_types = program.output_types
         self.sources: list[int | ConcreteArray | None] = [
             _snapshot(atom.value) if isinstance(atom, Literal) else position
@@ -85,7 +96,7 @@ class Plan:
             program = Program(program.inputs, program.equations, computed)
         reusable = [position for position in self.deleted if position not in self.passed_on]
         has_work = computed or program.effects
-        self.executable = compile_program(program, reusable) if has_work else None
+        self.executable = compile_program(program, reusable, name) if has_work else None
 
     def __call__(self, leaves: Sequence[Any]) -> list[ConcreteArray]:
         if active.settings.jax_no_execution:

@@ -30,8 +30,8 @@ class StatefulEntry(Entry):
 
     has_references = True
 
-    def __init__(self, traced: Traced) -> None:
-        super().__init__(traced)
+    def __init__(self, traced: Traced, name: str) -> None:
+        super().__init__(traced, name)
         program, count = traced.program, len(traced.program.inputs) - len(traced.captured)
         written = accessed([program])
         arguments = arguments_of(program)
@@ -51,7 +51,7 @@ class StatefulEntry(Entry):
         types = program.input_types + [ref.type.inner_aval for ref in self.closed_over]
         leaves = types[len(traced.captured) :]
         self.donated = {at for at in self.written if leaves[at].nbytes > COPIED_BYTES}
-        self.pure = Entry(traced._replace(program=stage_closed(on_contents, types)))
+        self.pure = Entry(traced._replace(program=stage_closed(on_contents, types)), name)
 
     def plan(self, donated_leaves: tuple[int, ...], leaves: Sequence[object]) -> Plan:
         donated = tuple(sorted({*donated_leaves, *self.donated}))
@@ -90,10 +90,10 @@ class StatefulEntry(Entry):
         return self.call(apply, leaves)
 
 
-def entry_for(traced: Traced) -> Entry:
+def entry_for(traced: Traced, name: str) -> Entry:
     """What `jit` keeps of a trace."""
     is_stateful = arguments_of(traced.program) or touches_references([traced.program])
-    return StatefulEntry(traced) if is_stateful else Entry(traced)
+    return (StatefulEntry if is_stateful else Entry)(traced, name)
 
 
 def _loaded(leaves: Sequence[Array | Indexed]) -> list[Array]:

@@ -96,15 +96,23 @@ def _anticipate_support(program: Program) -> None:
         trampoline.anticipate(emit_pool)
 
 
-def code_for(program: Program, donated: tuple[int, ...]) -> tuple[Code, Sequence["HostFunction"]]:
-    """Linked code for a program, and the host calls that it makes."""
+class Found(NamedTuple):
+    """Linked code, and the host calls that it makes."""
+
+    code: Code
+    host_calls: Sequence["HostFunction"]
+    is_new: bool = False
+
+
+def code_for(program: Program, donated: tuple[int, ...]) -> Found:
+    """The code for a program, from the nearest place that has it."""
     settings.check_environment()
     target = machine.runnable_target()
     key = None
     if (description := structure.describe(program)) is not None:
         key = disk.key(description, target, donated, vars(settings.active.settings))
         if (code := _find(key)) is not None:
-            return code, ()
+            return Found(code, ())
     _anticipate_support(program)
     # A process that finds all of its code on disk never loads the generator.
     from sunsu.engine.compiler.generate import generate
@@ -114,7 +122,7 @@ def code_for(program: Program, donated: tuple[int, ...]) -> tuple[Code, Sequence
         layout = generated.arena_bytes, list(generated.externals), generated.aliases
         key = disk.key(generated.text, target, layout)
         if (code := _find(key)) is not None:
-            return code, generated.host_calls
+            return Found(code, generated.host_calls)
     image = image_of(generated, target)
     disk.store(key, tuple(image))
-    return _link(key, image), generated.host_calls
+    return Found(_link(key, image), generated.host_calls, is_new=True)

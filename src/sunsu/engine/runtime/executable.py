@@ -2,10 +2,11 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from sunsu.engine.base.activity import Kind, Span, profilers
 from sunsu.engine.base.dtypes import U8
 from sunsu.engine.compiler.cpu.context import Slot
 from sunsu.engine.core import Array, ArrayType, ConcreteArray, Program, Tracer, escaped
@@ -98,10 +99,17 @@ class Executable:
         aliases: for an output that must be the memory of a donated input, that input's position.
     """
 
-    def __init__(self, program: Program, donated: tuple[int, ...]) -> None:
+    # What runs every program while a timeline is recorded.
+    substitute: ClassVar[Callable[["Executable", Sequence[object]], None] | None] = None
+
+    def __init__(self, program: Program, donated: tuple[int, ...], name: str) -> None:
         _check_sizes(program)
+        # A copy, as the program itself holds this object, and a cycle would delay freeing both.
+        self.program = Program(program.inputs, program.equations, program.outputs)
+        self.donated, self.name = donated, name
         self.input_types, self.output_types = program.input_types, program.output_types
-        self._code, host_calls = code_for(program, donated)
+        self._code, host_calls, is_new = code_for(program, donated)
+        self.origin = "new machine code" if is_new else "machine code from the cache"
         self.run = runner(self._code, host_calls, _is_brief(program))
         self.aliases, self.arena_bytes = self._code.image.aliases, self._code.image.arena_bytes
         # Only a pooled buffer is aligned as an arena must be.
@@ -126,8 +134,15 @@ class Executable:
             outputs = self._outputs_in_place(arrays, inputs)
         else:
             outputs = [allocate(*args) for allocate, args in self.allocations]
-        self.run(*inputs, *outputs)
+        (self.profiled_run if profilers else self.run)(*inputs, *outputs)
         return list(map(ConcreteArray, self.output_types, outputs))
+
+    def profiled_run(self, *buffers: object) -> None:
+        """`run`, as a span that profilers hear of."""
+        if Executable.substitute is not None:
+            return Executable.substitute(self, buffers)
+        with Span(Kind.CALL, self.name):
+            self.run(*buffers)
 
     def _outputs_in_place(
         self, arrays: Sequence[ConcreteArray], inputs: list[object]

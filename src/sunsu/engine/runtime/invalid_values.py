@@ -257,7 +257,7 @@ def with_checks(program: Program) -> Program:
     @functools.cache
     def repeat() -> Executable:
         stamped = _stage(functools.partial(_Stamper(True).whole, program), program.inputs)
-        return Executable(stamped, ())
+        return Executable(stamped, (), "the search for an invalid value")
 
     def diagnose(*buffers: np.ndarray) -> None:
         repeat()(*map(core.from_buffer, program.input_types, buffers))

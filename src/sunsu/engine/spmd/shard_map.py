@@ -16,6 +16,7 @@ from sunsu.engine.base.trees import (
 from sunsu.engine.core import Array, Atom, ConcreteArray, PyTree, user_source
 from sunsu.engine.core.array import library
 from sunsu.engine.core.references import Reference
+from sunsu.engine.core.tracebacks import short_tracebacks
 from sunsu.engine.guards.record import record_of
 from sunsu.engine.primitives.varying import NamedAxis, device_axes
 from sunsu.engine.spmd.device_map import NO_PROGRAM, DeviceMap, binding
@@ -254,6 +255,7 @@ def shard_map(
         ):
             raise TypeError(f"shard_map's {option} must hold PartitionSpecs, but it is {specs!r}.")
 
+    @short_tracebacks
     def mapped(*args: PyTree) -> PyTree:
         chosen, names = _resolved(mesh, axis_names)
         specs = tuple(in_specs) if isinstance(in_specs, list) else in_specs

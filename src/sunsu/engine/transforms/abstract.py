@@ -16,6 +16,7 @@ from sunsu.engine.core import Array, DType, DTypeLike, Params, Primitive, PyTree
 from sunsu.engine.core.inspections import inspections
 from sunsu.engine.core.references import AbstractRef, argument_type
 from sunsu.engine.core.trace import EAGER, Trace, Tracer
+from sunsu.engine.core.tracebacks import short_tracebacks
 from sunsu.engine.core.types import ArrayType
 from sunsu.engine.transforms.functions import (
     F,
@@ -134,6 +135,7 @@ def result_shapes(traced: Traced) -> PyTree:
     return traced.out_tree.unflatten(map(ShapeDtypeStruct.like, traced.program.output_types))
 
 
+@short_tracebacks
 def eval_shape(fun: Function, *args: PyTree, **kwargs: PyTree) -> PyTree:
     """The result of `fun`, with a `ShapeDtypeStruct` for each array. Nothing is computed.
 

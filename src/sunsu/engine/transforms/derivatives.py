@@ -7,6 +7,7 @@ from sunsu.engine.core import Array, PyTree, constant, type_of, user_source
 from sunsu.engine.core.array import library
 from sunsu.engine.core.leaks import check_leaks
 from sunsu.engine.core.references import holds_references
+from sunsu.engine.core.tracebacks import short_tracebacks
 from sunsu.engine.transforms.flags import pick
 from sunsu.engine.transforms.functions import (
     Function,
@@ -182,6 +183,7 @@ def value_and_grad(
     check_callable(fun, "grad")
     _reject_reduce_axes(reduce_axes)
 
+    @short_tracebacks
     def value_and_gradient(*args: PyTree, **kwargs: PyTree) -> tuple[PyTree, PyTree]:
         call = Differentiated("grad", fun, has_aux, args, kwargs, argnums)
         check_reverse_inputs(call, holomorphic, allow_int)
@@ -224,6 +226,7 @@ def grad(
     """
     both = value_and_grad(fun, argnums, has_aux, holomorphic, allow_int, reduce_axes)
 
+    @short_tracebacks
     def gradient(*args: PyTree, **kwargs: PyTree) -> PyTree:
         value, found = both(*args, **kwargs)
         return (found, value[1]) if has_aux else found
@@ -231,6 +234,7 @@ def grad(
     return wraps(fun, gradient)
 
 
+@short_tracebacks
 def jvp(
     fun: Function, primals: PyTree, tangents: PyTree, has_aux: bool = False
 ) -> tuple[PyTree, ...]:
@@ -265,6 +269,7 @@ def jvp(
     return call.with_aux(unflatten(outputs), unflatten(map(dense, found)))
 
 
+@short_tracebacks
 def vjp(
     fun: Function, *primals: PyTree, has_aux: bool = False, reduce_axes: Sequence[object] = ()
 ) -> tuple[PyTree, ...]:
@@ -290,6 +295,7 @@ def vjp(
     return call.with_aux(call.out_tree.unflatten(outputs), pullback)
 
 
+@short_tracebacks
 def linearize(fun: Function, *primals: PyTree, has_aux: bool = False) -> tuple[PyTree, ...]:
     """`fun(*primals)` and a function that does `jvp` there without running `fun` again.
 
@@ -306,6 +312,7 @@ def linearize(fun: Function, *primals: PyTree, has_aux: bool = False) -> tuple[P
     return call.with_aux(call.out_tree.unflatten(outputs), pushforward)
 
 
+@short_tracebacks
 def linear_transpose(
     fun: Function, *primals: PyTree, reduce_axes: Sequence[object] = ()
 ) -> Function:

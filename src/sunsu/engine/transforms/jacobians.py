@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array, ArrayType, BatchAxis, PyTree, Tangent, Zero, constant
+from sunsu.engine.core.tracebacks import short_tracebacks
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives import shape as shapes
 from sunsu.engine.transforms.batch import BatchTrace, stack_all
@@ -69,6 +70,7 @@ def jacfwd(
     """
     check_callable(fun, "jacfwd")
 
+    @short_tracebacks
     def jacobian(*args: PyTree, **kwargs: PyTree) -> PyTree:
         call = Differentiated("jacfwd", fun, has_aux, args, kwargs, argnums)
         if holomorphic:
@@ -112,6 +114,7 @@ def jacrev(
     """
     check_callable(fun, "jacrev")
 
+    @short_tracebacks
     def jacobian(*args: PyTree, **kwargs: PyTree) -> PyTree:
         call = Differentiated("jacrev", fun, has_aux, args, kwargs, argnums)
         check_reverse_inputs(call, holomorphic, allow_int)

@@ -10,6 +10,7 @@ from sunsu.engine.base.trees import PyTreeDef, leaf_names, register_dataclass, t
 from sunsu.engine.core import Array, ArrayType, Linear, Program, PyTree, Zero, user_source
 from sunsu.engine.core.array import library
 from sunsu.engine.core.rules import Flags, Operand, Tangent
+from sunsu.engine.core.tracebacks import short_tracebacks
 from sunsu.engine.primitives.elementwise import instantiate
 from sunsu.engine.primitives.varying import all_varying
 from sunsu.engine.transforms.flags import arrays_among, nonzero, pick, with_zeros
@@ -144,6 +145,7 @@ class Derivative:
 class Pushforward(Derivative):
     """What `linearize` returns: maps one tangent for each argument to that of the result."""
 
+    @short_tracebacks
     def __call__(self, *tangents: PyTree) -> PyTree:
         types = self.linear.input_types
         given = checked_tangents(tangents, self.in_tree, types, "tangents", ValueError)
@@ -153,6 +155,7 @@ class Pushforward(Derivative):
 class Pullback(Derivative):
     """What `vjp` returns: maps a cotangent of the result to a tuple, one for each argument."""
 
+    @short_tracebacks
     def __call__(self, *cotangents: PyTree) -> PyTree:
         if len(cotangents) != 1:
             raise TypeError(
@@ -175,6 +178,7 @@ class Pullback(Derivative):
 class Transposed(Derivative):
     """What `linear_transpose` returns. Unlike a pullback, it can map integers to integers."""
 
+    @short_tracebacks
     def __call__(self, cotangent: PyTree) -> PyTree:
         types = self.linear.output_types
         given = checked_tangents(cotangent, self.out_tree, types, "cotangent", TypeError)

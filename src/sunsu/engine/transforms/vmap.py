@@ -12,6 +12,7 @@ from sunsu.engine.core import Array, ArrayLike, BatchAxis, PyTree, as_array, use
 from sunsu.engine.core.array import library
 from sunsu.engine.core.leaks import check_leaks
 from sunsu.engine.core.references import Reference
+from sunsu.engine.core.tracebacks import short_tracebacks
 from sunsu.engine.guards.record import run_mapped
 from sunsu.engine.primitives.placing import constrain
 from sunsu.engine.primitives.shape import iota, move_axis, with_batch_axis
@@ -207,6 +208,7 @@ def vmap(
         if not all(map(is_axis, trees.tree_leaves(axes))):
             raise TypeError(f"vmap {option} must hold only ints and None, but got {axes!r}.")
 
+    @short_tracebacks
     def mapped(*args: PyTree, **kwargs: PyTree) -> PyTree:
         args, kwargs = box((args, kwargs))
         leaves, tree = trees.tree_flatten((args, kwargs))

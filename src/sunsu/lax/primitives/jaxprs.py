@@ -16,6 +16,7 @@ from sunsu.engine.core.rules import BatchAxis
 from sunsu.engine.core.source import UNKNOWN, replay
 from sunsu.engine.core.staging import JitTracer, StagingTrace, scalars_captured
 from sunsu.engine.core.trace import Tracer
+from sunsu.engine.core.tracebacks import short_tracebacks
 from sunsu.engine.core.types import ArrayType
 from sunsu.engine.transforms.abstract import result_shapes, stage_on_types
 from sunsu.engine.transforms.batch import BatchTrace
@@ -324,6 +325,7 @@ def make_jaxpr(
     """
     check_callable(fun, "make_jaxpr")
 
+    @short_tracebacks
     def program_of(*args: PyTree, **kwargs: PyTree) -> PyTree:
         positions = positions_of(static_argnums, len(args), "static_argnums", ValueError)
         with scalars_captured(), contextlib.ExitStack() as axes:
