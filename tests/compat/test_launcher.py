@@ -81,10 +81,14 @@ def test_jax_is_sunsu_and_says_what_it_lacks():
         assert jax.numpy.linalg is sunsu.numpy.linalg and jnp.__spec__.name == "sunsu.numpy"
         assert jax.__version__ == jax.version.__version__ == "0.12.2" != sunsu.__version__
         assert jnp.ones(1).dtype == "float64" and "jaxlib" not in sys.modules
-        for code in ("jax.absent", "jnp.absent", "import jax.absent", "import jax.numpy.absent"):
+        for code in (
+            "jax.absent", "jnp.absent", "import jax.absent", "import jax.numpy.absent",
+            "from jax import absent", "from jax.numpy import absent", "from jax.core import absent",
+        ):
             try:
                 exec(code)
-            except (AttributeError, ModuleNotFoundError) as error:
+            except (AttributeError, ImportError) as error:
+                assert isinstance(error, ImportError) == ("import" in code)
                 assert "absent" in str(error) and "Sunsu" in str(error), error
             else:
                 sys.exit(code)

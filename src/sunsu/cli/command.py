@@ -1,18 +1,22 @@
-"""The `sunsu` command."""
+"""The `sunsu` command. Each part is imported when it is asked for, so that `run` starts soon."""
 
 import sys
 
 import sunsu
+from sunsu.cli.errors import CommandError
 from sunsu.compat import launcher
 
 USAGE = """\
-usage: sunsu run SCRIPT [ARG ...]     run a program as python does, with `import jax` giving Sunsu
-       sunsu run -m MODULE [ARG ...]
-       sunsu run -c CODE [ARG ...]
-       sunsu run                      read a program from standard input, or open a prompt
-       sunsu cache                    show the cache of machine code
-       sunsu cache clear              empty it
+usage: sunsu run [PROGRAM]        run it as python does, with `import jax` giving Sunsu
+       sunsu profile PROGRAM      run it, and show where the time went
+       sunsu compare [--jax PYTHON] PROGRAM
+                                  run it under JAX and Sunsu, and compare times and numbers
+       sunsu enable               make `import jax` give Sunsu everywhere in this environment
+       sunsu disable              undo that
+       sunsu cache [clear]        show or empty the cache of machine code
        sunsu --version
+
+PROGRAM is SCRIPT, -m MODULE or -c CODE, and then its arguments.
 """
 
 
@@ -35,11 +39,30 @@ def _cache(clear: bool) -> int:
     return 0
 
 
-def main() -> int:
-    """Run the command in `sys.argv`, and return its exit status."""
-    match sys.argv[1:]:
+def _compare(arguments: list[str], jax_python: str) -> int:
+    from sunsu.cli.comparison import compare
+
+    compare(arguments, jax_python)
+    return 0
+
+
+def _dispatch(words: list[str]) -> int:
+    match words:
         case ["run", *arguments]:
             return launcher.run(arguments)
+        case ["profile", *arguments] if arguments:
+            from sunsu.cli.profiling import profile
+
+            return profile(arguments)
+        case ["compare", "--jax", python, *arguments] if arguments:
+            return _compare(arguments, python)
+        case ["compare", *arguments] if arguments and not arguments[0].startswith("--"):
+            return _compare(arguments, sys.executable)
+        case ["enable" | "disable" as action]:
+            from sunsu.cli import stand_ins
+
+            (stand_ins.enable if action == "enable" else stand_ins.disable)()
+            return 0
         case ["cache"] | ["cache", "show"]:
             return _cache(clear=False)
         case ["cache", "clear" | "--clear"]:
@@ -52,3 +75,13 @@ def main() -> int:
             return 0
     print(USAGE, end="", file=sys.stderr)
     return 2
+
+
+def main() -> int:
+    """Run the command in `sys.argv`, and return its exit status."""
+    words = sys.argv[1:]
+    try:
+        return _dispatch(words)
+    except CommandError as error:
+        print(f"sunsu {words[0]}: {error}", file=sys.stderr)
+        return 1

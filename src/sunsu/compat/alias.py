@@ -9,9 +9,10 @@ import importlib
 import importlib.util
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from opcode import opmap
+from types import FrameType, ModuleType
 
 from sunsu.compat import declared, version
 from sunsu.compat.modules import MODULES, PACKAGES, SOURCES
@@ -45,6 +46,11 @@ def _sources(alias: str) -> Iterator[ModuleType]:
     return (importlib.import_module(f"sunsu.{each}") for each in SOURCES.get(alias, ()))
 
 
+def _is_imported_by_name(caller: FrameType | None) -> bool:
+    """Whether the frame that asks for an attribute is running `from module import name`."""
+    return caller is not None and caller.f_code.co_code[caller.f_lasti] == opmap["IMPORT_FROM"]
+
+
 def _attributes(alias: str, own: Callable[[str], object] | None) -> Callable[[str], object]:
     """The `__getattr__` of the module `alias`, whose errors say who it is that lacks a name."""
 
@@ -59,6 +65,11 @@ def _attributes(alias: str, own: Callable[[str], object] | None) -> Callable[[st
                 raise
         if (found := declared.stand_in(alias, name)) is not None:
             return found
+        if _is_imported_by_name(sys._getframe().f_back):  # Python would drop an AttributeError.
+            if submodule := sys.modules.get(f"{_namesake(alias)}.{name}"):
+                return submodule  # It is still being imported, so its parent lacks it.
+            message = f"cannot import name {name!r} from {alias!r} in Sunsu. {_WHY}"
+            raise ImportError(message, name=alias)
         raise AttributeError(f"module {alias!r} has no attribute {name!r} in Sunsu. {_WHY}")
 
     return find
@@ -161,6 +172,24 @@ class _Alias:
 
 
 _ALIAS = _Alias()
+
+
+def take_over(stand_in: ModuleType) -> None:
+    """Turn a package that `sunsu enable` wrote, and that is being imported, into the real thing."""
+    if _ALIAS not in sys.meta_path:
+        if sys.modules.get("jax", stand_in) is not stand_in:
+            raise ImportError(
+                "JAX has been installed over Sunsu's stand-in, but jaxlib is still the stand-in. "
+                "Run `sunsu disable`, and then `pip install jax`."
+            )
+        sys.meta_path.insert(0, _ALIAS)
+    _ALIAS.exec_module(stand_in)
+
+
+def without_alias(environment: Mapping[str, str]) -> dict[str, str]:
+    """The environment for a child process that must not inherit the alias."""
+    paths = environment.get("PYTHONPATH", "").split(os.pathsep)
+    return {**environment, "PYTHONPATH": os.pathsep.join(p for p in paths if p != _STARTUP)}
 
 
 def install() -> None:

@@ -1,0 +1,120 @@
+"""`sunsu profile`: runs a program, and adds up where its time went."""
+
+import collections
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from types import ModuleType
+
+from sunsu.compat import launcher
+from sunsu.engine.base import activity
+from sunsu.engine.base.activity import Kind, Span
+
+_MOST_ROWS = 6
+_KINDS = Kind.IMPORT, Kind.TRACE, Kind.COMPILE, Kind.CALL, Kind.EAGER
+_OF_FUNCTIONS = Kind.TRACE, Kind.COMPILE, Kind.CALL
+
+
+@dataclass
+class _Total:
+    count: int = 0
+    seconds: float = 0.0
+
+
+@dataclass
+class Summary:
+    """The totals of each kind of span, by name. A span counts without those inside it."""
+
+    totals: dict[Kind, dict[str, _Total]] = field(
+        default_factory=lambda: {kind: collections.defaultdict(_Total) for kind in Kind}
+    )
+    reasons: dict[str, list[str]] = field(default_factory=lambda: collections.defaultdict(list))
+
+    def add(self, span: Span) -> None:
+        # A jitted function that is traced for another is never compiled, so it belongs to that one.
+        owner, outer = span, span.parent
+        while outer is not None and span.kind in (Kind.TRACE, Kind.ANNOTATION):
+            owner, outer = outer if outer.kind is Kind.TRACE else owner, outer.parent
+        total = self.totals[owner.kind][owner.name]
+        total.seconds += span.seconds - span.inner_seconds
+        if owner is span:
+            total.count += 1
+            if span.kind is Kind.TRACE and total.count > 1 and "reason" in span.details:
+                self.reasons[span.name].append(str(span.details["reason"]))
+
+    def _seconds(self, kind: Kind) -> float:
+        return sum(total.seconds for total in self.totals[kind].values())
+
+    def _largest(self, kind: Kind) -> str:
+        ranked = sorted(self.totals[kind].items(), key=lambda pair: -pair[1].seconds)
+        return ", ".join(f"{name} {total.seconds:.2f}" for name, total in ranked[:3])
+
+    def _kinds(self, seconds: float) -> Iterator[str]:
+        rest = max(seconds - sum(map(self._seconds, _KINDS)), 0)
+        for kind in _KINDS:
+            count = sum(total.count for total in self.totals[kind].values())
+            remark = "" if kind in _OF_FUNCTIONS else self._largest(kind)
+            remark = f"{count:,} of them: {remark}" if kind is Kind.EAGER and count else remark
+            part = self._seconds(kind)
+            yield f"  {kind:<17}{part:7.2f} s {part / seconds:4.0%}   {remark}".rstrip()
+        yield f"  {'other Python':<17}{rest:7.2f} s {rest / seconds:4.0%}"
+
+    def _functions(self) -> Iterator[str]:
+        names = dict.fromkeys(name for kind in _OF_FUNCTIONS for name in self.totals[kind])
+        rows = {name: [self.totals[kind][name] for kind in _OF_FUNCTIONS] for name in names}
+        ranked = sorted(rows, key=lambda name: -sum(total.seconds for total in rows[name]))
+        if ranked:
+            yield f"\n{'tracing':>17}{'compiling':>17}{'calls':>17}"
+        for name in ranked[:_MOST_ROWS]:
+            cells = (f"{t.count:,} in {t.seconds:.2f} s" if t.count else "" for t in rows[name])
+            yield "".join(f"{cell:>17}" for cell in cells) + f"   {name}"
+        if len(ranked) > _MOST_ROWS:
+            yield f"{'':54}and {len(ranked) - _MOST_ROWS} more"
+
+    def _repeats(self) -> Iterator[str]:
+        traces, compiles = self.totals[Kind.TRACE], self.totals[Kind.COMPILE]
+        ranked = sorted(self.reasons, key=lambda n: -traces[n].seconds - compiles[n].seconds)
+        if ranked:
+            yield "\nTraced again:"
+        for name in ranked[:_MOST_ROWS]:
+            [(reason, _)] = collections.Counter(reasons := self.reasons[name]).most_common(1)
+            times = "once, because" if len(reasons) == 1 else f"{len(reasons)} times, as when"
+            yield f"  {name} {times} {reason}."
+
+    def report(self, seconds: float) -> str:
+        lines = *self._kinds(seconds), *self._functions(), *self._repeats()
+        return "\n".join([f"The program took {seconds:.2f} s.", *lines])
+
+
+@contextlib.contextmanager
+def _timing_imports() -> Iterator[None]:
+    """Every import of a new module passes through one function, as `python -X importtime` knows."""
+    machinery = vars(sys.modules["_frozen_importlib"])
+    load: Callable[..., ModuleType] = machinery["_find_and_load"]
+
+    def timed(name: str, *others: object) -> ModuleType:
+        with Span(Kind.IMPORT, name.partition(".")[0]):
+            return load(name, *others)
+
+    machinery["_find_and_load"] = timed
+    try:
+        yield
+    finally:
+        machinery["_find_and_load"] = load
+
+
+def profile(arguments: list[str]) -> int:
+    """Do as `sunsu run`, and report on standard error however the program ends."""
+    summary, start, process = Summary(), time.perf_counter(), os.getpid()
+    activity.profilers.append(summary.add)
+    try:
+        with _timing_imports():
+            return launcher.run(arguments)
+    finally:
+        activity.profilers.remove(summary.add)
+        if os.getpid() == process and summary.totals[Kind.IMPORT]:
+            sys.stdout.flush()
+            print(f"\n{summary.report(time.perf_counter() - start)}", file=sys.stderr)
