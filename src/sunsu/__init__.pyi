@@ -16,6 +16,7 @@ from . import (
     errors as errors,
     example_libraries as example_libraries,
     experimental as experimental,
+    export as export,
     flatten_util as flatten_util,
     guards as guards,
     image as image,

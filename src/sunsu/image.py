@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 
 from sunsu import numpy as jnp
 from sunsu.engine.base import dtypes
+from sunsu.engine.base.sizes import typical_size
 from sunsu.engine.core import Array, ArrayLike, Shape
 from sunsu.engine.primitives import indexing
 from sunsu.engine.primitives.shape import move_axis, unshared
@@ -160,7 +161,8 @@ def resize(
     if method is not ResizeMethod.NEAREST:
         x = inexact("image.resize", x)
     # Shrinking first leaves less for the other axes to do.
-    for axis in sorted(range(x.ndim), key=lambda axis: shape[axis] / max(x.shape[axis], 1)):
+    growth = [typical_size(new) / max(typical_size(old), 1) for old, new in zip(x.shape, shape)]
+    for axis in sorted(range(x.ndim), key=growth.__getitem__):
         size, new_size = x.shape[axis], shape[axis]
         if size == new_size:
             continue

@@ -103,11 +103,6 @@ DECLARED: dict[str, Feature] = {
         decorators="sparsify",
     ),
     "jax.experimental.sparse.linalg": Feature(_SPARSE, "lobpcg_standard spsolve"),
-    "jax.export": Feature(
-        "programs cannot be exported, and every dimension is a number",
-        "Exported SymbolicScope deserialize export symbolic_args_specs symbolic_shape",
-        registrations="register_namedtuple_serialization register_pytree_node_serialization",
-    ),
     "jax.extend.core": _CORE,
     "jax.extend.core.primitives": Feature(
         "references become ordinary values while they are traced", "get_p swap_p"

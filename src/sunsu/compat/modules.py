@@ -61,7 +61,6 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "jax.core": _CORE,
     "jax.experimental.compilation_cache.compilation_cache": ("compat.adapters.compilation_cache",),
     "jax.experimental.hijax": ("compat.adapters.hijax",),
-    "jax.export": ("compat.adapters.export",),
     "jax.extend.backend": _BACKENDS,
     "jax.extend.core": _CORE,
     "jax.extend.core.primitives": (_PRIMITIVES,),

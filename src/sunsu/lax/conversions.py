@@ -14,6 +14,7 @@ from sunsu.engine.primitives import shape as shapes
 from sunsu.engine.primitives.placing import divided_like
 from sunsu.engine.primitives.varying import varying_over
 from sunsu.numpy.aliases import Placement, ShapeLike
+from sunsu.numpy.creation import array
 from sunsu.numpy.interchange import regrouped
 from sunsu.numpy.operands import as_shape, converted, exact, requested_dtype, static_int
 
@@ -120,4 +121,4 @@ def broadcasted_iota(
 
 def shape_as_value(shape: Sequence[int]) -> Array:
     """A shape as a vector of integers."""
-    return as_array(np.array(as_shape("lax.shape_as_value", shape), dtypes.default_int()))
+    return array(as_shape("lax.shape_as_value", shape), dtypes.default_int())

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
+from sunsu.engine.base.sizes import any_negative
 from sunsu.engine.core import Array, ArrayLike, as_array, type_of
 from sunsu.engine.dispatch.arrays import sharded_as
 from sunsu.engine.primitives import shape as shapes
@@ -123,7 +124,7 @@ def split(operand: ArrayLike, sizes: Sequence[int], axis: int = 0) -> list[Array
     """Consecutive pieces of these sizes, which add up to the whole axis."""
     x, sizes = as_array(operand), static_ints(sizes, "The sizes of a split")
     axis = one_axis(axis, x.ndim)
-    if sum(sizes) != x.shape[axis] or min(sizes, default=0) < 0:
+    if sum(sizes) != x.shape[axis] or any_negative(sizes):
         raise ValueError(f"lax.split cannot cut axis {axis} of {x.type} into sizes {sizes}.")
     limits = itertools.accumulate(sizes)
     pieces = (shapes.slice_axis(x, axis, limit - size, limit) for size, limit in zip(sizes, limits))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TypeAlias
 
+from sunsu.engine.base.sizes import max_dim
 from sunsu.engine.core import Shape
 from sunsu.numpy.operands import static_ints
 
@@ -13,7 +14,7 @@ PerAxis: TypeAlias = Sequence[int] | None  # None means ones.
 def per_axis(role: str, values: PerAxis, count: int, error: type[Exception] = TypeError) -> Shape:
     """One positive integer for each of `count` axes."""
     found = (1,) * count if values is None else static_ints(values, f"The {role} of a window")
-    if len(found) != count or min(found, default=1) < 1:
+    if len(found) != count or any(each < 1 for each in found):
         raise error(f"{role} must have a positive integer for each of {count} axes, not {found}.")
     return found
 
@@ -35,7 +36,7 @@ def padtype_to_pads(
     sizes = [static_ints(each, "A size") for each in (in_shape, window_shape, window_strides)]
     pairs = []
     for size, window, stride in zip(*sizes):
-        total = 0 if name == "VALID" else max(0, (size - 1) // stride * stride + window - size)
+        total = 0 if name == "VALID" else max_dim(0, (size - 1) // stride * stride + window - size)
         low = (total + (name == "SAME_LOWER")) // 2
         pairs.append((low, total - low))
     return pairs

@@ -6,6 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from sunsu.engine.base.settings import active
+from sunsu.engine.base.sizes import max_dim, min_dim
 from sunsu.engine.core import Array, ArrayLike, as_array, constant
 from sunsu.engine.primitives import indexing, shape
 from sunsu.engine.primitives.checks import check_index
@@ -66,7 +67,7 @@ def _start(name: str, index: ArrayLike, extent: int, wraps: bool) -> Array:
         if index < 0 and not wraps:
             raise ValueError(f"{name} got the index {index} with allow_negative_indices=False.")
         start = int(index) + extent if index < 0 else int(index)
-        return constant(max(0, min(start, extent)), shape.counter_dtype(extent))
+        return constant(max_dim(0, min_dim(start, extent)), shape.counter_dtype(extent))
     index = as_array(index)
     if index.ndim or index.type.kind not in "iu":
         raise TypeError(f"{name} needs start indices that are integer scalars, not {index.type}.")

@@ -1,7 +1,6 @@
 """Functions that work along an axis: softmax and its relatives, `standardize` and `one_hot`."""
 
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 import sunsu.numpy as jnp
 from sunsu.engine.base import dtypes
+from sunsu.engine.base.sizes import as_size
 from sunsu.engine.core import Array, ArrayLike, Axis, DTypeLike, as_array, concrete_value
 from sunsu.engine.primitives import shape
 from sunsu.engine.primitives.elementwise import stop_gradient
@@ -126,7 +126,7 @@ def one_hot(
 ) -> Array:
     """1 at position `x` along a new `axis`, and 0 elsewhere. An index out of range gives all 0."""
     x = jnp.asarray(x)
-    count = operator.index(concrete_value(num_classes, "one_hot's num_classes"))
+    count = as_size(concrete_value(num_classes, "one_hot's num_classes"))
     axis = normalize_axis_index(axis, x.ndim + 1)
     # Count in a type that holds every class, which that of narrow labels may not.
     x = x.astype(dtypes.I32) if x.type.kind in "biu" and x.itemsize < 4 else x

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from sunsu.engine.base import dtypes
+from sunsu.engine.base.sizes import min_dim, typical_size
 from sunsu.engine.core import Array, ArrayLike, DTypeLike, Shape
 from sunsu.engine.dispatch.arrays import sharded_as
 from sunsu.engine.primitives import shape as layout
@@ -119,7 +120,9 @@ def _simplified(term: Term, needed: set[Hashable], sizes: dict[Hashable, int]) -
         label = next(each for each in labels if labels.count(each) > 1)
         axes = tuple(axis for axis, each in enumerate(labels) if each == label)
         positions = layout.iota(dtype=dtypes.I32, size=x.shape[axes[0]])
-        window = tuple(min(size, 1) if axis in axes else size for axis, size in enumerate(x.shape))
+        window = tuple(
+            min_dim(size, 1) if axis in axes else size for axis, size in enumerate(x.shape)
+        )
         x = gather(x, *[positions] * len(axes), axes=axes, sizes=window, mode="promise")
         kept = [axis for axis in range(len(labels)) if axis not in axes]
         x = layout.reshape_to(x, [positions.size, *[window[axis] for axis in kept]])
@@ -158,6 +161,7 @@ def _optimised_path(
     if isinstance(optimize, bool):
         optimize = "optimal" if optimize else [tuple(range(len(inputs)))]
     subscripts = f"{','.join(terms)}->{result}"
+    shapes = [tuple(map(typical_size, shape)) for shape in shapes]
     return opt_einsum.contract_path(subscripts, *shapes, shapes=True, optimize=optimize)
 
 

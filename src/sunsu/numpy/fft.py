@@ -7,6 +7,7 @@ from typing import TypeAlias
 import sunsu.numpy as jnp
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.placement import devices, shardings
+from sunsu.engine.base.sizes import any_negative
 from sunsu.engine.core import Array, ArrayLike, Axis, DTypeLike, Shape
 from sunsu.engine.primitives import elementwise, shape
 from sunsu.engine.primitives import fft as primitive
@@ -43,7 +44,7 @@ def _transform(kind: str, a: ArrayLike, s: Integers, axes: Integers, norm: Norm)
     if lengths is None:
         lengths = tuple(x.shape[axis] for axis in chosen)
         lengths = (*lengths[:-1], 2 * (lengths[-1] - 1)) if kind == "irfft" else lengths
-    if len(lengths) != len(chosen) or min(lengths) < 0:
+    if len(lengths) != len(chosen) or any_negative(lengths):
         raise ValueError(
             f"{kind} needs one non-negative length for each of {chosen}, not {lengths}."
         )

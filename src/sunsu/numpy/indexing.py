@@ -1,6 +1,6 @@
 """`x[index]`: NumPy's indexing rules, translated to slices and gathers.
 
-An index is first expanded to one entry per axis: a `range`, an int, an integer array, or None
+An index is first expanded to one entry per axis: a `Span`, an int, an integer array, or None
 for a new axis. If nothing in it is an array, it is a slice. Otherwise it becomes a `Selection`,
 which describes a gather, and equally the scatter that `updates` needs.
 """
@@ -14,6 +14,15 @@ import numpy as np
 from sunsu.engine import core
 from sunsu.engine.base import dtypes, errors
 from sunsu.engine.base.settings import active
+from sunsu.engine.base.sizes import (
+    as_size,
+    broadcast_shapes,
+    is_symbolic_dim,
+    max_dim,
+    min_dim,
+    step_count,
+    surely_at_least,
+)
 from sunsu.engine.core import Array, ArrayLike, ArrayType, ConcreteArray, Shape, Tracer
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives import shape as layout
@@ -41,6 +50,14 @@ def bounds_mode(mode: Mode, default: str) -> str:
     return found
 
 
+class Span(NamedTuple):
+    """A `range` that holds its length, which may therefore be symbolic."""
+
+    start: int
+    length: int
+    step: int
+
+
 class Slice:
     """A slice whose size is static, and whose start may be traced."""
 
@@ -48,8 +65,8 @@ class Slice:
         self.start, self.size, self.stride = start, size, stride
 
     @property
-    def offsets(self) -> range:
-        return range(0, self.size * self.stride, self.stride)
+    def offsets(self) -> Span:
+        return Span(0, self.size, self.stride)
 
 
 def ds(
@@ -86,7 +103,7 @@ class Expanded(NamedTuple):
 
 def as_index(name: str, value: object, shape: Shape) -> Array:
     """Positions in an array of `shape`. NumPy's keep their 64 bits if that shape needs them."""
-    if max(shape, default=0) >= 2**31 and not isinstance(value, Array):
+    if not isinstance(value, Array) and any(surely_at_least(size, 2**31) for size in shape):
         values = np.array(value)
         return core.from_buffer(ArrayType(values.shape, values.dtype), values)
     return operand(name, value)
@@ -113,9 +130,29 @@ def _entry(item: object, shape: Shape = ()) -> int | Array | np.ndarray:
     return int(index) if not index.type.ndim and isinstance(index, ConcreteArray) else index
 
 
-def _range(item: slice, size: int) -> range:
+def _symbolic_span(item: slice, size: int) -> Span:
+    """`slice.indices` for symbolic sizes. The sign of each bound must be certain."""
+    step = 1 if item.step is None else as_size(item.step)
+    if not step:
+        raise ValueError("slice step cannot be zero")
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+
+    def bound(given: object, default: int) -> int:
+        if given is None:
+            return default
+        at = as_size(given)
+        return min_dim(at, high) if at >= 0 else max_dim(at + size, low)
+
+    start, stop = map(bound, (item.start, item.stop), (low, high) if step > 0 else (high, low))
+    return Span(start, step_count(start, stop, step), step)
+
+
+def _span(item: slice, size: int) -> Span:
     try:
-        return range(*item.indices(size))
+        start, stop, step = item.indices(size)
+        return Span(start, len(range(start, stop, step)), step)
+    except errors.InconclusiveDimensionOperation:
+        return _symbolic_span(item, size)
     except TypeError:
         if not any(isinstance(each, Tracer) for each in (item.start, item.stop, item.step)):
             raise TypeError(f"A slice needs integer bounds, got {item}.") from None
@@ -166,7 +203,7 @@ def _per_axis(items: list[Any], shape: Shape) -> tuple[Shape, list[Any]]:
             entries.extend(as_index("A mask", each, shape) for each in item.nonzero())
             axis += item.ndim
         else:
-            entries.append(_range(item, shape[axis]) if type(item) is slice else item)
+            entries.append(_span(item, shape[axis]) if type(item) is slice else item)
             axis += item is not None
     return shape, entries
 
@@ -176,8 +213,24 @@ def check_bounds(x: Array, index: object, mode: Mode = None, wrap: bool = True) 
     if active.settings.sunsu_check_bounds and expects_in_bounds(mode):
         shape, entries, _ = expand(index, x.type.shape)
         for axis, entry in enumerate(entry for entry in entries if entry is not None):
-            if type(entry) not in (range, InBounds):
+            if type(entry) not in (Span, InBounds):
                 check_index(entry, axis, shape[axis], wraps=wrap)
+
+
+def _is_inside(index: int, size: int) -> bool:
+    return surely_at_least(size, index + 1 if index >= 0 else -index)
+
+
+def _covered(span: Span) -> tuple[int, int, int]:
+    """The start, limit and stride that pick the elements of `span` in ascending order."""
+    start, length, step = span
+    if not length:
+        return 0, 0, 1
+    if step == 1:
+        return start, start + length, 1
+    reach = max_dim(0, (length - 1) * abs(step) + 1)
+    start = start if step > 0 else start + 1 - reach
+    return start, start + reach, abs(step)
 
 
 def _sliced(x: Array, entries: Sequence[Any]) -> Array | None:
@@ -187,13 +240,12 @@ def _sliced(x: Array, entries: Sequence[Any]) -> Array | None:
     for entry in entries:
         if entry is None:
             shape.append(1)
-        elif type(entry) is range:
-            shape.append(len(entry))
-            if entry.step < 0 and len(entry) > 1:
+        elif type(entry) is Span:
+            shape.append(entry.length)
+            if entry.step < 0 and entry.length not in (0, 1):
                 backwards.append(len(bounds))
-            entry = entry[::-1] if entry.step < 0 else entry
-            bounds.append((entry.start, entry[-1] + 1, entry.step) if entry else (0, 0, 1))
-        elif type(entry) is int and -(size := sizes[len(bounds)]) <= entry < size:
+            bounds.append(_covered(entry))
+        elif type(entry) is int and _is_inside(entry, size := sizes[len(bounds)]):
             bounds.append((entry % size, entry % size + 1, 1))
         else:
             return None
@@ -207,9 +259,9 @@ def wrapped(index: Array, size: int) -> Array:
     """An index in which negative positions, which count from the end, have had `size` added."""
     if index.type.kind == "u":
         return index
-    if index.itemsize < 4 or size >= 2**31:
+    if index.itemsize < 4 or surely_at_least(size, 2**31):
         index = converted(index, layout.counter_dtype(size))
-    if not isinstance(index, ConcreteArray):
+    if not isinstance(index, ConcreteArray) or is_symbolic_dim(size):
         return elementwise.select(index < 0, index + size, index)
     values = index.buffer
     if not values.size or values.min() >= 0:
@@ -246,13 +298,14 @@ class Selection(NamedTuple):
 def _index_shape(entries: Sequence[Any]) -> Shape:
     shapes = [entry.shape for entry in entries if isinstance(entry, Array | InBounds)]
     try:
-        return shapes[0] if len(set(shapes)) == 1 else np.broadcast_shapes(*shapes)
+        return shapes[0] if len(set(shapes)) == 1 else broadcast_shapes(*shapes)
     except ValueError:
         raise ValueError(f"Incompatible shapes for broadcasting in an index: {shapes}.") from None
 
 
 def _position(number: int) -> Array:
-    number = max(-(2**62), min(number, 2**62))  # Out of bounds all the same.
+    if not is_symbolic_dim(number):
+        number = max(-(2**62), min(number, 2**62))  # Out of bounds all the same.
     return core.constant(number, layout.counter_dtype(abs(number)))
 
 
@@ -260,8 +313,10 @@ def _start(entry: Any, size: int, wrap: bool, trailing: int) -> Array:
     """An entry as window starts, followed by `trailing` axes of size 1."""
     if type(entry) is int:
         return _position(entry + size if wrap and entry < 0 else entry)
-    if type(entry) is range:
-        start = layout.iota(dtype=_position(size).dtype, size=len(entry)) * entry.step + entry.start
+    if type(entry) is Span:
+        start = (
+            layout.iota(dtype=_position(size).dtype, size=entry.length) * entry.step + entry.start
+        )
     elif type(entry) is Slice:
         start = _start(entry.offsets, size, wrap, 0)
         start = start + _start(entry.start, size, wrap, 0)
@@ -276,8 +331,8 @@ def select(index: Expanded, wrap: bool = True) -> Selection:
     """Plan the gather. A strided range gets a batch axis of its own; other ranges are windows."""
     common = _index_shape(index.entries)
     spans = [entry.offsets if type(entry) is Slice else entry for entry in index.entries]
-    ranges = [span for span in spans if type(span) is range]
-    strided = [len(entry) for entry in ranges if entry.step != 1]
+    ranges = [span for span in spans if type(span) is Span]
+    strided = [entry.length for entry in ranges if entry.step != 1]
     batch = (*common, *strided)
     starts: dict[int, Array] = {}
     window: list[int] = []
@@ -287,7 +342,7 @@ def select(index: Expanded, wrap: bool = True) -> Selection:
         axis = len(window)
         if entry is None:
             result.append(None)
-        elif type(span) is not range:
+        elif type(span) is not Span:
             first_pick = len(result) if first_pick is None else first_pick
             starts[axis] = _start(entry, index.shape[axis], wrap, len(strided))
             window.append(1)
@@ -298,13 +353,17 @@ def select(index: Expanded, wrap: bool = True) -> Selection:
             next_strided += 1
         else:
             if span is not entry or span.start:
-                starts[axis] = _start(entry.start, index.shape[axis], wrap, 0)
-            window.append(len(span))
+                starts[axis] = (
+                    _position(span.start)
+                    if span is entry
+                    else _start(entry.start, index.shape[axis], wrap, 0)
+                )
+            window.append(span.length)
             result.append(next_window)
             next_window += 1
     place = (first_pick or 0) if index.adjacent else 0
     result[place:place] = range(len(common))
-    picked = (*batch, *[len(entry) for entry in ranges if entry.step == 1])
+    picked = (*batch, *[entry.length for entry in ranges if entry.step == 1])
     order = tuple([axis for axis in result if axis is not None])
     shape = tuple([1 if axis is None else picked[axis] for axis in result])
     return Selection(
@@ -326,7 +385,7 @@ def fill_for(x: Array, fill_value: ArrayLike | None) -> Array:
 
 def fits(start: Array, last: int) -> Array:
     """Where `start` lies between 0 and `last`."""
-    last = min(last, dtypes.iinfo(start.dtype).max)
+    last = min_dim(last, dtypes.iinfo(start.dtype).max)
     return (start >= 0) & (start <= last) if start.type.kind == "i" else start <= last
 
 
@@ -337,7 +396,7 @@ def _filled(
     fill = fill_for(x, fill_value)
     entries = [entry for entry in index.entries if entry is not None]
     for axis, start in zip(selection.axes, selection.starts):
-        if type(entries[axis]) in (range, InBounds):
+        if type(entries[axis]) in (Span, InBounds):
             continue
         inside = fits(start, x.shape[axis] - selection.window[axis])
         inside = layout.reshape_to(inside, start.shape + (1,) * x.ndim) if start.ndim else inside
@@ -374,7 +433,7 @@ def read(
 def getitem(x: Array, index: object) -> Array:
     """`x[index]`. Positions out of bounds are clamped."""
     shape = x.type.shape
-    if type(index) is int and shape and -shape[0] <= index < shape[0]:
+    if type(index) is int and shape and _is_inside(index, shape[0]):
         start = index % shape[0]
         return layout.reshape(layout.slice_axis(x, 0, start, start + 1), shape=shape[1:])
     check_bounds(x, index)

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from sunsu.engine.base.sizes import is_symbolic_dim, max_dim, min_dim
 from sunsu.engine.core import Array, ArrayLike, DTypeLike
 from sunsu.engine.guards import keys as key_guard
 from sunsu.engine.primitives import shape as layout
@@ -31,7 +32,7 @@ def concatenate(arrays: Arrays, axis: int | None = 0, dtype: DTypeLike | None = 
     if isinstance(arrays, Array | np.ndarray) and axis is not None and arrays.ndim > 1:
         x = operand("concatenate", arrays) if dtype is None else astype(arrays, dtype)
         axis, shape = one_axis(axis, x.ndim - 1), x.shape[1:]
-        return layout.move_axis(x, 0, axis).reshape(replaced(shape, axis, len(x) * shape[axis]))
+        return layout.move_axis(x, 0, axis).reshape(replaced(shape, axis, x.shape[0] * shape[axis]))
     parts = _parts("concatenate", arrays, dtype)
     if axis is None:
         parts, axis = list(map(ravel, parts)), 0
@@ -121,15 +122,17 @@ def _split(name: str, ary: ArrayLike, cuts: Cuts, axis: int) -> list[Array]:
     axis = one_axis(axis, x.ndim)
     size = x.shape[axis]
     if isinstance(cuts, tuple | list) or getattr(cuts, "ndim", isinstance(cuts, range)):
-        given = map(int, static_values(cuts, f"The indices of {name}"))
-        bounds = [0, *(slice(each).indices(size)[1] for each in given), size]
+        known = static_values(cuts, f"The indices of {name}")
+        given = (each if is_symbolic_dim(each) else int(each) for each in known)
+        ends = (min_dim(at, size) if at >= 0 else max_dim(at + size, 0) for at in given)
+        bounds = [0, *ends, size]
         if any(stop < start for start, stop in itertools.pairwise(bounds)):
             raise ValueError(f"{name} needs indices that do not fall, got {cuts}.")
     else:
         count = int(static_values(cuts, f"The number of sections of {name}"))
         if count <= 0 or (size % count and name != "array_split"):
             raise ValueError(f"{name} does not result in an equal division: {size} by {count}.")
-        bounds = [part * (size // count) + min(part, size % count) for part in range(count + 1)]
+        bounds = [part * (size // count) + min_dim(part, size % count) for part in range(count + 1)]
     return [
         layout.unshared(layout.slice_axis(x, axis, *cut), x) for cut in itertools.pairwise(bounds)
     ]

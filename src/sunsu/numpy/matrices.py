@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from sunsu.engine.base import dtypes
+from sunsu.engine.base.sizes import any_negative, is_symbolic_dim, max_dim, min_dim
 from sunsu.engine.core import Array, ArrayLike, DTypeLike
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives import shape as layout
@@ -30,13 +31,15 @@ def _rows_and_columns(
 ) -> tuple[Array, Array]:
     """Row numbers plus `k`, and column numbers: they are equal on the kth diagonal."""
     shape = as_shape(name, (rows, rows if columns is None else columns), inferred=True)
-    if min(shape) < 0:
+    if any_negative(shape):
         raise ValueError(f"{name} needs sizes that are not negative, got {shape}.")
     row, column = (layout.iota_along(dtypes.I32, shape, axis) for axis in (0, 1))
     if type(k) is int and not k:
         return row, column
     if isinstance(k, int | np.integer):
-        return row + max(-shape[0], min(int(k), shape[1])), column
+        return row + max_dim(
+            -shape[0], min_dim(k if is_symbolic_dim(k) else int(k), shape[1])
+        ), column
     offset = countable(operand(name, k))
     if offset.ndim or offset.type.kind not in "iu":
         raise ValueError(f"{name} needs an integer scalar for k, got {offset.type}.")
@@ -89,7 +92,7 @@ def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> A
         raise ValueError(f"diagonal needs at least two axes, got {x.type}.")
     x = moveaxis(x, many_axes((axis1, axis2), x.ndim), (-2, -1))
     rows, columns = x.shape[-2:]
-    count = max(0, min(rows + min(offset, 0), columns - max(offset, 0)))
+    count = max_dim(0, min_dim(rows + min(offset, 0), columns - max(offset, 0)))
     start = offset if offset >= 0 else -offset * columns
     flat = x.reshape(*x.shape[:-2], rows * columns)
     return flat[..., start : start + count * (columns + 1) : columns + 1]

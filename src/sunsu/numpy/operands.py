@@ -3,7 +3,6 @@
 Primitives neither promote nor accept negative axes, so every public function starts here.
 """
 
-import operator
 import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any, SupportsIndex, TypeVar
@@ -14,6 +13,7 @@ from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType, DTypeLike
 from sunsu.engine.base.errors import TypePromotionError
 from sunsu.engine.base.settings import active
+from sunsu.engine.base.sizes import any_negative, as_size
 from sunsu.engine.core import EAGER, Array, ArrayLike, Tracer, concrete_value, user_source
 from sunsu.engine.core.concrete import ConcreteArray, as_array, constant
 from sunsu.engine.core.types import ArrayType, Axis, Shape
@@ -212,7 +212,7 @@ def refuse_order(name: str, reduction_order: object) -> None:
 
 def static_int(value: object, purpose: str) -> int:
     """An integer that decides a shape, and so must be known while tracing."""
-    return value if type(value) is int else operator.index(concrete_value(value, purpose))
+    return value if type(value) is int else as_size(concrete_value(value, purpose))
 
 
 def static_ints(value: object, purpose: str) -> tuple[int, ...]:
@@ -222,14 +222,14 @@ def static_ints(value: object, purpose: str) -> tuple[int, ...]:
     if not isinstance(value, tuple | list):
         value = concrete_value(value, purpose)
         if not getattr(value, "ndim", isinstance(value, Iterable)):
-            return (operator.index(value),)
+            return (as_size(value),)
     return tuple([static_int(each, purpose) for each in value])
 
 
 def static_values(value: object, purpose: str) -> np.ndarray:
     """Values that decide a shape, as a NumPy array."""
     if isinstance(value, list | tuple):
-        return np.array([static_values(each, purpose) for each in value] or value)
+        return np.array([static_values(each, purpose)[()] for each in value] or value)
     return np.asarray(concrete_value(value, purpose))
 
 
@@ -242,7 +242,7 @@ def as_shape(name: str, shape: object, inferred: bool = False) -> Shape:
         if any(isinstance(each, Tracer) for each in parts):
             raise
         raise TypeError(f"{name} needs a shape made of integers, got {shape!r}.") from error
-    if sizes and not inferred and min(sizes) < 0:
+    if not inferred and any_negative(sizes):
         raise TypeError(f"{name} needs sizes that are not negative, got {sizes}.")
     return sizes
 

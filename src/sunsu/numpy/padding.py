@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sunsu.engine.base.sizes import as_size, is_symbolic_dim, min_dim
 from sunsu.engine.core import Array, ArrayLike
 from sunsu.engine.primitives import shape as layout
 from sunsu.numpy.creation import asarray
@@ -47,11 +48,11 @@ def _counts(name: str, values: object, ndim: int) -> Widths:
         given = {one_axis(axis, ndim): _counts(name, each, 1)[0] for axis, each in values.items()}
         return [given.get(axis, (0, 0)) for axis in range(ndim)]
     known = static_values(values, f"The {name} of pad")
-    if known.dtype.kind not in "iu":
+    if known.dtype.kind not in "iu" and not any(map(is_symbolic_dim, known.flat)):
         raise TypeError(f"pad needs integers for {name}, got {values}.")
     if (known < 0).any():
         raise ValueError(f"pad needs a {name} that is not negative, got {values}.")
-    return [(int(before), int(after)) for before, after in _pairs(name, known, ndim)]
+    return [(as_size(before), as_size(after)) for before, after in _pairs(name, known, ndim)]
 
 
 def _fills(values: object, x: Array) -> Array:
@@ -80,7 +81,7 @@ def _lead(x: Array, axis: int, count: int, mode: str, option: Any) -> Array:
     if mode in _STATISTICS:
         if option == 0 and mode in ("maximum", "minimum"):
             raise ValueError(f"pad cannot take the {mode} over a stat_length of 0.")
-        sample = layout.slice_axis(x, axis, 0, size if option is None else min(option, size))
+        sample = layout.slice_axis(x, axis, 0, size if option is None else min_dim(option, size))
         first = _STATISTICS[mode](sample, axis, keepdims=True)
         first = first.round() if x.type.kind in "iu" else first
         first = converted(first, x.dtype, x.weak_type)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sunsu.engine.base import dtypes
+from sunsu.engine.base.sizes import as_size, is_symbolic_dim, max_dim, step_count
 from sunsu.engine.core import Array, ArrayLike, DType, DTypeLike, concrete_value
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives import shape as layout
@@ -30,7 +31,7 @@ from sunsu.numpy.shapes import broadcast_arrays, expand_dims, moveaxis, with_ran
 
 
 def _known_number(value: object) -> Any:
-    if value is None or type(value) in (int, float):
+    if value is None or type(value) in (int, float) or is_symbolic_dim(value):
         return value
     number = np.asarray(concrete_value(value, "arange, whose arguments decide a shape,"))
     if number.ndim or number.dtype not in dtypes.KINDS:
@@ -54,7 +55,11 @@ def arange(
     if last is None:
         first, last = 0, first
     if first == 0 and stride in (None, 1):
-        return layout.iota(dtype=dtype, size=max(0, math.ceil(last)))
+        return layout.iota(dtype=dtype, size=max_dim(0, math.ceil(last)))
+    if any(map(is_symbolic_dim, (first, last, stride))):
+        first, last, stride = map(as_size, (first, last, 1 if stride is None else stride))
+        steps = layout.iota(dtype=dtype, size=step_count(first, last, stride))
+        return steps * astype(stride, dtype) + astype(first, dtype)
     if dtypes.KINDS[dtype] in "iu" and all(type(x) is int for x in (first, last, stride or 1)):
         values = range(first, last, 1 if stride is None else stride)
         ends = (*values[:1], *values[-1:])
@@ -109,7 +114,7 @@ def _spaced(low: Array, high: Array, num: int, endpoint: bool, whole: bool = Fal
 def _with_ends(values: Array, low: Array, high: Array, endpoint: bool) -> Array:
     positions = layout.iota_along(dtypes.I32, values.shape, 0)
     if endpoint:
-        values = elementwise.select(positions == len(values) - 1, high, values)
+        values = elementwise.select(positions == values.shape[0] - 1, high, values)
     return elementwise.select(positions == 0, low, values)
 
 
@@ -122,7 +127,7 @@ def linspace(
     low, high, dtype = _endpoints("linspace", start, stop, dtype)
     whole = dtypes.KINDS[dtype] in "iu"
     values = _spaced(low, high, num, endpoint, whole)
-    intervals = len(values) - bool(endpoint)
+    intervals = values.shape[0] - bool(endpoint)
     values = astype(moveaxis(floor(values) if whole else values, 0, axis), dtype, device=device)
     if not retstep:
         return values

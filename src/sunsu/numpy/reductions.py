@@ -9,6 +9,7 @@ import numpy as np
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
+from sunsu.engine.base.sizes import is_symbolic_dim
 from sunsu.engine.core import Array, ArrayLike, Axis, DTypeLike, constant
 from sunsu.engine.dispatch.arrays import sharded_as
 from sunsu.engine.primitives import elementwise, reductions, transcendental
@@ -183,7 +184,7 @@ def any(
 def count_nonzero(a: ArrayLike, axis: Axis = None, keepdims: bool = False) -> Array:
     """The number of nonzero elements."""
     mask = truth("count_nonzero", a)
-    most = int(_count("count_nonzero", mask, axis, keepdims, None))
+    most = math.prod([mask.shape[each] for each in many_axes(axis, mask.ndim)])
     layout.check_positions("count_nonzero", most + 1, dtypes.default_int())
     return sum(mask, axis, keepdims=keepdims)
 
@@ -192,7 +193,12 @@ def _count(
     name: str, x: Array, axis: Axis, keepdims: bool, where: ArrayLike | None
 ) -> Array | float:
     if where is None:
-        return float(math.prod([x.type.shape[each] for each in many_axes(axis, x.type.ndim)]))
+        count = math.prod([x.type.shape[each] for each in many_axes(axis, x.type.ndim)])
+        return (
+            constant(count, dtypes.default_float(), True)
+            if is_symbolic_dim(count)
+            else float(count)
+        )
     dtype = dtypes.real_dtype(dtypes.inexact_dtype(x.dtype))
     return sum(_mask(name, where, x), axis, dtype, keepdims=keepdims)
 

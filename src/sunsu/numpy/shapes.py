@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from sunsu.engine.base.sizes import any_negative, as_size, is_symbolic_dim
+from sunsu.engine.base.sizes import broadcast_shapes as common_shape
 from sunsu.engine.core import Array, ArrayLike, Axis, Shape, Tracer, as_array
 from sunsu.engine.guards import keys as key_guard
 from sunsu.engine.primitives import indexing
@@ -61,7 +63,7 @@ def ravel(a: ArrayLike, order: str = "C", *, out_sharding: Placement = None) -> 
 def resize(a: ArrayLike, new_shape: ShapeLike) -> Array:
     """The elements in another shape, repeated or cut off as needed."""
     x, shape = ravel(a), as_shape("resize", new_shape, inferred=True)
-    if min(shape, default=0) < 0:
+    if any_negative(shape):
         raise ValueError(f"resize needs sizes that are not negative, got {shape}.")
     size = math.prod(shape)
     if not x.size:
@@ -167,7 +169,7 @@ def broadcast_shapes(*shapes: ShapeLike) -> Shape:
     if len(set(found)) == 1:
         return found[0]
     try:
-        return np.broadcast_shapes(*found)
+        return common_shape(*found)
     except ValueError:
         raise ValueError(f"Incompatible shapes for broadcasting: {found}.") from None
 
@@ -188,7 +190,7 @@ def broadcast_arrays(*args: ArrayLike) -> list[Array]:
 def flip(m: ArrayLike, axis: Axis = None) -> Array:
     """`m` reversed along some axes, or all of them."""
     x = operand("flip", m)
-    axes = tuple(sorted(each for each in many_axes(axis, x.ndim) if x.shape[each] > 1))
+    axes = tuple(sorted(each for each in many_axes(axis, x.ndim) if x.shape[each] not in (0, 1)))
     return layout.reverse(x, axes=axes) if axes else layout.unshared(x, m)
 
 
@@ -213,8 +215,8 @@ def rot90(m: ArrayLike, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Array:
 
 def _roll_axis(x: Array, shift: Any, axis: int) -> Array:
     size = x.shape[axis]
-    if isinstance(shift, Tracer) and size:
-        steps = converted(countable(shift) % size, layout.counter_dtype(2 * size))
+    if size and (isinstance(shift, Tracer) or is_symbolic_dim(shift) or is_symbolic_dim(size)):
+        steps = converted(countable(as_array(shift)) % size, layout.counter_dtype(2 * size))
         starts = replaced([as_array(0)] * x.ndim, axis, size - steps)
         return indexing.dynamic_slice(layout.concatenate(x, x, axis=axis), starts, x.shape)
     cut = -int(shift) % size if size else 0
@@ -263,12 +265,18 @@ def repeat(
         counts = broadcast_to(countable(ravel(repeats)), size)
         marks = zeros(length, int).at[counts.cumsum()[:-1]].add(1)
         return indexing.take(x, marks.cumsum(), axis)
+    if is_symbolic_dim(repeats):
+        return _repeat_evenly(x, as_size(repeats), axis)
     known = static_values(repeats, "repeat without total_repeat_length")
     if known.dtype.kind not in "biu" or (known < 0).any():
         raise TypeError(f"repeat needs integer counts that are not negative, got {repeats}.")
     if known.size != 1:
         return x[(slice(None),) * axis + (np.repeat(np.arange(size), known),)]
-    count = int(known.item())
+    return _repeat_evenly(x, int(known.item()), axis)
+
+
+def _repeat_evenly(x: Array, count: int, axis: int) -> Array:
+    size = x.shape[axis]
     spaced = layout.expand_dims(x, [axis + 1])
     copies = layout.broadcast_to(spaced, replaced(x.shape, axis, size, count))
     return layout.reshape_to(copies, replaced(x.shape, axis, size * count))

@@ -1,9 +1,8 @@
 """The dtypes and shapes of draws."""
 
-import numpy as np
-
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
+from sunsu.engine.base.sizes import broadcast_shapes
 from sunsu.engine.core import Array, ArrayLike, DTypeLike, Shape, as_array
 from sunsu.engine.primitives.elementwise import cast
 
@@ -24,7 +23,7 @@ def result_dtype(name: str, dtype: DTypeLike | None, kinds: str = "f") -> DType:
 def result_shape(name: str, shape: Shape | None, *parameter_shapes: Shape) -> Shape:
     """The shape of a draw: `shape` if the parameters broadcast to it, by default their own."""
     if shape is None:
-        return np.broadcast_shapes(*parameter_shapes)
+        return broadcast_shapes(*parameter_shapes)
     for each in parameter_shapes:
         if len(each) > len(shape) or any(a not in (1, b) for a, b in zip(each[::-1], shape[::-1])):
             raise ValueError(

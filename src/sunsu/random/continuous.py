@@ -221,7 +221,7 @@ def double_sided_maxwell(
     The parameters' shape is appended to `shape`, and also stands in for an empty one.
     """
     dtype = result_dtype("double_sided_maxwell", dtype)
-    own = np.broadcast_shapes(jnp.shape(loc), jnp.shape(scale))
+    own = jnp.broadcast_shapes(jnp.shape(loc), jnp.shape(scale))
     shape = (shape or own) + own
     size_key, sign_key = subkeys(key)
     return rademacher(sign_key, shape, dtype) * maxwell(size_key, shape, dtype) * scale + loc

@@ -6,7 +6,6 @@ bits eagerly than under `jit`, and its Threefry is slow.
 
 import functools
 import math
-import operator
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -15,6 +14,7 @@ import numpy as np
 from sunsu.engine import core
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.settings import active
+from sunsu.engine.base.sizes import as_size, surely_at_least
 from sunsu.engine.core import Array, ArrayLike, ConcreteArray, Shape, StagingTrace, user_source
 from sunsu.engine.core.trace import EAGER, Tracer, current
 from sunsu.engine.dispatch import jit
@@ -57,7 +57,7 @@ def static_shape(name: str, shape: Any) -> Shape:
     """`shape` as a tuple of Python integers."""
     sizes = shape if getattr(shape, "ndim", 1) and hasattr(shape, "__iter__") else (shape,)
     try:
-        result = tuple(map(operator.index, sizes))
+        result = tuple(map(as_size, sizes))
     except TypeError:
         traced = any(isinstance(size, Tracer) for size in sizes)
         fix = " It depends on a traced value: list that argument in static_argnums." * traced
@@ -119,7 +119,9 @@ class _Draw:
         # Other modes and methods take more numbers for each element from beyond the end.
         is_plain = static.get("mode") in (None, "low") and static.get("method") != "approximate"
         if has_prefixes and shape is not None and is_plain and not static.get("num_streams"):
-            size_class = next((size for size in _SIZE_CLASSES if size >= math.prod(shape)), None)
+            size_class = next(
+                (n for n in _SIZE_CLASSES if surely_at_least(n, math.prod(shape))), None
+            )
             if size_class and shape != (size_class,):
                 longer = tuple((static | {shape_name: (size_class,)}).items())
                 self.from_longer = _cut(

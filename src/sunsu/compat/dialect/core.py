@@ -9,6 +9,7 @@ from sunsu.compat.dialect.traces import StandsFor
 from sunsu.engine import core
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.errors import InconclusiveDimensionOperation, JaxprTypeError
+from sunsu.engine.base.sizes import is_symbolic_dim, max_dim, min_dim
 from sunsu.engine.core import ArrayType, Atom, DType, DTypeLike, Params, Var, type_of
 from sunsu.engine.transforms.abstract import ensure_compile_time_eval
 from sunsu.lax.primitives.jaxprs import (
@@ -23,7 +24,8 @@ from sunsu.lax.primitives.vocabulary import Primitive
 
 __all__ = [
     "Atom", "DebugInfo", "InconclusiveDimensionOperation", "Literal", "Primitive",
-    "ensure_compile_time_eval", "eval_jaxpr", "jaxpr_as_fun",
+    "ensure_compile_time_eval", "eval_jaxpr", "is_symbolic_dim", "jaxpr_as_fun", "max_dim",
+    "min_dim",
 ]  # fmt: skip
 
 AbstractValue = ArrayType
@@ -33,7 +35,6 @@ ParamDict = Params
 Value = object
 array_types = {np.ndarray, *(each.type for each in dtypes.KINDS if isinstance(each, np.dtype))}
 get_aval = shaped_abstractify = typeof = type_of
-max_dim, min_dim = max, min  # Every dimension is a number.
 new_jaxpr_eqn = JaxprEqn
 no_effects: Effects = frozenset()
 pytype_aval_mappings: dict[type, Callable[[object], ArrayType]] = {np.ndarray: type_of}

@@ -54,7 +54,7 @@ class JaxprTypeError(TypeError):
 
 
 class InconclusiveDimensionOperation(Exception):
-    """JAX raises this about symbolic dimensions. Here every dimension is a number."""
+    """The answer depends on the value of a symbolic dimension."""
 
 
 class CheckpointError(ValueError):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from sunsu.engine import core
 from sunsu.engine.base.settings import active
+from sunsu.engine.base.sizes import surely_at_least
 from sunsu.engine.base.trees import PyTreeDef, leaf_names, tree_map
 from sunsu.engine.control.bodies import WrappedBody, flatten_operand, settle_carry, trace_body
 from sunsu.engine.control.scan_rules import apply_scan, element, stack
@@ -97,7 +98,7 @@ def common_length(xs: Sequence[Array], tree: PyTreeDef, length: int | None, name
     (size,) = (each for each in sizes if each is not None)
     if size < 0:
         raise ValueError(f"The `length` of {name} cannot be negative, got {size}.")
-    if size >= 2**63:
+    if surely_at_least(size, 2**63):
         raise OverflowError(f"The `length` of {name} must be below 2**63, got {size}.")
     return size
 

@@ -21,6 +21,7 @@ from sunsu.engine.base.placement.shardings import (
     restricted,
     sharding_of,
 )
+from sunsu.engine.base.sizes import SymbolicSize
 from sunsu.engine.core.array import Array
 from sunsu.engine.core.capsules import exported
 from sunsu.engine.core.inspections import inspections
@@ -352,10 +353,15 @@ _unpickle_array.__module__ = "sunsu"  # Pickles hold this name, so it is one tha
 
 
 def constant(value: object, dtype: DType, weak: bool = False) -> ConcreteArray:
-    """A scalar of exactly this dtype."""
+    """A scalar of exactly this dtype. That of a symbolic size is traced."""
     # The cache could not tell 0.0 from -0.0, in a real number or in a part of a complex one.
     is_cached = value and not isinstance(value, _COMPLEX)
-    return _dated(*(_scalar_parts if is_cached else _parts)(value, dtype, weak))
+    try:
+        return _dated(*(_scalar_parts if is_cached else _parts)(value, dtype, weak))
+    except TypeError:
+        if isinstance(value, SymbolicSize):
+            return value.as_scalar(dtype, weak)
+        raise
 
 
 def _parts(value: object, dtype: DType, weak: bool) -> tuple[ArrayType, np.ndarray]:

@@ -19,6 +19,7 @@ from sunsu.engine.base.placement.shardings import (
     explicit_part,
     sharding_of,
 )
+from sunsu.engine.base.sizes import as_size, is_symbolic_dim
 
 Shape: TypeAlias = tuple[int, ...]
 Axis: TypeAlias = int | Sequence[int] | None  # What a reduction takes for its `axis`.
@@ -144,7 +145,7 @@ class ArrayType(LowType):
 
     @property
     def nbytes(self) -> int:
-        return int(self.size * self.dtype.itemsize)
+        return as_size(self.size * self.dtype.itemsize)
 
     def __str__(self) -> str:
         name = "float0" if self.kind == "0" else self.dtype.name
@@ -175,7 +176,7 @@ def _the_type(
     if dtype not in dtypes.KINDS:
         raise TypeError(f"Arrays cannot have dtype {dtype}: only numbers and bools can.")
     made = object.__new__(ArrayType)
-    made.shape = tuple(map(int, shape))
+    made.shape = tuple([each if is_symbolic_dim(each) else int(each) for each in shape])
     made.dtype, made.weak, made.varying, made.divided = dtype, bool(weak), varying, divided
     made.kind, made.ndim, made.size = dtypes.KINDS[dtype], len(shape), math.prod(made.shape)
     with _interning:

@@ -7,6 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from sunsu.engine.base.settings import active
+from sunsu.engine.base.sizes import is_symbolic_dim
 from sunsu.engine.core import Array, Source
 from sunsu.engine.core.source import UNKNOWN, replay
 from sunsu.engine.guards.boundaries import TIMERS, calendar
@@ -145,6 +146,8 @@ def indexed(keys: Array, index: Any, result: Any) -> Any:
         return result
     lineage = lineage_of(keys)
     for axis, (entry, size) in enumerate(zip(entries, keys.shape)):
+        if is_symbolic_dim(size):
+            return result
         if type(entry) is slice and axis == len(entries) - 1:
             lineage = lineage.step("slice", range(size)[entry])
         elif _is_integer(entry):

@@ -13,6 +13,7 @@ import numpy as np
 
 from sunsu.engine.base.dtypes import U32, key_dtype
 from sunsu.engine.base.settings import active
+from sunsu.engine.base.sizes import typical_size
 from sunsu.engine.core import Array, ArrayType, ConcreteArray, StagingTrace, Tracer, Var, current
 from sunsu.engine.guards.lineage import Index, Lineage, Noted, Operand, Route, Use
 from sunsu.engine.guards.reports import Finding, report
@@ -107,7 +108,7 @@ def lineage_of(array: Any) -> Lineage:
             scope.stand_ins[slot] = Lineage.new(scope.mark, (slot,))
         return scope.stand_ins[slot]
     if (stacked := getattr(array, "stacked", None)) is not None:
-        lineage = lineage_of(stacked).step("row", range(stacked.shape[0]))
+        lineage = lineage_of(stacked).step("row", range(typical_size(stacked.shape[0])))
     else:
         lineage = Lineage.new(scope and scope.mark)
     if type(found) is tuple:  # A fast jitted call left a note, to save making a lineage.

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from sunsu.engine.base.settings import active
+from sunsu.engine.base.sizes import typical_size
 from sunsu.engine.core import Array, ConcreteArray
 from sunsu.engine.guards import keys
 from sunsu.engine.guards.boundaries import calendar
@@ -195,7 +196,7 @@ def apply_loop(summary: Summary, loop: Loop) -> None:
     """Use the keys of a loop, and object to any that every step uses."""
     if loop.length == 0 or not keys.is_guarding() or (caller := keys.current_caller()) is None:
         return
-    start, every_row = len(loop.counters), range(loop.length or 0)
+    start, every_row = len(loop.counters), range(typical_size(loop.length or 0))
     rows = [
         lineage_of(x).step("row", every_row) if may_hold_keys(x.type) else counted_by(x)
         for x in loop.xs

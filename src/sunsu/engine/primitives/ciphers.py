@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from sunsu.engine.base.dtypes import U32, U64, WIDE_KEY, DType
+from sunsu.engine.base.sizes import broadcast_shapes
 from sunsu.engine.core import Array, ArrayType, Primitive, Rule, from_buffer
 from sunsu.engine.primitives.shape import align_batched
 
@@ -125,7 +126,7 @@ def joint_type(name: str, dtype: DType, keys: list[ArrayType], *words: ArrayType
         check_operand(name, operand, "keys")
     for operand in words:
         check_operand(name, operand, "uint32 words")
-    return ArrayType(np.broadcast_shapes(*(each.shape for each in (*keys, *words))), dtype)
+    return ArrayType(broadcast_shapes(*(each.shape for each in (*keys, *words))), dtype)
 
 
 def mapped(name: str, infer: Rule, evaluate: Rule | None = None, **rules: Rule) -> Primitive:

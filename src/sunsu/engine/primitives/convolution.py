@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from sunsu.engine.base.dtypes import DType
+from sunsu.engine.base.sizes import any_negative
 from sunsu.engine.core import Array, ArrayType, Linear, Operand, Primitive, Shape, Tangent, Zero
 from sunsu.engine.primitives import elementwise, products, shape, windows
 from sunsu.engine.primitives.phases import Polyphase, Run
@@ -54,7 +55,7 @@ class Geometry(NamedTuple):
             dilated(size, dilation) + sum(pair)
             for size, dilation, pair in zip(x[1:-1], self.input_dilations, self.padding)
         )
-        if min(extents, default=0) < 0:
+        if any_negative(extents):
             raise ValueError(f"A convolution's padding {self.padding} crops more than all of {x}.")
         counts = windows.position_counts(extents, kernel[:-2], self.strides, self.kernel_dilations)
         return (x[0], *counts, kernel[-1])

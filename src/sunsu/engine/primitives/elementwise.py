@@ -11,6 +11,7 @@ import numpy as np
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
+from sunsu.engine.base.sizes import broadcast_shapes
 from sunsu.engine.core import (
     Array,
     ArrayLike,
@@ -37,7 +38,7 @@ _KIND_NAMES = {"b": "bool", "i": "integer", "f": "floating", "c": "complex"}
 def broadcast_shape(name: str, types: Sequence[ArrayType]) -> Shape:
     found = {each.shape for each in types if each.shape} or {()}
     try:
-        return found.pop() if len(found) == 1 else np.broadcast_shapes(*found)
+        return found.pop() if len(found) == 1 else broadcast_shapes(*found)
     except ValueError:
         listed = ", ".join(str(each.shape) for each in types)
         same_rank = len(set(map(len, found))) == 1

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from sunsu.engine.base import dtypes
+from sunsu.engine.base.sizes import broadcast_shapes
 from sunsu.engine.core import Array, ArrayType, Linear, Primitive, Shape, Zero, constant
 from sunsu.engine.core.rules import Flags, Operand, Params, Tangent
 from sunsu.engine.primitives import cumulative, elementwise, shape, sorting
@@ -41,7 +42,7 @@ def strided_view(values: np.ndarray, view_shape: Shape, strides: Sequence[int]) 
 def batch_shape(indices: Sequence[Array | ArrayType | np.ndarray]) -> Shape:
     """The shape to which index arrays broadcast."""
     shapes = {index.shape for index in indices}
-    return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+    return shapes.pop() if len(shapes) == 1 else broadcast_shapes(*shapes)
 
 
 def _check_windows(
@@ -431,7 +432,7 @@ def take_along_axis(operand: Array, index: Array, axis: int, mode: str = "clip")
     rank = operand.ndim
     if not operand.size or not index.size:
         others = (*operand.shape[:axis], 1, *operand.shape[axis + 1 :])
-        return elementwise.zeros(operand.type.with_shape(np.broadcast_shapes(others, index.shape)))
+        return elementwise.zeros(operand.type.with_shape(broadcast_shapes(others, index.shape)))
     axes = tuple(each for each in range(rank) if each == axis or operand.shape[each] != 1)
     indices = [
         index if each == axis else positions_along(each, operand.shape[each], rank) for each in axes

@@ -13,6 +13,7 @@ import numpy as np
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
+from sunsu.engine.base.sizes import any_negative, max_dim, step_count, surely_at_least
 from sunsu.engine.core import Array, ConcreteArray, Primitive, StagingTrace, constant, current
 from sunsu.engine.core.concrete import with_placement
 from sunsu.engine.core.rules import Flags, Operand, Tangent
@@ -79,7 +80,7 @@ copy: Primitive = linear(
 
 def _broadcast_type(x: ArrayType, *, shape: Shape) -> ArrayType:
     pairs = zip(reversed(x.shape), reversed(shape))
-    if x.ndim > len(shape) or any(a not in (1, b) for a, b in pairs) or min(shape, default=0) < 0:
+    if x.ndim > len(shape) or any(a not in (1, b) for a, b in pairs) or any_negative(shape):
         raise ValueError(f"Incompatible shapes for broadcasting: {x.shape} cannot become {shape}.")
     return x.with_shape(shape)
 
@@ -119,7 +120,7 @@ def align_batched(x: Array, rank: int) -> Array:
 
 
 def _reshape_type(x: ArrayType, *, shape: Shape) -> ArrayType:
-    if math.prod(shape) != x.size or min(shape, default=0) < 0:
+    if math.prod(shape) != x.size or any_negative(shape):
         raise TypeError(f"cannot reshape array of shape {x.shape} (size {x.size}) into {shape}.")
     return x.with_shape(shape)
 
@@ -211,7 +212,7 @@ def _slice_type(x: ArrayType, *, starts: Axes, limits: Axes, strides: Axes) -> A
     bounds = zip(starts, limits, strides, x.shape)
     if not ranks_agree or not all(0 <= a <= b <= size and step > 0 for a, b, step, size in bounds):
         raise TypeError(f"slice from {starts} to {limits} by {strides} does not fit {x}.")
-    return x.with_shape(tuple(map(len, map(range, starts, limits, strides))))
+    return x.with_shape(tuple(map(step_count, starts, limits, strides)))
 
 
 def _slice_transpose(
@@ -244,7 +245,7 @@ def slice_axis(x: Array, axis: int, start: int, limit: int, stride: int = 1) -> 
 
 
 def _dilated(size: int, between: int) -> int:
-    return size + max(size - 1, 0) * between
+    return size + max_dim(size - 1, 0) * between
 
 
 def _padded_shape(shape: Shape, config: Padding) -> Shape:
@@ -265,7 +266,7 @@ def _pad_type(x: ArrayType, value: ArrayType, *, config: Padding) -> ArrayType:
         error = ValueError if value.shape else TypeError
         raise error(f"pad needs a scalar of the operand's dtype, not {value} for {x}.")
     shape = _padded_shape(x.shape, config)
-    if len(config) != x.ndim or min((*shape, *(gap for _, _, gap in config)), default=0) < 0:
+    if len(config) != x.ndim or any_negative((*shape, *(gap for _, _, gap in config))):
         raise ValueError(f"pad: the amounts {config} do not fit {x}.")
     return ArrayType(shape, x.dtype, x.weak and value.weak)
 
@@ -280,17 +281,14 @@ def _pad_values(x: np.ndarray, value: np.ndarray, *, config: Padding) -> np.ndar
 
 def _unpad(padded: Array, shape: Shape, config: Padding) -> Array:
     """Undo padding. Elements that it cropped come back as zeros."""
-    kept = [kept_by_padding(size, *amounts) for size, amounts in zip(shape, config)]
-    inner: Array = slice_(
-        padded,
-        starts=tuple(places.start for _, places in kept),
-        limits=tuple(places.stop for _, places in kept),
-        strides=tuple(places.step for _, places in kept),
+    cropped = tuple((max_dim(-low, 0), max_dim(-high, 0), 0) for low, high, _ in config)
+    if any(low or high for low, high, _ in cropped):
+        padded = pad(padded, elementwise.like(padded, 0), config=cropped)
+    starts = tuple(max_dim(low, 0) for low, _, _ in config)
+    limits = tuple(at + _dilated(size, gap) for at, size, (_, _, gap) in zip(starts, shape, config))
+    return slice_(
+        padded, starts=starts, limits=limits, strides=tuple(gap + 1 for *_, gap in config)
     )
-    if inner.shape == shape:
-        return inner
-    cropped = tuple((each.start, size - each.stop, 0) for (each, _), size in zip(kept, shape))
-    return pad(inner, elementwise.like(inner, 0), config=cropped)
 
 
 def _padding_mask(shape: Shape, config: Padding) -> Array:
@@ -373,12 +371,12 @@ concatenate: Primitive = linear(
 
 def counter_dtype(count: int) -> DType:
     """A dtype for counting to `count` inside an operation, where 64 bits are always allowed."""
-    return dtypes.I32 if count < 2**31 else dtypes.I64
+    return dtypes.I64 if surely_at_least(count, 2**31) else dtypes.I32
 
 
 def check_positions(name: str, count: int, dtype: DType) -> None:
     """Refuse to number `count` elements in a dtype in which their positions would wrap around."""
-    if count > 128 and count - 1 > np.iinfo(dtype).max:
+    if surely_at_least(count, 129) and surely_at_least(count - 2, np.iinfo(dtype).max):
         fix = "Set jax_enable_x64, or work in parts" if dtype.itemsize == 4 else "Use a wider dtype"
         raise ValueError(f"{name} cannot number {count} elements in {dtype}. {fix}.")
 

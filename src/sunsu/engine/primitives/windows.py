@@ -13,6 +13,7 @@ from types import EllipsisType
 import numpy as np
 
 from sunsu.engine.base import dtypes
+from sunsu.engine.base.sizes import max_dim
 from sunsu.engine.core import Array, ArrayType, Flags, Linear, Primitive, Shape, Tangent, constant
 from sunsu.engine.primitives import elementwise, indexing, reductions
 from sunsu.engine.primitives import shape as layout
@@ -29,14 +30,14 @@ def dilated(size: int, dilation: int) -> int:
 def position_counts(extents: Shape, sizes: Shape, strides: Shape, dilations: Shape) -> Shape:
     """How many windows fit along each axis."""
     return tuple(
-        max(0, (extent - dilated(size, dilation)) // stride + 1)
+        max_dim(0, (extent - dilated(size, dilation)) // stride + 1)
         for extent, size, stride, dilation in zip(extents, sizes, strides, dilations)
     )
 
 
 def _windows_type(x: ArrayType, *, sizes: Shape, strides: Shape, dilations: Shape) -> ArrayType:
     for role, entries in (("size", sizes), ("stride", strides), ("dilation", dilations)):
-        if len(entries) != x.ndim or min(entries, default=1) < 1:
+        if len(entries) != x.ndim or any(each < 1 for each in entries):
             raise TypeError(f"Windows need a positive {role} for each axis of {x}, not {entries}.")
     return x.with_shape(position_counts(x.shape, sizes, strides, dilations) + sizes)
 

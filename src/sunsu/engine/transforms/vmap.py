@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from sunsu.engine.base import trees
 from sunsu.engine.base.dtypes import I32
 from sunsu.engine.base.placement.shardings import NamedSharding, restricted, sharding_of
+from sunsu.engine.base.sizes import as_size
 from sunsu.engine.base.trees import PyTreeDef
 from sunsu.engine.core import Array, ArrayLike, BatchAxis, PyTree, as_array, user_source
 from sunsu.engine.core.array import library
@@ -86,7 +87,7 @@ def _common_size(
 ) -> int:
     sizes = {array.shape[0] for array in stacked.values()}
     if given is not None:
-        sizes.add(operator.index(given))
+        sizes.add(as_size(given))
     if len(sizes) == 1:
         return sizes.pop()
     if not sizes:

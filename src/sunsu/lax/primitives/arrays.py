@@ -9,6 +9,7 @@ import numpy as np
 from sunsu import lax
 from sunsu.engine import core
 from sunsu.engine.base import dtypes
+from sunsu.engine.base.sizes import broadcast_shapes
 from sunsu.engine.core import Array, ArrayLike, DType, Params, Rule, Shape, as_array, constant
 from sunsu.engine.primitives import (
     cumulative,
@@ -64,7 +65,7 @@ def _same_rank(args: Sequence[Array]) -> list[Array]:
 
 
 def _same_shape(args: Sequence[Array], may_be_scalar: Sequence[bool]) -> list[Array]:
-    full = np.broadcast_shapes(*(each.shape for each in args))
+    full = broadcast_shapes(*(each.shape for each in args))
     pairs = zip(args, may_be_scalar)
     return [x if flag and not x.ndim else shape.broadcast_to(x, full) for x, flag in pairs]
 

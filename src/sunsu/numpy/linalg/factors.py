@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from sunsu.engine.base.sizes import min_dim
 from sunsu.engine.core import Array, ArrayLike
 from sunsu.engine.primitives.linalg import orthogonal, spectral, triangular
 from sunsu.engine.primitives.linalg.matrices import adjoint, hermitian_part, transposed
@@ -111,7 +112,7 @@ def svd(
 ) -> Any:
     """The singular value decomposition, or without `compute_uv` only the descending values."""
     a = matrix("svd", a, square=hermitian)
-    check_subset("svd", subset_by_index, min(a.shape[-2:]))
+    check_subset("svd", subset_by_index, min_dim(*a.shape[-2:]))
     if hermitian:
         return _hermitian_svd(a, compute_uv)
     options = {"full_matrices": bool(full_matrices), "compute_uv": bool(compute_uv)}

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from sunsu.engine.base import dtypes
+from sunsu.engine.base.sizes import max_dim
 from sunsu.engine.core import Array, ArrayLike
 from sunsu.engine.primitives import shape
 from sunsu.engine.primitives.elementwise import stop_gradient
@@ -30,7 +31,7 @@ def solve_broadcasting(
         raise ValueError(f"{name} cannot solve with shapes {a.shape} and {b.shape}.")
     if a.ndim == 2 and columns.ndim > 2:
         moved = shape.move_axis(columns, columns.ndim - 2, 0)
-        x = solver(a, shape.reshape_to(moved, (len(a), math.prod(moved.shape[1:]))))
+        x = solver(a, shape.reshape_to(moved, (a.shape[0], math.prod(moved.shape[1:]))))
         x = shape.move_axis(shape.reshape_to(x, moved.shape), 0, columns.ndim - 2)
     else:
         batch = broadcast_shapes(a.shape[:-2], columns.shape[:-2])
@@ -64,7 +65,7 @@ def pinv(
     a = matrix("pinv", a, square=hermitian)
     rtol = rcond if rtol is None else rtol
     if rtol is None:
-        rtol = 10 * max(a.shape[-2:]) * float(dtypes.finfo(a.dtype).eps)
+        rtol = 10 * max_dim(*a.shape[-2:]) * float(dtypes.finfo(a.dtype).eps)
     if not a.size:
         return matrices.adjoint(a)
     a = matrices.hermitian_part(a) if hermitian else a
@@ -90,11 +91,11 @@ def lstsq(
     a, b = promote_inexact("lstsq", a, b)
     if a.ndim != 2 or b.ndim not in (1, 2):
         raise TypeError(f"lstsq needs a matrix and a vector or matrix, not {a.type} and {b.type}.")
-    if len(a) != len(b):
+    if a.shape[0] != b.shape[0]:
         raise ValueError(f"lstsq needs as many rows in {a.type} as in {b.type}.")
     columns = matrices.as_column(b) if b.ndim == 1 else b
     epsilon = float(dtypes.finfo(a.dtype).eps)
-    cutoff = epsilon * max(a.shape) if rcond is None else where(rcond < 0, epsilon, rcond)
+    cutoff = epsilon * max_dim(*a.shape) if rcond is None else where(rcond < 0, epsilon, rcond)
     u, values, vh = svd(a, full_matrices=False)
     kept = (values > 0) & (values >= asarray(cutoff, values.dtype) * values[:1])
     if a.size:

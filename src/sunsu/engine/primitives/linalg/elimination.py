@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sunsu.engine.base.dtypes import I32
+from sunsu.engine.base.sizes import min_dim
 from sunsu.engine.core import Array, ArrayType, Operand, Primitive, Tangent, Zero
 from sunsu.engine.primitives import elementwise as ew
 from sunsu.engine.primitives import indexing, shape
@@ -44,7 +45,7 @@ def place_rows(a: Array, order: Array) -> Array:
 
 def _lu_type(a: ArrayType) -> list[ArrayType]:
     batch, rows, columns = matrices.check_matrix("lu", a, square=False)
-    return [a, ArrayType((*batch, min(rows, columns)), I32), ArrayType((*batch, rows), I32)]
+    return [a, ArrayType((*batch, min_dim(rows, columns)), I32), ArrayType((*batch, rows), I32)]
 
 
 def _lu_jvp(primals: list[Array], tangents: list[Tangent]) -> tuple[list[Array], list[Tangent]]:
@@ -52,7 +53,7 @@ def _lu_jvp(primals: list[Array], tangents: list[Tangent]) -> tuple[list[Array],
     # and an upper triangle. What lies outside the leading square follows from those.
     factors, pivots, order = results = lu(*primals)
     rows, columns = factors.shape[-2:]
-    leading, a_dot = (0, min(rows, columns)), take_rows(ew.instantiate(tangents[0]), order)
+    leading, a_dot = (0, min_dim(rows, columns)), take_rows(ew.instantiate(tangents[0]), order)
     square = block(factors, leading, leading)
     both = solve_left(square, block(a_dot, leading, leading), lower=True, unit=True)
     both = solve_right(square, both, lower=False)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from sunsu.engine.base import dtypes
+from sunsu.engine.base.sizes import min_dim
 from sunsu.engine.core import Array, ArrayType, MultiPrimitive, Tangent, Zero
 from sunsu.engine.primitives import elementwise as ew
 from sunsu.engine.primitives import shape
@@ -15,7 +16,7 @@ from sunsu.engine.primitives.linalg.triangular import solve_right
 def _reflectors_type(a: ArrayType, pivoting: bool) -> list[ArrayType]:
     batch, rows, columns = matrices.check_matrix("qr", a, square=False)
     order = [ArrayType((*batch, columns), dtypes.I32)] if pivoting else []
-    return [a, a.with_shape((*batch, min(rows, columns))), *order]
+    return [a, a.with_shape((*batch, min_dim(rows, columns))), *order]
 
 
 # LAPACK's packed QR: R with the reflectors below it, their scales, and perhaps the column order.
@@ -38,7 +39,7 @@ householder_product = lapack.declare("householder_product", _product_type)
 
 def _qr_type(a: ArrayType, full_matrices: bool, pivoting: bool) -> list[ArrayType]:
     batch, rows, columns = matrices.check_matrix("qr", a, square=False)
-    inner = rows if full_matrices else min(rows, columns)
+    inner = rows if full_matrices else min_dim(rows, columns)
     factors = [a.with_shape((*batch, rows, inner)), a.with_shape((*batch, inner, columns))]
     return factors + _reflectors_type(a, pivoting)[2:]
 
@@ -46,7 +47,7 @@ def _qr_type(a: ArrayType, full_matrices: bool, pivoting: bool) -> list[ArrayTyp
 def _qr_expand(a: Array, full_matrices: bool, pivoting: bool) -> list[Array]:
     packed, scales, *order = reflectors(a, pivoting=pivoting)
     rows, columns = a.shape[-2:]
-    rank = min(rows, columns)
+    rank = min_dim(rows, columns)
     inner = rows if full_matrices else rank
     vectors = matrices.extended(block(packed, (0, rows), (0, rank)), rows, inner)
     r = triangle(block(packed, (0, inner), (0, columns)), lower=False)
@@ -91,7 +92,7 @@ def _qr_jvp(
     a_dot = ew.instantiate(tangents[0])
     a_dot = transposed(take_rows(transposed(a_dot), *order)) if pivoting else a_dot
     rows, columns = a_dot.shape[-2:]
-    every, leading = (0, rows), (0, min(rows, columns))
+    every, leading = (0, rows), (0, min_dim(rows, columns))
     thin = block(q, every, leading)
     q_dot, r_dot = _thin_qr_tangents(thin, block(r, leading, leading), block(a_dot, every, leading))
     if columns > rows:

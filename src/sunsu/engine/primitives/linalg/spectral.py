@@ -8,6 +8,7 @@ values, so they do not exist where two values coincide.
 from typing import TypeAlias
 
 from sunsu.engine.base import dtypes
+from sunsu.engine.base.sizes import min_dim
 from sunsu.engine.core import Array, ArrayType
 from sunsu.engine.primitives import elementwise as ew
 from sunsu.engine.primitives import reductions, shape
@@ -83,7 +84,7 @@ tridiagonal_eigenvalues = factorisation(
 
 def _svd_type(a: ArrayType, full_matrices: bool, compute_uv: bool) -> list[ArrayType]:
     batch, rows, columns = matrices.check_matrix("svd", a, square=False)
-    rank = min(rows, columns)
+    rank = min_dim(rows, columns)
     values = ArrayType((*batch, rank), dtypes.real_dtype(a.dtype), a.weak)
     u = a.with_shape((*batch, rows, rows if full_matrices else rank))
     vh = a.with_shape((*batch, columns if full_matrices else rank, columns))
