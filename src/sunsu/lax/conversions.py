@@ -47,7 +47,8 @@ def bitcast_convert_type(operand: ArrayLike, new_dtype: DTypeLike) -> Array:
         return shapes.unshared(converted(x, target), x)
     if not {x.type.kind, dtypes.KINDS[target]} <= set("uif"):
         raise TypeError(f"lax.bitcast_convert_type needs real numbers, not {x.dtype} and {target}.")
-    if target.itemsize > x.itemsize and x.shape[-1:] != (count := target.itemsize // x.itemsize,):
+    count = dtypes.itemsize_bits(target) // dtypes.itemsize_bits(x.dtype)
+    if count > 1 and x.shape[-1:] != (count,):
         raise ValueError(f"To become {target}, {x.type} needs a last axis of size {count}.")
     return regrouped(x, target)
 

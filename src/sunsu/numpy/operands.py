@@ -69,8 +69,8 @@ def countable(x: Array) -> Array:
 
 
 def widened(x: Array) -> Array:
-    """`x`, in float32 if it has 16-bit floats, whose sums and counts soon overflow or stall."""
-    return converted(x, dtypes.F32) if x.type.kind == "f" and x.itemsize == 2 else x
+    """`x`, in float32 if it has shorter floats, whose sums and counts soon overflow or stall."""
+    return converted(x, dtypes.F32) if x.type.kind == "f" and x.itemsize <= 2 else x
 
 
 def filled_like(x: Array, number: complex, dtype: DType, shape: Shape) -> Array:

@@ -36,7 +36,9 @@ from sunsu.numpy.operands import (
     widened,
 )
 
-_HALVES = (dtypes.F16, dtypes.BF16)
+_SHORT_FLOATS = {
+    dtype for dtype, kind in dtypes.KINDS.items() if kind == "f" and dtype.itemsize < 4
+}
 _ON_BOOLS = {"add": "bit_or", "maximum": "bit_or", "multiply": "bit_and", "minimum": "bit_and"}
 
 
@@ -101,7 +103,7 @@ def _total(
     x = numeric(name, a, bools=True)
     if dtype is not None:
         return reduce_with(name, operation, astype(x, requested_dtype(name, dtype)), *options)
-    if x.type.dtype in _HALVES:
+    if x.type.dtype in _SHORT_FLOATS:
         return converted(reduce_with(name, operation, widened(x), *options), x.dtype)
     return reduce_with(name, operation, converted(x, _total_dtype(x, promote_integers)), *options)
 
@@ -219,7 +221,7 @@ def mean(
     x = numeric("mean", a, bools=True)
     if dtype is None:
         dtype = dtypes.inexact_dtype(x.type.dtype)
-        x = converted(x, dtypes.F32 if dtype in _HALVES else dtype)
+        x = converted(x, dtypes.F32 if dtype in _SHORT_FLOATS else dtype)
     else:
         dtype = requested_dtype("mean", dtype)
         x = widened(astype(x, dtype))
@@ -241,7 +243,7 @@ def _spread(
         if x.type.kind == "c" and dtypes.KINDS[dtype] != "c":
             raise ValueError(f"{name} cannot treat {x.type} as {dtype}: take the real part first.")
     working = dtypes.inexact_dtype(x.dtype if dtype is None else dtype)
-    x = converted(x, dtypes.F32 if working in _HALVES else working)
+    x = converted(x, dtypes.F32 if working in _SHORT_FLOATS else working)
     centre = mean(x, axis, keepdims=True, where=where) if centre is None else centre
     deviation = x - astype(centre, x.dtype)
     if where is not None:  # Before squaring, or a NaN that is left out would reach the gradient.

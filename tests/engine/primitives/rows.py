@@ -18,7 +18,7 @@ REALS = FLOATS + INTEGERS
 NUMBERS = INEXACT + INTEGERS
 BITS = (*INTEGERS, "bool")
 ANY = (*NUMBERS, "bool")
-KEYS = tuple(dtypes.KEY_DTYPES)
+KEYS = ("threefry2x32", "philox4x32")  # tests/random moves and checks the others.
 
 # A scalar, empty, one element, and sizes that no vector width divides.
 SHAPES = [(), (0, 3), (1,), (67,), (5, 19)]

@@ -75,8 +75,9 @@ class Primitive:
     def __call__(self, *args: Any, **params: object) -> Array:
         for arg in args:
             if not isinstance(arg, Array):
-                args = tuple(map(as_array, args))
-                break
+                return self(*map(as_array, args), **params)
+            if arg.type.narrow:
+                return library.apply_narrow(self, list(map(as_array, args)), params)
         return current.trace.process(self, args, params)
 
     def apply(self, args: Sequence[Array], params: Params) -> list[Array]:

@@ -53,7 +53,8 @@ class ArrayType(LowType):
     """
 
     __slots__ = (
-        "__weakref__", "divided", "dtype", "kind", "ndim", "shape", "size", "varying", "weak",
+        "__weakref__", "divided", "dtype", "kind", "narrow", "ndim", "shape", "size", "varying",
+        "weak",
     )  # fmt: skip
     shape: Shape
     dtype: DType
@@ -61,6 +62,7 @@ class ArrayType(LowType):
     varying: frozenset[Hashable]
     divided: NamedSharding | None
     kind: str  # One of the letters in `dtypes.KINDS`.
+    narrow: bool  # Whether the dtype only stores: see `primitives/narrow.py`.
     ndim: int
     size: int
 
@@ -179,6 +181,7 @@ def _the_type(
     made.shape = tuple([each if is_symbolic_dim(each) else int(each) for each in shape])
     made.dtype, made.weak, made.varying, made.divided = dtype, bool(weak), varying, divided
     made.kind, made.ndim, made.size = dtypes.KINDS[dtype], len(shape), math.prod(made.shape)
+    made.narrow = dtype in dtypes.WIDER
     with _interning:
         return _interned.setdefault(key, made)
 

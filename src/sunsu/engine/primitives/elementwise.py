@@ -33,6 +33,7 @@ from sunsu.engine.primitives.varying import vary
 
 ANY, NUMBERS, INEXACT, REAL, INTEGERS, BITS = "buifck", "uifc", "fc", "f", "ui", "bui"
 _KIND_NAMES = {"b": "bool", "i": "integer", "f": "floating", "c": "complex"}
+ELEMENTWISE: set[Primitive] = set()  # All that `elementwise` has declared.
 
 
 def broadcast_shape(name: str, types: Sequence[ArrayType]) -> Shape:
@@ -108,6 +109,7 @@ def elementwise(
         transpose=transpose,
         batch=batch,
     )
+    ELEMENTWISE.add(primitive)
     return primitive
 
 
@@ -120,7 +122,9 @@ def like(x: Array | Zero | Linear, number: object) -> Array:
 
 
 def zeros(type: ArrayType) -> Array:
-    scalar = constant((b"",) if type.kind == "0" else 0, type.dtype, type.weak)
+    scalar: Array = constant((b"",) if type.kind == "0" else 0, type.dtype, type.weak)
+    if type.narrow and type.dtype not in dtypes.NARROW:  # A library's, with a sum of its own.
+        scalar = type.dtype._rules.zero(type.dtype)
     array = shapes.broadcast_to(scalar, type.shape)
     array = divided_like(array, type) if type.divided else array
     return vary(array, axes=type.varying) if type.varying else array
@@ -376,7 +380,11 @@ select.jvp = _select_jvp  # One select, where the table's rule would add two.
 
 def _convert_type(x: ArrayType, *, dtype: DType, weak: bool) -> ArrayType:
     result = x.with_dtype(dtype, weak)
-    if x.dtype != dtype and (x.kind in "k0" or result.kind in "k0"):
+    is_foreign = any(isinstance(each, dtypes.ExtendedDType) for each in (x.dtype, dtype))
+    same_bits = dtypes.storage_dtype(x.dtype) == dtypes.storage_dtype(dtype)
+    if x.dtype != dtype and (
+        x.kind in "k0" or result.kind in "k0" or (is_foreign and not same_bits)
+    ):
         raise ValueError(f"Cannot convert {x.dtype} to {dtype}.")
     return result
 
@@ -390,7 +398,8 @@ def cast(x: Array, dtype: DType, weak: bool = False) -> Array:
 
 def _bitcast_type(x: ArrayType, *, dtype: DType) -> ArrayType:
     result = x.with_dtype(dtype)
-    if x.dtype.itemsize != dtype.itemsize or not {x.kind, result.kind} <= set("uif"):
+    is_real = {x.kind, result.kind} <= set("uif")
+    if not is_real or dtypes.itemsize_bits(x.dtype) != dtypes.itemsize_bits(dtype):
         raise TypeError(f"bitcast needs real numbers of one width, not {x.dtype} and {dtype}.")
     return result
 

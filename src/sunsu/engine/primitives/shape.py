@@ -376,7 +376,7 @@ def counter_dtype(count: int) -> DType:
 
 def check_positions(name: str, count: int, dtype: DType) -> None:
     """Refuse to number `count` elements in a dtype in which their positions would wrap around."""
-    if surely_at_least(count, 129) and surely_at_least(count - 2, np.iinfo(dtype).max):
+    if surely_at_least(count, 129) and surely_at_least(count - 2, dtypes.iinfo(dtype).max):
         fix = "Set jax_enable_x64, or work in parts" if dtype.itemsize == 4 else "Use a wider dtype"
         raise ValueError(f"{name} cannot number {count} elements in {dtype}. {fix}.")
 
