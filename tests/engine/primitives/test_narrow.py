@@ -168,3 +168,13 @@ def test_a_library_dtype_accumulates_gradients_its_own_way():
         lax.sin(lax.convert_element_type(np.float32(1), GreatestDType()))
     with pytest.raises(ValueError, match="Cannot convert"):
         lax.convert_element_type(np.int32(1), GreatestDType())
+
+
+def test_a_backward_rule_runs_though_the_next_gives_it_nothing():
+    """FP8 layers return their new scales as gradients, from rules that get no cotangent."""
+    noting = sunsu.custom_vjp(lambda x: x)
+    noting.defvjp(lambda x: (x, x), lambda x, _: (x + 1,))
+    blocking = sunsu.custom_vjp(lambda x: x)
+    blocking.defvjp(lambda x: (x, None), lambda *_: (None,))
+    gradient = sunsu.grad(lambda x: blocking(2 * noting(x)))
+    assert eager_and_compiled(gradient, np.float32(3)) == [4, 4]

@@ -46,6 +46,16 @@ def _accumulate(operands: Iterable[Operand], cotangents: Iterable[Tangent | None
             operand.total = cotangent if earlier is None else add_tangents(earlier, cotangent)
 
 
+def _mark_reached(operands: Iterable[Operand]) -> None:
+    """Pass a `Zero` upstream, so that a `custom_vjp` rule there runs even if nothing else arrives.
+
+    Such a rule need not be linear. Flax's FP8 layers return their new scales from one.
+    """
+    for operand in operands:
+        if type(operand) is _Summed and operand.total is None:
+            operand.total = Zero(operand.type.tangent())
+
+
 def _without_unreached(
     equation: Equation, operands: list[Operand], results: list[_Summed]
 ) -> tuple[Equation, list[Operand], list[_Summed]]:
@@ -65,10 +75,16 @@ def _pull_back(equation: Equation, operands: list[Operand], results: list[_Summe
             equation, operands, results = _without_unreached(equation, operands, results)
         reached = any(each.total is not None for each in results)
         cotangent: Any = list(map(take_total, results)) if reached else None
+        is_zero = reached and primitive.name != "custom_linear" and not any(nonzero(cotangent))
     else:  # The common case, in which eager gradients spend much of their time.
         cotangent, results[0].total = results[0].total, None
+        is_zero = type(cotangent) is Zero
     if cotangent is None:
         return
+    if is_zero or primitive.name == "custom_linear":
+        _mark_reached(operands)
+        if is_zero:
+            return
     if primitive.transpose is None:
         raise NotImplementedError(
             f"{equation.source}: Transpose rule (for reverse-mode differentiation) for "
