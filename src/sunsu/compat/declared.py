@@ -81,10 +81,10 @@ DECLARED: dict[str, Feature] = {
     "jax.experimental.colocated_python.func": Feature(_REMOTE),
     "jax.experimental.colocated_python.serialization": Feature(_REMOTE, "DeviceList"),
     "jax.experimental.hijax": Feature(
-        _TYPES,
-        "HiPrim HiPspec HiType MappingSpec MutableHiType VJPHiPrimitive",
-        operations="HiPrimitive aval_method aval_property",
-        registrations="control_flow_allowed_effects.add_type register_hitype",
+        "a HiType is immutable and is mapped as its arrays are. Use HiPrim, and a Ref for state",
+        "HiPspec MappingSpec MutableHiType",
+        operations="HiPrimitive",
+        registrations="control_flow_allowed_effects.add_type",
     ),
     "jax.experimental.pallas.ops.tpu.splash_attention.splash_attention_kernel": Feature(
         _KERNELS, "SegmentIds make_splash_mha"

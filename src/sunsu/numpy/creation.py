@@ -14,6 +14,7 @@ from sunsu.engine.dispatch.arrays import put_on
 from sunsu.engine.guards import keys as key_guard
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives import shape as layout
+from sunsu.engine.primitives.placing import divided_like
 from sunsu.engine.primitives.varying import varying_over
 from sunsu.numpy.aliases import Placement, ShapeLike
 from sunsu.numpy.operands import as_shape, converted, exact, operand, requested_dtype, warn
@@ -225,7 +226,7 @@ def _like(
         x = stretched(name, value, as_shape(name, sizes))
     if device is None and isinstance(a, ConcreteArray) and a.shape == x.shape:
         device = a.placement
-    return put_on(varying_over(x, model.varying), device, out_sharding)
+    return put_on(varying_over(divided_like(x, model), model.varying), device, out_sharding)
 
 
 def zeros_like(

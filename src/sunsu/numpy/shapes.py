@@ -9,6 +9,7 @@ import numpy as np
 from sunsu.engine.base.sizes import any_negative, as_size, is_symbolic_dim
 from sunsu.engine.base.sizes import broadcast_shapes as common_shape
 from sunsu.engine.core import Array, ArrayLike, Axis, Shape, Tracer, as_array
+from sunsu.engine.dispatch.arrays import sharded_as
 from sunsu.engine.guards import keys as key_guard
 from sunsu.engine.primitives import indexing
 from sunsu.engine.primitives import shape as layout
@@ -47,9 +48,10 @@ def reshape(
         sizes = replaced(sizes, sizes.index(-1), x.type.size // known)
     if order == "C":
         result = layout.unshared(layout.reshape_to(x, sizes), a)
-        return key_guard.reshaped(x, result) if x.type.kind in "ku" else result
+        result = key_guard.reshaped(x, result) if x.type.kind in "ku" else result
+        return sharded_as(result, out_sharding)
     if order == "F":
-        return transpose(layout.reshape_to(transpose(x), sizes[::-1]))
+        return sharded_as(transpose(layout.reshape_to(transpose(x), sizes[::-1])), out_sharding)
     error = NotImplementedError if order in ("A", "K") else ValueError
     raise error(f"Arrays have no memory order to follow: order must be 'C' or 'F', not {order!r}.")
 
@@ -57,7 +59,7 @@ def reshape(
 def ravel(a: ArrayLike, order: str = "C", *, out_sharding: Placement = None) -> Array:
     """The elements as a vector."""
     x = operand("ravel", a)
-    return reshape(x, x.type.size, order)
+    return sharded_as(reshape(x, x.type.size, order), out_sharding)
 
 
 def resize(a: ArrayLike, new_shape: ShapeLike) -> Array:
@@ -177,7 +179,7 @@ def broadcast_shapes(*shapes: ShapeLike) -> Shape:
 def broadcast_to(array: ArrayLike, shape: ShapeLike, *, out_sharding: Placement = None) -> Array:
     """`array` repeated along new axes, and along those of size 1, to fill `shape`."""
     x = operand("broadcast_to", array)
-    return stretched("broadcast_to", x, as_shape("broadcast_to", shape))
+    return sharded_as(stretched("broadcast_to", x, as_shape("broadcast_to", shape)), out_sharding)
 
 
 def broadcast_arrays(*args: ArrayLike) -> list[Array]:
@@ -261,18 +263,19 @@ def repeat(
     if total_repeat_length is not None:
         length = static_int(total_repeat_length, "total_repeat_length")
         if not size:
-            return zeros(replaced(x.shape, axis, length), x.dtype)
+            return sharded_as(zeros(replaced(x.shape, axis, length), x.dtype), out_sharding)
         counts = broadcast_to(countable(ravel(repeats)), size)
         marks = zeros(length, int).at[counts.cumsum()[:-1]].add(1)
-        return indexing.take(x, marks.cumsum(), axis)
+        return sharded_as(indexing.take(x, marks.cumsum(), axis), out_sharding)
     if is_symbolic_dim(repeats):
-        return _repeat_evenly(x, as_size(repeats), axis)
+        return sharded_as(_repeat_evenly(x, as_size(repeats), axis), out_sharding)
     known = static_values(repeats, "repeat without total_repeat_length")
     if known.dtype.kind not in "biu" or (known < 0).any():
         raise TypeError(f"repeat needs integer counts that are not negative, got {repeats}.")
     if known.size != 1:
-        return x[(slice(None),) * axis + (np.repeat(np.arange(size), known),)]
-    return _repeat_evenly(x, int(known.item()), axis)
+        result = x[(slice(None),) * axis + (np.repeat(np.arange(size), known),)]
+        return sharded_as(result, out_sharding)
+    return sharded_as(_repeat_evenly(x, int(known.item()), axis), out_sharding)
 
 
 def _repeat_evenly(x: Array, count: int, axis: int) -> Array:

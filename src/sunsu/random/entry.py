@@ -18,6 +18,7 @@ from sunsu.engine.base.sizes import as_size, surely_at_least
 from sunsu.engine.core import Array, ArrayLike, ConcreteArray, Shape, StagingTrace, user_source
 from sunsu.engine.core.trace import EAGER, Tracer, current
 from sunsu.engine.dispatch import jit
+from sunsu.engine.dispatch.arrays import sharded_as
 from sunsu.engine.guards import keys as key_guard
 from sunsu.engine.primitives.random import random_unwrap, random_wrap
 from sunsu.numpy.modes import standard_modes
@@ -197,7 +198,6 @@ def keyed(
             given = dict(zip(parameters, args))
             if len(args) > len(parameters) or not given.keys().isdisjoint(keywords):
                 raise TypeError(f"{name} takes the arguments key, {', '.join(parameters)}, once.")
-            keywords.pop("out_sharding", None)  # Placement never changes the values.
             options: dict[str, Any] = {}
             operands: dict[str, Array] = {}
             for parameter, value in (default_shape | given | keywords).items():
@@ -236,8 +236,9 @@ def keyed(
                     pass
                 else:
                     return draw(key)
+            out_sharding = keywords.pop("out_sharding", None)
             draw, operands = prepare(args, keywords)
-            return draw(key, *operands)
+            return sharded_as(draw(key, *operands), out_sharding)
 
         return cast(Sampler, call)
 

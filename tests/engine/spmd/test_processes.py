@@ -73,7 +73,7 @@ def test_arrays_across_processes(mpiexec):
         x, donating = double(x), jax.jit(double, donate_argnums=0)
         for _ in range(4):
             x, before = donating(x), x
-            assert before.is_deleted() and x.sharding == sharding
+            assert before.is_deleted() and x.sharding.is_equivalent_to(sharding, 2)
         assert (multihost_utils.process_allgather(x, tiled=True) == 32 * whole).all()
         multihost_utils.sync_global_devices("end")
         print("finished")

@@ -2,6 +2,7 @@
 
 import functools
 import gc
+from collections.abc import Callable
 
 from sunsu.engine.base.placement.devices import Space, devices
 from sunsu.engine.base.placement.mesh import AxisNames, AxisType, get_abstract_mesh, set_mesh
@@ -23,6 +24,7 @@ from sunsu.engine.transforms.functions import Function
 
 
 def _put_leaf(leaf: ArrayLike, place: object, caller: str, in_full: bool = False) -> Array:
+    """With `in_full`, a spec over Explicit axes gets an entry for every axis, as a type's has."""
     array = as_array(leaf)
     sharding = None if place is None or isinstance(place, Space) else as_sharding(place, caller)
     if isinstance(sharding, NamedSharding):
@@ -43,13 +45,11 @@ def _put_leaf(leaf: ArrayLike, place: object, caller: str, in_full: bool = False
     return array
 
 
-def _put(x: PyTree, places: PyTree, caller: str, in_full: bool = False) -> PyTree:
-    """With `in_full`, a spec over Explicit axes gets an entry for every axis, as a type's has."""
+def _put(x: PyTree, places: PyTree, put: Callable[[ArrayLike, object], Array]) -> PyTree:
     leaves, tree = tree_flatten(x)
     if places is None:
-        return tree.unflatten([_put_leaf(leaf, None, caller) for leaf in leaves])
-    pairs = zip(leaves, broadcast_prefix(places, x, lambda place: place is None))
-    return tree.unflatten([_put_leaf(*pair, caller, in_full) for pair in pairs])
+        return tree.unflatten([put(leaf, None) for leaf in leaves])
+    return tree.unflatten(map(put, leaves, broadcast_prefix(places, x, lambda p: p is None)))
 
 
 def device_put(
@@ -64,7 +64,7 @@ def device_put(
 
     NumPy data is copied, so later changes to it are not seen.
     """
-    return _put(x, device, "device_put")
+    return _put(x, device, functools.partial(_put_leaf, caller="device_put"))
 
 
 def put_on(x: Array, device: object, out_sharding: object = None) -> Array:
@@ -81,12 +81,27 @@ def sharded_as(x: Array, out_sharding: object) -> Array:
 
 def with_sharding_constraint(x: PyTree, shardings: PyTree) -> PyTree:
     """The same values with these shardings, which a result of `jit` keeps."""
-    return _put(x, shardings, "with_sharding_constraint")
+    return _put(x, shardings, functools.partial(_put_leaf, caller="with_sharding_constraint"))
+
+
+def place_arguments(args: PyTree, in_shardings: PyTree) -> PyTree:
+    """As in JAX, `in_shardings` gives no cuts to the type of an argument that has none."""
+
+    def put(leaf: ArrayLike, place: object) -> Array:
+        array = as_array(leaf)
+        sharding = None if place is None else as_sharding(place, "in_shardings")
+        is_cut = array.type.on(sharding).divided and not array.type.divided
+        if is_cut and isinstance(sharding, NamedSharding):
+            automatic = (AxisType.Auto,) * len(sharding.mesh.axis_names)
+            sharding = sharding.update(mesh=sharding.mesh.update(axis_types=automatic))
+        return _put_leaf(array, sharding, "in_shardings")
+
+    return _put(args, in_shardings, put)
 
 
 def reshard(xs: PyTree, out_shardings: PyTree) -> PyTree:
     """The same values with other shardings. Their types show the Explicit axes of those."""
-    return _put(xs, out_shardings, "reshard", in_full=True)
+    return _put(xs, out_shardings, functools.partial(_put_leaf, caller="reshard", in_full=True))
 
 
 def _retyping_axes(axes: AxisNames | None, wanted: AxisType) -> set_mesh:

@@ -5,7 +5,7 @@ from typing import Any
 
 from sunsu.engine.base.placement.shardings import Sharding, home_sharding
 from sunsu.engine.core import ConcreteArray, PyTree
-from sunsu.engine.dispatch.arrays import with_sharding_constraint
+from sunsu.engine.dispatch.arrays import place_arguments, with_sharding_constraint
 from sunsu.engine.dispatch.options import Options
 from sunsu.engine.dispatch.plan import Plan, concrete
 from sunsu.engine.spmd.placing import place_program
@@ -22,7 +22,7 @@ def constrained(function: Function, options: Options) -> Function:
                 raise ValueError("With in_shardings, a jitted function takes no traced keywords.")
             traced = tuple(arg for position, arg in enumerate(args) if position not in static)
             wanted = tuple(wanted) if isinstance(wanted, list) else wanted
-            put = iter(with_sharding_constraint(traced, wanted))
+            put = iter(place_arguments(traced, wanted))
             args = tuple(arg if n in static else next(put) for n, arg in enumerate(args))
         result = function(*args, **kwargs)
         wanted = options.out_shardings

@@ -75,8 +75,9 @@ def _result_placements(
     for atom in program.outputs:
         own = [(atom.shape, found[atom])] if atom in found else []
         leaders = own + inputs[:1] + divided.get(atom.shape, [])
-        followed = follow(atom.shape, leaders) or home
-        results.append(found[atom] if atom in stated else as_typed(atom.type, followed))
+        at = found[atom] if atom in stated else follow(atom.shape, leaders) or home
+        is_settled = atom in stated and atom.type.on(at).division == atom.type.division
+        results.append(at if is_settled else as_typed(atom.type, at))
     return results
 
 

@@ -150,7 +150,7 @@ def _inferred_spec(
 def _respell(results: PyTree, specs: Sequence[PartitionSpec | None]) -> None:
     """Give eager results their specs as the user wrote them, since `P(None)` is not `P()`."""
     for x, spec in zip(tree_leaves(results), specs):
-        if not spec or not isinstance(x, ConcreteArray):
+        if spec is None or not isinstance(x, ConcreteArray):
             continue
         found, division = x.placement, spec.division(x.ndim)
         if isinstance(found, NamedSharding) and found.spec.division(x.ndim) == division:

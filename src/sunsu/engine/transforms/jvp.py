@@ -7,6 +7,7 @@ from sunsu.engine import core
 from sunsu.engine.core import Array, Derived, Params, Primitive, Program, Tangent, Zero
 from sunsu.engine.core.trace import Trace, Tracer, current
 from sunsu.engine.primitives.elementwise import instantiate
+from sunsu.engine.primitives.placing import divided_like
 from sunsu.engine.primitives.varying import varying_alike
 from sunsu.engine.transforms.closing import stage_closed
 from sunsu.engine.transforms.flags import Flags, arrays_among, nonzero, pick, with_zeros
@@ -47,6 +48,8 @@ class JVPTrace(Trace):
             return primal
         if primal.type.varying != tangent.type.varying:  # Rules type a tangent by its primal.
             primal, tangent = varying_alike([primal, tangent])
+        if primal.type.divided is not tangent.type.divided:
+            tangent = divided_like(tangent, primal.type)
         return JVPTracer(self, primal, tangent)
 
     def unpack(self, values: Sequence[Array]) -> tuple[list[Array], list[Tangent]]:
