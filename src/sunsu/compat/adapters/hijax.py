@@ -129,7 +129,7 @@ def _lowered_like(operation: HiPrim, tangents: PyTree, primals: PyTreeDef) -> li
 
 
 def _with_jvp(operation: HiPrim, args: tuple[PyTree, ...]) -> PyTree:
-    function = custom_jvp(operation.expand)
+    function: custom_jvp[PyTree] = custom_jvp(operation.expand)
 
     def rule(primals: tuple[PyTree, ...], tangents: tuple[PyTree, ...]) -> tuple[PyTree, PyTree]:
         result, tangent = operation.jvp(primals, tangents)
@@ -142,7 +142,7 @@ def _with_jvp(operation: HiPrim, args: tuple[PyTree, ...]) -> PyTree:
 
 def _with_vjp(operation: HiPrim, args: tuple[PyTree, ...]) -> PyTree:
     arrays, tree = tree_flatten(args)
-    function = custom_vjp(lambda *arrays: operation.expand(*tree.unflatten(arrays)))
+    function: custom_vjp[PyTree] = custom_vjp(lambda *xs: operation.expand(*tree.unflatten(xs)))
 
     def forward(*arrays: PyTree) -> PyTree:
         return operation.vjp_fwd((True,) * len(tree.children()), *tree.unflatten(arrays))
