@@ -13,6 +13,7 @@ from engine.primitives import (
     rows_elementwise,
     rows_linalg,
     rows_random,
+    rows_sparse,
 )
 
 import sunsu
@@ -24,6 +25,7 @@ MODULES = (
     rows_arrays,
     rows_linalg,
     rows_random,
+    rows_sparse,
     rows_control,
     rows_devices,
     rows_checks,

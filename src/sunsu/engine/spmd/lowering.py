@@ -176,8 +176,7 @@ class _Collective:
             with f.when(ends[0] >= 0):
                 f.copy(result, self.source(ends[0]), nbytes)
             with f.when(ends[0] < 0):
-                args = result, f.constant(0, U8), f.index(nbytes), f.constant(False, BOOL)
-                f.call_external("llvm.memset.p0.i64", None, 1, *args)
+                f.clear(result, nbytes)
 
 
 def _lower(

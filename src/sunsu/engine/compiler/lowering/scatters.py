@@ -74,7 +74,7 @@ class _Division(NamedTuple):
 
     @property
     def keys_each(self) -> int:
-        return _spaced(-(-self.keys // self.tasks))
+        return spaced(-(-self.keys // self.tasks))
 
     @property
     def inputs(self) -> list[Buffer]:
@@ -116,7 +116,7 @@ class _Division(NamedTuple):
         first, last = (each * self.blocks / self.copies for each in (copy, following))
         if self.copies > 1:
             is_private = ~by_keys & (copy > 0) & copy.ne(following)
-            size, dtype = _spaced(self.updates.target.size), self.updates.target.dtype
+            size, dtype = spaced(self.updates.target.size), self.updates.target.dtype
             target = select(is_private, spare.offset((copy - 1) * size, dtype), target)
             with function.when(is_private), function.loop(0, size, _SPACING) as at:
                 place = Position(at, lanes=tuple(range(_SPACING)))
@@ -138,11 +138,11 @@ class _Division(NamedTuple):
         return (highest >= share.lowest) & (lowest < share.lowest + share.span)
 
 
-def _spaced(size: int) -> int:
+def spaced(size: int) -> int:
     return -(-size // _SPACING) * _SPACING
 
 
-def _power_of_two_within(number: int, most: int) -> int:
+def power_of_two_within(number: int, most: int) -> int:
     return 1 << (min(max(number, 1), most).bit_length() - 1)
 
 
@@ -168,7 +168,7 @@ def _measured_ranges(lowering: Lowering, division: _Division, always: bool) -> _
 def _combine_copies(lowering: Lowering, division: _Division, spare: Buffer) -> None:
     target, combine = division.updates.target, str(division.updates.combine)
     shape = (division.copies - 1, target.size)
-    copies = ex.load(spare, ex.index(zip(positions(shape), (_spaced(target.size), 1))))
+    copies = ex.load(spare, ex.index(zip(positions(shape), (spaced(target.size), 1))))
     with lowering.nested() as block:
         total = reduced(lowering, Lazy(shape, copies), [0], combine)
         place = ex.index([(positions(total.shape)[0], 1)])
@@ -210,13 +210,13 @@ def _cycles(updates: Updates, lanes: int) -> int:
 
 
 def _divided(updates: Updates, cycles: int) -> tuple[_Division, _Way]:
-    tasks = _power_of_two_within(cycles // _TASK_CYCLES, _MOST_TASKS)
+    tasks = power_of_two_within(cycles // _TASK_CYCLES, _MOST_TASKS)
     enough = min(tasks, _MOST_COPIES)
     if updates.planes >= enough:
         return _Division(updates, min(tasks, updates.planes), 1), "fixed"
     # Clearing and combining an element of a copy takes about half a cycle.
     affordable = cycles // (8 * updates.target.size) if updates.may_regroup else 1
-    copies = _power_of_two_within(min(affordable, updates.number.extent // BLOCK), enough)
+    copies = power_of_two_within(min(affordable, updates.number.extent // BLOCK), enough)
     if copies == enough:
         return _Division(updates, copies, copies), "fixed"
     if updates.row_length * updates.value.dtype.itemsize >= _WIDE_ROW:
@@ -248,7 +248,7 @@ def scatter_in_blocks(lowering: Lowering, shape: Shape, batch_rank: int, store: 
     if way != "fixed":
         division = division._replace(ranges=_measured_ranges(lowering, division, way == "keys"))
 
-    spare = Buffer(target.dtype, (division.copies - 1) * _spaced(target.size))
+    spare = Buffer(target.dtype, (division.copies - 1) * spaced(target.size))
     inputs = [View(each, ex.index(()), (each.size,), (1,)) for each in division.inputs]
     routine = Routine("scatter", inputs, [target, spare], division.emit, division.tasks, cycles)
     routine.sources = tuple(lowering.fused | {lowering.source})

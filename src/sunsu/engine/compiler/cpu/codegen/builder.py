@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
-from sunsu.engine.base.dtypes import BOOL, F32, I32, I64, DType
+from sunsu.engine.base.dtypes import BOOL, F32, I32, I64, U8, DType
 from sunsu.engine.compiler.cpu.codegen.values import (
     POINTER,
     Pair,
@@ -231,6 +231,10 @@ class Function:
     def copy(self, destination: Value, source: Value, nbytes: "int | Value") -> None:
         args = destination, source, self.index(nbytes), self.constant(False, BOOL)
         self.call_external("llvm.memcpy.p0.p0.i64", None, 1, *args)
+
+    def clear(self, destination: Value, nbytes: "int | Value") -> None:
+        args = destination, self.constant(0, U8), self.index(nbytes), self.constant(False, BOOL)
+        self.call_external("llvm.memset.p0.i64", None, 1, *args)
 
     # Control flow
 

@@ -16,6 +16,7 @@ _PRIMITIVES = {
         singular_cofactors lower_product
     """,
     ".sort": "sort",
+    "...lowering.sparse": "sparse_product sampled_product",
     ".top_k": "top_k",
 }
 _MODULES = {name: module for module, names in _PRIMITIVES.items() for name in names.split()}

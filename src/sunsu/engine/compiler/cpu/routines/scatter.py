@@ -253,11 +253,11 @@ class BlockWriter:
             with function.loop(start.get(), last + 1, _STRETCH, entered=True) as at:
                 beyond = function.vector(range(_STRETCH), I32) > (last - at).cast(I32)
                 stretch = function.load(values.offset(at, dtype), dtype, _STRETCH)
-                halves = _halves(function.select(beyond, neutral, stretch))
-                total.set(combine(total.get(), combine(*halves)))
+                parts = halves(function.select(beyond, neutral, stretch))
+                total.set(combine(total.get(), combine(*parts)))
             result = total.get()
             while result.lanes > 1:
-                result = combine(*_halves(result))
+                result = combine(*halves(result))
             with function.when(key >= 0):
                 self._apply(pointer, Position(key), result)
             start.set(last + 1)
@@ -271,6 +271,6 @@ def _entry(numbers: Value, at: Value) -> Value:
     return numbers.function.load(numbers.offset(at, I32), I32).cast(I64)
 
 
-def _halves(vector: Value) -> tuple[Value, Value]:
+def halves(vector: Value) -> tuple[Value, Value]:
     middle = vector.lanes // 2
     return vector.shuffle(range(middle)), vector.shuffle(range(middle, vector.lanes))
