@@ -25,7 +25,7 @@ raise SystemExit(3)
 def test_a_run_is_accounted_for():
     done = python("-m", "sunsu", "profile", "-c", PROGRAM)
     assert (done.returncode, done.stdout) == (3, "float64\n"), done.stderr
-    assert re.search(r"2 in \S+ s +2 in \S+ s +41 in \S+ s +jit\(step\)", done.stderr)
+    assert re.search(r"2 in \S+ m?s +2 in \S+ m?s +41 in \S+ m?s +jit\(step\)", done.stderr)
     assert "lambda" not in done.stderr
     assert "once, because the argument x changed from float64[3] to float64[4]" in done.stderr
     assert re.search(r"imports .* numpy", done.stderr)

@@ -18,10 +18,17 @@ _KINDS = Kind.IMPORT, Kind.TRACE, Kind.COMPILE, Kind.CALL, Kind.EAGER
 _OF_FUNCTIONS = Kind.TRACE, Kind.COMPILE, Kind.CALL
 
 
+def _duration(seconds: float) -> str:
+    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms"
+
+
 @dataclass
 class _Total:
     count: int = 0
     seconds: float = 0.0
+
+    def __str__(self) -> str:
+        return f"{self.count:,} in {_duration(self.seconds)}" if self.count else ""
 
 
 @dataclass
@@ -49,18 +56,16 @@ class Summary:
         return sum(total.seconds for total in self.totals[kind].values())
 
     def _largest(self, kind: Kind) -> str:
+        if kind in _OF_FUNCTIONS:
+            return ""  # They have a table.
         ranked = sorted(self.totals[kind].items(), key=lambda pair: -pair[1].seconds)
-        return ", ".join(f"{name} {total.seconds:.2f}" for name, total in ranked[:3])
+        return ", ".join(f"{name} {_duration(total.seconds)}" for name, total in ranked[:3])
 
     def _kinds(self, seconds: float) -> Iterator[str]:
         rest = max(seconds - sum(map(self._seconds, _KINDS)), 0)
-        for kind in _KINDS:
-            count = sum(total.count for total in self.totals[kind].values())
-            remark = "" if kind in _OF_FUNCTIONS else self._largest(kind)
-            remark = f"{count:,} of them: {remark}" if kind is Kind.EAGER and count else remark
-            part = self._seconds(kind)
-            yield f"  {kind:<17}{part:7.2f} s {part / seconds:4.0%}   {remark}".rstrip()
-        yield f"  {'other Python':<17}{rest:7.2f} s {rest / seconds:4.0%}"
+        rows = [(f"{kind}", self._seconds(kind), self._largest(kind)) for kind in _KINDS]
+        for title, part, remark in [*rows, ("other Python", rest, "")]:
+            yield f"  {title:<17}{_duration(part):>9} {part / seconds:4.0%}   {remark}".rstrip()
 
     def _functions(self) -> Iterator[str]:
         names = dict.fromkeys(name for kind in _OF_FUNCTIONS for name in self.totals[kind])
@@ -69,8 +74,7 @@ class Summary:
         if ranked:
             yield f"\n{'tracing':>17}{'compiling':>17}{'calls':>17}"
         for name in ranked[:_MOST_ROWS]:
-            cells = (f"{t.count:,} in {t.seconds:.2f} s" if t.count else "" for t in rows[name])
-            yield "".join(f"{cell:>17}" for cell in cells) + f"   {name}"
+            yield "".join(f"{total!s:>17}" for total in rows[name]) + f"   {name}"
         if len(ranked) > _MOST_ROWS:
             yield f"{'':54}and {len(ranked) - _MOST_ROWS} more"
 
@@ -86,7 +90,7 @@ class Summary:
 
     def report(self, seconds: float) -> str:
         lines = *self._kinds(seconds), *self._functions(), *self._repeats()
-        return "\n".join([f"The program took {seconds:.2f} s.", *lines])
+        return "\n".join([f"The program took {_duration(seconds)}.", *lines])
 
 
 @contextlib.contextmanager

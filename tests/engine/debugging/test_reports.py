@@ -167,7 +167,12 @@ def events_in(folder):
 
 
 def lies_in(inner, outer):
-    return outer["ts"] <= inner["ts"] <= outer["ts"] + outer["dur"] - inner["dur"] + 0.01
+    return outer["ts"] <= inner["ts"] <= outer["ts"] + outer["dur"] - inner["dur"]
+
+
+def are_nested_or_apart(a, b):
+    is_apart = a["ts"] + a["dur"] <= b["ts"] or b["ts"] + b["dur"] <= a["ts"]
+    return is_apart or lies_in(a, b) or lies_in(b, a)
 
 
 def test_a_timeline_has_each_call_with_its_kernels_and_changes_no_result(tmp_path):
@@ -192,6 +197,7 @@ def test_a_timeline_has_each_call_with_its_kernels_and_changes_no_result(tmp_pat
     assert [each["args"]["step_num"] for each in steps] == list("0123")
     assert [lies_in(*pair) for pair in zip(calls, steps, strict=True)] == [True] * 4
     assert all(any(lies_in(kernel, call) for call in calls) for kernel in kernels)
+    assert all(are_nested_or_apart(a, b) for a in events for b in events)
     place = f"test_reports.py:{advance.__code__.co_firstlineno + 1}"
     tanhs = [each for each in kernels if "tanh" in each["name"]]
     assert [(each["args"]["runs"], place in each["name"]) for each in tanhs] == [(3, True)] * 4

@@ -36,11 +36,12 @@ class _Kernels(NamedTuple):
 
 
 def _event(
-    kind: str, name: str, start: float, seconds: float, thread: int, details: Mapping[str, object]
+    kind: str, name: str, start: float, end: float, thread: int, details: Mapping[str, object]
 ) -> dict[str, object]:
-    times = {"ts": round(start * 1e6, 3), "dur": round(seconds * 1e6, 3)}
-    place = {"pid": os.getpid(), "tid": thread}
-    return {"ph": "X", "cat": kind, "name": name, **times, **place, "args": details}
+    # Perfetto drops an event that overlaps its neighbour. Eighths of a microsecond add up exactly.
+    start, end = (round(seconds * 8e6) / 8 for seconds in (start, end))
+    place = {"ts": start, "dur": end - start, "pid": os.getpid(), "tid": thread}
+    return {"ph": "X", "cat": kind, "name": name, **place, "args": details}
 
 
 class Timeline:
@@ -84,18 +85,18 @@ class Timeline:
         for thread, name in self.threads.items():
             place = {"pid": os.getpid(), "tid": thread}
             yield {"ph": "M", "name": "thread_name", **place, "args": {"name": name}}
-        for span, thread in self.spans:
+        for span, thread in sorted(self.spans, key=lambda pair: pair[0].start):
             verb = {Kind.TRACE: "trace ", Kind.COMPILE: "compile "}.get(span.kind, "")
             details = {key: str(value) for key, value in span.details.items()}
             start = max(span.start, self.origin)  # An annotation may have begun earlier.
-            times = start - self.origin, span.start + span.seconds - start
+            times = start - self.origin, span.start + span.seconds - self.origin
             yield _event(span.kind, verb + span.name, *times, thread, details)
         for call, thread, code, readings in self.kernels:
             for kernel in code.kernels(readings, call.seconds):
                 name = " at ".join([kernel.title, *(each.brief for each in kernel.sources[:1])])
                 about = {"runs": kernel.runs, "lines": ", ".join(map(str, kernel.sources))}
                 start = call.start - self.origin + kernel.start
-                yield _event("kernels", name, start, kernel.seconds, thread, about)
+                yield _event("kernels", name, start, start + kernel.seconds, thread, about)
 
     def write(self, path: Path) -> None:
         if self.room < 0:

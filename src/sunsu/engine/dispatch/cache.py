@@ -127,9 +127,10 @@ class TraceCache:
         name = label_of(function, "jit")
         span, is_explained = Span(Kind.TRACE, name), is_logged("jax_explain_cache_misses")
         if is_explained or profilers:
-            span.details["reason"] = reason_to_trace(function, self.entries, signature)
-        if is_explained:
-            log(f"Tracing {name}, because {span.details['reason']}.")
+            if reason := reason_to_trace(function, self.entries, signature):
+                span.details["reason"] = reason
+            if is_explained:
+                log(f"Tracing {name}, because {reason or 'this is its first call'}.")
         with collector_paused(), span:
             traced = stage_function(function, signature.tree, signature.types, "jit", static)
             entry = (library.references.entry_for if Reference.in_use else Entry)(traced, name)

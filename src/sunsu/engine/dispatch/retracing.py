@@ -94,7 +94,7 @@ def _changes(function: Function, before: Signature, after: Signature) -> list[Ch
 
 
 def reason_to_trace(function: Function, earlier: Collection[Signature], new: Signature) -> str:
-    """What completes "it is traced because", for a function that has been traced for `earlier`."""
+    """Why a function is traced again after `earlier`, as a clause. Empty if it never was before."""
     if new in earlier:
         return "a value that it closes over has changed"
     if earlier:
@@ -103,10 +103,12 @@ def reason_to_trace(function: Function, earlier: Collection[Signature], new: Sig
         more = f", and {len(others)} more" if others else ""
         return f"{first.subject} changed {first.values}{more}"
     definitions = definitions_of(function)
-    if definitions and definitions in _explained:
-        return "the function was made anew, or its cache cleared. Make and jit it only once"
-    _explained.add(definitions)
-    return "this is its first call"
+    if not definitions or definitions not in _explained:
+        _explained.add(definitions)
+        return ""
+    if author_of(definitions[-1].file) == "sunsu":
+        return "it was called outside jit with other shapes, dtypes or options"
+    return "the function was made anew, or its cache cleared. Make and jit it only once"
 
 
 def warn_of_recompilation(function: Function, before: Signature, after: Signature) -> None:
