@@ -35,12 +35,16 @@ def _measure(suite: Suite, options: argparse.Namespace) -> None:
     tests = sorted(test for test in shuffled[: options.sample] if options.match in test)
 
     sunsu, jax = read(log_of(suite, "sunsu")), read(log_of(suite, "jax"))
+    if suite.numbers:
+        recorded = read(suite.numbers)
+        unrecorded = [test for test in tests if test not in recorded]
+        jax = run(suite, "jax", unrecorded, options.timeout) | read(suite.numbers)
     useful = [test for test in tests if test not in jax or report.passed(jax, test)]
     wanted = [test for test in useful if not (options.retry and report.passed(sunsu, test))]
     sunsu = run(suite, "sunsu", wanted, options.timeout)
     failed = [test for test in useful if not report.passed(sunsu, test)]
     wanted = {"all": tests, "failures": failed, "none": []}[options.jax]
-    jax = run(suite, "jax", [test for test in wanted if test not in jax], options.timeout)
+    jax |= run(suite, "jax", [test for test in wanted if test not in jax], options.timeout)
 
     for test in failed:
         if test not in jax or report.passed(jax, test):

@@ -5,6 +5,7 @@ already says so, and the runner carries on with the rest in a new process.
 """
 
 import faulthandler
+import importlib
 import json
 import os
 import sys
@@ -14,6 +15,7 @@ import pytest
 
 _JOB = json.loads(os.environ["CONFORMANCE_JOB"])
 _TERMINAL = os.dup(sys.__stderr__.fileno())
+_LEAKED_SETTINGS = ("jax_enable_x64", "jax_threefry_partitionable")
 _outcomes = {}
 
 if _JOB["system"] == "sunsu":
@@ -38,7 +40,19 @@ def pytest_collectreport(report):
         _log(report.nodeid, "unimportable", **_explanation(report))
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _settings_end_with_their_file():
+    """Some files change these for good, as their authors run each file in its own process."""
+    config = importlib.import_module("jax").config
+    before = {name: getattr(config, name) for name in _LEAKED_SETTINGS}
+    yield
+    for name, value in before.items():
+        config.update(name, value)
+
+
 def pytest_collection_modifyitems(items):
+    for item in items:
+        item._nodeid = item.nodeid.replace("<class 'sunsu.", "<class 'jax.")
     if _JOB["tests"] is None:
         for item in items:
             _log(item.nodeid, "collected")

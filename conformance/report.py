@@ -50,7 +50,8 @@ def _tables(results: dict[str, Any]) -> str:
     for suite in (suite for suite in SUITES.values() if suite.name in results):
         row = results[suite.name]
         run = "all" if row["run"] == row["tests"] else f"{row['run']} (seed {row['seed']})"
-        cells = [f"{suite.title} {suite.version}", row["tests"], run, row["run_under_jax"]]
+        title = f"{suite.title} {suite.version}" + (" (our cases)" if suite.numbers else "")
+        cells = [title, row["tests"], run, row["run_under_jax"]]
         cells += [row["counted"], row["passed"], share(row)]
         rates.append("| " + " | ".join(map(str, cells)) + " |")
         failures += [f"| {suite.title} | {n} | {cause} |" for cause, n in row["causes"].items()]

@@ -41,7 +41,10 @@ def _pytest(suite: Suite, job: dict[str, object], arguments: list[str]) -> None:
 def collect(suite: Suite) -> Records:
     """The tests, and the files that cannot be imported, as JAX sees them."""
     log = log_of(suite, "collected")
+    if suite.numbers:
+        log.unlink(missing_ok=True)  # Our own cases change without a new version.
     if not log.exists():
+        WORK.mkdir(parents=True, exist_ok=True)
         job = {"system": "jax", "log": str(log), "tests": None}
         _pytest(suite, job, ["--collect-only", *suite.paths])
     if not log.exists():

@@ -9,6 +9,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 WORK = ROOT / "out" / "conformance"
+MANUALS = ROOT / "conformance" / "manuals"
 
 
 def devices(count: int) -> dict[str, str]:
@@ -23,6 +24,7 @@ class Suite:
     Attributes:
         paths: what pytest is given, inside the folder of tests.
         in_wheel: whether the tests lie beside the modules, not in the sdist's `tests` folder.
+        numbers: for a suite of our own, the file of the results that JAX gave.
     """
 
     name: str
@@ -32,10 +34,22 @@ class Suite:
     paths: tuple[str, ...] = ("tests",)
     in_wheel: bool = False
     environment: dict[str, str] = field(default_factory=dict)
+    numbers: Path | None = None
 
     @property
     def folder(self) -> Path:
-        return WORK / f"{self.package}-{self.version}"
+        return MANUALS if self.numbers else WORK / f"{self.package}-{self.version}"
+
+
+def _manual(title: str, version: str, x64: bool, device_count: int = 1) -> Suite:
+    """The cases that we wrote for a library that ships no tests."""
+    name = title.lower()
+    cases = MANUALS / f"{name}_cases.py"
+    # These cases are tiny, so nearly all of JAX's time would go to optimising them.
+    environment = {"XLA_FLAGS": "--xla_backend_optimization_level=0", "JAX_ENABLE_X64": str(x64)}
+    environment["JAX_NUM_CPU_DEVICES"] = str(device_count)
+    numbers = cases.with_suffix(".jsonl")
+    return Suite(name, title, name, version, (cases.name,), False, environment, numbers)
 
 
 # The release leaves out the tests of inference, and two of its files download data sets.
@@ -52,8 +66,12 @@ SUITES = {
         Suite("numpyro", "NumPyro", "numpyro", "0.22.0", _NUMPYRO_FILES),
         Suite("haiku", "Haiku", "dm-haiku", "0.0.17", in_wheel=True, environment=devices(4)),
         Suite("rlax", "RLax", "rlax", "0.1.9", in_wheel=True, environment=devices(4)),
-        Suite("distrax", "Distrax", "distrax", "0.1.9", in_wheel=True),
+        Suite("distrax", "Distrax", "distrax", "0.1.9", in_wheel=True, environment=devices(4)),
         Suite("mjx", "MJX", "mujoco-mjx", "4.2.0", ("tests/mujoco/mjx/_src",), in_wheel=True),
+        _manual("Diffrax", "0.7.2", x64=True),
+        _manual("Optimistix", "0.1.0", x64=True),
+        _manual("Lineax", "0.1.1", x64=True),
+        _manual("Equinox", "0.13.8", x64=False, device_count=2),
     )
 }
 
