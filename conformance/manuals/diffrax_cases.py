@@ -133,10 +133,12 @@ def case_a_solve_is_resumed():
     return solve(t0=1, t1=2, y0=first.ys[0], **options, **kept).ys
 
 
-def case_stepping_by_hand():
-    solver, y = dfx.Midpoint(), jnp.asarray(START)
-    state = solver.init(PENDULUM, 0.0, 0.1, y, 0.3)
-    for t in (0.0, 0.1):
+@mark.parametrize("name", ["Midpoint", "Kvaerno3"])
+def case_stepping_by_hand(name):
+    options = {} if name == "Midpoint" else {"root_finder": dfx.VeryChord(1e-2, 1e-2)}
+    solver, y = getattr(dfx, name)(**options), jnp.asarray(START)
+    state = solver.init(PENDULUM, *jnp.array([0, 0.1]), y, 0.3)
+    for t in jnp.array([0, 0.1]):
         y, error, _, state, _ = solver.step(PENDULUM, t, t + 0.1, y, 0.3, state, made_jump=False)
     return y, error
 

@@ -99,3 +99,11 @@ def test_inner_programs_are_found():
     closed = sunsu.make_jaxpr(lambda x: lax.cond(x, jnp.sin, jnp.cos, 1.0))(True)
     found = [[e.primitive for e in inner.eqns] for inner in subjaxprs(closed.jaxpr)]
     assert found == [[lax.cos_p], [lax.sin_p]]
+
+
+def test_a_linear_map_has_the_same_constants_eagerly_and_traced():
+    def count(x):
+        _, along = sunsu.linearize(lambda x: 3 * jnp.sin(x) * x, x)
+        return len(sunsu.make_jaxpr(along)(x).consts)
+
+    assert count(jnp.float32(1)) == sunsu.jit(count)(jnp.float32(1)) > 0

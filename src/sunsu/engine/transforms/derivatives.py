@@ -1,12 +1,14 @@
 """The public derivatives of functions over pytrees: `grad`, `jvp`, `vjp` and their relatives."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 
 from sunsu.engine.base.trees import PyTreeDef, leaf_names, tree_flatten
 from sunsu.engine.core import Array, PyTree, constant, type_of, user_source
 from sunsu.engine.core.array import library
 from sunsu.engine.core.leaks import check_leaks
 from sunsu.engine.core.references import holds_references
+from sunsu.engine.core.staging import is_staging, scalars_captured
 from sunsu.engine.core.tracebacks import short_tracebacks
 from sunsu.engine.transforms.flags import pick
 from sunsu.engine.transforms.functions import (
@@ -307,7 +309,9 @@ def linearize(fun: Function, *primals: PyTree, has_aux: bool = False) -> tuple[P
         9.0 6.0 3.0
     """
     call = Differentiated("linearize", fun, has_aux, primals)
-    outputs, linear, residuals = linearize_flat(call, call.primals, call.name)
+    # A scalar residual is no literal when it is traced. Callers rely on one structure for both.
+    with nullcontext() if is_staging() else scalars_captured():
+        outputs, linear, residuals = linearize_flat(call, call.primals, call.name)
     pushforward = Pushforward(linear, call.in_tree, call.out_tree, residuals)
     return call.with_aux(call.out_tree.unflatten(outputs), pushforward)
 
