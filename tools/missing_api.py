@@ -1,11 +1,14 @@
-"""Lists the public names of JAX that Sunsu lacks, as the table in docs/differences.md.
+"""Lists the public names of JAX that Sunsu lacks, for docs/differences.md.
 
-With `--write` it updates that page. JAX's names are kept in `jax_names.txt`, since the release that
-Sunsu follows needs a newer Python than Sunsu does. `--record` reads them from the installed JAX.
+Names that have a reason in `REASONS` are counted under it, and any other is spelt out. `--all`
+prints every one, and `--write` updates that page. JAX's names are kept in `jax_names.txt`, since
+the release that Sunsu follows needs a newer Python than Sunsu does. `--record` reads them from the
+installed JAX.
 """
 
 import __future__
 
+import fnmatch
 import importlib
 import pkgutil
 import sys
@@ -19,6 +22,38 @@ START, END = "<!-- missing: start -->", "<!-- missing: end -->"
 # Their submodules serve accelerators, or JAX's own tools. Only the top level of each is compared.
 SHALLOW = ("jax.experimental.", "jax.lib.", "jax.tools.", "jax.extend.mlir")
 CLASSES = ("jax:Array", "jax:Device", "jax:ShapeDtypeStruct", "jax.tree_util:PyTreeDef")
+
+# Why names are missing, and patterns for the names, without the leading "jax.".
+REASONS = {
+    "GPUs and TPUs: Mosaic, Pallas's dialects, memories and semaphores, cuDNN, the topologies, "
+    "transfers and asynchronous collectives of clusters, and their matrix units' formats": """
+        experimental.mosaic experimental.rnn experimental.topologies experimental.transfer
+        experimental.colocated_python experimental.overlap experimental.donation_recovery
+        experimental.mesh_utils.device_kind_handler_dict experimental.multihost_utils.live_devices
+        experimental.multihost_utils.ProcessFailureError extend.pallas jax_to_pallas
+        experimental.pallas.* pallas.* nn.get_scaled_dot_general_config lax.BlockScaling
+        lax.StructuredSparsity lax.TpuPipelineParams lax.dot_general_ext lax.precv lax.psend
+        lax.psum_scatter_start lax.ragged_all_to_all
+    """,
+    "XLA: its runtime, foreign functions (`jax.ffi`), partitioner, scheduler, layouts, profiler "
+    "and protocol buffers, `jax2tf`, and `lax.rng_uniform`": """
+        collect_profile executor ffi tools experimental.buffer_callback experimental.fused
+        experimental.custom_partitioning experimental.jax2tf experimental.profiler
+        experimental.roofline experimental.scheduling_groups experimental.thunky
+        experimental.layout.explicit_layout extend.backend.* extend.ifrt_programs extend.sharding
+        extend.xla extend.dtypes interpreters.pxla lax.rng_uniform profiler.* Device.*
+        tree_util.PyTreeDef.*_using_proto
+    """,
+    "MLIR: `jax.extend.mlir`, and nearly all of `jax.interpreters.mlir`": """
+        extend.lowering extend.mlir experimental.source_mapper interpreters.mlir.*
+    """,
+    "JAX's own machinery: helpers that take or give its private classes, such as `ad.jvp`, "
+    "`pe.JaxprTracer` and `EArray`, and `Array.flat`, which only raises": """
+        Array.flat custom_derivatives.remat_opt_p experimental.EArray experimental.key_reuse
+        extend.core.* interpreters.traceback_util interpreters.ad.jvp interpreters.ad.linearize
+        interpreters.batching.* interpreters.partial_eval.* random.random_gamma_p
+    """,
+}
 
 
 def modules_below(package):
@@ -83,20 +118,30 @@ def working_names(place, names):
     return None if declared and not found else found
 
 
-def table():
+def missing_names():
+    """The dotted names that are missing. A whole module stands for all that is in it."""
     import sunsu.compat
 
     sunsu.compat.install()
-    absent, rows = [], ["| Module or class | Missing names |", "|---|---|"]
+    missing = []
     for line in NAMES.read_text(encoding="utf-8").splitlines()[1:]:
         place, *names = line.split()
         found = working_names(place, names)
         if found is None:
-            absent += [place] * (place.rpartition(".")[0] not in absent)
-        elif missing := [f"`{name}`" for name in names if name not in found]:
-            rows.append(f"| `{place.replace(':', '.')}` | {', '.join(missing)} |")
-    whole = ", ".join(f"`{name}`" for name in absent)
-    return "\n".join([f"Whole modules: {whole}.", "", *rows])
+            missing += [place] * (place.rpartition(".")[0] not in missing)
+        else:
+            missing += [f"{place.replace(':', '.')}.{name}" for name in names if name not in found]
+    return missing
+
+
+def table():
+    rows, rest = ["| Names and modules | What they are for |", "|--:|---|"], missing_names()
+    for reason, patterns in REASONS.items():
+        found = {name for each in patterns.split() for name in fnmatch.filter(rest, f"jax.{each}")}
+        rows.append(f"| {len(found)} | {reason} |")
+        rest = [name for name in rest if name not in found]
+    others = ["", f"Also missing: {', '.join(f'`{name}`' for name in rest)}."] if rest else []
+    return "\n".join([*rows, *others])
 
 
 def updated_page():
@@ -110,5 +155,7 @@ if __name__ == "__main__":
         record()
     elif "--write" in sys.argv:
         PAGE.write_text(updated_page(), encoding="utf-8")
+    elif "--all" in sys.argv:
+        print(*missing_names(), sep="\n")
     else:
         print(table())
