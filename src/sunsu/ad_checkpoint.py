@@ -13,11 +13,12 @@ from sunsu.engine.transforms.functions import argument_names
 from sunsu.lax.primitives import name_p
 
 __all__ = [
-    "Offloadable", "Recompute", "Saveable", "checkpoint", "checkpoint_name", "checkpoint_policies",
-    "name_p", "print_saved_residuals", "remat",
+    "Offloadable", "Recompute", "Saveable", "checkpoint", "checkpoint_name", "checkpoint_name_fwd",
+    "checkpoint_policies", "name_p", "print_saved_residuals", "remat",
 ]  # fmt: skip
 
 Recompute, Saveable = False, True  # What a policy answers.
+checkpoint_name_fwd = checkpoint_name  # A name never marks a tangent, so these are one.
 
 
 class Offloadable(NamedTuple):

@@ -13,6 +13,7 @@ _API_UTIL = ("compat.adapters.api_util",)
 _BACKENDS = ("compat.adapters.backends",)
 _BATCHING = ("compat.dialect.batching",)
 _DIAGNOSTICS = ("compat.adapters.diagnostics",)
+_HINTS = ("compat.adapters.hints",)
 _LINEAR_UTIL = ("lax.primitives.wrapped",)
 _MLIR = ("compat.dialect.mlir",)
 _PARTIAL_EVAL = ("compat.dialect.partial_eval",)
@@ -60,7 +61,9 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "jax.api_util": _API_UTIL,
     "jax.core": _CORE,
     "jax.experimental.compilation_cache.compilation_cache": ("compat.adapters.compilation_cache",),
+    "jax.experimental.compute_on": _HINTS,
     "jax.experimental.hijax": ("compat.adapters.hijax",),
+    "jax.experimental.xla_metadata": _HINTS,
     "jax.extend.backend": _BACKENDS,
     "jax.extend.core": _CORE,
     "jax.extend.core.primitives": (_PRIMITIVES,),

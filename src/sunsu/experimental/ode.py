@@ -24,7 +24,7 @@ from sunsu.engine.transforms.vmap import vmap
 from sunsu.flatten_util import ravel_pytree
 from sunsu.numpy.modes import standard_modes
 
-__all__ = ["odeint"]
+__all__ = ["odeint", "optimal_step_size"]
 
 Slope: TypeAlias = Callable[..., Array]  # `(y, time, *args)`, with `y` flattened to a vector.
 
@@ -99,6 +99,20 @@ def odeint(
     return vmap(unravel)(_solution(closed, limits, *tree.unflatten(varying_alike(operands))))
 
 
+def optimal_step_size(
+    last_step: ArrayLike,
+    mean_error_ratio: ArrayLike,
+    safety: float = 0.9,
+    ifactor: float = 10.0,
+    dfactor: float = 0.2,
+    order: float = 5.0,
+) -> Array:
+    """The next width, from the last error over its tolerance. Only a rejected step shrinks it."""
+    ratio = jnp.asarray(mean_error_ratio)
+    least = jnp.where(ratio < 1, 1.0, dfactor)
+    return jnp.clip(safety * ratio ** (-1 / order), least, ifactor) * last_step
+
+
 def _weighted(weights: Sequence[float], slopes: Sequence[Array]) -> Array:
     first, *rest = (weight * slope for weight, slope in zip(weights, slopes) if weight)
     return sum(rest, first)
@@ -143,7 +157,7 @@ def _attempt(
         last.y,
     )
     step = _Step(last.end, end, y, slopes[-1], quartic)
-    factor = jnp.clip(0.9 * ratio**-0.2, jnp.where(ratio < 1, 1.0, 0.2), 10.0)
+    factor = optimal_step_size(1, ratio)
     factor = jnp.where(jnp.isnan(ratio), jnp.where(width > least, 0.2, 0.0), factor)
     width = jnp.minimum(width * factor.astype(width.dtype), limits.width)
     return tree_map(lambda new, old: jnp.where(ratio <= 1, new, old), step, last), width

@@ -26,7 +26,8 @@ from sunsu.lax.convolution import (
     conv_transpose_shape_tuple, conv_with_general_padding,
 )
 from sunsu.lax.directives import (
-    composite, optimization_barrier, platform_dependent, stage, stop_gradient,
+    after_all, composite, create_token, dce_sink, optimization_barrier, platform_dependent, stage,
+    stop_gradient,
 )
 from sunsu.lax.elementary import (
     acospi, asinpi, atan2pi, atanpi, cospi, exp2m1, fma, fmuladd, log2, log2p1, one_minus_square,
@@ -59,6 +60,7 @@ from sunsu.lax.reductions import (
     argmax, argmin, cumlogsumexp, cummax, cummin, cumprod, cumsum, reduce_and, reduce_max,
     reduce_min, reduce_or, reduce_prod, reduce_sum, reduce_xor,
 )
+from sunsu.lax.scaled import scaled_dot
 from sunsu.lax.scattering import (
     GatherDimensionNumbers, GatherScatterMode, ScatterDimensionNumbers, gather, index_take, scatter,
     scatter_add, scatter_apply, scatter_max, scatter_min, scatter_mul, scatter_sub,

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
-from sunsu.engine.base import trees
-from sunsu.engine.core import Array, ArrayLike, PyTree, as_array
+from sunsu.engine.base import dtypes, trees
+from sunsu.engine.core import Array, ArrayLike, ArrayType, PyTree, as_array
 from sunsu.engine.custom.checkpoint import barrier
+from sunsu.engine.debugging.callbacks import call_for_debugging
 from sunsu.engine.primitives import elementwise
 
 
@@ -19,6 +20,22 @@ def optimization_barrier(operand: PyTree, /) -> PyTree:
     """The same pytree. The compiler merges no common subexpressions across it."""
     leaves, tree = trees.tree_flatten(operand)
     return tree.unflatten(barrier(*leaves)) if leaves else operand
+
+
+def dce_sink(val: PyTree, *, prevent_mlir_dce: bool = False) -> None:
+    """Mark `val` as used. Only with `prevent_mlir_dce` does compiled code have to compute it."""
+    if prevent_mlir_dce:
+        call_for_debugging(lambda val: None, (val,), {})
+
+
+def create_token(_: object = None) -> Array:
+    """A value without data, for ordering effects. Here they keep the program's order anyway."""
+    return elementwise.zeros(ArrayType((0,), dtypes.BOOL))
+
+
+def after_all(*operands: Array) -> Array:
+    """A token that comes after all of these."""
+    return create_token()
 
 
 def stage(x: ArrayLike, /) -> Array:

@@ -6,6 +6,8 @@ A state is 128 bits, of which the first half is the key and the second counts th
 import enum
 import math
 
+import numpy as np
+
 from sunsu.engine.base.dtypes import KEY_DTYPES, U32, U64, DType
 from sunsu.engine.core import Array, ArrayLike, ArrayType, DTypeLike, Shape, as_array, constant
 from sunsu.engine.core.primitive import MultiPrimitive
@@ -79,7 +81,7 @@ _generate: MultiPrimitive = MultiPrimitive(
 def rng_bit_generator(
     key: ArrayLike,
     shape: ShapeLike,
-    dtype: DTypeLike = U32,
+    dtype: DTypeLike = np.uint32,
     algorithm: RandomAlgorithm = RandomAlgorithm.RNG_DEFAULT,
     *,
     out_sharding: Placement = None,

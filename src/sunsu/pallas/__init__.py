@@ -15,9 +15,11 @@ from sunsu.pallas.helpers import (
     empty,
     empty_like,
     empty_ref_like,
+    estimate_cost,
     loop,
     multiple_of,
     next_power_of_2,
+    reciprocal,
     run_scoped,
     run_state,
     strides_from_shape,
@@ -45,7 +47,8 @@ dslice = ds
 __all__ = [
     "ANY", "BlockDim", "BlockSpec", "Blocked", "Buffered", "CostEstimate", "Element", "GridSpec",
     "MemoryRef", "MemorySpace", "Slice", "Squeezed", "align_to", "broadcast_to", "cdiv",
-    "debug_print", "dot", "ds", "dslice", "empty", "empty_like", "empty_ref_like", "loop",
-    "multiple_of", "next_power_of_2", "no_block_spec", "num_programs", "pallas_call", "program_id",
-    "run_scoped", "run_state", "squeezed", "strides_from_shape", "when", "with_scoped",
+    "debug_print", "dot", "ds", "dslice", "empty", "empty_like", "empty_ref_like", "estimate_cost",
+    "loop", "multiple_of", "next_power_of_2", "no_block_spec", "num_programs", "pallas_call",
+    "program_id", "reciprocal", "run_scoped", "run_state", "squeezed", "strides_from_shape", "when",
+    "with_scoped",
 ]  # fmt: skip

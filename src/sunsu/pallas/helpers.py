@@ -5,16 +5,18 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+import sunsu.numpy as jnp
 from sunsu import debug, lax
 from sunsu.engine import core
 from sunsu.engine.base import dtypes
-from sunsu.engine.base.trees import tree_map
+from sunsu.engine.base.trees import tree_leaves, tree_map
 from sunsu.engine.core import Array, ArrayLike, ArrayType, DTypeLike, PyTree
+from sunsu.engine.dispatch import jit
 from sunsu.engine.references.cells import Ref
 from sunsu.engine.transforms.functions import Function
 from sunsu.numpy import broadcast_to as broadcast_to
-from sunsu.numpy import matmul, result_type
 from sunsu.pallas.blocks import uninitialised
+from sunsu.pallas.specs import CostEstimate
 
 Integer = TypeVar("Integer", int, Array)
 
@@ -113,10 +115,23 @@ def dot(
     """The product of two matrices, with sums and a result of at least 32 bits."""
     if a.ndim != 2 or b.ndim != 2:
         raise ValueError(f"pallas.dot takes two matrices, not {a.type} and {b.type}.")
-    dtype = result_type(a, b)
+    dtype = jnp.result_type(a, b)
     if dtype.itemsize < 4:
         dtype = dtypes.I32 if dtypes.KINDS[dtype] in "biu" else dtypes.F32
-    return matmul(a.T if trans_a else a, b.T if trans_b else b, preferred_element_type=dtype)
+    return jnp.matmul(a.T if trans_a else a, b.T if trans_b else b, preferred_element_type=dtype)
+
+
+def reciprocal(x: ArrayLike, *, approx: bool = False, full_range: bool = True) -> Array:
+    """`1 / x`. The options allow an accelerator to be less exact."""
+    return jnp.reciprocal(x)
+
+
+def estimate_cost(fun: Function, *args: PyTree, **kwargs: PyTree) -> CostEstimate:
+    """The work in `fun`, and the bytes of its arguments and results, from their types alone."""
+    lowered = jit(functools.partial(fun, **kwargs)).lower(*args)
+    work, arrays = lowered.cost_analysis(), tree_leaves((lowered.args_info, lowered.out_info))
+    moved = sum(math.prod(each.shape) * each.dtype.itemsize for each in arrays)
+    return CostEstimate(int(work.get("flops", 0)), int(work.get("transcendentals", 0)), moved)
 
 
 def debug_print(fmt: str, *args: ArrayLike) -> None:

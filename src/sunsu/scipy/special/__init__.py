@@ -2,7 +2,7 @@
 
 # ruff: noqa: I001
 # fmt: off
-from sunsu.scipy.special.bessel import bessel_jn, i0, i0e, i1, i1e, iv, jn, kn, sph_harm_y, yn
+from sunsu.scipy.special.bessel import bessel_jn, i0, i0e, i1, i1e, iv, jn, kn, yn
 from sunsu.scipy.special.faddeeva import dawsn, erfcx, fresnel, wofz
 from sunsu.scipy.special.gammas import (
     bernoulli, beta, betainc, betaincinv, betaln, comb, digamma, factorial, gamma, gammainc,
@@ -15,6 +15,7 @@ from sunsu.scipy.special.information import (
     xlog1py, xlogy,
 )
 from sunsu.scipy.special.integrals import exp1, expi, expn, sici, spence
+from sunsu.scipy.special.legendre import lpmn, lpmn_values, sph_harm_y
 from sunsu.scipy.special.normal import (
     erf, erfc, erfcinv, erfinv, log_ndtr, ndtr, ndtri, ndtri_exp, owens_t,
 )
@@ -25,6 +26,7 @@ __all__ = [
     "exp1", "expi", "expit", "expn", "factorial", "fresnel", "gamma", "gammainc", "gammaincc",
     "gammainccinv", "gammaincinv", "gammaln", "gammasgn", "hyp1f1", "hyp2f1", "i0", "i0e", "i1",
     "i1e", "iv", "jn", "kl_div", "kn", "log_ndtr", "log_softmax", "loggamma", "logit", "logsumexp",
-    "multigammaln", "ndtr", "ndtri", "ndtri_exp", "owens_t", "poch", "polygamma", "rel_entr",
-    "sici", "softmax", "spence", "sph_harm_y", "wofz", "xlog1py", "xlogy", "yn", "zeta",
+    "lpmn", "lpmn_values", "multigammaln", "ndtr", "ndtri", "ndtri_exp", "owens_t", "poch",
+    "polygamma", "rel_entr", "sici", "softmax", "spence", "sph_harm_y", "wofz", "xlog1py", "xlogy",
+    "yn", "zeta",
 ]

@@ -1,4 +1,4 @@
-"""Bessel functions and spherical harmonics."""
+"""Bessel functions."""
 
 import functools
 import math
@@ -8,8 +8,7 @@ from sunsu import lax
 from sunsu.engine.core import Array, ArrayLike
 from sunsu.engine.primitives.special import scipy_special
 from sunsu.numpy import bessel
-from sunsu.numpy.modes import standard_modes
-from sunsu.numpy.operands import inexact, static_int, static_values
+from sunsu.numpy.operands import inexact, static_int
 from sunsu.numpy.slopes import Function, widened, with_slopes
 from sunsu.scipy.special.tools import reals, strong
 
@@ -120,43 +119,3 @@ def _first_orders(highest: int, start: int, z: Array) -> Array:
 
     mended_result: Array = lax.cond(far.any(), mended, lambda: result)
     return mended_result
-
-
-def _legendre(n: Array, m: Array, theta: Array, highest: int) -> Array:
-    """The normalised associated Legendre function of `cos(theta)`, for `m >= 0`."""
-    cosine, sine = jnp.cos(theta), abs(jnp.sin(theta))
-
-    def raise_degree(state: tuple[Array, Array], k: Array) -> tuple[tuple[Array, Array], None]:
-        older, newer = state
-        sectoral = -jnp.sqrt(1 + 1 / (2 * k)) * sine * newer
-        weight = jnp.sqrt((4 * k * k - 1) / jnp.maximum(k * k - m * m, 1))
-        memory = jnp.sqrt(jnp.maximum((k - 1) ** 2 - m * m, 0) / jnp.abs(4 * (k - 1) ** 2 - 1))
-        newest = jnp.where(k <= m, sectoral, weight * (cosine * newer - memory * older))
-        return (newer, jnp.where(k <= n, newest, newer)), None
-
-    start = jnp.zeros_like(theta), jnp.full_like(theta, 1 / math.sqrt(4 * math.pi))
-    (_, result), _ = lax.scan(raise_degree, start, jnp.arange(1, highest + 1, dtype=theta.dtype))
-    return jnp.where(m > n, 0, jnp.where(n > highest, jnp.nan, result))
-
-
-@standard_modes()
-def sph_harm_y(
-    n: ArrayLike,
-    m: ArrayLike,
-    theta: ArrayLike,
-    phi: ArrayLike,
-    diff_n: int | None = None,
-    n_max: int | None = None,
-) -> Array:
-    """The spherical harmonic of degree `n` and order `m`, at polar angle `theta` and azimuth `phi`.
-
-    Under `jit`, `n_max` must bound the degrees.
-    """
-    if diff_n is not None:
-        raise NotImplementedError("sph_harm_y does not support diff_n. Differentiate it with jvp.")
-    if n_max is None:
-        n_max = int(static_values(n, "sph_harm_y without n_max").max())
-    n, m, theta, phi = jnp.broadcast_arrays(*reals("sph_harm_y", n, m, theta, phi))
-    size = _legendre(n, jnp.abs(m), theta, static_int(n_max, "The n_max of sph_harm_y"))
-    size = jnp.where((m < 0) & (m % 2 == 1), -size, size)
-    return lax.complex(size * jnp.cos(m * phi), size * jnp.sin(m * phi))
