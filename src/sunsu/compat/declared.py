@@ -116,8 +116,8 @@ DECLARED: dict[str, Feature] = {
     "jax.interpreters.mlir": _MLIR_NAMES,
     "jax.interpreters.pxla": _PXLA,
     "jax.lax": Feature(
-        f"{_XLA}, whose stateful generator, tokens and ragged collective these are",
-        "after_all create_token ragged_all_to_all rng_uniform",
+        f"{_XLA}, whose stateful generator and ragged collective these are",
+        "ragged_all_to_all rng_uniform",
     ),
     "jax.pallas.tpu": _TPU,
     "jax.sharding": Feature("a type says only where it varies", "ManualAxisType UnreducedKind"),
