@@ -58,6 +58,27 @@ scaled = nnx.jit(lambda model: model.linear(x) * scale)  # expect: StaleCaptureW
 scaled(model)
 scale = 2.0
 scaled(model)
+
+predict = jax.jit(lambda x: model.linear(x))  # expect: StaleCaptureWarning
+from_template = jax.jit(lambda state: nnx.merge(nnx.graphdef(model.linear), state)(x))
+for step in range(2):
+    predict(x), from_template(nnx.state(model.linear))
+    nnx_step(model, optimizer)
+
+norm = nnx.BatchNorm(4, rngs=nnx.Rngs(0))
+nnx.jit(lambda norm: norm(x))(norm)
+jax.jit(lambda norm: (norm(x), norm))(norm)
+jax.jit(lambda model, rngs: model(x, rngs))(model, nnx.Rngs(1))
+jax.jit(lambda norm: norm(x))(norm)  # expect: SideEffectWarning
+
+class Cell(nn.Module):
+    @nn.compact
+    def __call__(self, carry, row):
+        return carry, nn.Dropout(0.5, deterministic=False)(row)  # expect: KeyReuseWarning
+
+for is_split in (True, False):
+    cell = nn.scan(Cell, split_rngs={"dropout": is_split})()
+    cell.apply({}, (), x, rngs={"dropout": jax.random.key(1)})
 """
 
 

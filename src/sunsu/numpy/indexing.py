@@ -263,7 +263,7 @@ def wrapped(index: Array, size: int) -> Array:
         index = converted(index, layout.counter_dtype(size))
     if not isinstance(index, ConcreteArray) or is_symbolic_dim(size):
         return elementwise.select(index < 0, index + size, index)
-    values = index.buffer
+    values = index.known_value().buffer
     if not values.size or values.min() >= 0:
         return index
     return core.from_buffer(index.type, values + (values < 0) * np.array(size, values.dtype))

@@ -50,7 +50,7 @@ def converted(x: Array, dtype: DType, weak: bool = False) -> Array:
     if x.type.dtype == dtype and x.type.weak == weak:
         return x
     if not x.type.ndim and isinstance(x, ConcreteArray):
-        return EAGER.process(elementwise.convert, (x,), {"dtype": dtype, "weak": weak})
+        return EAGER.process(elementwise.convert, [x.known_value()], {"dtype": dtype, "weak": weak})
     return elementwise.convert(x, dtype=dtype, weak=weak)
 
 

@@ -18,7 +18,7 @@ from processes import python
 import sunsu
 import sunsu.numpy as jnp
 from sunsu import guards, jit, random
-from sunsu.engine.guards import lineage, stepping
+from sunsu.engine.guards import lineage, stepping, watch
 from sunsu.engine.guards.record import record_of
 
 pytestmark = pytest.mark.filterwarnings("error::sunsu.guards.PurityWarning")
@@ -64,6 +64,11 @@ def test_a_warning_comes_once_and_names_the_variable_the_values_and_a_fix():
     assert ":5: `rate` was 2.0 and is now 10.0" in str(warning)
     assert ":8 still uses" in str(warning)
     assert str(warning).splitlines()[1].startswith("Fix: ")
+
+
+def test_each_name_on_a_line_warns_when_it_goes_stale():
+    source = "a = b = c = 1\nf = jit(lambda: a + b + c)\nf()\na = b = 2\nf(), f()\nc = 2\nf()"
+    assert [str(each).split("`")[1] for each in warnings_of(source)] == ["a", "c"]
 
 
 def test_a_changed_array_is_named_with_the_element():
@@ -307,6 +312,25 @@ def test_an_error_in_the_function_leaves_nothing_switched_on():
         jit(lambda: 1 / 0)()
     assert sys.gettrace() is before
     assert not stepping.observers()
+
+
+def test_an_error_in_a_guard_fails_a_test_and_no_users_program(monkeypatch):
+    monkeypatch.setattr(watch.Watch, "evaluate", None)
+    with pytest.raises(TypeError, match="not callable"):
+        execute(STALE)
+    monkeypatch.delenv("SUNSU_DEBUG_GUARDS")
+    assert execute(STALE)["results"] == [6] * 12
+
+
+def test_the_guards_go_on_after_an_error_that_the_function_catches():
+    caught = "try: jnp.ones(2) + jnp.ones(3)\n    except (TypeError, ValueError): pass\n    return"
+    assert kinds(STALE.replace("return", caught)) == ["StaleCaptureWarning"]
+
+
+def test_jaxs_switch_raises_jaxs_error():
+    key = random.key(0)
+    with sunsu.debug_key_reuse(True), pytest.raises(sunsu.errors.KeyReuseError):
+        random.bits(key), random.bits(key)
 
 
 def test_a_newer_python_gets_one_notice_and_keeps_the_key_guard(monkeypatch):

@@ -1,6 +1,7 @@
-"""Which arrays Python has looked into while a function was traced.
+"""Which arrays had their values read, in Python or as literals, while a function was traced.
 
-Their values can shape a program without being in it. The guard against stale captures must know.
+Their values can shape a program that has no input for them.
+The guard against stale captures must know of those.
 """
 
 import threading

@@ -58,7 +58,7 @@ class StagingTrace(Trace):
         if isinstance(value, ConcreteArray):
             is_number = not value.local.buffer.ndim and value.type.kind != "k"
             if is_number and value.epoch >= epochs.current:
-                return Literal(value)
+                return Literal(value.known_value())  # Which tells the guards that it was read.
         elif isinstance(value, Tracer) and value.owner.ended:
             raise escaped(value)
         if id(value) not in self.captures:

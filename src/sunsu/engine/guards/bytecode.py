@@ -45,6 +45,7 @@ _CONSUMERS = {
 _CALL = "PRECALL" if sys.version_info < (3, 12) else "CALL"
 _CONSTANTS = {"LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"}
 _TYPE_READERS = {"zeros_like", "ones_like", "empty_like", "full_like"}
+_FACT_READERS = {(module, fact) for module in ("np", "jnp") for fact in ("shape", "ndim", "size")}
 _GENERATOR_MAKERS = {"default_rng", "RandomState", "Random", "SeedSequence", "PCG64", "MT19937"}
 _NONE: Expression = ("constant", None)
 _LOGGING = {"debug", "info", "warning", "error", "critical", "exception", "warn"}
@@ -165,6 +166,8 @@ class _Reader:
             found = ("named", first, rest.pop(0))
         elif callee[0] == "attribute" and callee[2] == "get":
             found = ("item", callee[1], first)
+        elif callee[0] == "attribute" and (_name(callee[1]), callee[2]) in _FACT_READERS:
+            found = ("attribute", first, callee[2])
         elif _name(callee) == "getenv":
             found = ("environment", first)
         elif callee == ("global", "next"):

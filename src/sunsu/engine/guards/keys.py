@@ -136,13 +136,14 @@ def _key_rank(keys: Array) -> int:
 
 def indexed(keys: Array, index: Any, result: Any) -> Any:
     """`result`, which is `keys[index]`, marked as those very keys if that can be told."""
-    rank = _key_rank(keys)
-    if not rank or result is keys:
+    if result is keys or not (may_hold_keys(keys.type) and is_guarding()):
         return result
     entries = list(index) if type(index) is tuple else [index]
     while entries and type(entries[-1]) is slice and entries[-1] == _WHOLE:
         entries.pop()
-    if len(entries) > rank:
+    if any(entry is None for entry in entries):  # Such as `key[None]`.
+        return reshaped(keys, result) if all(entry is None for entry in entries) else result
+    if not _key_shape(keys) or len(entries) > len(_key_shape(keys)):
         return result
     lineage = lineage_of(keys)
     for axis, (entry, size) in enumerate(zip(entries, keys.shape)):

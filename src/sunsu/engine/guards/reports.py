@@ -5,7 +5,8 @@ import warnings
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from sunsu.engine.base.settings import active
+from sunsu.engine.base.errors import KeyReuseError
+from sunsu.engine.base.settings import active, config
 from sunsu.engine.core import Source
 from sunsu.engine.core.source import cell_name
 
@@ -61,7 +62,8 @@ def report(finding: Finding, other_places: Iterable[object] = ()) -> None:
     text = f"{finding.source}: {finding.problem}{shown}\nFix: {finding.fix}"
     warning = _CATEGORIES[finding.guard](text)
     if getattr(active.guards, finding.guard) == "error":
-        raise warning
+        is_jaxs = finding.guard == "keys" and config.jax_debug_key_reuse
+        raise KeyReuseError(text) if is_jaxs else warning
     warnings.warn_explicit(warning, type(warning), cell or file, line)
     # Not reached under a filter that turns warnings into errors, which then recur.
     _warned.update((finding.guard, place) for place in (finding.place, *other_places))

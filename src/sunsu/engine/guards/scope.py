@@ -136,26 +136,32 @@ def known_scalar(value: object) -> Any:
     return value.buffer.item() if type(value) is ConcreteArray else None
 
 
-def counted_by(steps: Array) -> range | None:
-    """The integers in a vector, if they are known to count upwards evenly."""
-    if steps.type.kind not in "iu" or steps.type.ndim != 1 or not steps.type.size:
+def _counted_by(numbers: np.ndarray) -> range | None:
+    """The integers in a vector, if they count upwards evenly."""
+    first = int(numbers[0])
+    stride = int(numbers[1]) - first if numbers.size > 1 else 1
+    is_even = first >= 0 and stride > 0 and bool((np.diff(numbers) == stride).all())
+    return range(first, first + stride * numbers.size, stride) if is_even else None
+
+
+def steps_in(xs: Array) -> Array | range | None:
+    """For `index_of`, the integers that the steps of a loop get from `xs`, if that is a vector."""
+    if xs.type.kind not in "iu" or xs.type.ndim != 1:
         return None
-    if type(steps) is ConcreteArray:
-        numbers, size = steps.buffer, steps.type.size
-        first, stride = int(numbers[0]), int(numbers[1]) - int(numbers[0]) if size > 1 else 1
-        is_even = first >= 0 and stride > 0 and bool((np.diff(numbers) == stride).all())
-        return range(first, first + stride * size, stride) if is_even else None
-    trace, variable = getattr(steps, "owner", None), getattr(steps, "variable", None)
+    trace, variable = getattr(xs, "owner", None), getattr(xs, "variable", None)
     for equation in reversed(trace.equations) if isinstance(trace, StagingTrace) else ():
         if variable in equation.outputs:
-            return range(steps.type.size) if equation.primitive.name == "iota" else None
-    return None
+            return range(typical_size(xs.shape[0])) if equation.primitive.name == "iota" else None
+    return xs
 
 
 def index_of(value: Any) -> Index:
     """How a step of a lineage names an integer that is folded in, or that picks a row."""
     if type(value) is range:
         return value
+    numbers = value.buffer if type(value) is ConcreteArray else value
+    if isinstance(numbers, np.ndarray) and numbers.ndim:  # One for each step of a loop.
+        return (numbers.size and _counted_by(numbers)) or ("steps", hash(numbers.tobytes()))
     if (known := known_scalar(value)) is not None:
         return int(known)
     if state.scope is not None and (slot := state.scope.slot(value)) is not None:

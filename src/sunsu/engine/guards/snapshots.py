@@ -92,6 +92,7 @@ def _parts(value: Any) -> list[tuple[Any, Any]]:
     # Private fields hold caches and serial numbers, in which equal objects differ.
     fields = entries(own_fields(value), _DIGEST_PARTS)
     public = [(name, part) for name, part in fields if name == "__wrapped__" or name[:1] != "_"]
+    public.sort(key=lambda field: field[0])  # A pytree may be rebuilt in another order.
     return [*entries(value, _DIGEST_PARTS), *public]
 
 

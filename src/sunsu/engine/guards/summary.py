@@ -16,13 +16,13 @@ from sunsu.engine.guards.scope import (
     Demand,
     Scope,
     as_use,
-    counted_by,
     deliver,
     index_of,
     known_scalar,
     lineage_of,
     may_hold_keys,
     state,
+    steps_in,
 )
 from sunsu.engine.guards.usage import Usage
 
@@ -198,7 +198,7 @@ def apply_loop(summary: Summary, loop: Loop) -> None:
         return
     start, every_row = len(loop.counters), range(typical_size(loop.length or 0))
     rows = [
-        lineage_of(x).step("row", every_row) if may_hold_keys(x.type) else counted_by(x)
+        lineage_of(x).step("row", every_row) if may_hold_keys(x.type) else steps_in(x)
         for x in loop.xs
     ]
     operands = [*loop.counters, *loop.carry, *rows, *summary.outside]

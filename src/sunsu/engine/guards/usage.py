@@ -3,11 +3,10 @@
 The guards cannot follow a value through a package's code, but they can see where it ended up.
 """
 
-from collections.abc import Iterator
 from functools import cached_property
 
-from sunsu.engine.core import Array, Atom, Program, StagingTrace
-from sunsu.engine.core.program import Equation, Literal
+from sunsu.engine.core import Atom, Program, StagingTrace
+from sunsu.engine.core.program import Equation
 
 
 def live_atoms(program: Program) -> set[Atom]:
@@ -20,7 +19,7 @@ def live_atoms(program: Program) -> set[Atom]:
 
 
 class Usage:
-    """Questions about one finished trace. `inspected` has the arrays that Python looked into."""
+    """Questions about one finished trace. `inspected` is as in `core/inspections.py`."""
 
     def __init__(self, program: Program, trace: StagingTrace, inspected: set[int]) -> None:
         self.program, self.trace, self.inspected = program, trace, inspected
@@ -33,16 +32,7 @@ class Usage:
     def constants(self) -> set[int]:
         """The addresses of the arrays from outside whose values matter."""
         captured = {at for at, (var, _) in self.trace.captures.items() if var in self.live}
-        return captured | self.inspected | set(map(id, _literals(self.program, self.live, set())))
-
-
-def _literals(program: Program, live: set[Atom], seen: set[Program]) -> Iterator[Array]:
-    yield from (atom.value for atom in live if isinstance(atom, Literal))
-    for equation in program.equations:
-        if equation.primitive.holds_programs and not live.isdisjoint(equation.outputs):
-            for inner in set(equation.programs()) - seen:
-                seen.add(inner)
-                yield from _literals(inner, live_atoms(inner), seen)
+        return captured | self.inspected
 
 
 def computing(program: Program, atom: Atom) -> Equation | None:

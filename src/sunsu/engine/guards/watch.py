@@ -326,8 +326,8 @@ class Watch:
             return
         path = self.outside.child(owner.path, kind, key)  # type: ignore[arg-type]
         if owner.path in self.argument_paths:
-            before = follow(owner.value, kind, key)  # An attribute that was empty is a cache.
-            if kind == "item" or not (before is MISSING or before is OPAQUE or before is None):
+            # An attribute that held no array is not state, but a cache or a note for this call.
+            if kind == "item" or is_a(follow(owner.value, kind, key), Array):
                 self.effects.update_argument(path, owner.value, self.source, True)
         elif not self.is_exempt():
             self.effects.store(path, owner.value, self.source, is_memo)
