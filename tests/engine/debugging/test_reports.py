@@ -63,6 +63,10 @@ def test_every_transformation_shortens_it(call):
     assert frames_of(lambda: call(jnp.ones(3))) == ["<lambda>", "wrong"]
 
 
+def test_an_eager_error_keeps_only_the_way_in_to_the_primitive():
+    assert frames_of(lambda: jnp.add(jnp.ones(3), jnp.ones(4))) == ["add"]
+
+
 def test_a_fast_path_adds_no_frame():
     compiled = jit(wrong)
     for _ in range(3):
@@ -144,7 +148,7 @@ def test_checks_that_are_asked_for_are_made_or_declined():
     key, table = sunsu.random.key(0), jnp.ones(100)
     with (
         sunsu.debug_key_reuse(True),
-        pytest.raises(sunsu.KeyReuseWarning),
+        pytest.raises(Exception, match="same random bits"),
     ):
         sunsu.random.bits(key) + sunsu.random.bits(key)
     with override("jax_captured_constants_warn_bytes", 399), pytest.warns(match="400 bytes"):

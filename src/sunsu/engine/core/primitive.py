@@ -10,6 +10,7 @@ from sunsu.engine.core.concrete import as_array
 from sunsu.engine.core.rules import Params, Rule
 from sunsu.engine.core.source import user_source
 from sunsu.engine.core.trace import Tracer, current
+from sunsu.engine.core.tracebacks import shorten
 from sunsu.engine.core.types import NO_AXES, ArrayType, Placeholder
 
 _REMEMBERED_SIGNATURES = 2048
@@ -78,7 +79,11 @@ class Primitive:
                 return self(*map(as_array, args), **params)
             if arg.type.narrow:
                 return library.apply_narrow(self, list(map(as_array, args)), params)
-        return current.trace.process(self, args, params)
+        try:
+            return current.trace.process(self, args, params)
+        except Exception as error:
+            shorten(error)  # Outside a transformation, nothing else would.
+            raise
 
     def apply(self, args: Sequence[Array], params: Params) -> list[Array]:
         """Call the primitive, and list its results, however many they are."""
