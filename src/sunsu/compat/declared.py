@@ -29,7 +29,6 @@ class Feature(NamedTuple):
 
 
 _TYPES = "it has no types but arrays, so use a pytree of them"
-_SPARSE = "there are no sparse arrays. Use a dense one, or index arrays with segment_sum"
 _KERNELS = "there are no accelerators, so use only what jax.pallas itself has"
 _XLA = "there is no XLA"
 _MLIR = "there is no MLIR. Register mlir.lower_fun(function), and use pure_callback inside it"
@@ -94,15 +93,6 @@ DECLARED: dict[str, Feature] = {
     ),
     "jax.experimental.pallas.tpu": _TPU,
     "jax.experimental.pallas.triton": Feature(_KERNELS, "CompilerParams atomic_add load store"),
-    "jax.experimental.sparse": Feature(
-        _SPARSE,
-        "BCOO.from_scipy_sparse BCOO.fromdense BCSR.from_scipy_sparse BCSR.fromdense COO CSC CSR "
-        "JAXSparse bcoo_broadcast_in_dim bcoo_concatenate bcoo_dot_general bcoo_fromdense "
-        "bcoo_multiply_dense bcoo_multiply_sparse bcoo_reduce_sum bcoo_reshape bcoo_squeeze "
-        "bcoo_sum_duplicates bcoo_transpose bcoo_update_layout empty eye",
-        decorators="sparsify",
-    ),
-    "jax.experimental.sparse.linalg": Feature(_SPARSE, "lobpcg_standard spsolve"),
     "jax.extend.core": _CORE,
     "jax.extend.core.primitives": Feature(
         "references become ordinary values while they are traced", "get_p swap_p"
