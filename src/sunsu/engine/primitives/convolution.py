@@ -261,13 +261,33 @@ def _input_cotangent(cotangent: Array, x: Linear, kernel: Array, geometry: Geome
     return adjoint(cotangent, _mirrored(kernel, geometry.groups))
 
 
+def _depthwise_kernel_cotangent(
+    cotangent: Array, x: Array, kernel: ArrayType, geometry: Geometry
+) -> Array:
+    """As a convolution, this would have to move the examples of both operands inside each group."""
+    patches, group = _patches(x, kernel.shape[:-2], geometry), x.ndim - 1
+    cotangent = shape.reshape_to(
+        cotangent, (*patches.shape[:group], geometry.groups, kernel.shape[-1] // geometry.groups)
+    )
+    summed, batch = tuple(range(group)), (group,)
+    result = products.dot(
+        patches, cotangent, contracting=(summed, summed), batch=(batch, batch), dtype=kernel.dtype
+    )
+    result = shape.permute(result, (*range(2, group + 1), 1, 0, group + 1))
+    return shape.reshape_to(result, kernel.shape)
+
+
 def _kernel_cotangent(cotangent: Array, x: Array, kernel: ArrayType, geometry: Geometry) -> Array:
     """Slide the cotangent over the input, summing over examples as if they were channels."""
     cotangent, x = products.same_dtype(cotangent, x)
     if math.prod(geometry.input_dilations) > math.prod(geometry.strides):
         # The adjoint has the same gradient, mirrored, and strides over what this one dilates.
         adjoint = geometry.adjoint(x.type, kernel.shape, cotangent.shape)
-        return _mirrored(_kernel_cotangent(x, cotangent, kernel, adjoint), geometry.groups)
+        channels = kernel.shape[-1] // geometry.groups, x.shape[-1]
+        mirror = kernel.with_shape((*kernel.shape[:-2], *channels))
+        return _mirrored(_kernel_cotangent(x, cotangent, mirror, adjoint), geometry.groups)
+    if 1 < geometry.groups == x.shape[-1] and math.prod(geometry.input_dilations) == 1:
+        return _depthwise_kernel_cotangent(cotangent, x, kernel, geometry)
     spans = geometry.spans(x.shape, kernel.shape, cotangent.shape)
     padding = [(low, results + window - 1 - inputs - low) for low, inputs, window, results in spans]
     backward = geometry._replace(

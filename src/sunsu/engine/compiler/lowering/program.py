@@ -114,7 +114,8 @@ class Scope:
     def _turn(self, atom: Atom) -> None:
         """Copy an array that enters a turned class in rows, and is then read many times."""
         value, order = self.read(atom), lanes_last(atom.type.shape)
-        whole = isinstance(value.expr, Load) and ex.extent_of(value.expr.axes) == value.size
+        expr = value.expr  # Neither a broadcast nor overlapping windows, which a copy would swell.
+        whole = isinstance(expr, Load) and ex.extent_of(expr.axes) == value.size <= expr.buffer.size
         if whole and value.size > SMALL and value.memory_order()[-1] > order[-1]:
             self.values[atom] = stored(self.lowering.dense(value, order), value.shape, order)
             self.unfiled.append(atom)
