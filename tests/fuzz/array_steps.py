@@ -292,6 +292,23 @@ def large_product(s, x):
 
 
 @step(1)
+def wide_chain(s, x):
+    """A product, work on its rows, and more products, on both sides of what runs in blocks."""
+    if s.context.depth > 1 or s.context.is_transformed or s.context.largest < 600:
+        return None
+    heads, rows, keys = s.one_of((1, 1031, 512), (3, 300, 600), (8, 257, 257), (2, 130, 700))
+    dtype, width = s.one_of("float32", "float64", "int32"), s.one_of(1, 5, 16)
+    q, k = (s.digits((heads, count, width), dtype, x) for count in (rows, keys))
+    scores = f"{q} @ {k}.mT"
+    if s.chance(0.5):
+        scores = f"jnp.where(jnp.tri({rows}, {keys}, 9, bool), {scores}, 0)"
+    wide = s.let(scores, 9 * width)
+    wide = s.let(f"jnp.maximum({wide} + 3 - {wide}.max({s.one_of(2, 2, 1)}, keepdims=True), 0)", 3)
+    results = [f"(({wide} @ {k}) % 7).sum((0, 1))", f"(({wide}.mT @ {q}) % 7).sum((0, 1))"]
+    return s.let(" + ".join(s.rng.sample(results, s.one_of(1, 2, 2))), 14 * heads * max(rows, keys))
+
+
+@step(1)
 def large_pipeline(s, x):
     """Enough work for tasks, whose rows may depend on those of other tasks."""
     if s.context.repeats > 3 or s.context.is_transformed or s.context.largest < 600:
@@ -313,7 +330,12 @@ def window(s, x):
         return s.moved(x, f"lax.reduce_window({x}, -jnp.inf, lax.max, {windows})")
     x = s.with_room(x, growth := 4 * math.prod(sizes) * x.shape[1])
     kernel = s.digits((s.one_of(1, 3, 8, 20), x.shape[1], *sizes), x.dtype)
-    return s.let(f"lax.conv({x}, {kernel}, {strides}, {padding!r})", x.bound * growth, x.exact)
+    text = f"lax.conv({x}, {kernel}, {strides}, {padding!r})"
+    if s.chance(0.4) and x.size < 2000:
+        padding = [(s.one_of(0, 1, 2), s.one_of(0, 2)) for _ in sizes]
+        dilations = [s.one_of(1, 2, 3) for _ in sizes]
+        text = f"lax.conv_general_dilated({x}, {kernel}, {strides}, {padding}, {dilations})"
+    return s.let(text, x.bound * growth, x.exact)
 
 
 # Indexing

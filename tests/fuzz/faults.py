@@ -66,6 +66,12 @@ FAULTS = {
     "the last block is left out": _compiler(
         "blocks.sizing", "-(-self.members // self.size)", "self.members // self.size", "ballast"
     ),
+    "a chain's last block counts some rows twice": _compiler(
+        "blocks.resize", "members - members % size, I32", "0, I32", r"\.mT @"
+    ),
+    "a run of blocks forgets its earlier terms": _compiler(
+        "blocks.sizing", "self.runs < self.blocks", "False", r"\.mT @"
+    ),
     "lowering does not clamp an index from below": _compiler(
         "ir.expr", "if position.bounds[0] < 0:", "if False:"
     ),

@@ -6,7 +6,7 @@ from typing import Any
 
 import sunsu.numpy as jnp
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array, ArrayLike, as_array
+from sunsu.engine.core import Array, ArrayLike, Shape, as_array
 from sunsu.engine.primitives.elementwise import stop_gradient
 from sunsu.nn.normalization import logsumexp, softmax
 from sunsu.numpy.modes import standard_modes
@@ -19,12 +19,21 @@ def _four_axes(name: str, x: ArrayLike) -> Array:
     return x.reshape((1,) * (4 - x.ndim) + x.shape)
 
 
+def _by_groups(x: Array, shape: Shape, groups: int) -> Array:
+    """What broadcasts to (batch, head, query, key), with the heads of each group on an axis."""
+    batch, heads, *rest = x.shape
+    if heads not in (1, shape[1]):
+        raise ValueError(f"A bias or a mask of shape {x.shape} does not fit the scores {shape}.")
+    return x.reshape(batch, min(heads, groups), max(heads // groups, 1), *rest)
+
+
 def _check_operands(query: Array, key: Array, value: Array) -> None:
     agree = key.shape == value.shape and query.shape[::3] == key.shape[::3]
     if not agree or query.shape[2] % key.shape[2]:
         raise ValueError(
             "Attention takes a query of shape (batch, T, N, H) and a key and a value of shape "
-            f"(batch, S, K, H), where K divides N; not {query.shape}, {key.shape}, {value.shape}."
+            f"(batch, S, K, H), where N must be a multiple of K; "
+            f"not {query.shape}, {key.shape}, {value.shape}."
         )
     if not query.dtype == key.dtype == value.dtype:
         raise TypeError(
@@ -42,7 +51,7 @@ def _within(lengths: ArrayLike, batch: int, positions: Array) -> Array:
 
 
 def _conditions(
-    scores: Array,
+    shape: Shape,
     mask: ArrayLike | None,
     is_causal: bool,
     window: int | tuple[int, int] | None,
@@ -50,7 +59,7 @@ def _conditions(
     key_lengths: ArrayLike | None,
 ) -> list[Array]:
     """All that must hold for a query to see a key, as masks on (batch, head, query, key)."""
-    batch, _, queries, keys = scores.shape
+    batch, _, queries, keys = shape
     row, column = jnp.arange(queries)[:, None], jnp.arange(keys)
     conditions = [column <= row] if is_causal else []
     if mask is not None:
@@ -97,21 +106,23 @@ def dot_product_attention(
     (batch, length, heads, width), (_, keys, groups, _) = query.shape, key.shape
     wide = dtypes.promote_types(query.dtype, dtypes.F32)
     grouped = query.reshape(batch, length, groups, heads // groups, width)
-    products = jnp.einsum("btkgh,bskh->bkgts", grouped, key, preferred_element_type=wide)
-    scores = products.reshape(batch, heads, length, keys)
+    # The groups keep their axis throughout, so that the compiler can take them one at a time.
+    scores = jnp.einsum("btkgh,bskh->bkgts", grouped, key, preferred_element_type=wide)
+    shape = batch, heads, length, keys
     scores = scores * jnp.asarray(1 / math.sqrt(width) if scale is None else scale, wide)
     if bias is not None:
-        scores = (scores + _four_axes("bias", bias)).astype(wide)
+        scores = (scores + _by_groups(_four_axes("bias", bias), shape, groups)).astype(wide)
     lengths = query_seq_lengths, key_value_seq_lengths
-    if conditions := _conditions(scores, mask, is_causal, local_window_size, *lengths):
+    if conditions := _conditions(shape, mask, is_causal, local_window_size, *lengths):
         # Finite, so that a query that sees no key gives numbers rather than NaN.
         hidden = -0.7 * float(dtypes.finfo(wide).max)
-        scores = jnp.where(functools.reduce(jnp.logical_and, conditions), scores, hidden)
-    weights = softmax(scores).astype(value.dtype).reshape(products.shape)
+        visible = _four_axes("mask", functools.reduce(jnp.logical_and, conditions))
+        scores = jnp.where(_by_groups(visible, shape, groups), scores, hidden)
+    weights = softmax(scores).astype(value.dtype)
     result = jnp.einsum("bkgts,bskh->btkgh", weights, value).reshape(query.shape)
     if query_seq_lengths is not None:
         result = result * _within(query_seq_lengths, batch, jnp.arange(length)[:, None, None])
     if not return_residual:
         return result.reshape(result_shape)
-    normaliser = jnp.swapaxes(logsumexp(stop_gradient(scores), -1), 1, 2).astype(value.dtype)
+    normaliser = jnp.moveaxis(logsumexp(stop_gradient(scores), -1), 3, 1).astype(value.dtype)
     return result.reshape(result_shape), normaliser.reshape(result_shape[:-1])

@@ -18,6 +18,7 @@ from sunsu.engine.compiler.ir.statements import (
 )
 from sunsu.engine.compiler.lowering import lower
 from sunsu.engine.compiler.passes.pipeline import run_passes
+from sunsu.engine.compiler.rewrite.chains import may_have_chains
 from sunsu.engine.compiler.rewrite.simplify import simplify
 from sunsu.engine.compiler.target import Target
 from sunsu.engine.core import Program
@@ -51,11 +52,11 @@ class Generated(NamedTuple):
 def _rewritten(program: Program, target: Target) -> Program:
     program = simplify(program)
     has_loops = any(equation.primitive.holds_programs for equation in program.equations)
-    if not has_loops and len(program.equations) < _SHORT_PROGRAM:
+    if not has_loops and len(program.equations) < _SHORT_PROGRAM and not may_have_chains(program):
         return program
-    from sunsu.engine.compiler.blocks import in_blocks  # Small programs start sooner without it.
+    from sunsu.engine.compiler import blocks  # Small programs start sooner without it.
 
-    return in_blocks(program, target)
+    return blocks.with_fused_chains(blocks.in_blocks(program, target), target)
 
 
 def generate(

@@ -7,10 +7,12 @@ slowest member ends. These modules turn it back, whoever did the batching. Read 
     sizing               how many members make a block, and whether they go on the lanes
     resize               the same equations, for that many members
     regions              the pass: gathers a loop and its neighbours into one `blocks` equation
+    fusion               another pass: makes one of each chain of wide arrays, as in attention
     lowering, widen      that equation as a procedure of its own, which each task runs
 """
 
 from sunsu.engine.compiler.blocks import lowering
+from sunsu.engine.compiler.blocks.fusion import with_fused_chains
 from sunsu.engine.compiler.blocks.regions import in_blocks
 
-__all__ = ["in_blocks", "lowering"]
+__all__ = ["in_blocks", "lowering", "with_fused_chains"]

@@ -11,21 +11,23 @@ from typing import NamedTuple
 
 from sunsu.engine.base.dtypes import BOOL, I32, I64, U8
 from sunsu.engine.compiler.blocks.resize import with_extent
-from sunsu.engine.compiler.blocks.sizing import Blocking
+from sunsu.engine.compiler.blocks.sizing import Blocking, Cut
 from sunsu.engine.compiler.blocks.ties import SUMMED, Place
 from sunsu.engine.compiler.blocks.widen import ForAllLanes, Widening
+from sunsu.engine.compiler.cpu.codegen.blocks import weighted_sum
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Value
 from sunsu.engine.compiler.cpu.codegen.statements import ProcedureWriter, pointer_table
 from sunsu.engine.compiler.cpu.context import BLOCK_BYTES
 from sunsu.engine.compiler.ir import expr as ex
 from sunsu.engine.compiler.ir.expr import Buffer, Expr
-from sunsu.engine.compiler.ir.statements import Blocks, Copy, Procedure, RoutineCall, View
+from sunsu.engine.compiler.ir.statements import Blocks, Copy, Procedure, RoutineCall, Store, View
 from sunsu.engine.compiler.lowering.lanes import Layouts
 from sunsu.engine.compiler.lowering.program import lower_call, nothing
 from sunsu.engine.compiler.lowering.reductions import reduced
 from sunsu.engine.compiler.lowering.state import (
     Lazy,
     Lowering,
+    flat_index,
     lowers,
     positions,
     result_type,
@@ -155,22 +157,27 @@ def _strided(buffer: Buffer, shape: Shape, strides: Sequence[int]) -> Lazy:
 
 
 class _Part(NamedTuple):
-    """A block's part of an operand or a result. It moves by `leap` for each member or block."""
+    """A block's part of an operand or a result.
+
+    It moves by one of `leaps` for each step along the stack, and by the last for each member, or
+    for each run if it holds terms.
+    """
 
     buffer: Buffer
     value: Lazy
-    leap: int
-    by_blocks: bool = False
+    leaps: list[int]
+    has_terms: bool
 
 
-def _part(view: View, axis: Place, size: int, role: str) -> _Part:
-    shape, strides = with_extent(view.shape, axis, size), view.strides
-    if axis == SUMMED:
-        shape, strides = shape[1:], strides[1:]
+def _part(view: View, places: Sequence[Place], size: int, role: str) -> _Part:
+    sums, leaps = places.count(SUMMED), []
+    shape, strides, terms = view.shape[sums:], view.strides[sums:], iter(view.strides)
+    for place, extent in zip(places, [*[1] * (len(places) - 1), size]):
+        shape = with_extent(shape, place, extent)
+        leaps.append(0 if place is None else next(terms) if place == SUMMED else strides[place])
     span = 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides))
     buffer = Buffer(view.buffer.dtype, span if math.prod(shape) else 0, role)
-    leap = 0 if axis is None else view.strides[max(axis, 0)]
-    return _Part(buffer, _strided(buffer, shape, strides), leap, axis == SUMMED)
+    return _Part(buffer, _strided(buffer, shape, strides), leaps, places[-1] == SUMMED)
 
 
 def _procedure(
@@ -188,20 +195,26 @@ def _procedure(
     else:
         results = lower_call(lowering, equation.params["program"], operands)
     for part, result in zip(outputs, results):
-        if part.by_blocks and blocking.on_lanes and result.size:
+        if part.has_terms and blocking.on_lanes and result.size:
             result = _sum_of_lanes(lowering, result, repeated)
-        assert isinstance(part.value.expr, ex.Load)
-        lowering.write(part.buffer, part.value.expr.index, result)
+        place = part.value.expr
+        assert isinstance(place, ex.Load)
+        if part.has_terms and blocking.shares_terms:
+            store = Store(part.buffer, place.index, result.expr, "add")
+            lowering.append(lowering.kernel(result.shape, store))
+        else:
+            lowering.write(part.buffer, place.index, result)
     buffers = [[part.buffer for part in parts] for parts in (inputs, outputs)]
     return Procedure([*buffers[0], first, repeated], buffers[1], lowering.block)
 
 
 class _Caller(NamedTuple):
-    """The code of the routine. Each of its `rows` is a run of blocks."""
+    """The code of the routine. Each of its `rows` has some of the runs, for the whole stack."""
 
     procedure: Procedure
     plan: MemoryPlan
     blocking: Blocking
+    stack: Shape
     parts: list[_Part]
     rows: int
 
@@ -211,57 +224,70 @@ class _Caller(NamedTuple):
 
     def emit(self, f: Function, call: RoutineCall) -> None:
         writer = ProcedureWriter(f.module, self.procedure, self.plan, arena_on_stack=False)
-        body, blocks = writer.write(), self.blocking.blocks
+        body, blocks, runs = writer.write(), self.blocking.blocks, self.blocking.runs
+        all_runs = math.prod(self.stack) * runs
         is_shared = self.arena_bytes > BLOCK_BYTES
         memory = f.scratch(writer.workspace_bytes + (0 if is_shared else self.arena_bytes) + 256)
         arena = memory.offset(-(-writer.workspace_bytes // 64) * 64, U8)
         with f.loop(call.begin, call.end) as row:
             if is_shared:
                 arena = call.pointers[-1].offset(row * self.arena_bytes, U8)
-            with f.loop(row * blocks / self.rows, (row + 1) * blocks / self.rows) as number:
+            begin, end = (each * all_runs / self.rows * blocks / runs for each in (row, row + 1))
+            with f.loop(begin, end) as number:
                 table = pointer_table(f, self._pointers(f, call, number))
                 f.return_if(f.call(body, I32, 1, table, arena, call.context, memory).ne(0))
 
     def _pointers(self, f: Function, call: RoutineCall, number: Value) -> list[Value]:
-        count, size = self.blocking.members, self.blocking.size
-        first = f.intrinsic("smin", number * size, count - size)
-        pointers = [
-            pointer.offset((number if part.by_blocks else first) * part.leap, part.buffer.dtype)
-            for pointer, part in zip(call.pointers, self.parts)
-        ]
+        (count, size, *_), blocks, runs = self.blocking, self.blocking.blocks, self.blocking.runs
+        within = (step * blocks for step in row_major(self.stack))
+        position = [number / step % extent for step, extent in zip(within, self.stack)]
+        block = number % blocks
+        first, run = (
+            f.intrinsic("smin", block * size, count - size),
+            ((block + 1) * runs - 1) / blocks,
+        )
+        pointers = []
+        for pointer, part in zip(call.pointers, self.parts):
+            offset = weighted_sum(*zip([*position, run if part.has_terms else first], part.leaps))
+            pointers.append(pointer.offset(offset, part.buffer.dtype))
         scalars = [f.scratch(8), f.scratch(8)]
-        for slot, value in zip(scalars, (first, number * size - first)):
+        for slot, value in zip(scalars, (first, block * size - first)):
             f.store(slot, value.cast(self.procedure.inputs[-1].dtype))
         inputs = len(self.procedure.inputs) - len(scalars)
         return [*pointers[:inputs], *scalars, *pointers[inputs:]]
 
 
-def _forward_view(lowering: Lowering, x: Lazy, axis: Place) -> View:
-    view = lowering.view(x, contiguous=axis is None)
+def _forward_view(lowering: Lowering, x: Lazy, places: Sequence[Place]) -> View:
+    view = lowering.view(x, contiguous=set(places) == {None})
     return view if min(view.strides, default=0) >= 0 else lowering.view(x, contiguous=True)
 
 
 @lowers("blocks")
 def _blocks(lowering: Lowering, equation: Equation, *operands: Lazy) -> list[Lazy]:
     blocking: Blocking = equation.params["blocking"]
-    axes, result_axes = equation.params["axes"], equation.params["result_axes"]
+    stack: Sequence[Cut] = equation.params["stack"]
+    axes = list(zip(*(cut.axes for cut in stack), equation.params["axes"]))
+    result_axes = zip(*(cut.result_axes for cut in stack), equation.params["result_axes"])
     views = list(map(functools.partial(_forward_view, lowering), operands, axes))
     inputs = [_part(view, axis, blocking.size, "input") for view, axis in zip(views, axes)]
     buffers, outputs = [lowering.allocate(var.type) for var in equation.outputs], []
     for buffer, var, axis in zip(buffers, equation.outputs, result_axes):
         whole = View(buffer, ex.index(()), var.shape, row_major(var.shape))
         outputs.append(_part(whole, axis, blocking.size, "output"))
+        if outputs[-1].has_terms and blocking.shares_terms:
+            zeros = Lazy(var.shape, ex.const(0, var.dtype))
+            lowering.write(buffer, flat_index(var.shape), zeros)
     procedure = _procedure(lowering, equation, inputs, outputs)
     plan, _ = run_passes(procedure, lowering.target)
-    caller = _Caller(procedure, plan, blocking, [*inputs, *outputs], blocking.blocks)
+    extents = tuple(cut.extent for cut in stack)
+    rows = math.prod(extents) * blocking.runs
+    caller = _Caller(procedure, plan, blocking, extents, [*inputs, *outputs], rows)
     arenas = []
     if caller.arena_bytes > BLOCK_BYTES:
-        caller = caller._replace(rows=min(blocking.blocks, _MOST_ARENAS))
+        caller = caller._replace(rows=min(rows, _MOST_ARENAS))
         arenas = [Buffer(U8, caller.rows * caller.arena_bytes)]
-    name = (
-        f"{blocking.blocks} blocks of {blocking.size} members"
-        + ", on the lanes" * blocking.on_lanes
-    )
+    counts = " x ".join(map(str, (*extents, blocking.blocks)))
+    name = f"{counts} blocks of {blocking.size} members" + ", on the lanes" * blocking.on_lanes
     written, sources = [*buffers, *arenas], (equation.source,)
     lowering.append(
         Blocks(

@@ -53,21 +53,23 @@ _LARGE_BATCH = 64
 _LARGEST_MEMBER = 1024  # Elements that any neighbour may touch for one member.
 
 # `program` for each block of members. They lie on `axes` of the operands and `result_axes`.
+# It also runs for each position along the cuts of `stack`. A result that is summed along some of
+# these has a leading axis of terms for each.
 blocks = MultiPrimitive(
     "blocks",
-    infer=lambda *operands, program, blocking, axes, result_axes, types: list(types),
+    infer=lambda *operands, program, blocking, stack, axes, result_axes, types: list(types),
     holds_programs=True,
 )
 
 
-def _may_run_in_a_task(equation: Equation) -> bool:
+def may_run_in_a_task(equation: Equation) -> bool:
     """A worker cannot call Python, and no block may see effects or other devices out of order."""
     primitive, types = equation.primitive, [atom.type for atom in equation.inputs]
     if equation.effects or primitive.collective or not can_lower(primitive, types, equation.params):
         return False
     if primitive.holds_programs and primitive.name not in (*HOLDERS, across_lanes.name):
         return False
-    return all(_may_run_in_a_task(e) for program in equation.programs() for e in program.equations)
+    return all(may_run_in_a_task(e) for program in equation.programs() for e in program.equations)
 
 
 class _Region:
@@ -147,7 +149,7 @@ class _Region:
                 continue
             joined = any(atom in self.places for atom, _ in slots(equation, division.tie))
             joined |= leading and division.tie.outputs[0] == 0
-            if joined and self.fits(equation, division) and _may_run_in_a_task(equation):
+            if joined and self.fits(equation, division) and may_run_in_a_task(equation):
                 work = copy.copy(self.work)
                 work.add(equation, division)
                 blocking = blocking_for(work)
@@ -164,7 +166,7 @@ def _region_of_steps(scan: Equation, facts: Facts, target: Target) -> _Region | 
     loop, division = scan.params["loop"], divide_steps(scan)
     work = Work(loop.length, target)
     work.add(scan, None)
-    if (blocking := blocking_of_steps(work)) is None or not _may_run_in_a_task(scan):
+    if (blocking := blocking_of_steps(work)) is None or not may_run_in_a_task(scan):
         return None
     if any(each.primitive is blocks for each in in_blocks(loop.body, target).equations):
         return None
@@ -189,7 +191,7 @@ def _region_of_loop(loop: Equation, facts: Facts, target: Target) -> _Region | N
                 region = _Region(work, blocking, facts, 4 * largest)
                 if region.starts_with(loop, division):
                     best, most = region, blocking.blocks
-    return best if best and _may_run_in_a_task(loop) else None
+    return best if best and may_run_in_a_task(loop) else None
 
 
 def _small_members(equation: Equation) -> int | None:
@@ -223,7 +225,7 @@ def _as_blocks(
         resizer.add(equation, region.divisions[equation])
     program, used = trim(resizer.program(operands, results), (True,) * len(results))
     program = program if blocking.on_lanes else simplify(program)
-    if not all(map(_may_run_in_a_task, program.equations)):
+    if not all(map(may_run_in_a_task, program.equations)):
         return None
     operands = list(itertools.compress(operands, used))
     terms = {
@@ -233,6 +235,7 @@ def _as_blocks(
     params = {
         "program": program,
         "blocking": blocking,
+        "stack": (),
         "axes": tuple(map(places.get, operands)),
         "result_axes": tuple(map(places.get, results)),
         "types": tuple(var.type for var in outputs),

@@ -26,6 +26,7 @@ from sunsu.engine.core import (
     Program,
     Shape,
     Var,
+    constant,
     map_programs,
     stage,
 )
@@ -113,6 +114,8 @@ class Resizer:
             params = _resized_params(equation, division.tie, outputs[0].shape, self.size)
             if (index := division.tie.numbering) is not None:
                 inputs[index] = self._rows(equation, division.tie, index)
+            if SUMMED in division.tie.outputs and self.blocking.members % self.size:
+                inputs = list(map(self._counted_once, inputs, division.tie.inputs))
         self.equations.append(Equation(primitive, inputs, outputs, params, equation.source))
 
     def _inlined(self, function: Callable[[Array], Array], operand: Atom) -> Var:
@@ -122,6 +125,22 @@ class Resizer:
             inputs = [operand if atom is program.inputs[0] else atom for atom in each.inputs]
             self.equations.append(Equation(each.primitive, inputs, each.outputs, each.params))
         return program.equations[-1].outputs[0]
+
+    def _counted_once(self, operand: Atom, axis: Place) -> Atom:
+        """An operand of a sum, with zeros for the members that the last block reaches back to."""
+        if axis is None or axis == SUMMED:
+            return operand
+        members, size = self.blocking.members, self.size
+
+        def masked(x: Array) -> Array:
+            column, strides = (with_extent([n] * x.ndim, axis, m) for n, m in ((1, size), (0, 1)))
+            member = numbering(type=ArrayType(column, I32), strides=strides, leap=1)
+            is_last = elementwise.equal(_first_member(), constant(members - size, I32))
+            is_old = elementwise.less(member, constant(members - members % size, I32))
+            is_repeated = elementwise.bit_and(is_last, is_old)
+            return elementwise.select(is_repeated, elementwise.like(x, 0), x)
+
+        return self._inlined(masked, operand)
 
     @property
     def _is_one_lane(self) -> bool:
@@ -162,9 +181,13 @@ class Resizer:
         return {"program": simplify(program), "axes": axes, "types": types}
 
 
+def _first_member() -> Array:
+    return numbering(type=ArrayType((), I32), strides=(), leap=1)
+
+
 def _for_first_member(total: Array) -> Array:
     """What a sum starts from must be counted once."""
-    first = numbering(type=ArrayType((), I32), strides=(), leap=1)
+    first = _first_member()
     is_first = elementwise.equal(first, elementwise.like(first, 0))
     return elementwise.select(is_first, total, elementwise.like(total, 0))
 

@@ -40,15 +40,33 @@ class Blocking(NamedTuple):
     size: int
     on_lanes: bool
     cycles: int  # A rough estimate for all the members.
+    most_runs: int | None = None
 
     @property
     def blocks(self) -> int:
         return -(-self.members // self.size)
 
     @property
+    def runs(self) -> int:
+        """The blocks of a run go one after another, and add their parts of a sum to one term."""
+        return min(self.most_runs or self.blocks, self.blocks)
+
+    @property
+    def shares_terms(self) -> bool:
+        return self.runs < self.blocks
+
+    @property
     def rows(self) -> int:
         """The members that the block's program is written for."""
         return 1 if self.on_lanes else self.size
+
+
+class Cut(NamedTuple):
+    """Where the operands and the results of a program have so many members."""
+
+    extent: int
+    axes: tuple[Place, ...]
+    result_axes: tuple[Place, ...]
 
 
 def is_view(equation: Equation) -> bool:
