@@ -83,6 +83,21 @@ def check_convolution():
     against_eager(sunsu.grad(loss, (0, 1)), floats(3, 3, 5, 12), floats(2, 11, 11, 5))
 
 
+def check_attention():
+    def loss(query, key, value):
+        return jnp.sin(sunsu.nn.dot_product_attention(query, key, value, is_causal=True)).sum()
+
+    against_eager(sunsu.grad(loss), *floats(3, 1, 131, 2, 16), tolerance=1e-4)
+
+
+def check_narrow_floats():
+    def rounded(xp, x):
+        narrow = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
+        return [x.astype(dtype).astype(x.dtype) for dtype in narrow]
+
+    against_numpy(rounded, floats(203))
+
+
 def check_fourier_transforms():
     def transforms(xp, lines, prime):
         return xp.fft.rfft(lines), xp.fft.ifft(prime)
