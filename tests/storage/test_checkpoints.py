@@ -210,7 +210,7 @@ def with_metadata(**fields):
         (lambda data: with_metadata(tree="[]"), "fails its checksum"),
         (lambda data: rewritten(lambda h: h["weak"].update(dtype="I32")), r"\['weak'\] has been"),
         (lambda data: rewritten(lambda h: h.update(x=h.pop("weak"))), r"\['weak'\] is missing"),
-        (lambda data: rewritten(lambda h: h["numbers.5"].update(dtype="F8_E4M3")), "Sunsu lacks"),
+        (lambda data: rewritten(lambda h: h["numbers.5"].update(dtype="F8_E8M0")), "Sunsu lacks"),
     ],
 )
 def test_damage_is_named(path, damaged, message):

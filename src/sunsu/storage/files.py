@@ -5,6 +5,7 @@ memory, so that a full disk is an ordinary `OSError` and the same tree always gi
 """
 
 import contextlib
+import functools
 import json
 import os
 import shutil
@@ -25,6 +26,9 @@ _CODES = {
     getattr(dtypes, code): code
     for code in "BOOL U8 U16 U32 U64 I8 I16 I32 I64 F16 BF16 F32 F64 C64".split()  # noqa: SIM905
 }
+# The library gives NumPy none of these, so they are read from the file here.
+EIGHT_BIT_FLOATS = {np.dtype("float8_e4m3fn"): "F8_E4M3", np.dtype("float8_e5m2"): "F8_E5M2"}
+_CODES |= EIGHT_BIT_FLOATS
 _LARGEST_HEADER = 100_000_000  # The library refuses more.
 _PARTIAL = ".sunsu-partial"
 _ABANDONED_SECONDS = 3600
@@ -100,13 +104,30 @@ def read(path: str) -> tuple[dict[str, np.ndarray], dict[str, str]]:
         try:
             with safetensors.safe_open(path, framework="numpy") as opened:
                 names = opened.keys()
-                return {name: _tensor(opened, name) for name in names}, opened.metadata() or {}
+                raw = _RawReader(file)
+                return {name: _tensor(opened, raw, name) for name in names}, opened.metadata() or {}
         except safetensors.SafetensorError as error:
             problem = _truncation(file) or f"it is damaged, or no safetensors file ({error})."
             raise CheckpointError(problem) from None
 
 
-def _tensor(opened: safetensors.safe_open, name: str) -> np.ndarray:
+class _RawReader:
+    """The bytes of tensors, from a file whose header the library has checked."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.file, self.length = file, int.from_bytes(os.pread(file.fileno(), 8, 0), "little")
+
+    @functools.cached_property
+    def header(self) -> dict[str, dict[str, list[int]]]:
+        return dict(json.loads(os.pread(self.file.fileno(), self.length, 8)))
+
+    def read(self, name: str) -> np.ndarray:
+        start, end = self.header[name]["data_offsets"]
+        self.file.seek(8 + self.length + start)
+        return np.fromfile(self.file, np.uint8, end - start)
+
+
+def _tensor(opened: safetensors.safe_open, raw: _RawReader, name: str) -> np.ndarray:
     entry = opened.get_slice(name)
     dtype = next((each for each, code in _CODES.items() if code == entry.get_dtype()), None)
     if dtype is None:
@@ -118,6 +139,8 @@ def _tensor(opened: safetensors.safe_open, name: str) -> np.ndarray:
         np.empty(entry.get_shape(), dtype)
     except ValueError:
         raise CheckpointError(f"the leaf {name!r} has an impossible shape.") from None
+    if dtype in EIGHT_BIT_FLOATS:
+        return raw.read(name).view(dtype).reshape(entry.get_shape())
     return np.require(opened.get_tensor(name), dtype, ["C", "A", "W"])
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
 from sunsu.engine.core import ArrayType, ConcreteArray, PyTree, Tracer, from_buffer
+from sunsu.storage.files import EIGHT_BIT_FLOATS
 from sunsu.storage.outline import Place, Record
 
 _NAMES = {dtype: "float0" if kind == "0" else dtype.name for dtype, kind in dtypes.KINDS.items()}
@@ -19,7 +20,7 @@ def _element(dtype: DType) -> tuple[DType, tuple[int, ...]]:
         return dtypes.real_dtype(dtype), (2,)
     if kind == "k":
         return dtypes.U32, (dtype.itemsize // 4,)
-    if dtype in dtypes.NARROW:
+    if dtype in dtypes.NARROW and dtype not in EIGHT_BIT_FLOATS:
         return dtypes.U8, ()
     return (dtypes.U8, (0,)) if kind == "0" else (dtype, ())
 

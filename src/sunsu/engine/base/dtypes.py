@@ -125,6 +125,8 @@ _FAMILIES = {
     dtype.type: {"f": np.floating, "i": np.signedinteger, "u": np.unsignedinteger}[KINDS[dtype]]
     for dtype in (BF16, *NARROW)
 }
+if hasattr(ml_dtypes, "int1"):  # No array can have these, but they are integers all the same.
+    _FAMILIES |= {ml_dtypes.int1: np.signedinteger, ml_dtypes.uint1: np.unsignedinteger}
 
 
 def key_dtype(implementation: str) -> KeyDType:

@@ -13,6 +13,8 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
+from sunsu.engine.base.errors import JaxRuntimeError
+
 Override: TypeAlias = "contextlib._GeneratorContextManager[None]"  # Also a decorator.
 
 LOADED_AT = time.time()  # Source files that changed later may differ from the code that runs.
@@ -367,7 +369,7 @@ def check_platform(name: str, platforms: object) -> None:
 def check_xla_option(name: str, value: object) -> None:
     """Accept an option of XLA's, unless it asks for other numbers than Sunsu gives."""
     if not name.startswith(("xla_", "exec_time", "memory_fitting", "optimization_", "intra_op")):
-        raise ValueError(f"{name!r} is not an option of the compiler.")
+        raise JaxRuntimeError(f"{name!r} is not an option of the compiler.")
     supported = _XLA_RESULT_OPTIONS.get(name)
     if supported is not None and _TRUTH.get(str(value).lower()) is not supported:
         raise ValueError(f"{name}={value} would change results, and Sunsu does not support it.")
