@@ -75,6 +75,16 @@ def test_the_original_layout_has_the_published_numbers_and_its_own_traces():
     assert lowered.compile()(random.PRNGKey(0)).tolist() == halves
 
 
+def test_rejection_loops_give_each_pooled_key_its_own_stream():
+    def draw(key):
+        first, second = random.split(key)
+        return random.poisson(first, 30.0), random.gamma(second, 0.7)
+
+    keys = random.split(random.key(0, impl="rbg"), 5)
+    looped = list(map(draw, random.clone(keys)))
+    np.testing.assert_allclose(np.transpose(sunsu.vmap(draw)(keys)), looped, 1e-5)
+
+
 @pytest.mark.parametrize("impl", ["philox2x32", "rbg"])
 def test_keys_move_as_their_data_does(impl, tmp_path):
     def moved(x):

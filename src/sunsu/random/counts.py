@@ -19,6 +19,7 @@ from sunsu.engine.core import Array, ArrayLike, DType, DTypeLike, Shape, as_arra
 from sunsu.engine.primitives.cumulative import cumulative
 from sunsu.engine.primitives.elementwise import cast, stop_gradient
 from sunsu.engine.primitives.random import split_keys
+from sunsu.engine.primitives.streams import unpooled
 from sunsu.engine.primitives.transcendental import log
 from sunsu.random import approximate
 from sunsu.random.basic import amended, fine_uniform, standard_normal, subkeys, unit_uniform
@@ -64,7 +65,7 @@ def _transformed_rejection(
         proposal, accepted = propose(first - 0.5, second)
         return key, jnp.where(accepted, proposal, counts), finished | accepted
 
-    start = (key, jnp.zeros_like(like), ~jnp.broadcast_to(wanted, like.shape))
+    start = (unpooled(key), jnp.zeros_like(like), ~jnp.broadcast_to(wanted, like.shape))
     counts: Array = while_loop(lambda state: ~state[2].all(), attempt, start)[1]
     return counts
 
@@ -78,7 +79,7 @@ def _small_poisson(key: Array, rate: Array) -> Array:
         log_factor = jnp.log(unit_uniform(subkey, rate.shape, rate.dtype))
         return key, jnp.where(log_product > -rate, counts + 1, counts), log_product + log_factor
 
-    start = (key, jnp.full_like(rate, -1), jnp.zeros_like(rate))
+    start = (unpooled(key), jnp.full_like(rate, -1), jnp.zeros_like(rate))
     counts: Array = while_loop(lambda state: (state[2] > -rate).any(), multiply, start)[1]
     return counts
 
@@ -172,7 +173,7 @@ def _small_binomial(key: Array, trials: Array, chance: Array) -> Array:
         gap = jnp.ceil(jnp.log(unit_uniform(subkey, trials.shape, trials.dtype)) / log_failure)
         return key, jnp.where(used <= trials, counts + 1, counts), used + gap
 
-    start = (key, jnp.full_like(trials, -1), jnp.zeros_like(trials))
+    start = (unpooled(key), jnp.full_like(trials, -1), jnp.zeros_like(trials))
     counts: Array = while_loop(lambda state: (state[2] <= trials).any(), wait, start)[1]
     return counts
 

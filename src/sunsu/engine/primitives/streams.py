@@ -136,7 +136,10 @@ def _pooled(key: Array, shape: Shape) -> tuple[Array, Shape]:
 
 
 def unpooled(keys: Array) -> Array:
-    """The same keys in a dtype that gives each its own stream, as a loop over them would."""
+    """The same keys in a dtype that gives each its own stream, as a loop over them would.
+
+    A rejection loop needs that: under `vmap` its first key stands still once it has accepted.
+    """
     apart = UNPOOLED_KEYS.get(keys.dtype)
     return keys if apart is None else joined(words_of(keys), apart)
 
