@@ -1,11 +1,13 @@
 """`sunsu profile`: runs a program, and adds up where its time went."""
 
+import builtins
 import collections
 import contextlib
+import importlib
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import ModuleType
 
@@ -95,19 +97,29 @@ class Summary:
 
 @contextlib.contextmanager
 def _timing_imports() -> Iterator[None]:
-    """Every import of a new module passes through one function, as `python -X importtime` knows."""
-    machinery = vars(sys.modules["_frozen_importlib"])
-    load: Callable[..., ModuleType] = machinery["_find_and_load"]
+    """Time the two ways to import, each by its top-level package."""
+    statement, function = builtins.__import__, importlib.import_module
 
-    def timed(name: str, *others: object) -> ModuleType:
-        with Span(Kind.IMPORT, name.partition(".")[0]):
-            return load(name, *others)
+    def timed_statement(
+        name: str,
+        globals: Mapping[str, object] | None = None,
+        locals: Mapping[str, object] | None = None,
+        fromlist: Sequence[str] | None = (),
+        level: int = 0,
+    ) -> ModuleType:
+        package = str(globals.get("__name__")) if level and globals else name
+        with Span(Kind.IMPORT, package.partition(".")[0]):
+            return statement(name, globals, locals, fromlist, level)
 
-    machinery["_find_and_load"] = timed
+    def timed_function(name: str, package: str | None = None) -> ModuleType:
+        with Span(Kind.IMPORT, name.partition(".")[0] or str(package).partition(".")[0]):
+            return function(name, package)
+
+    builtins.__import__, importlib.import_module = timed_statement, timed_function
     try:
         yield
     finally:
-        machinery["_find_and_load"] = load
+        builtins.__import__, importlib.import_module = statement, function
 
 
 def profile(arguments: list[str]) -> int:
