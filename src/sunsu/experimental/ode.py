@@ -144,7 +144,7 @@ def _attempt(
         y = last.y + h * _weighted(weights, slopes)
         slopes.append(f(y, last.end + node * width))
     allowed = limits.atol + limits.rtol * jnp.maximum(jnp.abs(last.y), jnp.abs(y))
-    ratio = jnp.linalg.norm(h * _weighted(_ERROR, slopes) / allowed) / math.sqrt(y.size)
+    ratio = jnp.linalg.norm(h * _weighted(_ERROR, slopes) / allowed) / y.size**0.5
 
     # The quartic in the fraction of the step that has both ends, their slopes and the midpoint.
     whole, half = y - last.y, h / 2 * _weighted(_MIDPOINT, slopes)

@@ -12,7 +12,6 @@ from sunsu.engine.dispatch.jitted import PjitFunction, jit
 from sunsu.engine.dispatch.stages import Wrapped
 from sunsu.engine.primitives.elementwise import zeros
 from sunsu.engine.symbolic import solving
-from sunsu.engine.symbolic.dimensions import Dimension
 from sunsu.engine.symbolic.polynomials import Polynomial, variables_in
 from sunsu.engine.symbolic.scopes import SymbolicScope
 from sunsu.engine.transforms.derivatives import vjp
@@ -105,6 +104,14 @@ class Exported:
             chain.append(chain[-1].vjp())
         return files.pack([each._written() for each in chain], self._constants.arrays)
 
+    def in_shardings_jax(self, mesh: object) -> tuple[None, ...]:
+        """None for each argument: placement is not stored, as it changes no value."""
+        return (None,) * len(self.in_avals)
+
+    def out_shardings_jax(self, mesh: object) -> tuple[None, ...]:
+        """None for each result."""
+        return (None,) * len(self.out_avals)
+
     def mlir_module(self) -> str:
         """Raises, as there is no MLIR."""
         raise NotImplementedError("Sunsu exports in a format of its own, and has no StableHLO.")
@@ -129,7 +136,7 @@ class Exported:
         """The graph's derivative would ignore custom rules, so the exported one is used."""
 
         @custom_vjp
-        def run(*args: Array) -> list[Array]:
+        def exported(*args: Array) -> list[Array]:
             replay = Replay(self._constants.arrays, self._scope, self._dimensions(args))
             with neutral_settings():
                 return replay.run(self._graph, args)
@@ -141,10 +148,10 @@ class Exported:
             )
             return self.vjp().call(*args, *given)
 
-        run.defvjp(lambda *args: (run(*args), args), backward)
+        exported.defvjp(lambda *args: (exported(*args), args), backward)
 
         def call_exported(*args: Array) -> list[Array]:
-            return run(*args)
+            return exported(*args)
 
         return jit(call_exported)
 
@@ -228,7 +235,7 @@ def _derivative(primal: Exported, program: Program, captured: Sequence[Array]) -
 
 def _scope_of(avals: Sequence[ArrayType]) -> SymbolicScope:
     """The scope of the first dimension. It refuses those of any other when it meets them."""
-    scopes = (size.scope for each in avals for size in each.shape if isinstance(size, Dimension))
+    scopes = (getattr(size, "scope", None) for each in avals for size in each.shape)
     return next((each for each in scopes if isinstance(each, SymbolicScope)), SymbolicScope())
 
 
@@ -260,7 +267,7 @@ def deserialize(blob: bytes | bytearray) -> Exported:
         )
     except ValueError as error:
         raise ValueError(f"{user_source()}: cannot load the exported function: {error}.") from None
-    except (LookupError, RecursionError) as error:
+    except (LookupError, TypeError, RecursionError) as error:
         raise ValueError(
             f"{user_source()}: cannot load the exported function: it is malformed, or from a "
             f"newer release ({error!r})."
@@ -280,5 +287,5 @@ def _read(
     return Exported(
         data["name"], read_tree(data["arguments"]), in_avals, read_tree(data["result"]), out_avals,
         tuple(data["platforms"]), tuple(map(DisabledSafetyCheck, data["disabled_checks"])), graph,
-        constants, scope, derivative and (lambda: derivative),
+        constants, scope, None if derivative is None else lambda: derivative,
     )  # fmt: skip

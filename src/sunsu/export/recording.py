@@ -15,7 +15,14 @@ from sunsu.lax.primitives.jaxprs import Jaxpr
 from sunsu.lax.primitives.vocabulary import show
 
 # These only tell transformations how to treat a program. The derivative is a graph of its own.
-_WRAPPERS = {"jit", "remat2", "custom_jvp_call", "custom_vjp_call"}
+_WRAPPERS = {
+    "jit",
+    "remat2",
+    "custom_jvp_call",
+    "custom_vjp_call",
+    "custom_vmap_call",
+    "linear_call",
+}
 _IDENTITIES = {"name", "sharding_constraint"}
 
 
@@ -99,9 +106,8 @@ class _Recorder(core.Trace):
 def _refuse(primitive: Primitive) -> NoReturn:
     raise NotImplementedError(
         f"{core.user_source()}: '{primitive.name}' cannot be exported. A file holds no Python "
-        "code, so serialization of host_callbacks (callbacks, debug.print, checks, and functions "
-        "that call SciPy by name) is refused, as is that of per-device maps. Take it out of the "
-        "exported function."
+        "code, so it can have no host callbacks, such as pure_callback, debug.print and checks, "
+        "and no per-device maps. Take that out of the exported function."
     )
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from sunsu import lax
 from sunsu.engine import core
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import ArrayType, DType, Rule
+from sunsu.engine.core import Array, ArrayType, DType, Rule
 from sunsu.engine.primitives import ciphers, fused, random, special, transcendental, windows
 from sunsu.engine.primitives.linalg import norms, orthogonal, spectral, triangular
 from sunsu.engine.symbolic.dimensions import Dimension, dimension_value
@@ -27,21 +27,22 @@ _FROM_JAX = """
     bitcast_convert_type broadcast_in_dim cbrt ceil cholesky clamp clz complex concatenate cond conj
     conv_general_dilated convert_element_type copy cos cosh cummax cummin cumprod cumsum digamma div
     dot_general dynamic_slice dynamic_update_slice eig eigh eq erf erf_inv erfc exp exp2 expm1 fft
-    floor gather ge gt hessenberg householder_product igamma igamma_grad_a igammac imag integer_pow
-    iota is_finite le lgamma log log1p log2 logistic lt lu lu_pivots_to_permutation max min mul
-    mulhi ne neg nextafter not one_minus_square optimization_barrier or pad polygamma
-    population_count pow qr random_clone random_fold_in random_unwrap
-    random_wrap real reduce_and reduce_max reduce_min reduce_or reduce_precision reduce_prod
-    reduce_sum reduce_window_max reduce_window_min reduce_window_sum reduce_xor
-    regularized_incomplete_beta rem reshape rev round rsqrt scan scatter scatter-add scatter-max
-    scatter-min scatter-mul schur select_n shift_left shift_right_arithmetic shift_right_logical
-    sign sin sinh slice sort sqrt square squeeze stop_gradient sub svd tan tanh top_k transpose
-    triangular_solve tridiagonal while xor zeta
+    floor gather hessenberg householder_product igamma igamma_grad_a igammac imag integer_pow iota
+    is_finite le lgamma log log1p logistic lt lu lu_pivots_to_permutation max min mul ne neg
+    nextafter not one_minus_square optimization_barrier or pad polygamma population_count pow qr
+    random_clone random_fold_in random_unwrap random_wrap real reduce_and reduce_max reduce_min
+    reduce_or reduce_precision reduce_prod reduce_sum reduce_xor regularized_incomplete_beta rem
+    reshape rev round rsqrt scan scatter scatter-add scatter-max scatter-min scatter-mul schur
+    select_n shift_left shift_right_arithmetic shift_right_logical sign sin sinh slice sort sqrt
+    squeeze stop_gradient sub svd tan tanh top_k transpose triangular_solve tridiagonal while xor
+    zeta
 """
 
 # Those that JAX's vocabulary has no word for, or only one that loses speed or information.
 ADDED: dict[core.Primitive, str] = {
+    ciphers.cipher: "cipher",
     ciphers.join_words: "join_words",
+    ciphers.key_word: "key_word",
     dimension_value: "dimension_value",
     fused.fma: "fma",
     norms.euclidean_norm: "euclidean_norm",
@@ -49,6 +50,7 @@ ADDED: dict[core.Primitive, str] = {
     random.random_bits: "random_bits",
     random.random_split: "random_split",
     special.precise_hypergeometric: "precise_hypergeometric",
+    special.scipy_special: "scipy_special",
     spectral.eigvalsh: "eigvalsh",
     spectral.tridiagonal_eigenvalues: "tridiagonal_eigenvalues",
     transcendental.sech_squared: "sech_squared",
@@ -58,10 +60,21 @@ ADDED: dict[core.Primitive, str] = {
     windows.windows: "windows",
 }
 
+_SCIPY_FUNCTIONS = {"betaincinv", "gammainccinv", "gammaincinv", "iv", "jv", "kv", "yv"}
+
+
+def _scipy_special(*operands: Array, function: str) -> Array:
+    """A file cannot make us call whatever SciPy has under some name."""
+    if function not in _SCIPY_FUNCTIONS:
+        raise ValueError(f"An exported function cannot call scipy.special.{function}.")
+    return special.scipy_special(*operands, function=function)
+
+
 OPERATIONS: dict[str, Rule] = {
     **{name: BUILT_IN[f"{name.replace('-', '_')}_p"].bind for name in _FROM_JAX.split()},
     **{name: primitive for primitive, name in ADDED.items()},
     "dimension_value": lambda size, dtype, weak: core.constant(size, dtype, weak),
+    "scipy_special": _scipy_special,
 }
 
 _ENUMERATIONS: dict[str, type[enum.Enum]] = {

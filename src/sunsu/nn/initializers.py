@@ -167,7 +167,7 @@ def variance_scaling(
         if distribution not in _DISTRIBUTIONS:
             raise ValueError(f"The distribution must be in {_DISTRIBUTIONS}, not {distribution!r}.")
         fan = _FAN_MODES[mode](*_fans(shape, in_axis, out_axis, batch_axis))
-        variance = jnp.asarray(scale / (fan or 1), dtype)
+        variance = jnp.asarray(scale / (fan if isinstance(fan, Array) else fan or 1), dtype)
         return _with_variance(key, shape, dtype, distribution, variance)
 
     return _initializer(make, dtype)

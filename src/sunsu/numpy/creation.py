@@ -9,6 +9,7 @@ import numpy as np
 from sunsu.engine import core
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType, DTypeLike
+from sunsu.engine.base.sizes import is_symbolic_dim
 from sunsu.engine.core import Array, ArrayLike, ArrayType, ConcreteArray, Tracer
 from sunsu.engine.dispatch.arrays import put_on
 from sunsu.engine.guards import keys as key_guard
@@ -162,6 +163,8 @@ def _filled(
     dtype = dtypes.default_float() if dtype is None else requested_dtype(name, dtype)
     shape = as_shape(name, shape)
     if dtypes.KINDS[dtype] == "0":
+        if any(map(is_symbolic_dim, shape)):
+            return elementwise.zeros(ArrayType(shape, dtype))
         return ConcreteArray(ArrayType(shape, dtype), np.zeros(shape, dtype))
     return layout.broadcast_to(core.constant(number, dtype, weak), shape)
 

@@ -50,12 +50,13 @@ def bounds_mode(mode: Mode, default: str) -> str:
     return found
 
 
-class Span(NamedTuple):
+class Span:
     """A `range` that holds its length, which may therefore be symbolic."""
 
-    start: int
-    length: int
-    step: int
+    __slots__ = ("length", "start", "step")
+
+    def __init__(self, start: int, length: int, step: int) -> None:
+        self.start, self.length, self.step = start, length, step
 
 
 class Slice:
@@ -223,12 +224,13 @@ def _is_inside(index: int, size: int) -> bool:
 
 def _covered(span: Span) -> tuple[int, int, int]:
     """The start, limit and stride that pick the elements of `span` in ascending order."""
-    start, length, step = span
+    start, length, step = span.start, span.length, span.step
     if not length:
         return 0, 0, 1
     if step == 1:
         return start, start + length, 1
-    reach = max_dim(0, (length - 1) * abs(step) + 1)
+    reach = (length - 1) * abs(step) + 1
+    reach = reach if type(reach) is int else max_dim(0, reach)  # A symbolic length may be zero.
     start = start if step > 0 else start + 1 - reach
     return start, start + reach, abs(step)
 
@@ -249,8 +251,8 @@ def _sliced(x: Array, entries: Sequence[Any]) -> Array | None:
             bounds.append((entry % size, entry % size + 1, 1))
         else:
             return None
-    if any(each != (0, size, 1) for each, size in zip(bounds, sizes)):
-        starts, limits, strides = zip(*bounds)
+    starts, limits, strides = zip(*bounds) if bounds else ((), (), ())
+    if limits != sizes or any(starts) or strides.count(1) != len(strides):
         x = layout.slice_(x, starts=starts, limits=limits, strides=strides)
     return layout.reshape_to(layout.reverse(x, axes=tuple(backwards)) if backwards else x, shape)
 

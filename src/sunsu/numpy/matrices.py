@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from sunsu.engine.base import dtypes
-from sunsu.engine.base.sizes import any_negative, is_symbolic_dim, max_dim, min_dim
+from sunsu.engine.base.sizes import any_negative, max_dim, min_dim
 from sunsu.engine.core import Array, ArrayLike, DTypeLike
 from sunsu.engine.primitives import elementwise
 from sunsu.engine.primitives import shape as layout
@@ -37,9 +37,7 @@ def _rows_and_columns(
     if type(k) is int and not k:
         return row, column
     if isinstance(k, int | np.integer):
-        return row + max_dim(
-            -shape[0], min_dim(k if is_symbolic_dim(k) else int(k), shape[1])
-        ), column
+        return row + max_dim(-shape[0], min_dim(int(k), shape[1])), column
     offset = countable(operand(name, k))
     if offset.ndim or offset.type.kind not in "iu":
         raise ValueError(f"{name} needs an integer scalar for k, got {offset.type}.")

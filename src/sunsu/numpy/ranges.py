@@ -98,7 +98,7 @@ def _spaced(low: Array, high: Array, num: int, endpoint: bool, whole: bool = Fal
     num = static_int(num, "The number of samples")
     if num < 0:
         raise ValueError(f"The number of samples must not be negative, got {num}.")
-    if num <= 1:
+    if num in (0, 1):
         return layout.broadcast_to(low, (num, *low.shape))
     intervals, shape = num - 1 if endpoint else num, (num, *low.shape)
     counts = layout.iota_along(dtypes.real_dtype(low.dtype), shape, 0)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sunsu.engine.base.sizes import min_dim
 from sunsu.engine.core import Array, ArrayLike
 from sunsu.numpy.creation import asarray, astype, full, ones, zeros
 from sunsu.numpy.joining import concatenate
@@ -43,23 +44,23 @@ class UniqueInverseResult(NamedTuple):
 
 def _runs(x: Array, equal_nan: bool = True) -> tuple[Array, Array]:
     """The order that sorts the slices of `x`, and which of them then differ from the one before."""
-    rows = x.reshape(len(x), math.prod(x.shape[1:]))
+    rows = x.reshape(x.shape[0], math.prod(x.shape[1:]))
     if equal_nan and x.type.kind == "c":
         rows = where(isnan(rows), math.nan, rows)
-    order = lexsort(rows.T[::-1]) if rows.shape[1] else arange(len(x))
+    order = lexsort(rows.T[::-1]) if rows.shape[1] else arange(x.shape[0])
     rows = rows[order]
     differs = rows[1:] != rows[:-1]
     if equal_nan:
         differs &= ~(isnan(rows[1:]) & isnan(rows[:-1]))
-    return order, concatenate([ones(min(len(x), 1), bool), differs.any(1)])
+    return order, concatenate([ones(min_dim(x.shape[0], 1), bool), differs.any(1)])
 
 
 def _padded(x: Array, positions: Array, fill_value: ArrayLike) -> Array:
     """The slices of `x` at `positions`. Those past its end give `fill_value`."""
     fill = astype(asarray(fill_value) if np.ndim(fill_value) else fill_value, x.dtype)
-    if not len(x):
+    if not x.shape[0]:
         return full((positions.size, *x.shape[1:]), fill)
-    return where((positions < len(x)).reshape(-1, *[1] * (x.ndim - 1)), x[positions], fill)
+    return where((positions < x.shape[0]).reshape(-1, *[1] * (x.ndim - 1)), x[positions], fill)
 
 
 def _unique(
@@ -67,13 +68,13 @@ def _unique(
 ) -> UniqueAllResult:
     order, starts = _runs(x, equal_nan)
     size = result_size(name, size, starts)
-    if size and not len(x) and fill_value is None:
+    if size and not x.shape[0] and fill_value is None:
         raise ValueError(f"{name} of an empty array needs a fill_value to reach size {size}.")
     bounds = true_positions(starts, size + 1)
-    first = where(bounds[:-1] < len(x), bounds[:-1], 0)
+    first = where(bounds[:-1] < x.shape[0], bounds[:-1], 0)
     indices = _padded(order, first, 0)
     values = x[indices] if fill_value is None else _padded(x[order], bounds[:-1], fill_value)
-    inverse = zeros(len(x), int).at[order].set(starts.cumsum() - 1)
+    inverse = zeros(x.shape[0], int).at[order].set(starts.cumsum() - 1)
     return UniqueAllResult(values, indices, inverse, bounds[1:] - bounds[:-1])
 
 

@@ -77,7 +77,8 @@ def squeeze(a: ArrayLike, axis: Axis = None) -> Array:
     """`a` without some axes of size 1, or without all of them."""
     x = operand("squeeze", a)
     if axis is None:
-        axis = [each for each, size in enumerate(x.shape) if size == 1]
+        # An order comparison, which raises for a symbolic size that only may be 1.
+        axis = [each for each, size in enumerate(x.shape) if size and size <= 1]
     axes = many_axes(axis, x.ndim)
     if any(x.shape[each] != 1 for each in axes):
         raise ValueError(f"squeeze cannot remove axis {axis} of {x.type}: its size is not 1.")

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from sunsu.engine.base import dtypes
+from sunsu.engine.base.sizes import is_symbolic_dim
 from sunsu.engine.control.loops import fori_loop
 from sunsu.engine.core import Array, ArrayLike, DTypeLike
 from sunsu.engine.core.staging import is_staging
@@ -161,7 +162,8 @@ def searchsorted(
     layout.check_positions("searchsorted", table.size + 1, dtype)
     working = layout.counter_dtype(2 * table.size + 1)  # Narrow, if it holds the sum of two ends.
     low, high = (filled_like(values, end, working, values.shape) for end in (0, table.size))
-    levels, ends = table.size.bit_length(), (low, high)
+    # A search that has ended stays where it is, so a symbolic size gets levels enough for any.
+    levels, ends = 31 if is_symbolic_dim(table.size) else table.size.bit_length(), (low, high)
     # In a loop, the loads of one level do not wait for each other, and are compiled once.
     if levels > _UNROLLED_LEVELS and is_staging():
         ends = fori_loop(0, levels, halved, ends)

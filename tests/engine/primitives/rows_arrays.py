@@ -30,6 +30,7 @@ from sunsu.engine.primitives.indexing import gather, scatter
 from sunsu.engine.primitives.products import dot
 from sunsu.engine.primitives.reductions import arg_reduce, reduce
 from sunsu.engine.primitives.sorting import sort, top_k
+from sunsu.engine.symbolic.dimensions import dimension_value
 
 MOVED = ANY + KEYS
 MATRICES = [(0, 3), (3, 0), (1, 1), (5, 19), (67, 3)]
@@ -99,6 +100,13 @@ LAYOUT = [
         lambda x: x + np.arange(x.size).astype(x.dtype),
         each((0,), (1,), (67,)),
         INTEGERS + INEXACT,
+    ),
+    Row(
+        "dimension_value",
+        lambda x: add(x, dimension_value(size=x.size, dtype=x.dtype, weak=False)),
+        lambda x: x + x.dtype.type(x.size),
+        each((0,), (1,), (67,)),
+        ("int32", "float32"),
     ),
 ]
 

@@ -12,6 +12,7 @@ import operator
 from collections.abc import Sequence
 
 from sunsu.engine.base import dtypes
+from sunsu.engine.base.sizes import is_symbolic_dim, min_dim, surely_at_least
 from sunsu.engine.control.bodies import check_structure, flatten_operand
 from sunsu.engine.control.scan import scan
 from sunsu.engine.core import Array, PyTree
@@ -53,7 +54,8 @@ def _chain(combine: Combine, arrays: Sequence[Array], axis: int) -> list[Array]:
     no other is sure to be harmless. Derivatives do not pass through there.
     """
     firsts, seconds = (
-        list(map(elementwise.stop_gradient, _part(arrays, axis, n, n + 1))) for n in (0, 1)
+        list(map(elementwise.stop_gradient, _part(arrays, axis, n, n + 1)))
+        for n in (0, min_dim(1, arrays[0].shape[axis] - 1))
     )
 
     def step(total: list[Array], given: tuple[Array, list[Array]]) -> tuple[PyTree, PyTree]:
@@ -70,7 +72,7 @@ def _chain(combine: Combine, arrays: Sequence[Array], axis: int) -> list[Array]:
 def _in_loops(combine: Combine, arrays: Sequence[Array], axis: int) -> list[Array]:
     """Reduce each block, scan the totals, and go through each block again from its seed."""
     length = arrays[0].shape[axis]
-    if length <= _LONGEST_CHAIN:
+    if is_symbolic_dim(length) or length <= _LONGEST_CHAIN:
         return _chain(combine, arrays, axis)
 
     def step(total: list[Array], given: list[Array]) -> tuple[PyTree, PyTree]:
@@ -96,7 +98,7 @@ def prefixes(
     """`prefix_scan`, in the form that suits how it will run."""
     # In 16 bits a chain soon stops noticing its elements, where a tree does not.
     is_coarse = any(x.type.kind == "f" and x.dtype not in (dtypes.F32, dtypes.F64) for x in arrays)
-    if is_coarse or arrays[0].shape[axis] <= _LONGEST_TREE or not is_staging():
+    if is_coarse or surely_at_least(_LONGEST_TREE, arrays[0].shape[axis]) or not is_staging():
         return prefix_scan(combine, arrays, axis, reverse)
     if not reverse:
         return _in_loops(combine, arrays, axis)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from sunsu.engine import core
 from sunsu.engine.base.settings import active
-from sunsu.engine.base.sizes import surely_at_least
+from sunsu.engine.base.sizes import is_symbolic_dim, surely_at_least
 from sunsu.engine.base.trees import PyTreeDef, leaf_names, tree_map
 from sunsu.engine.control.bodies import WrappedBody, flatten_operand, settle_carry, trace_body
 from sunsu.engine.control.scan_rules import apply_scan, element, stack
@@ -87,7 +87,8 @@ def common_length(xs: Sequence[Array], tree: PyTreeDef, length: int | None, name
     """The size of the leading axis that all of `xs` share, which `length` may state too."""
     sizes = {x.shape[0] if x.ndim else None for x in xs}
     if length is not None:
-        sizes.add(int(core.concrete_value(length, f"The `length` of {name}")))
+        stated = core.concrete_value(length, f"The `length` of {name}")
+        sizes.add(stated if is_symbolic_dim(stated) else int(stated))
     if not sizes:
         raise ValueError(f"{name} got no values to scan over and `length` not provided.")
     if None in sizes or len(sizes) > 1:

@@ -183,7 +183,10 @@ def _first_keys(keys: Array, count: int) -> list[tuple[tuple[int, ...], Lineage]
 
 
 def _key_shape(keys: Array) -> tuple[int, ...]:
-    return keys.type.shape if keys.type.kind == "k" else keys.type.shape[:-1]
+    shape = keys.type.shape if keys.type.kind == "k" else keys.type.shape[:-1]
+    return tuple(
+        [0 if is_symbolic_dim(size) else size for size in shape]
+    )  # Those cannot be listed.
 
 
 def _gathered(result: Any, members: list[tuple[tuple[int, ...], Lineage]]) -> Any:

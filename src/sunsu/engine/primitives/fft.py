@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from sunsu.engine.base import dtypes
-from sunsu.engine.core import Array, ArrayType, Linear, Primitive, Shape, from_buffer
+from sunsu.engine.core import Array, ArrayType, Linear, Primitive, Shape, constant
 from sunsu.engine.core.background import interruptible
 from sunsu.engine.primitives import elementwise, shape, transcendental
 
@@ -58,11 +58,13 @@ def _fft_values(x: np.ndarray, *, kind: str, lengths: Shape) -> np.ndarray:
     return getattr(scipy.fft, name)(x, size)
 
 
-def _weighted_conjugate(spectrum: Array, length: int, single: float, paired: float) -> Array:
-    """A frequency is `single` if it is its own mirror image, and otherwise stands for two."""
-    weights = np.full(spectrum.shape[-1], single, dtypes.real_dtype(spectrum.dtype))
-    weights[1 : (length + 1) // 2] = paired
-    scale = from_buffer(ArrayType(weights.shape, weights.dtype), weights)
+def _weighted_conjugate(spectrum: Array, length: int, points: int, divides: bool) -> Array:
+    """Scaled by `points` or by its inverse. Frequencies that mirror others stand for two."""
+    count = constant(points, dtypes.real_dtype(spectrum.dtype))
+    single, paired = (1 / count, 2 / count) if divides else (count, count / 2)
+    frequency = shape.iota(dtype=shape.counter_dtype(length), size=spectrum.shape[-1])
+    is_paired = (frequency > 0) & (frequency < (length + 1) // 2)
+    scale = elementwise.select(is_paired, paired, single)
     real, imag = (part(spectrum) for part in (elementwise.real, elementwise.imag))
     parts = real, elementwise.negate(imag)
     return elementwise.make_complex(*(elementwise.multiply(part, scale) for part in parts))
@@ -73,11 +75,11 @@ def _fft_transpose(cotangent: Array, x: Linear, *, kind: str, lengths: Shape) ->
         return [elementwise.zeros(x.type)]
     points = math.prod(lengths)
     if kind == "rfft":
-        spectrum = _weighted_conjugate(cotangent, lengths[-1], points, points / 2)
+        spectrum = _weighted_conjugate(cotangent, lengths[-1], points, divides=False)
         return [fft(spectrum, kind="irfft", lengths=lengths)]
     if kind == "irfft":
         spectrum = fft(cotangent, kind="rfft", lengths=lengths)
-        return [_weighted_conjugate(spectrum, lengths[-1], 1 / points, 2 / points)]
+        return [_weighted_conjugate(spectrum, lengths[-1], points, divides=True)]
     return [fft(cotangent, kind=kind, lengths=lengths)]
 
 
@@ -121,7 +123,7 @@ def _through_complex(x: Array, kind: str, length: int) -> Array:
     if kind == "rfft":
         signal = elementwise.cast(x, dtypes.complex_dtype(x.dtype))
         return _half_of(fft(signal, kind="fft", lengths=(length,)), length)
-    half = _weighted_conjugate(_half_of(x, length), length, 1 / length, 2 / length)
+    half = _weighted_conjugate(_half_of(x, length), length, length, divides=True)
     whole = _padded(half, 0, length - half.shape[-1])
     return elementwise.real(fft(whole, kind="fft", lengths=(length,)))
 

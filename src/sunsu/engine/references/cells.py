@@ -17,6 +17,7 @@ import numpy as np
 from sunsu.engine import core
 from sunsu.engine.base import errors
 from sunsu.engine.base.placement.shardings import Sharding
+from sunsu.engine.base.sizes import surely_at_least
 from sunsu.engine.core import Array, ArrayLike, ArrayType, ConcreteArray, DType, Params, Primitive
 from sunsu.engine.core.array import library
 from sunsu.engine.core.concrete import with_placement
@@ -265,7 +266,7 @@ class Ref(Indexed):
     def replace(self, value: Array) -> None:
         """Put `value` in the cell itself. Where that is cheap, the address stays the same."""
         old = self.contents
-        is_small = old.type.nbytes <= COPIED_BYTES and self.scope is None
+        is_small = surely_at_least(COPIED_BYTES, old.type.nbytes) and self.scope is None
         if is_small and type(old) is ConcreteArray and type(value) is ConcreteArray:
             buffer = writable_buffer(old, old.type)
             buffer[...] = value.buffer

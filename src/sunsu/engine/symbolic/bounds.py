@@ -72,7 +72,7 @@ class Prover:
 
     def _of_product(self, monomial: Monomial) -> list[Polynomial]:
         """McCormick's inequalities: a product of two margins is not negative either."""
-        facts = []
+        facts: list[Polynomial] = []
         for position, factor in enumerate(monomial):
             rest = alone(*monomial[:position], *monomial[position + 1 :])
             pairs = itertools.product(self._margins(alone(factor)), self._margins(rest))

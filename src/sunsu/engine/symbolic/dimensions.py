@@ -80,7 +80,12 @@ class Algebra:
         if (exact := polynomials.exact_quotient(dividend, divisor)) is not None:
             return exact, ()
         if (by := polynomials.as_number(divisor)) is not None:
-            return self._divide_by_number(dividend, by)
+            quotient, rest = self._divide_by_number(dividend, by)
+            if clamped := _clamped(dividend):
+                quotient = self.extreme(
+                    "max", self.floordiv(clamped[0], divisor), number(clamped[1] // by)
+                )
+            return quotient, rest
         lowest = self.prover.lowest
         for guess in (0, -1, 1):  # As in `index % size`, for an index that is in range.
             rest = subtract(dividend, polynomials.scale(divisor, guess))
@@ -100,7 +105,7 @@ class Algebra:
         remainder = polynomials.scale(self._operation("mod", rest, number(by)), common)
         (first, *others), coefficient = rest[0]
         if first.name == "floordiv" and first.operands and coefficient == 1 and not others:
-            # (a // k + c) // by is (a + c * k) // (k * by), which keeps deep networks' sizes flat.
+            # (a // k + c) // by is (a + c * k) // (k * by).
             inner, inner_divisor = first.operands
             if (k := polynomials.as_number(inner_divisor)) is not None:
                 merged = polynomials.add(inner, polynomials.scale(rest[1:], k))
@@ -111,7 +116,23 @@ class Algebra:
         for low, high in ((first, second), (second, first)):
             if self.prover.lowest(subtract(high, low)) >= 0:
                 return high if name == "max" else low
+        least = polynomials.as_number(second)
+        if name == "max" and least is not None and (clamped := _clamped(first)):
+            return self.extreme(name, clamped[0], number(max(least, clamped[1])))
         return self._operation(name, max(first, second), min(first, second))
+
+
+def _clamped(polynomial: Polynomial) -> tuple[Polynomial, int] | None:
+    """The two operands, if the polynomial can be written as `max(size, number)`.
+
+    Every convolution clamps a size at zero. Merging those keeps a deep network's sizes flat.
+    """
+    match polynomial:
+        case [((Factor("max", (size, least)),), 1), *others]:
+            offset, floor = map(polynomials.as_number, (tuple(others), least))
+            if offset is not None and floor is not None:
+                return polynomials.add(size, number(offset)), floor + offset
+    return None
 
 
 _Method = Callable[["Dimension", object], Any]

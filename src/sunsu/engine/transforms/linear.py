@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sunsu.engine.base import dtypes
+from sunsu.engine.base.sizes import is_symbolic_dim
 from sunsu.engine.base.trees import PyTreeDef, leaf_names, register_dataclass, tree_flatten
 from sunsu.engine.core import Array, ArrayType, Linear, Program, PyTree, Zero, user_source
 from sunsu.engine.core.array import library
@@ -86,7 +87,7 @@ def linearize_flat(
 
 def dense(tangent: Tangent) -> Array | np.ndarray:
     """A tangent as users see it: an array, which for the empty dtype float0 is a NumPy one."""
-    if tangent.type.kind == "0":
+    if tangent.type.kind == "0" and not is_symbolic_dim(tangent.type.size):
         return np.zeros(tangent.type.shape, dtypes.float0)
     return instantiate(tangent)
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 import sunsu.numpy as jnp
+from sunsu.engine.base.sizes import typical_size
 from sunsu.engine.core import Array, ArrayLike, DTypeLike, Shape, concrete_value, user_source
 from sunsu.engine.primitives.shape import broadcast_to
 from sunsu.experimental import sparse
@@ -134,7 +135,7 @@ def bcoo_fromdense(
     end = n_batch + sparse_rank(x.shape, n_batch, n_dense)
     sizes, nonzero = x.shape[n_batch:end], (x != 0).any(range(end, x.ndim))
     count = stored_count("fromdense", nse, nonzero.sum(range(n_batch, end)))
-    check_range(max(sizes, default=0) - 1, dtype)
+    check_range(max(map(typical_size, sizes), default=0) - 1, dtype)
 
     def member(x: Array, nonzero: Array) -> tuple[Array, Array]:
         found = jnp.arange(count) < nonzero.sum()

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import sunsu.numpy as jnp
 from sunsu import lax
+from sunsu.engine.base.sizes import surely_at_least
 from sunsu.engine.core import (
     EAGER,
     Array,
@@ -233,7 +234,7 @@ def bcoo_dot_general(
         each.data.size if isinstance(each, Batched) else math.prod(_sizes(each, axes.free))
         for each, axes in ((x, left), (y, right))
     )
-    product = _with_dense_compiled if work >= _WORTH_COMPILING else _with_dense
+    product = _with_dense_compiled if surely_at_least(work, _WORTH_COMPILING) else _with_dense
     return cast(product(x, y, left, right), dtype)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 import sunsu.numpy as jnp
 from sunsu.engine.base import dtypes
+from sunsu.engine.base.sizes import surely_at_least
 from sunsu.engine.control.scan import scan
 from sunsu.engine.core import Array, ArrayLike, ArrayType, Primitive, from_buffer
 from sunsu.engine.custom.custom_jvp import custom_jvp
@@ -109,7 +110,9 @@ def _by_minors(a: Array) -> Array:
 def _by_elimination(a: Array) -> Array:
     factors, pivots, _ = elimination.lu(a)
     diagonal = _diagonal(factors)
-    product = diagonal.prod(-1) if a.shape[-1] <= _WRITTEN_OUT else _product(diagonal)
+    product = (
+        diagonal.prod(-1) if surely_at_least(_WRITTEN_OUT, a.shape[-1]) else _product(diagonal)
+    )
     return _exchange_sign(pivots, a) * product + 0  # Which turns -0 into 0.
 
 
@@ -119,7 +122,7 @@ def _determinant(a: Array) -> Array:
     # Expansion by minors is exact for small integers. But at size 3 its error grows with the square
     # of the condition number, so it needs twice the precision.
     size, wide = a.shape[-1], dtypes.C128 if a.type.kind == "c" else dtypes.F64
-    if size < _WRITTEN_OUT or (size == _WRITTEN_OUT and a.dtype != wide):
+    if surely_at_least(_WRITTEN_OUT - 1, size) or (size == _WRITTEN_OUT and a.dtype != wide):
         return ew.cast(_by_minors(ew.cast(a, wide, a.type.weak)), a.dtype, a.type.weak)
     return _by_elimination(a)
 
@@ -128,7 +131,7 @@ def _determinant(a: Array) -> Array:
 @standard_modes()
 def _determinant_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Pair:
     (a,), (a_dot,) = primals, tangents
-    if a.shape[-1] <= _WRITTEN_OUT:
+    if surely_at_least(_WRITTEN_OUT, a.shape[-1]):
         return _determinant(a), jvp(_by_minors, primals, tangents)[1]
     sizes = jnp.abs(_diagonal(elimination.lu(ew.stop_gradient(a))[0]))
     singular = sizes.min(-1) <= float(dtypes.finfo(a.dtype).eps) * sizes.max(-1)
@@ -185,11 +188,11 @@ def _complete_pivoting(a: Array) -> Pair:
 
     def eliminate(state: Pair, _: None) -> tuple[Pair, Pair]:
         m, free = state
-        row, column = divmod(jnp.argmax(jnp.where(free, jnp.abs(m), -1)), len(a))
+        row, column = divmod(jnp.argmax(jnp.where(free, jnp.abs(m), -1)), a.shape[0])
         m = m - jnp.outer(m[:, column] / ew.replace_zero(m[row, column]), m[row])
         return (m, free.at[row].set(False).at[:, column].set(False)), (row, column)
 
-    rows, columns = scan(eliminate, (a, jnp.ones(a.shape, bool)), length=len(a))[1]
+    rows, columns = scan(eliminate, (a, jnp.ones(a.shape, bool)), length=a.shape[0])[1]
     return rows, columns
 
 

@@ -21,7 +21,7 @@ Entries: TypeAlias = list[list[Array]]  # Each is a stack of 1 x 1 matrices.
 
 
 def is_tiny(a: Array | ArrayType) -> bool:
-    return a.size > 0 and a.shape[-1] == a.shape[-2] <= LARGEST
+    return a.size != 0 and a.shape[-1] == a.shape[-2] and a.shape[-1] in range(LARGEST + 1)
 
 
 def _entries(a: Array) -> Entries:
