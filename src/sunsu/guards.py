@@ -30,6 +30,17 @@ def mode(
     """Inside a `with` block in this thread, set every guard, or single ones, to a mode.
 
     The modes are "warn", "error", "off" and, for captures, "retrace".
+
+    Args:
+        every: the mode of each guard that is not named.
+        keys, captures, effects: the guards against a reused key, a stale global, and a side effect
+            that ran only once.
+
+    Example:
+        >>> key = random.key(0)
+        >>> with sunsu.guards.mode(keys="off"):
+        ...     print(random.normal(key) == random.normal(key))
+        True
     """
     single = {"keys": keys, "captures": captures, "effects": effects}
     parts = [config.read("sunsu_guards") if every is None else every]

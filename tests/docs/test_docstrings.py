@@ -13,7 +13,7 @@ NAMES = """
     shard_map checkpoint custom_jvp custom_vjp eval_shape
     lax.scan lax.while_loop lax.fori_loop lax.map lax.cond lax.switch lax.associative_scan
     random.key random.PRNGKey random.split random.fold_in random.clone
-    save load explain progress
+    guards.mode save load explain progress
 """
 
 

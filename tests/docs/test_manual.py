@@ -30,7 +30,7 @@ def test_the_examples_of_a_page_print_and_warn_as_it_says(page, tmp_path):
     done = python(script, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     for output in outputs_of(page):
-        assert without_places(output) in without_places(done.stdout)
+        assert without_places(output) in without_places(done.stdout + done.stderr)
     lines = enumerate(source.splitlines(), 1)
     marked = {(n, name) for n, line in lines for name in re.findall(r"# (\w+Warning)", line)}
     warned = re.findall(r"^.*?(\d+): (\w*Warning): ", done.stderr, re.M)

@@ -76,6 +76,7 @@ def test_every_primitive_of_the_engine_can_be_described_and_has_its_own_name():
                 importlib.import_module(module.name)
         found = [each for each in gc.get_objects() if isinstance(each, sunsu.engine.core.Primitive)]
         internal = {"table", "blocks", "numbering", "across_lanes"}  # Only the compiler makes them.
+        internal |= {"load", "store"}  # References are gone before a program is compiled.
         found = [each for each in found if each.name not in internal]
         names = [each.name for each in found]
         print([each for each in found if not structure._is_built_in(each)], end=" ")
