@@ -104,7 +104,7 @@ def convert(x: np.ndarray, *, dtype: DType, weak: bool) -> np.ndarray:
     limits, wide = dtypes.iinfo(dtype), x.astype(np.float64)
     too_large = wide >= float(limits.max + 1)
     fitting = np.where(too_large | np.isnan(wide), 0, np.maximum(wide, limits.min)).astype(working)
-    return np.where(too_large, working.type(limits.max), fitting).astype(dtype, copy=False)
+    return np.where(too_large, np.array(limits.max, working), fitting).astype(dtype, copy=False)
 
 
 def make_complex(real: np.ndarray, imag: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from sunsu.engine.base.dtypes import U32, DType, KeyDType, storage_dtype
 from sunsu.engine.base.settings import active
-from sunsu.engine.core import Array, ArrayType, Shape, from_buffer
+from sunsu.engine.core import Array, ArrayType, Primitive, Shape, from_buffer
 from sunsu.engine.primitives import streams
 from sunsu.engine.primitives.ciphers import check_operand, joint_type, mapped
 
@@ -77,7 +77,7 @@ random_wrap = mapped(
     expand=lambda data, dtype: streams.joined(streams.columns(data), dtype),
 )
 
-random_unwrap = mapped(
+random_unwrap: Primitive = mapped(
     "random_unwrap",
     _infer_unwrap,
     execute=lambda key: from_buffer(

@@ -4,7 +4,6 @@ Being lazy, a series can be defined by its own earlier coefficients, as the solu
 for `exp`. The recurrences are those of Griewank and Walther, "Evaluating Derivatives", chapter 13.
 """
 
-import functools
 from collections.abc import Callable, Iterable
 
 from sunsu.engine.core import Array, Tangent, Zero
@@ -48,8 +47,11 @@ def scaled(term: Tangent, factor: float) -> Tangent:
     return term if isinstance(term, Zero) or factor == 1 else multiply(term, like(term, factor))
 
 
-def _products(product: Product, pairs: Iterable[tuple[Tangent, Tangent]]) -> list[Tangent]:
-    return [product(a, b) for a, b in pairs if not isinstance(a, Zero) and not isinstance(b, Zero)]
+def _sum(product: Product, pairs: Iterable[tuple[Tangent, Tangent]], total: Tangent) -> Tangent:
+    for left, right in pairs:
+        if not isinstance(left, Zero) and not isinstance(right, Zero):
+            total = add_tangents(total, product(left, right))
+    return total
 
 
 def times(product: Product, left: Series, right: Series) -> Series:
@@ -57,8 +59,8 @@ def times(product: Product, left: Series, right: Series) -> Series:
     value = product(left.value, right.value)
 
     def rule(order: int) -> Tangent:
-        terms = _products(product, ((left[i], right[order - i]) for i in range(order + 1)))
-        return functools.reduce(add_tangents, terms, Zero(value.type))
+        pairs = ((left[i], right[order - i]) for i in range(order + 1))
+        return _sum(product, pairs, Zero(value.type))
 
     return Series(value, rule)
 
@@ -68,7 +70,7 @@ def over(top: Series, bottom: Series) -> Series:
 
     def rule(order: int) -> Tangent:
         pairs = ((bottom[i], quotient[order - i]) for i in range(1, order + 1))
-        taken = functools.reduce(add_tangents, _products(multiply, pairs), quotient.zero)
+        taken = _sum(multiply, pairs, quotient.zero)
         rest = top[order] if isinstance(taken, Zero) else add_tangents(top[order], negate(taken))
         if isinstance(rest, Zero):
             return quotient.zero
