@@ -8,7 +8,7 @@ import numpy as np
 
 from sunsu.engine.base.dtypes import U32, DType, KeyDType, storage_dtype
 from sunsu.engine.base.settings import active
-from sunsu.engine.core import Array, ArrayType, Primitive, Shape, from_buffer
+from sunsu.engine.core import Array, ArrayType, ConcreteArray, Primitive, Shape
 from sunsu.engine.primitives import streams
 from sunsu.engine.primitives.ciphers import check_operand, joint_type, mapped
 
@@ -70,6 +70,12 @@ def _infer_unwrap(key: ArrayType) -> ArrayType:
     return ArrayType((*key.shape, key.dtype.words), U32)
 
 
+def _execute_unwrap(key: ConcreteArray) -> Array:
+    # A buffer does not say how many of its words are used, so `evaluate` could not tell.
+    result_type = random_unwrap.result_types([key], {})
+    return ConcreteArray(result_type, np.ascontiguousarray(key.dtype.data(key.buffer)))
+
+
 random_wrap = mapped(
     "random_wrap",
     _infer_wrap,
@@ -80,9 +86,7 @@ random_wrap = mapped(
 random_unwrap: Primitive = mapped(
     "random_unwrap",
     _infer_unwrap,
-    execute=lambda key: from_buffer(
-        random_unwrap.result_types([key], {}), key.dtype.data(key.buffer)
-    ),
+    execute=_execute_unwrap,
     expand=lambda key: streams.side_by_side(streams.words_of(key)),
 )
 
