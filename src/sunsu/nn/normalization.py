@@ -10,9 +10,11 @@ import sunsu.numpy as jnp
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.sizes import as_size
 from sunsu.engine.core import Array, ArrayLike, Axis, DTypeLike, as_array, concrete_value
+from sunsu.engine.dispatch.arrays import sharded_as
 from sunsu.engine.primitives import shape
 from sunsu.engine.primitives.elementwise import stop_gradient
 from sunsu.engine.primitives.transcendental import rsqrt
+from sunsu.numpy.aliases import Placement
 from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import inexact
 
@@ -123,6 +125,7 @@ def one_hot(
     *,
     dtype: DTypeLike | None = None,
     axis: int = -1,
+    out_sharding: Placement = None,
 ) -> Array:
     """1 at position `x` along a new `axis`, and 0 elsewhere. An index out of range gives all 0."""
     x = jnp.asarray(x)
@@ -132,4 +135,4 @@ def one_hot(
     x = x.astype(dtypes.I32) if x.type.kind in "biu" and x.itemsize < 4 else x
     column = shape.expand_dims(x, (axis,))
     classes = shape.iota_along(x.dtype, (count,) * column.ndim, axis)
-    return (column == classes).astype(float if dtype is None else dtype)
+    return sharded_as((column == classes).astype(float if dtype is None else dtype), out_sharding)

@@ -1,5 +1,6 @@
 """Shardings in types, against JAX's answers in `types.txt`. Values must not depend on them."""
 
+import copy
 import pathlib
 
 import numpy as np
@@ -105,6 +106,15 @@ def test_changing_the_types_of_axes(mesh):
         result = explicit_axes(double, in_sharding=P("X"))(MATRIX)
     assert str(typeof(result)) == "float32[4,8]" and result.sharding.spec[0] == "X"
     assert seen == ["float32[4,8@Y]", "float32[4@X,8]"]
+
+
+def test_types_hold_no_devices(mesh):
+    x = operands()["x"]
+    reordered = NamedSharding(mesh.update(devices=mesh.devices[::-1]), P("X"))
+    moved = sunsu.device_put(x, reordered)
+    assert typeof(x) is typeof(moved) is typeof(sunsu.eval_shape(jnp.sin, x))
+    assert copy.deepcopy(moved).sharding == reordered
+    assert sunsu.jit(jnp.sin)(moved).sharding.is_equivalent_to(reordered, 2)
 
 
 def test_new_arrays_go_on_the_mesh_of_set_mesh(mesh):

@@ -9,6 +9,7 @@ from sunsu.compat.dialect.traces import StandsFor
 from sunsu.engine import core
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.errors import InconclusiveDimensionOperation, JaxprTypeError
+from sunsu.engine.base.placement.shardings import Sharding
 from sunsu.engine.base.sizes import is_symbolic_dim, max_dim, min_dim
 from sunsu.engine.core import ArrayType, Atom, DType, DTypeLike, Params, Var, type_of
 from sunsu.engine.transforms.abstract import ensure_compile_time_eval
@@ -41,14 +42,19 @@ pytype_aval_mappings: dict[type, Callable[[object], ArrayType]] = {np.ndarray: t
 
 
 class ShapedArray(metaclass=StandsFor):
-    """`ArrayType`, built from JAX's arguments. A type says nothing of where its values are."""
+    """`ArrayType`, built from JAX's arguments."""
 
     engine_class = ArrayType
 
     def __new__(
-        cls, shape: Sequence[int], dtype: DTypeLike, weak_type: bool = False, **placement: object
+        cls,
+        shape: Sequence[int],
+        dtype: DTypeLike,
+        weak_type: bool = False,
+        sharding: Sharding | None = None,
+        **placement: object,
     ) -> Any:
-        return ArrayType(tuple(shape), dtypes.canonicalize_dtype(dtype), weak_type)
+        return ArrayType(tuple(shape), dtypes.canonicalize_dtype(dtype), weak_type).on(sharding)
 
 
 class Effect:

@@ -180,7 +180,7 @@ def map(f: Function, xs: PyTree, *, batch_size: int | None = None) -> PyTree:
         return scan(lambda _, x: (None, f(x)), None, xs)[1]
     if batch_size is not None and batch_size < 0:
         raise ValueError(f"The batch_size of map cannot be negative, got {batch_size}.")
-    body = bodies.trace_body(f, [tree], [x.type.with_shape(x.shape[1:]) for x in arrays], "map")
+    body = bodies.trace_body(f, [tree], [x.type.row() for x in arrays], "map")
     before_loop(body.program, [], arrays, length)
     if batch_size is None or not length:
         _, ys = run_scan(body.program, LoopInputs(body.captured, [], arrays), length)

@@ -18,6 +18,7 @@ from sunsu.engine.base.placement.shardings import (
     Sharding,
     SingleDeviceSharding,
     holds_devices,
+    home_sharding,
     restricted,
     sharding_of,
 )
@@ -210,6 +211,11 @@ class ConcreteArray(Array):
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.buffer.__dlpack_device__()
 
+    def __deepcopy__(self, memo: object = None) -> "ConcreteArray":
+        return with_placement(self.type, self.local.buffer.copy(), self.placement)
+
+    __copy__ = __deepcopy__
+
     def __reduce__(self) -> tuple[object, ...]:
         name = self.dtype.implementation if self.type.kind == "k" else None
         return _unpickle_array, (self.buffer, name, self.type.weak)
@@ -307,7 +313,8 @@ def placed(array: ConcreteArray, sharding: Sharding | None) -> ConcreteArray:
         return with_placement(array.type, array.local.buffer, array.placement)
     type = array.type.on(sharding)
     if not holds_devices(sharding):
-        return with_placement(type, array.local.buffer, as_typed(type, array.placement))
+        placement = as_typed(type, array.placement or home_sharding())
+        return with_placement(type, array.local.buffer, placement)
     job.places_arrays = True
     sharding.shard_shape(array.shape)  # Which checks that it divides the array.
     values = array.buffer
@@ -318,15 +325,16 @@ def placed(array: ConcreteArray, sharding: Sharding | None) -> ConcreteArray:
 @functools.lru_cache(maxsize=1024)
 def as_typed(type: ArrayType, placement: Sharding | None) -> Sharding | None:
     """Where an array goes that would follow `placement`: along Explicit axes, its type decides."""
-    followed = placement if isinstance(placement, NamedSharding) else None
-    leader = type.divided if holds_devices(type.divided) else followed
-    if leader is None or not leader.mesh.explicit_axes:
+    if not isinstance(placement, NamedSharding):
         return placement
-    mesh = leader.mesh
-    division = restricted(type.division, mesh.explicit_axes)
-    if mesh.auto_axes and followed is not None and followed.mesh == mesh:
-        automatic = restricted(followed.spec.division(type.ndim), mesh.auto_axes)
-        division = tuple(own or other for own, other in zip(division, automatic))
+    mesh = placement.mesh
+    if type.divided and type.divided.mesh.shape_tuple == mesh.shape_tuple:
+        mesh = mesh.update(axis_types=type.divided.mesh.axis_types)
+    if not mesh.explicit_axes:
+        return placement
+    explicit = restricted(type.division, mesh.explicit_axes)
+    automatic = restricted(placement.spec.division(type.ndim), mesh.auto_axes)
+    division = tuple(own or other for own, other in zip(explicit, automatic))
     return sharding_of(mesh, division)
 
 

@@ -107,10 +107,15 @@ class ArrayType(LowType):
     to_tangent_aval = to_ct_aval = at_least_vspace = tangent
 
     def update(
-        self, shape: Shape | None = None, dtype: DType | None = None, weak_type: bool | None = None
+        self,
+        shape: Shape | None = None,
+        dtype: DType | None = None,
+        weak_type: bool | None = None,
+        sharding: Sharding | None = None,
     ) -> "ArrayType":
         """A copy with some attributes replaced."""
         made = self if shape is None else self.with_shape(tuple(shape))
+        made = made if sharding is None else made.on(sharding)
         dtype = self.dtype if dtype is None else dtypes.canonicalize_dtype(dtype)
         return made.with_dtype(dtype, self.weak if weak_type is None else weak_type)
 
@@ -134,7 +139,7 @@ class ArrayType(LowType):
     @property
     def sharding(self) -> NamedSharding:
         """`division` as JAX gives it. An array that is not cut is whole on the mesh in force."""
-        mesh = self.divided.mesh.abstract_mesh if self.divided else get_abstract_mesh()
+        mesh = self.divided.mesh if self.divided else get_abstract_mesh()
         return NamedSharding(mesh if mesh.explicit_axes else NO_MESH, PartitionSpec(*self.division))
 
     @property

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from sunsu.engine.base.errors import ShardingTypeError
-from sunsu.engine.base.placement.shardings import holds_devices
 from sunsu.engine.core import ArrayType, Params, Primitive, user_source
 from sunsu.engine.explicit.callers import is_called_directly
 from sunsu.engine.explicit.cuts import Cuts
@@ -27,8 +26,7 @@ def divide_results(
 ) -> Divided:
     """`results`, cut as the operands are. Where that is ambiguous, the first operand decides."""
     rule = RULES.get(primitive.name, BROADCASTING)
-    shardings = [each.divided for each in operands if each.divided]
-    mesh = max(shardings, key=holds_devices).mesh
+    mesh = next(each.divided.mesh for each in operands if each.divided)
     found = [Cuts(mesh, each) for each in results]
     for cuts in found:
         rule.cut(cuts, *operands, **params)

@@ -322,11 +322,11 @@ def restricted(division: Division, names: Container[Hashable]) -> Division:
 
 @functools.lru_cache(maxsize=1024)
 def explicit_part(sharding: Sharding | None, ndim: int) -> NamedSharding | None:
-    """What a type shows of a sharding: the cuts by Explicit axes, or None if there are none."""
+    """What a type shows of a sharding: the cuts by Explicit axes, if any, and no devices."""
     if not isinstance(sharding, NamedSharding):
         return None
     division = restricted(sharding.spec.division(ndim), sharding.mesh.explicit_axes)
-    return sharding_of(sharding.mesh, division) if any(division) else None
+    return sharding_of(sharding.mesh.abstract_mesh, division) if any(division) else None
 
 
 def holds_devices(sharding: Sharding | None) -> bool:
