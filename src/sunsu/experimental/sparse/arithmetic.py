@@ -20,9 +20,11 @@ from sunsu.experimental.sparse.coordinates import (
 from sunsu.experimental.sparse.layouts import more_sparse, unshared
 from sunsu.experimental.sparse.ordering import grouped
 from sunsu.experimental.sparse.shapes import by_role
+from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import many_axes
 
 
+@standard_modes()
 def combined_with_dense(operation: Callable[..., Array], mat: BCOO, x: Array) -> Array:
     """`operation(stored value, element of x there)`, for an `x` that broadcasts to `mat`."""
     if not x.ndim:
@@ -72,6 +74,7 @@ def _shared_positions(lhs: BCOO, rhs: BCOO, sizes: Shape) -> tuple[Array, Array]
     return only(found, take(left, chosen) * take(right, chosen)), indices
 
 
+@standard_modes()
 def bcoo_multiply_sparse(lhs: BCOO, rhs: BCOO) -> BCOO:
     """The elementwise product. It stores `lhs.nse * rhs.nse` elements, unless that is millions."""
     if lhs.ndim != rhs.ndim:

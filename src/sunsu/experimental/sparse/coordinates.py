@@ -28,6 +28,7 @@ from sunsu.engine.primitives.indexing import positions_along
 from sunsu.engine.primitives.shape import broadcast_to, concatenate, counter_dtype, reshape_to
 from sunsu.engine.transforms.vmap import vmap
 from sunsu.numpy.indexing import fits, wrapped
+from sunsu.numpy.modes import standard_modes
 
 T = TypeVar("T")
 
@@ -116,6 +117,7 @@ def every_axis(indices: Array, shape: Shape) -> tuple[list[Array], Shape]:
     return [*counters[: len(batch)], *own, *counters[len(batch) + 1 :]], whole
 
 
+@standard_modes()
 def rows_from_pointers(pointers: Array, count: int) -> Array:
     """The row of each of `count` elements, given where each row starts and the last one ends."""
     pointers, rows = signed(pointers, count), len(pointers) - 1

@@ -16,6 +16,7 @@ from sunsu.experimental.sparse.coordinates import (
     only,
     stacked,
 )
+from sunsu.numpy.modes import standard_modes
 
 
 def unshared(mat: BCOO) -> BCOO:
@@ -51,6 +52,7 @@ def more_sparse(mat: BCOO, n_batch: int = 0, n_dense: int = 0) -> BCOO:
     return BCOO((data, indices), shape=mat.shape)
 
 
+@standard_modes()
 def _spread(data: Array, index: Array, size: int, axis: int) -> Array:
     """`data` with a new `axis`, along which each element is zero except at its `index`."""
     (position,), _ = locate_rows(index[..., None], (size,))

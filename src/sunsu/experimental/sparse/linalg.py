@@ -13,6 +13,7 @@ from sunsu.engine.debugging.callbacks import pure_callback
 from sunsu.engine.dispatch.jitted import jit
 from sunsu.experimental.sparse.base import JAXSparse
 from sunsu.experimental.sparse.bcsr import BCSR
+from sunsu.numpy.modes import standard_modes
 
 __all__ = ["lobpcg_standard", "spsolve"]
 
@@ -133,6 +134,7 @@ def _step(multiply: Operator, tolerance: ArrayLike, search: _Search) -> _Search:
     return _Search(values, vectors, directions, residuals, search.steps + 1, has_converged)
 
 
+@standard_modes(callbacks=["multiply"])
 def _lobpcg(
     multiply: Operator, start: Array, most_steps: ArrayLike, tolerance: ArrayLike
 ) -> tuple[Array, Array, Array]:

@@ -1,6 +1,7 @@
 """Sorting the stored elements, and merging those with equal indices."""
 
 import functools
+import math
 import operator
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from sunsu.engine.primitives.indexing import take
 from sunsu.experimental.sparse.bcoo import BCOO, stored_count
 from sunsu.experimental.sparse.coordinates import (
     Located,
+    flat_position,
     locate_rows,
     over_batch,
     padded,
@@ -19,16 +21,17 @@ from sunsu.experimental.sparse.coordinates import (
 )
 
 
-def _sorted(columns: list[Array], count: int) -> tuple[list[Array], Array]:
-    """Coordinates in row-major order, and where each element came from."""
-    if not columns:
-        return [], jnp.arange(count, dtype="int32")
-    *columns, order = lax.sort((*columns, jnp.arange(count, dtype="int32")), num_keys=len(columns))
-    return columns, order
-
-
 def _reordered(data: Array, order: Array) -> Array:
     return take(data, order) if len(order) else data
+
+
+def _sorted(columns: list[Array], sizes: Shape, count: int) -> tuple[list[Array], Array]:
+    """Coordinates in row-major order, and where each element came from. None may be negative."""
+    keys, radices = columns, [size + 1 for size in sizes]
+    if math.prod(radices) < 2**63:  # One key sorts much faster than several.
+        keys = [flat_position(list(map(jnp.minimum, columns, sizes)), radices, (count,))]
+    order = lax.sort((*keys, jnp.arange(count, dtype="int32")), num_keys=len(keys))[-1]
+    return [_reordered(column, order) for column in columns], order
 
 
 def bcoo_sort_indices(mat: BCOO) -> BCOO:
@@ -36,7 +39,8 @@ def bcoo_sort_indices(mat: BCOO) -> BCOO:
 
     def member(indices: Array) -> tuple[Array, Array]:
         pairs = zip(locate_rows(indices, mat.sparse_shape).columns, mat.sparse_shape)
-        columns, order = _sorted([select(x < 0, like(x, size), x) for x, size in pairs], mat.nse)
+        columns = [select(x < 0, like(x, size), x) for x, size in pairs]
+        columns, order = _sorted(columns, mat.sparse_shape, mat.nse)
         return stacked(columns, order.shape, indices.dtype), order
 
     indices, order = over_batch(member, mat.n_batch, mat.indices)
@@ -75,7 +79,7 @@ def grouped(indices: Array, sizes: Shape) -> Groups:
     """Group the elements of one member of a batch."""
     columns, inside = locate_rows(indices, sizes)
     count, pairs = len(indices), zip(columns, sizes)
-    columns, order = _sorted([select(inside, x, like(x, size)) for x, size in pairs], count)
+    columns, order = _sorted([select(inside, x, like(x, size)) for x, size in pairs], sizes, count)
     changes = (column != jnp.roll(column, 1) for column in columns)
     inside = jnp.arange(count) < inside.sum()
     is_first = inside & functools.reduce(operator.or_, changes, jnp.arange(count) == 0)

@@ -48,6 +48,7 @@ from sunsu.experimental.sparse.coordinates import (
 from sunsu.experimental.sparse.ordering import bcoo_sum_duplicates, grouped
 from sunsu.experimental.sparse.primitives import sampled_product, sparse_product
 from sunsu.lax.products import DotDimensionNumbers, product_operands
+from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import static_ints
 
 _WORTH_COMPILING = 1 << 15  # Multiplications. Outside `jit`, fewer run on NumPy.
@@ -182,6 +183,7 @@ def _mapped_axes(lhs: BCOO, rhs: BCOO, left: _Axes, right: _Axes) -> tuple[int |
     return None, None
 
 
+@standard_modes()
 def _both_sparse(lhs: BCOO, rhs: BCOO, left: _Axes, right: _Axes) -> BCOO:
     shape = _sizes(lhs, left.batch + left.free) + _sizes(rhs, right.free)
     if lhs.nse * rhs.nse > MOST_PAIRS and is_known(lhs.indices, rhs.indices):

@@ -21,6 +21,7 @@ from sunsu.experimental.sparse.coordinates import Located, only, padded
 from sunsu.experimental.sparse.layouts import more_sparse
 from sunsu.experimental.sparse.products import bcoo_dot_general
 from sunsu.numpy.indexing import fits
+from sunsu.numpy.modes import standard_modes
 
 Value: TypeAlias = Batched | Array
 SparseRule: TypeAlias = Callable[..., Value]
@@ -149,6 +150,7 @@ def _taps(x: BCOO | Array, axis: int) -> tuple[Array, Array, Array]:
     return x.data, columns[axis], inside
 
 
+@standard_modes()
 def _convolve(x: BCOO | Array, kernel: BCOO | Array, **params: Any) -> Value:
     geometry, shape = Geometry(**params), dense_result(convolve, x, kernel, **params).shape
     if x.ndim != 3 or (x.shape[0], *kernel.shape[1:], x.shape[2]) != (1,) * 4:

@@ -27,6 +27,7 @@ from sunsu.experimental.sparse.coordinates import (
 from sunsu.experimental.sparse.layouts import unshared, with_nse
 from sunsu.experimental.sparse.ordering import bcoo_sum_duplicates
 from sunsu.experimental.sparse.shapes import rebuilt
+from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import static_ints
 
 
@@ -36,6 +37,7 @@ def _cut(x: Array, axis: int, start: int | Array, size: int, stride: int) -> Arr
     return dense.slice_axis(x, axis, start, min(start + size * stride, x.shape[axis]), stride)
 
 
+@standard_modes()
 def _window(mat: BCOO, starts: Sequence[int | Array], shape: Shape, strides: Shape) -> BCOO:
     """A window that lies inside `mat`. It stores no more elements than it has positions."""
     data, indices, spans = mat.data, mat.indices, list(zip(starts, shape, strides))
