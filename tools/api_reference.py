@@ -31,6 +31,8 @@ MODULES = [
     "scipy.ndimage",
     "scipy.interpolate",
     "scipy.integrate",
+    "experimental.sparse",
+    "experimental.sparse.linalg",
     "ops",
     "image",
     "flatten_util",

@@ -6,8 +6,8 @@
 | Listed, and sorted by row | Whole rows, which it finds by bisection |
 | Otherwise | A range of elements, into a copy of the result that is its own |
 
-A list is first taken to be sorted. A task that meets another's row gives up, which in an unsorted
-list happens at once, and then the copies are used. So no promise about the order is needed.
+A list is first taken to be sorted. A task that meets a row out of order gives up, which in an
+unsorted list happens at once, and then the copies are used. So no promise of order is needed.
 
 Bisection is monotonic in its key whatever it searches, so ranges never overlap, even if pointers
 are nonsense. `lowering/sparse.py` chooses among these.
@@ -16,7 +16,7 @@ are nonsense. `lowering/sparse.py` chooses among these.
 import contextlib
 import functools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from sunsu.engine.base.dtypes import I32, I64, U64, DType
@@ -79,6 +79,14 @@ def _first_reaching(key: Value, count: int, entry: Callable[[Value], Value]) -> 
     return low.get()
 
 
+def _kept_if(condition: Value, vector: Value) -> Value:
+    """`vector` or zeros. The mask comes from a table, as LLVM would make a select a branch."""
+    function, words = vector.function, vector.bitcast(I32)
+    masks = function.module.table(function, [0, -1], I32)
+    mask = function.load(masks.offset(condition.cast(I64), I32), I32)
+    return (words & mask).bitcast(vector.dtype)
+
+
 class Task(NamedTuple):
     """Emits the work of one of `tasks`. The sparse matrix is `height` by `length`."""
 
@@ -130,21 +138,8 @@ class Task(NamedTuple):
         self._clear(copy, self.function.index(0), self.function.index(self.height))
         return copy
 
-    def _zeros(self, pieces: Sequence[_Piece]) -> list[Variable]:
-        return [Variable(self.function.constant(0, self.dtype, piece.lanes)) for piece in pieces]
-
-    def _accumulate(
-        self,
-        totals: Sequence[Variable],
-        data: Vector,
-        x: Value,
-        at: Value,
-        pieces: Sequence[_Piece],
-    ) -> None:
-        with _unless_padding(self.columns.at(at), self.length) as column:
-            value = data.at(at)
-            for total, factor in zip(totals, self._load(x, column, pieces)):
-                total.set(total.get() + value * factor)
+    def _zeros(self, lengths: Iterable[int]) -> list[Variable]:
+        return [Variable(self.function.constant(0, self.dtype, lanes)) for lanes in lengths]
 
     # Compressed rows or columns
 
@@ -176,9 +171,14 @@ class Task(NamedTuple):
     def compressed_rows(self, data: Vector, x: Value, result: Value) -> None:
         def strip(pieces: Sequence[_Piece]) -> None:
             with self._segments(self.rows, self.height) as (row, start, end):
-                totals = self._zeros(pieces)
-                with self.function.loop(start, end) as at:
-                    self._accumulate(totals, data, x, at, pieces)
+                totals = self._zeros(each.lanes for each in pieces)
+                with (
+                    self.function.loop(start, end) as at,
+                    _unless_padding(self.columns.at(at), self.length) as column,
+                ):
+                    value = data.at(at)
+                    for total, factor in zip(totals, self._load(x, column, pieces)):
+                        total.set(total.get() + value * factor)
                 for piece, total in zip(pieces, totals):
                     self.function.store(self._place(result, row, piece), total.get())
 
@@ -231,41 +231,48 @@ class Task(NamedTuple):
         element = select(task > 0, _first_reaching(row, self.elements, self.rows.at), 0)
         return select(is_end, self.height, row), select(is_end, self.elements, element)
 
-    def _run(self, cursor: Variable, end: Value, visit: Callable[[Value], None]) -> Value:
-        """Move `cursor` over the elements that have the same row as the one at it."""
-        function, row = self.function, self.rows.at(cursor.get())
-        body, test, after = function.label(), function.label(), function.label()
-        function.jump(body)
+    @contextlib.contextmanager
+    def _in_order(self, row: Value, least: Value, limit: Value, give_up: str) -> Iterator[None]:
+        """Run the block for a row in this range, skip it for padding, and else go to `give_up`."""
+        function = self.function
+        stray, body, after = function.label(), function.label(), function.label()
+        function.branch(~_below(row - least, limit - least), stray, body, rare=True)
+        function.begin(stray)
+        function.branch(row < self.height, give_up, after)
         function.begin(body)
-        visit(at := cursor.get())
-        cursor.set(following := at + 1)
-        function.branch(following < end, test, after)
-        function.begin(test)
-        function.branch(self.rows.at(following).eq(row), body, after)
+        yield
+        function.jump(after)
         function.begin(after)
-        return row
 
     def sorted_list(self, data: Vector, x: Value, result: Value, failures: Value) -> None:
+        """Each element stores its row's sum so far, since the ends of rows cannot be predicted."""
         function, failed = self.function, failures.offset(self.number, I32)
         (first, start), (last, end) = map(self._boundary, (self.number, self.number + 1))
-        function.store(failed, function.constant(0, I32))
+        function.store(failed, function.constant(1, I32))
         self._clear(result, first, last)
+        done = function.label()
 
         def strip(pieces: Sequence[_Piece]) -> None:
-            cursor = Variable(start)
-            with function.repeat(lambda: cursor.get() < end):
-                totals = self._zeros(pieces)
-                row = self._run(
-                    cursor, end, lambda at: self._accumulate(totals, data, x, at, pieces)
-                )
-                is_own = _below(row - first, last - first)
-                with function.when(is_own):
-                    self._add(result, row, pieces, [total.get() for total in totals])
-                with function.when(~is_own & (row < self.height), rare=True):
-                    function.store(failed, function.constant(1, I32))
-                    cursor.set(end)
+            previous = Variable(first)
+            # Masking a scalar would move it to an integer register and back.
+            totals = self._zeros(4 if each.lanes == 1 else each.lanes for each in pieces)
+            with function.loop(start, end) as at:
+                row, before = self.rows.at(at), previous.get()
+                with (
+                    self._in_order(row, before, last, done),
+                    _unless_padding(self.columns.at(at), self.length) as column,
+                ):
+                    previous.set(row)
+                    value, factors = data.at(at), self._load(x, column, pieces)
+                    for piece, total, factor in zip(pieces, totals, factors):
+                        total.set(so_far := _kept_if(row.eq(before), total.get()) + value * factor)
+                        place = self._place(result, row, piece)
+                        function.store(place, so_far.shuffle(range(piece.lanes)))
 
         self._in_strips(strip)
+        function.store(failed, function.constant(0, I32))
+        function.jump(done)
+        function.begin(done)
 
     # Elements of a dense product
 
