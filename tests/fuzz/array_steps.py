@@ -413,6 +413,24 @@ def large_scatter(s, x):
     return s.let(f"{target}.at[{index}].{s.one_of('add', 'add', 'max', 'set')}({y})", 4 * count)
 
 
+@step(1)
+def sparse_product(s, x):
+    """A sparse matrix on either side, in one task or many, with sorted rows or with no order."""
+    if s.context.repeats > 3 or s.context.is_transformed or s.context.largest < 600:
+        return None
+    size, row = s.one_of(7, 600), s.one_of((), (), (3,), (17,))
+    count, dtype = s.one_of(30, 5000, 60_001) // (1 + sum(row) // 4), s.one_of("float32", "int32")
+    counter = f"jnp.arange({count})"
+    ordered, scattered = f"{counter} * {size + 1} // {count}", f"{counter} * 7919 % {size + 2} - 1"
+    data, y = s.digits((count,), dtype, x), s.digits((size, *row), dtype)
+    parts = s.one_of(
+        f"BCOO(({data}, jnp.stack([{ordered}, {scattered}], 1))",
+        f"BCSR(({data}, {scattered}, jnp.arange({size + 1}) * {count - 2} // {size})",
+    )
+    matrix = f"sunsu.experimental.sparse.{parts}, shape=({size}, {size}))"
+    return s.let(s.one_of(f"{matrix} @ {y}", f"{y}.T @ {matrix}"), 9 * count)
+
+
 @step()
 def sparse_sum(s, x):
     """Many small updates of a total that is too large to notice any one of them."""

@@ -81,6 +81,9 @@ FAULTS = {
     "a scatter repeats the updates that its last block overlaps": _compiler(
         "cpu.routines.scatter", "(block * BLOCK - self.start)", "(block - block)", r"at\[jnp.arange"
     ),
+    "a sparse product drops negative indices": _compiler(
+        "cpu.routines.sparse", "_below(index + size, size)", "_below(index, size)", "sparse.BC"
+    ),
     "a guarded update forgets which side it is on": _compiler(
         "rewrite.guarded_updates", "elementwise.bit_not(condition)", "condition", r"\(9\)"
     ),

@@ -12,6 +12,7 @@ IMPORTS = """\
 import numpy as np
 
 import sunsu
+import sunsu.experimental.sparse
 import sunsu.numpy as jnp
 import sunsu.scipy
 from fuzz.harness import check

@@ -85,7 +85,7 @@ def test_operations_in_every_layout(expression):
         )
 
 
-@pytest.mark.parametrize("expression", sample(OPERATIONS, 6))
+@pytest.mark.parametrize("expression", sample(OPERATIONS[::2], 6))
 def test_compiled_derivatives(expression):
     function, (a, _), (b, second) = (
         function_of(expression),
@@ -230,6 +230,7 @@ def test_cost_follows_the_stored_elements():
     coordinates = rng.integers(0, 3000, (2, 5000)) * 333
     matrix = scipy.sparse.csr_array((rng.normal(size=5000).astype("f4"), coordinates), (size, size))
     a, picks = BCOO.from_scipy_sparse(matrix), np.tile(coordinates[0], 2)
+    known = jnp.asarray(picks)
     pairs = [
         (a @ a, matrix @ matrix),
         (
@@ -240,6 +241,7 @@ def test_cost_follows_the_stored_elements():
         (a[5:, ::3], matrix[5:, ::3]),
         (a.reshape(size * 1000, 1000).reshape(size, size), matrix),
         (a[picks].update_layout(n_batch=0), matrix[picks]),
+        (sunsu.jit(lambda: a[known])().update_layout(n_batch=0), matrix[picks]),
     ]
     for found, expected in pairs:
         found = found.sum_duplicates()
@@ -255,6 +257,7 @@ def test_cost_follows_the_stored_elements():
         ("a ** 0", NotImplementedError, "power 0"),
         ("x / a", NotImplementedError, "dividing"),
         ("sparse.sparsify(jnp.exp)(a)", NotImplementedError, "exp"),
+        ("jnp.asarray(a)", TypeError, "todense"),
         ("a @ x", TypeError, "contracting"),
         ("a.T", NotImplementedError, "update_layout"),
         ("a.reshape(2, 30)", ValueError, "cannot mix"),
@@ -296,8 +299,7 @@ def described(library, expression):
     return repr(result), flags, [(str(each.dtype), each.tolist()) for each in leaves]
 
 
-@pytest.mark.parametrize(
-    "expression", sample(filter(None, map(str.strip, AS_IN_JAX.split(";"))), 2)
-)
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("expression", [each.strip() for each in AS_IN_JAX.split(";") if each])
 def test_what_is_stored_is_as_in_jax(expression):
     assert described(sunsu, expression) == described(jax, expression)

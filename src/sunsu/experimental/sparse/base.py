@@ -9,7 +9,7 @@ import copy
 import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import ClassVar, Protocol, Self, TypeAlias
+from typing import ClassVar, NoReturn, Protocol, Self, TypeAlias
 
 import numpy as np
 
@@ -129,6 +129,10 @@ class JAXSparse(abc.ABC):
 
     def block_until_ready(self) -> Self:
         return self
+
+    def __array__(self, *args: object, **keywords: object) -> NoReturn:
+        """Without this, NumPy would index every position in turn."""
+        raise TypeError(f"{user_source()}: {self} is sparse. Call todense(), or use sparsify.")
 
     def __len__(self) -> int:
         return self.shape[0]

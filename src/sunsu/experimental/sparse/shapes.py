@@ -87,12 +87,14 @@ def bcoo_squeeze(arr: BCOO, *, dimensions: Sequence[int]) -> BCOO:
         raise ValueError(f"{user_source()}: cannot squeeze out axes {axes} of {arr}: not size 1.")
     batch, own, trailing = by_role(arr, axes)
     shape = tuple(size for axis, size in enumerate(arr.shape) if axis not in axes)
-    columns, inside = locate_rows(dense.squeeze(arr.indices, batch), arr.sparse_shape)
+    data, indices = dense.squeeze(arr.data, batch + trailing), dense.squeeze(arr.indices, batch)
+    if not own:
+        return arr._with(data=data, indices=indices, shape=shape)
+    columns, inside = locate_rows(indices, arr.sparse_shape)
     kept = [column for axis, column in enumerate(columns) if axis not in own]
-    result = rebuilt(arr, dense.squeeze(arr.data, batch + trailing), Located(kept, inside), shape)
     # Without an index, padding turns into zeros, which are duplicates.
-    unique = arr.unique_indices and bool(kept or not own)
-    return result._with(indices_sorted=arr.indices_sorted, unique_indices=unique)
+    unique = arr.unique_indices and bool(kept)
+    return rebuilt(arr, data, Located(kept, inside), shape)._with(unique_indices=unique)
 
 
 def _roles_after_reshape(mat: BCOO, shape: Shape) -> tuple[int, int]:

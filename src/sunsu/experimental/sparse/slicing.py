@@ -7,7 +7,7 @@ import numpy as np
 
 import sunsu.numpy as jnp
 from sunsu import lax
-from sunsu.engine.core import Array, ArrayLike, Shape, user_source
+from sunsu.engine.core import EAGER, Array, ArrayLike, Shape, use_trace, user_source
 from sunsu.engine.primitives import indexing
 from sunsu.engine.primitives import shape as dense
 from sunsu.engine.primitives.elementwise import like
@@ -95,11 +95,12 @@ def bcoo_dynamic_slice(
 
 def _joined_slices(mat: BCOO, starts: dict[int, Array], sizes: Shape) -> BCOO:
     """Slices at known positions, which store as many elements as the fullest of them needs."""
-    columns, inside = mat._located()
-    wanted = [jnp.clip(start, 0, mat.shape[axis] - 1) for axis, start in starts.items()]
-    count = len(wanted[0])
-    keys = Located(wanted, jnp.ones(count, bool)), Located([columns[a] for a in starts], inside)
-    slices, elements = map(np.asarray, equal_pairs(*keys))
+    with use_trace(EAGER):
+        columns, inside = mat._located()
+        wanted = [jnp.clip(start, 0, mat.shape[axis] - 1) for axis, start in starts.items()]
+        count = len(wanted[0])
+        keys = Located(wanted, jnp.ones(count, bool)), Located([columns[a] for a in starts], inside)
+        slices, elements = map(np.asarray, equal_pairs(*keys))
     slots = np.arange(len(slices)) - slices.searchsorted(slices)
     table = np.full((count, slots.max(initial=0) + 1), mat.nse, elements.dtype)
     table[slices, slots] = elements
