@@ -82,18 +82,19 @@ def squeeze(a: ArrayLike, axis: Axis = None) -> Array:
     axes = many_axes(axis, x.ndim)
     if any(x.shape[each] != 1 for each in axes):
         raise ValueError(f"squeeze cannot remove axis {axis} of {x.type}: its size is not 1.")
-    return layout.unshared(layout.squeeze(x, axes), a)
+    return key_guard.reshaped(x, layout.unshared(layout.squeeze(x, axes), a))
 
 
 def expand_dims(a: ArrayLike, axis: int | Sequence[int]) -> Array:
     """`a` with axes of size 1 at these positions of the result."""
     x, axes = operand("expand_dims", a), static_ints(axis, "The axis of expand_dims")
-    return layout.unshared(layout.expand_dims(x, many_axes(axes, x.ndim + len(axes))), a)
+    expanded = layout.expand_dims(x, many_axes(axes, x.ndim + len(axes)))
+    return key_guard.reshaped(x, layout.unshared(expanded, a))
 
 
 def with_rank(x: Array, rank: int) -> Array:
     """`x` with leading axes of size 1, until it has at least `rank` axes."""
-    return layout.reshape_to(x, (1,) * (rank - x.ndim) + x.shape)
+    return key_guard.reshaped(x, layout.reshape_to(x, (1,) * (rank - x.ndim) + x.shape))
 
 
 def _one_or_all(results: list[Array]) -> Any:

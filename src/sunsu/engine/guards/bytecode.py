@@ -139,6 +139,9 @@ class _Reader:
             done = self.combine("slice", 2) and self.combine("item", 2)
         elif name in ("BUILD_SLICE", "BUILD_TUPLE"):
             return not copies and self.combine(name[6:].lower(), value)
+        elif name == "CALL_KW" and self.stack:
+            self.stack.pop()  # The keywords. Each call that is recognised takes them in order.
+            return self.call(value)
         else:
             return name == _CALL and not copies and self.call(value)
         if done and copies:

@@ -100,6 +100,16 @@ def find_caller(boundary: FrameType | None) -> Caller | None:
     return Caller(tuple(places), tuple(map(_ticket, reversed(crossings))) if crossings else ())
 
 
+def is_in_a_packages_constructor() -> bool:
+    """Whether the user's innermost running call is making an object of a package's."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and (role := role_of(frame.f_code.co_filename)) != "user":
+        if role == "package" and frame.f_code.co_name == "__init__":
+            return True
+        frame = frame.f_back
+    return False
+
+
 def package_is_to_blame(first: tuple[object, ...], second: tuple[object, ...]) -> bool:
     """Whether the innermost call that contains two uses, given by their tickets, is a package's."""
     shared = 0

@@ -2,12 +2,20 @@
 
 import weakref
 from collections.abc import Callable, Sequence
-from types import FunctionType, MethodType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from sunsu.engine.base.settings import active
 from sunsu.engine.core import Source, user_source
-from sunsu.engine.guards.paths import OPAQUE, Path, follow, has_python_hook, own_fields, slot_names
+from sunsu.engine.guards.paths import (
+    OPAQUE,
+    Path,
+    follow,
+    has_python_hook,
+    is_a,
+    own_fields,
+    slot_names,
+)
 from sunsu.engine.guards.reports import Finding, is_news, report
 from sunsu.engine.guards.snapshots import (
     ArraySnapshot,
@@ -168,7 +176,7 @@ class _Writer:
         elif isinstance(snapshot, BufferSnapshot) and (turns := self.turns(read.path, snapshot)):
             self.lines.append(f"at, old = next({turns})")
             same = f"{name} is {self.constant(weakref.ref(read.path.value()))}()"
-            self.doubt(f"not ({same} and {name}.take(at).tobytes() == old)")
+            self.doubt(f"not ({same} and {name}.ravel()[at].tobytes() == old)")
         else:
             self.doubt(f"not {self.constant(snapshot.matches)}({name})")
 
@@ -188,13 +196,15 @@ def _direct(path: Path, owner: Any, name: str, key: str) -> str | None:
     if path.kind == "cell":
         position = owner.__code__.co_freevars.index(path.key)
         return f"{name}.__closure__[{position}].cell_contents"
-    if path.kind != "attribute" or not path.key.isidentifier():
+    if path.kind != "attribute":
         return None
     if callable(value) and type(value) is not FunctionType and path.key not in own_fields(owner):
         return None  # It may be a descriptor of the user's.
-    if has_python_hook(owner, "__getattribute__") or has_python_hook(owner, "__getattr__"):
+    has_hook = has_python_hook(owner, "__getattribute__") or has_python_hook(owner, "__getattr__")
+    if has_hook or not path.key.isidentifier():
         is_field = path.key in own_fields(owner) or path.key in slot_names(type(owner))
-        return f"object.__getattribute__({name}, {key})" if is_field else None
+        is_ordinary = not is_a(owner, (type, ModuleType))
+        return f"object.__getattribute__({name}, {key})" if is_field and is_ordinary else None
     found = getattr(owner, path.key)
     if type(found) is MethodType and found.__func__ is value:
         return f"{name}.{path.key}.__func__"

@@ -61,7 +61,7 @@ def _tracers(value: Any, depth: int = 3) -> Iterator[Tracer]:
             yield from _tracers(part, depth - 1)
 
 
-def _holds_tracer(value: object) -> bool:
+def holds_tracer(value: object) -> bool:
     return next(_tracers(value), None) is not None
 
 
@@ -156,7 +156,7 @@ class Effects:
         now = follow(store.owner, path.kind, path.key)
         if _same(now, store.before) or is_a(now, types.ModuleType):  # A module: a lazy import.
             return False
-        if store.is_memo and not _holds_tracer(now):
+        if store.is_memo and not holds_tracer(now):
             return False
         return self._is_outside(path.parent, store.owner)
 
@@ -169,7 +169,7 @@ class Effects:
             if any(store.owner is suspicion.owner for store in self.stores.values()):
                 return False
             if kept and is_a(suspicion.owner, dict):  # New entries, as in a cache.
-                return any(map(_holds_tracer, items[len(old_items) :]))
+                return any(map(holds_tracer, items[len(old_items) :]))
         return self._is_outside(path, suspicion.owner)
 
     def lost_updates(self, is_used: Callable[[Tracer], bool]) -> Iterator[Finding]:

@@ -39,9 +39,9 @@ class Holding(NamedTuple):
 
 def _steps(value: object) -> list[tuple[str, object]]:
     kind = type(value)
-    items = [("item", key) for key, _ in entries(value, _MOST_OBJECTS)]
+    items: list[tuple[str, object]] = [("item", key) for key, _ in entries(value, _MOST_OBJECTS)]
     if kind in _BUILT_IN or is_a(value, (type, types.ModuleType)):
-        return list(items)
+        return items
     if kind is types.FunctionType:  # The user's own show for themselves what they read.
         cells = () if is_users(value) else follow(value, "attribute", "__code__").co_freevars
         return [("cell", name) for name in cells]

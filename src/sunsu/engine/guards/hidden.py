@@ -55,14 +55,28 @@ def _generator_state(generator: object) -> object:
         return object()  # The system's generator has no state to compare, and never repeats.
 
 
+def _asks_the_system(value: object) -> bool:
+    return value is os.urandom or (
+        type(value) is types.FunctionType and value.__module__ == "secrets"
+    )
+
+
 def is_hidden_source(value: object) -> bool:
-    return id(value) in _CLOCKS or value is os.urandom or _generator_behind(value) is not None
+    return id(value) in _CLOCKS or _asks_the_system(value) or _generator_behind(value) is not None
 
 
 def makes_generators(value: object, name: str) -> bool:
     """Whether `value` is the function or class of this name in NumPy's or Python's module."""
     modules = filter(None, map(_imported, ("numpy.random", "random")))
     return any(value is vars(module).get(name) for module in modules)
+
+
+def _numpy_state(module: Any) -> object:
+    state = module.get_state(legacy=False)
+    if state["bit_generator"] != "MT19937":
+        return repr(state)
+    # Its 624 words are slow to compare, and change together. A normal draw may use a spare number.
+    return state["state"]["pos"], state["state"]["key"][0], state["has_gauss"]
 
 
 class _Globals(NamedTuple):
@@ -76,11 +90,13 @@ class _Globals(NamedTuple):
     @classmethod
     def now(cls) -> "_Globals":
         numpy, python = _imported("numpy.random"), _imported("random")
-        state = numpy and numpy.get_state(legacy=False)["state"]
-        # A position tells all that matters of the usual generator, and the rest is slow to compare.
-        numpy = state and ((state["pos"], state["key"][0]) if "pos" in state else repr(state))
         staged = (len(each.equations) for each in running_traces() if type(each) is StagingTrace)
-        return cls(numpy, python and python.getstate(), len(sys.modules), next(staged, 0))
+        return cls(
+            numpy and _numpy_state(numpy),
+            python and python.getstate(),
+            len(sys.modules),
+            next(staged, 0),
+        )
 
     def drawn_since(self, before: "_Globals") -> str | None:
         """The module whose generator gave numbers that a call probably handed to its caller."""
@@ -125,7 +141,7 @@ class Hidden:
     def consult(self, value: object, text: str, source: Source) -> None:
         """A generator, an iterator or a clock is about to be used."""
         if (generator := _generator_behind(value)) is None:
-            (self.random if value is os.urandom else self.other)[source] = text
+            (self.random if _asks_the_system(value) else self.other)[source] = text
             return
         if id(generator) not in self.generators:
             self.generators[id(generator)] = generator, _generator_state(generator), {}

@@ -11,8 +11,14 @@ from sunsu.engine.base.sizes import is_symbolic_dim
 from sunsu.engine.core import Array, Source
 from sunsu.engine.core.source import UNKNOWN, replay
 from sunsu.engine.guards.boundaries import TIMERS, calendar
-from sunsu.engine.guards.callers import Caller, find_caller, package_is_to_blame, source_of
-from sunsu.engine.guards.lineage import MADE, Gathering, Lineage, Noted, Use
+from sunsu.engine.guards.callers import (
+    Caller,
+    find_caller,
+    is_in_a_packages_constructor,
+    package_is_to_blame,
+    source_of,
+)
+from sunsu.engine.guards.lineage import MADE, Gathering, Kept, Lineage, Noted, Use
 from sunsu.engine.guards.reports import Finding, is_news
 from sunsu.engine.guards.scope import (
     Condition,
@@ -113,7 +119,8 @@ def draw(name: str, function: Callable[..., Any], key: Any, operands: Sequence[A
         note(lineage, use, result)
         # The children of a second split count as new keys, or one bug would give many warnings.
         if name == "split" and earlier is None and result.type.ndim == key.type.ndim + 1:
-            result.lineage = lineage.children()
+            is_kept = caller.is_package and is_in_a_packages_constructor()
+            result.lineage = Kept.new() if is_kept else lineage.children()
     return result
 
 

@@ -145,6 +145,24 @@ class Lineage:
             ledger.spans = ((self.stem, self.last, use), *ledger.spans[:_REMEMBERED_SPANS])
 
 
+class Kept(Lineage):
+    """A key that a package's object split off for itself, and all keys that come from it.
+
+    Such an object, a Brownian path for one, is meant to give the same numbers whenever it is asked.
+    """
+
+    __slots__ = ()
+
+    def children(self) -> Lineage:
+        return self
+
+    def step(self, kind: str, index: object) -> Lineage:
+        return self
+
+    def note(self, use: Noted) -> None:
+        """It is never used up."""
+
+
 class Gathering(Lineage):
     """An array of keys that was put together from others, as by `stack` or `reshape`.
 

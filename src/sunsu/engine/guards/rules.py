@@ -28,14 +28,14 @@ def watched_rule(rule: Callable[..., T], name: str) -> Callable[..., T]:
 
     def run(*args: object) -> T:
         stepping.resume()
-        if not is_users(rule):
+        if found or not is_users(rule):
             return rule(*args)
         watch = Watch(name, sys._getframe())
         watch.outside.add_root(rule, "rule")
         with stepping.observed_by(watch):
             result = rule(*args)
         with stepping.surviving(watch):
-            if not found and (reads := reads_of(watch, None)):
+            if reads := reads_of(watch, None):
                 found.append(Captures(f"the derivative of {name}", reads))
         return result
 

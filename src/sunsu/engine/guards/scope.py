@@ -15,7 +15,7 @@ from sunsu.engine.base.dtypes import U32, key_dtype
 from sunsu.engine.base.settings import active
 from sunsu.engine.base.sizes import typical_size
 from sunsu.engine.core import Array, ArrayType, ConcreteArray, StagingTrace, Tracer, Var, current
-from sunsu.engine.guards.lineage import Index, Lineage, Noted, Operand, Route, Use
+from sunsu.engine.guards.lineage import Index, Kept, Lineage, Noted, Operand, Route, Use
 from sunsu.engine.guards.reports import Finding, report
 
 _LARGEST_HASHED_BATCH = 4096
@@ -101,7 +101,9 @@ def may_hold_keys(type: ArrayType) -> bool:
 def lineage_of(array: Any) -> Lineage:
     """The identity of `array` in the current scope. One that has none yet is a new key."""
     scope, found = state.scope, getattr(array, "lineage", None)
-    if isinstance(found, Lineage) and (scope is None or found.ledger.scope is scope.mark):
+    if isinstance(found, Lineage) and (
+        scope is None or found.ledger.scope is scope.mark or type(found) is Kept
+    ):
         return found
     if scope is not None and (slot := scope.slot(array)) is not None:
         if slot not in scope.stand_ins:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from sunsu.engine.base.trees.registry import registry
 from sunsu.engine.core import Array, ConcreteArray
 from sunsu.engine.core.references import Reference
 from sunsu.engine.guards.paths import Absent, entries, follow, is_a, is_plain, is_users, own_fields
@@ -92,8 +93,16 @@ def _parts(value: Any) -> list[tuple[Any, Any]]:
     # Private fields hold caches and serial numbers, in which equal objects differ.
     fields = entries(own_fields(value), _DIGEST_PARTS)
     public = [(name, part) for name, part in fields if name == "__wrapped__" or name[:1] != "_"]
-    public.sort(key=lambda field: field[0])  # A pytree may be rebuilt in another order.
-    return [*entries(value, _DIGEST_PARTS), *public]
+    if kind in registry:  # A pytree's integers count its steps, or show in its arrays' shapes.
+        public = [(name, part) for name, part in public if not _is_count(part)]
+    parts = [*entries(value, _DIGEST_PARTS), *public]
+    return sorted(parts, key=lambda part: repr(part[0]))  # A pytree is rebuilt in another order.
+
+
+def _is_count(value: Any) -> bool:
+    if type(value) is ConcreteArray:
+        return not value.type.shape and value.type.kind in "iu"
+    return type(value) is int
 
 
 def describe(value: Any) -> str:

@@ -10,7 +10,16 @@ from sunsu.engine.core import Array, ConcreteArray
 from sunsu.engine.guards import keys
 from sunsu.engine.guards.boundaries import calendar
 from sunsu.engine.guards.callers import Caller, role_of
-from sunsu.engine.guards.lineage import MADE, REMEMBERED_USES, Lineage, Noted, Operand, Route, Use
+from sunsu.engine.guards.lineage import (
+    MADE,
+    REMEMBERED_USES,
+    Kept,
+    Lineage,
+    Noted,
+    Operand,
+    Route,
+    Use,
+)
 from sunsu.engine.guards.scope import (
     Condition,
     Demand,
@@ -202,25 +211,35 @@ def apply_loop(summary: Summary, loop: Loop) -> None:
         for x in loop.xs
     ]
     operands = [*loop.counters, *loop.carry, *rows, *summary.outside]
-    fixed = (
-        [False] * start + [*loop.unchanged] + [False] * len(rows) + [True] * len(summary.outside)
-    )
+    if loop.length != 1 and (not caller.is_package or _passes_over_data(loop)):
+        _compare_steps(summary, loop, operands, caller)
+    # A draw in a branch may be made at some steps only, so it does not use up what they all get.
+    shared = [*[None] * start, *loop.carry, *[None] * len(rows), *summary.outside]
+    for demand in summary.demands:
+        _apply([demand], operands if demand.use.certain else shared, caller)
+
+
+def _compare_steps(
+    summary: Summary, loop: Loop, operands: Sequence[object], caller: Caller
+) -> None:
+    """Object to a key that every step uses, or that one step uses and hands to the next."""
+    start = len(loop.counters)
+    fixed = [False] * start + [*loop.unchanged] + [False] * len(loop.xs)
+    fixed += [True] * len(summary.outside)
     carried = [each for each in summary.results if each.position < len(loop.carry)]
     for position, route, _ in carried:
         fixed[start + position] |= route == (start + position,)
-    if loop.length != 1 and (not caller.is_package or _passes_over_data(loop)):
-        spent = {(start + each.position,): each.spent for each in carried}
-        for route, use, _ in summary.demands:
-            if caller.is_package and not use.places:  # The user's code has no part in this draw.
-                continue
-            slots = [route[0], *(index.slot for _, index in route[1:] if type(index) is Operand)]
-            located = Use(use.verb, use.places + caller.places, caller.calls, use.certain)
-            if not all(slot == MADE or fixed[slot] for slot in slots):
-                if (earlier := spent.get(route)) is not None:  # By the step before.
-                    keys.object_to(as_use(earlier)._replace(calls=located.calls), located)
-            elif use.certain and located.places:
-                _object_to_constant(located)
-    _apply(summary.demands, operands, caller)
+    spent = {(start + each.position,): each.spent for each in carried}
+    for route, use, _ in summary.demands:
+        if caller.is_package and not use.places:  # The user's code has no part in this draw.
+            continue
+        slots = [route[0], *(index.slot for _, index in route[1:] if type(index) is Operand)]
+        located = Use(use.verb, use.places + caller.places, caller.calls, use.certain)
+        if not all(slot == MADE or fixed[slot] for slot in slots):
+            if (earlier := spent.get(route)) is not None:
+                keys.object_to(as_use(earlier)._replace(calls=located.calls), located)
+        elif use.certain and located.places and type(_follow(route, operands)) is not Kept:
+            _object_to_constant(located)
 
 
 def _passes_over_data(loop: Loop) -> bool:

@@ -14,7 +14,13 @@ from sunsu.engine.core.references import Reference
 from sunsu.engine.core.source import author_of, is_users_code
 from sunsu.engine.guards.bytecode import Action, Expression, actions_of
 from sunsu.engine.guards.captures import Captures, Read
-from sunsu.engine.guards.effects import ADDING_METHODS, MUTABLE, MUTATING_METHODS, Effects
+from sunsu.engine.guards.effects import (
+    ADDING_METHODS,
+    MUTABLE,
+    MUTATING_METHODS,
+    Effects,
+    holds_tracer,
+)
 from sunsu.engine.guards.hidden import Hidden, is_hidden_source, makes_generators
 from sunsu.engine.guards.outside import MOST_ENTRIES, Outside
 from sunsu.engine.guards.paths import (
@@ -327,7 +333,7 @@ class Watch:
         path = self.outside.child(owner.path, kind, key)  # type: ignore[arg-type]
         if owner.path in self.argument_paths:
             # An attribute that held no array is not state, but a cache or a note for this call.
-            if kind == "item" or is_a(follow(owner.value, kind, key), Array):
+            if kind == "item" or holds_tracer(follow(owner.value, kind, key)):
                 self.effects.update_argument(path, owner.value, self.source, True)
         elif not self.is_exempt():
             self.effects.store(path, owner.value, self.source, is_memo)
