@@ -139,6 +139,8 @@ def test_what_cannot_be_exported():
         reloaded(jnp.sin, spec("a*a"))
     with pytest.raises(ValueError, match=r"Cannot solve for the dimension variables \['other'\]"):
         reloaded(lambda x: x * other, X)
+    with pytest.raises(ValueError, match=r"Cannot solve for the dimension variables \['c'\]"):
+        reloaded(jnp.sin, spec("a", constraints=["a >= 2*c"]))
     with pytest.raises(ValueError, match="mixing of symbolic scopes"):
         reloaded(lambda x, y: (x, y), spec("a"), spec("a"))
     with pytest.raises(ValueError, match="closes over"):

@@ -39,6 +39,8 @@ def test_symbolic_against_concrete(name):
         lambda x: x[: x.shape[0] - 2],
         lambda x: sunsu.lax.top_k(x.mT, 5),
         lambda x: [row for row in x],  # noqa: C416
+        lambda x: x if x.shape[0] % 2 else -x,
+        lambda x: x.reshape(-1, 8),
         jnp.squeeze,
         len,
     ],
@@ -48,7 +50,6 @@ def test_what_depends_on_a_size_raises(function):
         sunsu.eval_shape(function, SPEC)
 
 
-@pytest.mark.parametrize("function", [lambda x: x + x.swapaxes(0, 1), lambda x: x.reshape(-1, 8)])
-def test_shapes_that_only_may_fit_are_refused(function):
-    with pytest.raises(TypeError, match=r"incompatible shapes|cannot reshape"):
-        sunsu.eval_shape(function, SPEC)
+def test_sizes_that_only_may_be_equal_do_not_broadcast():
+    with pytest.raises(TypeError, match="incompatible shapes"):
+        sunsu.eval_shape(lambda x: x + x.swapaxes(0, 1), SPEC)

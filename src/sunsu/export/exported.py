@@ -246,7 +246,11 @@ def _check_solvable(made: Exported) -> None:
         *map(variables_in, [*declared, *map(scope.terms, mentioned(made._graph, "size"))])
     )
     declared += [each.declared for each in solving.equalities(scope)]
-    if unknown := used - {step.variable for step in solving.steps(declared)}:
+    known = {step.variable for step in solving.steps(declared)}
+    # Tracing may have relied on any constraint that concerns the arguments, so it must be checked.
+    constrained = (variables_in(each.difference) for each in scope.constraints)
+    used = used.union(*(names for names in constrained if names & known))
+    if unknown := used - known:
         raise ValueError(
             f"{user_source()}: Cannot solve for the dimension variables {sorted(unknown)} of "
             f"'{made.fun_name}'. Each must follow from the size of an argument in which it is "

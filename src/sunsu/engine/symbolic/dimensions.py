@@ -250,6 +250,13 @@ class Dimension(SymbolicSize):
         difference, prover = subtract(self.terms, terms), self.scope.prover
         return prover.lowest(difference) == 0 == prover.highest(difference)
 
+    def __bool__(self) -> bool:
+        """Testing a size only sets the empty case aside, but testing a remainder is a choice."""
+        match self.terms:
+            case [((Factor("mod", (_, _)),), _)]:
+                return bool(abs(self) > 0)
+        return self != 0
+
     def __hash__(self) -> int:
         return self._hash
 
