@@ -8,7 +8,7 @@ import sunsu.numpy as jnp
 from sunsu import lax, nn
 from sunsu.engine.compiler.blocks import fusion
 from sunsu.engine.compiler.generate import generate
-from sunsu.engine.compiler.ir.statements import Blocks, leaves
+from sunsu.engine.compiler.ir.statements import Blocks, Tasks, leaves
 from sunsu.engine.compiler.ir.verifier import verify
 from sunsu.engine.compiler.target import named_target
 from sunsu.engine.core import ArrayType, stage
@@ -114,6 +114,17 @@ def test_a_gradient_reads_back_scores_that_fit_the_caches():
 def test_memory_grows_with_the_length_and_not_its_square(function):
     short, long = (generated(function, [(1, n, 2, 16)] * 3).arena_bytes for n in (1 << 15, 1 << 17))
     assert long < 4.5 * short and long < 4 << 30
+
+
+def test_each_task_has_a_whole_vector_for_its_part_of_a_short_sum():
+    def total(x):
+        return jnp.sin(x).sum(0) + 1
+
+    body = generated(total, [(40_000, 5)]).report.body
+    (tasks,) = (each for each in body if isinstance(each, Tasks) and each.partials)
+    assert [each.size for each in tasks.partials.values()] == [8 * tasks.count]
+    x = jnp.ones((40_000, 5)) * jnp.arange(5)
+    np.testing.assert_allclose(sunsu.jit(total)(x), 40_000 * np.sin(np.arange(5)) + 1, rtol=1e-4)
 
 
 @pytest.mark.exhaustive

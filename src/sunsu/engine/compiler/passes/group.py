@@ -180,7 +180,8 @@ class _Group:
         self._keep_local(tasks, mentions)
         yield tasks
         for store in (store for member in self.members for store in member.reductions):
-            partial = Buffer(store.buffer.dtype, tasks.count * store.buffer.size)
+            # A small result is stored as a whole vector, which must not reach the next task's.
+            partial = Buffer(store.buffer.dtype, tasks.count * store.buffer.capacity)
             tasks.partials[store.buffer] = partial
             yield scheduled(_combine_partials(store, partial, tasks.count), target)
 
@@ -240,7 +241,7 @@ def _with_short_planes(kernel: Kernel, tasks: Tasks) -> Kernel:
 def _combine_partials(store: Store, partial: Buffer, count: int) -> Kernel:
     size = store.buffer.size
     axes = (ex.axis(1, count), ex.axis(0, size)) if size > 1 else (ex.axis(0, count),)
-    value = ex.load(partial, ex.index(zip(axes, (size, 1))))
+    value = ex.load(partial, ex.index(zip(axes, (partial.size // count, 1))))
     total = Store(store.buffer, ex.index((axis, 1) for axis in axes[1:]), value, store.combine)
     return Kernel(axes, (total,), reduce_axes=frozenset(axes[:1]))
 

@@ -147,7 +147,8 @@ def _write_rows(module: Module, tasks: Tasks, shared: Sequence[Buffer]) -> tuple
     def address(buffer: Buffer) -> Value:
         home = buffer.home
         if buffer in tasks.partials:
-            return received(slots[tasks.partials[buffer]]).offset(number * buffer.nbytes, U8)
+            partial = tasks.partials[buffer]
+            return received(slots[partial]).offset(number * (partial.nbytes // tasks.count), U8)
         if home in tasks.local:  # Kernels index from row 0, so point to where that would be.
             part_bytes = home.nbytes // tasks.parts // tasks.planes.get(home, 1)
             return local.offset(tasks.local[home] - first * part_bytes, U8)
