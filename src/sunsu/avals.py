@@ -17,8 +17,8 @@ class AvalDType:
         return ArrayType(sizes, dtypes.canonicalize_dtype(self.dtype))
 
 
-i8, i16, i32, i64 = (AvalDType(f"int{bits}") for bits in (8, 16, 32, 64))
-u8, u16, u32, u64 = (AvalDType(f"uint{bits}") for bits in (8, 16, 32, 64))
+i2, i4, i8, i16, i32, i64 = (AvalDType(f"int{bits}") for bits in (2, 4, 8, 16, 32, 64))
+u2, u4, u8, u16, u32, u64 = (AvalDType(f"uint{bits}") for bits in (2, 4, 8, 16, 32, 64))
 f16, f32, f64 = (AvalDType(f"float{bits}") for bits in (16, 32, 64))
 c64, c128 = AvalDType("complex64"), AvalDType("complex128")
 bf16, float0 = AvalDType(dtypes.BF16), AvalDType(dtypes.float0)
