@@ -34,8 +34,8 @@ def call_shared(
     f: Function, emit: Emitter[Kind, Record], kind: Kind, record: Record, levels: Sequence[Level]
 ) -> None:
     """Call the function that `emit` writes for this `kind`, with all else as its arguments."""
-    if len(levels) == 2:  # The code for three will do.
-        levels = [Level(1, 0, 0), *levels]
+    if len(levels) == 2 or f.module.has_shared((emit, kind, 3)):  # The code for three will do.
+        levels = [*[Level(1, 0, 0)] * (3 - len(levels)), *levels]
 
     def build(callee: Function) -> None:
         def received(numbers: Sequence[Number]) -> list[Value]:

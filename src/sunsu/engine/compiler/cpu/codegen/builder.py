@@ -337,6 +337,9 @@ class Module:
             self._names[key] = function.finish(build(function))
         return self._names[key]
 
+    def has_shared(self, key: Hashable) -> bool:
+        return key in self._names
+
     def table(self, function: Function, numbers: Sequence[float], dtype: DType) -> Value:
         """A pointer to constant data."""
         items = ", ".join(f"{type_name(dtype)} {literal(number, dtype)}" for number in numbers)

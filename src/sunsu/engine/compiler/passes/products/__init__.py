@@ -31,6 +31,7 @@ from sunsu.engine.compiler.passes.schedule import fuse_axes
 from sunsu.engine.compiler.target import Target
 
 _NEW_CODE = 6000  # Cycles that a tile must save on each run, to be worth compiling.
+_NEW_CODE_SHARE = 0.01  # Or so much of the time of all the products, if that is more.
 _MOST_KEPT = 16 << 20  # Bytes of a factor whose copy may take up memory throughout a loop.
 
 
@@ -49,6 +50,12 @@ class _Scheduler:
     def mentions(self) -> Counter[Buffer]:
         homes = ({buffer.home for buffer in each.buffers} for each in flattened(self.body))
         return Counter(home for each in homes for home in each)
+
+    @functools.cached_property
+    def price_of_code(self) -> float:
+        kernels = (each for each in flattened(self.body) if isinstance(each, Kernel))
+        terms = sum(kernel.size for kernel in kernels if factors_of(kernel))
+        return max(_NEW_CODE, _NEW_CODE_SHARE * terms / (self.target.vector_bytes // 2))
 
     def block(self, block: Block, loops: Sequence[_Loop]) -> None:
         pending, done = block[::-1], list[Statement]()
@@ -83,7 +90,7 @@ class _Scheduler:
         def cost(candidate: Candidate) -> float:
             form = candidate.form
             is_new = form.is_inline or (form.tile.shared, form.dtype) not in self.tiles
-            return candidate.cycles + _NEW_CODE * (is_new and not loops)
+            return candidate.cycles + self.price_of_code * (is_new and not loops)
 
         choice = min(candidates(kernel, self.target, is_fixed), key=cost, default=None)
         if choice is None:
