@@ -93,8 +93,8 @@ def note(lineage: Lineage, use: Use, result: object = None, when: Condition | No
     lineage.note(use)
     scope = state.scope
     if scope is not None:
-        variable = scope.variable(result)
-        scope.demands += [(Demand(route, use, when), variable) for route in lineage.routes()]
+        drawn = [] if (variable := scope.variable(result)) is None else [variable]
+        scope.demands += [(Demand(route, use, when), drawn) for route in lineage.routes()]
 
 
 def draw(name: str, function: Callable[..., Any], key: Any, operands: Sequence[Array]) -> Any:

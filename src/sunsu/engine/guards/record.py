@@ -70,7 +70,9 @@ class Record:
             summary.apply_call(self.keys, arguments)
 
     def after_call(self, arguments: Sequence[object], results: object) -> None:
-        """Mark the keys among the results that are not new."""
+        """Mark the keys among the results that are not new, and the results that are random."""
+        if self.keys is not None and state.scope is not None:
+            summary.locate_draws(self.keys, results)
         if self.keys is not None and self.keys.results:
             summary.label_results(self.keys, arguments, results)
 

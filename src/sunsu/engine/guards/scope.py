@@ -42,7 +42,8 @@ class Scope:
 
     Attributes:
         operands: its arguments, then whatever else it took from outside. A slot indexes this list.
-        demands: each with the variable that holds what was drawn, if that is known.
+        demands: each with the variables that hold what was drawn, or none if they are not known.
+        latest_call: the summary of a call in progress, and the positions of its demands.
     """
 
     def __init__(self, arguments: Sequence[Array], boundary: FrameType | None) -> None:
@@ -50,7 +51,8 @@ class Scope:
         self.operands = list(arguments)
         self.slots = {id(array): slot for slot, array in enumerate(arguments)}
         self.stand_ins: dict[int, Lineage] = {}
-        self.demands: list[tuple[Demand, Var | None]] = []
+        self.demands: list[tuple[Demand, Sequence[Var]]] = []
+        self.latest_call: tuple[object, range] = None, range(0)
         self.findings: dict[object, Finding] = {}
 
     def slot(self, array: Array) -> int | None:

@@ -1,5 +1,6 @@
 """What a trace does with keys, and how a call, a branch or a loop applies that to real ones."""
 
+import itertools
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -45,11 +46,15 @@ class Result(NamedTuple):
 
 
 class Summary(NamedTuple):
-    """The keys that a trace uses and returns. Slots count its arguments and then `outside`."""
+    """The keys that a trace uses and returns. Slots count its arguments and then `outside`.
+
+    `random` has the positions of the results that its draws reach, or none if that is not known.
+    """
 
     demands: tuple[Demand, ...]
     results: tuple[Result, ...]
     outside: tuple[Array, ...]
+    random: tuple[int, ...]
 
 
 def key_results(results: Sequence[Array]) -> tuple[Result, ...]:
@@ -72,13 +77,17 @@ def summarise(
     """The summary of a finished trace of `count` arguments, or None if it has nothing to say."""
     # A draw that nothing depends on, such as dropout's at test time, uses nothing up.
     demands: dict[Route, Demand] = {}
-    for demand, variable in scope.demands:
+    for demand, drawn in scope.demands:
         known = demands.get(demand.route)
-        if (variable is None or variable in usage.live) and not (known and known.use.certain):
+        is_live = not drawn or not usage.live.isdisjoint(drawn)
+        if is_live and not (known and known.use.certain):
             demands[demand.route] = demand
     if not demands and not results:
         return None
-    return Summary(tuple(demands.values()), results, tuple(scope.operands[count:]))
+    draws = [drawn for _, drawn in scope.demands]
+    is_known = draws and all(draws) and not usage.program.effects
+    random = usage.outputs_fed_by(itertools.chain(*draws)) if is_known else ()
+    return Summary(tuple(demands.values()), results, tuple(scope.operands[count:]), random)
 
 
 def _follow(route: Route, operands: Sequence[object]) -> Lineage | None:
@@ -144,7 +153,23 @@ def _apply(demands: Iterable[Demand], operands: Sequence[object], caller: Caller
 def apply_call(summary: Summary, arguments: Sequence[object]) -> None:
     """Use the keys of one call."""
     if summary.demands and keys.is_guarding() and (caller := keys.current_caller()) is not None:
+        scope = state.scope
+        start = len(scope.demands) if scope else 0
         _apply(summary.demands, (*arguments, *summary.outside), caller)
+        if scope is not None:
+            scope.latest_call = summary, range(start, len(scope.demands))
+
+
+def locate_draws(summary: Summary, results: Any) -> None:
+    """Tie a call's uses to its random results, so that they lapse if the caller drops those."""
+    scope = state.scope
+    if scope is None or scope.latest_call[0] is not summary:
+        return
+    variables = [scope.variable(results[position]) for position in summary.random]
+    drawn = [variable for variable in variables if variable is not None]
+    for position in scope.latest_call[1] if len(drawn) == len(variables) else ():
+        scope.demands[position] = scope.demands[position][0], drawn
+    scope.latest_call = None, range(0)
 
 
 def label_results(summary: Summary, arguments: Sequence[Any], results: Any) -> None:

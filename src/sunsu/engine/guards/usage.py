@@ -3,6 +3,7 @@
 The guards cannot follow a value through a package's code, but they can see where it ended up.
 """
 
+from collections.abc import Iterable
 from functools import cached_property
 
 from sunsu.engine.core import Atom, Program, StagingTrace
@@ -27,6 +28,14 @@ class Usage:
     @cached_property
     def live(self) -> set[Atom]:
         return live_atoms(self.program)
+
+    def outputs_fed_by(self, variables: Iterable[Atom]) -> tuple[int, ...]:
+        """The positions of the results that depend on any of these."""
+        fed = set(variables)
+        for equation in self.program.equations:
+            if not fed.isdisjoint(equation.inputs):
+                fed.update(equation.outputs)
+        return tuple(at for at, atom in enumerate(self.program.outputs) if atom in fed)
 
     @cached_property
     def constants(self) -> set[int]:
