@@ -41,9 +41,11 @@ def check_leaks(trace: Trace, function: object) -> None:
     if not config.read("jax_check_tracer_leaks"):
         return
     roots = {id(function): "what the function closes over"} | dict(_variables())
-    level = [x for x in gc.get_referrers(trace) if issubclass(type(x), Tracer) and x.owner is trace]
+    found = [x for x in gc.get_referrers(trace) if issubclass(type(x), Tracer) and x.owner is trace]
     # Only identities are kept from here on, or the search would find its own tables.
-    tracers = {id(x): f"a traced {x.type}. {x.provenance()}" for x in level}
+    tracers = {id(x): f"a traced {x.type}. {x.provenance()}" for x in found}
+    level: tuple[object, ...] = tuple(found)
+    del found
     origins = {identity: identity for identity in tracers}
     for _ in range(_DEPTH):
         for holder in level:
@@ -59,12 +61,13 @@ def check_leaks(trace: Trace, function: object) -> None:
             return
 
 
-def _holders(level: list[object], origins: dict[int, int]) -> list[object]:
+def _holders(level: tuple[object, ...], origins: dict[int, int]) -> tuple[object, ...]:
     """The new objects that refer to any in `level`. Each inherits the tracer that it leads to."""
     found = []
+    # A list would be copied into a tuple of arguments, and every step would find that as a holder.
     for holder in gc.get_referrers(*level):
         if holder is not level and id(holder) not in origins and not _is_ours(holder):
             held = [origins[id(x)] for x in gc.get_referents(holder) if id(x) in origins]
             origins[id(holder)] = held[0]
             found.append(holder)
-    return found
+    return tuple(found)
