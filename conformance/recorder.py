@@ -22,7 +22,13 @@ if _JOB["system"] == "sunsu":
     sys.modules["jaxlib"] = None  # Importing it is now an error.
 
 
+def _as_under_jax(test):
+    """Some tests have a class, such as `jnp.float32`, in their name."""
+    return test.replace("<class 'sunsu.", "<class 'jax.")
+
+
 def _log(test, outcome, reason="", **details):
+    test = _as_under_jax(test)
     with open(_JOB["log"], "a") as log:
         print(json.dumps({"test": test, "outcome": outcome, "reason": reason, **details}), file=log)
 
@@ -51,15 +57,13 @@ def _settings_end_with_their_file():
 
 
 def pytest_collection_modifyitems(items):
-    for item in items:
-        item._nodeid = item.nodeid.replace("<class 'sunsu.", "<class 'jax.")
     if _JOB["tests"] is None:
         for item in items:
             _log(item.nodeid, "collected")
     else:
         with open(_JOB["tests"]) as listing:
             wanted = set(json.load(listing))
-        items[:] = [item for item in items if item.nodeid in wanted]
+        items[:] = [item for item in items if _as_under_jax(item.nodeid) in wanted]
 
 
 def pytest_runtest_logreport(report):

@@ -10,6 +10,7 @@ import __future__
 
 import fnmatch
 import importlib
+import itertools
 import pkgutil
 import sys
 import types
@@ -135,13 +136,15 @@ def missing_names():
 
 
 def table():
-    rows, rest = ["| Names and modules | What they are for |", "|--:|---|"], missing_names()
+    rows, rest = ["| Names and modules | Which |", "|--:|---|"], missing_names()
     for reason, patterns in REASONS.items():
         found = {name for each in patterns.split() for name in fnmatch.filter(rest, f"jax.{each}")}
         rows.append(f"| {len(found)} | {reason} |")
         rest = [name for name in rest if name not in found]
-    others = ["", f"Also missing: {', '.join(f'`{name}`' for name in rest)}."] if rest else []
-    return "\n".join([*rows, *others])
+    for place, names in itertools.groupby(rest, lambda name: name.rpartition(".")[0]):
+        short = [f"`{name.rpartition('.')[2]}`" for name in names]
+        rows.append(f"| {len(short)} | Not built, in `{place}`: {', '.join(short)} |")
+    return "\n".join(rows)
 
 
 def updated_page():

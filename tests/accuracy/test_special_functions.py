@@ -264,6 +264,10 @@ BESSEL_ROWS = [
     row("sph_harm_y", lambda theta, phi: mp.spherharm(3, -2, theta, phi).real,
         ([3e-5, 0.7, 2.9], [0.3, -5.3]), (),
         lambda theta, phi: special.sph_harm_y(3, -2, theta, phi, n_max=3).real, backward=2),
+    row("lpmn", lambda z: 2.5 * (3 * z - 7 * z**3) * mp.sqrt(1 - z * z), [-0.9993, -0.3, 0.8], (),
+        lambda z: special.lpmn(4, 4, z.ravel())[0][1, 4].reshape(z.shape), backward=2),
+    row("lpmn_values", lambda z: -105 * z * mp.sqrt(1 - z * z) ** 3, [-0.9993, -0.3, 0.8], (),
+        lambda z: special.lpmn_values(4, 4, z.ravel(), False)[3, 4].reshape(z.shape), backward=2),
 ]  # fmt: skip
 INTEGRAL_ROWS = [
     row("exp1", mp.e1, SIZES[:-2], {0: (inf, -inf), inf: (0, 0, 0), -1: nan}, units=16),
