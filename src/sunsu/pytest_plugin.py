@@ -4,6 +4,20 @@ pytest loads this wherever Sunsu is installed, so it imports nothing of the engi
 """
 
 import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+
+
+class _PlainImports:
+    """pytest rewrites every module of a package that has a plugin, which would take seconds."""
+
+    @staticmethod
+    def find_spec(name: str, path: Sequence[str] | None, _: object = None) -> ModuleSpec | None:
+        return PathFinder.find_spec(name, path) if name.startswith("sunsu.") else None
+
+
+def pytest_load_initial_conftests() -> None:
+    sys.meta_path.insert(0, _PlainImports)
 
 
 def _forget(module: str, function: str) -> None:

@@ -200,7 +200,7 @@ def test_initializer(name, args, keywords, shape, kind):
 
 
 MISTAKES = [
-    (ValueError, "divides", lambda nn: nn.dot_product_attention(QUERY, KEY, VALUE[:1])),
+    (ValueError, "multiple of K", lambda nn: nn.dot_product_attention(QUERY, KEY, VALUE[:1])),
     (ValueError, "CPU", lambda nn: nn.dot_product_attention(*[KEY] * 3, implementation="cudnn")),
     (ValueError, "in_axis", lambda nn: nn.initializers.he_normal()(sunsu.random.key(0), (3,))),
     (ValueError, "algorithm", lambda nn: nn.standardize(X, algorithm="slow")),

@@ -1,7 +1,9 @@
 """Where programs begin and end: notebook cells, tests, and installed code that was launched."""
 
+import importlib
 import os
 import re
+from importlib.machinery import SourceFileLoader
 
 import pytest
 from processes import python
@@ -52,7 +54,6 @@ if __name__ == "__main__":
 
 
 def test_a_notebook_warns_only_of_reuse_in_one_cell_and_names_the_cell(tmp_path):
-    pytest.importorskip("IPython")
     done = python("-c", NOTEBOOK, IPYTHONDIR=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     assert re.findall(r"^(.*): \w+Warning", done.stderr, re.M) == ["Cell In[10]:2"]
@@ -65,6 +66,10 @@ def test_no_test_depends_on_those_before_it(tmp_path):
     options = "-p", "sunsu.pytest_plugin", "-W", "error", "-q"
     done = python("-m", "pytest", *options, cwd=tmp_path, PYTEST_DISABLE_PLUGIN_AUTOLOAD=1)
     assert "4 passed" in done.stdout, done.stdout + done.stderr
+
+
+def test_pytest_does_not_rewrite_the_package():
+    assert type(importlib.import_module("sunsu.numpy").__loader__) is SourceFileLoader
 
 
 def test_the_plugin_imports_nothing_of_the_engine():
