@@ -67,12 +67,15 @@ class Fortran:
     def blas(self, name: str, *arguments: Argument) -> None:
         self._call("blas", name, arguments)
 
-    def lapack(self, name: str, *arguments: Argument) -> Value:
-        """Call a routine, and say whether it failed. A refusal raises when the program ends."""
+    def lapack(self, name: str, *arguments: Argument, finite: Value | None = None) -> Value:
+        """Call a routine, and say whether it failed.
+
+        A refusal raises when the program ends, unless `finite` is false: some report a NaN so.
+        """
         f, slot = self.f, self._reference(0)
         self._call("lapack", name, [*arguments, slot])
         info = f.load(slot, I32)
-        with f.when(info < 0, rare=True):
+        with f.when(info < 0 if finite is None else (info < 0) & finite, rare=True):
             f.store(emit_external(f, self.context, f"refusal:{name}"), info.cast(I64))
         return info.ne(0)
 

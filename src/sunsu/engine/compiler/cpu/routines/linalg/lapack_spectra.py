@@ -1,7 +1,8 @@
 """Eigenvalues, singular values and the Schur form, by calls to LAPACK from compiled code.
 
 LAPACK's iterations need not end on infinities, so a matrix that is not finite never gets there. Its
-results are NaN, like those of one that does not converge.
+results are NaN, like those of one that does not converge. The exception is `eigh` with vectors,
+which always ends, and keeps the finite values that it finds, as eager code and JAX do.
 """
 
 import itertools
@@ -34,18 +35,22 @@ def _attempt(
     call: Callable[..., Value],
     rooms: Sequence[Workspace] = (),
     unread: Callable[[Fortran, Value], None] = lambda fortran, matrix: None,
+    takes_any: bool = False,
 ) -> Buffer:
     """Emit `call(fortran, matrix, *results, *rooms)`, which says whether it failed.
 
-    `unread` first clears the entries that do not count. Gives the copy of `a`, overwritten.
+    `unread` first clears the entries that do not count. With `takes_any`, the matrix need not be
+    finite. Gives the copy of `a`, overwritten.
     """
     outputs, count = [lowering.copy(transposed(a)), *results], math.prod(a.shape[:-2])
 
     def body(fortran: Fortran, *pointers: Value) -> None:
         unread(fortran, pointers[0])
-        f, is_finite = fortran.f, fortran.largest(pointers[0], a.size // count) < math.inf
-        failed = Variable(~is_finite)
-        with f.when(is_finite):
+        f, is_taken = fortran.f, fortran.f.constant(True, dtypes.BOOL)
+        if not takes_any:
+            is_taken = fortran.largest(pointers[0], a.size // count) < math.inf
+        failed = Variable(~is_taken)
+        with f.when(is_taken):
             failed.set(call(fortran, *pointers))
         with f.when(failed.get(), rare=True):
             for pointer, buffer in zip(pointers, outputs):
@@ -63,12 +68,14 @@ def eigh(lowering: Lowering, a: Lazy, types: Sequence[ArrayType], lower: bool) -
 
     def call(fortran: Fortran, matrix: Value, spectrum: Value, *work: Value) -> Value:
         sized = [each for pointer, (_, room) in zip(work, rooms) for each in (pointer, room)]
-        return fortran.lapack("syevd", job, "UL"[lower], size, matrix, size, spectrum, *sized)
+        arguments = job, "UL"[lower], size, matrix, size, spectrum, *sized
+        finite = fortran.largest(matrix, size * size) < math.inf
+        return fortran.lapack("syevd", *arguments, finite=finite)
 
     def unread(fortran: Fortran, matrix: Value) -> None:
         fortran.clear_triangle(matrix, size, lower=not lower)
 
-    vectors = _attempt(lowering, "eigh", a, [values], call, rooms, unread)
+    vectors = _attempt(lowering, "eigh", a, [values], call, rooms, unread, takes_any=job == "V")
     return [by_columns(vectors, a.shape), stored(values, a.shape[:-1])][-len(types) :]
 
 
