@@ -120,3 +120,22 @@ def test_every_target_gets_code_for_a_stencil(cpu):
     target = named_target(cpu, host_target())
     result = generated(repeated(lambda x: x + curl(x)), floats(9, 101, 3), target=target)
     assert object_code(result.text, target)
+
+
+@pytest.mark.parametrize("size", [37, 600])
+@pytest.mark.parametrize(
+    "before",
+    [
+        lambda xp, x, shift: xp.concatenate([x, x]),
+        lambda xp, x, shift: xp.pad(x, 3, "wrap"),
+        lambda xp, x, shift: xp.roll(x, 2 * shift + 1),
+    ],
+    ids=["repeated", "padded", "rolled"],
+)
+def test_a_roll_of_what_already_wraps_round(before, size):
+    def rolled(xp, x, shift):
+        return xp.roll(before(xp, x, shift), shift)
+
+    x, compiled = np.arange(size, dtype=np.float32), sunsu.jit(lambda *args: rolled(jnp, *args))
+    for shift in (-9, 0, 5):
+        np.testing.assert_array_equal(compiled(x, shift), rolled(np, x, shift))

@@ -31,8 +31,12 @@ class WrappingEvaluator(Evaluator):
             self.known[key] = maths.apply(self.function, "wrap", [first], I64, I64, wrap.params)
         return Position(self.known[key], 0, steps)
 
+    def _steps_evenly(self, wrap: Op, point: Point) -> bool:
+        """Whether the lanes reach a wrap in even steps. After another wrap they may not."""
+        return ex.is_regular(*wrap.operands) and not self.position(wrap.operands[0], point).vectors
+
     def _term(self, term: Expr, point: Point) -> Position:
-        if isinstance(term, Op) and term.name == "wrap" and ex.is_regular(*term.operands):
+        if isinstance(term, Op) and term.name == "wrap" and self._steps_evenly(term, point):
             place = self.unwrapped(term, point)
             last = place.offset + (place.lanes or (0,))[-1]
             is_known = place.base is None and 0 <= last < term.params["extent"]
@@ -45,7 +49,8 @@ class WrappingEvaluator(Evaluator):
             (term, stride)
             for term, stride in load.index.affine[0]
             if isinstance(term, Op) and term.name == "wrap" and term not in self.unbroken
-            if ex.is_regular(load.index) and self.unwrapped(term, point).lanes
+            if ex.is_regular(load.index) and self._steps_evenly(term, point)
+            if self.unwrapped(term, point).lanes
         ]
         if len(wraps) == 1:
             ((wrap, stride),) = wraps
