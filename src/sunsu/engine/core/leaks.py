@@ -53,7 +53,7 @@ def check_leaks(trace: Trace, function: object) -> None:
             if place or type(holder) is types.ModuleType:
                 raise UnexpectedTracerError(
                     f"{user_source()}: Leaked trace of {trace.name}: "
-                    f"{place or 'the module ' + holder.__name__} holds "
+                    f"{place or 'the module ' + vars(holder)['__name__']} holds "
                     f"{tracers[origins[id(holder)]]}\nReturn the value from the function, rather "
                     "than storing it in a global or an object."
                 )
