@@ -204,7 +204,8 @@ def _triangle(top: Value, beside: Value, bottom: Value) -> tuple[Value, Value, R
     left = (cosine + sine * slope) / growth, bottom / top * sine / growth
     usual = large * growth, small / growth, *left, cosine, sine
     ratio = top / beside
-    lopsided = size_of(beside), size_of(ratio) * small, 1, bottom / beside, ratio, 1
+    one = f.constant(1, top.dtype)
+    lopsided = size_of(beside), size_of(ratio) * small, one, bottom / beside, ratio, one
     is_lopsided = size_of(ratio) < roundoff(top.dtype)
     outer, inner, *parts = (f.select(is_lopsided, *pair) for pair in zip(lopsided, usual))
     return outer, inner, Rotation(*parts[:2]), Rotation(*parts[2:])
