@@ -87,3 +87,11 @@ def test_doubling_one_lane_more_than_half_a_register(memory, dtype, rows):
         return [*others, last + last[0]]
 
     check(program, [given((rows, 1), dtype, 100909)], memory=memory)
+
+
+def test_a_load_that_unrolling_masks_out(memory):
+    def program(x):
+        padded = jnp.pad(x, 1)
+        return [padded[:-2, :-2, :-2] + padded[2:, 2:, 2:] - x] * 2
+
+    check(program, [given((7, 12, 2), "float32", 0)], tolerances=[0, 0], donated=(), memory=memory)

@@ -92,6 +92,8 @@ class Evaluator:
 
     def _emit(self, expr: Expr, point: Point) -> Element:
         if isinstance(expr, Load):
+            if expr.mask is not None and self._is_false(expr.mask, point):
+                return maths.constant(self.function, 0, expr.dtype)
             return self._load(expr, point)
         if isinstance(expr, Op):
             return self._operation(expr, point)
@@ -100,6 +102,15 @@ class Evaluator:
         if isinstance(expr, Choice):
             return self._choice(expr, point)
         return self.position(expr, point).value(self.function, expr.dtype)
+
+    def _is_false(self, mask: Expr, point: Point) -> bool:
+        """Whether unrolling has ruled a load out. LLVM 22 can read memory under such a mask."""
+        if isinstance(mask, Op) and mask.name == "bit_and":
+            return any(self._is_false(each, point) for each in mask.operands)
+        if not isinstance(mask, Op) or mask.name != "within":
+            return False
+        number = self.value(mask.operands[0], point).number
+        return number is not None and not 0 <= number < mask.params["extent"]
 
     def position(self, expr: Expr, point: Point) -> Position:
         terms, offset = expr.affine
