@@ -15,3 +15,8 @@ os.environ["SUNSU_DEBUG_GUARDS"] = "1"
 
 # Most of the tests' time is JAX compiling single operations. These take a third off it.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
+
+if os.environ.get("SUNSU_CPU"):
+    import simulation
+
+    simulation.begin()

@@ -12,6 +12,9 @@ import sys
 import time
 from pathlib import Path
 
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+from simulation import can_simulate
+
 from sunsu.engine.compiler.target import named_target
 from sunsu.engine.runtime.machine import can_run, host_target
 
@@ -19,9 +22,9 @@ _MOST_SHRUNK = 3  # Later failures are likely to be the same fault.
 
 
 def runnable_cpus():
-    """One CPU for each vector width that this machine has."""
-    older = ["haswell", "x86-64-v2"]
-    return ["native", *(cpu for cpu in older if can_run(named_target(cpu, host_target())))]
+    """One CPU for each vector width that this machine has, or can simulate."""
+    older = [cpu for cpu in ("haswell", "x86-64-v2") if can_run(named_target(cpu, host_target()))]
+    return ["native", *older, *["znver5"] * can_simulate(named_target("znver5", host_target()))]
 
 
 def configurations():

@@ -42,6 +42,6 @@ def test_a_failure_is_shrunk_to_a_plain_test_that_needs_the_fault():
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("cpu", runnable_cpus()[1:])
-def test_what_was_miscompiled_is_right_on_an_older_processor(cpu):
+def test_what_was_miscompiled_is_right_on_another_processor(cpu):
     done = python("-m", "pytest", HERE / "test_found.py", SUNSU_CPU=cpu)
     assert done.returncode == 0, done.stdout

@@ -17,10 +17,12 @@ PATIENCE = 120  # Seconds after which a program counts as hung.
 def main(action, seeds):
     if fault := os.environ.get("FUZZ_FAULT"):
         faults.plant(fault)  # Before anything imports Sunsu.
+    import simulation
     from fuzz import programs, shrink, vocabulary
 
     import sunsu
 
+    simulation.begin()
     sunsu.config.update("jax_num_cpu_devices", vocabulary.DEVICES)
     for recipe in map(programs.Recipe, seeds):
         if action != "run":
