@@ -79,7 +79,8 @@ def begin():
     """From now on, simulate the processor that `SUNSU_CPU` names, if this one cannot be it."""
     if not can_simulate(machine.chosen_target()):
         return
-    call_external, object_code = Function.call_external, machine.object_code
+    call_external, can_run = Function.call_external, machine.can_run
+    object_code = machine.object_code
 
     def call(function, name, dtype, lanes, *args):
         for start, meaning in _INSTRUCTIONS.items():
@@ -87,9 +88,10 @@ def begin():
                 return meaning(*args)
         return call_external(function, name, dtype, lanes, *args)
 
-    def compile_for_host(text, _, *args, **keywords):
-        return object_code(text, machine.host_target(), *args, **keywords)
+    def compile_for_host(text, target, *args, **keywords):
+        target = machine.host_target() if can_simulate(target) else target
+        return object_code(text, target, *args, **keywords)
 
     mock.patch.object(Function, "call_external", call).start()
     mock.patch.object(machine, "object_code", compile_for_host).start()
-    mock.patch.object(machine, "can_run", lambda target: True).start()
+    mock.patch.object(machine, "can_run", lambda each: can_run(each) or can_simulate(each)).start()
