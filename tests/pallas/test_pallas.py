@@ -32,6 +32,60 @@ def test_derivatives_and_eager_runs():
         np.testing.assert_allclose(call(A), np.sin(A), atol=1e-6)
 
 
+def _row_sums(restart):
+    def kernel(x, out, total):
+        pl.when(restart())(lambda: total.set(0.0))
+        total[...] += x[...].sum(1)
+        out[...] = total[...]
+
+    blocks, rows = pl.BlockSpec((4, 6), lambda i, j: (i, j)), pl.BlockSpec((4,), lambda i, j: i)
+    options = {"in_specs": [blocks], "out_specs": rows, "scratch_shapes": [A[0, :4]]}
+    return pl.pallas_call(kernel, A[:8, 0], grid=(2, 2), **options)
+
+
+def _adding_to_its_input(x, out):
+    x[0] += 1
+    out[...] = x[:4]
+
+
+SUMS = A[:8].sum(1)
+# A call, its result, and how many arrays go from one step of its outermost loop to the next.
+WALKS = {
+    "scratch restarts": (_row_sums(lambda: pl.program_id(1) == 0), SUMS, 0),
+    "scratch lasts": (
+        _row_sums(lambda: pl.program_id(0) + pl.program_id(1) == 0),
+        SUMS.reshape(2, 4).cumsum(0).ravel(),
+        1,
+    ),
+    "tiles by columns": (
+        pl.pallas_call(
+            sine,
+            A[:8],
+            grid=(3, 1, 3),
+            in_specs=[TILES := pl.BlockSpec((3, 5), lambda j, _, i: (i, j))],
+            out_specs=TILES,
+        ),
+        np.sin(A[:8]),
+        0,
+    ),
+    "input is written": (
+        pl.pallas_call(_adding_to_its_input, A[:8], grid=2, out_specs=ROWS),
+        np.tile(A[:4], (2, 1)) + np.array([1, 0, 0, 0, 2, 0, 0, 0])[:, None],
+        1,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", WALKS)
+def test_only_independent_points_make_a_map(name):
+    call, expected, carried = WALKS[name]
+    np.testing.assert_allclose(call(A[:8]), expected, atol=1e-5)
+    [loop] = [
+        each for each in call.trace(A[:8]).entry.traced.program.equations if "loop" in each.params
+    ]
+    assert loop.params["loop"].carry_count == carried
+
+
 def test_a_cached_helper_sees_each_grid(capsys):
     size = sunsu.jit(lambda: pl.num_programs(0))
     for grid in (1, 2):

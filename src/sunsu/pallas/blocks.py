@@ -13,6 +13,8 @@ from sunsu.engine.core import Array, ArrayType, Shape, user_source
 from sunsu.engine.primitives.shape import broadcast_to, reshape_to
 from sunsu.pallas.specs import BlockDim, Blocked, BlockSpec, Element, NoBlockSpec, Squeezed
 
+INDEX = ArrayType((), dtypes.I32)  # The type of a point's index along one axis.
+
 
 def uninitialised(type: ArrayType) -> Array:
     """What memory holds before a kernel writes it: as in JAX, a value that is hard to overlook."""
@@ -29,12 +31,16 @@ def _dimension(entry: BlockDim | int | None) -> BlockDim:
 
 
 class Blocking(NamedTuple):
-    """The blocks of an array of this `shape`, which errors call `name`."""
+    """The blocks of an array of this `shape`, which errors call `name`.
+
+    Along the axes in `cut`, the array is just the one block that the index map would choose.
+    """
 
     name: str
     shape: Shape
     dimensions: tuple[BlockDim, ...]
     spec: BlockSpec
+    cut: frozenset[int] = frozenset()
 
     @classmethod
     def of(cls, spec: object, shape: Shape, name: str) -> "Blocking":
@@ -68,8 +74,8 @@ class Blocking(NamedTuple):
             found.append((before, after + -(before + extent + after) % max(size, 1)))
         return found
 
-    def starts(self, point: Sequence[Array]) -> list[Array]:
-        """Where the block of a point of the grid begins, in the padded array."""
+    def indices(self, point: Sequence[Array]) -> list[Array]:
+        """What the index map gives for a point of the grid."""
         index_map = self.spec.index_map
         given = [0] * len(self.shape) if index_map is None else index_map(*point)
         indices = list(map(core.as_array, given if isinstance(given, tuple | list) else [given]))
@@ -80,8 +86,20 @@ class Blocking(NamedTuple):
                 f"{user_source()}: the index map for {self.name} must return {len(self.shape)} "
                 f"integer scalars, one for each axis, but returned {[x.type for x in indices]}."
             )
+        return indices
+
+    def starts(self, point: Sequence[Array]) -> list[Array]:
+        """Where the block of a point of the grid begins, in the padded array."""
         steps = (x.block_size if isinstance(x, Blocked) else 1 for x in self.dimensions)
-        return [index.astype(dtypes.I32) * step for index, step in zip(indices, steps)]
+        return [
+            core.constant(0, INDEX.dtype) if axis in self.cut else index.astype(INDEX.dtype) * step
+            for axis, (index, step) in enumerate(zip(self.indices(point), steps))
+        ]
+
+    def unpadded(self, x: Array) -> Array:
+        """The array itself, from a padded one."""
+        edges = zip(self.padding, self.shape, x.shape)
+        return padded(x, [(-before, before + size - extent) for (before, _), size, extent in edges])
 
     def read(self, padded: Array, starts: Sequence[Array]) -> Array:
         seen = [x.block_size for x in self.dimensions if not isinstance(x, Squeezed)]

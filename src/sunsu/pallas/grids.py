@@ -2,24 +2,44 @@
 
 At each point the blocks are read into references of their own, the kernel runs on those, and the
 ones that it wrote are written back. Points run in row-major order, so a kernel may accumulate in a
-block of an output over several of them.
+block of an output over several of them. The leading axes along which nothing accumulates make a
+map: see `independence.py`.
 """
 
-from collections.abc import Mapping, Sequence
+import contextlib
+import math
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from sunsu.engine import core
 from sunsu.engine.base.dtypes import I32
-from sunsu.engine.base.trees import PyTreeDef, leaf_names, tree_flatten, tree_map
+from sunsu.engine.base.trees import PyTreeDef, leaf_names, tree_flatten, tree_leaves, tree_map
+from sunsu.engine.control import loops
 from sunsu.engine.control.bodies import flatten_operand
-from sunsu.engine.control.loops import fori_loop
-from sunsu.engine.core import Array, ArrayLike, BatchAxis, PyTree, Trace, Tracer, user_source
+from sunsu.engine.core import (
+    Array,
+    ArrayLike,
+    ArrayType,
+    BatchAxis,
+    Flags,
+    PyTree,
+    Shape,
+    Staged,
+    Trace,
+    Tracer,
+    user_source,
+)
 from sunsu.engine.core.trace import running_traces
 from sunsu.engine.dispatch import jit
+from sunsu.engine.primitives.elementwise import cast
+from sunsu.engine.primitives.shape import expand_dims, iota
 from sunsu.engine.primitives.varying import varying_axes, varying_over
 from sunsu.engine.references.cells import Ref
+from sunsu.engine.transforms.flags import pick
 from sunsu.engine.transforms.functions import Function, check_callable, function_name
-from sunsu.pallas.blocks import Blocking, padded, uninitialised
+from sunsu.pallas.blocks import INDEX, Blocking, padded, uninitialised
+from sunsu.pallas.helpers import strides_from_shape
+from sunsu.pallas.independence import folded, slabs_of
 from sunsu.pallas.specs import GridSpec, NoBlockSpec, no_block_spec
 
 
@@ -61,15 +81,9 @@ class _Operand(NamedTuple):
     blocking: Blocking
     whole: Ref
 
-    def result(self) -> Array:
-        """The array without its padding."""
-        edges = zip(self.blocking.padding, self.blocking.shape, self.whole.shape)
-        cut = [(-before, before + size - extent) for (before, _), size, extent in edges]
-        return padded(self.whole.load(), cut)
-
 
 def _blockings(
-    specs: PyTree, values: Sequence[Array], tree: PyTreeDef, name: str
+    specs: PyTree, values: Sequence[Array | ArrayType], tree: PyTreeDef, name: str
 ) -> list[Blocking]:
     given, found = tree_flatten(specs)
     if isinstance(specs, NoBlockSpec):
@@ -119,6 +133,65 @@ def _visit(kernel: Function, operands: Sequence[_Operand], point: Sequence[Array
             whole.store(blocking.written(whole.load(), start, block.load()))
 
 
+class _Walk(NamedTuple):
+    """The loops over a grid. `visit` takes a point, and loads and stores the references."""
+
+    visit: Staged
+    grid: Sequence[int | Array]
+
+    def nest(self, point: Sequence[Array]) -> None:
+        """Visit, in order, the points that begin with these indices."""
+        if len(point) == len(self.grid):
+            self.visit.program(*self.visit.captured, *point)
+        else:
+            size = self.grid[len(point)]
+            loops.fori_loop(0, size, lambda i, _: self.nest([*point, cast(i, I32)]), None)
+
+    def _is_overwritten(self, scratch: Sequence[Ref], rank: int) -> Flags:
+        """For each reference, whether it is written before it is read when the last axes are 0."""
+
+        def first_visit(*values: Array) -> list[Array]:
+            contents, point = core.cut(values, len(scratch))
+            point += [core.constant(0, I32)] * (len(self.grid) - rank)
+            with _holding(scratch, contents):
+                folded(self.visit.program, [*self.visit.captured, *point])
+                return [ref.load() for ref in scratch]
+
+        types = [ref.type.inner_aval for ref in scratch]
+        program, captured = core.stage(first_visit, types + [INDEX] * rank)
+        _, read = core.prune(program, (True,) * len(scratch))
+        return tuple(not flag for flag in core.cut(read, len(captured), len(scratch))[1])
+
+    def mapped(self, outer: Shape, outputs: Sequence[Ref], scratch: Sequence[Ref]) -> list[Array]:
+        """Visit all points. The `outputs` start anew for each of the `outer` ones, and are stacked.
+
+        Any other reference that is written is carried from step to step, which keeps their order.
+        """
+        if not outer:
+            self.nest([])
+            return [expand_dims(ref.load(), [0]) for ref in outputs]
+        own = [*outputs, *(scratch and pick(self._is_overwritten(scratch, len(outer)), scratch))]
+
+        def step(number: Array) -> list[Array]:
+            with _holding(own, [_fresh(x.type.inner_aval, x.type.inner_aval.varying) for x in own]):
+                self.nest([number // n % size for n, size in zip(strides_from_shape(outer), outer)])
+                return [ref.load() for ref in outputs]
+
+        return list(loops.map(step, iota(dtype=I32, size=math.prod(outer))))
+
+
+@contextlib.contextmanager
+def _holding(references: Sequence[Ref], values: Sequence[Array]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for ref, value in zip(references, values, strict=True):
+            stack.enter_context(ref.holding(value))
+        yield
+
+
+def _fresh(description: object, varying: frozenset[Hashable]) -> Array:
+    return varying_over(uninitialised(core.type_of(description)), varying)
+
+
 def _sizes(grid: ArrayLike | Sequence[ArrayLike]) -> list[int | Array]:
     sizes = list(grid) if isinstance(grid, Sequence) else [grid]
     if any(isinstance(size, tuple) for size in sizes):
@@ -144,16 +217,15 @@ def _run(
             f"{len(inputs)} inputs and {len(described)} outputs."
         )
     grid, varying = _sizes(spec.grid), varying_axes(inputs)
-
-    def fresh(description: object) -> Array:
-        return varying_over(uninitialised(core.type_of(description)), varying)
-
-    outputs = list(map(fresh, described))
     blockings = _blockings(_tupled(spec.in_specs), inputs, in_tree, "inputs")
-    blockings += _blockings(_tupled(spec.out_specs), outputs, out_tree, "outputs")
+    types = list(map(core.type_of, described))
+    wholes = _blockings(_tupled(spec.out_specs), types, out_tree, "outputs")
+    outer, slabs = slabs_of(wholes, grid, may_cut=not aliases)
+    blockings += [each.one() for each in slabs]
+    outputs = [_fresh(x.with_shape(slab.one().shape), varying) for x, slab in zip(types, slabs)]
     sharing = {len(inputs) + output: input for input, output in aliases.items()}
     operands = _operands([varying_over(x, varying) for x in inputs] + outputs, blockings, sharing)
-    scratch = tree_map(lambda description: Ref(fresh(description)), spec.scratch_shapes)
+    scratch = tree_map(lambda description: Ref(_fresh(description, varying)), spec.scratch_shapes)
     positional, named = ((), scratch) if isinstance(scratch, dict) else (scratch, {})
 
     def on_blocks(blocks: Sequence[Ref]) -> None:
@@ -168,18 +240,15 @@ def _run(
                 f"references and return None, but it returned {returned!r:.80}."
             )
 
-    def nest(point: tuple[Array, ...]) -> None:
-        if len(point) < len(grid):
-            return fori_loop(0, grid[len(point)], lambda i, _: nest((*point, _index(i))), None)
+    def visit(*point: Array) -> list[Array]:
         with _Point(point, grid):
             _visit(on_blocks, operands, point)
+        return []
 
-    nest(())
-    return tree_flatten(out_shape)[1].unflatten(each.result() for each in operands[len(inputs) :])
-
-
-def _index(counter: ArrayLike) -> Array:
-    return core.as_array(counter).astype(I32)
+    walk = _Walk(core.stage(visit, [INDEX] * len(grid), "pallas_call"), grid)
+    stacks = walk.mapped(outer, [x.whole for x in operands[len(inputs) :]], tree_leaves(scratch))
+    results = (slab.blocking.unpadded(slab.joined(x, outer)) for slab, x in zip(slabs, stacks))
+    return tree_flatten(out_shape)[1].unflatten(results)
 
 
 def pallas_call(
