@@ -6,7 +6,8 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TypeAlias
 
 from sunsu.engine.base.dtypes import canonicalize_dtype
-from sunsu.engine.core import ArrayLike, ArrayType, DType, DTypeLike, PyTree, Shape
+from sunsu.engine.core import ArrayLike, ArrayType, DTypeLike, PyTree
+from sunsu.engine.core.references import Memory
 
 
 @dataclass(frozen=True)
@@ -85,20 +86,8 @@ class GridSpec:
     scratch_shapes: PyTree = ()
 
 
-@dataclass(frozen=True)
-class MemoryRef:
+class MemoryRef(Memory):
     """The type of some scratch memory."""
-
-    inner_aval: ArrayType
-    memory_space: object = None
-
-    @property
-    def shape(self) -> Shape:
-        return self.inner_aval.shape
-
-    @property
-    def dtype(self) -> DType:
-        return self.inner_aval.dtype
 
 
 class MemorySpace(enum.Enum):

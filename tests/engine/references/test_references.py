@@ -13,6 +13,7 @@ import sunsu
 import sunsu.numpy as jnp
 from sunsu import ad, lax, new_ref
 from sunsu.errors import UnexpectedTracerError
+from sunsu.experimental import io_callback
 
 X = np.arange(24, dtype=np.float32).reshape(2, 3, 4) / 7
 ROW = np.linspace(0.1, 0.9, 4, dtype=np.float32)
@@ -200,6 +201,86 @@ def test_a_small_reference_keeps_its_address_and_survives_a_failed_call():
     ref[...] += 1
     assert ref.unsafe_buffer_pointer() == address
     same(ref[...], 2 * ROW + 1)
+
+
+def _fail_at(step, count):
+    if step == count:
+        raise KeyboardInterrupt
+
+
+def _steps(ref, write, count):
+    def step(i, _):
+        io_callback(_fail_at, None, i, count)
+        write(ref, i)
+
+    return lax.fori_loop(0, 5, step, None)
+
+
+def _from_scratch(ref, count):
+    scratch = new_ref(jnp.zeros(ref.shape))
+    _steps(scratch, lambda scratch, i: scratch.addupdate(7.0, i), count)
+    ref[...] = scratch[...]
+
+
+def _with_a_changed_copy(ref, count):
+    changed = ref[...].at[0].set(9.0)
+    ref[1] = changed[0] - ref[0] - 7
+    before, ref[2] = ref[...], ref[1]
+    io_callback(_fail_at, None, 3, count)
+    return changed, before.sum()
+
+
+def _or_reset(ref, i):
+    lax.cond(i > 8, lambda: ref.set(0.0), lambda: ref.addupdate(1.0, i))
+
+
+# A function, and the first column of a reference to ones once it has failed at its fourth step.
+FAILING = {
+    "rows": (lambda ref, n: _steps(ref, lambda ref, i: ref.addupdate(1.0, i), n), [2, 2, 2, 1]),
+    "branch": (lambda ref, n: _steps(ref, _or_reset, n), [2, 2, 2, 1]),
+    "whole": (lambda ref, n: _steps(ref, lambda ref, i: ref.addupdate(1.0), n), [1, 1, 1, 1]),
+    "scratch": (_from_scratch, [1, 1, 1, 1]),
+    "copy": (_with_a_changed_copy, [1, 1, 1, 1]),
+}
+
+
+@pytest.mark.parametrize("earlier_calls", [0, 3])
+@pytest.mark.parametrize("name", FAILING)
+def test_a_large_reference_survives_a_failed_call(name, earlier_calls):
+    (function, column), ones = FAILING[name], np.ones((64, 256), np.float32)
+    function, ref = sunsu.jit(function), new_ref(ones)
+    for _ in range(earlier_calls):
+        function(new_ref(ones), -1)
+    with pytest.raises(KeyboardInterrupt):
+        function(ref, 3)
+    ones[:4] = np.array(column)[:, None]
+    same(ref[...], ones)
+    function(ref, -1)
+
+
+def test_repeated_calls_take_the_fast_path_and_still_check_their_references():
+    count, rows = new_ref(0), new_ref(jnp.zeros((64, 256)))
+
+    @sunsu.jit
+    def step(total, other, x):
+        before = total[...]
+        total[...] += x * other[...]
+        rows[count[...]] = total[...]
+        count[...] += 1
+        return before
+
+    total, other = new_ref(0.0), new_ref(2.0)
+    addresses = [ref.unsafe_buffer_pointer() for ref in (count, rows)]
+    assert [step(total, other, 1.0) for _ in range(4)] == [0, 2, 4, 6]
+    assert step.__call__.__name__ == "fast"
+    assert addresses == [ref.unsafe_buffer_pointer() for ref in (count, rows)]
+    step(other, total, 1.0)
+    assert rows[:6, 0].tolist() == [2, 4, 6, 8, 10, 0]
+    with pytest.raises(ValueError, match="only one reference"):
+        step(total, total, 1.0)
+    sunsu.freeze(count)
+    with pytest.raises(ValueError, match="was frozen"):
+        step(total, other, 1.0)
 
 
 @sunsu.tree_util.register_dataclass

@@ -18,25 +18,14 @@ from sunsu.engine.core.source import user_source
 from sunsu.engine.core.types import ArrayType, LowType, Shape
 
 
-class AbstractRef(LowType):
-    """The type of a reference to an array of type `inner_aval`."""
+class Memory:
+    """Describes the memory for an array of type `inner_aval`."""
 
     # No dataclass: every program imports this one, and making it would take half a millisecond.
-    __slots__ = ("inner_aval", "kind", "memory_space")
+    __slots__ = ("inner_aval", "memory_space")
 
-    def __init__(
-        self, inner_aval: ArrayType, memory_space: object = None, kind: str | None = None
-    ) -> None:
-        self.inner_aval, self.memory_space, self.kind = inner_aval, memory_space, kind
-        Reference.in_use = True
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, AbstractRef):
-            return NotImplemented
-        return (self.inner_aval, self.kind) == (other.inner_aval, other.kind)
-
-    def __hash__(self) -> int:
-        return hash(self.inner_aval)
+    def __init__(self, inner_aval: ArrayType, memory_space: object = None) -> None:
+        self.inner_aval, self.memory_space = inner_aval, memory_space
 
     @property
     def shape(self) -> Shape:
@@ -53,6 +42,27 @@ class AbstractRef(LowType):
     @property
     def size(self) -> int:
         return self.inner_aval.size
+
+
+class AbstractRef(Memory, LowType):
+    """The type of a reference."""
+
+    __slots__ = ("kind",)
+
+    def __init__(
+        self, inner_aval: ArrayType, memory_space: object = None, kind: str | None = None
+    ) -> None:
+        super().__init__(inner_aval, memory_space)
+        self.kind = kind
+        Reference.in_use = True
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, AbstractRef):
+            return NotImplemented
+        return (self.inner_aval, self.kind) == (other.inner_aval, other.kind)
+
+    def __hash__(self) -> int:
+        return hash(self.inner_aval)
 
     def __repr__(self) -> str:
         return f"Ref{{{self.inner_aval}}}"

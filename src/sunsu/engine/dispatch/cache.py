@@ -47,6 +47,7 @@ class Entry:
     Attributes:
         name: what logs and profiles call it.
         record: what the guards check on every call, before anything runs or is donated, or None.
+        patched: the leaves that are updated in place, as `Plan` takes them.
         has_references: whether it is a `references.StatefulEntry`, whose `run` makes the calls.
     """
 
@@ -56,6 +57,7 @@ class Entry:
         self.traced, self.name = traced, name
         self.record = record_of(traced.program)
         self.tracers = [each for each in traced.captured if isinstance(each, Tracer)]
+        self.patched: dict[int, int] = {}
         self._plans: dict[Hashable, Plan] = {}
 
     def call(self, run: Callable[[list[Array]], Sequence[Array]], leaves: list[Array]) -> PyTree:
@@ -72,10 +74,10 @@ class Entry:
         if job.places_arrays:
             key = donated_leaves, tuple(getattr(leaf, "placement", None) for leaf in leaves)
             if key not in self._plans:
-                self._plans[key] = PlacedPlan(self.traced, self.name, *key)
+                self._plans[key] = PlacedPlan(self.traced, self.name, *key, self.patched)
             return self._plans[key]
         if donated_leaves not in self._plans:
-            self._plans[donated_leaves] = Plan(self.traced, self.name, donated_leaves)
+            self._plans[donated_leaves] = Plan(self.traced, self.name, donated_leaves, self.patched)
         return self._plans[donated_leaves]
 
 

@@ -39,9 +39,10 @@ from sunsu.engine.core import (
     DType,
     PyTree,
     current,
-    type_of,
 )
+from sunsu.engine.core.array import library
 from sunsu.engine.core.concrete import with_placement
+from sunsu.engine.core.references import AbstractRef
 from sunsu.engine.core.trace import QUIET
 from sunsu.engine.core.tracebacks import shorten
 from sunsu.engine.dispatch.cache import Entry
@@ -70,7 +71,9 @@ def _hash_is_constant(value: object) -> bool:
     return isinstance(value, _IMMUTABLE) or type(value).__hash__ is object.__hash__
 
 
-class _Writer:
+class Writer:
+    """Gathers the lines of one fast path, and the objects that they name."""
+
     def __init__(self, signature: Signature, plan: Plan) -> None:
         self.types, self.plan = signature.types, plan
         self.placed = plan if isinstance(plan, PlacedPlan) else None
@@ -104,6 +107,10 @@ class _Writer:
 
     def refuse(self, condition: str) -> None:
         self.lines.append(f"if {condition}: raise Mismatch")
+
+    def forgetting_buffers(self) -> str:
+        """A line that drops the buffers read so far, which would otherwise count as shared."""
+        return f"{' = '.join(self.buffer_variables)} = None"
 
     def unpack(self, sequence: str, count: int) -> list[str]:
         names = [self.fresh() for _ in range(count)]
@@ -158,7 +165,8 @@ class _Writer:
 
     def next_type(self, leaf: str) -> ArrayType:
         self.leaves.append(leaf)
-        return type_of(self.types[len(self.leaves) - 1])
+        found = self.types[len(self.leaves) - 1]
+        return found.inner_aval if isinstance(found, AbstractRef) else found
 
     def array(self, name: str) -> None:
         position = len(self.buffers)
@@ -199,7 +207,7 @@ class _Writer:
     def guard(self, record: Record) -> None:
         if record.captures is not None:
             self.lines.append(f"if {self.call(record.captures.fast_check())}:")
-            self.lines.append(f"    {' = '.join(self.buffer_variables)} = None")
+            self.lines.append(f"    {self.forgetting_buffers()}")
             self.lines.append("    return otherwise(*args, **kwargs)")
         for step, positions in record.fast_steps(len(self.leaves)):
             self.lines.append(self.call(step, *(self.leaves[at] for at in positions)))
@@ -283,7 +291,8 @@ def write_fast_path(
     """
     if signature.settings.jax_no_execution:
         return None
-    writer = _Writer(signature, plan)
+    make = library.references.writer_for(entry) if entry.has_references else Writer
+    writer: Writer = make(signature, plan)
     trace, settings = f"{writer.constant(current)}.trace", f"{writer.constant(active)}.settings"
     writer.refuse(f"{trace} is not {writer.constant(EAGER)}")
     writer.refuse(f"{settings} is not {writer.constant(signature.settings)}")
@@ -300,7 +309,6 @@ def write_fast_path(
         result = entry.traced.out_tree.fold(writer.container, results)
     except (Mismatch, RecursionError):
         return None
-    # The buffers read before a mismatch are dropped, or a donor among them would count as shared.
     source = f"""def link(otherwise):
     def fast(*args, **kwargs):
         try:
@@ -311,7 +319,7 @@ def write_fast_path(
             else:
 {_indented(writer.lines)}
                 return {result}
-            {" = ".join(writer.buffer_variables)} = None
+            {writer.forgetting_buffers()}
             return otherwise(*args, **kwargs)
         except BaseException as error:
             shorten(error)

@@ -106,7 +106,7 @@ class Dispatcher:
         leaves, tree = flatten_arguments(self.function, traced_args, traced_kwargs, "jit")
         signature, entry = self.find(tree, [leaf.type for leaf in leaves], static)
         if entry.has_references:
-            return library.references.run(entry, self, tree, leaves)
+            return library.references.run(entry, self, signature, leaves, args, kwargs)
         if current.trace is not EAGER:
             params = {"program": entry.traced.program, "name": self.name}
             return entry.call(lambda xs: call.apply([*entry.traced.captured, *xs], params), leaves)

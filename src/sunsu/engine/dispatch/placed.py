@@ -1,6 +1,6 @@
 """`jit` for arrays that are on devices: `in_shardings`, `out_shardings` and the results' places."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sunsu.engine.base.placement.shardings import Sharding, home_sharding
@@ -40,13 +40,14 @@ class PlacedPlan(Plan):
         name: str,
         donated_leaves: Sequence[int],
         given: Sequence[Sharding | None],
+        patched: Mapping[int, int],
     ) -> None:
         captured = list(map(concrete, traced.captured))
         self.given = given
         placements = (*(x.placement for x in captured), *given)
         self.placed = place_program(traced.program, placements, home_sharding())
         local = Traced(self.placed.program, [x.local for x in captured], traced.out_tree)
-        super().__init__(local, name, donated_leaves)
+        super().__init__(local, name, donated_leaves, patched)
 
     def __call__(self, leaves: Sequence[Any]) -> list[ConcreteArray]:
         results = super().__call__([leaf.local for leaf in leaves])

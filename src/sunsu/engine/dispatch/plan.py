@@ -2,8 +2,8 @@
 
 import collections
 import warnings
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from sunsu.engine.core import Array, ConcreteArray, Flags, Literal, Program, Tra
 from sunsu.engine.core.concrete import DeletedArray
 from sunsu.engine.runtime import compile_program
 from sunsu.engine.transforms.functions import Traced
+
+if TYPE_CHECKING:
+    from sunsu.engine.runtime.executable import Executable
 
 
 def inputs_read(program: Program) -> Flags:
@@ -77,9 +80,13 @@ class Plan:
         executable: takes all the inputs and gives the computed results. None if there is no work.
         sources: for each result, the position of an input, a constant, or None if it is computed.
         deleted: the positions of the inputs that a call uses up.
+        lent: those of the inputs that it may update in place, and that stay valid if it fails.
+            `patched` names them: it maps a leaf to the one result that may have its memory.
     """
 
-    def __init__(self, traced: Traced, name: str, donated_leaves: Sequence[int]) -> None:
+    def __init__(
+        self, traced: Traced, name: str, donated_leaves: Sequence[int], patched: Mapping[int, int]
+    ) -> None:
         program = self.program = traced.program
         self.constants = [_snapshot(array) for array in traced.captured]
         _check_captured_size(name, self.constants)
@@ -92,11 +99,19 @@ class Plan:
         self.passed_on = {source for source in self.sources if isinstance(source, int)}
         computed = [atom for atom, source in zip(program.outputs, self.sources) if source is None]
         self.computes_all = len(computed) == len(self.sources)
+        self.lent = {len(self.constants) + i: program.outputs[at] for i, at in patched.items()}
         if not self.computes_all:
             program = Program(program.inputs, program.equations, computed)
-        reusable = [position for position in self.deleted if position not in self.passed_on]
-        has_work = computed or program.effects
-        self.executable = compile_program(program, reusable, name) if has_work else None
+        self.executable = self._compiled(program, name) if computed or program.effects else None
+
+    def _compiled(self, program: Program, name: str) -> "Executable":
+        reusable = sorted({*self.deleted, *self.lent} - self.passed_on)
+        executable = compile_program(program, reusable, name)
+        for result, donor in executable.aliases.items():
+            if donor in self.lent and self.lent[donor] is not program.outputs[result]:
+                del self.lent[donor]
+                return self._compiled(program, name)
+        return executable
 
     def __call__(self, leaves: Sequence[Any]) -> list[ConcreteArray]:
         if active.settings.jax_no_execution:

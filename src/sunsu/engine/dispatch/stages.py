@@ -143,10 +143,11 @@ class Compiled(_Stage):
     def memory_analysis(self) -> MemoryStats:
         """The memory that a call needs."""
         code, program = self._plan.executable, self._plan.program
+        in_place = [*self._plan.deleted, *self._plan.lent]
         return MemoryStats(
             sum(each.size * each.dtype.itemsize for each in self._traced.signature.types),
             sum(each.nbytes for each in program.output_types),
-            sum(program.inputs[position].type.nbytes for position in self._plan.deleted),
+            sum(program.inputs[position].type.nbytes for position in in_place),
             code.arena_bytes if code else 0,
         )
 

@@ -159,11 +159,13 @@ class Ref(Indexed):
         successor: what answers for it in spite of a refusal, once its `vmap` has returned.
         lender: for an argument of a transformed function, what the caller passed. For one of a
             staged function, which serves any caller, itself.
+        is_small: whether it has at most `COPIED_BYTES`.
         has_backward_use: whether a backward rule may still use it after its function has returned.
     """
 
     __slots__ = (
-        "contents", "has_backward_use", "lender", "refusal", "scope", "successor", "surroundings",
+        "contents", "has_backward_use", "is_small", "lender", "refusal", "scope", "successor",
+        "surroundings",
     )  # fmt: skip
 
     def __init__(self, value: Array, kind: str | None = None) -> None:
@@ -173,6 +175,7 @@ class Ref(Indexed):
         self.lender: Indexed | None = None
         self.successor: Indexed | None = None
         self.has_backward_use = False
+        self.is_small = surely_at_least(COPIED_BYTES, value.type.nbytes)
         self._settle(self._fitted(value))
 
     def _settle(self, value: Array) -> None:
@@ -209,11 +212,6 @@ class Ref(Indexed):
                     f"{user_source()}: a {self.type} is used after it leaked out of {trace.name}. "
                     "Make the reference outside and pass it in, or return what it holds."
                 )
-        if isinstance(contents, ConcreteArray) and contents.is_deleted():
-            raise RuntimeError(
-                f"{user_source()}: the contents of this {self.type} were lost, as a compiled "
-                "function failed while it was updating them in place."
-            )
 
     def recorder(self, value: Array | None = None) -> Trace | None:
         """The trace that must record an access, if any. A `value` to store must be valid there."""
@@ -266,8 +264,7 @@ class Ref(Indexed):
     def replace(self, value: Array) -> None:
         """Put `value` in the cell itself. Where that is cheap, the address stays the same."""
         old = self.contents
-        is_small = surely_at_least(COPIED_BYTES, old.type.nbytes) and self.scope is None
-        if is_small and type(old) is ConcreteArray and type(value) is ConcreteArray:
+        if self.is_small and type(old) is ConcreteArray is type(value) and self.scope is None:
             buffer = writable_buffer(old, old.type)
             buffer[...] = value.buffer
             self.contents = with_placement(value.type, buffer, value.placement)

@@ -1,6 +1,7 @@
-"""Calling a jitted function that uses references. Those that it writes are donated to it."""
+"""Calling a jitted function that uses references. It patches the large ones in place."""
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 
 from sunsu.engine import core
 from sunsu.engine.base.trees import PyTreeDef, tree_flatten
@@ -10,10 +11,13 @@ from sunsu.engine.core.references import AbstractRef, touches_references
 from sunsu.engine.dispatch.cache import Entry
 from sunsu.engine.dispatch.jitted import Dispatcher
 from sunsu.engine.dispatch.plan import Plan
+from sunsu.engine.dispatch.retracing import Signature
 from sunsu.engine.dispatch.stages import Traced as Stage
 from sunsu.engine.references.cells import COPIED_BYTES, Indexed, Ref
 from sunsu.engine.references.discharge import Contents, accessed, arguments_of
+from sunsu.engine.references.fast_path import ReferenceWriter
 from sunsu.engine.references.lending import check_distinct, pinned
+from sunsu.engine.references.patches import patched_inputs
 from sunsu.engine.transforms.closing import stage_closed
 from sunsu.engine.transforms.functions import Function, Traced, argument_names, as_arrays
 
@@ -22,9 +26,9 @@ class StatefulEntry(Entry):
     """A trace that takes references, or closes over them.
 
     Attributes:
+        arguments: the references that it was traced with, and their positions among the leaves.
         closed_over: the references that count as further leaves, after those of the arguments.
         written: the positions, among all those leaves, of the references that it writes.
-        donated: those of them whose memory the compiled code writes to.
         pure: the same trace on their contents. After its results, it gives the new contents.
     """
 
@@ -34,7 +38,7 @@ class StatefulEntry(Entry):
         super().__init__(traced, name)
         program, count = traced.program, len(traced.program.inputs) - len(traced.captured)
         written = accessed([program])
-        arguments = arguments_of(program)
+        arguments = self.arguments = arguments_of(program)
         own = {ref: arguments[ref] for ref in written if ref in arguments}
         self.has_backward_use = any(ref.has_backward_use for ref in arguments)
         self.closed_over = [ref for ref in written if ref not in own]
@@ -50,15 +54,18 @@ class StatefulEntry(Entry):
 
         types = program.input_types + [ref.type.inner_aval for ref in self.closed_over]
         leaves = types[len(traced.captured) :]
-        self.donated = {at for at in self.written if leaves[at].nbytes > COPIED_BYTES}
         self.pure = Entry(traced._replace(program=stage_closed(on_contents, types)), name)
+        origins = patched_inputs(self.pure.traced.program)
+        for result, at in enumerate(self.written, len(program.outputs)):
+            if leaves[at].nbytes > COPIED_BYTES and origins[result] == len(traced.captured) + at:
+                self.pure.patched[at] = result
 
     def plan(self, donated_leaves: tuple[int, ...], leaves: Sequence[object]) -> Plan:
-        donated = tuple(sorted({*donated_leaves, *self.donated}))
+        donated = tuple(at for at in donated_leaves if at not in self.arguments.values())
         return self.pure.plan(donated, [*leaves, *self.closed_over])
 
     def run(
-        self, function: Function, tree: PyTreeDef, leaves: list[PyTree], donated: tuple[int, ...]
+        self, function: Function, tree: PyTreeDef, leaves: list[PyTree], plan: Callable[[], Plan]
     ) -> PyTree:
         """The result of a call. The leaves are arrays and references."""
         every = [*leaves, *self.closed_over]
@@ -69,12 +76,11 @@ class StatefulEntry(Entry):
             return f"its argument {argument_names(function, tree)[position]}"
 
         check_distinct(every, describe)
-        donated = tuple(at for at in donated if not isinstance(leaves[at], Indexed))
 
         def apply(arguments: list[Array]) -> list[Array]:
             if current.trace is EAGER:
-                plan = self.plan(donated, leaves)
-                outputs: Sequence[Array] = plan(list(map(_own_contents, every)))
+                contents = list(map(_own_contents, every))
+                outputs: Sequence[Array] = plan()(contents)
             else:
                 params = {"program": self.pure.traced.program, "name": "jit"}
                 outputs = call.apply([*self.traced.captured, *_loaded(every)], params)
@@ -127,21 +133,32 @@ def call_jitted(
     """A call with references among its arguments."""
     traced_args, traced_kwargs, static = dispatcher.split(args, kwargs)
     leaves, tree = _flatten(dispatcher.function, traced_args, traced_kwargs)
-    _, entry = dispatcher.find(tree, [leaf.type for leaf in leaves], static)
+    signature, entry = dispatcher.find(tree, [leaf.type for leaf in leaves], static)
     assert isinstance(entry, StatefulEntry)
     if current.trace is not EAGER and entry.has_backward_use:
         # The backward rule runs after the call, and must then know which references were passed.
         check_distinct(leaves, lambda at: argument_names(dispatcher.function, tree)[at])
         args, kwargs = pinned((args, kwargs))
         return dispatcher(*args, **kwargs)
-    return run(entry, dispatcher, tree, leaves)
+    return run(entry, dispatcher, signature, leaves, args, kwargs)
 
 
 def run(
-    entry: StatefulEntry, dispatcher: Dispatcher, tree: PyTreeDef, leaves: list[PyTree]
+    entry: StatefulEntry,
+    dispatcher: Dispatcher,
+    signature: Signature,
+    leaves: list[PyTree],
+    args: PyTree,
+    kwargs: PyTree,
 ) -> PyTree:
     """A call whose trace has been found."""
-    return entry.run(dispatcher.function, tree, leaves, dispatcher.used_up(entry, tree))
+    plan = functools.partial(dispatcher.plan, entry, signature, leaves, args, kwargs)
+    return entry.run(dispatcher.function, signature.tree, leaves, plan)
+
+
+def writer_for(entry: StatefulEntry) -> Callable[[Signature, Plan], ReferenceWriter]:
+    """What writes the fast paths of an entry."""
+    return functools.partial(ReferenceWriter, closed_over=entry.closed_over, written=entry.written)
 
 
 def on_arrays(
@@ -161,7 +178,8 @@ def call_compiled(stage: Stage, args: Sequence[PyTree], kwargs: Mapping[str, PyT
             f"and called with {tree} of {found}."
         )
     assert isinstance(stage.entry, StatefulEntry)
-    return stage.entry.run(stage.function, stage.signature.tree, leaves, stage.used_up)
+    plan = functools.partial(stage.entry.plan, stage.used_up, leaves)
+    return stage.entry.run(stage.function, stage.signature.tree, leaves, plan)
 
 
 def _outline(type: core.ArrayType | AbstractRef) -> tuple[object, ...]:
