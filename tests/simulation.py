@@ -84,6 +84,9 @@ def begin():
 
     def call(function, name, dtype, lanes, *args):
         for start, meaning in _INSTRUCTIONS.items():
+            if name.startswith(start) and lanes == 2:  # LLVM cannot widen two exponents itself.
+                doubled = (each.shuffle([0, 1] * 2) if each.lanes == 2 else each for each in args)
+                return meaning(*doubled).shuffle([0, 1])
             if name.startswith(start):
                 return meaning(*args)
         return call_external(function, name, dtype, lanes, *args)
