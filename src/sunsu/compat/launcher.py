@@ -8,6 +8,7 @@ import sys
 from types import ModuleType
 
 from sunsu.compat.alias import install
+from sunsu.compat.housekeeping import economise
 
 
 class UsageError(Exception):
@@ -88,6 +89,7 @@ def _report(error: BaseException) -> None:
 def run(arguments: list[str]) -> int:
     """Run a program as `python *arguments` would. An exception that ends it is raised again."""
     install()
+    economise()
     main = sys.modules["__main__"] = ModuleType("__main__")
     vars(main).update(__builtins__=builtins, __annotations__={})
     try:
