@@ -24,6 +24,7 @@ from sunsu.engine.compiler.target import Target
 from sunsu.engine.core import ArrayType, Atom, Equation, Literal, Params, Primitive, Program, Source
 
 LARGEST_FORMULA = 96  # Nodes. The cap keeps rewriting, and so all of lowering, linear in time.
+_NO_LINES: frozenset[Source] = frozenset()
 
 
 def can_lower(primitive: Primitive, types: Sequence[ArrayType], params: Params) -> bool:
@@ -38,6 +39,10 @@ def can_lower(primitive: Primitive, types: Sequence[ArrayType], params: Params) 
 def nothing(type: ArrayType) -> Lazy:
     """Stands for an array with no bytes, which is never read."""
     return Lazy(type.shape, ex.const(0, type.dtype))
+
+
+def _is_empty(atom: Atom) -> bool:
+    return not (atom.type.size and atom.type.dtype.itemsize)
 
 
 class Scope:
@@ -58,14 +63,15 @@ class Scope:
         for atom in program.outputs:
             self.demand[atom] += 1
         for equation in program.equations:
+            is_slice = equation.primitive.name == "slice"
             for atom in dict.fromkeys(equation.inputs):
                 self.users[atom].append(equation)
-                partial = equation.primitive.name == "slice" and atom.type.size
+                partial = is_slice and atom.type.size
                 share = equation.outputs[0].type.size / atom.type.size if partial else 1
                 self.demand[atom] += share
 
     def read(self, atom: Atom) -> Lazy:
-        if not atom.type.nbytes:
+        if _is_empty(atom):
             return nothing(atom.type)
         if isinstance(atom, Literal):
             return Lazy((), ex.const(atom.value.buffer.item(), atom.dtype))
@@ -79,12 +85,12 @@ class Scope:
         lowering = self.lowering
         for equation in equations:
             lowering.scope, lowering.source = self, equation.source
-            fused = lowering.fused = self._lines_of(equation.inputs)
+            fused = lowering.fused = self._lines_of(equation.inputs) if self.lines else _NO_LINES
             lowering.turning = lowering.layouts.turns(equation)
             if equation.primitive.holds_programs:
                 self._release_carried(equation)
             self.finished.add(equation)
-            if not any(var.type.nbytes for var in equation.outputs) and not equation.effects:
+            if all(map(_is_empty, equation.outputs)) and not equation.effects:
                 continue
             for var, value in zip(equation.outputs, self._apply(equation), strict=True):
                 if stores_results and var in self.results and value.size > SMALL:
@@ -103,7 +109,7 @@ class Scope:
         return len(self.users[var]) > SCALARS and value.expr.cost > CHEAP
 
     def _lines_of(self, atoms: Sequence[Atom]) -> frozenset[Source]:
-        return frozenset().union(*[self.lines[atom] for atom in atoms if atom in self.lines])
+        return _NO_LINES.union(*[self.lines[atom] for atom in atoms if atom in self.lines])
 
     def _result(self, value: Lazy) -> Lazy:
         """Store a result as soon as it can be, while its operands are in the cache."""

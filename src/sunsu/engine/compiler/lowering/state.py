@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from sunsu.engine.base.dtypes import DType
 from sunsu.engine.compiler.ir import expr as ex
-from sunsu.engine.compiler.ir.expr import SMALL, Axis, Buffer, Choice, Const, Expr, Index, Load, Op
+from sunsu.engine.compiler.ir.expr import SMALL, Axis, Buffer, Choice, Expr, Index, Load, Op
 from sunsu.engine.compiler.ir.statements import Block, Kernel, Statement, Store, View
 from sunsu.engine.compiler.lowering.lanes import LONG, Layouts, Order, lane_axis, lanes_last
 from sunsu.engine.compiler.target import Target
@@ -45,7 +45,7 @@ class Lazy(NamedTuple):
 
     def at(self, coordinates: Sequence[Expr], mask: Expr | None = None) -> Expr:
         """The element at these coordinates, which may lie outside where `mask` is false."""
-        pairs = zip(positions(self.shape), coordinates, strict=True)
+        pairs = zip(_positions(*self.shape), coordinates, strict=True)
         moved = {old: new for old, new in pairs if isinstance(old, Axis) and old is not new}
         return ex.substitute(self.expr, moved, mask) if moved else self.expr
 
@@ -88,16 +88,32 @@ def _positions(*shape: int) -> list[Expr]:
     return [ex.index(()) if size == 1 else ex.axis(number, size) for number, size in numbered]
 
 
+@ex.remembered
+def _squeezed(*shape: int) -> tuple[dict[int, Axis], dict[Axis, Expr]]:
+    """The axis for each dimension once those of size 1 are gone, and the axes that this changes."""
+    kept = [number for number, size in enumerate(shape) if size != 1]
+    new = axes_of([shape[number] for number in kept])
+    return dict(zip(kept, new)), {a: b for a, b in zip(axes_of(shape), new) if a is not b}
+
+
 def axes_of(shape: Sequence[int]) -> list[Axis]:
-    return [each for each in positions(shape) if isinstance(each, Axis)]
+    return [each for each in _positions(*shape) if isinstance(each, Axis)]
 
 
 def row_major(shape: Sequence[int]) -> tuple[int, ...]:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return tuple([math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
 
 
 def flat_index(shape: Sequence[int], coordinates: Sequence[Expr] | None = None) -> Expr:
-    return ex.index(zip(positions(shape) if coordinates is None else coordinates, row_major(shape)))
+    if coordinates is None:
+        return _own_index(tuple(shape), None)
+    return ex.index(zip(coordinates, row_major(shape)))
+
+
+@ex.remembered
+def _own_index(shape: Shape, order: Order | None) -> Expr:
+    """Where each element of an array lies, if the array fills its buffer."""
+    return ordered_index(shape, range(len(shape)) if order is None else order, positions(shape))
 
 
 def ordered_index(shape: Shape, order: Sequence[int], coordinates: Sequence[Expr]) -> Expr:
@@ -107,8 +123,8 @@ def ordered_index(shape: Shape, order: Sequence[int], coordinates: Sequence[Expr
 
 def stored(buffer: Buffer, shape: Shape, order: Sequence[int] | None = None) -> Lazy:
     """The array that fills `buffer`, in row-major order unless another is given."""
-    order = range(len(shape)) if order is None else order
-    return Lazy(shape, ex.load(buffer, ordered_index(shape, order, positions(shape))))
+    index = _own_index(tuple(shape), None if order is None else tuple(order))
+    return Lazy(shape, ex.load(buffer, index))
 
 
 def elements(value: Lazy) -> list[Expr]:
@@ -124,7 +140,7 @@ def is_free(expr: Expr) -> bool:
     if isinstance(expr, Load):
         fixed = [term for term, _ in expr.index.affine[0] if not term.axes]
         return expr.mask is None and ex.is_regular(expr.index) and all(map(is_free, fixed))
-    return isinstance(expr, Const | Axis) or (isinstance(expr, Index) and expr.cost <= 1)
+    return not expr.operands or (isinstance(expr, Index) and expr.cost <= 1)
 
 
 def _real_part_of_conversion(expr: Expr) -> Expr | None:
@@ -198,18 +214,14 @@ class Lowering:
         ordered: Sequence[int] = (),
     ) -> Kernel:
         """A kernel over `shape`, with axes of size 1 left out so that like kernels can merge."""
-        old = positions(shape)
-        fresh = iter(positions([size for size in shape if size != 1]))
-        new = [next(fresh) if isinstance(each, Axis) else each for each in old]
-        if moved := {a: b for a, b in zip(old, new) if isinstance(a, Axis) and a is not b}:
-            store = store.substituted(moved)
-
-        def pick(dimensions: Sequence[int]) -> list[Axis]:
-            return [each for each in map(new.__getitem__, dimensions) if isinstance(each, Axis)]
-
-        axes = tuple(pick(range(len(shape))))
-        sources = tuple(self.fused | {self.source})
-        return Kernel(axes, (store,), sources, frozenset(pick(reduced)), frozenset(pick(ordered)))
+        axes, moved = _squeezed(*shape)
+        return Kernel(
+            tuple(axes.values()),
+            (store.substituted(moved) if moved else store,),
+            tuple(self.fused | {self.source}),
+            frozenset([axes[number] for number in reduced if number in axes]),
+            frozenset([axes[number] for number in ordered if number in axes]),
+        )
 
     def write(
         self, buffer: Buffer, index: Expr, value: Lazy, order: Sequence[int] | None = None

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from sunsu.engine.compiler.ir import expr as ex
-from sunsu.engine.compiler.ir.expr import SMALL, Buffer, Expr
+from sunsu.engine.compiler.ir.expr import SMALL, Axis, Buffer, Expr
 from sunsu.engine.compiler.ir.rewriting import rewriter
 from sunsu.engine.compiler.ir.statements import (
     Block,
@@ -26,6 +26,7 @@ from sunsu.engine.compiler.ir.statements import (
 from sunsu.engine.compiler.passes.memory import Allocator
 from sunsu.engine.compiler.passes.schedule import scheduled
 from sunsu.engine.compiler.target import Target
+from sunsu.engine.core.forking import cached_property
 
 _TASK_CYCLES = 16_000  # Less work than twice this does not pay for waking another thread.
 _MOST_TASKS = 64  # Unless the cache needs more.
@@ -46,7 +47,7 @@ class _Accesses(NamedTuple):
 
     def hazards(self, other: "_Accesses") -> set[Buffer]:
         """The buffers that make the order of the two matter."""
-        return (self.writes & (other.reads | other.writes)) | (self.reads & other.writes)
+        return self.writes & other.reads | self.writes & other.writes | self.reads & other.writes
 
 
 class _Member:
@@ -82,27 +83,18 @@ class _Member:
             return  # Its last step reaches back into the rows of another task.
         for access in statement.memory_accesses:
             home = access.buffer.home
-            _note(self.planes, home, self._planes_of(home, access.index))
+            _note(self.planes, home, _planes_of(access.index, axis, home.size))
 
-    def _planes_of(self, buffer: Buffer, index: Expr) -> int:
-        stride = ex.stride_of(index, self.axis) or 0
-        if stride <= 0 or buffer.size % (plane := stride * self.rows):
-            return 0
-        terms, offset = index.affine
-        in_row = [(term, step) for term, step in terms if step % plane and term is not self.axis]
-        low, high = ex.index(in_row, offset % plane).bounds
-        return buffer.size // plane if low >= 0 and high < stride else 0
-
-    def divided_bytes(self) -> Counter[Buffer]:
+    def divided_bytes(self) -> dict[Buffer, int]:
         """What it touches of each buffer that tasks divide. A loop's step may use only a slice."""
-        whole = Counter({home: home.nbytes for home, count in self.planes.items() if count})
+        whole = {home: home.nbytes for home, count in self.planes.items() if count}
         if isinstance(self.statement, Routine):
             return whole
-        touched: Counter[Buffer] = Counter()
+        touched = dict.fromkeys(self.homes, 0)
         for access in self.statement.memory_accesses:
             home = access.buffer.home
             touched[home] += ex.extent_of(access.index.axes) * home.dtype.itemsize
-        return whole & touched
+        return {home: min(nbytes, touched[home]) for home, nbytes in whole.items()}
 
     def variants(self) -> Iterator["_Member"]:
         """Itself, and then the same kernel divided along each other loop that allows it."""
@@ -118,15 +110,36 @@ class _Member:
                 yield _Member(replace(kernel, schedule=schedule._replace(split=axis)))
 
 
+@ex.remembered
+def _planes_of(index: Expr, axis: Axis, size: int) -> int:
+    """How many planes an index sees in `size` elements, each divided into rows by `axis`, or 0."""
+    stride = ex.stride_of(index, axis) or 0
+    if stride <= 0 or size % (plane := stride * axis.extent):
+        return 0
+    terms, offset = index.affine
+    in_row = [(term, step) for term, step in terms if step % plane and term is not axis]
+    low, high = ex.index(in_row, offset % plane).bounds
+    return size // plane if low >= 0 and high < stride else 0
+
+
 def _note(planes: dict[Buffer, int], buffer: Buffer, count: int) -> None:
     planes[buffer] = count if planes.get(buffer, count) == count else 0
 
 
-def _as_member(statement: Statement) -> _Member | None:
-    """None unless the statement has rows to divide among tasks."""
-    if isinstance(statement, Kernel) and statement.schedule and statement.schedule.split:
-        return _Member(statement)
-    return _Member(statement) if isinstance(statement, Routine) and statement.rows > 1 else None
+class _Waiting:
+    """A statement that has no place yet. Many groups in turn may consider it."""
+
+    def __init__(self, statement: Statement) -> None:
+        self.statement, self.member = statement, None
+        if isinstance(statement, Kernel) and statement.schedule and statement.schedule.split:
+            self.member = _Member(statement)
+        if isinstance(statement, Routine) and statement.rows > 1:
+            self.member = _Member(statement)
+        self.may_move = isinstance(statement, Kernel | Routine)
+
+    @cached_property
+    def accesses(self) -> _Accesses:
+        return self.member.accesses if self.member else _Accesses(*self.statement.accesses())
 
 
 class _Group:
@@ -170,7 +183,10 @@ class _Group:
     def _working_set(self) -> int:
         """The most bytes that two neighbouring members touch, counting all rows."""
         touched = [member.divided_bytes() for member in self.members]
-        return max(sum((x | y).values()) for x, y in zip(touched, [Counter(), *touched]))
+        return max(
+            sum([max(x.get(home, 0), y.get(home, 0)) for home in x | y])
+            for x, y in zip(touched, [{}, *touched])
+        )
 
     def statements(self, mentions: Counter[Buffer], target: Target) -> Iterator[Statement]:
         tasks = Tasks([member.statement for member in self.members], self.parts, self.step())
@@ -246,37 +262,37 @@ def _combine_partials(store: Store, partial: Buffer, count: int) -> Kernel:
     return Kernel(axes, (total,), reduce_axes=frozenset(axes[:1]))
 
 
-def _grow(group: _Group, pending: Block, done: Block) -> None:
+def _grow(group: _Group, pending: list[_Waiting], done: Block) -> None:
     """Add the following statements that fit. The rest go before the group, or wait until after."""
-    deferred: Block = []
+    deferred: list[_Waiting] = []
     later = _Accesses(set(), set())
-    while pending and len(deferred) < _MOST_DEFERRED and isinstance(pending[-1], Kernel | Routine):
-        statement = pending.pop()
-        own, member = _Accesses(*statement.accesses()), _as_member(statement)
+    while pending and len(deferred) < _MOST_DEFERRED and pending[-1].may_move:
+        waiting = pending.pop()
+        own, member = waiting.accesses, waiting.member
         free = not later.hazards(own)
         related = free and member and not member.homes.isdisjoint(group.planes)
         if related and member and (fit := next(filter(group.accepts, member.variants()), None)):
             group.add(fit)
         elif free and not member and not group.accesses.hazards(own):
-            done.append(statement)
+            done.append(waiting.statement)
         else:
-            deferred.append(statement)
+            deferred.append(waiting)
             later.add(own)
     pending.extend(reversed(deferred))
 
 
 def _group_block(block: Block, mentions: Counter[Buffer], target: Target) -> None:
-    pending, done = block[::-1], list[Statement]()
+    pending, done = list(map(_Waiting, reversed(block))), list[Statement]()
     while pending:
-        statement = pending.pop()
-        for inner in statement.blocks:
+        waiting = pending.pop()
+        for inner in waiting.statement.blocks:
             _group_block(inner, mentions, target)
-        if first := _as_member(statement):
-            group = _Group(first)
+        if waiting.member:
+            group = _Group(waiting.member)
             _grow(group, pending, done)
             done.extend(group.statements(mentions, target))
         else:
-            done.append(statement)
+            done.append(waiting.statement)
     block[:] = done
 
 

@@ -20,7 +20,7 @@ _TINY = 4  # Kernels of this many positions become a few inline instructions any
 def _merged(first: Statement, second: Kernel) -> Kernel | None:
     if not isinstance(first, Kernel) or first.axes != second.axes:
         return None
-    if any(each.schedule or each.ordered for each in (first, second)):
+    if first.schedule or first.ordered or second.schedule or second.ordered:
         return None
     if any(s.combine and not k.reduce_axes or s.mask for k in (first, second) for s in k.stores):
         return None
@@ -54,7 +54,7 @@ def merge_kernels(block: Block) -> None:
         for inner in statement.blocks:
             merge_kernels(inner)
         reads, writes = statement.accesses()
-        ready = max([0, *(written[each] for each in reads | writes), *(read[w] for w in writes)])
+        ready = max([0, *map(written.__getitem__, reads | writes), *map(read.__getitem__, writes)])
         time = None
         if isinstance(statement, Kernel) and statement.size <= _TINY:
             time = ready | 1

@@ -24,7 +24,7 @@ _LINE_PAIR = 128  # Bytes. Threads that write within one such span slow each oth
 
 
 def _choice_axes(kernel: Kernel) -> set[Axis]:
-    chosen = (node.operands[0].axes for node in kernel.nodes if isinstance(node, Choice))
+    chosen = [node.operands[0].axes for node in kernel.nodes if isinstance(node, Choice)]
     return {axis for axes in chosen for axis in axes if axis.extent <= _SHORT}
 
 
@@ -35,7 +35,7 @@ def fuse_axes(kernel: Kernel) -> Kernel:
     apart, runs = _choice_axes(kernel), [[kernel.axes[0]]]
     for axis in kernel.axes[1:]:
         pair = runs[-1][-1], axis
-        alike = all(len(group & {*pair}) != 1 for group in (kernel.reduce_axes, kernel.ordered))
+        alike = len(kernel.reduce_axes & {*pair}) != 1 != len(kernel.ordered & {*pair})
         if alike and apart.isdisjoint(pair) and ex.can_fuse(kernel.nodes, *pair):
             runs[-1].append(axis)
         else:
@@ -54,17 +54,18 @@ def fuse_axes(kernel: Kernel) -> Kernel:
 
 def _lanes(kernel: Kernel, target: Target) -> int:
     """Lanes to a register, for the widest type that the kernel computes with."""
-    nodes = (node for node in kernel.nodes if isinstance(node, Load | ex.Op) and node.axes)
-    computed = (node.dtype for node in nodes if not ex.wrap_extent(node))
-    dtypes = {*computed, *(store.value.dtype for store in kernel.stores)}
+    dtypes = {store.value.dtype for store in kernel.stores}
+    for node in kernel.nodes:
+        if node.axes and isinstance(node, (Load, ex.Op)) and not ex.wrap_extent(node):
+            dtypes.add(node.dtype)
     widest = max(dtype.itemsize // (2 if KINDS[dtype] in "ck" else 1) for dtype in dtypes)
     return target.vector_bytes // max(widest, 4)
 
 
-def _cost_per_position(kernel: Kernel, axis: Axis, lanes: int) -> float:
+def _cost_per_position(kernel: Kernel, axis: Axis, lanes: int, is_chosen: bool) -> float:
     """Instructions for each position of the kernel, if `axis` is its vector."""
     lanes_used = min(lanes, axis.extent)
-    total: float = kernel.cost * (axis.extent if axis in _choice_axes(kernel) else 1)
+    total: float = kernel.cost * (axis.extent if is_chosen else 1)
     stored = {store.index for store in kernel.stores}
     for place in (access.index for access in kernel.memory_accesses):
         stride = ex.step_of(place, axis)
@@ -73,7 +74,7 @@ def _cost_per_position(kernel: Kernel, axis: Axis, lanes: int) -> float:
         else:
             extra = 0 if stride in (0, 1) else 2 * abs(stride)
         # An access that skips the reduce axes is made only once for all of their positions.
-        total += extra / extent_of(kernel.reduce_axes - place.axes)
+        total += extra and extra / extent_of(kernel.reduce_axes - place.axes)
     total *= -(-axis.extent // lanes) / axis.extent
     if axis in kernel.reduce_axes:
         halving = len(kernel.stores) * (2 + 2 * lanes_used.bit_length())
@@ -146,10 +147,10 @@ def _transposing(kernel: Kernel, vector: Axis, lanes: int) -> Schedule | None:
     return None
 
 
-def _looped_schedule(kernel: Kernel, target: Target, hot: bool) -> Schedule:
-    lanes, chosen = _lanes(kernel, target), _choice_axes(kernel)
+def _looped_schedule(kernel: Kernel, lanes: int, target: Target, hot: bool) -> Schedule:
+    chosen = _choice_axes(kernel)
     candidates = [axis for axis in kernel.axes[::-1] if axis not in kernel.ordered]
-    costs = {axis: _cost_per_position(kernel, axis, lanes) for axis in candidates}
+    costs = {axis: _cost_per_position(kernel, axis, lanes, axis in chosen) for axis in candidates}
     vector = min(costs, key=costs.__getitem__, default=None)
     written = [axis for axis in candidates if ex.stride_of(kernel.stores[0].index, axis) == 1]
     for axis in [vector, *written] if vector is not None and not chosen else ():
@@ -217,11 +218,12 @@ def scheduled(kernel: Kernel, target: Target, hot: bool = False) -> Kernel:
     if kernel.schedule is not None:
         return kernel
     kernel = fuse_axes(kernel)
-    inline = _inline_schedule(kernel, _lanes(kernel, target)) if kernel.axes else Schedule()
+    lanes = _lanes(kernel, target) if kernel.axes else 1
+    inline = _inline_schedule(kernel, lanes) if kernel.axes else Schedule()
     if inline is not None:
         kernel.schedule = inline
         return kernel
-    return _with_split(kernel, _looped_schedule(kernel, target, hot))
+    return _with_split(kernel, _looped_schedule(kernel, lanes, target, hot))
 
 
 def schedule_kernels(block: Block, target: Target, hot: bool = False) -> None:

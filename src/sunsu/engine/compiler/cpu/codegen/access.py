@@ -8,7 +8,7 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sunsu.engine.base.dtypes import BOOL, I32, I64, DType
+from sunsu.engine.base.dtypes import BOOL, I32, I64, KINDS, DType
 from sunsu.engine.compiler.cpu import maths
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Pair, Value
 from sunsu.engine.compiler.cpu.codegen.gathers import gather, load_or_gather
@@ -61,20 +61,31 @@ def _pattern(lanes: tuple[int, ...]) -> tuple[int, tuple[int, ...], int, bool]:
     return lowest, steps, len(set(steps)), steps == tuple(range(len(steps)))
 
 
+def _plain_address(pointer: Value, buffer: Buffer, position: Position) -> Value | None:
+    """Where the elements begin, if they are single numbers in a row. Most accesses are such."""
+    lanes = position.lanes or (0,)
+    if position.vectors or KINDS[buffer.dtype] in "ck" or not _pattern(lanes)[3]:
+        return None
+    return _start(pointer, buffer, position, lanes[0])
+
+
+def _start(pointer: Value, buffer: Buffer, position: Position, lane: int) -> Value:
+    if position.base is not None:
+        pointer = pointer.offset(position.base, buffer.dtype)
+    return pointer.offset(position.offset + lane, buffer.dtype)
+
+
 class _Elements:
     """Some elements of a buffer, as the raw parts that memory holds: one each, or two."""
 
     def __init__(self, pointer: Value, buffer: Buffer, position: Position) -> None:
         self.function, self.buffer, self.position = pointer.function, buffer, position
         self.raw, self.parts = maths.memory_dtype(buffer.dtype)
-        lowest, self.lanes, distinct, in_order = _pattern(position.lanes or (0,))
-        if position.base is not None:
-            pointer = pointer.offset(position.base, buffer.dtype)
-        self.pointer = pointer.offset(position.offset + lowest, buffer.dtype)
+        lowest, self.lanes, distinct, _ = _pattern(position.lanes or (0,))
+        self.pointer = _start(pointer, buffer, position, lowest)
         highest = max(self.lanes)
         self.span = (highest + 1) * self.parts
         self.masked_span = power_of_two_above(self.span)
-        self.is_consecutive = self.parts == 1 and in_order
         self.is_near = not position.vectors and highest < _WIDEST_SPAN * len(self.lanes)
         self.is_few = not position.vectors and len(self.lanes) <= _FEW_LANES
         self.is_solid = self.is_near and distinct * self.parts == self.span
@@ -117,8 +128,6 @@ class _Elements:
             return [
                 function.load(self.pointer.offset(p, self.raw), self.raw, 1, mask) for p in parts
             ]
-        if self.is_near and self.is_consecutive:
-            return [function.load(self.pointer, self.raw, self.span, mask)]
         if self.is_whole and mask is None:
             whole = function.load(self.pointer, self.raw, self.masked_span)
             return [whole.shuffle(self.picks(self.offsets(part))) for part in parts]
@@ -173,8 +182,6 @@ class _Elements:
         if self.position.is_uniform:
             for part, value in enumerate(values):
                 function.store(self.pointer.offset(part, self.raw), value, mask)
-        elif self.is_near and self.is_consecutive:
-            function.store(self.pointer, values[0].splat(count), mask)
         elif self.is_whole and mask is None:
             function.store(self.pointer, self._arranged(values, self.masked_span))
         elif self.is_solid and mask is None:
@@ -202,9 +209,16 @@ class _Elements:
 
 def read(pointer: Value, buffer: Buffer, position: Position, mask: Value | None) -> Element:
     """The elements at `position`, or zeros where `mask` is false."""
+    if mask is not None and mask.number is not None:
+        if not mask.number:
+            return maths.constant(pointer.function, 0, buffer.dtype)
+        mask = None
     if position.is_uniform and mask is not None and mask.lanes > 1:
         parts = _Elements(pointer, buffer, position).read(mask.any())
         parts = [pointer.function.select(mask, part, 0) for part in parts]
+    elif (start := _plain_address(pointer, buffer, position)) is not None:
+        raw = maths.memory_dtype(buffer.dtype)[0]
+        parts = [pointer.function.load(start, raw, len(position.lanes or (0,)), mask)]
     else:
         parts = _Elements(pointer, buffer, position).read(mask)
     return maths.decode(Pair(*parts) if len(parts) == 2 else parts[0], buffer.dtype)
@@ -213,8 +227,15 @@ def read(pointer: Value, buffer: Buffer, position: Position, mask: Value | None)
 def write(
     pointer: Value, buffer: Buffer, position: Position, value: Element, mask: Value | None
 ) -> None:
+    if mask is not None and mask.number is not None:
+        if not mask.number:
+            return
+        mask = None
     raw = maths.encode(value, buffer.dtype)
-    _Elements(pointer, buffer, position).write(raw if isinstance(raw, Pair) else [raw], mask)
+    if (start := _plain_address(pointer, buffer, position)) is not None:
+        pointer.function.store(start, raw.splat(len(position.lanes or ()) or raw.lanes), mask)
+    else:
+        _Elements(pointer, buffer, position).write(raw if isinstance(raw, Pair) else [raw], mask)
 
 
 def load_run(pointer: Value, dtype: DType, count: int, padding: float = 0) -> Value:

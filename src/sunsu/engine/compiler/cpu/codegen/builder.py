@@ -22,6 +22,11 @@ _STACK_SCRATCH_BYTES = 8 << 10  # In one function. The caller's thread may have 
 _STORES_IN_A_RUN = 33  # More than the largest tile of registers needs.
 
 
+def _listed(numbers: Sequence[float], dtype: DType) -> str:
+    name = type_name(dtype)
+    return ", ".join([f"{name} {literal(number, dtype)}" for number in numbers])
+
+
 class Function:
     """The body of one function. `finish` adds it to the module, and gives its name."""
 
@@ -34,6 +39,7 @@ class Function:
         self.formulas: dict[str, str] = {}  # The names of those in the current block.
         # What memory is known to hold, by buffer, way of access and offset: see `contents.py`.
         self.contents: dict[Hashable, dict[Hashable, dict[int, Value | Pair]]] = {}
+        self.hidden: dict[tuple[int, DType], Value] = {}  # The constants that are `opaque`.
         self.blends: set[str] = set()  # The names of selects that must not become masked stores.
         self.name: str | None = None  # Once it is finished.
         self.workspace: Value | None = None  # A parameter: memory that no other thread is using.
@@ -92,18 +98,25 @@ class Function:
         LLVM 22 rewrites a load or store whose mask it knows, and in doing so can touch the lanes
         that are turned off.
         """
-        name = f"%k{type_name(dtype)}.{literal(number, dtype)}"
-        source = self.module.table(self, [number], dtype)
-        if (line := f"{name} = load volatile {type_name(dtype)}, {source}") not in self.slots:
-            self.slots.append(line)
-        return Value(self, name, dtype)
+        if (number, dtype) not in self.hidden:
+            name, source = f"%k{len(self.hidden)}", self.module.table(self, [number], dtype)
+            self.slots.append(f"{name} = load volatile {type_name(dtype)}, {source}")
+            self.hidden[number, dtype] = Value(self, name, dtype)
+        return self.hidden[number, dtype]
+
+    def _enabled(self, mask: Value | None, lanes: int) -> Value:
+        """The mask of a load or a store, made `opaque` if it is written as a constant."""
+        if mask is None:
+            return self.constant(True, BOOL, lanes)
+        if not mask.text.startswith("%"):
+            mask = mask.cast(I32).eq(self.opaque(1, I32))
+        return mask.splat(lanes)
 
     def vector(self, numbers: Sequence[float], dtype: DType) -> Value:
         """A constant with a different number in each lane."""
         if len(numbers) == 1:
             return self.constant(numbers[0], dtype)
-        text = ", ".join(f"{type_name(dtype)} {literal(number, dtype)}" for number in numbers)
-        return Value(self, f"<{text}>", dtype, len(numbers))
+        return Value(self, f"<{_listed(numbers, dtype)}>", dtype, len(numbers))
 
     def unify(self, *operands: "Value | float") -> list[Value]:
         """Give values and Python numbers one dtype and one number of lanes."""
@@ -111,7 +124,7 @@ class Function:
         for each in operands:
             if isinstance(each, Value):
                 dtype = each.dtype if dtype is None else dtype
-                lanes = max(lanes, each.lanes)
+                lanes = each.lanes if each.lanes > lanes else lanes
         return [
             each.splat(lanes) if isinstance(each, Value) else self.constant(each, dtype, lanes)
             for each in operands
@@ -144,7 +157,7 @@ class Function:
     def call(self, callee: "str | Value", dtype: DType, lanes: int, *args: Value) -> Value:
         """Call a function by name or by pointer. A `dtype` of None means that it returns void."""
         name = callee.text if isinstance(callee, Value) else callee
-        operands = ", ".join(map(str, args))
+        operands = ", ".join([f"{each.type} {each.text}" for each in args])
         if "ptr" in operands:  # It may write through that.
             self.contents = {}
         if dtype is None:
@@ -194,8 +207,7 @@ class Function:
         name = "load" if pointer.lanes == 1 else "gather"
         name += f".{type_suffix(dtype, lanes)}.{type_suffix(POINTER, pointer.lanes)}"
         alignment, zero = self.constant(dtype.itemsize, I32), self.constant(0, dtype, lanes)
-        enabled = (self.constant(True, BOOL) if mask is None else mask).splat(lanes)
-        args = pointer, alignment, enabled, zero
+        args = pointer, alignment, self._enabled(mask, lanes), zero
         return self.call_external(f"llvm.masked.{name}", dtype, lanes, *args)
 
     def store(self, pointer: Value, value: Value, mask: Value | None = None) -> None:
@@ -214,7 +226,7 @@ class Function:
             name = "store" if pointer.lanes == 1 else "scatter"
             name += f".{type_suffix(value.dtype, value.lanes)}"
             name += f".{type_suffix(POINTER, pointer.lanes)}"
-            enabled = (self.constant(True, BOOL) if mask is None else mask).splat(value.lanes)
+            enabled = self._enabled(mask, value.lanes)
             args = value, pointer, self.constant(value.dtype.itemsize, I32), enabled
             self.call_external(f"llvm.masked.{name}", None, 1, *args)
 
@@ -342,7 +354,7 @@ class Module:
 
     def table(self, function: Function, numbers: Sequence[float], dtype: DType) -> Value:
         """A pointer to constant data."""
-        items = ", ".join(f"{type_name(dtype)} {literal(number, dtype)}" for number in numbers)
+        items = _listed(numbers, dtype)
         return self._constant(function, f"[{len(numbers)} x {type_name(dtype)}] [{items}]")
 
     def data(self, function: Function, raw: bytes) -> Value:

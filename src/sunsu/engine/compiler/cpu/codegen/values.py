@@ -6,6 +6,7 @@ a scalar meets a vector it is broadcast, and a Python number takes the other ope
 """
 
 import functools
+import math
 import struct
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -24,16 +25,24 @@ _NAMES |= {BOOL: "i1", F32: "float", F64: "double", POINTER: "ptr"}
 _SUFFIXES = _NAMES | {F32: "f32", F64: "f64", POINTER: "p0"}
 
 
+@functools.cache
 def type_name(dtype: DType, lanes: int = 1) -> str:
     return _NAMES[dtype] if lanes == 1 else f"<{lanes} x {_NAMES[dtype]}>"
 
 
+@functools.cache
 def type_suffix(dtype: DType, lanes: int = 1) -> str:
     """The type as it is spelled in the name of an intrinsic."""
     return _SUFFIXES[dtype] if lanes == 1 else f"v{lanes}{_SUFFIXES[dtype]}"
 
 
 def literal(number: float, dtype: DType) -> str:
+    is_negative_zero = not number and math.copysign(1, number) < 0  # Which equals the other zero.
+    return _literal(number, dtype, is_negative_zero)
+
+
+@functools.lru_cache(1024)
+def _literal(number: float, dtype: DType, is_negative_zero: bool) -> str:
     if dtype.kind == "f":
         rounded = float(np.float32(number)) if dtype == F32 else float(number)
         return "0x" + struct.pack(">d", rounded).hex()
@@ -49,51 +58,71 @@ def _shuffle_mask(picks: tuple[int, ...]) -> str:
     return f"<{len(picks)} x i32> " + (f"<{lanes}>" if any(picks) else "zeroinitializer")
 
 
-def _instruction(floating: str, signed: str, unsigned: str) -> tuple[Any, Any]:
-    """An operator and its reflection, given the instruction for each kind of dtype."""
+def _instruction(
+    floating: str, signed: str, unsigned: str, neutral: int | None = None
+) -> tuple[Any, Any]:
+    """An operator and its reflection, given the instruction for each kind of dtype.
+
+    It emits nothing for integers whose right operand is `neutral`.
+    """
     opcodes = {"f": floating, "i": signed, "u": unsigned, "b": unsigned, "O": unsigned}
     compares = "cmp" in signed
 
-    def emit(function: "Function", *operands: "Value | float") -> "Value":
-        left, right = function.unify(*operands)
-        text = f"{opcodes[left.dtype.kind]} {left}, {right.text}"
-        return function.formula(text, BOOL if compares else left.dtype, left.lanes)
+    def emit(left: "Value", right: "Value | float") -> "Value":
+        function, kind = left.function, left.dtype.kind
+        if not isinstance(right, Value):
+            right = function.constant(right, left.dtype, left.lanes)
+        elif right.lanes != left.lanes:
+            left, right = function.unify(left, right)
+        if neutral is not None and right.number == neutral and kind != "f":
+            return left
+        name = function.named(f"{opcodes[kind]} {left.type} {left.text}, {right.text}")
+        return Value(function, name, BOOL if compares else left.dtype, left.lanes)
 
-    return (lambda a, b: emit(a.function, a, b)), (lambda a, b: emit(a.function, b, a))
+    return emit, lambda right, left: emit(*right.function.unify(left, right))
 
 
 class Value:
     """A scalar (`lanes` is 1) or a vector. Formatting one gives its type and its name."""
 
-    __slots__ = ("dtype", "function", "lanes", "number", "text")
+    __slots__ = ("dtype", "function", "lanes", "number", "text", "type")
 
     def __init__(
         self, function: "Function", text: str, dtype: DType, lanes: int = 1, number: Any = None
     ) -> None:
         self.function, self.text, self.dtype, self.lanes = function, text, dtype, lanes
         self.number = number  # The value of every lane, if this is such a constant.
+        self.type = type_name(dtype, lanes)
 
-    @property
-    def type(self) -> str:
-        return type_name(self.dtype, self.lanes)
+    def __format__(self, specification: str = "") -> str:
+        return f"{self.type} {self.text}"
 
-    def __str__(self) -> str:
-        return f"{type_name(self.dtype, self.lanes)} {self.text}"
+    __str__ = __format__
 
-    __add__, __radd__ = _instruction("fadd", "add", "add")
-    __sub__, __rsub__ = _instruction("fsub", "sub", "sub")
-    __mul__, __rmul__ = _instruction("fmul", "mul", "mul")
-    __truediv__, __rtruediv__ = _instruction("fdiv", "sdiv", "udiv")  # Integers truncate.
+    __add__, __radd__ = _instruction("fadd", "add", "add", neutral=0)
+    __sub__, __rsub__ = _instruction("fsub", "sub", "sub", neutral=0)
+    __mul__, __rmul__ = _instruction("fmul", "mul", "mul", neutral=1)
+    __truediv__, __rtruediv__ = _instruction(
+        "fdiv", "sdiv", "udiv", neutral=1
+    )  # Integers truncate.
     __mod__, __rmod__ = _instruction("frem", "srem", "urem")
-    __and__, __rand__ = _instruction("", "and", "and")
-    __or__, __ror__ = _instruction("", "or", "or")
-    __xor__, __rxor__ = _instruction("", "xor", "xor")
-    __lshift__, __rlshift__ = _instruction("", "shl", "shl")
-    __rshift__, __rrshift__ = _instruction("", "ashr", "lshr")
+    _and, __rand__ = _instruction("", "and", "and")
+    __or__, __ror__ = _instruction("", "or", "or", neutral=0)
+    __xor__, __rxor__ = _instruction("", "xor", "xor", neutral=0)
+    __lshift__, __rlshift__ = _instruction("", "shl", "shl", neutral=0)
+    __rshift__, __rrshift__ = _instruction("", "ashr", "lshr", neutral=0)
     __lt__, __gt__ = _instruction("fcmp olt", "icmp slt", "icmp ult")
     __le__, __ge__ = _instruction("fcmp ole", "icmp sle", "icmp ule")
     eq = _instruction("fcmp oeq", "icmp eq", "icmp eq")[0]
     ne = _instruction("fcmp une", "icmp ne", "icmp ne")[0]
+
+    def __and__(self, other: "Value | float") -> Any:
+        """Known truth values are folded, so that LLVM never finds a mask to be constant."""
+        if isinstance(other, Value) and self.dtype == BOOL:
+            for known, rest in ((self, other), (other, self)):
+                if known.number is not None:
+                    return (rest if known.number else known).splat(max(self.lanes, other.lanes))
+        return self._and(other)
 
     def __neg__(self) -> "Value":
         opcode = "fneg {}" if self.dtype.kind == "f" else "sub {} zeroinitializer,"
@@ -183,14 +212,12 @@ class Value:
 
     def offset(self, count: "int | Value", dtype: DType) -> "Value":
         """This pointer, moved by `count` elements of `dtype`; a vector gives many pointers."""
-        if isinstance(count, Value):
-            step, lanes = str(count), count.lanes
-        elif count:
-            step, lanes = f"i64 {count}", 1
-        else:
+        known = count.number if isinstance(count, Value) and count.lanes == 1 else count
+        if known == 0:
             return self
-        text = f"getelementptr [{dtype.itemsize} x i8], {self}, {step}"
-        return self.function.formula(text, POINTER, max(lanes, self.lanes))
+        step, lanes = (count, count.lanes) if isinstance(count, Value) else (f"i64 {count}", 1)
+        text = f"getelementptr [{dtype.itemsize} x i8], {self.type} {self.text}, {step}"
+        return Value(self.function, self.function.named(text), POINTER, max(lanes, self.lanes))
 
 
 class Pair(NamedTuple):
@@ -209,7 +236,7 @@ class Variable:
         self.set(initial)
 
     def get(self) -> Value:
-        text = f"load {type_name(self.dtype, self.lanes)}, {self.slot}"
+        text = f"load {type_name(self.dtype, self.lanes)}, ptr {self.slot.text}"
         return self.function.value(text, self.dtype, self.lanes)
 
     def set(self, value: Value) -> None:

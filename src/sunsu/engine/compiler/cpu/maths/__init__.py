@@ -4,71 +4,60 @@ Nothing here calls a library or has undefined behaviour, and no result depends o
 lanes or on a neighbouring lane. `docs/accuracy.md` has the error bounds.
 """
 
-from collections.abc import Callable, Sequence
+import functools
+import importlib
+from collections.abc import Callable, Mapping, Sequence
 
 from sunsu.engine.base.dtypes import I64, KINDS, U64, WIDER, DType
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Pair, Value
-from sunsu.engine.compiler.cpu.maths import (
-    arithmetic,
-    ciphers,
-    complex_functions,
-    complex_numbers,
-    error_functions,
-    exponentials,
-    floats,
-    formats,
-    gamma_functions,
-    logarithms,
-    powers,
-    special_functions,
-    trigonometry,
-)
+from sunsu.engine.compiler.cpu.maths import arithmetic, ciphers, complex_numbers, floats, formats
 from sunsu.engine.compiler.cpu.maths.formats import Element, constant, decode, encode, memory_dtype
 from sunsu.engine.core import Params
 from sunsu.engine.primitives.eager import power_by_squaring
 
 __all__ = ["apply", "constant", "cost", "decode", "encode", "memory_dtype", "supports"]
 
-# The functions of real floats that take many instructions, with roughly how many in float32.
-_FUNCTIONS: dict[str, tuple[Callable[..., Value], int]] = {
-    "exp": (exponentials.exp, 13),
-    "exp2": (exponentials.exp2, 13),
-    "expm1": (exponentials.expm1, 20),
-    "logistic": (exponentials.logistic, 16),
-    "tanh": (exponentials.tanh, 18),
-    "sech_squared": (exponentials.sech_squared, 22),
-    "sech_squared_of_half": (exponentials.sech_squared_of_half, 19),
-    "sinh": (exponentials.sinh, 24),
-    "cosh": (exponentials.cosh, 18),
-    "log": (logarithms.log, 14),
-    "log1p": (logarithms.log1p, 17),
-    "asinh": (logarithms.asinh, 34),
-    "acosh": (logarithms.acosh, 32),
-    "atanh": (logarithms.atanh, 28),
-    "rsqrt": (powers.rsqrt, 6),
-    "cbrt": (powers.cbrt, 26),
-    "power": (powers.power, 70),
-    "half_power": (powers.half_power, 10),
-    "sin": (trigonometry.sin, 20),
-    "cos": (trigonometry.cos, 20),
-    "tan": (trigonometry.tan, 32),
-    "asin": (trigonometry.asin, 20),
-    "acos": (trigonometry.acos, 22),
-    "atan": (trigonometry.atan, 20),
-    "atan2": (trigonometry.atan2, 28),
-    "erf": (error_functions.erf, 30),
-    "erfc": (error_functions.erfc, 40),
-    "erf_inv": (error_functions.erf_inv, 32),
-    "lgamma": (gamma_functions.lgamma, 110),
-    "digamma": (gamma_functions.digamma, 80),
-    "zeta": (special_functions.zeta, 400),
-    "polygamma": (special_functions.polygamma, 400),
-    "igamma": (special_functions.igamma, 600),
-    "igammac": (special_functions.igammac, 600),
-    "igamma_grad_a": (special_functions.igamma_grad_a, 900),
-    "betainc": (special_functions.betainc, 900),
-    "bessel_i0e": (special_functions.bessel_i0e, 70),
-    "bessel_i1e": (special_functions.bessel_i1e, 70),
+# The functions of real floats that take many instructions: the module that defines each, which is
+# loaded when a program first needs it, and roughly how many instructions in float32.
+_FUNCTIONS = {
+    "exp": ("exponentials", 13),
+    "exp2": ("exponentials", 13),
+    "expm1": ("exponentials", 20),
+    "logistic": ("exponentials", 16),
+    "tanh": ("exponentials", 18),
+    "sech_squared": ("exponentials", 22),
+    "sech_squared_of_half": ("exponentials", 19),
+    "sinh": ("exponentials", 24),
+    "cosh": ("exponentials", 18),
+    "log": ("logarithms", 14),
+    "log1p": ("logarithms", 17),
+    "asinh": ("logarithms", 34),
+    "acosh": ("logarithms", 32),
+    "atanh": ("logarithms", 28),
+    "rsqrt": ("powers", 6),
+    "cbrt": ("powers", 26),
+    "power": ("powers", 70),
+    "half_power": ("powers", 10),
+    "sin": ("trigonometry", 20),
+    "cos": ("trigonometry", 20),
+    "tan": ("trigonometry", 32),
+    "asin": ("trigonometry", 20),
+    "acos": ("trigonometry", 22),
+    "atan": ("trigonometry", 20),
+    "atan2": ("trigonometry", 28),
+    "erf": ("error_functions", 30),
+    "erfc": ("error_functions", 40),
+    "erf_inv": ("error_functions", 32),
+    "lgamma": ("gamma_functions", 110),
+    "digamma": ("gamma_functions", 80),
+    "zeta": ("special_functions", 400),
+    "polygamma": ("special_functions", 400),
+    "igamma": ("special_functions", 600),
+    "igammac": ("special_functions", 600),
+    "igamma_grad_a": ("special_functions", 900),
+    "betainc": ("special_functions", 900),
+    "bessel_i0e": ("special_functions", 70),
+    "bessel_i1e": ("special_functions", 70),
 }
 
 
@@ -87,10 +76,6 @@ _KEY_OPERATIONS: dict[str, Callable[..., Element]] = {
 }
 _OPERATIONS = arithmetic.OPERATIONS | {"c": complex_numbers.OPERATIONS, "k": _KEY_OPERATIONS}
 _OPERATIONS["i"] = _OPERATIONS["i"] | {"wrap": _wrap}
-_OPERATIONS["c"] = _OPERATIONS["c"] | {
-    name: emit for name, (emit, _) in complex_functions.FUNCTIONS.items()
-}
-_OPERATIONS["f"] = _OPERATIONS["f"] | {name: emit for name, (emit, _) in _FUNCTIONS.items()}
 
 # The operations that `_emit` spells out, and the kinds of dtype that each accepts.
 _STRUCTURAL = {
@@ -115,18 +100,38 @@ _COSTS |= {"maximum": 2, "minimum": 2, "integer_power": 2}
 _WORTH_A_CALL = 16
 
 
+def _complex_functions() -> Mapping[str, tuple[Callable[..., Pair], int]]:
+    from sunsu.engine.compiler.cpu.maths.complex_functions import FUNCTIONS  # Few programs use it.
+
+    return FUNCTIONS
+
+
+@functools.cache
+def _emitter(name: str, kind: str) -> Callable[..., Element] | None:
+    """What writes the code of an operation that is not structural, for this kind of dtype."""
+    if kind == "f" and name in _FUNCTIONS:
+        module = importlib.import_module(f"{__name__}.{_FUNCTIONS[name][0]}")
+        function: Callable[..., Element] = getattr(module, name)
+        return function
+    if kind == "c" and name in _complex_functions():
+        return _complex_functions()[name][0]
+    return _OPERATIONS.get(kind, {}).get(name)
+
+
+@functools.cache
 def supports(name: str, source: DType) -> bool:
     """Whether `apply` can emit this primitive for operands of dtype `source`."""
     kind = KINDS[source]
     if source in WIDER:
         return name in ("select", "stop_gradient", "convert", "bitcast")
-    return name in _OPERATIONS.get(kind, ()) or kind in _STRUCTURAL.get(name, "")
+    return kind in _STRUCTURAL.get(name, "") or _emitter(name, kind) is not None
 
 
+@functools.cache
 def cost(name: str, source: DType) -> int:
     """Roughly how many instructions the primitive takes."""
     is_complex = KINDS[source] == "c"
-    if long := (complex_functions.FUNCTIONS if is_complex else _FUNCTIONS).get(name):
+    if long := (_complex_functions() if is_complex else _FUNCTIONS).get(name):
         return long[1] * (3 if source.itemsize >= (16 if is_complex else 8) else 2) // 2
     return _COSTS.get(name, 1) * (4 if is_complex else 1)
 
@@ -157,7 +162,7 @@ def apply(
         value = _emit(name, operands, source, result, params)
     else:
         value = _emit_call(name, operands, source, result, params)
-    lanes = max(part.lanes for part in _flatten(operands))
+    lanes = max([part.lanes for part in _flatten(operands)])
     if isinstance(value, Pair):
         return Pair(value.first.splat(lanes), value.second.splat(lanes))
     return value.splat(lanes)
@@ -173,7 +178,9 @@ def _emit(
     if name in ("logistic", "integer_power") and KINDS[source] == "f" and source.itemsize == 2:
         return _in_rounded_steps(name, operands[0], source, params)
     if name not in _STRUCTURAL:
-        value = _OPERATIONS[KINDS[source]][name](*operands, **params)
+        emit = _emitter(name, KINDS[source])
+        assert emit is not None, f"there is no code for {name} of {source}"
+        value = emit(*operands, **params)
         return value if name in _EXACT else formats.round_to(value, result)
     match name:
         case "select":
