@@ -400,6 +400,27 @@ def guarded_update(s, x):
     return s.let(f"jnp.where({s.fitted(s.one_of((), (5,), (70, 1)), 'bool')}, {options})", 22)
 
 
+@step(3)
+def table_of_cells(s, x):
+    """Loops whose counters limit each other, over a table that is in registers or in memory."""
+    if s.context.repeats > 3 or s.context.floats or s.context.largest < 128:
+        return None
+    size = s.one_of(5, 9, 9, 11)
+    return s.let(f"filled({s.digits((size, size), 'int32', x)}, {s.one_of(0, 1, 2)})")
+
+
+@step(1)
+def search(s, x):
+    """In a table that need not be sorted, by a tree of comparisons or by a loop."""
+    if s.context.floats or not x.size:
+        return None
+    dtype = s.one_of("int32", "float32")
+    table, values = s.digits((s.one_of(1, 5, 8, 9, 70),), dtype), s.digits(x.shape, dtype, x)
+    if dtype == "float32":
+        table, values = f"extreme({table})", f"extreme({values})"
+    return s.let(f"jnp.searchsorted({table}, {values}, {s.one_of('left', 'right')!r})", 70)
+
+
 @step(1)
 def large_scatter(s, x):
     """Enough updates for blocks, tasks and private copies, with indices in runs or in no order."""

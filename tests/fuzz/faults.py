@@ -90,6 +90,12 @@ FAULTS = {
     "a counter starts one step late": _compiler(
         "rewrite.counters", "start, counts.start)", "start, counts.start + 1)", "fori"
     ),
+    "a counter stops short of its limit": _compiler(
+        "lowering.control", "-counter.is_strict))", "-2))", "filled"
+    ),
+    "a recurrence starts from the wrong cell": _compiler(
+        "passes.recurrences", "[(before, 1), (count,", "[(place, 1), (count,", "filled"
+    ),
     "a turned array is read in rows": _compiler(
         "lowering.state",
         "stored(self.dense(value, order), value.shape, order)",

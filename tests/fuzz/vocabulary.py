@@ -91,6 +91,20 @@ def chained(x, length):
     return x
 
 
+def filled(table, reach):
+    """A square table, filled cell by cell along a row and then a triangle, `reach` too far."""
+    size = len(table)
+
+    def cell(i, j, table):
+        return table.at[i, j].set((3 * table[i, j - 1] + table[i - 1, j] + 1) % 4)
+
+    def row(i, table):
+        return lax.fori_loop(0, size - i + reach, lambda j, table: cell(i, i + j, table), table)
+
+    table = lax.fori_loop(1, size, lambda j, table: cell(2, j, table), table)
+    return lax.fori_loop(size - 4, size - 1, row, table)
+
+
 def ballast(seed, size):
     """A number from 0 to 3 that takes as much work as `size` random numbers."""
     key = sunsu.random.fold_in(sunsu.random.key(3), seed.astype("uint32"))

@@ -74,6 +74,8 @@ def true_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 def _rounds_past_zero(rest: Array, divisor: Array) -> Array:
     """Where truncating division, which left `rest`, differs from flooring division."""
+    if isinstance(divisor, ConcreteArray) and not divisor.ndim and divisor.buffer > 0:
+        return rest < 0
     return ((rest < 0) != (divisor < 0)) & (rest != 0)
 
 

@@ -1,6 +1,7 @@
 """Sorting, partitioning, and searching in sorted arrays. NaN sorts last, and -0.0 equals 0.0."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import TypeAlias
 
 import numpy as np
 
@@ -28,7 +29,9 @@ from sunsu.numpy.operands import (
 from sunsu.numpy.reductions import flat_or_axis
 from sunsu.numpy.shapes import flip, moveaxis
 
-_UNROLLED_LEVELS = 3  # Of a binary search.
+_Test: TypeAlias = Callable[[Array], Array]
+
+_SHORT_TABLE = 8  # A search in so few entries compares with them all, and so needs no gather.
 
 
 def _sortable(
@@ -136,6 +139,50 @@ def _precedes(x: Array, y: Array) -> Array:
     return (x < y) | (isnan(y) & ~isnan(x)) if x.type.kind == "f" else x < y
 
 
+def _test_against(values: Array, side: str) -> _Test:
+    """What tells whether each value goes after an entry, except a real NaN on the right side.
+
+    Real numbers need a single comparison, as joining two costs more than the rest of a step.
+    """
+    if values.type.kind != "f":
+        return lambda x: _precedes(x, values) if side == "left" else ~_precedes(values, x)
+    if side == "right":
+        return lambda x: x <= values
+    # A NaN goes after all entries but NaNs, which are also those that stay below 1 if capped at 0.
+    is_nan = isnan(values)
+    cap, limit = where(is_nan, 0, values), where(is_nan, 1, values)
+    return lambda x: where(x > cap, cap, x) < limit
+
+
+def _bisected(table: Array, is_after: _Test, at: Callable[[int], Array]) -> Array:
+    def halved(_: object, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = ends
+        middle = (low + high) >> 1
+        after = is_after(indexing.take(table, middle))
+        return where(after, middle, low), where(after, high, middle)
+
+    # A search that has ended stays where it is, so a symbolic size gets levels enough for any.
+    levels = 31 if is_symbolic_dim(table.size) else table.size.bit_length()
+    ends = at(0), at(table.size)
+    if is_staging():  # In a loop, the loads of a level do not wait for each other.
+        return fori_loop(0, levels, halved, ends)[1]
+    for level in range(levels):
+        ends = halved(level, ends)
+    return ends[1]
+
+
+def _decided(table: Array, is_after: _Test, at: Callable[[int], Array]) -> Array:
+    """The tree of the decisions that `_bisected` makes, so the same even for an unsorted table."""
+
+    def between(passed: int, high: int) -> Array:
+        if high == passed + 1:
+            return at(high)
+        middle = (max(passed, 0) + high) // 2
+        return where(is_after(table[middle]), between(middle, high), between(passed, middle))
+
+    return between(-1, table.size)
+
+
 def searchsorted(
     a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike | None = None, *,
     method: str = "scan",
@@ -150,27 +197,18 @@ def searchsorted(
         raise ValueError(f"searchsorted needs a sorted vector, got {table.type}.")
     if sorter is not None:
         table = table[operand("searchsorted", sorter)]
-
-    def halved(_: object, ends: tuple[Array, Array]) -> tuple[Array, Array]:
-        low, high = ends
-        middle = (low + high) >> 1
-        entry = indexing.take(table, middle)
-        after = _precedes(entry, values) if side == "left" else ~_precedes(values, entry)
-        return where(after, middle, low), where(after, high, middle)
-
     dtype = dtypes.canonicalize_dtype(layout.counter_dtype(table.size))
     layout.check_positions("searchsorted", table.size + 1, dtype)
     working = layout.counter_dtype(2 * table.size + 1)  # Narrow, if it holds the sum of two ends.
-    low, high = (filled_like(values, end, working, values.shape) for end in (0, table.size))
-    # A search that has ended stays where it is, so a symbolic size gets levels enough for any.
-    levels, ends = 31 if is_symbolic_dim(table.size) else table.size.bit_length(), (low, high)
-    # In a loop, the loads of one level do not wait for each other, and are compiled once.
-    if levels > _UNROLLED_LEVELS and is_staging():
-        ends = fori_loop(0, levels, halved, ends)
-    else:
-        for level in range(levels):
-            ends = halved(level, ends)
-    return converted(ends[1], dtype)
+    is_short = not is_symbolic_dim(table.size) and table.size <= _SHORT_TABLE
+
+    def at(position: int) -> Array:
+        return filled_like(values, position, working, values.shape)
+
+    found = (_decided if is_short else _bisected)(table, _test_against(values, side), at)
+    if side == "right" and values.type.kind == "f":
+        found = where(isnan(values), at(table.size), found)
+    return converted(found, dtype)
 
 
 def digitize(

@@ -44,11 +44,25 @@ def test_counters_that_leave_the_table_or_their_dtype(start, stride, reverse):
 
 
 @pytest.mark.parametrize("side", ["left", "right"])
-def test_a_compiled_search_agrees_with_numpy(side):
-    table = np.float32([-np.inf, *np.arange(300) // 3, np.inf, np.nan, np.nan])
+@pytest.mark.parametrize("length", [0, 4, 300])
+def test_a_compiled_search_agrees_with_numpy(side, length):
+    table = np.float32([-np.inf, *np.arange(length) // 3, np.inf, np.nan, np.nan])
     values = np.float32([*np.arange(-2, 102, 0.5), -0.0, np.inf, -np.inf, np.nan])
     found = sunsu.jit(jnp.searchsorted, static_argnums=2)(table, values, side)
     np.testing.assert_array_equal(found, np.searchsorted(table, values, side))
+
+
+@pytest.mark.parametrize("length", range(12))
+def test_a_search_bisects_even_an_unsorted_table(length):
+    def bisected(value):
+        low, high = 0, length
+        for _ in range(length.bit_length()):
+            middle = (low + high) // 2
+            low, high = (middle, high) if table[middle] < value else (low, middle)
+        return high
+
+    table, values = np.random.default_rng(length).permutation(length), np.arange(-1, 13)
+    assert jnp.searchsorted(table, values).tolist() == list(map(bisected, values))
 
 
 @pytest.mark.parametrize("running", [lax.cumprod, lax.cummax, lax.cummin])
@@ -85,6 +99,63 @@ def test_loops_whose_bounds_are_traced(ends):
     with sunsu.disable_jit():
         expected = triangle(jnp.arange(20), *ends)[:12]
     np.testing.assert_array_equal(sunsu.jit(triangle)(jnp.arange(20), *ends)[:12], expected)
+
+
+def intervals(x, slack):
+    """The cheapest way to split each interval. With `slack`, the loops leave the table."""
+
+    def width(length, table):
+        def start(i, table):
+            def split(k, best):
+                return jnp.minimum(best, table[i, k] + table[k + 1, i + length] + x[k - i])
+
+            best = lax.fori_loop(i - slack[0], i + length + slack[1], split, 999)
+            return table.at[i, i + length].set(best)
+
+        return lax.fori_loop(0, len(x) - length + slack[2], start, table)
+
+    return lax.fori_loop(1, len(x), width, jnp.zeros((len(x), len(x)), int))
+
+
+@pytest.mark.parametrize("slack", [(0, 0, 0), (1, 0, 0), (0, 1, 0), (0, 0, 1)])
+def test_counters_that_limit_each_other_need_bounds_checks_only_if_they_stray(slack):
+    x = jnp.arange(5) ** 2 % 7
+    with sunsu.disable_jit():
+        expected = intervals(x, slack)
+    np.testing.assert_array_equal(sunsu.jit(intervals, static_argnums=1)(x, slack), expected)
+    body = generated(lambda x: intervals(x, slack), x).report.body
+    operations = (n for each in kernels(body) for n in each.nodes if isinstance(n, Op))
+    checks = [
+        n for n in operations if n.name in ("select", "within") or n.operands[-1].bounds == (4, 4)
+    ]
+    assert bool(checks) == any(slack)
+
+
+RECURRENCES = {
+    "forwards": lambda i, x: x.at[i].set(x[i - 1] % 7 + x[i]),
+    "backwards": lambda i, x: x.at[79 - i].set(x[80 - i] % 7 + x[78 - i]),
+    "two cells": lambda i, x: x.at[i].set(x[i - 1] % 7 + 1).at[i - 1].set(x[i + 1]),
+    "read afterwards": lambda i, x: (y := x.at[i].set(x[i - 1] + 1)).at[0].add(y[i - 1]),
+    "one cell": lambda i, x: x.at[3].set(x[3] % 7 + x[i]),
+    "a moving place": lambda i, x: x.at[i + (x[0] & 1)].set(x[i + (x[0] & 1) - 1] + 1),
+}
+
+
+@pytest.mark.parametrize("step", RECURRENCES.values(), ids=RECURRENCES)
+def test_a_cell_that_reads_the_one_before(step):
+    def run(x):
+        return lax.fori_loop(1, 20, step, x)
+
+    with sunsu.disable_jit():
+        expected = run(jnp.arange(80))
+    np.testing.assert_array_equal(sunsu.jit(run)(jnp.arange(80)), expected)
+
+
+def test_the_cell_before_is_not_loaded_again():
+    (loop,) = loops(
+        generated(lambda x: lax.fori_loop(1, 80, RECURRENCES["forwards"], x), floats(80))
+    )
+    assert len([x for each in kernels(loop.body) for x in each.loads if x.buffer.size == 80]) == 1
 
 
 def test_a_counter_that_wraps_around_is_not_taken_to_be_positive():

@@ -184,8 +184,9 @@ def test_code_does_not_grow_with_the_number_of_steps():
     def run(x, steps):
         return lax.fori_loop(0, steps, lambda _, x: jnp.sin(x[::-1]), x)
 
-    sizes = {generated(lambda x, n=n: run(x, n), floats(4)).text.count("\n") for n in (99, 10**9)}
-    assert len(sizes) == 1
+    texts = [generated(lambda x, n=n: run(x, n), floats(4)).text for n in (99, 10**6, 10**9)]
+    brief, long, longer = (text.count("\n") for text in texts)
+    assert brief < long == longer  # A brief loop does not look for Ctrl-C.
 
 
 def test_code_grows_linearly_with_the_program():

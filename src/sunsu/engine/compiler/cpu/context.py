@@ -71,11 +71,14 @@ def emit_host_call(f: Function, context: Value, number: int, pointers: Value) ->
     return f.call(read(f, context, Slot.HOST), I32, 1, context, request, pointers)
 
 
+def signals_are_due(f: Function, context: Value) -> Value:
+    return f.value(f"load volatile i64, {read(f, context, Slot.DUE)}, align 8", I64).ne(0)
+
+
 def emit_poll(f: Function, context: Value) -> Value:
     """Let Python handle signals, if it is time to. The status is as for a host call."""
     status = Variable(f.constant(0, I32))
-    due = f.value(f"load volatile i64, {read(f, context, Slot.DUE)}, align 8", I64)
-    with f.when(due.ne(0), rare=True):
+    with f.when(signals_are_due(f, context), rare=True):
         status.set(emit_host_call(f, context, Request.CHECK_SIGNALS, null(f)))
     return status.get()
 

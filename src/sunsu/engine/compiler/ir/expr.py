@@ -20,6 +20,7 @@ import numpy as np
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import BOOL, I64, KINDS, DType
 from sunsu.engine.compiler.cpu import maths
+from sunsu.engine.compiler.ir import bounds as ranges
 from sunsu.engine.core import ArrayType, Params
 from sunsu.engine.primitives import elementwise
 
@@ -75,7 +76,8 @@ class Buffer:
         self.dtype, self.size, self.role = dtype, size, role
         self.nbytes: int = size * dtype.itemsize
         self.home = self
-        self.bounds: tuple[int, int] | None = None  # Of the value, for a counter or a position.
+        self.bounds: tuple[int, int] | None = None  # Of its values, if they are positions.
+        self.limits: tuple[Expr, Expr] | None = None  # A counter's bounds, in outer counters.
         self.data = b""
 
     @property
@@ -92,11 +94,12 @@ def power_of_two_above(number: int) -> int:
 class Expr:
     """The base of all expressions. `cost` counts instructions and `size` nodes, as in a tree."""
 
-    __slots__ = ("axes", "bounds", "cost", "dtype", "operands", "serial", "size")
+    __slots__ = ("axes", "bounds", "cost", "dtype", "limits", "operands", "serial", "size")
     dtype: DType
     operands: tuple["Expr", ...]
     axes: frozenset["Axis"]
     bounds: tuple[int, int]  # Inclusive, and only meaningful for integers.
+    limits: tuple["Expr", "Expr"] | None
     cost: int
     size: int
     serial: int
@@ -110,7 +113,7 @@ class Expr:
             cost, size = cost + operand.cost, size + operand.size
         self.dtype, self.operands, self.axes = dtype, tuple(operands), axes
         self.cost, self.size, self.serial = cost, size, len(_table.known)
-        self.bounds = _RANGES.get(dtype, (0, 0))
+        self.bounds, self.limits = _RANGES.get(dtype, (0, 0)), None
         _table.known[key] = self
 
     @property
@@ -240,8 +243,7 @@ def _index(terms: Terms, offset: int, dtype: DType) -> Expr:
         node = Index()
         node._register(key, dtype, [term for term, _ in flat])
         node.terms, node.offset = flat, offset
-        ends = [sorted(stride * end for end in term.bounds) for term, stride in flat]
-        node.bounds = offset + sum(low for low, _ in ends), offset + sum(high for _, high in ends)
+        node.bounds = ranges.of_sum(flat, offset)
     return node
 
 
@@ -256,7 +258,7 @@ def load(buffer: Buffer, position: Expr, mask: Expr | None = None) -> Expr:
         operands = [position] if mask is None else [position, mask]
         node._register(key, buffer.dtype, operands, cost=1 if is_regular(position) else 6)
         node.buffer, node.index, node.mask = buffer, position, mask
-        node.bounds = buffer.bounds or node.bounds
+        node.bounds, node.limits = buffer.bounds or node.bounds, buffer.limits
     return node
 
 
@@ -287,20 +289,25 @@ def op(name: str, dtype: DType, /, *operands: Expr, **params: Hashable) -> Expr:
         node = Op()
         node._register(key, dtype, operands, maths.cost(name, source_dtype(name, operands)))
         node.name, node.params = name, params
-        if dtype in _RANGES:
-            node.bounds = _bounds(name, operands) or node.bounds
+        if dtype in _RANGES and (found := _bounds(name, operands)) and fits(found, dtype):
+            node.bounds = found
     return node
 
 
 def _bounds(name: str, operands: Sequence[Expr]) -> tuple[int, int] | None:
-    """The range of an integer operation, for those that commonly bring an index into range."""
-    first, last = operands[0].bounds, operands[-1].bounds
-    if name in ("maximum", "minimum"):
-        pick = max if name == "maximum" else min
-        return pick(first[0], last[0]), pick(first[1], last[1])
-    if name == "remainder" and last[0] > 0:
-        return 0 if first[0] >= 0 else 1 - last[1], last[1] - 1
-    return (0, last[1]) if name == "bit_and" and last[0] >= 0 else None
+    if name == "select" and (size := _size_added(*operands)):
+        low, high = operands[2].bounds
+        return min(low + size, 0), max(high, size - 1)
+    return ranges.of_operation(name, operands)
+
+
+def _size_added(test: Expr, negative: Expr, x: Expr) -> int:
+    """`n`, if these make `select(x < 0, x + n, x)`, as a floored remainder does. Otherwise 0."""
+    if isinstance(test, Op) and isinstance(negative, Op) and negative.name == "add":
+        base, size = negative.operands
+        is_sign = test.name == "less" and test.operands == (x, const(0, x.dtype))
+        return max(size.value, 0) if is_sign and base is x and isinstance(size, Const) else 0
+    return 0
 
 
 def within(position: Expr, extent: int) -> Expr:
@@ -403,7 +410,7 @@ def _are_words_of_one_key(first: Expr, second: Expr, dtype: DType) -> bool:
 
 
 def _is_position(node: Expr) -> bool:
-    is_counter = isinstance(node, Load) and node.buffer.bounds is not None
+    is_counter = isinstance(node, Load) and node.buffer.bounds is not None and not node.axes
     return is_counter or isinstance(node, Index | Const)
 
 

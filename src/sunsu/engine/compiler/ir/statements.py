@@ -6,6 +6,7 @@ Lowering gives every value a buffer of its own. Later passes merge kernels, let 
 memory, and gather kernels into `Tasks` for the thread pool.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
@@ -313,6 +314,7 @@ class While(Repetition):
 
     test: Block
     proceed: Buffer
+    most_steps: float = math.inf
 
     @property
     def reads(self) -> Sequence[Buffer]:

@@ -113,14 +113,19 @@ def _scan(lowering: Lowering, equation: Equation, *operands: Lazy) -> list[Lazy]
     return [*carry.values, *stacked]
 
 
-def _counting(lowering: Lowering, value: Lazy, start: Expr, limit: Expr, counter: Counter) -> Lazy:
-    """A counter as its loop's body sees it: from its start up to its limit, if it cannot wrap."""
+def _counting(
+    lowering: Lowering, value: Lazy, start: Expr, limit: Expr, counter: Counter
+) -> tuple[Lazy, float]:
+    """A counter as its loop's body sees it, and the most steps that it allows.
+
+    It runs from its start up to its limit, if it cannot wrap.
+    """
     low, high = start.bounds[0], limit.bounds[1] - counter.is_strict
     if low > high or not ex.fits((low, high + counter.stride), value.dtype):
-        return value
+        return value, math.inf
     buffer = lowering.copy(value)
-    buffer.bounds = low, high
-    return state.stored(buffer, ())
+    buffer.bounds, buffer.limits = (low, high), (start, ex.index([(limit, 1)], -counter.is_strict))
+    return state.stored(buffer, ()), high - low + 1
 
 
 @state.lowers("while")
@@ -134,13 +139,13 @@ def _while(lowering: Lowering, equation: Equation, *operands: Lazy) -> list[Lazy
     with lowering.nested() as test:
         proceed = lowering.copy(condition.run(carry.values)[0])
     with lowering.nested() as block:
-        values = list(carry.values)
+        values, steps = list(carry.values), math.inf
         if counter := limited_counter(loop):
             number, limit = counter.number, condition.scope.read(counter.limit).expr
             start = inputs.carry[number].expr
-            values[number] = _counting(lowering, values[number], start, limit, counter)
+            values[number], steps = _counting(lowering, values[number], start, limit, counter)
         carry.update(body.run(values))
-    lowering.append(While(block, test, proceed))
+    lowering.append(While(block, test, proceed, steps))
     return carry.values
 
 

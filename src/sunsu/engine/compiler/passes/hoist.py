@@ -6,7 +6,15 @@ itself, such as the packing of a weight matrix for a product.
 
 from collections import Counter
 
-from sunsu.engine.compiler.ir.statements import Block, Copy, Kernel, Repetition, flattened
+from sunsu.engine.compiler.ir.statements import (
+    Block,
+    Copy,
+    Kernel,
+    Loop,
+    Repetition,
+    Statement,
+    flattened,
+)
 
 
 def hoist_invariants(block: Block) -> None:
@@ -18,6 +26,13 @@ def hoist_invariants(block: Block) -> None:
             result += _take_invariants(statement)
         result.append(statement)
     block[:] = result
+
+
+def _reads_within_bounds(statement: Statement) -> bool:
+    """A `while` may have no steps, and an index may be in range only because it has some."""
+    loads = statement.loads if isinstance(statement, Kernel) else ()
+    ranges = ((*each.index.bounds, each.buffer.size) for each in loads if each.mask is None)
+    return all(low >= 0 and high < size for low, high, size in ranges)
 
 
 def _take_invariants(loop: Repetition) -> Block:
@@ -33,7 +48,8 @@ def _take_invariants(loop: Repetition) -> Block:
     staying: Block = []
     for statement in loop.body:
         fixed = isinstance(statement, Kernel) and not any(writers[each] for each in statement.reads)
-        if fixed and all(writers[buffer] == 1 for buffer in statement.writes):
+        is_safe = fixed and (isinstance(loop, Loop) or _reads_within_bounds(statement))
+        if is_safe and all(writers[buffer] == 1 for buffer in statement.writes):
             writers.subtract(statement.writes)
             hoisted.append(statement)
         else:

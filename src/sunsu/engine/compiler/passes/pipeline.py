@@ -10,6 +10,7 @@ from sunsu.engine.compiler.passes.memory import MemoryPlan, plan_memory
 from sunsu.engine.compiler.passes.merge import drop_dead_stores, merge_kernels
 from sunsu.engine.compiler.passes.outline import outline
 from sunsu.engine.compiler.passes.products import schedule_products
+from sunsu.engine.compiler.passes.recurrences import carry_recurrences
 from sunsu.engine.compiler.passes.schedule import schedule_kernels
 from sunsu.engine.compiler.target import Target
 
@@ -25,6 +26,7 @@ def run_passes(
     merge_kernels(procedure.body)
     drop_dead_stores(procedure.body, set(procedure.outputs))
     aliases = coalesce(procedure, donated)
+    carry_recurrences(procedure.body)
     schedule_products(procedure.body, target)
     schedule_kernels(procedure.body, target)
     group_kernels(procedure.body, target)

@@ -6,6 +6,7 @@ written. LLVM cannot tell that buffers are apart, so it would keep those loads, 
 
 from collections.abc import Hashable
 
+from sunsu.engine.base.dtypes import BOOL
 from sunsu.engine.compiler.cpu.codegen import access
 from sunsu.engine.compiler.cpu.codegen.access import Position
 from sunsu.engine.compiler.cpu.codegen.builder import Value
@@ -24,6 +25,13 @@ def _reads_back(value: Element, buffer: Buffer) -> bool:
     that is given a constant may round unlike that for a variable."""
     is_scalar = isinstance(value, Value) and value.lanes == 1
     return is_scalar and value.dtype == buffer.dtype and value.number is None
+
+
+def _is_run_of(position: Position, value: Element) -> bool:
+    """Whether each lane of a computed vector goes to the next element."""
+    if not isinstance(value, Value) or value.number is not None or position.vectors:
+        return False
+    return position.lanes == tuple(range(value.lanes))
 
 
 def read(pointer: Value, buffer: Buffer, position: Position, mask: Value | None) -> Element:
@@ -50,3 +58,6 @@ def write(
         way = _way(pointer, buffer, position)
         known = ways.get(way, {})  # Single elements at other offsets stay as they were.
         known[position.offset], contents[buffer.home] = value, {way: known}
+    elif mask is None and buffer.dtype == BOOL and _is_run_of(position, value):
+        # Without mask registers, it takes several shuffles to pack a mask and to unpack it again.
+        contents[buffer.home] = {_way(pointer, buffer, position): {position.offset: value}}

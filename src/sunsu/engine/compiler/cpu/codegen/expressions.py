@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
-from sunsu.engine.base.dtypes import BOOL, I64, KINDS, DType
+from sunsu.engine.base.dtypes import BOOL, I32, I64, KINDS, DType
 from sunsu.engine.compiler.cpu import maths
 from sunsu.engine.compiler.cpu.codegen import access, contents
 from sunsu.engine.compiler.cpu.codegen.access import Position
@@ -187,6 +187,6 @@ class Evaluator:
                 flags = [position.offset + lane == number for lane in position.lanes]
                 picked = self.function.vector(flags, BOOL)
             else:
-                picked = self.value(which, point).eq(number)
+                picked = position.value(self.function, I32).eq(number)
             result = self.apply("select", expr.dtype, picked, self.value(option, point), result)
         return result

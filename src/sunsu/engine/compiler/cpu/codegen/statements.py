@@ -9,7 +9,12 @@ from sunsu.engine.base.dtypes import F32, F64, I32, I64, U8
 from sunsu.engine.compiler.cpu.codegen.builder import POINTER, Function, Module, Value
 from sunsu.engine.compiler.cpu.codegen.expressions import Evaluator, Point
 from sunsu.engine.compiler.cpu.codegen.kernel import Poll, Rows, write_kernel
-from sunsu.engine.compiler.cpu.codegen.polling import is_long, polled_axis, return_if_stopped
+from sunsu.engine.compiler.cpu.codegen.polling import (
+    is_brief,
+    is_long,
+    polled_axis,
+    return_if_stopped,
+)
 from sunsu.engine.compiler.cpu.codegen.product import write_product
 from sunsu.engine.compiler.cpu.codegen.twins import form_of
 from sunsu.engine.compiler.cpu.context import (
@@ -17,7 +22,6 @@ from sunsu.engine.compiler.cpu.context import (
     WORKSPACE_BYTES,
     emit_host_call,
     emit_parallel,
-    emit_poll,
     null,
     read,
     write,
@@ -262,7 +266,7 @@ class _Frame:
                     call = _Call(self.function, self.address, self.context)
                     self._need_workspace(call.write(statement, self.workspace))
                     if is_long(statement):
-                        self._stop_on(emit_poll(self.function, self.context))
+                        self._poll()
                 case Tasks():
                     self._tasks(statement)
                 case HostCall():
@@ -280,6 +284,9 @@ class _Frame:
     def _stop_on(self, status: Value) -> None:
         self.function.return_if(status.ne(0), status)
 
+    def _poll(self) -> None:
+        return_if_stopped(self.function, self.context, with_status=True)
+
     def _tasks(self, tasks: Tasks) -> None:
         shared = list(dict.fromkeys(buffer.home for buffer in tasks.buffers))
         pointers = [*map(self.address, shared), self.context, self.workspace]
@@ -287,7 +294,7 @@ class _Frame:
         task, nbytes = _write_task(self.writer.module, tasks, shared)
         self._need_workspace(nbytes)
         emit_parallel(self.function, self.context, task, closure, tasks.count)
-        self._stop_on(emit_poll(self.function, self.context))
+        self._poll()
 
     def _host_call(self, call: HostCall) -> None:
         functions = self.writer.module.host_functions
@@ -323,7 +330,8 @@ class _Frame:
     def _iteration(self, loop: Repetition) -> None:
         self.block(loop.body)
         self._for_swaps(loop, _Frame._swap)
-        self._stop_on(emit_poll(self.function, self.context))
+        if not is_brief(loop):
+            self._poll()
 
     @contextlib.contextmanager
     def _repeating(self, loop: Repetition) -> Iterator[None]:

@@ -133,22 +133,45 @@ def _reduced(x: Value) -> tuple[Value, Value]:
     return _mend_huge(x, r, quadrant)[:2]
 
 
+def _reduced_sine(r: Value) -> Value:
+    return r * floats.horner(r * r, (1, *fitted(coefficients.SIN, r)))
+
+
+def _reduced_cosine(r: Value) -> Value:
+    return floats.horner(r * r, (1, *fitted(coefficients.COS, r)))
+
+
 def sine_in_quadrant(r: Value, quadrant: Value) -> Value:
     """`sin(quadrant * pi/2 + r)`."""
-    square = r * r
-    sine = r * floats.horner(square, (1, *fitted(coefficients.SIN, r)))
-    cosine = floats.horner(square, (1, *fitted(coefficients.COS, r)))
-    value = select((quadrant & 1).eq(0), sine, cosine)
+    value = select((quadrant & 1).eq(0), _reduced_sine(r), _reduced_cosine(r))
     return floats.flip_sign(value, quadrant << (8 * r.dtype.itemsize - 2))
 
 
+def _turned_sine(x: Value, quarters: int) -> Value:
+    """`sin(x + quarters * pi/2)`, for 0 or 1 quarters.
+
+    A scalar is a link in a chain, such as the steps of an ODE. If it needs no reduction it skips
+    that, which halves the wait and changes no bits.
+    """
+
+    def in_general() -> Value:
+        r, quadrant = _reduced(x)
+        return sine_in_quadrant(r, quadrant + 1 if quarters else quadrant)
+
+    if x.lanes > 1:
+        return in_general()
+    result = Variable((_reduced_cosine if quarters else _reduced_sine)(x))
+    with x.function.when(~(absolute(x) < 0.785)):
+        result.set(in_general())
+    return result.get()
+
+
 def sin(x: Value) -> Value:
-    return sine_in_quadrant(*_reduced(x))
+    return _turned_sine(x, 0)
 
 
 def cos(x: Value) -> Value:
-    r, quadrant = _reduced(x)
-    return sine_in_quadrant(r, quadrant + 1)
+    return _turned_sine(x, 1)
 
 
 def sine_and_cosine(x: Value) -> Pair:
