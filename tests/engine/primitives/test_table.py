@@ -1,5 +1,6 @@
 """Every primitive: against NumPy, compiled against eager, differentiated, and batched."""
 
+import functools
 import importlib
 import pkgutil
 
@@ -18,7 +19,9 @@ from engine.primitives import (
 
 import sunsu
 from sunsu.engine.base import dtypes, settings
-from sunsu.engine.core import Primitive, as_array, from_buffer
+from sunsu.engine.compiler.lowering import can_lower
+from sunsu.engine.compiler.rewrite.simplify import simplify
+from sunsu.engine.core import Primitive, as_array, from_buffer, stage
 
 MODULES = (
     rows_elementwise,
@@ -135,6 +138,31 @@ def test_compiled_against_eager(row, dtype):
     found, expected = sunsu.jit(every_group)(groups), every_group(groups)
     assert [x.type for x in found] == [x.type for x in expected]
     assert_close(found, expected, row.slack)
+
+
+def host_calls(program):
+    """The names of the primitives for which compiled code would call Python."""
+    for equation in program.equations:
+        is_native = can_lower(
+            equation.primitive, [x.type for x in equation.inputs], equation.params
+        )
+        if not is_native and (equation.effects or any(x.type.size for x in equation.outputs)):
+            yield equation.primitive.name
+        for inner in equation.programs():
+            yield from host_calls(inner)
+
+
+@pytest.mark.parametrize(
+    "part", [slice(1), pytest.param(slice(1, None), marks=pytest.mark.exhaustive)]
+)
+def test_only_callbacks_call_python(part):
+    found = set()
+    for row in ROWS:
+        for args in (args for dtype in row.dtypes[part] for args in draw(row, dtype)):
+            staged = stage(functools.partial(results, row.function), [x.type for x in args])
+            found.update(host_calls(simplify(staged.program)))
+    found.discard("dimension_value")  # Sizes are numbers by the time that a program is compiled.
+    assert found <= {"pure_callback", "io_callback", "debug_callback", "progress"}
 
 
 def random_like(x, generator):

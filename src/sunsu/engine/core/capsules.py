@@ -35,6 +35,10 @@ class _Tensor(ctypes.Structure):
     )
 
 
+def name_of(capsule: object) -> str:
+    return bytes(_name(capsule)).decode()
+
+
 def address_in(capsule: object) -> int:
     """The pointer that any capsule holds."""
     return _pointer(capsule, _name(capsule))

@@ -116,12 +116,12 @@ betainc = _values_only("betainc", in_double_precision(_betainc_values))
 bessel_i0e = _values_only("bessel_i0e", from_scipy("i0e"))
 bessel_i1e = _values_only("bessel_i1e", from_scipy("i1e"))
 
-# A function of `scipy.special`. Compiled programs call back into Python for it.
+# A function of `scipy.special`. Compiled programs call the C function behind it.
 scipy_special = _values_only(
     "scipy_special", lambda *operands, function: from_scipy(function)(*operands), INEXACT
 )
 
-# 1F1 or 2F1, differentiated `orders` times by each operand. It is NaN where mpmath finds no value.
+# 1F1 or 2F1, differentiated `orders` times by each operand. It is NaN where no value is found.
 precise_hypergeometric: Primitive = elementwise(
     "precise_hypergeometric", _hypergeometric_values, REAL, *map(_hypergeometric_partial, range(4))
 )

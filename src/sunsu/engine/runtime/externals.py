@@ -1,20 +1,44 @@
-"""What compiled code takes from the process: LAPACK and BLAS, and the communicators of devices."""
+"""What compiled code takes from the process: SciPy's C functions, and devices' communicators."""
 
+import importlib
+import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from sunsu.engine.core.capsules import address_in, name_of
 from sunsu.engine.primitives.linalg import fortran, threads
 from sunsu.engine.runtime import services
 
 _REFUSAL = "refusal:"  # Before a routine's name: the word where its negative `info` is left.
 
 
+def _special_function(routine: str) -> int:
+    """The double-precision form of a function like "jv" or "complex jv".
+
+    Cython numbers the forms of a function, and names each capsule after its C signature.
+    """
+    kind, _, name = routine.rpartition(" ")
+    result = "__pyx_t_double_complex" if kind else "double"
+    signature = rf"{result} \((double, )+{result}, int __pyx_skip_dispatch\)"
+    exports = importlib.import_module("scipy.special.cython_special").__pyx_capi__
+    for key, capsule in exports.items():
+        is_named = re.sub(r"__pyx_fuse_\d", "", key) == name
+        if is_named and re.fullmatch(signature, name_of(capsule)):
+            return address_in(capsule)
+    raise NotImplementedError(
+        f"Compiled code cannot call scipy.special.{name}, as this SciPy does not export it with "
+        "the signature that it had in versions 1.14 to 1.18. Please report it."
+    )
+
+
 def address(name: str) -> int:
-    """The address of a routine named like "lapack:dpotrf", "blas:sgemm" or "devices:launch"."""
+    """The address of a routine named like "lapack:dpotrf", "special:jv" or "devices:launch"."""
     library, _, routine = name.partition(":")
     if library in services.loaders:
         return services.loaders[library]().address(routine)
+    if library == "special":
+        return _special_function(routine)
     if library == "threads":
         return threads.setter_address(routine)
     if fortran.has_wide_integers():
@@ -35,7 +59,7 @@ def linked(
         for number, name in enumerate(names)
     ]
     run, untouched = bind(places), infos.tobytes()
-    if all(name.startswith("devices:") for name in names):
+    if all(name.startswith(("devices:", "special:")) for name in names):
         return run
 
     def guarded(*buffers: object) -> None:

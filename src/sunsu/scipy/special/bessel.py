@@ -87,7 +87,7 @@ def bessel_jn(z: ArrayLike, *, v: int, n_iter: int = 50) -> Array:
     """The Bessel functions of the first kind of orders 0 to `v`, along a new first axis.
 
     Miller's backward recurrence starts at order `n_iter`. It runs on the ratios of successive
-    orders, which cannot overflow. Where `v` or `z` is too near `n_iter`, SciPy takes over.
+    orders, which cannot overflow. Where `v` or `z` is too near `n_iter`, `jn` takes over.
     """
     z = inexact("bessel_jn", z)
     v, n_iter = (static_int(each, "An order given to bessel_jn") for each in (v, n_iter))

@@ -1,6 +1,6 @@
 """Kummer's and Gauss's hypergeometric functions of real arguments.
 
-They are summed in float64. Where the terms cancel, arbitrary precision takes over.
+They are summed in float64. Where the terms cancel, long floats take over.
 """
 
 import functools
@@ -118,7 +118,7 @@ def _continue_towards_one(
             return newer, newest, power * fraction, value, slope
 
         start = value, slope * left, jnp.ones_like(x), value, jnp.zeros_like(x)
-        *_, moved, turned = lax.fori_loop(0, 96, add_term, start)
+        *_, moved, turned = lax.fori_loop(0, 128, add_term, start)
         going = left > gap
         return remaining, jnp.where(going, moved, value), jnp.where(going, turned / left, slope)
 
@@ -146,14 +146,15 @@ def _gauss(a: Array, b: Array, c: Array, x: Array, polynomials: bool) -> Array:
     stretch = 1 - jnp.where(flipped, x, 0)
     first, second = jnp.where(a < b, a, b), jnp.where(a < b, b, a)
     second, z = jnp.where(flipped, c - second, second), jnp.where(flipped, -x / stretch, x)
-    beyond = (z > _SERIES_UP_TO) & ~finite
+    # Large parameters would make the Taylor steps cancel, so then the series goes all the way.
+    modest = abs(first) + abs(second) + abs(c) <= 30
+    beyond = (z > _SERIES_UP_TO) & ~finite & (modest | (x >= 1))
     start = jnp.where(beyond, _SERIES_UP_TO, z)
     value = _gauss_series(first, second, c, start)
     slope = first * second / c * _gauss_series(first + 1, second + 1, c + 1, start * beyond)
     gap = jnp.where(beyond & (x < 1), jnp.where(flipped, 1 / stretch, 1 - x), 1 - _SERIES_UP_TO)
     result = _continue_towards_one(first, second, c, gap, value, slope)
-    # Errors do not shrink with the solution, and large parameters make its Taylor steps cancel.
-    lost = (abs(value) > _MOST_LOSS * abs(result)) | (abs(first) + abs(second) + abs(c) > 30)
+    lost = abs(value) > _MOST_LOSS * abs(result)  # Errors do not shrink with the solution.
     result = jnp.where(beyond & lost, jnp.nan, result * stretch**-first)
     at_one = (x == 1) & (c - a - b > 0) & ~finite
     result = jnp.where(at_one, _gauss_at_one(a, b, c), result)

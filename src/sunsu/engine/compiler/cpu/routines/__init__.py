@@ -17,6 +17,7 @@ _PRIMITIVES = {
     """,
     ".sort": "sort",
     "...lowering.sparse": "sparse_product sampled_product",
+    ".special": "precise_hypergeometric scipy_special",
     ".top_k": "top_k",
 }
 _MODULES = {name: module for module, names in _PRIMITIVES.items() for name in names.split()}

@@ -5,7 +5,9 @@ generated code, which spares loading SciPy too. All the rest goes to LAPACK.
 """
 
 import math
+from collections.abc import Callable, Sequence
 
+from sunsu.engine.base.dtypes import BOOL
 from sunsu.engine.compiler.cpu.routines.linalg import (
     banded_systems,
     cofactors,
@@ -18,8 +20,16 @@ from sunsu.engine.compiler.cpu.routines.linalg import (
 )
 from sunsu.engine.compiler.cpu.routines.linalg.blocks import Tiling
 from sunsu.engine.compiler.cpu.routines.linalg.stacks import lanes_for, transposed
+from sunsu.engine.compiler.ir import expr as ex
 from sunsu.engine.compiler.lowering.program import nothing
-from sunsu.engine.compiler.lowering.state import Lazy, Lowering, lowers, result_type
+from sunsu.engine.compiler.lowering.state import (
+    Lazy,
+    Lowering,
+    Rule,
+    lowers,
+    positions,
+    result_type,
+)
 from sunsu.engine.core import ArrayType, Equation
 from sunsu.engine.primitives.linalg.unrolled import is_tiny
 
@@ -28,12 +38,30 @@ _LARGEST_SIDE_BY_SIDE = 24  # Of many systems that need no pivots.
 _WORKING_BYTES = 256 << 10  # Of a matrix with all of its lanes, which is then held in the cache.
 
 
-def _filled(*types: ArrayType, **params: object) -> bool:
-    return all(each.size for each in types)
+def _identity(type: ArrayType, batch_rank: int) -> Lazy:
+    """A stack of identities, as matrices or as permutations."""
+    *row, column = (ex.index([(each, 1)]) for each in positions(type.shape)[batch_rank:])
+    entry = ex.op("equal", BOOL, *row, column) if row else column
+    return Lazy(type.shape, ex.converted(entry, type.dtype))
 
 
-def _beyond_tiny(*types: ArrayType, **params: object) -> bool:
-    return _filled(*types) and not is_tiny(types[0])
+def _factorises(name: str, when: Callable[..., bool] | None = None) -> Callable[[Rule], Rule]:
+    """Like `lowers`, but an empty matrix is given identities for its factors."""
+
+    def register(rule: Rule) -> Rule:
+        @lowers(name, when)
+        def lower(lowering: Lowering, equation: Equation, *operands: Lazy) -> Lazy | Sequence[Lazy]:
+            if all(each.size for each in operands):
+                return rule(lowering, equation, *operands)
+            return [_identity(each, len(operands[0].shape) - 2) for each in _types(equation)]
+
+        return rule
+
+    return register
+
+
+def _beyond_tiny(a: ArrayType, *others: ArrayType, **params: object) -> bool:
+    return not is_tiny(a)
 
 
 def _types(equation: Equation) -> list[ArrayType]:
@@ -87,7 +115,7 @@ def _lower_product(lowering: Lowering, equation: Equation, a: Lazy, b: Lazy) -> 
     return large_systems.lower_product(lowering, a, b, equation.params["transposed"])
 
 
-@lowers("lu", when=_beyond_tiny)
+@_factorises("lu", when=_beyond_tiny)
 def _lu(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
     types = _types(equation)
     if a.dtype.kind == "f" and _is_unblocked(a):
@@ -103,8 +131,10 @@ def _suits_tiles(lowering: Lowering, a: Lazy) -> bool:
     return a.dtype.kind == "f" and (2 * a.shape[-1] >= width or a.shape[-2] <= 4096)
 
 
-@lowers("pivots_to_permutation", when=_filled)
+@lowers("pivots_to_permutation")
 def _permutation(lowering: Lowering, equation: Equation, pivots: Lazy) -> Lazy:
+    if not pivots.size:
+        return _identity(result_type(equation), len(pivots.shape) - 1)
     return small_systems.permutation(lowering, pivots, result_type(equation))
 
 
@@ -120,7 +150,7 @@ def _reflects_in_lanes(lowering: Lowering, a: Lazy) -> bool:
     return is_small and _fits_lanes(lowering, a)
 
 
-@lowers("reflectors", when=_filled)
+@_factorises("reflectors")
 def _reflectors(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
     if equation.params["pivoting"]:
         return lapack.reflectors(lowering, a, _types(equation))
@@ -130,7 +160,7 @@ def _reflectors(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
     return method.reflectors(lowering, a, _types(equation))
 
 
-@lowers("householder_product", when=_filled)
+@_factorises("householder_product")
 def _householder_product(lowering: Lowering, equation: Equation, a: Lazy, scales: Lazy) -> Lazy:
     if _reflects_in_lanes(lowering, a):
         return small_factors.householder_product(lowering, a, scales)
@@ -151,7 +181,7 @@ def _iterates_in_lanes(lowering: Lowering, a: Lazy, types: list[ArrayType]) -> b
     return pays and long <= small_factors.LONGEST and _fits_lanes(lowering, a, *types)
 
 
-@lowers("eigh", when=_filled)
+@lowers("eigh")
 def _eigh(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
     types = _types(equation)
     wanted = types if _are_read(lowering, equation)[0] else types[-1:]
@@ -160,7 +190,7 @@ def _eigh(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
     return [*map(nothing, types[: -len(wanted)]), *results]
 
 
-@lowers("svd", when=_filled)
+@_factorises("svd")
 def _svd(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
     types = _types(equation)
     wanted = types if any(_are_read(lowering, equation)[1:]) else types[:1]
@@ -168,7 +198,7 @@ def _svd(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
     return [*method.svd(lowering, a, wanted), *map(nothing, types[len(wanted) :])]
 
 
-@lowers("eig", when=_filled)
+@lowers("eig")
 def _eig(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
     are_read = [True, *_are_read(lowering, equation)[1:]]
     sides = [equation.params["left"] and are_read[1], equation.params["right"] and are_read[-1]]
@@ -176,27 +206,27 @@ def _eig(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
     return [next(found) if flag else nothing(t) for flag, t in zip(are_read, _types(equation))]
 
 
-@lowers("schur", when=_filled)
+@lowers("schur")
 def _schur(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
     return lapack_spectra.schur(lowering, a, with_vectors=_are_read(lowering, equation)[1])
 
 
-@lowers("tridiagonal_eigenvalues", when=_filled)
+@lowers("tridiagonal_eigenvalues")
 def _tridiagonal_eigenvalues(lowering: Lowering, equation: Equation, bands: Lazy) -> Lazy:
     return lapack_spectra.tridiagonal_eigenvalues(lowering, bands)
 
 
-@lowers("hessenberg", when=_filled)
+@lowers("hessenberg")
 def _hessenberg(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
     return lapack.hessenberg(lowering, a, _types(equation))
 
 
-@lowers("tridiagonal", when=_filled)
+@lowers("tridiagonal")
 def _tridiagonal(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
     return lapack.tridiagonal(lowering, a, _types(equation), equation.params["lower"])
 
 
-@lowers("tridiagonal_solve", when=_filled)
+@lowers("tridiagonal_solve")
 def _tridiagonal_solve(lowering: Lowering, equation: Equation, bands: Lazy, b: Lazy) -> Lazy:
     if b.dtype.kind == "f" and not equation.params["perturb"]:
         return banded_systems.tridiagonal_solve(lowering, bands, b)
