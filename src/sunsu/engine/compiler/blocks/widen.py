@@ -9,7 +9,6 @@ programming", 2012).
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 
 from sunsu.engine.base.dtypes import BOOL, I64
 from sunsu.engine.compiler.ir import expr as ex
@@ -39,13 +38,13 @@ _SUMS_IN_FLIGHT = 8  # Vectors.
 _LIGHT_TERM = 16  # Instructions. A sum of heavier terms does not wait for its additions.
 
 
-@dataclass(eq=False)
 class ForAllLanes(Statement):
     """Work that is not widened, but that `lower` appends once it is given the widened buffers."""
 
-    inputs: Sequence[Buffer]
-    outputs: Sequence[Buffer]
-    lower: Callable[["Widening"], None]
+    def __init__(
+        self, inputs: list[Buffer], outputs: list[Buffer], lower: Callable[["Widening"], None]
+    ) -> None:
+        self.inputs, self.outputs, self.lower = inputs, outputs, lower
 
     @property
     def reads(self) -> Sequence[Buffer]:
@@ -176,7 +175,7 @@ class Widening:
                 self._widened[node] = self._load(node.buffer, *operands)
             else:
                 changed = any(new is not old for new, old in zip(operands, node.operands))
-                self._widened[node] = node.rebuilt(operands) if changed else node
+                self._widened[node] = ex.rebuilt(node, operands) if changed else node
         return self._widened[node]
 
     def _load(self, buffer: Buffer, position: Expr, mask: Expr | None = None) -> Expr:

@@ -1,25 +1,29 @@
 """The ranges of integer expressions, which prove that an index needs no wrapping and no clamp."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
-if TYPE_CHECKING:
-    from sunsu.engine.compiler.ir.expr import Expr, Terms
+from sunsu.engine.compiler.ir.nodes import Expr, Terms
 
 Bounds: TypeAlias = tuple[int, int]  # Inclusive.
 
 
-def of_sum(terms: "Terms", offset: int) -> Bounds:
+def of_sum(terms: Terms, offset: int) -> Bounds:
     """The range of `offset + sum(stride * term)`."""
-    ends = [sorted(stride * end for end in term.bounds) for term, stride in terms]
-    plain = offset + sum(low for low, _ in ends), offset + sum(high for _, high in ends)
-    if len(terms) < 2 or not any(term.limits for term, _ in terms):
+    low = high = offset
+    has_limits = False
+    for term, stride in terms:
+        low += stride * term.bounds[stride < 0]
+        high += stride * term.bounds[stride > 0]
+        has_limits |= term.limits is not None
+    plain = low, high
+    if len(terms) < 2 or not has_limits:
         return plain
     low, high = -_highest({t: -s for t, s in terms}, -offset), _highest(dict(terms), offset)
     return (low, high) if low <= high else plain  # A loop that never runs has an empty range.
 
 
-def _highest(strides: dict["Expr", int], offset: int) -> int:
+def _highest(strides: dict[Expr, int], offset: int) -> int:
     """Replace each counter by its limit, the innermost first, so that `i + j < n` if `j < n - i`.
 
     This is Fourier-Motzkin elimination, with one inequality on each side of a variable.
@@ -35,7 +39,7 @@ def _highest(strides: dict["Expr", int], offset: int) -> int:
     return offset
 
 
-def of_operation(name: str, operands: Sequence["Expr"]) -> Bounds | None:
+def of_operation(name: str, operands: Sequence[Expr]) -> Bounds | None:
     """The range of an operation that commonly makes an index, if it does not overflow."""
     first, last = operands[0].bounds, operands[-1].bounds
     match name:

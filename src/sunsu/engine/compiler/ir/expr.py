@@ -1,19 +1,15 @@
-"""Expressions: one element of an array, as a function of its position.
+"""Builds expressions, folding what can be folded, and goes through them.
 
-    Expr  = Const | Load(buffer, index, mask) | Op(name, operands) | Choice(index, options) | Index
-    Index = offset + sum(stride * (Axis | Expr))
-
-Expressions are hash-consed, so equal ones are one object and are computed once. Build them with
-the functions below, which also fold what can be folded. An `Axis` only ever appears as a term of
-an `Index`; any other term makes a load a gather.
+Expressions are hash-consed, so equal ones are one object and are computed once. `nodes` has their
+classes, which only the functions here may instantiate.
 """
 
 import contextlib
 import functools
-import math
+import operator
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias, TypeVar, TypeVarTuple
+from typing import Any, TypeVar, TypeVarTuple
 
 import numpy as np
 
@@ -21,21 +17,35 @@ from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import BOOL, I64, KINDS, DType
 from sunsu.engine.compiler.cpu import maths
 from sunsu.engine.compiler.ir import bounds as ranges
+from sunsu.engine.compiler.ir.nodes import (
+    RANGES,
+    SMALL,
+    Axis,
+    Buffer,
+    Choice,
+    Const,
+    Expr,
+    Index,
+    Load,
+    Op,
+    Terms,
+    power_of_two_above,
+)
 from sunsu.engine.core import ArrayType, Params
 from sunsu.engine.primitives import elementwise
 
-Terms: TypeAlias = tuple[tuple["Expr", int], ...]
+__all__ = ["SMALL", "Axis", "Buffer", "Choice", "Const", "Expr", "Index", "Load", "Op"]
+__all__ += ["power_of_two_above"]
+
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
-SMALL = 64  # An array of up to this many elements can stay in vector registers.
 _PYTHON_TYPES: dict[str, type] = {"b": bool, "f": float, "c": complex}
-_NOTHING: frozenset["Axis"] = frozenset()
-_RANGES = {d: (int(np.iinfo(d).min), int(np.iinfo(d).max)) for d in KINDS if d.kind in "iu"}
+_serial = operator.attrgetter("serial")
 
 
 class _Table(threading.local):
     known: dict[Hashable, Any]  # The key begins with the kind of its node.
-    answers: dict[Hashable, Any]  # The key begins with a `remembered` function.
+    answers: dict[Hashable, Any]  # The key begins with the function that was asked.
 
 
 _table = _Table()
@@ -65,134 +75,6 @@ def remembered(function: Callable[[*Arguments], Result]) -> Callable[[*Arguments
     return answer
 
 
-class Buffer:
-    """Flat memory for `size` elements.
-
-    `role` is "input", "output", "constant" (with `data`) or "temporary". Buffers that come to
-    share their memory have the same `home`.
-    """
-
-    def __init__(self, dtype: DType, size: int, role: str = "temporary") -> None:
-        self.dtype, self.size, self.role = dtype, size, role
-        self.nbytes: int = size * dtype.itemsize
-        self.home = self
-        self.bounds: tuple[int, int] | None = None  # Of its values, if they are positions.
-        self.limits: tuple[Expr, Expr] | None = None  # A counter's bounds, in outer counters.
-        self.data = b""
-
-    @property
-    def capacity(self) -> int:
-        """The elements that it has room for: a whole vector, if it is to be held in one."""
-        padded = self.home.role == "temporary" and 0 < self.size <= SMALL
-        return power_of_two_above(self.size) if padded else self.size
-
-
-def power_of_two_above(number: int) -> int:
-    return 1 << (number - 1).bit_length()
-
-
-class Expr:
-    """The base of all expressions. `cost` counts instructions and `size` nodes, as in a tree."""
-
-    __slots__ = ("axes", "bounds", "cost", "dtype", "limits", "operands", "serial", "size")
-    dtype: DType
-    operands: tuple["Expr", ...]
-    axes: frozenset["Axis"]
-    bounds: tuple[int, int]  # Inclusive, and only meaningful for integers.
-    limits: tuple["Expr", "Expr"] | None
-    cost: int
-    size: int
-    serial: int
-
-    def _register(
-        self, key: Hashable, dtype: DType, operands: Sequence["Expr"] = (), cost: int = 0
-    ) -> None:
-        axes, size = _NOTHING, 1
-        for operand in operands:
-            axes = axes | operand.axes if axes else operand.axes
-            cost, size = cost + operand.cost, size + operand.size
-        self.dtype, self.operands, self.axes = dtype, tuple(operands), axes
-        self.cost, self.size, self.serial = cost, size, len(_table.known)
-        self.bounds, self.limits = _RANGES.get(dtype, (0, 0)), None
-        _table.known[key] = self
-
-    @property
-    def affine(self) -> tuple[Terms, int]:
-        """This integer as terms and an offset."""
-        return ((self, 1),), 0
-
-    def rebuilt(self, operands: Sequence["Expr"]) -> "Expr":
-        """The same expression over other operands."""
-        return self
-
-
-class Const(Expr):
-    __slots__ = ("value",)
-    value: Any
-
-    @property
-    def affine(self) -> tuple[Terms, int]:
-        return (), int(self.value)
-
-
-class Axis(Expr):
-    """A position that runs from 0 to `extent`. Axes are numbered from the right, from zero."""
-
-    __slots__ = ("extent", "number")
-    number: int
-    extent: int
-
-
-class Index(Expr):
-    __slots__ = ("offset", "terms")
-    terms: Terms
-    offset: int
-
-    @property
-    def affine(self) -> tuple[Terms, int]:
-        return self.terms, self.offset
-
-    def rebuilt(self, operands: Sequence[Expr]) -> Expr:
-        strides = (stride for _, stride in self.terms)
-        return index(zip(operands, strides), self.offset, self.dtype)
-
-
-class Load(Expr):
-    """An element of a buffer. Where `mask` is false nothing is read, and the value is zero."""
-
-    __slots__ = ("buffer", "index", "mask")
-    buffer: Buffer
-    index: Expr
-    mask: Expr | None
-
-    def rebuilt(self, operands: Sequence[Expr]) -> Expr:
-        return load(self.buffer, *operands)
-
-
-class Op(Expr):
-    """An elementwise primitive, or one of the compiler's own: `within` or `wrapped`."""
-
-    __slots__ = ("name", "params")
-    name: str
-    params: Params
-
-    def rebuilt(self, operands: Sequence[Expr]) -> Expr:
-        if self.name == "within":
-            return within(operands[0], **self.params)
-        if self.name == "wrap":
-            return wrapped(operands[0], self.params["extent"])
-        return op(self.name, self.dtype, *operands, **self.params)
-
-
-class Choice(Expr):
-    """`options[index]`: a short axis whose elements have unrelated formulas, as after `stack`."""
-
-    __slots__ = ()
-
-    def rebuilt(self, operands: Sequence[Expr]) -> Expr:
-        return choice(operands[0], operands[1:])
-
-
 def const(value: Any, dtype: DType) -> Const:
     if KINDS[dtype] == "k":  # An integer, or for a wide key a pair of them.
         value = np.array(value, dtypes.storage_dtype(dtype)).item()
@@ -200,10 +82,9 @@ def const(value: Any, dtype: DType) -> Const:
         value = _PYTHON_TYPES.get(KINDS[dtype], int)(value)
     key = (Const, dtype, repr(value))  # Unlike `==`, the text tells 0.0 from -0.0.
     if (node := _table.known.get(key)) is None:
-        node = Const()
-        node._register(key, dtype)
+        node = _table.known[key] = Const(dtype)
         node.value = value
-        if dtype in _RANGES:
+        if dtype in RANGES:
             node.bounds = value, value
     return node
 
@@ -211,23 +92,29 @@ def const(value: Any, dtype: DType) -> Const:
 def axis(number: int, extent: int) -> Axis:
     key = (Axis, number, extent)
     if (node := _table.known.get(key)) is None:
-        node = Axis()
-        node._register(key, I64)
+        node = _table.known[key] = Axis(I64)
         node.number, node.extent = number, extent
         node.axes, node.bounds = frozenset({node}), (0, extent - 1)
     return node
 
 
 def extent_of(axes: Iterable[Axis]) -> int:
-    return math.prod(each.extent for each in axes)
+    extent = 1
+    for each in axes:
+        extent *= each.extent
+    return extent
 
 
 def index(terms: Iterable[tuple[Expr, int]], offset: int = 0, dtype: DType = I64) -> Expr:
     """`offset + sum(stride * term)`. The caller knows that this does not overflow `dtype`."""
-    return _index(tuple(terms), offset, dtype)
+    terms, answers = tuple(terms), _table.answers
+    key = (index, terms, offset, dtype)
+    found: Expr | None = answers.get(key)
+    if found is None:
+        found = answers[key] = _index(terms, offset, dtype)
+    return found
 
 
-@remembered
 def _index(terms: Terms, offset: int, dtype: DType) -> Expr:
     strides: dict[Expr, int] = {}
     for term, stride in terms:
@@ -235,14 +122,15 @@ def _index(terms: Terms, offset: int, dtype: DType) -> Expr:
         offset += stride * inner_offset
         for inner, inner_stride in inner_terms:
             strides[inner] = strides.get(inner, 0) + stride * inner_stride
-    flat = tuple(sorted((pair for pair in strides.items() if pair[1]), key=lambda p: p[0].serial))
-    if not flat:
+    operands = [term for term, stride in strides.items() if stride]
+    if not operands:
         return const(offset, dtype)
+    operands.sort(key=_serial)
+    flat = tuple([(term, strides[term]) for term in operands])
     key = (Index, dtype, flat, offset)
     if (node := _table.known.get(key)) is None:
-        node = Index()
-        node._register(key, dtype, [term for term, _ in flat])
-        node.terms, node.offset = flat, offset
+        node = _table.known[key] = Index(dtype, tuple(operands))
+        node.terms, node.offset, node.affine = flat, offset, (flat, offset)
         node.bounds = ranges.of_sum(flat, offset)
     return node
 
@@ -254,9 +142,8 @@ def load(buffer: Buffer, position: Expr, mask: Expr | None = None) -> Expr:
         mask = None
     key = (Load, buffer, position, mask)
     if (node := _table.known.get(key)) is None:
-        node = Load()
-        operands = [position] if mask is None else [position, mask]
-        node._register(key, buffer.dtype, operands, cost=1 if is_regular(position) else 6)
+        operands = (position,) if mask is None else (position, mask)
+        node = _table.known[key] = Load(buffer.dtype, operands, 1 if is_regular(position) else 6)
         node.buffer, node.index, node.mask = buffer, position, mask
         node.bounds, node.limits = buffer.bounds or node.bounds, buffer.limits
     return node
@@ -269,8 +156,7 @@ def choice(position: Expr, options: Sequence[Expr]) -> Expr:
         return options[0]
     key = (Choice, position, *options)
     if (node := _table.known.get(key)) is None:
-        node = Choice()
-        node._register(key, options[0].dtype, [position, *options])
+        node = _table.known[key] = Choice(options[0].dtype, (position, *options))
         node.cost = position.cost + max(option.cost for option in options)
     return node
 
@@ -286,10 +172,10 @@ def op(name: str, dtype: DType, /, *operands: Expr, **params: Hashable) -> Expr:
         node = _folded(name, dtype, operands, params)
         if node is not None:
             return node
-        node = Op()
-        node._register(key, dtype, operands, maths.cost(name, source_dtype(name, operands)))
+        cost = maths.cost(name, source_dtype(name, operands))
+        node = _table.known[key] = Op(dtype, operands, cost)
         node.name, node.params = name, params
-        if dtype in _RANGES and (found := _bounds(name, operands)) and fits(found, dtype):
+        if dtype in RANGES and (found := _bounds(name, operands)) and fits(found, dtype):
             node.bounds = found
     return node
 
@@ -317,7 +203,7 @@ def within(position: Expr, extent: int) -> Expr:
         return const(low >= 0 and high < extent, BOOL)
     if isinstance(position, Index) and fits(position.bounds, dtypes.I32):
         position = index([(position, 1)], dtype=dtypes.I32)  # Twice the lanes to a register.
-    return op("within", BOOL, position, extent=min(extent, _RANGES[position.dtype][1] + 1))
+    return op("within", BOOL, position, extent=min(extent, RANGES[position.dtype][1] + 1))
 
 
 def wrapped(position: Expr, extent: int) -> Expr:
@@ -361,12 +247,12 @@ def converted(value: Expr, dtype: DType) -> Expr:
 
 
 def fits(bounds: tuple[int, int], dtype: DType) -> bool:
-    return dtype in _RANGES and _RANGES[dtype][0] <= bounds[0] and bounds[1] <= _RANGES[dtype][1]
+    return dtype in RANGES and RANGES[dtype][0] <= bounds[0] and bounds[1] <= RANGES[dtype][1]
 
 
 def is_bounded(node: Expr) -> bool:
     """Whether more is known about an integer than its dtype says."""
-    return node.dtype in _RANGES and node.bounds != _RANGES[node.dtype]
+    return node.dtype in RANGES and node.bounds != RANGES[node.dtype]
 
 
 # Folding. Nothing here changes a result, except that `x + 0.0` keeps the sign of a zero.
@@ -397,7 +283,7 @@ def _folded(name: str, dtype: DType, operands: Sequence[Expr], params: Params) -
             commutes = one is last or name not in ("subtract", "divide")
             if commutes and _NEUTRAL.get(name) == one.value:
                 return other
-    return _folded_integers(name, dtype, first, last) if first.dtype in _RANGES else None
+    return _folded_integers(name, dtype, first, last) if first.dtype in RANGES else None
 
 
 def _are_words_of_one_key(first: Expr, second: Expr, dtype: DType) -> bool:
@@ -451,24 +337,42 @@ def walk(roots: Iterable[Expr]) -> list[Expr]:
     return list(seen)
 
 
+def rebuilt(node: Expr, operands: Sequence[Expr]) -> Expr:
+    """The same expression over other operands."""
+    if isinstance(node, Op):
+        if node.name == "within":
+            return within(operands[0], **node.params)
+        if node.name == "wrap":
+            return wrapped(operands[0], node.params["extent"])
+        return op(node.name, node.dtype, *operands, **node.params)
+    if isinstance(node, Load):
+        return load(node.buffer, *operands)
+    if isinstance(node, Index):
+        return index(zip(operands, [stride for _, stride in node.terms]), node.offset, node.dtype)
+    return choice(operands[0], operands[1:]) if isinstance(node, Choice) else node
+
+
 def substitute(root: Expr, replacements: Mapping[Axis, Expr], mask: Expr | None = None) -> Expr:
     """Replace axes, all at once. With `mask`, a load that could leave its buffer obeys it."""
-    done: dict[Expr, Expr] = dict(replacements.items())
+    # Arrays of one shape share their indices, and meet the same replacements again and again.
+    key = (substitute, mask, *replacements.items())
+    if (done := _table.answers.get(key)) is None:
+        done = _table.answers[key] = dict(replacements)
+    return done.get(root) or _substituted(root, frozenset(replacements), mask, done)
 
-    def visit(node: Expr) -> Expr:
-        if node.axes.isdisjoint(replacements):
-            return node
-        result = done.get(node)
-        if result is None:
-            operands = [visit(operand) for operand in node.operands]
-            if mask is not None and isinstance(node, Load):
-                low, high = operands[0].bounds
-                if low < 0 or high >= node.buffer.size:
-                    operands = [operands[0], all_of([mask, *operands[1:]])]
-            result = done[node] = node.rebuilt(operands)
-        return result
 
-    return visit(root)
+def _substituted(
+    node: Expr, axes: frozenset[Axis], mask: Expr | None, done: dict[Expr, Expr]
+) -> Expr:
+    if node.axes.isdisjoint(axes):
+        return node
+    operands = [done.get(each) or _substituted(each, axes, mask, done) for each in node.operands]
+    if mask is not None and isinstance(node, Load):
+        low, high = operands[0].bounds
+        if low < 0 or high >= node.buffer.size:
+            operands = [operands[0], all_of([mask, *operands[1:]])]
+    result = done[node] = rebuilt(node, operands)
+    return result
 
 
 def stride_of(position: Expr, along: Axis) -> int | None:
@@ -496,10 +400,11 @@ def step_of(position: Expr, along: Axis) -> int | None:
 
 def is_regular(position: Expr) -> bool:
     """Whether an index moves by constant steps, except where it wraps round."""
-    return all(
-        isinstance(term, Axis) or not term.axes or wrap_extent(term) and is_regular(*term.operands)
-        for term, _ in position.affine[0]
-    )
+    for term, _ in position.affine[0]:
+        is_even = isinstance(term, Axis) or not term.axes
+        if not (is_even or wrap_extent(term) and is_regular(*term.operands)):
+            return False
+    return True
 
 
 def can_fuse(nodes: Iterable[Expr], outer: Axis, inner: Axis) -> bool:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 
-from sunsu.engine.compiler.ir.expr import Expr
+from sunsu.engine.compiler.ir.expr import Expr, rebuilt
 
 
 def rewriter(rule: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
@@ -11,6 +11,6 @@ def rewriter(rule: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
 
     @functools.cache
     def visit(node: Expr) -> Expr:
-        return rule(node.rebuilt(list(map(visit, node.operands)))) if node.axes else node
+        return rule(rebuilt(node, list(map(visit, node.operands)))) if node.axes else node
 
     return visit

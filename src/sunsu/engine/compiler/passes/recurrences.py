@@ -67,7 +67,7 @@ def _read_from(held: Buffer, body: Block, writer: Kernel, before: Expr) -> bool:
     def rewritten(node: Expr) -> Expr:
         if is_wanted(node):
             return ex.load(held, origin)
-        return node.rebuilt(list(map(rewritten, node.operands)))
+        return ex.rebuilt(node, list(map(rewritten, node.operands)))
 
     last, is_read = body.index(writer), False
     for number, kernel in enumerate(body[: last + 1]):

@@ -42,11 +42,9 @@ class Point(NamedTuple):
 
     def key(self, expr: Expr) -> Hashable:
         """Copies of the body share the expressions that do not depend on how they differ."""
-        if not self.copies:
+        if not self.copies or not expr.axes:
             return expr
-        return (
-            (expr, *[pair for pair in self.copies if pair[0] in expr.axes]) if expr.axes else expr
-        )
+        return expr, *[pair for pair in self.copies if pair[0] in expr.axes]
 
 
 class Evaluator:
@@ -75,7 +73,7 @@ class Evaluator:
         bound, pending, seen = points[0].axes.keys(), list(roots), set()
         while pending:
             node = pending.pop()
-            if node in seen or isinstance(node, Axis | Const):
+            if node in seen or not node.operands:
                 continue
             seen.add(node)
             if isinstance(node, Index) or not bound >= node.axes:
@@ -85,15 +83,13 @@ class Evaluator:
                     self.value(node, point)
 
     def value(self, expr: Expr, point: Point) -> Element:
-        key = point.key(expr)
-        if key not in self.known:
-            self.known[key] = self._emit(expr, point)
-        return self.known[key]
+        key = point.key(expr) if point.copies else expr
+        if (value := self.known.get(key)) is None:
+            value = self.known[key] = self._emit(expr, point)
+        return value
 
     def _emit(self, expr: Expr, point: Point) -> Element:
         if isinstance(expr, Load):
-            if expr.mask is not None and self._is_false(expr.mask, point):
-                return maths.constant(self.function, 0, expr.dtype)
             return self._load(expr, point)
         if isinstance(expr, Op):
             return self._operation(expr, point)
@@ -103,24 +99,16 @@ class Evaluator:
             return self._choice(expr, point)
         return self.position(expr, point).value(self.function, expr.dtype)
 
-    def _is_false(self, mask: Expr, point: Point) -> bool:
-        """Whether unrolling has ruled a load out. LLVM 22 can read memory under such a mask."""
-        if isinstance(mask, Op) and mask.name == "bit_and":
-            return any(self._is_false(each, point) for each in mask.operands)
-        if not isinstance(mask, Op) or mask.name != "within":
-            return False
-        number = self.value(mask.operands[0], point).number
-        return number is not None and not 0 <= number < mask.params["extent"]
-
     def position(self, expr: Expr, point: Point) -> Position:
         terms, offset = expr.affine
         base, lanes, vectors = None, None, []
         for term, stride in terms:
             part = point.axes[term] if isinstance(term, Axis) else self._term(term, point)
             offset += stride * part.offset
-            vectors += [(vector, stride) for vector, _ in part.vectors]
+            for vector, _ in part.vectors:
+                vectors.append((vector, stride))
             if part.lanes is not None:
-                steps = [stride * each for each in part.lanes]
+                steps = part.lanes if stride == 1 else [stride * each for each in part.lanes]
                 lanes = tuple(steps if lanes is None else map(int.__add__, lanes, steps))
             if part.base is not None:
                 key = (base, part.base, stride)
@@ -166,15 +154,19 @@ class Evaluator:
     def _operation(self, expr: Op, point: Point) -> Element:
         operands = [self.value(each, point) for each in expr.operands]
         if expr.name == "within":
-            unsigned = operands[0].bitcast(UNSIGNED[operands[0].dtype.itemsize])
-            extent = expr.params["extent"]
-            hidden = unsigned.lanes > 1
-            return unsigned < (self.function.opaque(extent, unsigned.dtype) if hidden else extent)
+            return self._within(operands[0], expr.params["extent"])
         source = ex.source_dtype(expr.name, expr.operands)
         inline = self.inline and expr not in self.called
         return maths.apply(
             self.function, expr.name, operands, source, expr.dtype, expr.params, inline
         )
+
+    def _within(self, position: Value, extent: int) -> Value:
+        """Every mask is made of these. Each is either decided here, or hidden from LLVM."""
+        if position.number is not None:
+            return self.function.constant(0 <= position.number < extent, BOOL, position.lanes)
+        unsigned = position.bitcast(UNSIGNED[position.dtype.itemsize])
+        return unsigned < self.function.opaque(extent, unsigned.dtype)
 
     def _choice(self, expr: Choice, point: Point) -> Element:
         which, *options = expr.operands

@@ -4,11 +4,12 @@ Equal layers, stages and unrolled steps lower to such twins. Any two functions w
 are compiled once in any case; this saves writing that text again.
 """
 
-import dataclasses
 from collections.abc import Hashable
 
 from sunsu.engine.compiler.ir.expr import Buffer, Expr, Index, Load, Op
 from sunsu.engine.compiler.ir.statements import Kernel
+
+_OF_AXES = ("axes", "reduce_axes", "ordered", "schedule")  # The fields that mention no buffer.
 
 
 def form_of(kernel: Kernel) -> Hashable:
@@ -17,11 +18,12 @@ def form_of(kernel: Kernel) -> Hashable:
     buffers: dict[Buffer, int] = {}
 
     def buffer_form(buffer: Buffer) -> Hashable:
-        own, home = (buffers.setdefault(each, len(buffers)) for each in (buffer, buffer.home))
+        own = buffers.setdefault(buffer, len(buffers))
+        home = buffers.setdefault(buffer.home, len(buffers))
         return own, home, buffer.dtype, buffer.size, buffer.capacity
 
     def node_form(node: Expr) -> object:
-        if not node.operands:
+        if not node.cost:  # It loads nothing, so twins have the very same node.
             return node
         details: Hashable = None
         if isinstance(node, Op):
@@ -42,6 +44,9 @@ def form_of(kernel: Kernel) -> Hashable:
         return buffer_form(value) if isinstance(value, Buffer) else value
 
     # The names come from the class, so that any new field tells twins apart.
-    names = (each.name for each in dataclasses.fields(kernel) if each.name != "sources")
-    fields = (field_form(getattr(kernel, name)) for name in names)
+    fields = [
+        getattr(kernel, name) if name in _OF_AXES else field_form(getattr(kernel, name))
+        for name in kernel.__dataclass_fields__
+        if name != "sources"
+    ]
     return *map(node_form, kernel.nodes), *fields
