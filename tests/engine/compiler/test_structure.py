@@ -21,7 +21,6 @@ from sunsu.engine.compiler.ir.statements import (
 from sunsu.engine.compiler.ir.verifier import verify
 from sunsu.engine.compiler.target import named_target
 from sunsu.engine.core import stage, type_of
-from sunsu.engine.runtime.division import divided
 from sunsu.engine.runtime.machine import host_target, object_code
 
 
@@ -271,12 +270,3 @@ def test_every_target_gets_native_code(cpu):
 def test_a_converted_mask_hides_infinities_as_it_does_in_compiled_jax():
     masked = sunsu.jit(lambda x, keep: x * keep.astype(x.dtype))
     assert masked(jnp.array([-jnp.inf, 2.0]), jnp.array([False, True])).tolist() == [0, 2]
-
-
-def test_a_long_module_is_divided_with_each_function_defined_once():
-    text = generated(training_step, KEY, floats(9, 3, 3, 3), floats(5, 3, 10, 10)).text
-    parts = divided(text, 3)
-    assert len(parts) == 3
-    assert sum(part.count("\ndefine ") for part in parts) == text.count("\ndefine ")
-    assert all(object_code(part, host_target()) for part in parts)
-    assert len(divided(generated(jnp.sin, floats(9)).text, 3)) == 1

@@ -34,13 +34,17 @@ class Generated(NamedTuple):
     that a host call raised, or that the user interrupted.
     """
 
-    text: str
+    module: Module
     arena_bytes: int  # Scratch memory that the caller supplies, aligned to 64 bytes.
     host_calls: list[HostFunction]
     externals: list[str]
     aliases: dict[int, int]  # Outputs that must be given the memory of a donated input.
     parallel: bool
     report: Procedure  # The final IR, for `printer` and `explain`.
+
+    @property
+    def text(self) -> str:
+        return str(self.module)
 
     @property
     def has_long_routine(self) -> bool:
@@ -64,8 +68,13 @@ def generate(
     target: Target,
     donated: Sequence[int] = (),
     edit: Callable[[Procedure], None] | None = None,
+    listener: Callable[[Module], None] | None = None,
 ) -> Generated:
-    """Run every pass. `edit` may add statements once the kernels are settled, as `profile` does."""
+    """Run every pass.
+
+    `edit` may add statements once the kernels are settled, as `profile` does. `listener` is called
+    whenever another function has been written.
+    """
     with expression_table():
         procedure = lower(_rewritten(program, target), target, notes_lines=edit is not None)
         plan, aliases = run_passes(procedure, target, donated, edit)
@@ -75,10 +84,10 @@ def generate(
             verify(procedure)
         if plan.arena_bytes > _LARGEST_BUFFER:
             raise MemoryError(f"This program needs {plan.arena_bytes} bytes for its intermediates.")
-        writer = ProcedureWriter(Module(target), procedure, plan)
+        writer = ProcedureWriter(Module(target, listener), procedure, plan)
         writer.write("entry")
     return Generated(
-        text=str(writer.module),
+        module=writer.module,
         arena_bytes=writer.arena_bytes + writer.workspace_bytes,
         host_calls=writer.module.host_functions,
         externals=writer.module.externals,

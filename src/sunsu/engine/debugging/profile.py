@@ -24,6 +24,7 @@ from sunsu.engine.compiler.ir.statements import Block, Kernel, Statement
 from sunsu.engine.core import ArrayType, ConcreteArray, Program, Source
 from sunsu.engine.runtime import machine, memory
 from sunsu.engine.runtime.code import Code, image_of
+from sunsu.engine.runtime.compilation import Compilation
 from sunsu.engine.runtime.executable import runner
 
 _MEASURING_SECONDS = 0.2
@@ -286,7 +287,8 @@ class Clocked:
         generated = generate(program, self.target, donated, edit=self.clocks.add_to)
         self.body, self.aliases = generated.report.body, generated.aliases
         self.arena_bytes, self.kernel_count = generated.arena_bytes, len(self.clocks.slots)
-        code = Code(image_of(generated, self.target))
+        with Compilation() as compilation:
+            code = Code(image_of(generated, compilation))
         self.native = runner(code, generated.host_calls, brief=False)
 
     def new_arena(self) -> np.ndarray:

@@ -11,10 +11,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from sunsu.engine.base import settings
 from sunsu.engine.base.cores import usable_cores
-from sunsu.engine.compiler.target import Target
 from sunsu.engine.core import Equation, Program
-from sunsu.engine.core.background import in_background
 from sunsu.engine.runtime import disk, machine, structure, trampoline
+from sunsu.engine.runtime.compilation import Compilation
 
 if TYPE_CHECKING:
     from sunsu.engine.compiler.generate import Generated
@@ -68,12 +67,11 @@ def _find(key: str) -> Code | None:
     return None if stored is None else _link(key, Image(*stored))
 
 
-def image_of(generated: "Generated", target: Target) -> Image:
-    """Compile what the generator wrote."""
+def image_of(generated: "Generated", compilation: Compilation) -> Image:
+    """Compile what the generator wrote, or the rest of it."""
     aliases = {int(output): int(input) for output, input in generated.aliases.items()}
     return Image(
-        # Ctrl-C then neither waits for LLVM, nor lands in the middle of freeing its objects.
-        in_background(machine.object_code, generated.text, target),
+        compilation.object_code(generated.module),
         int(generated.arena_bytes),
         tuple(generated.externals),
         aliases,
@@ -117,12 +115,15 @@ def code_for(program: Program, donated: tuple[int, ...]) -> Found:
     # A process that finds all of its code on disk never loads the generator.
     from sunsu.engine.compiler.generate import generate
 
-    generated = generate(program, target, donated)
-    if key is None or generated.host_calls:
-        layout = generated.arena_bytes, list(generated.externals), generated.aliases
-        key = disk.key(generated.text, target, layout)
-        if (code := _find(key)) is not None:
-            return Found(code, generated.host_calls)
-    image = image_of(generated, target)
+    with Compilation() as compilation:
+        may_be_found = key is None or bool(program.effects)
+        listener = None if may_be_found else compilation.keep_up
+        generated = generate(program, target, donated, None, listener)
+        if key is None or generated.host_calls:
+            layout = generated.arena_bytes, list(generated.externals), generated.aliases
+            key = disk.key(generated.text, target, layout)
+            if (code := _find(key)) is not None:
+                return Found(code, generated.host_calls)
+        image = image_of(generated, compilation)
     disk.store(key, tuple(image))
     return Found(_link(key, image), generated.host_calls, is_new=True)

@@ -8,13 +8,10 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from sunsu.engine.base.cores import thread_count, usable_cores
 from sunsu.engine.base.errors import JaxRuntimeError
 from sunsu.engine.base.forks import fork_safe_lock
 from sunsu.engine.compiler.target import Target, named_target
-from sunsu.engine.core.background import on_all_threads
 from sunsu.engine.runtime import llvm
-from sunsu.engine.runtime.division import divided
 
 Kept = TypeVar("Kept")
 
@@ -22,7 +19,11 @@ Kept = TypeVar("Kept")
 # the instruction. LLVM's older linker needs a 64-bit address loaded for each.
 _USES_JITLINK = sys.platform == "linux"
 
-lock = fork_safe_lock()  # Held around all use of LLVM.
+SEATS = 8  # More threads would only wait for Python to write their text.
+
+# A fork waits for these, so that no child finds one of LLVM's own locks held.
+lock = fork_safe_lock()  # Held around all use of LLVM but generating code.
+_seats = [fork_safe_lock() for _ in range(SEATS)]
 
 _LIBRARIES_PER_LINKER = 128
 _library_numbers = itertools.count()
@@ -72,12 +73,12 @@ def _target_machine(target: Target, level: int, seat: int = 0) -> llvm.TargetMac
     return llvm.target_machine(target.triple, target.cpu, features, level, _USES_JITLINK)
 
 
-def object_code(text: str, target: Target, level: int = 2) -> tuple[bytes, ...]:
-    """Compile LLVM text, to one object file for each thread that it is worth giving a part."""
-    parts = divided(text, min(thread_count(), usable_cores()))
+def object_code(text: str, target: Target, level: int = 2, seat: int = 0) -> tuple[bytes, ...]:
+    """Compile LLVM text, to one object file. Threads in different seats work at the same time."""
     with lock:
-        machines = [_target_machine(target, level, seat) for seat in range(len(parts))]
-        return tuple(on_all_threads(lambda pair: llvm.compiled(*pair), list(zip(parts, machines))))
+        machine = _target_machine(target, level, seat)
+    with _seats[seat]:
+        return (llvm.compiled(text, machine),)
 
 
 def keep_forever(value: Kept) -> Kept:

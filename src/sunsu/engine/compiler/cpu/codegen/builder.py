@@ -1,8 +1,9 @@
 """LLVM assembly, written as text: functions, their memory and control flow, and modules."""
 
 import contextlib
+import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from sunsu.engine.base.dtypes import BOOL, F32, I32, I64, U8, DType
 from sunsu.engine.compiler.cpu.codegen.values import (
@@ -19,6 +20,7 @@ from sunsu.engine.compiler.target import Target
 __all__ = ["POINTER", "Function", "Module", "Pair", "Value", "Variable", "type_name", "type_suffix"]
 
 _STACK_SCRATCH_BYTES = 8 << 10  # In one function. The caller's thread may have a small stack.
+_SYMBOL = re.compile(r"@[\w.]+")
 _STORES_IN_A_RUN = 33  # More than the largest tile of registers needs.
 
 
@@ -55,12 +57,17 @@ class Function:
     ) -> str:
         """Return `result`. With a `name` the function is exported; otherwise twins are shared.
 
-        A `rough` function is not optimised, which is quicker for one that only makes calls.
+        A `rough` function is not optimised. It compiles three times as fast, and runs that much
+        more slowly.
         """
         self.line("ret void" if result is None else f"ret {result}")
-        body = "\n".join(["start:", *self.slots, *self.lines])
-        text = f"({', '.join(self.parameters)}) #0{' optnone noinline' * rough} {{\n{body}\n}}"
-        self.name = self.module.define("void" if result is None else result.type, text, name)
+        self.name = self.module.define(
+            "void" if result is None else result.type,
+            ", ".join(self.parameters),
+            "\n".join(["start:", *self.slots, *self.lines]),
+            name,
+            rough,
+        )
         return self.name
 
     # Instructions
@@ -321,26 +328,40 @@ class Function:
         self.begin(after)
 
 
+class Definition(NamedTuple):
+    """A finished function."""
+
+    name: str
+    header: str  # Its result, name and parameters.
+    body: str
+    is_rough: bool
+
+
 class Module:
     """Functions and constant tables. Two functions with the same text are defined once."""
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
-        self.declarations: dict[str, str] = {}
-        self.definitions: list[str] = []
+    def __init__(self, target: Target, listener: Callable[["Module"], None] | None = None) -> None:
+        self.target, self.listener = target, listener  # Which hears of each new function.
+        self.declarations: dict[str, str] = {}  # Of what is defined elsewhere, by bare name.
+        self.definitions: list[Definition] = []
         self.externals: list[str] = []  # Addresses that the context supplies, in slot order.
         self.host_functions: list[Any] = []  # What the code asks of Python, by number.
         self.twins: dict[Hashable, Function] = {}  # The function for each form of kernel.
         self._names: dict[Hashable, str] = {}
+        self._lines: dict[str, str] = {}  # What a part needs for each of its own symbols.
 
-    def define(self, result: str, text: str, name: str | None = None) -> str:
-        if name is not None:
-            self.definitions.append(f"define {result} @{name}{text}")
-            return f"@{name}"
-        if text not in self._names:
-            self._names[text] = f"@f{len(self._names)}"
-            self.definitions.append(f"define internal {result} {self._names[text]}{text}")
-        return self._names[text]
+    def define(self, result: str, parameters: str, body: str, name: str | None, rough: bool) -> str:
+        form = result, parameters, body
+        twin = self._names.get((form, False)) or self._names.get((form, rough))
+        if twin and not name:
+            return twin
+        symbol = self._names[form, rough] = f"@{name or f'f{len(self._lines)}'}"
+        header = f"{result} {symbol}({parameters})"
+        self._lines[symbol] = f"declare {header}"
+        self.definitions.append(Definition(symbol, header, body, rough))
+        if self.listener is not None:
+            self.listener(self)
+        return symbol
 
     def shared(self, key: Hashable, build: Callable[[Function], Value | None]) -> str:
         """The name of the function that `build` writes, which is only called once per `key`."""
@@ -365,11 +386,18 @@ class Module:
     def _constant(self, function: Function, initialiser: str) -> Value:
         text = f"private constant {initialiser}, align 64"
         if text not in self._names:
-            self._names[text] = f"@t{len(self._names)}"
-            self.definitions.append(f"{self._names[text]} = {text}")
+            symbol = self._names[text] = f"@t{len(self._lines)}"
+            self._lines[symbol] = f"{symbol} = {text}"
         return Value(function, self._names[text], POINTER)
 
     def __str__(self) -> str:
+        return self.text(self.definitions)
+
+    def text(self, part: Sequence[Definition]) -> str:
+        """A module with these functions, the tables that they read, and their declarations."""
+        functions = "\n".join(f"define {each.header} #0 {{\n{each.body}\n}}" for each in part)
+        used = sorted({*_SYMBOL.findall(functions)} - {each.name for each in part})
+        needs = [self._lines.get(symbol) or self.declarations[symbol[1:]] for symbol in used]
         width = 8 * self.target.vector_bytes
         attributes = f'"min-legal-vector-width"="{width}" "prefer-vector-width"="{width}"'
         if "windows" not in self.target.triple:  # There, LLVM always probes.
@@ -382,4 +410,4 @@ class Module:
             '!0 = !{!"branch_weights", i32 1, i32 2000}',
         ]
         header = f'target triple = "{self.target.triple}"'
-        return "\n".join([header, *self.declarations.values(), *self.definitions, *footer])
+        return "\n".join([header, *needs, functions, *footer])
