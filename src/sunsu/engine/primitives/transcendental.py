@@ -35,6 +35,7 @@ from sunsu.engine.primitives.elementwise import (
     stop_gradient,
     subtract,
 )
+from sunsu.engine.primitives.extensions import function_of
 from sunsu.engine.primitives.inverse_erf import erf_inv_values
 from sunsu.engine.primitives.limits import clamp
 
@@ -63,11 +64,10 @@ def from_scipy(name: str) -> Rule:
     """A function of `scipy.special`, in double precision. Only its last operand is complex."""
 
     def evaluate(*operands: np.ndarray) -> object:
-        import scipy.special  # Takes longer to load than all of Sunsu.
-
+        function = function_of("scipy.special", "scipy.special._special_ufuncs", name)
         *parameters, x = operands
         x = x.astype(np.complex128 if x.dtype.kind == "c" else np.float64)
-        return getattr(scipy.special, name)(*(p.real.astype(np.float64) for p in parameters), x)
+        return function(*(p.real.astype(np.float64) for p in parameters), x)
 
     return evaluate
 
@@ -135,7 +135,7 @@ def _zeta_values(s: np.ndarray, q: np.ndarray) -> np.ndarray:
 
 def _polygamma_values(n: np.ndarray, x: np.ndarray) -> np.ndarray:
     higher = (2 * (n % 2) - 1) * from_scipy("gamma")(n + 1) * _zeta_values(n + 1, x)
-    values = np.where(n == 0, from_scipy("digamma")(x), higher)
+    values = np.where(n == 0, from_scipy("psi")(x), higher)
     return np.where((n < 0) | (n != np.floor(n)), np.nan, values)
 
 
@@ -310,7 +310,7 @@ erf_inv: Primitive = _unary(
 
 lgamma: Primitive = _unary("lgamma", _lgamma_values, lambda x, y: digamma(x), REAL)
 digamma: Primitive = _unary(
-    "digamma", from_scipy("digamma"), lambda x, y: polygamma(like(x, 1), x), REAL
+    "digamma", from_scipy("psi"), lambda x, y: polygamma(like(x, 1), x), REAL
 )
 polygamma: Primitive = elementwise(
     "polygamma",

@@ -2,25 +2,19 @@
 
 import ctypes
 import functools
-import importlib.util
 import math
-import sys
-import threading
-from importlib.machinery import PathFinder
 from typing import NamedTuple
 
 import numpy as np
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import I32, DType
-from sunsu.engine.base.forks import fork_safe_lock
 from sunsu.engine.core.capsules import address_in
+from sunsu.engine.primitives.extensions import extension
 
 _LARGEST = 2**31 - 1
 _PREFIXES = {dtypes.F32: "s", dtypes.F64: "d", dtypes.C64: "c", dtypes.C128: "z"}
 _COMPLEX_NAMES = {"orgqr": "ungqr", "syevd": "heevd", "sytrd": "hetrd"}
-
-_loading = fork_safe_lock()
 
 
 class Workspace(NamedTuple):
@@ -35,25 +29,9 @@ def routine_name(name: str, dtype: DType) -> str:
     return _PREFIXES[dtype] + (_COMPLEX_NAMES.get(name, name) if dtype.kind == "c" else name)
 
 
-@functools.cache
 def exports(library: str) -> dict[str, object]:
-    """The pointers into "blas" or "lapack" that SciPy exports for Cython.
-
-    Their module takes milliseconds to load, and the package around it a quarter of a second. So it
-    is loaded alone, and left out of `sys.modules`, for the package to import as usual. That
-    goes round Python's import locks, so it is done only while the user has no other thread.
-    """
-    name, package = f"scipy.linalg.cython_{library}", importlib.util.find_spec("scipy.linalg")
-    spec = package and PathFinder.find_spec(name, package.submodule_search_locations)
-    is_alone = threading.active_count() == 1
-    if "scipy.linalg" in sys.modules or not (is_alone and spec and spec.loader):
-        return importlib.import_module(name).__pyx_capi__
-    with _loading:  # Sunsu's own threads are not counted.
-        module = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-        if "scipy.linalg" not in sys.modules:
-            sys.modules.pop(name, None)
-    return module.__pyx_capi__
+    """The pointers into "blas" or "lapack" that SciPy exports for Cython."""
+    return extension(f"scipy.linalg.cython_{library}").__pyx_capi__
 
 
 def address(library: str, routine: str) -> int:

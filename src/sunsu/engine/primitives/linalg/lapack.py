@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from sunsu.engine.base import dtypes
 from sunsu.engine.core import ArrayType, MultiPrimitive, Primitive, Rule
 from sunsu.engine.core.background import interruptible
+from sunsu.engine.primitives.extensions import function_of
 from sunsu.engine.primitives.linalg import fortran, lockstep, matrices
 from sunsu.engine.primitives.linalg.threads import one_blas_thread
 
@@ -27,9 +28,8 @@ _NEVER_THREADED = 256  # OpenBLAS starts no threads for operands of so few eleme
 
 @functools.cache
 def _routine(name: str, dtype: np.dtype) -> Rule:
-    from scipy.linalg import blas, lapack  # Slow to import, and often not needed.
-
-    return getattr(blas if name == "trsm" else lapack, fortran.routine_name(name, dtype))
+    library, routine = "blas" if name == "trsm" else "lapack", fortran.routine_name(name, dtype)
+    return function_of(f"scipy.linalg.{library}", f"scipy.linalg._f{library}", routine)
 
 
 def _run(name: str, a: np.ndarray, *operands: object, **options: object) -> list[np.ndarray]:
