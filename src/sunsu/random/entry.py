@@ -1,7 +1,8 @@
 """The one way into every function that takes a key.
 
 A sampler always runs as compiled code: NumPy has no fused multiply-add, so it would give other
-bits eagerly than under `jit`, and its Threefry is slow.
+bits eagerly than under `jit`, and its Threefry is slow. Only new keys are made of integers alone,
+so a program's first few come from NumPy.
 """
 
 import functools
@@ -23,14 +24,15 @@ from sunsu.engine.guards import keys as key_guard
 from sunsu.engine.primitives.random import random_unwrap, random_wrap
 from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import warn
+from sunsu.random.prefixes import Compiled, Draws
 
 Sampler = TypeVar("Sampler", bound=Callable[..., Array])
 
-# A shorter draw is a prefix of a longer one, so an eager draw is cut from the next of these
-# sizes, and a few kernels serve all shapes. Above the last, compiling costs less than the waste.
-_SIZE_CLASSES = (16, 256, 4096, 2**14, 2**16, 2**18, 2**20)
 _SHAPE_NAMES = ("shape", "num")
 _REMEMBERED_DRAWS = 512
+# How many more calls NumPy serves. Together they take as long as compiling does.
+_uncompiled_calls = {"split": 64, "fold_in": 64}
+_MOST_UNCOMPILED_KEYS = 4096
 
 
 def typed_keys(name: str, keys: ArrayLike) -> Array:
@@ -71,23 +73,6 @@ def static_shape(name: str, shape: Any) -> Shape:
     return result
 
 
-def _cut(longer: Callable[..., ConcreteArray], shape: Shape) -> Callable[..., Array]:
-    """The draw of `shape` that is the start of what `longer` draws."""
-    size, types = math.prod(shape), {}
-
-    def draw(*args: ArrayLike) -> Array:
-        drawn = longer(*args)
-        if drawn.type not in types:  # Legacy keys have a last axis of their own.
-            types[drawn.type] = drawn.type.with_shape(shape + drawn.shape[1:])
-        result_type = types[drawn.type]
-        values = drawn.buffer[:size].copy()
-        return ConcreteArray(
-            result_type, values if len(shape) == 1 else values.reshape(result_type.shape)
-        )
-
-    return draw
-
-
 class _Draw:
     """A sampler with its static arguments fixed: a function of a key and of array operands."""
 
@@ -120,14 +105,11 @@ class _Draw:
         # Other modes and methods take more numbers for each element from beyond the end.
         is_plain = static.get("mode") in (None, "low") and static.get("method") != "approximate"
         if has_prefixes and shape is not None and is_plain and not static.get("num_streams"):
-            size_class = next(
-                (n for n in _SIZE_CLASSES if surely_at_least(n, math.prod(shape))), None
-            )
-            if size_class and shape != (size_class,):
-                longer = tuple((static | {shape_name: (size_class,)}).items())
-                self.from_longer = _cut(
-                    _draw(sampler, longer, operand_names, False).compiled, shape
-                )
+            others = tuple(each for each in options if each[0] != shape_name)
+            self.from_longer = _draws(sampler, others, operand_names, shape_name).cut_to(shape)
+        self.may_wait = name in _uncompiled_calls and surely_at_least(
+            _MOST_UNCOMPILED_KEYS, math.prod(shape or ())
+        )
 
     def __call__(self, key: ArrayLike, *operands: Array) -> Array:
         result: Array = key_guard.draw(self.name, self.run, key, operands)
@@ -136,6 +118,9 @@ class _Draw:
     def run(self, key: ArrayLike, *operands: Array) -> Array:
         trace = current.trace
         if trace is EAGER:
+            if self.may_wait and _uncompiled_calls[self.name] > 0:
+                _uncompiled_calls[self.name] -= 1
+                return self.function(key, *operands)
             is_plain = not (operands and any(x.type.ndim for x in operands))
             # In Threefry's original layout every number depends on the size of the draw.
             if self.from_longer and is_plain and active.settings.jax_threefry_partitionable:
@@ -148,6 +133,19 @@ class _Draw:
 
 
 _draw = functools.lru_cache(_REMEMBERED_DRAWS)(_Draw)
+
+
+@functools.lru_cache(_REMEMBERED_DRAWS)
+def _draws(
+    sampler: Callable[..., Array],
+    options: tuple[tuple[str, object], ...],
+    operand_names: tuple[str, ...],
+    shape_name: str,
+) -> Draws:
+    def make(length: int) -> Compiled:
+        return _Draw(sampler, (*options, (shape_name, (length,))), operand_names, False).compiled
+
+    return Draws(make)
 
 
 def _operand(name: str, parameter: str, value: object) -> Array:
