@@ -58,7 +58,7 @@ class _Printer:
                     notes += [f"{schedule.width} lanes"] * (axis in schedule.vector)
                     notes += ["unrolled"] * (axis in schedule.unrolled)
                     notes += [f"tile {t[1]}" for t in [schedule.tile] if t and t[0] is axis]
-                    notes += ["split"] * (axis is schedule.split)
+                    notes += ["split"] * (axis in schedule.divided)
                 axes.append(" ".join([f"{self.axis(axis)} < {axis.extent}", *notes]))
             return f"kernel({', '.join(axes)})"
         if isinstance(statement, Tasks):

@@ -111,8 +111,14 @@ class Schedule(NamedTuple):
     tile: tuple[Axis, int] | None = None  # A loop that does several iterations side by side.
     overlaps: bool = False  # A ragged last step starts early and redoes some work, with no mask.
     split: Axis | None = None  # The loop whose range can be divided among tasks.
-    least_rows: int = 1  # Fewer iterations of that loop than this make a wasteful task.
+    outer: tuple[Axis, ...] = ()  # Loops around that one, through which its rows are numbered on.
+    least_rows: int = 1  # Fewer rows than this make a wasteful task.
     cycles: int = 0  # A rough estimate for the whole kernel.
+
+    @property
+    def divided(self) -> tuple[Axis, ...]:
+        """The axes whose positions are the rows that tasks take, outermost first."""
+        return () if self.split is None else (*self.outer, self.split)
 
 
 @dataclass(eq=False, repr=False)

@@ -73,7 +73,8 @@ class _Member:
         schedule = statement.schedule
         assert schedule is not None and schedule.split is not None
         self.axis = axis = schedule.split
-        self.rows, self.cycles, self.least = axis.extent, schedule.cycles, schedule.least_rows
+        self.rows = ex.extent_of(schedule.divided)
+        self.cycles, self.least = schedule.cycles, schedule.least_rows
         self.grain = schedule.width if axis in schedule.vector else 1
         if schedule.tile and schedule.tile[0] is axis:
             self.grain = schedule.tile[1]
@@ -83,7 +84,7 @@ class _Member:
             return  # Its last step reaches back into the rows of another task.
         for access in statement.memory_accesses:
             home = access.buffer.home
-            _note(self.planes, home, _planes_of(access.index, axis, home.size))
+            _note(self.planes, home, _planes_of(access.index, schedule.divided, home.size))
 
     def divided_bytes(self) -> dict[Buffer, int]:
         """What it touches of each buffer that tasks divide. A loop's step may use only a slice."""
@@ -97,27 +98,35 @@ class _Member:
         return {home: min(nbytes, touched[home]) for home, nbytes in whole.items()}
 
     def variants(self) -> Iterator["_Member"]:
-        """Itself, and then the same kernel divided along each other loop that allows it."""
+        """Itself, and then the same kernel divided in each other way that it allows."""
         yield self
         kernel = self.statement
         if isinstance(kernel, Routine) or kernel.ordered or self.reductions or self.least > 1:
             return
         schedule = kernel.schedule
-        if schedule and self.rows >= _MANY_ROWS and self.axis not in schedule.vector:
+        if schedule is None or schedule.tile and not schedule.overlaps:
+            return
+        if self.axis not in schedule.vector and not schedule.tile:
+            outer = schedule.loops[: schedule.loops.index(self.axis)]
+            if outer and set(outer).isdisjoint(schedule.vector):
+                yield _Member(replace(kernel, schedule=schedule._replace(outer=outer)))
+        if self.rows >= _MANY_ROWS and self.axis not in schedule.vector:
             return  # A long outer loop keeps its rows whole.
-        for axis in schedule.loops if schedule and (schedule.overlaps or not schedule.tile) else ():
-            if schedule and axis is not self.axis and axis not in kernel.reduce_axes:
+        for axis in schedule.loops:
+            if axis is not self.axis and axis not in kernel.reduce_axes:
                 yield _Member(replace(kernel, schedule=schedule._replace(split=axis)))
 
 
 @ex.remembered
-def _planes_of(index: Expr, axis: Axis, size: int) -> int:
-    """How many planes an index sees in `size` elements, each divided into rows by `axis`, or 0."""
-    stride = ex.stride_of(index, axis) or 0
-    if stride <= 0 or size % (plane := stride * axis.extent):
+def _planes_of(index: Expr, axes: tuple[Axis, ...], size: int) -> int:
+    """How many planes an index sees in `size` elements, each divided into rows by `axes`, or 0."""
+    stride = plane = ex.stride_of(index, axes[-1]) or 0
+    for axis in axes[::-1]:
+        plane *= axis.extent * (ex.stride_of(index, axis) == plane)
+    if plane <= 0 or size % plane:
         return 0
     terms, offset = index.affine
-    in_row = [(term, step) for term, step in terms if step % plane and term is not axis]
+    in_row = [(term, step) for term, step in terms if step % plane and term not in axes]
     low, high = ex.index(in_row, offset % plane).bounds
     return size // plane if low >= 0 and high < stride else 0
 

@@ -120,6 +120,12 @@ def read(pointer: Value, dtypes: Sequence[DType], lanes: int, wanted: int | None
     return widened(f.load(pointer, raw, lanes * parts, mask), dtypes)
 
 
+def prefetch(pointer: Value) -> None:
+    """Ask for a line to be brought into the cache. It is only a hint, so any address will do."""
+    to_read, nearest, as_data = (pointer.function.constant(each, I32) for each in (0, 3, 1))
+    pointer.function.call_external("llvm.prefetch.p0", None, 1, pointer, to_read, nearest, as_data)
+
+
 def write(pointer: Value, vector: Value, dtype: DType, wanted: int) -> None:
     """Store the elements of a vector, but no more than `wanted`."""
     access.store_run(pointer, vector, min(vector.lanes, wanted * formats.memory_dtype(dtype)[1]))

@@ -14,6 +14,7 @@ from sunsu.engine.compiler.cpu.codegen.builder import Pair, Value, Variable
 from sunsu.engine.compiler.cpu.codegen.expressions import Evaluator, Point
 from sunsu.engine.compiler.cpu.codegen.interior import Interior, interior_of
 from sunsu.engine.compiler.cpu.codegen.polling import return_if_stopped
+from sunsu.engine.compiler.cpu.codegen.rows import Rows, runs
 from sunsu.engine.compiler.cpu.codegen.wrapping import WrappingEvaluator
 from sunsu.engine.compiler.cpu.maths.floats import join
 from sunsu.engine.compiler.cpu.maths.formats import Element
@@ -36,14 +37,6 @@ _LARGE = 1 << 16  # Positions.
 Part = TypeVar("Part", Value, Variable)
 Body = Callable[[list[Point]], None]
 Emit = Callable[[], None]
-
-
-class Rows(NamedTuple):
-    """A task's part of the split axis. Its length is a multiple of `grain`."""
-
-    begin: Value
-    end: Value
-    grain: int
 
 
 class Poll(NamedTuple):
@@ -125,7 +118,15 @@ class _KernelWriter(WrappingEvaluator):
             for axes in (schedule.loops, schedule.unrolled)
         )
         points = self._unroll([start], kept_copies)
-        self._nest(kept_loops, points, self._reduce)
+        if not (schedule.outer and self.ranges):
+            return self._nest(kept_loops, points, self._reduce)
+        with runs(schedule, self.ranges[schedule.split]) as run, self.scope():
+            if self.poll is not None and self.poll.axis in schedule.outer:
+                return_if_stopped(self.function, self.poll.context)
+            self.ranges[schedule.split] = run.rows
+            for axis, place in run.places.items():
+                points = [point.at(axis, Position(place)) for point in points]
+            self._nest(kept_loops[len(schedule.outer) :], points, self._reduce)
 
     def _has_fixed_stores(self) -> bool:
         terms = (term for store in self.kernel.stores for term, _ in store.index.affine[0])

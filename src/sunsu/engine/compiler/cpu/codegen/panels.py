@@ -21,6 +21,7 @@ from sunsu.engine.core import Source
 
 _BRIEF = 32_000  # Cycles that are not worth dividing among threads.
 _LANE_GROUP_BYTES = 16  # Shuffles that stay within so much of a register are the cheapest.
+_ROWS_AHEAD = 8  # The processor does not prefetch by itself from one short row to the next.
 PANELS_AT_ONCE = 4  # So that a task reads some neighbouring cache lines of each row.
 
 Terms: TypeAlias = Sequence[tuple[Axis, Number]]  # How many to take along each summed axis.
@@ -78,6 +79,7 @@ def _copy(f: Function, kind: _Packer, panels: Panels, levels: Sequence[Level]) -
         first = smaller(f, column, panels.columns - panels.width)
         source = panels.source.offset(moves[0], stored).offset(first, stored)
         target = panels.target.offset(weighted_sum((moves[1], 1), (column, panels.depth)), dtype)
+        blocks.prefetch(source.offset(weighted_sum((levels[-1].first, _ROWS_AHEAD)), stored))
         for start in starts:
             vector = blocks.read(source.offset(start, stored), kind.dtypes, kind.lanes, kind.width)
             blocks.write(target.offset(start, dtype), vector, dtype, kind.width)

@@ -19,7 +19,7 @@ from sunsu.engine.compiler.cpu.codegen.blocks import (
 )
 from sunsu.engine.compiler.cpu.codegen.builder import Value
 from sunsu.engine.compiler.cpu.codegen.expressions import Evaluator, Point
-from sunsu.engine.compiler.cpu.codegen.kernel import Poll, Rows
+from sunsu.engine.compiler.cpu.codegen.kernel import Poll
 from sunsu.engine.compiler.cpu.codegen.panels import (
     PANELS_AT_ONCE,
     Panels,
@@ -28,6 +28,7 @@ from sunsu.engine.compiler.cpu.codegen.panels import (
     panel_steps,
 )
 from sunsu.engine.compiler.cpu.codegen.polling import return_if_stopped
+from sunsu.engine.compiler.cpu.codegen.rows import Rows, runs
 from sunsu.engine.compiler.cpu.codegen.tiles import Block, Multiplier, multiply_block
 from sunsu.engine.compiler.cpu.maths.formats import Element
 from sunsu.engine.compiler.ir import expr as ex
@@ -58,7 +59,7 @@ class _ProductWriter:
         assert product.schedule is not None
         self.evaluator, self.function, self.poll = evaluator, evaluator.function, poll
         self.product, self.form, self.cuts = product, product.form, product.cuts
-        self.split, self.rows = product.schedule.split, rows
+        self.schedule, self.split, self.rows = product.schedule, product.schedule.split, rows
         self.spans: dict[Axis, _Span] = {}  # Of the current block.
         self.kept = [axis for axis in self.cuts.lengths if axis not in self.form.summed]
         self.depth = math.prod(self.cuts.lengths[axis] for axis in self.form.summed)
@@ -66,10 +67,10 @@ class _ProductWriter:
     def write(self) -> None:
         with self._numbered() if self.cuts.is_numbered else self._blocks(self.kept):
             sums, stores = self._destination()
-            with self._blocks(self.form.summed):
+            with self._blocks(self.form.summed) as earlier:
                 if self.poll is not None:
                     return_if_stopped(self.function, self.poll.context)
-                self._stretch(sums)
+                self._stretch(sums, earlier)
             if stores:
                 self._finish(sums, stores)
 
@@ -101,15 +102,23 @@ class _ProductWriter:
         return _Span(start, self.function.select(rest < length + self._least(axis), rest, length))
 
     @contextlib.contextmanager
-    def _blocks(self, axes: Sequence[Axis]) -> Iterator[None]:
+    def _blocks(self, axes: Sequence[Axis]) -> Iterator[Number]:
+        """Loops over the blocks along these axes. Yields a number that is zero for the first."""
+        moved: list[Number] = []
         with contextlib.ExitStack() as stack:
+            if self.rows and self.schedule.outer and self.split in axes:
+                places, self.rows, earlier = stack.enter_context(runs(self.schedule, self.rows))
+                self.spans |= {axis: _Span(place, 1) for axis, place in places.items()}
+                axes, moved = [axis for axis in axes if axis not in places], [earlier]
             for axis in axes:
                 length, (start, end) = self.cuts.lengths[axis], self._range(axis)
                 if length < axis.extent:
                     stop = end if self._least(axis) == 1 else end - (self._least(axis) - 1)
-                    start = stack.enter_context(steps(self.function, start, stop, length))
+                    first = start
+                    start = stack.enter_context(steps(self.function, first, stop, length))
+                    moved += [weighted_sum((start, 1), (first, -1))] * (axis in self.form.summed)
                 self.spans[axis] = self._span(axis, start)
-            yield
+            yield weighted_sum(*((each, 1) for each in moved))
 
     @contextlib.contextmanager
     def _numbered(self) -> Iterator[None]:
@@ -162,12 +171,11 @@ class _ProductWriter:
 
     # One stretch of the sum
 
-    def _stretch(self, sums: _Sums) -> None:
+    def _stretch(self, sums: _Sums, earlier: Number) -> None:
         f, form, cuts, spans = self.function, self.form, self.cuts, self.spans
         left, right = form.left, form.right
         looped = [axis for axis in form.summed[:-1] if cuts.lengths[axis] > 1]
         terms = [(axis, spans[axis].length) for axis in (*looped, form.summed[-1])]
-        moved = (weighted_sum((spans[a].start, 1), (self._range(a)[0], -1)) for a in form.summed)
         block = Block(
             rows=spans[form.row].length,
             columns=spans[form.column].length,
@@ -179,7 +187,7 @@ class _ProductWriter:
             result=sums.pointer,
             result_row=sums.row,
             result_column=sums.column,
-            earlier=weighted_sum(*((each, 1) for each in moved)),
+            earlier=earlier,
         )
         strides: Sequence[Number] = [right.stride(axis) for axis, _ in terms]
         if cuts.packs_right:

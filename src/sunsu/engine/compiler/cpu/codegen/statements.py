@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from sunsu.engine.base.dtypes import F32, F64, I32, I64, U8
 from sunsu.engine.compiler.cpu.codegen.builder import POINTER, Function, Module, Value
 from sunsu.engine.compiler.cpu.codegen.expressions import Evaluator, Point
-from sunsu.engine.compiler.cpu.codegen.kernel import Poll, Rows, write_kernel
+from sunsu.engine.compiler.cpu.codegen.kernel import Poll, write_kernel
 from sunsu.engine.compiler.cpu.codegen.polling import (
     is_brief,
     is_long,
@@ -16,6 +16,7 @@ from sunsu.engine.compiler.cpu.codegen.polling import (
     return_if_stopped,
 )
 from sunsu.engine.compiler.cpu.codegen.product import write_product
+from sunsu.engine.compiler.cpu.codegen.rows import Rows
 from sunsu.engine.compiler.cpu.codegen.twins import form_of
 from sunsu.engine.compiler.cpu.context import (
     BLOCK_BYTES,
@@ -26,7 +27,7 @@ from sunsu.engine.compiler.cpu.context import (
     read,
     write,
 )
-from sunsu.engine.compiler.ir.expr import Buffer, Const
+from sunsu.engine.compiler.ir.expr import Buffer, Const, extent_of
 from sunsu.engine.compiler.ir.products import Product
 from sunsu.engine.compiler.ir.statements import (
     Block,
@@ -162,8 +163,8 @@ def _write_rows(module: Module, tasks: Tasks, shared: Sequence[Buffer]) -> tuple
         if isinstance(member, Routine):
             per_part = member.rows // tasks.parts
         else:
-            assert member.schedule is not None and member.schedule.split is not None
-            per_part = member.schedule.split.extent // tasks.parts
+            assert member.schedule is not None
+            per_part = extent_of(member.schedule.divided) // tasks.parts
         rows = Rows(first * per_part, last * per_part, per_part * math.gcd(tasks.step, tasks.parts))
         call = _Call(function, address, received(len(shared)))
         rest_bytes = max(rest_bytes, call.write(member, rest, rows, tasks.count))

@@ -7,7 +7,7 @@ leaves its source alone.
 
 import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ from sunsu.engine.compiler.ir.statements import (
 )
 from sunsu.engine.compiler.passes.products.cutting import cut
 from sunsu.engine.compiler.passes.products.epilogues import epilogue
-from sunsu.engine.compiler.passes.products.forms import Candidate, candidates, factors_of
+from sunsu.engine.compiler.passes.products.forms import Candidate, IsFixed, candidates, factors_of
 from sunsu.engine.compiler.passes.schedule import fuse_axes
 from sunsu.engine.compiler.target import Target
 
@@ -44,6 +44,7 @@ class _Scheduler:
     def __init__(self, body: Block, target: Target) -> None:
         self.body, self.target = body, target
         self.tiles: set[tuple[Tile, DType]] = set()  # Those that the module will have code for.
+        self.choices: dict[Hashable, tuple[Sequence[Factor], Candidate | None]] = {}
         self.written = functools.cache(lambda loop: loop.accesses()[1])
 
     @functools.cached_property
@@ -75,6 +76,27 @@ class _Scheduler:
         homes = {node.buffer.home for node in ex.walk([factor.load]) if isinstance(node, Load)}
         return next((each for each in loops if homes.isdisjoint(self.written(each.loop))), None)
 
+    def _choice(self, kernel: Kernel, is_fixed: IsFixed, is_hot: bool) -> Candidate | None:
+        """The best form. Products of one shape, as those of equal layers are, share the search."""
+
+        def cost(candidate: Candidate) -> float:
+            form = candidate.form
+            is_new = form.is_inline or (form.tile.shared, form.dtype) not in self.tiles
+            return candidate.cycles + self.price_of_code * (is_new and not is_hot)
+
+        factors = factors_of(kernel)
+        assert factors is not None
+        shapes = ((each.load.index, each.dtypes, is_fixed(each)) for each in factors)
+        key = kernel.axes, kernel.reduce_axes, kernel.stores[0].index, is_hot, *shapes
+        if key not in self.choices:
+            found = candidates(kernel, factors, self.target, is_fixed)
+            self.choices[key] = factors, min(found, key=cost, default=None)
+        earlier, choice = self.choices[key]
+        if choice is None:
+            return None
+        left, right = factors if choice.form.left is earlier[0] else factors[::-1]
+        return choice._replace(form=choice.form._replace(left=left, right=right))
+
     def _product(self, kernel: Kernel, done: Block, loops: Sequence[_Loop]) -> Product | None:
         def is_fixed(factor: Factor) -> bool:
             is_small = extent_of(factor.load.axes) * factor.dtypes[-1].itemsize <= _MOST_KEPT
@@ -87,13 +109,7 @@ class _Scheduler:
                 self.written(each.loop).add(copy.load.buffer)
             return copy
 
-        def cost(candidate: Candidate) -> float:
-            form = candidate.form
-            is_new = form.is_inline or (form.tile.shared, form.dtype) not in self.tiles
-            return candidate.cycles + self.price_of_code * (is_new and not loops)
-
-        choice = min(candidates(kernel, self.target, is_fixed), key=cost, default=None)
-        if choice is None:
+        if (choice := self._choice(kernel, is_fixed, bool(loops))) is None:
             return None
         left, right = (
             place(factor, *copy) if (copy := _copy_of(factor, choice.form, kernel)) else factor

@@ -7,7 +7,7 @@ the sum.
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from sunsu.engine.compiler.ir import expr as ex
 from sunsu.engine.compiler.ir.expr import Axis, extent_of
@@ -27,11 +27,14 @@ _ENOUGH_TASKS = 16
 _TASK_CYCLES = 180_000  # A rectangle should have this much work, to repay its packing.
 _MOST_SCRATCH = 320 << 10  # Bytes, for each of a task's panels and its block of sums.
 _ROWS = 48  # Of a block that packs nothing. Nearly every height of tile divides it.
+_LEAST_ROWS = 2 * SHORT_TILE  # Of a task.
 _REPAYING_ROWS = 24  # From so many rows on, it pays to pack a factor that could be read in place.
-_STREAMS = 16  # Rows of a factor that the processor can prefetch side by side.
+_STREAMS = 8  # Rows of a factor that the processor can prefetch side by side.
 _LINE_BYTES, _PAGE_BYTES = 64, 4096
 _PAGES = 32  # That a tile can read from, while the first table of translations holds them all.
 _FAR_BYTES = 1024  # Terms so far apart crowd a cache's sets, and take a page for every few.
+
+Divided: TypeAlias = tuple[Axis, ...]
 
 
 class Cut(NamedTuple):
@@ -137,30 +140,60 @@ class _Cutter:
         is_reused = self.more_rows and self.form.row.extent < 4 * _REPAYING_ROWS
         return self.packs and not (self.is_fixed or is_reused)
 
-    def _axis_of_result(self) -> Axis | None:
-        """The outermost axis whose ranges make enough tasks, which repeat no great reading."""
-        form, index = self.form, self.kernel.stores[0].index
-        axes = [*self.stack, *self.more_rows, *[form.row] * (form.row.extent > 1)]
+    def _axes_of_result(self) -> Divided:
+        """Axes whose ranges make enough tasks, which repeat no great reading.
+
+        They are the outermost of the largest array, of which each task then has one part.
+        """
+        form, total, wanted = self.form, self.kernel.stores[0], max(self.tasks, 4)
+        axes = [*self.stack, *self.more_rows, form.row]
         if self.footprint > self.room and self.reuse > 1:
             axes = self.stack
-        for axis in sorted(axes, key=lambda axis: -(ex.stride_of(index, axis) or 0)):
-            pieces = axis.extent // (2 * SHORT_TILE if axis is form.row else 1)
-            if pieces >= max(self.tasks, 4):
-                return axis
-        return None
+        index = (form.left.load if _bytes(form.left) > total.buffer.nbytes else total).index
+        outer: Divided = ()
+        for axis in sorted(axes, key=lambda axis: -abs(ex.stride_of(index, axis) or 0)):
+            if axis is not form.row:
+                outer += (axis,)
+                if extent_of(outer) >= wanted:
+                    return outer
+            # A panel of rows reaches back, which it must not do into another matrix.
+            elif (
+                extent_of(found := (*outer * (not self._packs_left()), axis))
+                >= _LEAST_ROWS * wanted
+            ):
+                return found
+        return ()
 
-    def _axis_of_sum(self) -> Axis | None:
-        """A summed axis, if adding up partial results costs little beside reading the factors."""
-        tasks, columns = max(self.tasks, 4), self.form.column.extent
-        if self.streams and columns * self.size >= 1024 * tasks:
-            return None
-        if self._least_terms() * tasks > self.terms or self.form.row.extent >= 2 * _ROWS * tasks:
-            return None
-        return next((axis for axis in self.form.summed if axis.extent >= tasks), None)
+    def _axes_of_sum(self) -> Divided:
+        """Summed axes, if adding up partial results costs little beside reading the factors."""
+        form, tasks = self.form, max(self.tasks, 4)
+        row_bytes = form.column.extent * form.right.dtypes[0].itemsize
+        if self.streams and row_bytes >= _PAGE_BYTES * tasks:
+            return ()
+        if self._least_terms() * tasks > self.terms or form.row.extent >= 2 * _ROWS * tasks:
+            return ()
+        ends = range(1, len(form.summed) + 1)
+        found = next(form.summed[:end] for end in ends if extent_of(form.summed[:end]) >= tasks)
+        return found[-1:] if self.tile.along_sum and found == form.summed else found
+
+    def _sharing_moves_less(self) -> bool:
+        """Whether partial results are less to move than the factors that rectangles read again."""
+        tasks, result = max(self.tasks, 4), self.kernel.stores[0].buffer.nbytes
+        matrices, factors = extent_of(self.stack), _bytes(self.form.left) + _bytes(self.form.right)
+        sides = 2 * math.sqrt(max(tasks // matrices, 1) * matrices * result * self.size)
+        is_small = result <= self.room and self.terms >= 64 * tasks
+        return is_small and factors + 3 * tasks * result < 0.9 * sides * self.terms
 
     def _least_terms(self) -> int:
         rows, columns = self.reuse, self.form.column.extent
-        return max(8 * rows * columns // (rows + columns), 64 if self.streams else 256)
+        least = max(8 * rows * columns // (rows + columns), 64 if self.streams else 256)
+        return min(least, self.terms // max(self.tasks, 4)) if self._sharing_moves_less() else least
+
+    def _divided(self) -> Divided:
+        """The axes that tasks divide, or none if they take rectangles."""
+        if self._sharing_moves_less() and (axes := self._axes_of_sum()):
+            return axes
+        return () if self._is_symmetric() else self._axes_of_result() or self._axes_of_sum()
 
     def _rectangle(self, rows: int, columns: int) -> tuple[int, int]:
         """Shrink a block until there are enough. A row costs half as much as a column to fetch."""
@@ -197,21 +230,24 @@ class _Cutter:
         columns = _evenly(form.column.extent, most, self.tile.width)
         rows = max(_MOST_SCRATCH // (columns * self.size), 1)
         if self._is_symmetric():
-            return (side := self._square(columns)), side
+            side = self._square(columns) if split is None else form.row.extent
+            return side, side
         if split is None:
             return self._rectangle(rows, columns)
         return _evenly(form.row.extent, rows if packs_right else _ROWS, _ROWS), columns
 
-    def _wants_short_tiles(self, split: Axis | None) -> bool:
+    def _wants_short_tiles(self, split: Axis | None, rows: int) -> bool:
         """Whether tall tiles alone would waste enough to justify the code of a second height."""
         row, is_shared = self.form.row, self.cycles > _TASK_CYCLES // 6
-        waste = -row.extent % self.tile.height / row.extent
+        waste = max(-each % self.tile.height / each for each in (row.extent, rows))
         is_ragged = waste > 0.04 or self._packs_left() or split is row and is_shared
         return allows_short_tiles(self.form) and is_ragged
 
     def cut(self) -> Cut:
         form, stretches, is_symmetric = self.form, self._stretches(), self._is_symmetric()
-        split = None if is_symmetric else self._axis_of_result() or self._axis_of_sum()
+        divided = self._divided()
+        outer, split = divided[:-1], divided[-1] if divided else None
+        stretches |= {axis: 1 for axis in outer if axis in stretches}
         is_own = split is None or split in form.summed or split in self.stack and not self.more_rows
         packs_right = is_own and self._packs_in_tasks()
         depth = math.prod(stretches.values()) if packs_right or not self.more_rows else self.terms
@@ -225,11 +261,11 @@ class _Cutter:
             packs_left=self._packs_left(),
             packs_right=packs_right,
             has_panels=self.packs and not packs_right,
-            has_short_tiles=self._wants_short_tiles(split),
+            has_short_tiles=self._wants_short_tiles(split, rows),
         )
-        return Cut(blocks, self._schedule(blocks, split))
+        return Cut(blocks, self._schedule(blocks, outer, split))
 
-    def _schedule(self, blocks: Blocking, split: Axis | None) -> Schedule:
+    def _schedule(self, blocks: Blocking, outer: Divided, split: Axis | None) -> Schedule:
         """What the passes that make tasks need to know."""
         form, tile, grain, least, overlaps = self.form, self.tile, 1, 1, False
         if split is None:
@@ -237,17 +273,20 @@ class _Cutter:
         elif split is form.row:
             grain = math.gcd(tile.height, SHORT_TILE) if allows_short_tiles(form) else tile.height
             grain, overlaps = (PACKED_ROWS, True) if blocks.packs_left else (grain, False)
-            least = max(2 * SHORT_TILE, min(self.footprint >> 14, split.extent // _ENOUGH_TASKS))
+            least = max(
+                _LEAST_ROWS, min(self.footprint >> 14, extent_of([*outer, split]) // _ENOUGH_TASKS)
+            )
         elif split in form.summed:
             overlaps = tile.along_sum and split is form.summed[-1]
             grain = tile.lanes if overlaps else 1
-            least = -(-self._least_terms() * split.extent // self.terms)
+            least = -(-self._least_terms() * extent_of([*outer, split]) // self.terms)
         return Schedule(
             self.kernel.axes,
             width=tile.lanes if tile.along_sum else tile.width,
             tile=(split, grain),
             overlaps=overlaps,
             split=split,
+            outer=outer,
             least_rows=least,
             cycles=self.cycles,
         )

@@ -6,7 +6,7 @@ The estimates assume two multiply-adds and two loads in a cycle, and a latency o
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from sunsu.engine.base.dtypes import BF16, F16, I16, I32, KINDS, DType
 from sunsu.engine.compiler.ir import expr as ex
@@ -25,9 +25,12 @@ from sunsu.engine.compiler.target import Target
 _INLINE = 8192  # Multiplications in one matrix, below which a call costs too much.
 _TALLEST = 8  # Each row takes a general register for its address.
 _HOISTED = 8  # How many times over a copy is assumed to serve, if it is made before a loop.
+_FETCHED_BYTES = 256 << 10  # A larger matrix that no loop reuses is taken to come from memory.
 
 # Cycles for each element that is moved.
 _TRANSPOSED, _GATHERED, _SCATTERED, _SUMMED_ACROSS = 0.35, 1.5, 3.0, 3.0
+
+IsFixed: TypeAlias = Callable[[Factor], bool]  # Whether a factor can be copied before a loop.
 
 
 class Candidate(NamedTuple):
@@ -62,12 +65,7 @@ class _Forms:
     """The forms in which one factor is the left and the other the right."""
 
     def __init__(
-        self,
-        kernel: Kernel,
-        left: Factor,
-        right: Factor,
-        target: Target,
-        is_fixed: Callable[[Factor], bool],
+        self, kernel: Kernel, left: Factor, right: Factor, target: Target, is_fixed: IsFixed
     ) -> None:
         self.kernel, self.left, self.right, self.is_fixed = kernel, left, right, is_fixed
         self.dtype: DType = left.dtypes[-1]
@@ -155,31 +153,33 @@ def allows_short_tiles(form: Form) -> bool:
     return tile.height in (6, 8) and not (tile.along_sum or form.is_inline)
 
 
-def _gains_with_vector(kernel: Kernel, factors: tuple[Factor, Factor], target: Target) -> bool:
-    """An ordinary kernel multiplies a matrix by a vector well, but walks down its columns."""
+def _gains_with_vector(
+    kernel: Kernel, factors: tuple[Factor, Factor], target: Target, is_fixed: IsFixed
+) -> bool:
+    """An ordinary kernel walks down the columns of a matrix, which is slow unless it is cached."""
     vector, matrix = sorted(factors, key=lambda factor: extent_of(factor.load.axes))
     own = matrix.load.axes - vector.load.axes
     if all(matrix.stride(axis) != 1 for axis in own):
         return multiplies_pairs(*factors)
-    return extent_of(own | kernel.reduce_axes) * matrix.dtypes[0].itemsize > 4 * target.l2_bytes
+    cached = 4 * target.l2_bytes if is_fixed(matrix) else _FETCHED_BYTES
+    return extent_of(own | kernel.reduce_axes) * matrix.dtypes[0].itemsize > cached
 
 
-def _is_worth_tiling(kernel: Kernel, factors: tuple[Factor, Factor], target: Target) -> bool:
+def _is_worth_tiling(
+    kernel: Kernel, factors: tuple[Factor, Factor], target: Target, is_fixed: IsFixed
+) -> bool:
     for axis in set(kernel.axes) - kernel.reduce_axes:
         if axis.extent >= 4 and all(factor.stride(axis) == 1 for factor in factors):
             return False  # The stack itself fills the lanes, as in a depthwise convolution.
     reused = sum(extent_of(factor.load.axes) < kernel.size for factor in factors)
-    return reused == 2 or reused == 1 and _gains_with_vector(kernel, factors, target)
+    return reused == 2 or reused == 1 and _gains_with_vector(kernel, factors, target, is_fixed)
 
 
 def candidates(
-    kernel: Kernel, target: Target, is_fixed: Callable[[Factor], bool]
+    kernel: Kernel, factors: tuple[Factor, Factor], target: Target, is_fixed: IsFixed
 ) -> Iterator[Candidate]:
-    """Every form, or none if an ordinary kernel is as good.
-
-    A factor `is_fixed` if it can be copied before a loop.
-    """
-    if (factors := factors_of(kernel)) and _is_worth_tiling(kernel, factors, target):
+    """Every form, or none if an ordinary kernel is as good."""
+    if _is_worth_tiling(kernel, factors, target, is_fixed):
         for left, right in (factors, factors[::-1]):
             forms = _Forms(kernel, left, right, target, is_fixed)
             yield from forms.with_lanes_on_columns()
