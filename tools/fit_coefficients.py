@@ -161,13 +161,13 @@ FITS = {
     "LGAMMA_AT_2": Fit(
         "lgamma(2 + z) = z P(z)",
         *relative(lambda z: mp.loggamma(2 + z) / z),
-        over(-0.5, 0.5, double=18, short=10),
+        over(-0.5, 1, double=21, short=11),
     ),
     "STIRLING": Fit(
         "lgamma(x) = (x - 1/2) log(x) - x + log(2 pi) / 2 + P(1 / x^2) / x",
         stirling,
         lambda s: mp.sqrt(s) / mp.loggamma(1 / mp.sqrt(s)),
-        {"double": (0, 1 / 9.5**2, 5), "short": (0, 1 / 2.5**2, 5)},
+        over(0, 1 / 3**2, double=9, short=4),
     ),
     "DIGAMMA": Fit(
         "digamma(x) = (x - root) P(x - 7/4)",
@@ -178,7 +178,7 @@ FITS = {
         "digamma(x) = log(x) - 1 / (2x) - P(1 / x^2) / x^2",
         digamma_tail,
         lambda s: s / mp.digamma(1 / mp.sqrt(s)),
-        {"double": (0, 1 / 9.5**2, 5), "short": (0, 1 / 2.5**2, 5)},
+        over(0, 1 / 2.5**2, double=12, short=5),
     ),
     "I0": Fit("I0(x) = P(x^2)", *bessel_near(0), over(0, 256, double=22, short=16)),
     "I1": Fit("I1(x) = x P(x^2)", *bessel_near(1), over(0, 256, double=22, short=16)),

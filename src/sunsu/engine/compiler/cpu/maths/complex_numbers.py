@@ -65,9 +65,18 @@ def in_range(z: Pair) -> tuple[Pair, Callable[[Callable[[int], float]], Value]]:
 
 
 def magnitude(z: Pair) -> Value:
-    (x, y), of_shift = in_range(z)
-    size = floats.sqrt(multiply_add(x, x, y * y)) * of_shift(lambda shift: 2.0**-shift)
-    return select(is_infinite(z), math.inf, size)
+    """The root of the sum of squares. Scaling is only needed where that sum is nearly no float."""
+
+    def by_scaling() -> Value:
+        (x, y), of_shift = in_range(z)
+        size = floats.sqrt(multiply_add(x, x, y * y)) * of_shift(lambda shift: 2.0**-shift)
+        return select(is_infinite(z), math.inf, size)
+
+    x, y = z.first.function.unify(*z)
+    square = multiply_add(x, x, y * y)
+    is_zero = (floats.bits(x) | floats.bits(y)).bitcast(x.dtype).eq(0)
+    is_safe = ((square > floats.pick(x, 2.0**-96, 2.0**-960)) | is_zero) & (square < math.inf)
+    return floats.patch(floats.sqrt(square), ~is_safe, by_scaling)
 
 
 def sign(z: Pair) -> Pair:

@@ -18,18 +18,18 @@ from sunsu.engine.primitives.inverse_erf import DOUBLE_PIECES, SINGLE_PIECES
 
 def _upper_tail(x: Value) -> Value:
     """`erfc` for `x >= 0`, through a change of variable by Shepherd and Laframboise (1981)."""
-    x = floats.at_most(x, pick(x, 10.0625, 27.25))
+    x = floats.at_most(x, math.sqrt(exponentials.vanishing_point(x)))
     u = x / (x + 3)
     excess = u * polynomial(u - 0.5, fitted(coefficients.ERFC, x))
     square, square_low = floats.exact_product(x, x)
-    n, r = exponentials.reduce(-square)
+    power, r = exponentials.split(-square)
     grown = exponentials.reduced_expm1(r - square_low)
     # (1 + excess) (1 + grown) / (1 + 2x), with the ones kept apart until the last rounding.
     excess = multiply_add(excess, grown, excess + grown)
     reciprocal = 1 / multiply_add(x, 2, 1)
     quotient = multiply_add(excess, reciprocal, reciprocal)
     remainder = floats.exact_multiply_add(quotient, x * -2, 1) + (excess - quotient)
-    return floats.scale(multiply_add(remainder, reciprocal, quotient), n)
+    return multiply_add(remainder, reciprocal, quotient) * power
 
 
 def erfc(x: Value) -> Value:

@@ -34,11 +34,34 @@ def clamp(x: Value) -> Value:
     return at_least(at_most(x, limit), -limit)
 
 
+def _remainder(x: Value, n: Value) -> Value:
+    high, low = pick(x, LN2_SINGLE, LN2_DOUBLE)
+    return multiply_add(n, -low, multiply_add(n, -high, x))
+
+
 def reduce(x: Value) -> tuple[Value, Value]:
     """`n` and `r`, for a clamped `x`."""
     n, _ = floats.nearest_multiple(x, 1 / LN2)
-    high, low = pick(x, LN2_SINGLE, LN2_DOUBLE)
-    return n, multiply_add(n, -low, multiply_add(n, -high, x))
+    return n, _remainder(x, n)
+
+
+def vanishing_point(x: Value) -> float:
+    """`exp` of minus this is below all normal numbers, and there `2^n` is built as zero."""
+    return floats.EXPONENT_BIAS[x.dtype] * LN2
+
+
+def split(x: Value) -> tuple[Value, Value]:
+    """`2^n` and `r`, for an `x` no further from zero than the vanishing point."""
+    n, biased = floats.nearest_multiple(x, 1 / LN2, floats.EXPONENT_BIAS[x.dtype])
+    return floats.from_exponent(biased, x.dtype), _remainder(x, n)
+
+
+def _split_any(x: Value) -> tuple[Value, Value]:
+    """Like `split`, for any `x`. Where `2^n` is just too large, `exp(x)` may not be. So the largest
+    float stands for it, which costs results in the last half of the last binade one more ulp."""
+    limit = vanishing_point(x)
+    power, r = split(at_least(at_most(x, limit + 1.25 * LN2), -limit))
+    return at_most(power, floats.LARGEST[x.dtype]), r
 
 
 def reduced_expm1(r: Value) -> Value:
@@ -46,39 +69,45 @@ def reduced_expm1(r: Value) -> Value:
     return multiply_add(square, polynomial(r, fitted(coefficients.EXPM1, r), square), r)
 
 
+def _reduced_exp(r: Value) -> Value:
+    return multiply_add(r, polynomial(r, fitted(coefficients.EXP, r)), 1)
+
+
 def exp(x: Value) -> Value:
-    n, r = reduce(clamp(x))
-    return scale(multiply_add(r, polynomial(r, fitted(coefficients.EXP, r)), 1), n)
+    if floats.has_avx512(x):  # It scales by any power of two in one instruction.
+        n, r = reduce(clamp(x))
+        return scale(_reduced_exp(r), n)
+    power, r = _split_any(x)
+    return _reduced_exp(r) * power
 
 
-def exp2(x: Value, short: bool = False) -> Value:
+def _reduced_exp2(r: Value, short: bool = False) -> Value:
+    return multiply_add(r, polynomial(r, fitted(coefficients.EXP2, r, short)), 1)
+
+
+def exp2(x: Value) -> Value:
     limit = pick(x, 192, 1536)
-    return bounded_exp2(at_least(at_most(x, limit), -limit), short)
+    x = at_least(at_most(x, limit), -limit)
+    n, _ = floats.nearest_multiple(x, 1)
+    return scale(_reduced_exp2(x - n), n)
 
 
 def bounded_exp2(x: Value, short: bool = False) -> Value:
-    n, _ = floats.nearest_multiple(x, 1)
-    r = x - n
-    return scale(multiply_add(r, polynomial(r, fitted(coefficients.EXP2, r, short)), 1), n)
+    """`exp2` where the result is far from overflow and underflow."""
+    n, biased = floats.nearest_multiple(x, 1, floats.EXPONENT_BIAS[x.dtype])
+    return _reduced_exp2(x - n, short) * floats.from_exponent(biased, x.dtype)
 
 
 def expm1(x: Value) -> Value:
-    n, r = reduce(clamp(x))
-    # 2^n may overflow where the result does not, so part of it is applied last.
-    first = at_most(n, 64)
-    power = scale(floats.like(x, 1), first)
-    result = scale(multiply_add(power, reduced_expm1(r), power - 1), n - first)
-    return select(absolute(x) < 2.0**-60, x, result)
+    power, r = _split_any(x)
+    return select(absolute(x) < 2.0**-60, x, multiply_add(power, reduced_expm1(r), power - 1))
 
 
 def _odds_against(x: Value) -> Value:
     """`exp(-x)`, but finite: where it is not, its reciprocal is too small to be a normal number."""
-    limit = floats.EXPONENT_BIAS[x.dtype] * LN2
-    x = at_least(at_most(x, limit), -limit)
-    n, biased = floats.nearest_multiple(x, -1 / LN2, floats.EXPONENT_BIAS[x.dtype])
-    high, low = pick(x, LN2_SINGLE, LN2_DOUBLE)
-    r = multiply_add(n, -low, multiply_add(n, -high, -x))
-    return (reduced_expm1(r) + 1) * floats.from_exponent(biased, x.dtype)
+    limit = vanishing_point(x)
+    power, r = split(-at_least(at_most(x, limit), -limit))
+    return (reduced_expm1(r) + 1) * power
 
 
 def logistic(x: Value) -> Value:
@@ -96,7 +125,7 @@ def _decay(x: Value) -> tuple[Value, Value]:
 
     `tanh` and its slope both start here, so LLVM computes it once for the two.
     """
-    size = at_most(absolute(x), floats.EXPONENT_BIAS[x.dtype] * LN2 / 2)  # There 2^n is zero.
+    size = at_most(absolute(x), vanishing_point(x) / 2)
     n, biased = floats.nearest_multiple(size, -2 / LN2, floats.EXPONENT_BIAS[x.dtype])
     high, low = pick(x, LN2_SINGLE, LN2_DOUBLE)
     r = multiply_add(n, low / 2, multiply_add(n, high / 2, size))

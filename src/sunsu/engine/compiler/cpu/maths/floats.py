@@ -17,6 +17,7 @@ UNSIGNED = {1: U8, 2: U16, 4: U32, 8: U64}  # By size in bytes.
 FRACTION_BITS = {F32: 23, F64: 52}
 EXPONENT_BIAS = {F32: 127, F64: 1023}
 SMALLEST_NORMAL = {F32: 2.0**-126, F64: 2.0**-1022}
+LARGEST = {F32: (2 - 2.0**-23) * 2.0**127, F64: (2 - 2.0**-52) * 2.0**1023}
 
 _CURRENT_ROUNDING = 4  # The operand with which AVX-512 instructions use the thread's mode.
 

@@ -6,7 +6,7 @@ All write `x = (1 + f) / 2^k` with a whole `k` and `f` in [-1/4, 1/2), so that `
 
 import math
 
-from sunsu.engine.base.dtypes import F32
+from sunsu.engine.base.dtypes import F32, F64
 from sunsu.engine.compiler.cpu.codegen.builder import Value
 from sunsu.engine.compiler.cpu.maths import coefficients, floats
 from sunsu.engine.compiler.cpu.maths.exponentials import LN2, LN2_DOUBLE
@@ -19,23 +19,33 @@ from sunsu.engine.compiler.cpu.maths.floats import (
 )
 
 
-def _assemble(f: Value, k: Value, short: bool = False) -> Value:
+def _reduced_log1p(f: Value, short: bool = False) -> Value:
+    """`log1p` of a float64, as `2 atanh(s)`. Only a small term feels the rounding of `s`."""
+    s = f / (f + 2)
+    square = s * s
+    terms = [-2 * each for each in floats.fitted(coefficients.ATANH, f, short)]
+    excess = multiply_add(square, polynomial(square, terms), f)
+    return multiply_add(-s, excess, f)  # 2s is f - sf.
+
+
+def _assemble(f: Value, k: Value) -> Value:
     """`log1p(f) - k log(2)`. A zero keeps the sign of `f`."""
     if f.dtype == F32:
         square = f * f
         tail = polynomial(f, coefficients.LOG1P["single"], square)
         return multiply_add(square, tail, multiply_add(k, -LN2, f))
-    # log1p(f) = 2 atanh(s), and 2s = f - sf, so only a small term feels the rounding of s.
-    s = f / (f + 2)
-    square = s * s
-    terms = [-2 * each for each in floats.fitted(coefficients.ATANH, f, short)]
-    excess = multiply_add(square, polynomial(square, terms), f)
-    return multiply_add(k, -LN2, multiply_add(-s, excess, f))
+    return multiply_add(k, -LN2, _reduced_log1p(f))
 
 
-def log(x: Value, short: bool = False) -> Value:
+def log(x: Value) -> Value:
     mantissa, k = floats.decompose(x)
-    return _assemble(mantissa - 1, k, short)
+    return _assemble(mantissa - 1, k)
+
+
+def log_in_parts(x: Value, short: bool = False) -> tuple[Value, Value]:
+    """`k` and `log1p(f)`, in float64 whatever `x` is. If `short`, they are good to 40 bits."""
+    mantissa, k = floats.decompose(x)
+    return k.cast(F64), _reduced_log1p((mantissa - 1).cast(F64), short)
 
 
 def log1p(x: Value) -> Value:

@@ -43,10 +43,16 @@ def power(x: Value, y: Value) -> Value:
         return x * x if y.number == 2 else x
     size = absolute(x)
     result = _single_power(size, y) if x.dtype == F32 else _double_power(size, y)
+    unusual = (floats.bits(x) < 0) | floats.is_nan(result)
+    return floats.patch(result, unusual, lambda: _unusual_power(x, y, result), rare=False)
+
+
+def _unusual_power(x: Value, y: Value, result: Value) -> Value:
+    """Mend `exp(y log|x|)` for a negative `x`, and where that product is zero times infinity."""
     whole = floats.round_with("trunc", y).eq(y)
     half = y * 0.5
     odd = whole & floats.round_with("trunc", half).ne(half)
-    result = select(size.eq(1) & ~floats.is_nan(y), 1, result)
+    result = select(absolute(x).eq(1) & ~floats.is_nan(y), 1, result)
     result = select(odd, floats.copy_sign(result, x), result)
     result = select((x < 0) & (x > -math.inf) & ~whole, math.nan, result)
     return select(x.eq(1) | y.eq(0), 1, result)
@@ -62,8 +68,10 @@ def half_power(x: Value, halves: int) -> Value:
 
 
 def _single_power(x: Value, y: Value) -> Value:
-    exponent = logarithms.log(x.cast(F64), short=True) * (y.cast(F64) * (1 / exponentials.LN2))
-    return exponentials.exp2(exponent, short=True).cast(F32)
+    k, rest = logarithms.log_in_parts(x, short=True)
+    exponent = multiply_add(rest, 1 / exponentials.LN2, -k) * y.cast(F64)
+    exponent = floats.at_least(floats.at_most(exponent, 256), -256)
+    return exponentials.bounded_exp2(exponent, short=True).cast(F32)
 
 
 def _double_power(x: Value, y: Value) -> Value:
