@@ -49,7 +49,11 @@ def sigmoid(x: ArrayLike) -> Array:
 
 def softplus(x: ArrayLike) -> Array:
     """log(1 + exp(x)), without overflow."""
-    return jnp.logaddexp(x, 0)
+    x = inexact("softplus", x)
+    if x.type.kind == "c":
+        return jnp.logaddexp(x, 0)
+    # At zero `abs` takes the side of `x >= 0` too, so the two kinks cancel in every derivative.
+    return elementwise.select(x >= 0, x, elementwise.like(x, 0)) + jnp.log1p(jnp.exp(-abs(x)))
 
 
 def log_sigmoid(x: ArrayLike) -> Array:

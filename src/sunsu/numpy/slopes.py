@@ -22,13 +22,20 @@ from sunsu.numpy.operands import converted
 Result = TypeVar("Result", Array, tuple[Array, Array])
 Function: TypeAlias = Callable[..., Result]
 
+_LONG_POLYNOMIAL = 20  # Terms.
+
 
 def is_double(x: Array) -> bool:
     return dtypes.real_dtype(x.dtype) == dtypes.F64
 
 
 def polynomial(coefficients: Sequence[float], x: Array) -> Array:
-    """Horner's rule, from the highest power down."""
+    """Horner's rule, from the highest power down. The even and odd terms of a long polynomial are
+    summed apart, as each step of one chain must wait for the one before."""
+    if len(coefficients) >= _LONG_POLYNOMIAL:
+        square, lowest_first = x * x, coefficients[::-1]
+        even, odd = (polynomial(lowest_first[first::2][::-1], square) for first in (0, 1))
+        return odd * x + even
     total = elementwise.like(x, coefficients[0])
     for coefficient in coefficients[1:]:
         total = total * x + coefficient

@@ -81,6 +81,9 @@ class _Simplifier(StagingTrace):
                 return split
         elif primitive is elementwise.add and (total := self._sparse_sum(*args)) is not None:
             return total
+        elif primitive.name in ("negate", "absolute") and self._producer(*args)[0] == "negate":
+            (x,) = self._producer(*args)[1]  # So `f(x)` and `f(-x)` may share their work.
+            return x if primitive.name == "negate" else primitive(x)
         elif primitive is elementwise.multiply and (masked := self._masked(*args)) is not None:
             return masked
         elif (

@@ -94,6 +94,8 @@ _EXACT = frozenset({
     "negate", "absolute", "sign", "maximum", "minimum", "remainder", "floor", "ceil", "round_even",
     "round_away", "real", "imag", "conjugate",
 })  # fmt: skip
+# Single instructions, whose NaN is the processor's own or that of an operand.
+_BASIC = frozenset({"add", "subtract", "multiply", "divide", "sqrt"})
 
 _COSTS = {"cipher": 75, "remainder": 12, "next_after": 12, "divide": 4, "sqrt": 5}
 _COSTS |= {"maximum": 2, "minimum": 2, "integer_power": 2}
@@ -181,7 +183,7 @@ def _emit(
         emit = _emitter(name, KINDS[source])
         assert emit is not None, f"there is no code for {name} of {source}"
         value = emit(*operands, **params)
-        return value if name in _EXACT else formats.round_to(value, result)
+        return value if name in _EXACT else formats.round_to(value, result, name in _BASIC)
     match name:
         case "select":
             paired = isinstance(operands[1], Pair)

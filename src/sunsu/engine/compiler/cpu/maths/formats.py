@@ -95,10 +95,15 @@ def encode(value: Element, dtype: DType) -> Element:
     return _narrow_float16(value) if dtype == F16 else value
 
 
-def round_to(value: Element, dtype: DType) -> Element:
-    """Drop the precision that a register has beyond that of `dtype`."""
+def round_to(value: Element, dtype: DType, has_short_nans: bool = False) -> Element:
+    """Drop the precision that a register has beyond that of `dtype`.
+
+    `has_short_nans` promises that a NaN has no bits beyond it, which might carry into its sign.
+    """
     if dtype == BF16:
-        word = select(is_nan(value), bits(value) | 0x400000, _carry_to_bfloat16(value))
+        word = _carry_to_bfloat16(value)
+        if not has_short_nans:
+            word = select(is_nan(value), bits(value) | 0x400000, word)
         return (word & -0x10000).bitcast(F32)
     return _widen_float16(_narrow_float16(value)) if dtype == F16 else value
 
