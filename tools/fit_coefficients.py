@@ -161,13 +161,13 @@ FITS = {
     "LGAMMA_AT_2": Fit(
         "lgamma(2 + z) = z P(z)",
         *relative(lambda z: mp.loggamma(2 + z) / z),
-        over(-0.5, 1, double=21, short=11),
+        over(-0.5, 1.5, double=25, short=13),
     ),
     "STIRLING": Fit(
         "lgamma(x) = (x - 1/2) log(x) - x + log(2 pi) / 2 + P(1 / x^2) / x",
         stirling,
         lambda s: mp.sqrt(s) / mp.loggamma(1 / mp.sqrt(s)),
-        over(0, 1 / 3**2, double=9, short=4),
+        over(0, 1 / 3.5**2, double=9, short=4),
     ),
     "DIGAMMA": Fit(
         "digamma(x) = (x - root) P(x - 7/4)",

@@ -6,6 +6,7 @@ and negative ones are reflected. A range that no lane is in is skipped.
 """
 
 import math
+from collections.abc import Sequence
 
 from sunsu.engine.base.dtypes import F32, F64
 from sunsu.engine.compiler.cpu.codegen.builder import Value
@@ -35,28 +36,33 @@ def _reduce_turns(x: Value) -> tuple[Value, Value, Value]:
     return quadrant, r, select(absolute(r) < 2.0**-500, 0, multiply_add(rest, _PI_LOW, lost))
 
 
+def _series(z: Value, terms: Sequence[float]) -> Value:
+    """A polynomial whose even and odd parts may cancel, so its first terms take Horner's rule."""
+    return multiply_add(z, multiply_add(z, polynomial(z, terms[2:]), terms[1]), terms[0])
+
+
 def positive_lgamma(x: Value, short: bool = False) -> Value:
     k, rest = log_in_parts(x, short)
 
     def near_one() -> Value:
         tiny = x < 0.5
         z, step = select(tiny, x, x - 1), select(tiny, multiply_add(k, LN2, -rest), 0)
-        series = polynomial(z, fitted(coefficients.LGAMMA_AT_1, x, short))
+        series = _series(z, fitted(coefficients.LGAMMA_AT_1, x, short))
         return multiply_add(multiply_add(z, z, -z), series, step)
 
     def near_two() -> Value:
-        return (x - 2) * polynomial(x - 2, fitted(coefficients.LGAMMA_AT_2, x, short))
+        return (x - 2) * _series(x - 2, fitted(coefficients.LGAMMA_AT_2, x, short))
 
-    # The 1 leaves the logarithm before that is rounded, as little remains of it near 3.
+    # The 1 leaves the logarithm before that is rounded, as little remains of it for a small `x`.
     excess = multiply_add(k, -LN2, -1) + rest
     tail = stirling_error(x, short) + (math.log(2 * math.pi) - 1) / 2
     result = multiply_add(x - 0.5, excess, tail)
-    result = floats.patch(result, (x >= 1.5) & (x < 3), near_two, rare=False)
+    result = floats.patch(result, (x >= 1.5) & (x < 3.5), near_two, rare=False)
     return floats.patch(result, x < 1.5, near_one, rare=False)
 
 
 def stirling_error(x: Value, short: bool = False) -> Value:
-    """What Stirling's formula lacks of `lgamma(x)`, for `x` from 3."""
+    """What Stirling's formula lacks of `lgamma(x)`, for `x` from 3.5."""
     inverse = 1 / x
     return inverse * polynomial(inverse * inverse, fitted(coefficients.STIRLING, x, short))
 
