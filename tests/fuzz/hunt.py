@@ -1,7 +1,8 @@
 """Hunts for miscompilation: `python hunt.py --count 1000`, or `--seconds 600`.
 
 Each random program runs eagerly on NumPy and then compiled, in worker processes that differ in
-their number of threads and in their CPU. One that fails is shrunk, and printed as a plain test.
+their number of threads, in their CPU, and in whether LLVM optimises at all. One that fails is
+shrunk, and printed as a plain test.
 """
 
 import argparse
@@ -30,7 +31,7 @@ def runnable_cpus():
 def configurations():
     cpus = runnable_cpus()
     return [
-        {"SUNSU_THREADS": "125"[(n + turn) % 3], "SUNSU_CPU": cpu}
+        {"SUNSU_THREADS": "125"[(n + turn) % 3], "SUNSU_CPU": cpu, "FUZZ_ROUGH": "1" * (turn == 2)}
         for turn in range(3)
         for n, cpu in enumerate(cpus)
     ]

@@ -21,7 +21,10 @@ def main(action, seeds):
     from fuzz import programs, shrink, vocabulary
 
     import sunsu
+    from sunsu.engine.compiler.passes import effort
 
+    if os.environ.get("FUZZ_ROUGH"):
+        effort.SHARE = 1000
     simulation.begin()
     sunsu.config.update("jax_num_cpu_devices", vocabulary.DEVICES)
     for recipe in map(programs.Recipe, seeds):

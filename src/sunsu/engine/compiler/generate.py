@@ -17,6 +17,7 @@ from sunsu.engine.compiler.ir.statements import (
     flattened,
 )
 from sunsu.engine.compiler.lowering import lower
+from sunsu.engine.compiler.passes import effort
 from sunsu.engine.compiler.passes.pipeline import run_passes
 from sunsu.engine.compiler.rewrite.chains import may_have_chains
 from sunsu.engine.compiler.rewrite.simplify import simplify
@@ -85,6 +86,7 @@ def generate(
         if plan.arena_bytes > _LARGEST_BUFFER:
             raise MemoryError(f"This program needs {plan.arena_bytes} bytes for its intermediates.")
         writer = ProcedureWriter(Module(target, listener), procedure, plan)
+        writer.module.negligible = effort.negligible(procedure.body)
         writer.write("entry")
     return Generated(
         module=writer.module,

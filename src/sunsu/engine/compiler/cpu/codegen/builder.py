@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from sunsu.engine.base.dtypes import BOOL, F32, I32, I64, U8, DType
@@ -347,6 +347,7 @@ class Module:
         self.externals: list[str] = []  # Addresses that the context supplies, in slot order.
         self.host_functions: list[Any] = []  # What the code asks of Python, by number.
         self.twins: dict[Hashable, Function] = {}  # The function for each form of kernel.
+        self.negligible: Container[object] = ()  # The statements whose functions may be rough.
         self._names: dict[Hashable, str] = {}
         self._lines: dict[str, str] = {}  # What a part needs for each of its own symbols.
 

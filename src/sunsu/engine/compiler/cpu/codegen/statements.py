@@ -90,7 +90,8 @@ class _Call:
             if isinstance(member, Product):
                 self.callee.workspace = self._passed(workspace)
             self._kernel(member, rows, calls)
-        self.caller.call(self.callee.name or self.callee.finish(), None, 1, *self.arguments)
+        name = self.callee.name or self.callee.finish(rough=member in self.caller.module.negligible)
+        self.caller.call(name, None, 1, *self.arguments)
         return self.callee.workspace_bytes
 
     def _routine(self, routine: Routine, workspace: Value, rows: Rows | None) -> None:
@@ -118,8 +119,9 @@ class _Call:
         axis = polled_axis(kernel, calls)
         poll = None if axis is None else Poll(axis, self._passed(self.context))
         known_rows = rows and (rows.begin.number, rows.end.number, rows.grain)
-        twins = self.caller.module.twins
-        self.callee = twins.setdefault((form_of(kernel), known_rows, axis), self.callee)
+        module, form = self.caller.module, (form_of(kernel), known_rows, axis)
+        optimised, own = (form, False), (form, kernel in module.negligible)
+        self.callee = module.twins.get(optimised) or module.twins.setdefault(own, self.callee)
         if self.callee.name is None and isinstance(kernel, Product):
             write_product(evaluator, kernel, rows, poll)
         elif self.callee.name is None:
@@ -215,7 +217,8 @@ class ProcedureWriter:
         frame = _Frame(self, inline=False, has_workspace=name is None)
         if self.plan.arena_bytes != self.arena_bytes:
             frame.arena = frame.function.reserve(f"[{self.plan.arena_bytes} x i8]", 64)
-        return frame.finish(self.procedure.body, name)
+        is_rough = name is not None and None in self.module.negligible
+        return frame.finish(self.procedure.body, is_rough, name)
 
 
 class _Frame:
@@ -231,9 +234,9 @@ class _Frame:
             self.workspace = self.arena.offset(writer.arena_bytes, U8)
         self.stack_slots: dict[Buffer, Value] = {}
 
-    def finish(self, block: Block, name: str | None = None) -> str:
+    def finish(self, block: Block, is_rough: bool, name: str | None = None) -> str:
         self.block(block)
-        return self.function.finish(self.function.constant(0, I32), name)
+        return self.function.finish(self.function.constant(0, I32), name, is_rough)
 
     @property
     def arguments(self) -> tuple[Value, ...]:
@@ -279,7 +282,8 @@ class _Frame:
                 case Branch():
                     self._branch(statement)
                 case Outlined():
-                    name = _Frame(self.writer, self.inline).finish(statement.body)
+                    is_rough = statement in self.writer.module.negligible
+                    name = _Frame(self.writer, self.inline).finish(statement.body, is_rough)
                     self._stop_on(self.function.call(name, I32, 1, *self.arguments))
 
     def _stop_on(self, status: Value) -> None:
