@@ -10,7 +10,6 @@ import __future__
 
 import fnmatch
 import importlib
-import itertools
 import pkgutil
 import sys
 import types
@@ -26,33 +25,30 @@ CLASSES = ("jax:Array", "jax:Device", "jax:ShapeDtypeStruct", "jax.tree_util:PyT
 
 # Why names are missing, and patterns for the names, without the leading "jax.".
 REASONS = {
-    "GPUs and TPUs: Mosaic, Pallas's dialects, memories and semaphores, cuDNN, the topologies, "
-    "transfers and asynchronous collectives of clusters, and their matrix units' formats": """
+    "GPUs and TPUs: Mosaic, Pallas's dialects, memories and semaphores, cuDNN, clusters' hosts, "
+    "topologies, transfers and asynchronous collectives, and their matrix units' formats": """
         experimental.mosaic experimental.rnn experimental.topologies experimental.transfer
-        experimental.colocated_python experimental.overlap experimental.donation_recovery
-        experimental.mesh_utils.device_kind_handler_dict experimental.multihost_utils.live_devices
-        experimental.multihost_utils.ProcessFailureError extend.pallas jax_to_pallas
-        experimental.pallas.* pallas.* nn.get_scaled_dot_general_config lax.BlockScaling
-        lax.StructuredSparsity lax.TpuPipelineParams lax.dot_general_ext lax.precv lax.psend
-        lax.psum_scatter_start lax.ragged_all_to_all
+        experimental.colocated_python experimental.mesh_utils.device_kind_handler_dict
+        extend.pallas jax_to_pallas pallas.fuser pallas.mosaic_gpu pallas.tpu* *pallas.BoundedSlice
+        *pallas.CompilerParams *pallas.DeviceIdType *pallas.HOST *pallas.Indirect *pallas.RefUnion
+        *pallas.RevisitMode *pallas.core_map *pallas.delay *pallas.enable_* *pallas.get_global
+        *pallas.kernel *pallas.lower_as_mlir *pallas.pallas_export_experimental *pallas.select_ref
+        *pallas.semaphore* nn.get_scaled_dot_general_config lax.BlockScaling lax.StructuredSparsity
+        lax.TpuPipelineParams lax.dot_general_ext lax.precv lax.psend lax.psum_scatter_start
+        lax.ragged_all_to_all
     """,
     "XLA: its runtime, foreign functions (`jax.ffi`), partitioner, scheduler, layouts, profiler "
-    "and protocol buffers, `jax2tf`, and `lax.rng_uniform`": """
-        collect_profile executor ffi tools experimental.buffer_callback experimental.fused
-        experimental.custom_partitioning experimental.jax2tf experimental.profiler
-        experimental.roofline experimental.scheduling_groups experimental.thunky
-        experimental.layout.explicit_layout extend.backend.* extend.ifrt_programs extend.sharding
-        extend.xla extend.dtypes interpreters.pxla lax.rng_uniform profiler.* Device.*
-        tree_util.PyTreeDef.*_using_proto
+    "and protocol buffers, and `jax2tf`": """
+        collect_profile executor ffi tools experimental.custom_partitioning
+        experimental.donation_recovery experimental.fused experimental.jax2tf experimental.overlap
+        experimental.multihost_utils.live_devices experimental.multihost_utils.ProcessFailureError
+        experimental.profiler experimental.roofline experimental.scheduling_groups
+        experimental.thunky experimental.layout.explicit_layout extend.backend.*
+        extend.ifrt_programs extend.sharding extend.xla extend.dtypes interpreters.pxla profiler.*
+        Device.* tree_util.PyTreeDef.*_using_proto
     """,
     "MLIR: `jax.extend.mlir`, and nearly all of `jax.interpreters.mlir`": """
         extend.lowering extend.mlir experimental.source_mapper interpreters.mlir.*
-    """,
-    "JAX's own machinery: helpers that take or give its private classes, such as `ad.jvp`, "
-    "`pe.JaxprTracer` and `EArray`, and `Array.flat`, which only raises": """
-        Array.flat custom_derivatives.remat_opt_p experimental.EArray experimental.key_reuse
-        extend.core.* interpreters.traceback_util interpreters.ad.jvp interpreters.ad.linearize
-        interpreters.batching.* interpreters.partial_eval.* random.random_gamma_p
     """,
 }
 
@@ -93,7 +89,8 @@ def record():
         except ImportError:
             lines.append(name)
     for name in CLASSES:
-        members = (each for each in dir(pkgutil.resolve_name(name)) if each[0] != "_")
+        members = [each for each in dir(pkgutil.resolve_name(name)) if each[0] != "_"]
+        members = [each for each in members if each != "flat"]  # JAX lacks it too: it only raises.
         lines.append(" ".join([name, *members]))
     NAMES.write_text("\n".join(lines) + "\n", encoding="utf-8")
 
@@ -141,9 +138,9 @@ def table():
         found = {name for each in patterns.split() for name in fnmatch.filter(rest, f"jax.{each}")}
         rows.append(f"| {len(found)} | {reason} |")
         rest = [name for name in rest if name not in found]
-    for place, names in itertools.groupby(rest, lambda name: name.rpartition(".")[0]):
-        short = [f"`{name.rpartition('.')[2]}`" for name in names]
-        rows.append(f"| {len(short)} | Not built, in `{place}`: {', '.join(short)} |")
+    if rest:
+        names = dict.fromkeys(f"`{name.rpartition('.')[2]}`" for name in rest)
+        rows.append(f"| {len(rest)} | Not built: {', '.join(names)} |")
     return "\n".join(rows)
 
 

@@ -17,13 +17,14 @@ from sunsu.engine.base.placement.shardings import (
     SingleDeviceSharding,
 )
 from sunsu.engine.base.settings import no_collectives
+from sunsu.engine.core.types import ManualAxisType
 from sunsu.engine.dispatch.arrays import auto_axes, explicit_axes, reshard
 
 __all__ = [
-    "AbstractDevice", "AbstractMesh", "AxisType", "Mesh", "NamedSharding", "PartitionSpec",
-    "Sharding", "SingleDeviceSharding", "auto_axes", "explicit_axes", "get_abstract_mesh",
-    "get_mesh", "is_single_device_sharding", "make_single_device_sharding", "no_collectives",
-    "reshard", "set_mesh", "use_abstract_mesh",
+    "AbstractDevice", "AbstractMesh", "AxisType", "ManualAxisType", "Mesh", "NamedSharding",
+    "PartitionSpec", "Sharding", "SingleDeviceSharding", "auto_axes", "explicit_axes",
+    "get_abstract_mesh", "get_mesh", "is_single_device_sharding", "make_single_device_sharding",
+    "no_collectives", "reshard", "set_mesh", "use_abstract_mesh",
 ]  # fmt: skip
 
 make_single_device_sharding = SingleDeviceSharding

@@ -11,6 +11,7 @@ _MODULES = {
     "types": "jax.core",
     "api_util": "jax.api_util",
     "lu": "jax.extend.linear_util",
+    "sources": "jax.extend.source_info_util",
     **{
         name: f"jax._src.interpreters.{name}" for name in ("ad", "batching", "mlir", "partial_eval")
     },

@@ -58,8 +58,3 @@ def test_only_use_raises(module):
             with pytest.raises(NotImplementedError, match=rf"^jax[\w.]*\.{name} is not available"):
                 use()
     assert stand_in(module, "absent") is None
-
-
-def test_a_name_in_two_modules_is_one_object():
-    assert stand_in("jax._src.core", "Token") is stand_in("jax.extend.core", "Token")
-    assert not isinstance(1.0, stand_in("jax.extend.core", "Token"))

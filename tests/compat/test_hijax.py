@@ -8,7 +8,7 @@ import pytest
 import sunsu
 import sunsu.numpy as jnp
 from sunsu import lax, typeof
-from sunsu.compat.adapters import hijax
+from sunsu.compat import hijax
 
 
 @dataclasses.dataclass
@@ -105,16 +105,10 @@ def test_an_operation_that_mutates_does_so_or_refuses():
             transform(close)(Interval(jnp.zeros(2), jnp.ones(2)))
 
 
-def test_rules_that_would_be_ignored_are_refused():
-    class Accumulating(Width):
-        def vjp_bwd(self, residuals, cotangent, accumulator):
-            accumulator.accum(cotangent)
-
+def test_a_tangent_of_another_structure_is_refused():
     class Narrowing(ReverseWidth):
         def vjp_bwd_retval(self, low, cotangent):
             return (cotangent,)
 
-    with pytest.raises(NotImplementedError, match="vjp_bwd is not supported"):
-        Accumulating(UNIT)
     with pytest.raises(NotImplementedError, match="as many arrays"):
         sunsu.grad(lambda x: Narrowing(x)(x))(UNIT)

@@ -291,6 +291,7 @@ EAGER_CASES = [
     "repr(lax.Precision('float32')), lax.GatherScatterMode.from_any('drop').name",
     "jax.ops.segment_sum(v, labels)",
     "lax.rng_bit_generator(u[0, :4], (2, 3))",
+    "lax.rng_uniform(4, 5, (2,))",
     "lax.after_all(lax.create_token()) is not None, lax.dce_sink(x) is None",
     "lax.scaled_dot(cube[..., :4], cube.mT[:, :4], lhs_scale=cube[..., 3:])",
     "lax.scaled_dot(b, ties, rhs_scale=ties[:2] + 1, preferred_element_type='float32')",

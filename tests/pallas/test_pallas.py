@@ -8,6 +8,7 @@ from pallas.kernels import PROGRAMS, A
 
 import sunsu
 import sunsu.numpy as jnp
+from sunsu.experimental import checkify
 from sunsu.experimental import pallas as pl
 
 
@@ -121,3 +122,13 @@ MISTAKES = {
 def test_mistakes(words):
     with pytest.raises(ValueError, match=words):
         pl.pallas_call(**{"kernel": sine, "out_shape": A, "grid": 3} | MISTAKES[words])(A)
+
+
+def test_a_padded_view_and_a_check():
+    def kernel(x, out):
+        pl.debug_check(x[0] > 5, "too small")
+        pl.pad_ref(out, (5,))[...] = pl.pad_ref(x, (5,))[...] + 1
+
+    call = pl.pallas_call(kernel, jnp.zeros(3))
+    assert call(jnp.ones(2)).tolist() == [2, 2, 1]
+    assert "too small" in checkify.checkify(call)(jnp.ones(2))[0].get()

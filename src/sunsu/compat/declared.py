@@ -28,17 +28,11 @@ class Feature(NamedTuple):
     tables: str = ""
 
 
-_TYPES = "it has no types but arrays, so use a pytree of them"
 _KERNELS = "there are no accelerators, so use only what jax.pallas itself has"
 _XLA = "there is no XLA"
 _MLIR = "there is no MLIR. Register mlir.lower_fun(function), and use pure_callback inside it"
 _REMOTE = "there are no remote hosts to run Python on"
 
-_CORE = Feature(
-    "calls are inlined, and effects keep their order without tokens",
-    "AbstractToken Token eval_jaxpr_transpose register_call_primitive_rules",
-    operations="create_call_primitive",
-)
 _MLIR_NAMES = Feature(
     _MLIR,
     "LoweringRuleContext ModuleContext aval_to_ir_type dtype_to_ir_type emit_python_callback "
@@ -50,8 +44,6 @@ _PXLA = Feature(
 )
 
 DECLARED: dict[str, Feature] = {
-    "jax._src.core": _CORE,
-    "jax._src.earray": Feature(_TYPES, "EArray"),
     "jax._src.interpreters.mlir": _MLIR_NAMES,
     "jax._src.interpreters.pxla": _PXLA,
     "jax._src.literals": Feature(
@@ -80,10 +72,9 @@ DECLARED: dict[str, Feature] = {
     "jax.experimental.colocated_python.func": Feature(_REMOTE),
     "jax.experimental.colocated_python.serialization": Feature(_REMOTE, "DeviceList"),
     "jax.experimental.hijax": Feature(
-        "a HiType is immutable and is mapped as its arrays are. Use HiPrim, and a Ref for state",
-        "HiPspec MappingSpec MutableHiType",
+        "a HiType is immutable. Use HiPrim, and a Ref for state",
+        "MutableHiType",
         operations="HiPrimitive",
-        registrations="control_flow_allowed_effects.add_type",
     ),
     "jax.experimental.pallas.ops.tpu.splash_attention.splash_attention_kernel": Feature(
         _KERNELS, "SegmentIds make_splash_mha"
@@ -93,7 +84,6 @@ DECLARED: dict[str, Feature] = {
     ),
     "jax.experimental.pallas.tpu": _TPU,
     "jax.experimental.pallas.triton": Feature(_KERNELS, "CompilerParams atomic_add load store"),
-    "jax.extend.core": _CORE,
     "jax.extend.core.primitives": Feature(
         "references become ordinary values while they are traced", "get_p swap_p"
     ),
@@ -105,16 +95,10 @@ DECLARED: dict[str, Feature] = {
     ),
     "jax.interpreters.mlir": _MLIR_NAMES,
     "jax.interpreters.pxla": _PXLA,
-    "jax.lax": Feature(
-        f"{_XLA}, whose stateful generator and ragged collective these are",
-        "ragged_all_to_all rng_uniform",
-    ),
+    "jax.lax": Feature("only accelerators have this collective", "ragged_all_to_all"),
     "jax.pallas.tpu": _TPU,
-    "jax.sharding": Feature("a type says only where it varies", "ManualAxisType UnreducedKind"),
+    "jax.sharding": Feature("a type says only where it varies", "UnreducedKind"),
 }
-
-# Names that are one object under two modules, so that `isinstance` and `is` agree.
-_HOMES = {"jax._src.core": "jax.extend.core"}
 
 
 def names_in(module: str) -> dict[str, str]:
@@ -130,8 +114,6 @@ def stand_in(module: str, name: str) -> object | None:
     members = [each.partition(".")[2] for each in kinds if each.startswith(f"{name}.")]
     if name not in kinds and not members:
         return None
-    if module in _HOMES:
-        return stand_in(_HOMES[module], name)
     message = f"{module}.{name} is not available in Sunsu: {DECLARED[module].why}."
 
     def refuse(*args: object, **keywords: object) -> None:

@@ -7,7 +7,8 @@ the `declared` ones. A parent that is nowhere listed, such as `jax._src`, is an 
 from sunsu.compat.declared import DECLARED
 
 _PRIMITIVES = "lax.primitives"
-_CORE = ("compat.dialect.core", "compat.dialect.traces")
+_CALLS = "compat.dialect.calls"
+_CORE = ("compat.dialect.core", "compat.dialect.traces", _CALLS)
 _AD = ("compat.dialect.ad",)
 _API_UTIL = ("compat.adapters.api_util",)
 _BACKENDS = ("compat.adapters.backends",)
@@ -16,7 +17,7 @@ _DIAGNOSTICS = ("compat.adapters.diagnostics",)
 _HINTS = ("compat.adapters.hints",)
 _LINEAR_UTIL = ("lax.primitives.wrapped",)
 _MLIR = ("compat.dialect.mlir",)
-_PARTIAL_EVAL = ("compat.dialect.partial_eval",)
+_PARTIAL_EVAL = ("compat.dialect.partial_eval", "compat.dialect.splitting")
 _PICKLES = ("compat.adapters.pickles",)
 _SOURCE_INFO = ("compat.dialect.source_info",)
 _VERSION = ("compat.version",)
@@ -33,6 +34,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "jax._src.dispatch": _BACKENDS,
     "jax._src.distributed": (*_BACKENDS, "distributed"),
     "jax._src.dtypes": ("compat.adapters.dtypes", "engine.base.dtypes"),
+    "jax._src.earray": ("experimental.extended_dtypes",),
     "jax._src.flatten_util": ("flatten_util",),
     "jax._src.flattree": ("lax.primitives.groups",),
     "jax._src.interpreters.ad": _AD,
@@ -62,17 +64,20 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "jax.core": _CORE,
     "jax.experimental.compilation_cache.compilation_cache": ("compat.adapters.compilation_cache",),
     "jax.experimental.compute_on": _HINTS,
-    "jax.experimental.hijax": ("compat.adapters.hijax",),
+    "jax.experimental.hijax": ("compat.hijax",),
+    "jax.experimental.key_reuse": (),  # JAX's has only text about jax_debug_key_reuse.
     "jax.experimental.xla_metadata": _HINTS,
     "jax.extend.backend": _BACKENDS,
     "jax.extend.core": _CORE,
-    "jax.extend.core.primitives": (_PRIMITIVES,),
+    "jax.extend.core.primitives": (_PRIMITIVES, _CALLS),
     "jax.extend.linear_util": _LINEAR_UTIL,
+    "jax.extend.random": ("compat.adapters.generators",),
     "jax.extend.source_info_util": _SOURCE_INFO,
     "jax.interpreters.ad": _AD,
     "jax.interpreters.batching": _BATCHING,
     "jax.interpreters.mlir": _MLIR,
     "jax.interpreters.partial_eval": _PARTIAL_EVAL,
+    "jax.interpreters.traceback_util": _DIAGNOSTICS,
     "jax.interpreters.xla": ("compat.dialect.xla",),
     "jax.lib": _VERSION,
     "jax.monitoring": ("compat.adapters.monitoring",),

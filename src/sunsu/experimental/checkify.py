@@ -15,12 +15,10 @@ from typing import TypeAlias, TypeVar
 
 from sunsu.engine.base.settings import check_bounds
 from sunsu.engine.base.trees import register_pytree_node
-from sunsu.engine.control.bodies import flatten_operand
-from sunsu.engine.core import ArrayLike, PyTree, as_array, user_source
+from sunsu.engine.core import ArrayLike, PyTree
 from sunsu.engine.core.tracebacks import short_tracebacks
 from sunsu.engine.debugging import checks
 from sunsu.engine.debugging.checks import CheckTrace, JaxRuntimeError, NaNError, OOBError, Outcome
-from sunsu.engine.primitives.elementwise import bit_not
 from sunsu.engine.transforms.functions import check_callable, wraps
 
 __all__ = [
@@ -106,15 +104,7 @@ def check(
 
     Outside `checkify` a failure raises at once, and the check cannot be compiled.
     """
-    holds = as_array(pred)
-    if holds.ndim or holds.type.kind != "b":
-        raise TypeError(
-            f"{user_source()}: check takes a scalar pred as argument, a bool, but got "
-            f"{holds.type}. Reduce an array with jnp.all."
-        )
-    values, tree = flatten_operand((fmt_args, fmt_kwargs), "the format arguments of check")
-    site = checks.Site(checks.FailedCheckError, f"{msg} (`check` failed)", tree)
-    checks.check(*Outcome.of(site, bit_not(holds), values).arrays(), sites=(site,), debug=debug)
+    checks.require(pred, msg, (fmt_args, fmt_kwargs), debug)
 
 
 def debug_check(pred: ArrayLike, msg: str, *fmt_args: PyTree, **fmt_kwargs: PyTree) -> None:

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from sunsu.engine.base.trees import PyTreeDef, tree_flatten
 from sunsu.engine.core import Array, ArrayLike, PyTree, Tangent, Zero, as_array, user_source
@@ -10,9 +11,13 @@ from sunsu.engine.primitives.elementwise import cast, instantiate, zeros
 from sunsu.engine.primitives.shape import broadcast_to
 from sunsu.engine.taylor.loops import taylor_flat
 from sunsu.engine.taylor.series import Series, listed, scaled
+from sunsu.engine.taylor.trace import COMPOSITIONS, DERIVATIVES
 from sunsu.engine.transforms.functions import Function
 
-__all__ = ["fact", "jet", "jet2"]
+if TYPE_CHECKING:
+    from sunsu.lax.primitives import Primitive
+
+__all__ = ["def_comp", "def_deriv", "fact", "jet", "jet2"]
 
 
 def fact(n: int) -> float:
@@ -95,3 +100,15 @@ def jet(
 
 
 jet2 = functools.partial(jet, factorial_scaled=False)
+
+
+def def_deriv(prim: "Primitive", deriv: Function) -> None:
+    """Let series through an elementwise primitive of one operand, whose derivative is `deriv`."""
+    if prim.core is not None:  # Or it is made of built-in ones, which all have their series.
+        DERIVATIVES[prim.core] = deriv
+
+
+def def_comp(prim: "Primitive", comp: Function) -> None:
+    """Let series through a primitive as they go through `comp`, which has the same results."""
+    if prim.core is not None:
+        COMPOSITIONS[prim.core] = lambda *args, **params: prim.arrays(comp(*args, **params))

@@ -90,10 +90,12 @@ _RECORDS: dict[str, Callable[..., object]] = {
 
 
 def dtype_name(dtype: DType) -> str:
+    if dtype not in dtypes.BUILT_IN:
+        raise NotImplementedError(f"{dtype} is defined by this program, and cannot be exported.")
     return "float0" if dtype == dtypes.float0 else str(dtype.name)
 
 
-_DTYPES = {dtype_name(dtype): dtype for dtype in dtypes.KINDS}
+_DTYPES = {dtype_name(dtype): dtype for dtype in dtypes.BUILT_IN}
 
 
 def written(value: object) -> Data:

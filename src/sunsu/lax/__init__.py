@@ -35,7 +35,7 @@ from sunsu.lax.elementary import (
 )
 from sunsu.lax.folds import reduce, reduce_window, reduce_window_shape_tuple
 from sunsu.lax.fourier import FftType, fft
-from sunsu.lax.generators import RandomAlgorithm, rng_bit_generator
+from sunsu.lax.generators import RandomAlgorithm, rng_bit_generator, rng_uniform
 from sunsu.lax.layout import (
     broadcast, broadcast_in_dim, broadcast_like, broadcast_to_rank, collapse, concatenate,
     expand_dims, pad, reshape, rev, split, squeeze, stack, tile, transpose, unstack,

@@ -8,6 +8,8 @@ from sunsu.engine.custom.checkpoint import barrier
 from sunsu.engine.debugging.callbacks import call_for_debugging
 from sunsu.engine.primitives import elementwise
 
+TOKEN = ArrayType((0,), dtypes.BOOL, weak=True)  # No other bool is weakly typed.
+
 
 def stop_gradient(x: PyTree) -> PyTree:
     """The same pytree, which differentiation treats as a constant."""
@@ -30,7 +32,7 @@ def dce_sink(val: PyTree, *, prevent_mlir_dce: bool = False) -> None:
 
 def create_token(_: object = None) -> Array:
     """A value without data, for ordering effects. Here they keep the program's order anyway."""
-    return elementwise.zeros(ArrayType((0,), dtypes.BOOL))
+    return elementwise.zeros(TOKEN)
 
 
 def after_all(*operands: Array) -> Array:

@@ -1,13 +1,15 @@
-"""`rng_bit_generator`: random bits from an explicit state, as XLA gives them."""
+"""XLA's generators: random bits from an explicit state, and numbers from a hidden one."""
 
 import enum
 
 import numpy as np
 
 from sunsu.engine.base.dtypes import U32, U64
-from sunsu.engine.core import Array, ArrayLike, DTypeLike, as_array
+from sunsu.engine.core import Array, ArrayLike, ArrayType, DTypeLike, as_array
+from sunsu.engine.debugging.callbacks import io_callback
 from sunsu.engine.primitives import streams
 from sunsu.engine.primitives.bit_generators import generate_bits
+from sunsu.engine.primitives.elementwise import cast
 from sunsu.engine.primitives.shape import reshape_to
 from sunsu.numpy.aliases import Placement, ShapeLike
 from sunsu.numpy.interchange import regrouped
@@ -47,3 +49,20 @@ def rng_bit_generator(
     words = reshape_to(regrouped(state, U32), (4,))
     words, bits = generate_bits(words, shape=shape, dtype=dtype, is_threefry=is_threefry)
     return regrouped(reshape_to(words, (2, 2)), U64) if state.dtype == U64 else words, bits
+
+
+def rng_uniform(a: ArrayLike, b: ArrayLike, shape: ShapeLike) -> Array:
+    """Numbers from `a` up to but not `b`, which differ at every run. Prefer `random.uniform`."""
+    low, high = as_array(a), as_array(b)
+    if low.ndim or not low.type.matches(high.type) or low.type.kind not in "iuf":
+        raise ValueError(f"lax.rng_uniform takes two like scalars, not {low.type} and {high.type}.")
+    result = ArrayType(as_shape("lax.rng_uniform", shape), low.dtype)
+
+    def draw(low: Array, high: Array) -> np.ndarray:
+        numbers, first, end = np.random.default_rng(), np.asarray(low), np.asarray(high)
+        if result.kind != "f":
+            return numbers.integers(int(first), int(end), result.shape).astype(result.dtype)
+        drawn = numbers.uniform(float(first), float(end), result.shape).astype(result.dtype)
+        return np.where(drawn == end, first, drawn)  # Rounding may have reached the end.
+
+    return cast(io_callback(draw, result, low, high), low.dtype, low.type.weak and high.type.weak)

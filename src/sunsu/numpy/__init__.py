@@ -82,7 +82,7 @@ from sunsu.numpy.scalar_types import (
 from sunsu.numpy.scalar_types import (
     float4_e2m1fn, float6_e2m3fn, float6_e3m2fn, float8_e3m4, float8_e4m3, float8_e4m3b11fnuz,
     float8_e4m3fn, float8_e4m3fnuz, float8_e5m2, float8_e5m2fnuz, float8_e5m3fnu, float8_e8m0fnu,
-    int2, int4, uint2, uint4,
+    bcomplex32, complex32, int1, int2, int4, uint1, uint2, uint4,
 )
 from sunsu.numpy.selection import (
     argwhere, choose, compress, delete, extract, flatnonzero, insert, nonzero, place, put,

@@ -67,7 +67,10 @@ int2 = _NARROW["int2"]
 int4 = _NARROW["int4"]
 uint2 = _NARROW["uint2"]
 uint4 = _NARROW["uint4"]
-float8_e5m3fnu = _NARROW.get("float8_e5m3fnu")  # None before ml_dtypes 0.7.
+# These are None if ml_dtypes is too old to have them.
+float8_e5m3fnu, int1, uint1 = map(_NARROW.get, ("float8_e5m3fnu", "int1", "uint1"))
+_SHORT_COMPLEX = {name: _scalar_type(dtype) for name, dtype in dtypes.SHORT_COMPLEX.items()}
+complex32, bcomplex32 = map(_SHORT_COMPLEX.get, ("complex32", "bcomplex32"))
 
 _KIND_NAMES = {
     "bool": "b",

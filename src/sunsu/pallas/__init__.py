@@ -10,6 +10,7 @@ from sunsu.pallas.helpers import (
     align_to,
     broadcast_to,
     cdiv,
+    debug_check,
     debug_print,
     dot,
     empty,
@@ -19,6 +20,7 @@ from sunsu.pallas.helpers import (
     loop,
     multiple_of,
     next_power_of_2,
+    pad_ref,
     reciprocal,
     run_scoped,
     run_state,
@@ -47,8 +49,8 @@ dslice = ds
 __all__ = [
     "ANY", "BlockDim", "BlockSpec", "Blocked", "Buffered", "CostEstimate", "Element", "GridSpec",
     "MemoryRef", "MemorySpace", "Slice", "Squeezed", "align_to", "broadcast_to", "cdiv",
-    "debug_print", "dot", "ds", "dslice", "empty", "empty_like", "empty_ref_like", "estimate_cost",
-    "loop", "multiple_of", "next_power_of_2", "no_block_spec", "num_programs", "pallas_call",
-    "program_id", "reciprocal", "run_scoped", "run_state", "squeezed", "strides_from_shape", "when",
-    "with_scoped",
+    "debug_check", "debug_print", "dot", "ds", "dslice", "empty", "empty_like", "empty_ref_like",
+    "estimate_cost", "loop", "multiple_of", "next_power_of_2", "no_block_spec", "num_programs",
+    "pad_ref", "pallas_call", "program_id", "reciprocal", "run_scoped", "run_state", "squeezed",
+    "strides_from_shape", "when", "with_scoped",
 ]  # fmt: skip

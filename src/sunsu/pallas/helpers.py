@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -11,8 +12,10 @@ from sunsu.engine import core
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.trees import tree_leaves, tree_map
 from sunsu.engine.core import Array, ArrayLike, ArrayType, DTypeLike, PyTree
+from sunsu.engine.core.references import AbstractRef
+from sunsu.engine.debugging import checks
 from sunsu.engine.dispatch import jit
-from sunsu.engine.references.cells import Ref
+from sunsu.engine.references.cells import Indexed, Ref
 from sunsu.engine.transforms.functions import Function
 from sunsu.numpy import broadcast_to as broadcast_to
 from sunsu.pallas.blocks import uninitialised
@@ -137,6 +140,38 @@ def estimate_cost(fun: Function, *args: PyTree, **kwargs: PyTree) -> CostEstimat
 def debug_print(fmt: str, *args: ArrayLike) -> None:
     """Print `fmt.format(*args)` each time that the kernel gets here."""
     debug.print(fmt, *args, skip_format_check=True)
+
+
+def debug_check(condition: ArrayLike, message: str) -> None:
+    """A check that only `checkify` makes."""
+    checks.require(condition, message, ((), {}), debug=True)
+
+
+class _Padded(Indexed):
+    __slots__ = ("base", "padding")
+
+    def __init__(self, base: Indexed, padding: Sequence[int]) -> None:
+        self.base, self.padding = base, padding
+        shape = tuple(map(operator.add, base.shape, padding))
+        self.type = AbstractRef(base.type.inner_aval.with_shape(shape), kind=base.type.kind)
+
+    @property
+    def root(self) -> Ref:
+        return self.base.root
+
+    def load(self) -> Array:
+        return jnp.pad(self.base.load(), [(0, after) for after in self.padding])
+
+    def store(self, value: Array) -> None:
+        self.base.store(value[tuple(map(slice, self.base.shape))])
+
+
+def pad_ref(ref: Indexed, shape: Sequence[int]) -> Indexed:
+    """A view of `ref` with this larger shape. Beyond `ref`, it reads zeros and drops writes."""
+    padding = list(map(operator.sub, shape, ref.shape))
+    if len(shape) != ref.ndim or min(padding, default=0) < 0:
+        raise ValueError(f"pad_ref cannot pad a reference of shape {ref.shape} to {shape}.")
+    return _Padded(ref, padding)
 
 
 def multiple_of(x: Array, values: int | Sequence[int]) -> Array:

@@ -1,5 +1,8 @@
 """Random numbers from explicit keys, on the same streams as JAX's."""
 
+import typing as _typing
+
+from sunsu import lax as _lax
 from sunsu.random.basic import bernoulli, bits, rademacher, randint, uniform
 from sunsu.random.choices import categorical, choice, permutation
 from sunsu.random.continuous import (
@@ -54,3 +57,12 @@ __all__ = [
     "randint", "rayleigh", "split", "t", "triangular", "truncated_normal", "uniform", "wald",
     "weibull_min", "wrap_key_data",
 ]  # fmt: skip
+
+if (
+    not _typing.TYPE_CHECKING
+):  # Which must not see `__getattr__`, or it would accept any misspelling.
+
+    def __getattr__(name: str) -> object:
+        if name != "random_gamma_p":  # JAX's primitives take long to import.
+            raise AttributeError(f"module 'sunsu.random' has no attribute {name!r}")
+        return _lax.random_gamma_p

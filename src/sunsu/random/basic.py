@@ -116,7 +116,7 @@ def bit_streams(key: Array, shape: Shape, width: int, count: int) -> list[Array]
     """`count` independent arrays of random bits. They share blocks as far as those reach."""
     if count == 1:
         return [primitives.draw_bits(key, shape, width)]
-    if key.dtype.implementation.endswith("rbg"):
+    if key.dtype.implementation.endswith("rbg") or key.dtype.generator:
         raise NotImplementedError(f"Keys of {key.dtype} give only one stream of bits at a time.")
     needed = count * (2 if width == 64 else 1)
     blocks = needed // (4 if key.dtype.implementation.endswith("4x32") else 2)

@@ -124,6 +124,10 @@ class _Draw:
             is_plain = not (operands and any(x.type.ndim for x in operands))
             # In Threefry's original layout every number depends on the size of the draw.
             if self.from_longer and is_plain and active.settings.jax_threefry_partitionable:
+                if getattr(
+                    getattr(key, "dtype", None), "generator", None
+                ):  # And may in the user's.
+                    return self.compiled(key, *operands)
                 return self.from_longer(key, *operands)
         elif isinstance(trace, StagingTrace):
             # Not through the cache of traces, whose equations carry the first caller's line.

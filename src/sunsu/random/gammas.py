@@ -14,6 +14,7 @@ from sunsu.engine.custom.custom_jvp import custom_jvp
 from sunsu.engine.primitives import elementwise, streams, transcendental
 from sunsu.engine.primitives.elementwise import cast
 from sunsu.engine.primitives.random import is_partitionable, random_fold_in, split_keys
+from sunsu.engine.transforms.vmap import vmap
 from sunsu.lax.special import random_gamma_grad
 from sunsu.numpy.modes import standard_modes
 from sunsu.random import approximate
@@ -281,3 +282,10 @@ def ball(
     points, powers = _generalized_normal(point_key, power, (*shape, d), dtype)
     total = jnp.sum(powers, axis=-1) + fine_exponential(slack_key, shape, dtype)
     return cast(points / (total ** (1 / power))[..., None], dtypes.result_type(dtype, p))
+
+
+def gamma_of_keys(keys: Array, a: ArrayLike, log_space: bool) -> Array:
+    """What `random_gamma_p` computes. The axes of `keys` are the first ones of `a`."""
+    if keys.ndim:
+        return vmap(lambda key, a: gamma_of_keys(key, a, log_space))(keys, a)
+    return (loggamma if log_space else gamma)(keys, a, dtype=jnp.result_type(a))

@@ -14,14 +14,14 @@ from sunsu.engine.primitives import streams
 from sunsu.engine.primitives.elementwise import cast, like, shift_right_logical
 from sunsu.random.entry import keyed, static_shape, typed_keys
 
-Generator: TypeAlias = str | KeyDType | None
+Generator: TypeAlias = str | KeyDType | streams.Generator | None
 Key = NewType("Key", Array)
 
 
 def key_dtype(impl_spec: Generator = None) -> KeyDType:
     """The dtype of keys of the named generator, or of the default one."""
-    if isinstance(impl_spec, KeyDType):
-        return impl_spec
+    if isinstance(found := getattr(impl_spec, "dtype", impl_spec), KeyDType):
+        return found
     if impl_spec is None:
         impl_spec = active.settings.jax_default_prng_impl
     if not isinstance(impl_spec, str):
@@ -54,7 +54,10 @@ def _seed_words(name: str, seed: ArrayLike) -> Array:
 
 
 def _new_key(name: str, seed: ArrayLike, dtype: KeyDType) -> Array:
-    return streams.seeded(_seed_words(name, seed), dtype)
+    words = _seed_words(name, seed)  # Which checks the seed.
+    if generator := dtype.generator:
+        return generator.seeded(as_array(np.int64(seed) if isinstance(seed, int) else seed))
+    return streams.seeded(words, dtype)
 
 
 def key(seed: ArrayLike, *, impl: Generator = None, dtype: Generator = None) -> Array:
@@ -97,9 +100,10 @@ def wrap_key_data(
     return primitives.random_wrap(key_bits_array, dtype=_chosen_dtype("wrap_key_data", impl, dtype))
 
 
-def key_impl(keys: ArrayLike) -> str:
-    """The name of the generator that these keys use."""
-    return str(typed_keys("key_impl", keys).dtype.implementation)
+def key_impl(keys: ArrayLike) -> str | streams.Generator:
+    """The name of the generator that these keys use, or else the one that the user defined."""
+    dtype = typed_keys("key_impl", keys).dtype
+    return dtype.generator or str(dtype.implementation)
 
 
 def clone(key: ArrayLike) -> Array:

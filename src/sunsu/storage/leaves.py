@@ -8,7 +8,7 @@ from sunsu.engine.core import ArrayType, ConcreteArray, PyTree, Tracer, from_buf
 from sunsu.storage.files import EIGHT_BIT_FLOATS
 from sunsu.storage.outline import Place, Record
 
-_NAMES = {dtype: "float0" if kind == "0" else dtype.name for dtype, kind in dtypes.KINDS.items()}
+_NAMES = {dtype: "float0" if kind == "0" else dtype.name for dtype, kind in dtypes.BUILT_IN.items()}
 _DTYPES = {name: dtype for dtype, name in _NAMES.items()}
 _NUMBERS = {bool: dtypes.BOOL, int: dtypes.I64, float: dtypes.F64, complex: dtypes.C128}
 

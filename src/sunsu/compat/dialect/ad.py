@@ -11,15 +11,17 @@ from sunsu.compat.dialect.rules import RuleTable
 from sunsu.compat.dialect.traces import TraceHandle
 from sunsu.engine import core
 from sunsu.engine.base.trees import register_pytree_node
-from sunsu.engine.core import Array, ArrayLike, Operand, Rule, Tangent, user_source
+from sunsu.engine.core import Array, ArrayLike, Operand, PyTree, Rule, Tangent, user_source
 from sunsu.engine.core.types import ArrayType, Placeholder
 from sunsu.engine.primitives import elementwise, shape
 from sunsu.engine.primitives.reductions import sum_over
 from sunsu.engine.transforms.flags import merge, partition
 from sunsu.engine.transforms.jvp import JVPTrace, JVPTracer, jvp_flat, jvp_program
 from sunsu.engine.transforms.linear import dense
+from sunsu.engine.transforms.split import SplitTrace
 from sunsu.engine.transforms.transpose import backward
 from sunsu.lax.primitives import add_jaxvals_p
+from sunsu.lax.primitives.groups import FlatTree, flatten, pack
 from sunsu.lax.primitives.jaxprs import Jaxpr, flags_for
 from sunsu.lax.primitives.vocabulary import BuiltIn, Primitive, show
 
@@ -80,7 +82,7 @@ def _for_rule(value: Tangent | Operand | None) -> object:
     return Zero(value.type) if isinstance(value, core.Zero) else value
 
 
-def _from_rule(primitive: object, tangent: object, value: ArrayType) -> Tangent:
+def from_rule(primitive: object, tangent: object, value: ArrayType) -> Tangent:
     """What a rule gave as the tangent or cotangent of a value of this type."""
     expected = value.tangent()
     if tangent is None or tangent is Zero or isinstance(tangent, core.Zero) or expected.kind == "0":
@@ -117,7 +119,7 @@ def _jvp_rule(primitive: Primitive, rule: Rule) -> Rule:
         results, found = rule(*given, **params)
         results = primitive.arrays(results)
         pairs = zip(primitive.listed(found), results, strict=True)
-        found = [_from_rule(primitive, each, result.type) for each, result in pairs]
+        found = [from_rule(primitive, each, result.type) for each, result in pairs]
         return (results[0], found[0]) if isinstance(primitive, BuiltIn) else (results, found)
 
     return jvp
@@ -132,7 +134,7 @@ def _transpose_rule(primitive: Primitive, rule: Rule) -> Rule:
         if found is Zero:
             return [None] * len(operands)
         return [
-            _summed_to(_from_rule(primitive, each, seen.type), operand.type)
+            _summed_to(from_rule(primitive, each, seen.type), operand.type)
             if isinstance(operand, core.Linear)
             else None
             for each, seen, operand in zip(found, given, operands, strict=True)
@@ -163,7 +165,7 @@ def _built_in_jvp(primitive: Primitive) -> Rule:
 
     def rule(primals: Sequence[ArrayLike], tangents: Sequence[object], **params: object) -> object:
         arrays = list(map(core.as_array, primals))
-        given = [_from_rule(primitive, t, x.type) for x, t in zip(arrays, tangents, strict=True)]
+        given = [from_rule(primitive, t, x.type) for x, t in zip(arrays, tangents, strict=True)]
         results, found = jvp_flat(lambda *x: primitive.listed(apply(*x, **params)), arrays, given)
         return primitive.unlisted(results), primitive.unlisted(list(map(_for_rule, found)))
 
@@ -204,7 +206,7 @@ def backward_pass(
         core.Linear(each.type) if isinstance(each, UndefinedPrimal) else core.as_array(each)
         for each in (*consts, *primals_in)
     ]
-    given = [_from_rule("a jaxpr", *pair) for pair in zip(cts_in, jaxpr.out_avals, strict=True)]
+    given = [from_rule("a jaxpr", *pair) for pair in zip(cts_in, jaxpr.out_avals, strict=True)]
     return list(map(_for_rule, backward(jaxpr.program, operands, given)[len(consts) :]))
 
 
@@ -215,6 +217,57 @@ def jvp_jaxpr(
     given = (False,) * jaxpr.num_consts + tuple(nonzeros)
     derived, produced = jvp_program(jaxpr.program, given, flags_for(instantiate, jaxpr.out_avals))
     return Jaxpr.of(derived, jaxpr.consts), list(produced)
+
+
+def _on_leaves(fun: Rule, primals: FlatTree, has_aux: bool) -> tuple[Rule, list[FlatTree]]:
+    """`fun` on flat lists, and a list that then has its result and any extra one, flattened."""
+    groups: list[FlatTree] = []
+
+    def flat(*leaves: Array) -> list[Array]:
+        result = fun(*primals.update(leaves).unflatten())
+        groups.extend(map(flatten, result if has_aux else [result]))
+        return list(map(core.as_array, pack(groups)))
+
+    return flat, groups
+
+
+def jvp(
+    fun: Rule,
+    primals: FlatTree,
+    tangents: FlatTree,
+    has_aux: bool = False,
+    instantiate: bool | Sequence[bool] = True,
+    transform_stack: bool = True,
+) -> tuple[PyTree, ...]:
+    """The result and its tangent, flattened, and any extra result. A tangent may be a `Zero`."""
+    (flat, groups), arrays = _on_leaves(fun, primals, has_aux), list(map(core.as_array, primals))
+    given = [from_rule("jvp", t, x.type) for x, t in zip(arrays, tangents, strict=True)]
+    results, found = jvp_flat(flat, arrays, given)
+    result, *aux = pack(groups).update(results).unpack()
+    pairs = zip(flags_for(instantiate, result), found)
+    tangent = result.update(dense(each) if flag else _for_rule(each) for flag, each in pairs)
+    return result, tangent, *(each.unflatten() for each in aux)
+
+
+def linearize(
+    traceable: Rule,
+    primals_ft: FlatTree,
+    has_aux: bool = False,
+    is_vjp: bool = False,
+    in_nzs: Sequence[bool] | None = None,
+) -> tuple[PyTree, ...]:
+    """The result, which of its tangents are zero, and the jaxpr for the others with its constants.
+
+    Then come the residuals that rules have named, of which there are none, and any extra result.
+    """
+    with SplitTrace("linearize") as trace:
+        inputs = [trace.new_input(core.type_of(x).tangent()) for x in primals_ft]
+        pairs = zip(flags_for(True if in_nzs is None else in_nzs, inputs), inputs, strict=True)
+        tangents = pack(x if flag else Zero(x.type) for flag, x in pairs)
+        result, tangent, *aux = jvp(traceable, primals_ft, tangents, has_aux, instantiate=False)
+    program, residuals = trace.finish([x for x in tangent if not isinstance(x, Zero)])
+    zeros = [isinstance(x, Zero) for x in tangent]
+    return result, zeros, Jaxpr(Jaxpr.of(program, residuals), ()), residuals, [], *aux
 
 
 def defjvp2(primitive: Primitive, *partials: Rule | None) -> None:

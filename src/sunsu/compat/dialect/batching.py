@@ -6,14 +6,18 @@ the results and their batch axes.
 
 from collections.abc import Sequence
 
+from sunsu.compat.dialect.core import unmapped_aval
 from sunsu.compat.dialect.rules import RuleTable
-from sunsu.engine.core import Array, ArrayLike, BatchAxis, Flags, Rule, as_array
+from sunsu.engine.core import Array, ArrayLike, BatchAxis, Flags, PyTree, Rule, as_array, stage
 from sunsu.engine.primitives import shape
 from sunsu.engine.transforms.batch import BatchTrace, batch_flat
 from sunsu.engine.transforms.mappable import MAPPABLE, Mappable
+from sunsu.lax.primitives.jaxprs import Jaxpr, jaxpr_as_fun
 from sunsu.lax.primitives.vocabulary import Primitive
+from sunsu.lax.primitives.wrapped import Store, transformation_with_aux2
 
 not_mapped = None
+zero_if_mapped = object()  # For a result: axis 0 if it differs between examples, and else none.
 
 
 def _batch_rule(primitive: Primitive, rule: Rule) -> Rule:
@@ -40,14 +44,12 @@ def _with_size_and_name(primitive: Primitive, rule: Rule) -> Rule:
 
 def _built_in(primitive: Primitive) -> Rule:
     def rule(operands: Sequence[ArrayLike], axes: Sequence[int | None], **params: object) -> object:
-        arrays, batched = list(map(as_array, operands)), [at is not None for at in axes]
-        [size] = {x.shape[at] for x, at in zip(arrays, axes) if at is not None}
-        arrays = [x if at is None else bdim_at_front(x, at, size) for x, at in zip(arrays, axes)]
-        results, flags = batch_flat(
+        [size] = {as_array(x).shape[at] for x, at in zip(operands, axes) if at is not None}
+        results, flags = _mapped(
             lambda *args: primitive.listed(primitive.bind(*args, **params)),
             BatchAxis(size),
-            batched,
-            arrays,
+            axes,
+            operands,
         )
         found = [0 if flag else None for flag in flags]
         return primitive.unlisted(results), primitive.unlisted(found)
@@ -73,6 +75,50 @@ def bdim_at_front(x: ArrayLike, bdim: int | None, size: int, mesh_axis: object =
     """`x` with its batch axis first. If it has none, it gets one of this size."""
     x = as_array(x)
     return broadcast(x, size, 0) if bdim is None else shape.move_axis(x, bdim % x.ndim, 0)
+
+
+def _mapped(
+    function: Rule, axis: BatchAxis, axes: Sequence[int | None], args: Sequence[ArrayLike]
+) -> tuple[list[Array], Flags]:
+    """`batch_flat`, for arguments whose batch axes are anywhere."""
+    pairs = zip(map(as_array, args), axes, strict=True)
+    arrays = [x if at is None else bdim_at_front(x, at, axis.size) for x, at in pairs]
+    return batch_flat(function, axis, [at is not None for at in axes], arrays)
+
+
+@transformation_with_aux2
+def batch_subtrace(
+    f: Rule, store: Store, tag: object, axis_data: BatchAxis, in_dims: PyTree, *in_vals: ArrayLike
+) -> list[Array]:
+    """Map a flat function. Its by-product is the batch axis of each result."""
+    axis = BatchAxis(axis_data.size, axis_data.name, tag)
+    results, flags = _mapped(f, axis, in_dims() if callable(in_dims) else in_dims, in_vals)
+    store.store(tuple(0 if flag else None for flag in flags))
+    return results
+
+
+def batch_jaxpr_axes(
+    closed_jaxpr: Jaxpr,
+    axis_data: BatchAxis,
+    in_axes: Sequence[int | None],
+    out_axes_dest: Sequence[PyTree],
+) -> tuple[Jaxpr, list[bool]]:
+    """The program for whole batches along these axes, and which of its results have one."""
+    size, produced = axis_data.size, list[bool]()
+
+    def mapped(*args: Array) -> list[Array]:
+        results, flags = _mapped(jaxpr_as_fun(closed_jaxpr), axis_data, in_axes, args)
+        for number, (flag, wanted) in enumerate(zip(flags, out_axes_dest, strict=True)):
+            if flag and wanted is None:
+                raise ValueError(f"Result {number} differs between examples, so it needs an axis.")
+            if isinstance(wanted, int):
+                leading = shape.with_batch_axis(results[number], flag, size)
+                results[number] = shape.move_axis(leading, 0, wanted)
+            produced.append(flag or isinstance(wanted, int))
+        return results
+
+    types = [unmapped_aval(size, *pair) for pair in zip(in_axes, closed_jaxpr.in_avals)]
+    return Jaxpr.of(*stage(mapped, types)), produced
 
 
 def defbroadcasting(prim: Primitive) -> None:

@@ -12,7 +12,9 @@ from sunsu.engine.base.errors import InconclusiveDimensionOperation, JaxprTypeEr
 from sunsu.engine.base.placement.shardings import Sharding
 from sunsu.engine.base.sizes import is_symbolic_dim, max_dim, min_dim
 from sunsu.engine.core import ArrayType, Atom, DType, DTypeLike, Params, Var, type_of
+from sunsu.engine.core.types import ManualAxisType
 from sunsu.engine.transforms.abstract import ensure_compile_time_eval
+from sunsu.lax.directives import TOKEN, create_token
 from sunsu.lax.primitives.jaxprs import (
     DebugInfo,
     Jaxpr,
@@ -52,13 +54,51 @@ class ShapedArray(metaclass=StandsFor):
         dtype: DTypeLike,
         weak_type: bool = False,
         sharding: Sharding | None = None,
+        manual_axis_type: ManualAxisType | None = None,
         **placement: object,
     ) -> Any:
-        return ArrayType(tuple(shape), dtypes.canonicalize_dtype(dtype), weak_type).on(sharding)
+        varying = (manual_axis_type or ManualAxisType()).varying
+        made = ArrayType(tuple(shape), dtypes.canonicalize_dtype(dtype), weak_type, varying)
+        return made.on(sharding)
+
+
+class _OfTokens(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return (getattr(instance, "type", None) if cls is Token else instance) is TOKEN
+
+    def __call__(cls, buffer: object = None) -> object:
+        return create_token() if cls is Token else TOKEN
+
+
+class Token(metaclass=_OfTokens):
+    """What `lax.create_token` gives."""
+
+
+class AbstractToken(metaclass=_OfTokens):
+    """The type of a token."""
 
 
 class Effect:
     """A base class for the members of a primitive's set of effects."""
+
+
+class _AllowedEffects:
+    """The types of effects that may be in a loop or a branch. Here any may, registered or not."""
+
+    def add_type(self, effect_type: type[Effect]) -> None:
+        pass
+
+    def contains(self, effect: Effect) -> bool:
+        return True
+
+    def filter_in(self, effects: Iterable[Effect]) -> list[Effect]:
+        return list(effects)
+
+    def filter_not_in(self, effects: Iterable[Effect]) -> list[Effect]:
+        return []
+
+
+control_flow_allowed_effects = _AllowedEffects()
 
 
 class DropVar(Var):

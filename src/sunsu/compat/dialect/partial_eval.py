@@ -9,10 +9,13 @@ from sunsu.engine.core.staging import JitTracer as DynamicJaxprTracer
 from sunsu.engine.transforms.abstract import stage_on_types
 from sunsu.engine.transforms.flags import either, partition, pick
 from sunsu.engine.transforms.split import SplitTrace, split_program
+from sunsu.lax.primitives.groups import FlatTree, flatten, pack
 from sunsu.lax.primitives.jaxprs import Jaxpr, flags_for
 from sunsu.lax.primitives.wrapped import WrappedFun
 
 __all__ = ["DynamicJaxprTracer"]
+
+Val = PyTree
 
 
 class PartialVal(NamedTuple):
@@ -34,6 +37,9 @@ class PartialVal(NamedTuple):
 
     def get_known(self) -> ArrayLike | None:
         return self.const
+
+    def get_aval(self) -> ArrayType:
+        return self.aval or core.type_of(self.const)
 
 
 def trace_to_jaxpr_nounits(
@@ -71,6 +77,16 @@ def abstract_eval_fun(
     """The types of the results of a flat function."""
     traced = stage_on_types(lambda *args: fun(*args, **params), avals, {}, "abstract evaluation")
     return traced.program.output_types
+
+
+def lower_jaxpr2(hi_jaxpr: Jaxpr) -> Jaxpr:
+    """The program on plain arrays. A value of a `HiType` was lowered as it was traced."""
+    return hi_jaxpr
+
+
+def lower_jaxpr(hi_jaxpr: Jaxpr, lo_avals: FlatTree) -> tuple[Jaxpr, FlatTree]:
+    """`lower_jaxpr2`, and a group of types for each result."""
+    return hi_jaxpr, pack(flatten(each) for each in hi_jaxpr.out_avals)
 
 
 def close_jaxpr(jaxpr: Jaxpr) -> Jaxpr:

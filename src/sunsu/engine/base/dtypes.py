@@ -34,6 +34,9 @@ class ExtendedDType:
 
     type: Any = extended
     kind = "V"
+    # Only `primal_tangent_dtype` sets these: what it converts to, and the dtype of its tangents.
+    primal_dtype: DType = None
+    tangent_dtype: DType = None
 
     @property
     def itemsize(self) -> int:
@@ -48,8 +51,9 @@ class KeyDType(ExtendedDType):
 
     type = prng_key
 
-    def __init__(self, implementation: str, tag: str, words: int) -> None:
+    def __init__(self, implementation: str, tag: str, words: int, generator: Any = None) -> None:
         self.implementation, self.words = implementation, words
+        self.generator = generator  # A `streams.Generator`, if the user defined it.
         self.name = f"key<{tag}>"
 
     @property
@@ -99,8 +103,8 @@ C64, C128 = np.dtype(np.complex64), np.dtype(np.complex128)
 _NARROW_NAMES = {
     F32: "float8_e3m4 float8_e4m3 float8_e4m3b11fnuz float8_e4m3fn float8_e4m3fnuz float8_e5m2 "
     "float8_e5m2fnuz float8_e5m3fnu float8_e8m0fnu float6_e2m3fn float6_e3m2fn float4_e2m1fn",
-    I8: "int2 int4",
-    U8: "uint2 uint4",
+    I8: "int1 int2 int4",
+    U8: "uint1 uint2 uint4",
 }
 # The dtypes that only store numbers, a byte to each, and the dtype in which each is computed.
 WIDER: dict[DType, DType] = {
@@ -118,6 +122,7 @@ KINDS: dict[DType, str] = {
 }
 KINDS |= {BF16: "f", float0: "0"} | {narrow: wide.kind for narrow, wide in WIDER.items()}
 KINDS |= dict.fromkeys((*KEY_DTYPES.values(), *UNPOOLED_KEYS.values()), "k")
+BUILT_IN = dict(KINDS)  # Without those that programs add, which no file can name.
 
 _NARROWED = {U64: U32, I64: I32, F64: F32, C128: C64}
 _PYTHON_TYPES: dict[object, DType] = {bool: BOOL, int: I64, float: F64, complex: C128}
@@ -125,8 +130,13 @@ _FAMILIES = {
     dtype.type: {"f": np.floating, "i": np.signedinteger, "u": np.unsignedinteger}[KINDS[dtype]]
     for dtype in (BF16, *NARROW)
 }
-if hasattr(ml_dtypes, "int1"):  # No array can have these, but they are integers all the same.
-    _FAMILIES |= {ml_dtypes.int1: np.signedinteger, ml_dtypes.uint1: np.unsignedinteger}
+# These can be named and promoted, but as in JAX on a CPU, no array can have them.
+SHORT_COMPLEX = {
+    name: np.dtype(getattr(ml_dtypes, name))
+    for name in ("complex32", "bcomplex32")
+    if hasattr(ml_dtypes, name)
+}
+_FAMILIES |= {dtype.type: np.complexfloating for dtype in SHORT_COMPLEX.values()}
 
 
 def key_dtype(implementation: str) -> KeyDType:
@@ -234,7 +244,8 @@ _ABOVE: dict[_Node, tuple[_Node, ...]] = {
     "float16": ("float32",),
     "float32": ("float64", "complex64"),
     "float64": ("complex128",),
-    complex: ("complex64",),
+    complex: ("complex64", *SHORT_COMPLEX),
+    **dict.fromkeys(SHORT_COMPLEX, ()),
     "complex64": ("complex128",),
     "complex128": (),
 }
@@ -256,7 +267,7 @@ def _join(operands: frozenset[tuple[DType, bool]], strict: bool) -> tuple[DType,
     if len(found) == 1:
         return found.pop(), all_weak
     names = " and ".join(sorted(map(str, found)))
-    if any(KINDS.get(dtype, "k") in "k0" or isinstance(dtype, ExtendedDType) for dtype in found):
+    if any(isinstance(dtype, ExtendedDType) or dtype.name not in _ABOVE for dtype in found):
         raise TypePromotionError(f"{names} have no common type.")
     nodes = {_WEAK_NODES[KINDS[dtype]] if weak else dtype.name for dtype, weak in operands}
     shared = frozenset.intersection(*map(_upper_bounds, nodes))

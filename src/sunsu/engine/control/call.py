@@ -92,20 +92,26 @@ def _execute(*args: ConcreteArray, program: Program, name: str) -> list[Array]:
     return list(runtime.compile_program(program, name=f"jit({name})")(*args))
 
 
-def _split(
-    trace: Splitter, unknown: Flags, *args: Array, program: Program, name: str
-) -> list[Array]:
-    parts = split_program(program, unknown, None)
-    known_args, unknown_args = partition(unknown, args)
-    count = parts.unknown_outputs.count(False)
-    # A residual that is an operand, such as a weight matrix, need not be copied out of the call.
-    computed = tuple(position is None for position in parts.forwarded)
-    first, _ = core.prune(parts.known, (True,) * count + computed)
-    results, saved = core.cut(call(*known_args, program=first, name=name), count)
-    forwarded = [known_args[position] for position in parts.forwarded if position is not None]
-    operands = merge(computed, forwarded, saved) + unknown_args
-    late = trace.defer(call, operands, {"program": parts.unknown, "name": name})
-    return merge(parts.unknown_outputs, results, late)
+def plain_call(name: str, **others: Any) -> MultiPrimitive:
+    """Declare a `program_call` that means no more than its program."""
+
+    def split(
+        trace: Splitter, unknown: Flags, *args: Array, program: Program, **params: object
+    ) -> list[Array]:
+        parts = split_program(program, unknown, None)
+        known_args, unknown_args = partition(unknown, args)
+        count = parts.unknown_outputs.count(False)
+        # A residual that is an operand, such as a weight matrix, need not be copied out.
+        computed = tuple(position is None for position in parts.forwarded)
+        first, _ = core.prune(parts.known, (True,) * count + computed)
+        results, saved = core.cut(primitive(*known_args, program=first, **params), count)
+        forwarded = [known_args[position] for position in parts.forwarded if position is not None]
+        operands = merge(computed, forwarded, saved) + unknown_args
+        late = trace.defer(primitive, operands, {"program": parts.unknown, **params})
+        return merge(parts.unknown_outputs, results, late)
+
+    primitive: MultiPrimitive = program_call(name, _transposed, split, **others)
+    return primitive
 
 
-call: MultiPrimitive = program_call("call", _transposed, _split, execute=_execute, inlined=True)
+call: MultiPrimitive = plain_call("call", execute=_execute, inlined=True)

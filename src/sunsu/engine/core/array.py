@@ -20,7 +20,7 @@ _Operator: TypeAlias = Callable[["Array", "ArrayLike"], "Array"]
 
 
 _HOMES = {"Jaxpr": "lax.primitives.jaxprs", "translated": "lax.primitives.jaxprs"}
-_HOMES |= {"apply_narrow": "engine.primitives.narrow"}
+_HOMES |= {"apply_narrow": "engine.primitives.narrow", "gamma_of_keys": "random.gammas"}
 _MODULES = {
     "references": "engine.references",
     "parts": "numpy.references",

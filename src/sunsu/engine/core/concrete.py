@@ -408,6 +408,8 @@ def type_of(value: object) -> ArrayType:
     if not isinstance(value, type) and hasattr(value, "shape") and hasattr(value, "dtype"):
         dtype = dtypes.canonicalize_dtype(value.dtype)
         found = ArrayType(tuple(value.shape), dtype, getattr(value, "weak_type", False))
+        if manual := getattr(value, "manual_axis_type", None):
+            found = found.with_varying(manual.varying)
         sharding = getattr(value, "sharding", None)
         return found.on(sharding) if isinstance(sharding, NamedSharding) else found
     return as_array(value).type

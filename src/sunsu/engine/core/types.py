@@ -4,7 +4,7 @@ import functools
 import math
 import re
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Self, TypeAlias
 
 from sunsu.engine.base import dtypes
@@ -42,6 +42,35 @@ class LowType:
 
     def raise_val(self, value: object) -> object:
         return value
+
+
+class ManualAxisType:
+    """How a value depends on the device, inside `shard_map`. No axis is ever left unreduced."""
+
+    __slots__ = ("varying",)
+    unreduced = reduced = NO_AXES
+    unreduced_kind = None
+
+    def __init__(self, *, varying: Iterable[Hashable] = (), **others: object) -> None:
+        if any(others.values()):
+            raise NotImplementedError(f"A type has varying axes only, but got {others}.")
+        self.varying = frozenset(varying)
+
+    def update(self, **changes: Iterable[Hashable]) -> "ManualAxisType":
+        return ManualAxisType(**{"varying": self.varying, **changes})
+
+    @property
+    def empty(self) -> bool:
+        return not self.varying
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ManualAxisType) and self.varying == other.varying
+
+    def __hash__(self) -> int:
+        return hash(self.varying)
+
+    def __repr__(self) -> str:
+        return f"ManualAxisType(varying={self.varying})"
 
 
 class ArrayType(LowType):
@@ -102,6 +131,8 @@ class ArrayType(LowType):
 
     def tangent(self) -> "ArrayType":
         """The type of this value's derivatives: itself if inexact, otherwise float0."""
+        if self.narrow and (other := getattr(self.dtype, "tangent_dtype", None)) is not None:
+            return self.with_dtype(other)
         return self if self.kind in "fc" else self.with_dtype(dtypes.float0)
 
     to_tangent_aval = to_ct_aval = at_least_vspace = tangent
@@ -149,6 +180,12 @@ class ArrayType(LowType):
     @property
     def vma(self) -> frozenset[Hashable]:
         return self.varying
+
+    @property
+    def manual_axis_type(self) -> "ManualAxisType":
+        return ManualAxisType(varying=self.varying)
+
+    mat = manual_axis_type
 
     @property
     def nbytes(self) -> int:

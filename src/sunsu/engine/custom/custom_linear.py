@@ -3,14 +3,15 @@
 It is the derivative of a `custom_vjp` function. Its operands are the residuals, then the tangents.
 """
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, NoReturn, TypeVar
+from typing import NamedTuple, TypeVar
 
 from sunsu.engine.core import Array, ArrayType, MultiPrimitive, Zero, cut
 from sunsu.engine.core.rules import BatchAxis, Batched, Flags, Operand, Tangent
 from sunsu.engine.primitives.reductions import sum_over
 from sunsu.engine.primitives.shape import with_batch_axis
-from sunsu.engine.transforms.batch import BatchTrace
+from sunsu.engine.transforms.batch import BatchTrace, batch_flat, stack_all
 from sunsu.engine.transforms.flags import arrays_among, nonzero, pick, with_zeros
 from sunsu.engine.transforms.state import State, Threaded
 
@@ -18,12 +19,16 @@ T = TypeVar("T")
 
 
 class Transpose(NamedTuple):
-    """`pull(residuals, cotangents)` gives one cotangent, perhaps `Zero`, for each tangent."""
+    """`pull(residuals, cotangents)` gives one cotangent, perhaps `Zero`, for each tangent.
+
+    `push(*residuals, *tangents)` is the linear function itself, which only `hijax` supplies.
+    """
 
     name: str
     pull: Callable[[Sequence[Array], Sequence[Tangent]], list[Tangent]]
     residual_count: int
     output_types: Sequence[ArrayType]
+    push: Callable[..., list[Array]] | None = None
 
     def inputs(self, items: Sequence[T]) -> list[list[T]]:
         """Something for each residual, and for each tangent."""
@@ -31,7 +36,9 @@ class Transpose(NamedTuple):
 
     def after(self, count: int, pull: Callable[..., list[Tangent]]) -> "Transpose":
         """One with `count` more residuals first, for `pull(those, the others, cotangents)`."""
+        push = self.push
         return self._replace(
+            push=push and (lambda *args: push(*args[count:])),
             pull=lambda saved, cotangents: pull(*cut(saved, count), cotangents),
             residual_count=count + self.residual_count,
         )
@@ -40,7 +47,9 @@ class Transpose(NamedTuple):
         return self.name
 
 
-def _refuse(*args: Array, transpose: Transpose) -> NoReturn:
+def _push(*args: Array, transpose: Transpose) -> list[Array]:
+    if transpose.push:
+        return transpose.push(*args)
     raise TypeError(
         f"can't apply forward-mode autodiff (jvp) to a custom_vjp function, and {transpose.name} "
         "is one. Use grad, vjp or jacrev, or define its derivative with custom_jvp."
@@ -72,8 +81,14 @@ def _batch(axis: BatchAxis, batched: Flags, *args: Array, transpose: Transpose) 
                 found.append(stacked if wanted else sum_over(stacked, [0]))
         return found
 
+    def push(*args: Array) -> list[Array]:
+        example = functools.partial(_push, transpose=transpose)
+        results, flags = batch_flat(example, axis, batched, args)
+        return stack_all(axis.size, flags, results)
+
     types = [each.with_shape((axis.size, *each.shape)) for each in transpose.output_types]
-    results = custom_linear(*args, transpose=transpose._replace(pull=pull, output_types=types))
+    mapped = transpose._replace(pull=pull, output_types=types, push=push)
+    results = custom_linear(*args, transpose=mapped)
     return results, (True,) * len(types)
 
 
@@ -92,7 +107,7 @@ def _thread(state: State, *args: Array, transpose: Transpose) -> Threaded:
 custom_linear: MultiPrimitive = MultiPrimitive(
     "custom_linear",
     lambda *types, transpose: list(transpose.output_types),
-    expand=_refuse,
+    expand=_push,
     transpose=_transpose,
     batch=_batch,
     thread=_thread,

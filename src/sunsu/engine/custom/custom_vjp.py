@@ -73,6 +73,7 @@ class custom_vjp(CustomFunction, Generic[Result]):  # noqa: N801
     fwd: Function | None = None
     bwd: Function | None = None
     symbolic_zeros = optimize_remat = False
+    _tangents: Function | None = None  # `hijax` has a forward rule too, from flat lists to one.
 
     def defvjp(
         self,
@@ -112,7 +113,7 @@ class custom_vjp(CustomFunction, Generic[Result]):  # noqa: N801
                 "Make it an ordinary argument, and return None for it from the backward rule."
             )
         fwd, bwd = watched_rule(self.fwd, call.name), watched_rule(self.bwd, call.name)
-        rule = _Rule(call, fwd, bwd, self.symbolic_zeros, self.optimize_remat)
+        rule = _Rule(call, fwd, bwd, self.symbolic_zeros, self.optimize_remat, self._tangents)
         return call.run(custom_vjp_call, rule.forward, self.fwd, self.bwd)
 
 
@@ -133,6 +134,7 @@ class _Rule:
     bwd: Function
     symbolic_zeros: bool
     optimize_remat: bool
+    tangents: Function | None
 
     def forward(self, primals: Sequence[Array], tangents: Sequence[Tangent]) -> Derived:
         given = nonzero(tangents)
@@ -167,16 +169,24 @@ class _Rule:
             results = run(*primals)
         (outputs, residuals), [static] = cut(results, len(call.out_types)), kept
         residuals += _batch_markers(outputs, [*residuals, *pick(given, primals)])  # Never read.
-        in_types, out_types = types_of(primals), types_of(outputs)
+        in_types, out_types = ([x.type.tangent() for x in each] for each in (primals, outputs))
         inexact = tuple(each.kind in "fc" for each in out_types)
-        zeros = [Zero(each.tangent()) for each in out_types if each.kind not in "fc"]
+        zeros = [Zero(each) for each in out_types if each.kind not in "fc"]
 
         def pull(residuals: Sequence[Array], cotangents: Sequence[Tangent]) -> list[Tangent]:
             saved = static.tree.unflatten(merge(static.is_array, static.others, residuals))
             return self.backward(saved, merge(inexact, zeros, cotangents), in_types, given)
 
         transpose = Transpose(call.name, pull, len(residuals), pick(inexact, out_types))
-        return outputs, residuals, transpose
+        if (rule := self.tangents) is None:
+            return outputs, residuals, transpose
+
+        def push(*args: Array) -> list[Array]:
+            _, values, moved = cut(args, len(residuals), len(in_types))
+            return pick(inexact, rule(values, with_zeros(given, moved, in_types)))
+
+        both = transpose._replace(residual_count=len(residuals) + len(primals), push=push)
+        return outputs, [*residuals, *primals], both
 
     @may_repeat_draws
     def backward(

@@ -25,18 +25,17 @@ def summing_once(
 ) -> tuple[list[Array], list[Array], Transpose]:
     """`forward(primals)`, with a transpose whose varying cotangents are shares, never totals."""
     outputs, residuals, transpose = forward(primals)
-    axes, count = varying_axes([*primals, *outputs, *residuals]), len(primals)
+    axes = varying_axes([*primals, *outputs, *residuals])
     if not axes or all(x.type.varying == axes for x in pick(given, primals)):
         return outputs, residuals, transpose
 
-    def pull(saved: Sequence[Array], cotangents: Sequence[Tangent]) -> list[Tangent]:
-        found = transpose.pull(saved[count:], cotangents)
-        pairs = zip(found, pick(given, saved[:count]))
+    def pull(primals: list[Array], saved: list[Array], cotangents: list[Tangent]) -> list[Tangent]:
+        found = transpose.pull(saved, cotangents)
+        pairs = zip(found, pick(given, primals))
         extra = frozenset().union(*(each.type.varying - x.type.varying for each, x in pairs))
-        return _shares(forward, saved[:count], given, cotangents, extra) if extra else found
+        return _shares(forward, primals, given, cotangents, extra) if extra else found
 
-    checked = transpose._replace(pull=pull, residual_count=count + len(residuals))
-    return outputs, [*primals, *residuals], checked
+    return outputs, [*primals, *residuals], transpose.after(len(primals), pull)
 
 
 class _Recording(StagingTrace):

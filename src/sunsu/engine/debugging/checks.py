@@ -14,7 +14,18 @@ import numpy as np
 from sunsu.engine import core
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.trees import PyTreeDef, tree_structure
-from sunsu.engine.core import Array, ArrayType, Batched, Flags, Params, Program, Trace
+from sunsu.engine.control.bodies import flatten_operand
+from sunsu.engine.core import (
+    Array,
+    ArrayLike,
+    ArrayType,
+    Batched,
+    Flags,
+    Params,
+    Program,
+    PyTree,
+    Trace,
+)
 from sunsu.engine.core.primitive import MultiPrimitive, Primitive
 from sunsu.engine.primitives import elementwise, indexing, reductions, shape
 from sunsu.engine.primitives.checks import OutOfBounds, any_of, holds_nan
@@ -278,3 +289,18 @@ class _Collector(Keeper):
 
     def reading(self, state: Sequence[Array]) -> Trace:
         return CheckTrace(self.kinds & {OOBError})  # Those would otherwise raise.
+
+
+def require(pred: ArrayLike, message: str, arguments: PyTree, debug: bool) -> None:
+    """A check of the user's. `arguments` are the positional and the named ones of its message."""
+    holds = core.as_array(pred)
+    if holds.ndim or holds.type.kind != "b":
+        raise TypeError(
+            f"{core.user_source()}: check takes a scalar pred as argument, a bool, but got "
+            f"{holds.type}. Reduce an array with jnp.all."
+        )
+    values, tree = flatten_operand(arguments, "the format arguments of check")
+    site = Site(FailedCheckError, f"{message} (`check` failed)", tree)
+    check(
+        *Outcome.of(site, elementwise.bit_not(holds), values).arrays(), sites=(site,), debug=debug
+    )

@@ -378,10 +378,15 @@ select.jvp = _select_jvp  # One select, where the table's rule would add two.
 # Conversions
 
 
+def _physical(dtype: DType) -> DType:
+    primal = getattr(dtype, "primal_dtype", None)
+    return dtypes.storage_dtype(dtype) if primal is None else primal
+
+
 def _convert_type(x: ArrayType, *, dtype: DType, weak: bool) -> ArrayType:
     result = x.with_dtype(dtype, weak)
     is_foreign = any(isinstance(each, dtypes.ExtendedDType) for each in (x.dtype, dtype))
-    same_bits = dtypes.storage_dtype(x.dtype) == dtypes.storage_dtype(dtype)
+    same_bits = _physical(x.dtype) == _physical(dtype)
     if x.dtype != dtype and (
         x.kind in "k0" or result.kind in "k0" or (is_foreign and not same_bits)
     ):
@@ -415,7 +420,7 @@ convert: Primitive = elementwise(
     "convert",
     eager.convert,
     ANY,
-    lambda tangent, result, x, dtype, weak: cast(tangent, dtype, weak),
+    lambda tangent, result, x, dtype, weak: cast(tangent, result.type.tangent().dtype, weak),
     infer=_convert_type,
     transpose=_linear_in(lambda cotangent, x: cast(cotangent, x.dtype, x.type.weak)),
 )

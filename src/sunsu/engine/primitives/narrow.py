@@ -47,9 +47,9 @@ def _operands_kept(primitive: Primitive, count: int, params: Params) -> int:
 
 
 def _apply_foreign(primitive: Primitive, args: Sequence[Array], dtype: DType) -> Array:
-    if primitive is not elementwise.add:
+    if primitive is not elementwise.add or not hasattr(dtype._rules, "add"):
         raise TypeError(
-            f"{primitive.name} does not accept dtype {dtype}. Convert it to {WIDER[dtype]} first."
+            f"{primitive.name} does not accept dtype {dtype}. Convert it to the one that it stores."
         )
     total: Array = dtype._rules.add(dtype, *args)
     return total

@@ -13,6 +13,7 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
+from typing import Protocol
 
 from sunsu.engine.base.dtypes import KEY_DTYPES, U8, U16, U32, U64, UNPOOLED_KEYS, KeyDType
 from sunsu.engine.core import Array, Shape, constant
@@ -24,6 +25,15 @@ from sunsu.engine.primitives.shape import concatenate, iota, reshape_to, slice_a
 UNSIGNED = {8: U8, 16: U16, 32: U32, 64: U64}
 THREEFRY = KEY_DTYPES["threefry2x32"]
 _BLOCKS_APART = 10  # unsafe_rbg takes only every tenth block as a key.
+
+
+class Generator(Protocol):
+    """One that the user defined, which takes the place of the functions that end this file."""
+
+    def seeded(self, seed: Array) -> Array: ...
+    def split_keys(self, keys: Array, shape: Shape) -> Array: ...
+    def folded_keys(self, keys: Array, data: Array) -> Array: ...
+    def bits(self, keys: Array, shape: Shape, width: int) -> Array: ...
 
 
 def words_of(keys: Array) -> list[Array]:
@@ -192,11 +202,13 @@ def splits_by_folding(dtype: KeyDType, partitionable: bool) -> bool:
     """Whether `split(key, n)[i]` is `fold_in(key, i)`."""
     if dtype.implementation in ("threefry2x32", "rbg"):
         return partitionable
-    return dtype.implementation != "unsafe_rbg"
+    return dtype.implementation != "unsafe_rbg" and dtype.generator is None
 
 
 def split(key: Array, shape: Shape, partitionable: bool = True) -> Array:
     """New keys, laid out in `shape`."""
+    if generator := key.dtype.generator:
+        return generator.split_keys(key, shape)
     if key.dtype.implementation == "rbg":
         halves = [split(half, shape, partitionable) for half in _threefry_halves(key)]
         return _from_halves(halves, key.dtype)
@@ -209,6 +221,8 @@ def split(key: Array, shape: Shape, partitionable: bool = True) -> Array:
 
 def fold_in(key: Array, data: Array) -> Array:
     """A new key for each key and word."""
+    if generator := key.dtype.generator:
+        return generator.folded_keys(key, data)
     if key.dtype.implementation == "rbg":
         return _from_halves([fold_in(half, data) for half in _threefry_halves(key)], key.dtype)
     if key.dtype.implementation == "unsafe_rbg":
@@ -229,6 +243,8 @@ def block_words(key: Array, shape: Shape, partitionable: bool) -> list[Array]:
 
 def bits(key: Array, shape: Shape, width: int, partitionable: bool = True) -> Array:
     """Unsigned integers of which every bit is random."""
+    if generator := key.dtype.generator:
+        return generator.bits(key, shape, width)
     if key.dtype.implementation.endswith("rbg"):
         return _xla_bits(key, shape, width)
     if key.dtype is THREEFRY and not partitionable:

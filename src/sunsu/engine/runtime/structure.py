@@ -47,7 +47,12 @@ class _Describer:
         return name
 
     def type(self, type: ArrayType) -> str:
-        return self.names.get(type) or self.define(type, repr(type))
+        return self.names.get(type) or self.new_type(type)
+
+    def new_type(self, type: ArrayType) -> str:
+        if type.kind == "k" and type.dtype.generator:
+            raise _Opaque
+        return self.define(type, repr(type))
 
     def primitive(self, primitive: Primitive) -> str:
         if not _is_built_in(primitive):

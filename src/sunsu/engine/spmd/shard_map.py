@@ -7,7 +7,6 @@ from sunsu.engine.base.placement.mesh import AbstractMesh, AxisType, Mesh, mesh_
 from sunsu.engine.base.placement.shardings import Division, NamedSharding, PartitionSpec, restricted
 from sunsu.engine.base.trees import (
     PyTreeDef,
-    broadcast_prefix,
     leaf_names,
     tree_flatten,
     tree_leaves,
@@ -32,6 +31,7 @@ from sunsu.engine.transforms.functions import (
     wraps,
 )
 from sunsu.engine.transforms.linear import dense
+from sunsu.engine.transforms.mappable import Leafwise, entries_of_leaves
 
 _INFER = object()
 
@@ -65,10 +65,10 @@ def run_blocks(mapping: DeviceMap, traced: Traced, leaves: Sequence[Array]) -> P
     return traced.out_tree.unflatten(map(dense, apply_map(mapping, *traced.captured, *leaves)))
 
 
-def flat_option(option: PyTree, tree: PyTree, name: str) -> list[PyTree]:
+def flat_option(option: PyTree, tree: PyTree, name: str, is_result: bool = False) -> list[PyTree]:
     """For each leaf of `tree`, its entry in an option that is a prefix of it. None is an entry."""
     try:
-        return broadcast_prefix(option, tree, lambda each: each is None)
+        return entries_of_leaves(option, tree, is_result)
     except ValueError as error:
         raise ValueError(
             f"{user_source()}: {name} must be a prefix of the pytree that it describes. {error}"
@@ -201,7 +201,9 @@ def _apply(
         return f"the {leaf_names(traced.out_tree, 'result')[number]} {title}"
 
     blocks = traced.program.outputs
-    specs = flat_option(out_specs, traced.out_tree.unflatten(blocks), "shard_map's out_specs")
+    specs = flat_option(
+        out_specs, traced.out_tree.unflatten(blocks), "shard_map's out_specs", is_result=True
+    )
     outputs = (
         _output_division(mapping, spec or PartitionSpec(), x, functools.partial(result, number))
         for number, (spec, x) in enumerate(zip(specs, blocks))
@@ -251,7 +253,7 @@ def shard_map(
     check_callable(f, "shard_map")
     for option, specs in (("in_specs", in_specs), ("out_specs", out_specs)):
         if specs is not _INFER and not all(
-            isinstance(s, PartitionSpec) for s in tree_leaves(specs)
+            isinstance(s, PartitionSpec | Leafwise) for s in tree_leaves(specs)
         ):
             raise TypeError(f"shard_map's {option} must hold PartitionSpecs, but it is {specs!r}.")
 

@@ -37,6 +37,10 @@ _TRANSPARENT = {
 
 Rule = Callable[["TaylorTrace", Sequence[Array], Params], list[Array]]
 
+# Set by users: what gives a primitive's results in other primitives, and what gives its derivative.
+COMPOSITIONS: dict[Primitive, Callable[..., list[Array]]] = {}
+DERIVATIVES: dict[Primitive, Callable[[Array], Array]] = {}
+
 
 class TaylorTracer(Tracer):
     """A value that has a series. A constant needs no tracer, and gets none."""
@@ -95,6 +99,8 @@ class TaylorTrace(Trace):
         moving = any(isinstance(x, TaylorTracer) and x.owner is self for x in args)
         if moving and primitive.name in _TRANSPARENT:
             return params["program"](*args)
+        if moving and primitive in COMPOSITIONS:
+            return primitive.unlisted(COMPOSITIONS[primitive](*args, **params))
         if self.remembered is not None:
             return primitive.unlisted(self._once(primitive, args, params))
         if not moving:
@@ -138,6 +144,8 @@ class TaylorTrace(Trace):
         values = primitive.apply([x.value for x in operands], params)
         if not moves or all(value.type.kind not in "fc" for value in values):
             return list(map(Series, values))
+        if slope := DERIVATIVES.get(primitive):
+            return self._integrals(args, values, lambda dx: [slope(*args) * instantiate(*dx)])
         if (exponent := _whole_exponent(primitive, args, params)) is not None:
             return [_whole_power(values[0], operands[0], exponent)]
         if _is_linear(primitive, params):

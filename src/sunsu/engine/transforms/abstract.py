@@ -17,7 +17,7 @@ from sunsu.engine.core.inspections import inspections
 from sunsu.engine.core.references import AbstractRef, argument_type
 from sunsu.engine.core.trace import EAGER, Trace, Tracer
 from sunsu.engine.core.tracebacks import short_tracebacks
-from sunsu.engine.core.types import ArrayType
+from sunsu.engine.core.types import ArrayType, ManualAxisType
 from sunsu.engine.transforms.functions import (
     F,
     Function,
@@ -31,13 +31,13 @@ from sunsu.engine.transforms.functions import (
 class ShapeDtypeStruct:
     """The shape and dtype of an array, without its values."""
 
-    __slots__ = ("dtype", "is_ref", "shape", "sharding", "weak_type")
+    __slots__ = ("dtype", "is_ref", "manual_axis_type", "shape", "sharding", "weak_type")
     shape: tuple[int, ...]
     dtype: DType
     sharding: Any
     weak_type: bool
     is_ref: bool
-    manual_axis_type = None
+    manual_axis_type: ManualAxisType | None
 
     def __init__(
         self,
@@ -46,20 +46,21 @@ class ShapeDtypeStruct:
         *,
         sharding: object = None,
         weak_type: bool = False,
-        manual_axis_type: object = None,
+        manual_axis_type: ManualAxisType | None = None,
         is_ref: bool = False,
     ) -> None:
         if dtype is None:
             raise ValueError("ShapeDtypeStruct: dtype must be specified.")
-        if manual_axis_type is not None:
-            raise NotImplementedError("ShapeDtypeStruct takes no manual_axis_type.")
+        if not isinstance(manual_axis_type, ManualAxisType | None):
+            raise TypeError(f"manual_axis_type must be a ManualAxisType, not {manual_axis_type!r}.")
         self.shape = tuple(shape)
         self.dtype = dtype if isinstance(dtype, dtypes.ExtendedDType) else np.dtype(dtype)
         self.sharding = sharding.sharding if isinstance(sharding, Format) else sharding
-        self.weak_type, self.is_ref = weak_type, is_ref
+        self.weak_type, self.manual_axis_type, self.is_ref = weak_type, manual_axis_type, is_ref
 
     def __setstate__(self, state: tuple[None, dict[str, object]]) -> None:
-        for name, value in ({"is_ref": False} | state[1]).items():  # Older pickles lack it.
+        newer = {"is_ref": False, "manual_axis_type": None}  # Older pickles lack these.
+        for name, value in (newer | state[1]).items():
             setattr(self, name, value)
 
     @classmethod

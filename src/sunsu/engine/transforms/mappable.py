@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sunsu.engine.base.trees import tree_flatten
+from sunsu.engine.base.trees import broadcast_prefix, tree_flatten, tree_leaves
 from sunsu.engine.core import PyTree, Rule
 
 
@@ -51,4 +51,26 @@ def boxed_size(leaves: Sequence[object], axes: Sequence[object]) -> int | None:
 
 def is_axis(value: object) -> bool:
     """Whether `value` can be a leaf of `in_axes` or `out_axes`."""
-    return type(value) is int or any(type(value) is each.spec_type for each in MAPPABLE.values())
+    if type(value) is int or isinstance(value, Leafwise):
+        return True
+    return any(type(value) is each.spec_type for each in MAPPABLE.values())
+
+
+class Leafwise:
+    """An entry of an option such as `in_axes`, which gives each array of its value another."""
+
+    def entries(self, value: PyTree, is_result: bool) -> Sequence[object]:
+        """An entry for each leaf of `value`."""
+        raise NotImplementedError
+
+
+def entries_of_leaves(option: PyTree, value: PyTree, is_result: bool) -> list[PyTree]:
+    """For each leaf of `value`, its entry in an option that is a prefix of it. None is an entry."""
+    found = broadcast_prefix(option, value, lambda entry: entry is None)
+    if not any(isinstance(entry, Leafwise) for entry in found):
+        return found
+    (entries, prefix), found = tree_flatten(option, lambda entry: entry is None), []
+    for entry, part in zip(entries, prefix.flatten_up_to(value)):
+        is_shared = not isinstance(entry, Leafwise)
+        found += [entry] * len(tree_leaves(part)) if is_shared else entry.entries(part, is_result)
+    return found

@@ -26,13 +26,9 @@ from sunsu.engine.transforms.functions import (
     function_name,
     wraps,
 )
-from sunsu.engine.transforms.mappable import Boxed, box, boxed_size, is_axis
+from sunsu.engine.transforms.mappable import Boxed, box, boxed_size, entries_of_leaves, is_axis
 
 Axes = list[int | None]
-
-
-def _is_none(value: object) -> bool:
-    return value is None
 
 
 def axes_of_leaves(option: str, axes: PyTree, value: PyTree, tree: PyTreeDef) -> Axes:
@@ -40,7 +36,7 @@ def axes_of_leaves(option: str, axes: PyTree, value: PyTree, tree: PyTreeDef) ->
     if axes is None or isinstance(axes, int):
         return [axes] * tree.num_leaves
     try:
-        return trees.broadcast_prefix(axes, value, _is_none)
+        return entries_of_leaves(axes, value, is_result=option == "out_axes")
     except ValueError as error:
         raise ValueError(
             f"{user_source()}: vmap {option} specification must be a tree prefix of the "

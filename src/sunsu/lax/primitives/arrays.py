@@ -11,6 +11,7 @@ from sunsu.engine import core
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.sizes import broadcast_shapes
 from sunsu.engine.core import Array, ArrayLike, DType, Params, Rule, Shape, as_array, constant
+from sunsu.engine.core.array import library
 from sunsu.engine.primitives import (
     cumulative,
     elementwise,
@@ -21,9 +22,11 @@ from sunsu.engine.primitives import (
     shape,
     sorting,
     special,
+    streams,
     transcendental,
     windows,
 )
+from sunsu.engine.primitives.ciphers import cipher
 from sunsu.lax.primitives.vocabulary import BUILT_IN, Shown, as_it_is, calling, down, row, up
 
 
@@ -269,10 +272,27 @@ def _random_bits(key: Array, bit_width: int, shape: Shape, **placement: object) 
     return random.draw_bits(key, shape, bit_width)
 
 
-random_wrap_p = down(
-    "random_wrap", lambda x, impl: random.random_wrap(x, dtype=dtypes.key_dtype(impl))
-)
-up(random.random_wrap)(lambda x, dtype: Shown(random_wrap_p, [x], {"impl": dtype.implementation}))
+def _random_wrap(x: Array, impl: Any) -> Array:
+    dtype = dtypes.key_dtype(impl) if isinstance(impl, str) else impl.dtype
+    return random.random_wrap(x, dtype=dtype)
+
+
+def _threefry(*operands: ArrayLike) -> list[Array]:
+    """The two words of a block, from the two of a key and the two of a counter."""
+    words = list(map(core.as_array, operands))
+    key = streams.joined(words[:2], streams.THREEFRY)
+    return streams.words_of(cipher(key, *words[2:], purpose="wide"))
+
+
+@up(random.random_wrap)
+def _shown_wrap(x: Array, dtype: dtypes.KeyDType) -> Shown:
+    return Shown(random_wrap_p, [x], {"impl": dtype.generator or dtype.implementation})
+
+
+random_wrap_p = down("random_wrap", _random_wrap)
+down("threefry2x32", _threefry, several=True)
+down("random_gamma", lambda key, a, log_space: library.gamma_of_keys(key, a, log_space))
+down("rng_uniform", lax.rng_uniform)
 row("random_bits", _random_bits, random.random_bits, bit_width="width", shape="shape")
 row("random_split", random.split_keys, random.random_split, shape="shape")
 for _ours in (random.random_clone, random.random_fold_in, random.random_unwrap):
@@ -303,9 +323,9 @@ def _refuse(name: str, *args: object, **params: object) -> NoReturn:
 
 _NEVER_RECORDED = """
     after_all approx_top_k create_token custom_lin device_put empty2 eq_to le_to linear_solve lt_to
-    ormqr polynomial psum_invariant ragged_all_to_all random_gamma random_seed reduce reduce_window
-    rng_bit_generator rng_uniform select_and_gather_add select_and_scatter select_and_scatter_add
-    symmetric_product threefry2x32
+    ormqr polynomial psum_invariant ragged_all_to_all random_seed reduce reduce_window
+    rng_bit_generator select_and_gather_add select_and_scatter select_and_scatter_add
+    symmetric_product
 """
 for _name in _NEVER_RECORDED.split():
     down(_name, functools.partial(_refuse, _name))

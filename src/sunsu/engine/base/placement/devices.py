@@ -20,12 +20,20 @@ class Device:
     def host_id(self) -> int:
         return self.process_index
 
+    task_id = host_id
+
     @property
     def client(self) -> "Client":
         return CLIENT
 
     def default_memory(self) -> "Memory":
         """The only memory that a CPU has."""
+        return Memory(self)
+
+    def memory(self, kind: str) -> "Memory":
+        """Its memory of this kind."""
+        if kind != Memory(self).kind:
+            raise ValueError(f"{self} has no memory of the kind {kind!r}, but only 'device'.")
         return Memory(self)
 
     def addressable_memories(self) -> list["Memory"]:
