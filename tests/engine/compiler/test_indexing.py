@@ -131,6 +131,17 @@ def test_counters_that_limit_each_other_need_bounds_checks_only_if_they_stray(sl
     assert bool(checks) == any(slack)
 
 
+@pytest.mark.parametrize("size", [7, 8])
+def test_a_periodic_index_needs_no_bounds_checks(size):
+    def lookup(x, index):
+        return x[index % size] + x[(index + 1) % size]
+
+    x, index = jnp.arange(size) ** 2, jnp.array([*range(-50, 50), 2**31 - 1, -(2**31)], "int32")
+    np.testing.assert_array_equal(sunsu.jit(lookup)(x, index), lookup(x, index))
+    nodes = (n for each in kernels(generated(lookup, x, index).report.body) for n in each.nodes)
+    assert not [n for n in nodes if isinstance(n, Op) and n.name in ("minimum", "maximum")]
+
+
 RECURRENCES = {
     "forwards": lambda i, x: x.at[i].set(x[i - 1] % 7 + x[i]),
     "backwards": lambda i, x: x.at[79 - i].set(x[80 - i] % 7 + x[78 - i]),
@@ -202,6 +213,31 @@ def test_the_gradient_of_an_embedding_stores_no_rows():
     table, ids = jnp.sin(jnp.arange(12_000.0)).reshape(300, 40), jnp.arange(3000) ** 2 % 310 - 5
     assert generated(slopes, table, ids).arena_bytes < ids.size * 40
     np.testing.assert_allclose(sunsu.jit(slopes)(table, ids), slopes(table, ids), 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize("width", [16, 21, 24])
+def test_messages_along_edges_store_no_rows(width):
+    def slopes(nodes, senders, receivers):
+        def energy(nodes):
+            scores = jnp.sum(nodes[senders] * nodes[receivers], -1, keepdims=True)
+            return jnp.sum(sunsu.ops.segment_sum(scores * nodes[senders], receivers, 90) * nodes)
+
+        return sunsu.grad(energy)(nodes)
+
+    nodes, edges = (jnp.arange(90.0 * width) % 7 % 2).reshape(90, -1), jnp.arange(5000)
+    args = nodes, edges * 7 % 95 - 2, edges**2 % 93
+    assert generated(slopes, *args).arena_bytes < 4 * edges.size * width
+    np.testing.assert_array_equal(sunsu.jit(slopes)(*args), slopes(*args))
+
+
+@pytest.mark.parametrize("states", [10, 17, 21, 24, 40])
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_the_best_predecessor_of_each_state(states, dtype):
+    def step(scores, moves):
+        return (scores[:, None] + moves).max(0), (scores[:, None] + moves).argmax(0)
+
+    moves = (jnp.arange(states**2) ** 2 % 101).reshape(states, states).astype(dtype)
+    np.testing.assert_array_equal(sunsu.jit(step)(moves[3], moves), step(moves[3], moves))
 
 
 @pytest.mark.parametrize(

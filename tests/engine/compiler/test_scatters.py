@@ -31,7 +31,7 @@ def patterns(size, count):
         ("add", "float32", (50,), 9001),  # One task.
         ("add", "float32", (300,), 200_003),  # Copies.
         ("add", "float32", (9000,), 100_000),  # Copies, or keys.
-        ("max", "float32", (70_001,), 60_000),  # One task, or keys.
+        ("max", "float32", (70_001,), 60_000),  # A part for each thread, or keys.
         ("set", "int32", (3000,), 50_001),
         ("min", "int8", (100,), 40_000),
         ("add", "bool", (9000,), 30_000),
@@ -114,7 +114,8 @@ def test_bits_do_not_depend_on_the_threads():
         rng = np.random.default_rng(0)
         index, values = rng.integers(0, 9000, 300_000), rng.normal(size=300_000)
         add = sunsu.jit(lambda i, v: [jnp.zeros(n).at[i].add(v) for n in (900, 9000, 90_000)])
-        for each in (index, np.sort(index)):
+        runs = np.repeat(index[:50_000] * 10, 6)  # They span the large target, in no order.
+        for each in (index, np.sort(index), runs):
             print([np.asarray(x).view("u4").sum() for x in add(each, values)])
     """
     assert output_of(code, SUNSU_THREADS=1) == output_of(code, SUNSU_THREADS=3)

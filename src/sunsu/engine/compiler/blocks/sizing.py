@@ -191,9 +191,10 @@ def _rows_of_block(work: Work) -> int:
     """One, unless members share matrices, of which each element read should serve several."""
     wanted = 1
     if work.weight_bytes or work.has_sums or 4 * work.shared > work.of_block(1):
-        wanted = min(max(work.count // ENOUGH_TASKS, 4), _MOST_ROWS)
+        least = min(max(-(-work.count // 2), 2), 4)  # A few chains still make two tasks.
+        wanted = min(max(work.count // ENOUGH_TASKS, least), _MOST_ROWS)
     # A block that reached back would add some members to the sums twice.
-    fitting = (n for n in range(wanted, 4 * wanted) if not work.count % n)
+    fitting = (n for n in range(wanted, min(4 * wanted, work.count)) if not work.count % n)
     return next(fitting, work.count if work.has_sums else wanted)
 
 

@@ -23,7 +23,7 @@ class Slot(enum.IntEnum):
     FAILED = 4  # Nonzero once Python has raised. Nothing calls Python after that.
     SERVER = 5  # The Python callable that answers requests.
     FLOAT_MODE = 6  # The caller's floating-point mode.
-    POOL = 7  # Points at the state of the thread pool.
+    POOL = 7  # Points at the state of the thread pool, which starts with its number of threads.
     CALLER = 8  # The thread that called the program, and the only one that may call Python.
 
 
@@ -60,6 +60,14 @@ def emit_parallel(
     """
     args = context, Value(f, task, POINTER), closure, f.index(count)
     f.call(read(f, context, Slot.PARALLEL), None, 1, *args)
+
+
+def started_threads(f: Function, context: Value) -> Value:
+    """How many threads the pool has by now. That may decide who does what, but never any bits."""
+    count, pool = Variable(f.index(0)), read(f, context, Slot.POOL)
+    with f.when(pool.ne(null(f))):
+        count.set(f.value(f"load atomic i64, {pool} monotonic, align 8", I64))
+    return f.intrinsic("smax", count.get(), 1)
 
 
 def emit_host_call(f: Function, context: Value, number: int, pointers: Value) -> Value:

@@ -78,6 +78,8 @@ def _gain_of_product(equation: Equation) -> float:
     ends_long = any(len(x.shape) > 1 and not _is_short(x.shape[-1]) for x in equation.inputs)
     if not all(of_cells) or ends_long:
         return -1
+    if min(len(atom.type.shape) for atom in equation.inputs) == 1:
+        return 1  # No tile helps a product with a vector, as in a regression on a few features.
     return 0.75 if min(equation.outputs[0].shape[-2:], default=0) < _TILED_SIDE else 0
 
 

@@ -8,6 +8,10 @@
 
 The choice depends on shapes and on the indices, and never on the number of threads. Whether indices
 are sorted is measured, so no promise about them can change a result.
+
+A large target with keys in no order affords no copies, and each part of it costs a pass over all
+the keys. So it has only as many parts as there are threads. That changes no bits, as each element
+still gets its updates in their order.
 """
 
 import math
@@ -19,6 +23,7 @@ from sunsu.engine.compiler.cpu.codegen import access
 from sunsu.engine.compiler.cpu.codegen.access import Position
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Value
 from sunsu.engine.compiler.cpu.codegen.expressions import Evaluator, Point
+from sunsu.engine.compiler.cpu.context import started_threads
 from sunsu.engine.compiler.cpu.routines.scatter import BLOCK, DROPPED, BlockWriter, Share, Updates
 from sunsu.engine.compiler.ir import expr as ex
 from sunsu.engine.compiler.ir.expr import Buffer, Expr
@@ -35,11 +40,12 @@ from sunsu.engine.compiler.lowering.state import (
 )
 from sunsu.engine.core import Shape
 
-_FEWEST_ELEMENTS = 1 << 13  # Fewer do not repay the longer code.
+_FEWEST_ELEMENTS = 1 << 13  # Fewer do not repay the longer code, unless a loop repeats it.
 _MOST_KEYS = 1 << 24
 _TASK_CYCLES = 40_000
 _MOST_TASKS = 64
 _MOST_COPIES = 16  # Also the most tasks that may each look at every key.
+_MOST_PASSES = 8  # Over the keys of single elements. Beyond that, the pass is most of a task.
 _WIDE_ROW = 64  # Bytes.
 _SPACING = 32  # Elements. The parts of tasks are multiples of this, so as to share no cache line.
 
@@ -62,6 +68,7 @@ class _Division(NamedTuple):
     tasks: int
     copies: int  # The target itself is the first.
     ranges: _Ranges | None = None
+    threads: Buffer | None = None  # Their number, if keys in no order are divided among them.
 
     @property
     def blocks(self) -> int:
@@ -80,14 +87,21 @@ class _Division(NamedTuple):
     def inputs(self) -> list[Buffer]:
         nodes = ex.walk([self.updates.key, self.updates.value])
         loaded = (node.buffer for node in nodes if isinstance(node, ex.Load))
-        return list(dict.fromkeys([*loaded, *(self.ranges or ())]))
+        return list(dict.fromkeys([*loaded, *(self.ranges or ()), *filter(None, [self.threads])]))
 
     def emit(self, function: Function, call: RoutineCall) -> None:
         inputs = self.inputs
         evaluator = Evaluator(function, dict(zip(inputs, call.pointers)).__getitem__, inline=True)
         evaluator.hoist([self.updates.key, self.updates.value], [Point()])
+        is_alone = call.begin.number is not None  # One call does all the tasks, as in a block.
         with function.loop(call.begin, call.end) as task:
-            share, first, last = self._work(evaluator, task, *call.pointers[len(inputs) :])
+            if self.ranges is None and self.copies == 1:
+                share, first, last = self._by_planes(task, call.pointers[-2])
+            elif self.copies == 1:
+                parts = function.index(1) if is_alone else self._parts(evaluator)
+                share, first, last = self._by_keys(task, call.pointers[-2], parts)
+            else:
+                share, first, last = self._by_copies(evaluator, task, *call.pointers[-2:])
             with (
                 function.loop(first, last) as block,
                 function.when(self._meets(evaluator, share, block)),
@@ -101,27 +115,41 @@ class _Division(NamedTuple):
         share = Share(lowest, span, target, (first, last) if self.tasks > 1 else None)
         return share, function.index(0), function.index(self.blocks)
 
-    def _work(
+    def _divides_keys(self, evaluator: Evaluator) -> Value:
+        if self.ranges is None:
+            return evaluator.function.constant(False, BOOL)
+        return evaluator.function.load(evaluator.address(self.ranges.by_keys), I32).ne(0)
+
+    def _parts(self, evaluator: Evaluator) -> Value:
+        function = evaluator.function
+        if self.threads is None:
+            return function.index(self.tasks)
+        threads = function.load(evaluator.address(self.threads), I64)
+        passes = function.intrinsic("smin", threads, min(self.tasks, _MOST_PASSES))
+        return function.select(self._divides_keys(evaluator), self.tasks, passes)
+
+    def _by_keys(self, task: Value, target: Value, parts: Value) -> tuple[Share, Value, Value]:
+        """If there are fewer parts than tasks, the busy tasks are evenly spread among the idle."""
+        function = task.function
+        part, following = (each * parts / self.tasks for each in (task, task + 1))
+        span = ((self.keys - 1) / (parts * _SPACING) + 1) * _SPACING
+        share = Share((part * span).cast(I32), span.cast(I32), target)
+        return share, function.index(0), (following - part) * self.blocks
+
+    def _by_copies(
         self, evaluator: Evaluator, task: Value, target: Value, spare: Value
     ) -> tuple[Share, Value, Value]:
         """A task's share and its range of blocks. Its copy, if it has one, is cleared."""
-        if self.ranges is None and self.copies == 1:
-            return self._by_planes(task, target)
         function, select = evaluator.function, evaluator.function.select
-        by_keys = function.constant(False, BOOL)
-        if self.ranges is not None:
-            by_keys = function.load(evaluator.address(self.ranges.by_keys), I32).ne(0)
-        # If there are fewer copies than tasks, the busy tasks are evenly spread among the idle.
+        by_keys = self._divides_keys(evaluator)
         copy, following = (each * self.copies / self.tasks for each in (task, task + 1))
         first, last = (each * self.blocks / self.copies for each in (copy, following))
-        if self.copies > 1:
-            is_private = ~by_keys & (copy > 0) & copy.ne(following)
-            size, dtype = spaced(self.updates.target.size), self.updates.target.dtype
-            target = select(is_private, spare.offset((copy - 1) * size, dtype), target)
-            with function.when(is_private), function.loop(0, size, _SPACING) as at:
-                place = Position(at, lanes=tuple(range(_SPACING)))
-                neutral = self.updates.neutral(function)
-                access.write(target, Buffer(dtype, size), place, neutral, None)
+        is_private = ~by_keys & (copy > 0) & copy.ne(following)
+        size, dtype = spaced(self.updates.target.size), self.updates.target.dtype
+        target = select(is_private, spare.offset((copy - 1) * size, dtype), target)
+        with function.when(is_private), function.loop(0, size, _SPACING) as at:
+            place = Position(at, lanes=tuple(range(_SPACING)))
+            access.write(target, Buffer(dtype, size), place, self.updates.neutral(function), None)
         lowest = select(by_keys, task.cast(I32) * self.keys_each, 0)
         span = select(by_keys, function.constant(self.keys_each, I32), self.keys)
         share = Share(lowest, span, target)
@@ -165,6 +193,16 @@ def _measured_ranges(lowering: Lowering, division: _Division, always: bool) -> _
     return _Ranges(*map(lowering.dense, (unsigned, highest, Lazy((), by_keys))))
 
 
+def _counted_threads(lowering: Lowering) -> Buffer:
+    """They are counted before the tasks start, so that all of those see one number."""
+
+    def emit(function: Function, call: RoutineCall) -> None:
+        function.store(call.pointers[0], started_threads(function, call.context))
+
+    lowering.append(Routine("count threads", [], [count := Buffer(I64, 1)], emit))
+    return count
+
+
 def _combine_copies(lowering: Lowering, division: _Division, spare: Buffer) -> None:
     target, combine = division.updates.target, str(division.updates.combine)
     shape = (division.copies - 1, target.size)
@@ -206,7 +244,9 @@ def suits_blocks(operand: Lazy, updates: Lazy, starts: Sequence[Lazy]) -> bool:
 def _cycles(updates: Updates, lanes: int) -> int:
     size = updates.number.extent * ex.extent_of(axis for axis, _ in updates.window)
     rows = size // updates.row_length
-    return rows * (3 + updates.row_length // lanes) + size * updates.value.cost // (2 * lanes)
+    vectors, rest = divmod(updates.row_length, lanes)
+    pieces = vectors + rest.bit_count()
+    return rows * (1 + 2 * pieces) + size * updates.value.cost // (2 * lanes)
 
 
 def _divided(updates: Updates, cycles: int) -> tuple[_Division, _Way]:
@@ -247,6 +287,8 @@ def scatter_in_blocks(lowering: Lowering, shape: Shape, batch_rank: int, store: 
     division = division._replace(updates=updates)
     if way != "fixed":
         division = division._replace(ranges=_measured_ranges(lowering, division, way == "keys"))
+    if way == "measured" and division.copies == 1:
+        division = division._replace(threads=_counted_threads(lowering))
 
     spare = Buffer(target.dtype, (division.copies - 1) * spaced(target.size))
     inputs = [View(each, ex.index(()), (each.size,), (1,)) for each in division.inputs]

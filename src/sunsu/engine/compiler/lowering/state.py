@@ -150,12 +150,21 @@ def _real_part_of_conversion(expr: Expr) -> Expr | None:
 
 
 def _is_lookup_of_rows(value: Lazy) -> bool:
-    """Long rows that are picked from a table are as quick to read there as from a copy."""
+    """Long rows that are picked from a table are as quick to read there as from a copy.
+
+    So are shorter ones if the copy would be the larger, as for the edges of a graph.
+    """
     expr, axes = value.expr, axes_of(value.shape)
-    if not isinstance(expr, Load) or expr.mask is not None or len(expr.axes) < 2:
+    if len(expr.axes) < 2:
         return False
-    is_long = axes[-1].extent >= 2 * LONG and ex.stride_of(expr.index, axes[-1]) == 1
-    return is_long and expr.index.cost <= 2 * CHEAP
+    if isinstance(expr, Op) and expr.name == "select":  # Whole rows may be filled instead.
+        test, found, filling = expr.operands
+        if axes[-1] not in test.axes and test.cost <= CHEAP and is_free(filling):
+            expr = found
+    if not isinstance(expr, Load) or expr.mask is not None or expr.index.cost > 2 * CHEAP:
+        return False
+    shortest = LONG if expr.buffer.size < value.size else 2 * LONG
+    return axes[-1].extent >= shortest and ex.stride_of(expr.index, axes[-1]) == 1
 
 
 def loaded_buffers(expr: Expr) -> set[Buffer]:
@@ -250,6 +259,8 @@ class Lowering:
             self._copies[value] = buffer = self.copy(value)
             if value.size == 1 and ex.is_bounded(expr):
                 buffer.bounds = expr.bounds
+            elif value.size > SMALL and ex.is_bounded(expr):  # A masked load gives zero.
+                buffer.bounds = min(expr.bounds[0], 0), max(expr.bounds[1], 0)
         return self._copies[value]
 
     def view(self, value: Lazy, contiguous: bool = False) -> View:

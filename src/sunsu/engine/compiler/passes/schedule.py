@@ -16,6 +16,7 @@ _SHORT = 4  # An axis this short is unrolled rather than looped over.
 _LONG_CHAIN = 24  # Instructions beyond which several vectors at once are needed to hide latency.
 _LONG_SUM = 1 << 15  # Terms beyond which a reduction is done in blocks, for accuracy.
 _GATHER = 2.0  # Instructions for each lane of a gather or a scatter.
+_MANY_GATHERS = 3
 _TRANSPOSE_ROWS = 8
 _MANY_ROWS = 32
 _LONG_KERNEL = 500_000  # Cycles, as estimated: up to a millisecond.
@@ -107,6 +108,8 @@ def _width(kernel: Kernel, axis: Axis, lanes: int, copies: int, target: Target, 
     if axis.extent <= lanes:
         return power_of_two_above(axis.extent)
     vectors = 1
+    if sum(ex.step_of(each.index, axis) is None for each in kernel.loads) >= _MANY_GATHERS:
+        return lanes  # They overlap each other, and each lane of each is several lines of code.
     if kernel.cost >= _LONG_CHAIN and (hot or kernel.size * kernel.cost >= 1 << 18):
         # With few registers four vectors spill, but still win where there is time to compile them.
         is_heavy = kernel.cost <= 4 * _LONG_CHAIN and kernel.size * kernel.cost >= 1 << 23
@@ -123,6 +126,8 @@ def _width(kernel: Kernel, axis: Axis, lanes: int, copies: int, target: Target, 
         copies *= 2  # Each value takes two registers as it is.
     vectors = max(1, vectors // copies)
     needed = -(-axis.extent // lanes)
+    if vectors == 4 and needed == 3 and kernel.reduce_axes and axis not in kernel.reduce_axes:
+        return needed * lanes  # A lone total would wait for itself at each term.
     while -needed % vectors > needed // 8:
         vectors //= 2
     return vectors * lanes

@@ -178,8 +178,9 @@ class BlockWriter:
         function, updates, lanes = self.function, self.updates, self.lanes
         held = Buffer(updates.value.dtype, BLOCK + _STRETCH)
         values = function.scratch(held.nbytes)
-        keys, takes_all = self._own_keys()
-        has_runs = self._has_runs(keys)
+        all_keys = function.scratch(BLOCK * I32.itemsize)
+        keys, takes_all = self._own_keys(all_keys)
+        has_runs = self._has_runs(all_keys)  # Not of its own, or bits would depend on the share.
         takes_all &= ~has_runs
         count = Variable(function.index(0))
         with function.when(~takes_all):
@@ -204,13 +205,14 @@ class BlockWriter:
 
         self._nest(updates.window, Point(), self.share.destination, apply_all)
 
-    def _own_keys(self) -> tuple[Value, Value]:
+    def _own_keys(self, all_keys: Value) -> tuple[Value, Value]:
         """The block's keys, with those of others dropped, and whether it has none of those."""
         function, lanes = self.function, self.lanes
         keys = function.scratch((BLOCK + 1) * I32.itemsize)
         dropped, signs = function.constant(DROPPED, I32), Variable(function.constant(0, I32, lanes))
         with function.loop(0, BLOCK, lanes) as at:
             found = self._computed(self.updates.key, Point(), at, lanes)
+            function.store(all_keys.offset(at, I32), found.splat(lanes))
             own = function.select(self.share.has(found), found, dropped).splat(lanes)
             function.store(keys.offset(at, I32), own)
             signs.set(signs.get() | own)
