@@ -5,7 +5,7 @@ ties of their equations, forwards and backwards, and fails at an equation that h
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from sunsu.engine.compiler.blocks.ties import (
@@ -206,11 +206,13 @@ class _Search:
         return Tie(tuple(inputs), tuple(outputs))
 
 
-def slots(equation: Equation, tie: Tie) -> Iterator[tuple[Atom, Place]]:
+def slots(equation: Equation, tie: Tie) -> list[tuple[Atom, Place]]:
     """Each operand and result with its place, but for an operand that is made anew."""
     atoms: Sequence[Atom] = (*equation.inputs, *equation.outputs)
-    pairs = enumerate(zip(atoms, (*tie.inputs, *tie.outputs)))
-    return (pair for slot, pair in pairs if slot != tie.numbering)
+    pairs = list(zip(atoms, tie.inputs + tie.outputs))
+    if tie.numbering is not None:
+        del pairs[tie.numbering]
+    return pairs
 
 
 def divide_steps(scan: Equation) -> Division:

@@ -69,7 +69,12 @@ def may_run_in_a_task(equation: Equation) -> bool:
         return False
     if primitive.holds_programs and primitive.name not in (*HOLDERS, across_lanes.name):
         return False
-    return all(may_run_in_a_task(e) for program in equation.programs() for e in program.equations)
+    return not primitive.holds_programs or all(map(_suits_tasks, equation.programs()))
+
+
+@memoised
+def _suits_tasks(program: Program) -> bool:
+    return all(map(may_run_in_a_task, program.equations))
 
 
 class _Region:
@@ -166,7 +171,7 @@ def _region_of_steps(scan: Equation, facts: Facts, target: Target) -> _Region | 
     loop, division = scan.params["loop"], divide_steps(scan)
     work = Work(loop.length, target)
     work.add(scan, None)
-    if (blocking := blocking_of_steps(work)) is None or not may_run_in_a_task(scan):
+    if (blocking := blocking_of_steps(work)) is None:
         return None
     if any(each.primitive is blocks for each in in_blocks(loop.body, target).equations):
         return None
@@ -176,7 +181,7 @@ def _region_of_steps(scan: Equation, facts: Facts, target: Target) -> _Region | 
 
 def _region_of_loop(loop: Equation, facts: Facts, target: Target) -> _Region | None:
     """A region of one loop, along the first axis of its carry that makes tasks enough."""
-    if loop.primitive.name not in ("scan", "while"):
+    if loop.primitive.name not in ("scan", "while") or not may_run_in_a_task(loop):
         return None
     carry = loop.params["loop"].outputs(loop.outputs).carry
     if loop.primitive.name == "scan" and not carry:
@@ -191,7 +196,7 @@ def _region_of_loop(loop: Equation, facts: Facts, target: Target) -> _Region | N
                 region = _Region(work, blocking, facts, 4 * largest)
                 if region.starts_with(loop, division):
                     best, most = region, blocking.blocks
-    return best if best and may_run_in_a_task(loop) else None
+    return best
 
 
 def _small_members(equation: Equation) -> int | None:
@@ -225,7 +230,7 @@ def _as_blocks(
         resizer.add(equation, region.divisions[equation])
     program, used = trim(resizer.program(operands, results), (True,) * len(results))
     program = program if blocking.on_lanes else simplify(program)
-    if not all(map(may_run_in_a_task, program.equations)):
+    if not _suits_tasks(program):
         return None
     operands = list(itertools.compress(operands, used))
     terms = {

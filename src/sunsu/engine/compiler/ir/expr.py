@@ -6,6 +6,7 @@ classes, which only the functions here may instantiate.
 
 import contextlib
 import functools
+import math
 import operator
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -258,7 +259,9 @@ def is_bounded(node: Expr) -> bool:
 # Folding. Nothing here changes a result, except that `x + 0.0` keeps the sign of a zero.
 
 _NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1, "bit_or": 0, "bit_xor": 0}
+_NEUTRAL_FLOATS = {"maximum": -math.inf, "minimum": math.inf}
 _EXACT = {"convert", "negate", "equal", "not_equal", "less", "less_equal", "bit_not", "absolute"}
+_EXACT |= {"next_after"}
 
 
 def _folded(name: str, dtype: DType, operands: Sequence[Expr], params: Params) -> Expr | None:
@@ -282,6 +285,8 @@ def _folded(name: str, dtype: DType, operands: Sequence[Expr], params: Params) -
                 return other if one.value else one
             commutes = one is last or name not in ("subtract", "divide")
             if commutes and _NEUTRAL.get(name) == one.value:
+                return other
+            if KINDS[dtype] == "f" and _NEUTRAL_FLOATS.get(name) == one.value:
                 return other
     return _folded_integers(name, dtype, first, last) if first.dtype in RANGES else None
 

@@ -6,6 +6,7 @@ Lowering gives every value a buffer of its own. Later passes merge kernels, let 
 memory, and gather kernels into `Tasks` for the thread pool.
 """
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -49,7 +50,7 @@ class Statement:
 
     def accesses(self) -> tuple[set[Buffer], set[Buffer]]:
         """The homes of all that is read and all that is written, in nested blocks too."""
-        nested = list(flattened([self]))
+        nested = list(flattened([self])) if self.blocks else [self]
         return (
             {buffer.home for each in nested for buffer in each.reads},
             {buffer.home for each in nested for buffer in each.writes},
@@ -94,11 +95,13 @@ class Store(NamedTuple):
 
     @property
     def expressions(self) -> tuple[Expr, ...]:
-        return (self.index, self.value) + (() if self.mask is None else (self.mask,))
+        place, value, mask = self.index, self.value, self.mask
+        return (place, value) if mask is None else (place, value, mask)
 
     def substituted(self, moved: Mapping[Axis, Expr]) -> "Store":
-        index, value, *mask = (substitute(each, moved) for each in self.expressions)
-        return self._replace(index=index, value=value, mask=mask[0] if mask else None)
+        index, value = substitute(self.index, moved), substitute(self.value, moved)
+        mask = self.mask and substitute(self.mask, moved)
+        return Store(self.buffer, index, value, self.combine, mask, self.kept)
 
 
 class Schedule(NamedTuple):
@@ -136,7 +139,13 @@ class Kernel(Statement):
     ordered: frozenset[Axis] = frozenset()
     schedule: Schedule | None = None
 
-    @cached_property
+    def with_schedule(self, schedule: Schedule) -> "Kernel":
+        """A copy, which keeps all that has been found out about the stores."""
+        kernel = copy.copy(self)
+        kernel.schedule = schedule
+        return kernel
+
+    @property
     def size(self) -> int:
         return extent_of(self.axes)
 
@@ -147,33 +156,34 @@ class Kernel(Statement):
 
     @cached_property
     def nodes(self) -> list[Expr]:
-        return walk(expr for store in self.stores for expr in store.expressions)
+        return walk([expr for store in self.stores for expr in store.expressions])
 
     @cached_property
     def forwarded(self) -> dict[Expr, Store]:
         """The loads that this kernel's own stores can answer."""
-        plain = (store for store in self.stores if store.combine is None and store.mask is None)
+        plain = [store for store in self.stores if store.combine is None and store.mask is None]
         return {} if self.ordered else {load(each.buffer, each.index): each for each in plain}
 
     @cached_property
     def loads(self) -> list[Load]:
-        return [n for n in self.nodes if isinstance(n, Load) and n not in self.forwarded]
+        loads = [node for node in self.nodes if isinstance(node, Load)]
+        written = [store.buffer for store in self.stores]
+        return [each for each in loads if each.buffer not in written or each not in self.forwarded]
 
     @property
     def memory_accesses(self) -> list[Load | Store]:
-        return [*self.loads, *(store for store in self.stores if store.kept)]
+        return [*self.loads, *[store for store in self.stores if store.kept]]
 
     @cached_property
     def cost(self) -> int:
         """Instructions at each position."""
-        own = (n.cost - sum(each.cost for each in n.operands) for n in self.nodes)
-        return len(self.stores) + sum(max(each, 0) for each in own)
+        return len(self.stores) + sum([node.own_cost for node in self.nodes])
 
-    @property
+    @cached_property
     def reads(self) -> Sequence[Buffer]:
         return [each.buffer for each in self.loads]
 
-    @property
+    @cached_property
     def writes(self) -> Sequence[Buffer]:
         return [store.buffer for store in self.stores if store.kept]
 
@@ -236,11 +246,9 @@ class HostFunction(NamedTuple):
     output_types: Sequence[ArrayType]
 
 
-@dataclass(eq=False, repr=False)
 class HostCall(Statement):
-    function: HostFunction
-    inputs: Sequence[Buffer]
-    outputs: Sequence[Buffer]
+    def __init__(self, function: HostFunction, inputs: list[Buffer], outputs: list[Buffer]) -> None:
+        self.function, self.inputs, self.outputs = function, inputs, outputs
 
     @property
     def reads(self) -> Sequence[Buffer]:
@@ -251,12 +259,11 @@ class HostCall(Statement):
         return self.outputs
 
 
-@dataclass(eq=False, repr=False)
 class Copy(Statement):
     """Copy a whole buffer. Most copies vanish when their two sides come to share memory."""
 
-    destination: Buffer
-    source: Buffer
+    def __init__(self, destination: Buffer, source: Buffer) -> None:
+        self.destination, self.source = destination, source
 
     @property
     def reads(self) -> Sequence[Buffer]:
@@ -267,27 +274,27 @@ class Copy(Statement):
         return (self.destination,)
 
 
-@dataclass(eq=False, repr=False)
 class Declare(Statement):
     """Start the life of a buffer that a loop fills piece by piece."""
 
-    buffer: Buffer
+    def __init__(self, buffer: Buffer) -> None:
+        self.buffer = buffer
 
     @property
     def writes(self) -> Sequence[Buffer]:
         return (self.buffer,)
 
 
-@dataclass(eq=False, repr=False)
 class Repetition(Statement):
     """A loop. After each iteration, the two buffers of each of `swaps` trade their memory.
 
     Within the loop they are reached through `addresses`, which has a pointer for each.
     """
 
-    body: Block
-    swaps: list[tuple[Buffer, Buffer]] = field(default_factory=list, kw_only=True)
-    addresses: Buffer | None = field(default=None, kw_only=True)
+    def __init__(self, body: Block) -> None:
+        self.body = body
+        self.swaps: list[tuple[Buffer, Buffer]] = []
+        self.addresses: Buffer | None = None
 
     @property
     def swapped(self) -> list[Buffer]:
@@ -298,12 +305,12 @@ class Repetition(Statement):
         return () if self.addresses is None else (self.addresses, *self.swapped)
 
 
-@dataclass(eq=False, repr=False)
 class Loop(Repetition):
     """Run `body` with `counter` holding 0, 1, ..., length - 1."""
 
-    counter: Buffer
-    length: int
+    def __init__(self, body: Block, counter: Buffer, length: int) -> None:
+        super().__init__(body)
+        self.counter, self.length = counter, length
 
     @property
     def writes(self) -> Sequence[Buffer]:
@@ -314,13 +321,14 @@ class Loop(Repetition):
         return (self.body,)
 
 
-@dataclass(eq=False, repr=False)
 class While(Repetition):
     """Run `test`, and while that leaves `proceed` true, run `body` and test again."""
 
-    test: Block
-    proceed: Buffer
-    most_steps: float = math.inf
+    def __init__(
+        self, body: Block, test: Block, proceed: Buffer, most_steps: float = math.inf
+    ) -> None:
+        super().__init__(body)
+        self.test, self.proceed, self.most_steps = test, proceed, most_steps
 
     @property
     def reads(self) -> Sequence[Buffer]:
@@ -331,12 +339,11 @@ class While(Repetition):
         return (self.test, self.body)
 
 
-@dataclass(eq=False, repr=False)
 class Branch(Statement):
     """Run the block numbered by `which`, an int32 that is known to be in range."""
 
-    which: Buffer
-    options: list[Block]
+    def __init__(self, which: Buffer, options: list[Block]) -> None:
+        self.which, self.options = which, options
 
     @property
     def reads(self) -> Sequence[Buffer]:
@@ -347,7 +354,6 @@ class Branch(Statement):
         return self.options
 
 
-@dataclass(eq=False, repr=False)
 class Tasks(Statement):
     """Kernels that run one after another on each block of rows, while it is in the cache.
 
@@ -356,13 +362,12 @@ class Tasks(Statement):
     A reduction over the split axis writes to the task's own slice of its buffer in `partials`.
     """
 
-    members: list[Kernel | Routine]
-    parts: int
-    step: int
-    partials: dict[Buffer, Buffer] = field(default_factory=dict)
-    local: dict[Buffer, int] = field(default_factory=dict)
-    local_bytes: int = 0
-    planes: dict[Buffer, int] = field(default_factory=dict)  # Of local buffers, if several.
+    def __init__(self, members: list[Kernel | Routine], parts: int, step: int) -> None:
+        self.members, self.parts, self.step = members, parts, step
+        self.partials: dict[Buffer, Buffer] = {}
+        self.local: dict[Buffer, int] = {}
+        self.local_bytes = 0
+        self.planes: dict[Buffer, int] = {}  # Of local buffers, if several.
 
     @property
     def count(self) -> int:
@@ -378,11 +383,11 @@ class Tasks(Statement):
         return [self.partials.get(each, each) for each in written]
 
 
-@dataclass(eq=False, repr=False)
 class Outlined(Statement):
     """A run of statements in a function of its own, as LLVM is slow on very long functions."""
 
-    body: Block
+    def __init__(self, body: Block) -> None:
+        self.body = body
 
     @property
     def blocks(self) -> Sequence[Block]:

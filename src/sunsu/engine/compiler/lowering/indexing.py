@@ -8,7 +8,6 @@ from sunsu.engine.compiler.ir.expr import SMALL, Buffer, Const, Expr, Load
 from sunsu.engine.compiler.ir.statements import Copy, Store
 from sunsu.engine.compiler.lowering.lanes import Order
 from sunsu.engine.compiler.lowering.layout import placed, reshaped
-from sunsu.engine.compiler.lowering.scatters import scatter_in_blocks, suits_blocks
 from sunsu.engine.compiler.lowering.state import (
     CHEAP,
     SCALARS,
@@ -133,12 +132,14 @@ def _combine(equation: Equation) -> str | None:
 def _scatter(
     lowering: Lowering, equation: Equation, operand: Lazy, updates: Lazy, *starts: Lazy
 ) -> Lazy:
+    from sunsu.engine.compiler.lowering import scatters  # Gathers start sooner without it.
+
     if not updates.size:
         return operand
     window = updates.shape[len(updates.shape) - len(operand.shape) :]
     count = updates.size // math.prod(window)
     may_overlap = any(s.size > 1 and window[a] > 1 for a, s in zip(equation.params["axes"], starts))
-    in_blocks = not may_overlap and suits_blocks(operand, updates, starts)
+    in_blocks = not may_overlap and scatters.suits_blocks(operand, updates, starts)
     if count == 1:
         updates = reshaped(lowering, updates, window)
         starts = tuple(Lazy((), start.expr) for start in starts)
@@ -156,7 +157,7 @@ def _scatter(
     store = Store(buffer, index, inputs[0].expr, _combine(equation))
     store = store._replace(mask=windows.fit if dropping else None)
     if in_blocks and _colliding(updates, windows):
-        scatter_in_blocks(lowering, updates.shape, windows.batch_rank, store)
+        scatters.scatter_in_blocks(lowering, updates.shape, windows.batch_rank, store)
     else:
         lowering.append(lowering.kernel(updates.shape, store, ordered=_colliding(updates, windows)))
     return stored(buffer, operand.shape, order)

@@ -109,12 +109,12 @@ class _Member:
         if self.axis not in schedule.vector and not schedule.tile:
             outer = schedule.loops[: schedule.loops.index(self.axis)]
             if outer and set(outer).isdisjoint(schedule.vector):
-                yield _Member(replace(kernel, schedule=schedule._replace(outer=outer)))
+                yield _Member(kernel.with_schedule(schedule._replace(outer=outer)))
         if self.rows >= _MANY_ROWS and self.axis not in schedule.vector:
             return  # A long outer loop keeps its rows whole.
         for axis in schedule.loops:
             if axis is not self.axis and axis not in kernel.reduce_axes:
-                yield _Member(replace(kernel, schedule=schedule._replace(split=axis)))
+                yield _Member(kernel.with_schedule(schedule._replace(split=axis)))
 
 
 @ex.remembered

@@ -29,6 +29,10 @@ def _listed(numbers: Sequence[float], dtype: DType) -> str:
     return ", ".join([f"{name} {literal(number, dtype)}" for number in numbers])
 
 
+def _return(result: Value | None) -> str:
+    return "ret void" if result is None else f"ret {result}"
+
+
 class Function:
     """The body of one function. `finish` adds it to the module, and gives its name."""
 
@@ -42,6 +46,7 @@ class Function:
         # What memory is known to hold, by buffer, way of access and offset: see `contents.py`.
         self.contents: dict[Hashable, dict[Hashable, dict[int, Value | Pair]]] = {}
         self.hidden: dict[tuple[int, DType], Value] = {}  # The constants that are `opaque`.
+        self.exits: dict[str, str] = {}  # The label of the block for each early return.
         self.blends: set[str] = set()  # The names of selects that must not become masked stores.
         self.name: str | None = None  # Once it is finished.
         self.workspace: Value | None = None  # A parameter: memory that no other thread is using.
@@ -60,7 +65,8 @@ class Function:
         A `rough` function is not optimised. It compiles three times as fast, and runs that much
         more slowly.
         """
-        self.line("ret void" if result is None else f"ret {result}")
+        self.line(_return(result))
+        self.lines += [f"{label}:\n{text}" for text, label in self.exits.items()]
         self.name = self.module.define(
             "void" if result is None else result.type,
             ", ".join(self.parameters),
@@ -276,10 +282,9 @@ class Function:
         self.line(f"br {condition}, label %{on_true}, label %{on_false}{weights}")
 
     def return_if(self, condition: Value, result: Value | None = None) -> None:
-        stop, go_on = self.label(), self.label()
+        text, go_on = _return(result), self.label()
+        stop = self.exits.setdefault(text, self.label())
         self.branch(condition, stop, go_on, rare=True)
-        self.begin(stop)
-        self.line("ret void" if result is None else f"ret {result}")
         self.begin(go_on)
 
     @contextlib.contextmanager

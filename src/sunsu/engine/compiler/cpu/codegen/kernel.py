@@ -63,13 +63,9 @@ def _map_parts(function: Callable[[Part], Value], parts: Sequence[Part]) -> Elem
     return Pair(*values) if len(values) == 2 else values[0]
 
 
-def _own_cost(node: Expr) -> int:
-    return node.cost - sum(operand.cost for operand in node.operands)
-
-
 def _is_harmless(node: Expr) -> bool:
     """Whether undefined lanes can pass through: it neither branches, divides nor gathers."""
-    return _own_cost(node) <= 2
+    return node.own_cost <= 2
 
 
 def _better_called(kernel: Kernel) -> set[Expr]:
@@ -80,7 +76,7 @@ def _better_called(kernel: Kernel) -> set[Expr]:
     if kernel.cost < _VERY_LONG:
         return set()
     operations = (node for node in kernel.nodes if isinstance(node, Op) and node.axes)
-    long = {node for node in operations if _own_cost(node) >= _VERY_LONG}
+    long = {node for node in operations if node.own_cost >= _VERY_LONG}
     is_bare = len(long) == 1 and kernel.cost < _VERY_LONG * 2 and kernel.size >= _LARGE
     return set() if is_bare else {*long}
 

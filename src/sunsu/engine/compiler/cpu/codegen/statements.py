@@ -1,7 +1,6 @@
 """Code for a whole procedure: its control flow, its calls to kernels, and its tasks."""
 
 import contextlib
-import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
@@ -15,12 +14,12 @@ from sunsu.engine.compiler.cpu.codegen.polling import (
     polled_axis,
     return_if_stopped,
 )
-from sunsu.engine.compiler.cpu.codegen.product import write_product
 from sunsu.engine.compiler.cpu.codegen.rows import Rows
 from sunsu.engine.compiler.cpu.codegen.twins import form_of
 from sunsu.engine.compiler.cpu.context import (
     BLOCK_BYTES,
     WORKSPACE_BYTES,
+    Slot,
     emit_host_call,
     emit_parallel,
     null,
@@ -123,6 +122,9 @@ class _Call:
         optimised, own = (form, False), (form, kernel in module.negligible)
         self.callee = module.twins.get(optimised) or module.twins.setdefault(own, self.callee)
         if self.callee.name is None and isinstance(kernel, Product):
+            # Programs without products start sooner without it.
+            from sunsu.engine.compiler.cpu.codegen.product import write_product
+
             write_product(evaluator, kernel, rows, poll)
         elif self.callee.name is None:
             write_kernel(evaluator, kernel, rows, poll)
@@ -135,6 +137,11 @@ def pointer_table(function: Function, pointers: Sequence[Value]) -> Value:
     return table
 
 
+def _fixed_entry(function: Function, table: Value, number: int) -> Value:
+    """A pointer from a table that never changes, which therefore is loaded only once."""
+    return function.formula(f"load ptr, {table.offset(number, POINTER)}", POINTER)
+
+
 def _write_rows(module: Module, tasks: Tasks, shared: Sequence[Buffer]) -> tuple[str, int]:
     """The function for one task, and the bytes of workspace that it needs.
 
@@ -144,12 +151,13 @@ def _write_rows(module: Module, tasks: Tasks, shared: Sequence[Buffer]) -> tuple
     closure, number = function.parameter(POINTER), function.parameter(I64)
     workspace = function.workspace = function.parameter(POINTER)
     slots = {home: slot for slot, home in enumerate(shared)}
-    local = function.scratch(tasks.local_bytes)
+    local = function.scratch(tasks.local_bytes) if tasks.local else workspace
     rest, rest_bytes = workspace.offset(function.workspace_bytes, U8), 0
     first = number * tasks.step
     last = function.intrinsic("smin", first + tasks.step, tasks.parts)
 
-    received = functools.partial(read, function, closure)
+    def received(slot: int) -> Value:
+        return _fixed_entry(function, closure, slot)
 
     def address(buffer: Buffer) -> Value:
         home = buffer.home
@@ -250,9 +258,8 @@ class _Frame:
         if home in writer.swapped:
             table, number = writer.swapped[home]
             return read(function, self.address(table), number)
-        if home in writer.slots:  # That table never changes.
-            entry = self.buffers.offset(writer.slots[home], POINTER)
-            return function.formula(f"load ptr, {entry}", POINTER)
+        if home in writer.slots:
+            return _fixed_entry(function, self.buffers, writer.slots[home])
         if home in writer.plan.offsets:
             return self.arena.offset(writer.plan.offsets[home], U8)
         if home not in self.stack_slots:
@@ -287,19 +294,19 @@ class _Frame:
                     self._stop_on(self.function.call(name, I32, 1, *self.arguments))
 
     def _stop_on(self, status: Value) -> None:
-        self.function.return_if(status.ne(0), status)
+        self.function.return_if(status.ne(0), self.function.constant(1, I32))
 
     def _poll(self) -> None:
         return_if_stopped(self.function, self.context, with_status=True)
 
     def _tasks(self, tasks: Tasks) -> None:
         shared = list(dict.fromkeys(buffer.home for buffer in tasks.buffers))
-        pointers = [*map(self.address, shared), self.context, self.workspace]
-        closure = pointer_table(self.function, pointers)
         task, nbytes = _write_task(self.writer.module, tasks, shared)
         self._need_workspace(nbytes)
+        pointers = [*map(self.address, shared), self.context] + [self.workspace] * bool(nbytes)
+        closure = pointer_table(self.function, pointers)
         emit_parallel(self.function, self.context, task, closure, tasks.count)
-        self._poll()
+        self._stop_on(read(self.function, self.context, Slot.FAILED, I64))  # The pool has polled.
 
     def _host_call(self, call: HostCall) -> None:
         functions = self.writer.module.host_functions

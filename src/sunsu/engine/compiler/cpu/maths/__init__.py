@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from sunsu.engine.base.dtypes import I64, KINDS, U64, WIDER, DType
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Pair, Value
 from sunsu.engine.compiler.cpu.maths import arithmetic, ciphers, complex_numbers, floats, formats
+from sunsu.engine.compiler.cpu.maths.calls import called, parts_of
 from sunsu.engine.compiler.cpu.maths.formats import Element, constant, decode, encode, memory_dtype
 from sunsu.engine.core import Params
 from sunsu.engine.primitives.eager import power_by_squaring
@@ -97,7 +98,7 @@ _EXACT = frozenset({
 # Single instructions, whose NaN is the processor's own or that of an operand.
 _BASIC = frozenset({"add", "subtract", "multiply", "divide", "sqrt"})
 
-_COSTS = {"cipher": 75, "remainder": 12, "next_after": 12, "divide": 4, "sqrt": 5}
+_COSTS = {"cipher": 75, "remainder": 12, "next_after": 24, "divide": 4, "sqrt": 5}
 _COSTS |= {"maximum": 2, "minimum": 2, "integer_power": 2}
 _WORTH_A_CALL = 16
 
@@ -164,14 +165,10 @@ def apply(
         value = _emit(name, operands, source, result, params)
     else:
         value = _emit_call(name, operands, source, result, params)
-    lanes = max([part.lanes for part in _flatten(operands)])
+    lanes = max([part.lanes for part in parts_of(operands)])
     if isinstance(value, Pair):
         return Pair(value.first.splat(lanes), value.second.splat(lanes))
     return value.splat(lanes)
-
-
-def _flatten(elements: Sequence[Element]) -> list[Value]:
-    return [part for each in elements for part in (each if isinstance(each, Pair) else (each,))]
 
 
 def _emit(
@@ -222,29 +219,11 @@ def _in_rounded_steps(name: str, x: Value, dtype: DType, params: Params) -> Elem
 def _emit_call(
     name: str, operands: Sequence[Element], source: DType, result: DType, params: Params
 ) -> Element:
-    """Call a shared function. It returns a pair as one vector of twice the lanes."""
-    parts = _flatten(operands)
-    function, lanes = parts[0].function, max(part.lanes for part in parts)
-    paired = KINDS[result] in "ck"
-    folds = name != "cipher"  # Whether a constant operand is worth a function of its own.
+    def emit(received: Sequence[Element]) -> Element:
+        return _emit(name, received, source, result, params)
 
-    def build(body: Function) -> Value:
-        def receive(part: Value) -> Value:
-            parameter = body.parameter(part.dtype, part.lanes)
-            known = folds and part.number is not None
-            return body.constant(part.number, part.dtype, part.lanes) if known else parameter
-
-        inner = [
-            Pair(*map(receive, each)) if isinstance(each, Pair) else receive(each)
-            for each in operands
-        ]
-        value = _emit(name, inner, source, result, params)
-        return floats.join([part.splat(lanes) for part in _flatten([value])])
-
-    kinds = ((part.lanes, folds and repr(part.number)) for part in parts)
-    key = (name, source, *params.items(), *kinds)
-    callee = function.module.shared(key, build)
-    value = function.call(callee, parts[0].dtype, 2 * lanes if paired else lanes, *parts)
-    if paired:
-        return Pair(value.shuffle(range(lanes)), value.shuffle(range(lanes, 2 * lanes)))
-    return value
+    # A known exponent or order makes code far shorter. A known key or argument does not.
+    is_general = name == "cipher" or len(operands) == 1
+    return called(
+        (name, source, *params.items()), emit, operands, KINDS[result] in "ck", is_general
+    )

@@ -3,6 +3,7 @@
 A module registers its lowering rules when it is imported, which is when a program first needs one.
 """
 
+import functools
 import importlib
 from collections.abc import Callable
 
@@ -16,19 +17,24 @@ _PRIMITIVES = {
         singular_cofactors lower_product
     """,
     ".sort": "sort",
-    "...lowering.sparse": "sparse_product sampled_product",
     ".special": "precise_hypergeometric scipy_special",
     ".top_k": "top_k",
+    # These are plain loops, but many programs do without them too.
+    "...lowering.control": "scan while cond",
+    "...lowering.indexing": "gather scatter overlap_add",
+    "...lowering.products": "dot",
+    "...lowering.sparse": "sparse_product sampled_product",
 }
 _MODULES = {name: module for module, names in _PRIMITIVES.items() for name in names.split()}
+_load = functools.cache(importlib.import_module)
 
 # For the primitives of the layers above, by name: what loads the module that has the rule.
 loaders: dict[str, Callable[[], None]] = {}
 
 
 def load_rule(primitive: str) -> None:
-    """Make sure that the rule of this primitive is registered, if it is a routine's."""
+    """Make sure that the rule of this primitive is registered."""
     if primitive in _MODULES:
-        importlib.import_module(_MODULES[primitive], __name__)
+        _load(_MODULES[primitive], __name__)
     elif primitive in loaders:
         loaders[primitive]()
