@@ -1,9 +1,12 @@
-"""From a recipe to a random program, as the text of a plain test."""
+"""From a recipe to a random program, as the text of a plain test.
+
+The modules of steps register them as they are imported.
+"""
 
 import textwrap
 from typing import NamedTuple
 
-from fuzz import array_steps, library_steps, nested_steps  # noqa: F401  They register their steps.
+from fuzz import array_steps, library_steps, nested_steps, stored_steps  # noqa: F401
 from fuzz.scopes import Context, Draft, Scope, names_in, random_shape
 
 import sunsu
