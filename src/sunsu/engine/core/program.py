@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import string
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias, TypeVar, cast
 
@@ -185,7 +184,8 @@ class Printer:
 
     def __init__(self) -> None:
         self.names: dict[Atom, str] = {}
-        words = (itertools.product(string.ascii_lowercase, repeat=n) for n in itertools.count(1))
+        letters = "abcdefghijklmnopqrstuvwxyz"
+        words = (itertools.product(letters, repeat=n) for n in itertools.count(1))
         self.fresh = map("".join, itertools.chain.from_iterable(words))
 
     def type(self, atom: Atom) -> str:

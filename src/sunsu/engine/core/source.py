@@ -5,13 +5,12 @@ import linecache
 import os
 import re
 import sys
-import sysconfig
 import threading
 from types import CodeType, FrameType, ModuleType
 from typing import Any, NamedTuple
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+_STANDARD_LIBRARY = os.path.dirname(linecache.__file__) + os.sep
 _INSTALLED = re.compile(r"(?:site|dist)-packages\W(\w*)")
 
 

@@ -9,6 +9,7 @@ and is never wrong.
 
 import sys
 import weakref
+from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -26,10 +27,40 @@ class Action(NamedTuple):
     The kinds are "pass" (hand it to code that may read any of it), "alias" (name it), "return",
     "iterate", "next", "store", and "remember": a store after a test of that place, as in a memo.
     A "seed" has a pair, what makes a generator and its seed. "returned" follows each call.
+
+    Most only read something like `x[0]` or `jnp.sin`, which is soon seen to be of no interest.
+    Such a one lists the local `variables` that it is made from, or the words of its `dotted` name.
     """
 
     kind: str
     expression: Expression
+    variables: tuple[str, ...] = ()
+    dotted: tuple[str, ...] = ()
+
+
+def _roots(expression: Expression) -> Iterator[Expression]:
+    """What an expression starts from, besides constants."""
+    kind, *parts = expression
+    if kind in ("attribute", "item", "tuple", "slice", "length", "none"):
+        for part in parts[:1] if kind == "attribute" else parts:
+            yield from _roots(part)
+    elif kind != "constant":
+        yield expression
+
+
+def _dotted(expression: Expression) -> tuple[str, ...]:
+    if expression[0] == "attribute" and (owner := _dotted(expression[1])):
+        return (*owner, expression[2])
+    return (expression[1],) if expression[0] == "global" else ()
+
+
+def _action(kind: str, expression: Expression) -> Action:
+    if kind != "pass" and kind != "alias":
+        return Action(kind, expression)
+    roots = list(_roots(expression))
+    if all(root[0] == "local" for root in roots):
+        return Action(kind, expression, tuple([root[1] for root in roots]))
+    return Action(kind, expression, (), _dotted(expression))
 
 
 _IGNORED = {"NOP", "PUSH_NULL", "RESUME", "KW_NAMES", "NOT_TAKEN", "EXTENDED_ARG"}
@@ -71,7 +102,7 @@ class _Reader:
             self.seen.append(expression)
             # What is only printed or logged cannot make a result wrong.
             if not (self.printing and kind == "pass"):
-                self.actions.setdefault(self.offset, []).append(Action(kind, expression))
+                self.actions.setdefault(self.offset, []).append(_action(kind, expression))
 
     def flush(self, top: str = "pass") -> None:
         stack, self.stack = self.stack, []
@@ -260,5 +291,5 @@ def fields_read_by(method: CodeType) -> list[str]:
     """The attributes of its first argument that a method's code mentions."""
     this = ("local", method.co_varnames[0])
     actions = (action for each in actions_of(method).values() for action in each)
-    read = (expression for kind, expression in actions if kind in ("pass", "alias", "return"))
+    read = (each.expression for each in actions if each.kind in ("pass", "alias", "return"))
     return list(dict.fromkeys(each[2] for each in read if each[:2] == ("attribute", this)))

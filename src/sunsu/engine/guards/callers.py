@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 from types import CodeType, FrameType
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 from sunsu.engine.core import Source
 from sunsu.engine.core.source import author_of, is_generated
@@ -37,7 +37,7 @@ def role_of(file: str) -> str:
     return "package" if installed or file.startswith(_SOLVERS) else "plumbing"
 
 
-class Caller(NamedTuple):
+class Caller:
     """A view of the stack that keeps no frame alive.
 
     Attributes:
@@ -46,12 +46,10 @@ class Caller(NamedTuple):
             outermost first. The first enters a package, the second calls the user back, and so on.
     """
 
-    places: tuple[Place, ...]
-    calls: tuple[object, ...]
+    __slots__ = ("calls", "is_package", "places")
 
-    @property
-    def is_package(self) -> bool:
-        return len(self.calls) % 2 == 1
+    def __init__(self, places: tuple[Place, ...], calls: tuple[object, ...]) -> None:
+        self.places, self.calls, self.is_package = places, calls, len(calls) % 2 == 1
 
 
 class _Ticket:
@@ -81,8 +79,8 @@ def find_caller(boundary: FrameType | None) -> Caller | None:
     while frame is not None and frame is not boundary:
         code = frame.f_code
         role = role_of(code.co_filename)
-        if role != "plumbing" and not is_generated(code):
-            if inner is not None and role != inner_role:
+        if role != "plumbing" and (code.co_filename != "<string>" or not is_generated(code)):
+            if role != inner_role and inner is not None:
                 crossings.append(inner)
             inner, inner_role = frame, role
             if role == "user":

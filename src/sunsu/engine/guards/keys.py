@@ -113,7 +113,8 @@ def draw(name: str, function: Callable[..., Any], key: Any, operands: Sequence[A
     if name == "fold_in":
         result.lineage = lineage.step("fold", index_of(operands[0]))
     elif (caller := current_caller()) is not None:
-        use = Use("split" if name == "split" else "drawn from", *caller, True, calendar.era)
+        verb = "split" if name == "split" else "drawn from"
+        use = Use(verb, caller.places, caller.calls, True, calendar.era)
         if (earlier := lineage.earlier_use()) is not None:
             object_to(earlier, use)
         note(lineage, use, result)

@@ -91,7 +91,8 @@ class _Run:
 
     def step(self, frame: FrameType, actions: Sequence[Action]) -> bool:
         """Announce a step, and say whether more are wanted."""
-        steps = self.steps[id(frame.f_code)] = self.steps.get(id(frame.f_code), 0) + 1
+        code = id(frame.f_code)
+        steps = self.steps[code] = self.steps.get(code, 0) + 1
         if steps > _STEPS_PER_FUNCTION:
             return self.miss()
         for observer in self.observers:

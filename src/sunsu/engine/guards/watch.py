@@ -77,6 +77,8 @@ class Watch:
         whole: those of which every part was certainly read.
         arguments: the dicts and lists among the traced arguments, by address.
         called: the addresses of the packages' objects that were called, with the code that ran.
+        packages, inert: by address, the installed modules that were met, and those of their
+            members that neither have nor use hidden state.
         rules: by address, the lists to which custom derivative rules will add what they read.
         call_site: the line that asked for the trace, if that is the user's.
         returned: the frame and instruction that were last given something from outside, and that.
@@ -93,6 +95,8 @@ class Watch:
         self.argument_paths: set[Path] = set()
         self.inherited: dict[Path, Read] = {}  # From cached traces that this one calls.
         self.called: dict[int, types.CodeType] = {}
+        self.packages: dict[int, object] = {}
+        self.inert: dict[int, object] = {}
         self.rules: dict[int, list[Captures]] = {}
         self.call_site: Source | None = None
         self.has_entered = False  # Whether any code of the user's has run.
@@ -131,7 +135,9 @@ class Watch:
     def step(self, frame: types.FrameType, actions: Sequence[Action]) -> None:
         self.frame, self.variables = frame, frame.f_locals
         try:
-            for kind, expression in actions:
+            for kind, expression, variables, dotted in actions:
+                if (variables and self.are_inside(variables)) or (dotted and self.is_inert(dotted)):
+                    continue
                 if kind == "store" or kind == "remember":
                     self.store(expression, kind == "remember")
                 elif kind == "returned":
@@ -145,6 +151,27 @@ class Watch:
                         self.returned = id(caller), caller.f_lasti, found
         finally:
             self.frame = self.variables = None
+
+    def are_inside(self, names: Sequence[str]) -> bool:
+        """Whether these local variables hold only numbers, and arrays that are not from outside."""
+        for name in names:
+            value = self.variables.get(name)
+            kind = type(value)
+            is_data = kind is int or kind is float or issubclass(kind, Array)
+            if not is_data or id(value) in self.outside.objects:
+                return False
+        return True
+
+    def is_inert(self, dotted: Sequence[str]) -> bool:
+        """Whether this name leads through a package to what was seen to hide no state."""
+        value = self.frame.f_globals.get(dotted[0])
+        if id(value) not in self.packages:
+            return False
+        for name in dotted[1:]:
+            if type(value) is not types.ModuleType:
+                return False
+            value = value.__dict__.get(name, MISSING)
+        return id(value) in self.inert
 
     @property
     def source(self) -> Source:
@@ -229,7 +256,8 @@ class Watch:
         if owner.path is None:
             return self.recognise(value)
         if owner.path is _PACKAGE:
-            self.notice_hidden(value, key)
+            if not self.notice_hidden(value, key) and value is not MISSING:
+                self.inert[id(value)] = value
             return Found(value, _PACKAGE)
         if kind == "attribute" and is_a(owner.value, MUTABLE) and key in MUTATING_METHODS:
             self.mutate(owner, key in ADDING_METHODS)
@@ -246,6 +274,7 @@ class Watch:
         if value is MISSING and is_a(owner.value, collections.defaultdict):
             self.effects.expose(owner.path, owner.value, self.source, False)
         if is_a(value, types.ModuleType) and not is_users(value):
+            self.packages[id(value)] = value
             return Found(value, _PACKAGE)
         if path not in self.values:
             self.values[path] = value, self.source
@@ -295,12 +324,16 @@ class Watch:
         else:
             self.notice_hidden(value, path)
 
-    def notice_hidden(self, value: object, name: object) -> None:
+    def notice_hidden(self, value: object, name: object) -> bool:
+        """Note `value` if it has hidden state or could use some, and say whether it does."""
         if is_hidden_source(value):
             if not self.is_exempt():
                 self.hidden.consult(value, str(name), self.source)
-        elif _is_of_a_package(value) and not self.is_exempt():
+        elif not _is_of_a_package(value):
+            return False
+        elif not self.is_exempt():
             self.hidden.before_package(self.source)
+        return True
 
     def seed(self, maker: Expression, seed: Expression) -> None:
         """A generator that is made without a seed takes one from the system."""

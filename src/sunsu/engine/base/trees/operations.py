@@ -27,6 +27,8 @@ def tree_map(
     if not rest:
         return structure.unflatten([f(leaf) for leaf in leaves])
     others = [structure.flatten_up_to(other) for other in rest]
+    if len(others) == 1:
+        return structure.unflatten([f(leaf, other) for leaf, other in zip(leaves, *others)])
     return structure.unflatten([f(*group) for group in zip(leaves, *others)])
 
 

@@ -111,23 +111,26 @@ registry: dict[type, Registration] = {
 }
 
 
-# Classes that were found to be leaves, so that a walk needs one look-up for each leaf.
+# What unregistered classes were found to be, so that a walk needs one look-up for each.
 leaf_kinds: set[type] = set()
-_MOST_LEAF_KINDS = 256  # They are kept alive, and a program may make classes without end.
+named_tuple_kinds: set[type] = set()
+_MOST_KINDS = 256  # They are kept alive, and a program may make classes without end.
 
 
 def is_tree_node(typ: type) -> bool:
     """Whether instances of this class are containers, rather than leaves."""
     if typ in registry:
         return True
-    if issubclass(typ, tuple):
-        return hasattr(typ, "_fields")
-    if len(leaf_kinds) >= _MOST_LEAF_KINDS:
-        leaf_kinds.clear()
-    leaf_kinds.add(typ)
+    is_tuple = issubclass(typ, tuple)
+    if is_tuple and not hasattr(typ, "_fields"):
+        return False  # It may yet be given some.
+    found = named_tuple_kinds if is_tuple else leaf_kinds
+    if len(found) >= _MOST_KINDS:
+        found.clear()
+    found.add(typ)
     if typ in registry:  # Another thread has just registered it.
-        leaf_kinds.discard(typ)
-    return False
+        found.discard(typ)
+    return is_tuple
 
 
 def registration_of(kind: type) -> Registration | None:

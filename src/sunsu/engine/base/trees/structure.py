@@ -2,6 +2,7 @@
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from types import NoneType
 from typing import Any, TypeAlias
 
 from sunsu.engine.base.trees.keys import KeyPath, PyTree
@@ -10,6 +11,7 @@ from sunsu.engine.base.trees.registry import (
     flatten_one_level_with_keys,
     is_tree_node,
     leaf_kinds,
+    named_tuple_kinds,
     open_node,
     registration_of,
     registry,
@@ -27,67 +29,74 @@ _MAPPINGS = (dict, OrderedDict, defaultdict)
 
 
 def _flatten(tree: PyTree, leaves: list[PyTree], is_leaf: IsLeaf) -> Node:
-    """The structure of a container, whose leaves are appended to `leaves`.
+    """The structure of a tree that `is_leaf` has refused. Its leaves are appended to `leaves`.
 
     A call costs as much as all else that is done for a container, so these walks make no other
-    for the built-in ones.
+    for the built-in ones, and none for a leaf.
     """
     kind = type(tree)
-    if kind is dict:
-        try:
-            data: Any = tuple(sorted(tree))
-        except TypeError:
-            data = sorted_keys(tree)
-        children: Iterable[PyTree] = data
-    elif kind is tuple or kind is list:
-        children, data = tree, None
-    elif kind not in registry:
-        children, data = tree, kind
-    elif tree is None:
-        return kind, None, []
-    else:
-        children, data = open_node(registry[kind].to_iter, tree)
     nodes: list[Node] = []
-    for child in children:
-        if kind is dict:
-            child = tree[child]
-        if (
-            (is_leaf is None or not is_leaf(child))
-            and type(child) not in leaf_kinds
-            and (type(child) in registry or is_tree_node(type(child)))
-        ):
-            nodes.append(_flatten(child, leaves, is_leaf))
-        else:
+    if kind is dict:
+        keys = [*tree]
+        try:
+            keys.sort()  # In two thirds of the time that `sorted` takes.
+        except TypeError:
+            keys = [*sorted_keys(tree)]
+        for key in keys:
+            child = tree[key]
+            if (is_leaf is not None and is_leaf(child)) or type(child) in leaf_kinds:
+                leaves.append(child)
+                nodes.append(None)
+            else:
+                nodes.append(_flatten(child, leaves, is_leaf))
+        return kind, tuple(keys), nodes
+    if kind is tuple or kind is list:
+        data = None
+    elif tree is None:
+        return kind, None, nodes
+    elif kind in registry:
+        tree, data = open_node(registry[kind].to_iter, tree)
+    elif kind in named_tuple_kinds or is_tree_node(kind):
+        data = kind
+    else:
+        leaves.append(tree)
+        return None
+    for child in tree:
+        if (is_leaf is not None and is_leaf(child)) or type(child) in leaf_kinds:
             leaves.append(child)
             nodes.append(None)
+        else:
+            nodes.append(_flatten(child, leaves, is_leaf))
     return kind, data, nodes
 
 
-def _collect(trees: Iterable[PyTree], leaves: list[PyTree]) -> None:
-    """Append the leaves of each tree, as `_flatten` would, without recording any structure."""
-    for tree in trees:
-        kind = type(tree)
-        if kind in leaf_kinds:
-            leaves.append(tree)
-        elif kind is dict:
-            try:
-                keys: Iterable[Hashable] = sorted(tree)
-            except TypeError:
-                keys = sorted_keys(tree)
-            for key in keys:
-                if type(child := tree[key]) in leaf_kinds:
-                    leaves.append(child)
-                else:
-                    _collect((child,), leaves)
-        elif kind is tuple or kind is list:
-            _collect(tree, leaves)
-        elif kind in registry:
-            if tree is not None:
-                _collect(open_node(registry[kind].to_iter, tree)[0], leaves)
-        elif is_tree_node(kind):
-            _collect(tree, leaves)
+def _collect(tree: PyTree, leaves: list[PyTree]) -> None:
+    """Append the leaves, as `_flatten` would, without recording any structure."""
+    kind = type(tree)
+    if kind is dict:
+        keys = [*tree]
+        try:
+            keys.sort()
+        except TypeError:
+            keys = [*sorted_keys(tree)]
+        for key in keys:
+            if type(child := tree[key]) in leaf_kinds:
+                leaves.append(child)
+            else:
+                _collect(child, leaves)
+        return
+    if tree is None:
+        return
+    if kind is not tuple and kind is not list:
+        if kind in registry:
+            tree = open_node(registry[kind].to_iter, tree)[0]
+        elif kind not in named_tuple_kinds and not is_tree_node(kind):
+            return leaves.append(tree)
+    for child in tree:
+        if type(child) in leaf_kinds:
+            leaves.append(child)
         else:
-            leaves.append(tree)
+            _collect(child, leaves)
 
 
 def _build(node: Container, leaves: Iterator[PyTree]) -> PyTree:
@@ -105,6 +114,8 @@ def _build(node: Container, leaves: Iterator[PyTree]) -> PyTree:
         return children
     if kind is tuple:
         return tuple(children)
+    if kind is NoneType:
+        return None
     return registry[kind].from_iter(data, tuple(children)) if kind in registry else kind(*children)
 
 
@@ -116,9 +127,16 @@ class _Mismatch(Exception):
 
 def _match(node: Container, tree: PyTree, subtrees: list[PyTree]) -> None:
     """Append the subtrees that stand where `node` has leaves."""
-    kind, _, nodes = node
-    is_sequence = kind is type(tree) and (kind is tuple or kind is list or kind not in registry)
-    children = tree if is_sequence else _children_like(node, tree)
+    kind, data, nodes = node
+    if kind is type(tree) and (kind is tuple or kind is list or kind not in registry):
+        children = tree
+    elif kind is dict and type(tree) is dict and len(tree) == len(data):
+        try:
+            children = [tree[key] for key in data]
+        except KeyError:
+            children = _children_like(node, tree)
+    else:
+        children = _children_like(node, tree)
     if len(children) != len(nodes):
         raise _Mismatch(f"{len(nodes)} children but found {len(children)}")
     position = 0
@@ -292,12 +310,12 @@ def _shown(kind: type, data: Any) -> object:
 
 
 def _kind_name(kind: type) -> str:
-    return "None" if kind is type(None) else f"a value of type {kind.__name__}"
+    return "None" if kind is NoneType else f"a value of type {kind.__name__}"
 
 
 def _node_text(kind: type, data: Any, children: list[str]) -> str:
     listed = ", ".join(children)
-    if kind is type(None):
+    if kind is NoneType:
         return "None"
     if kind is tuple:
         return f"({listed}{',' if len(children) == 1 else ''})"
@@ -319,8 +337,7 @@ def _too_deep(tree: PyTree) -> RecursionError:
 
 def tree_flatten(tree: PyTree, is_leaf: IsLeaf = None) -> tuple[list[PyTree], PyTreeDef]:
     """The leaves of `tree` from left to right, and its structure. Dicts go in key order."""
-    kind = type(tree)
-    if (is_leaf is not None and is_leaf(tree)) or kind in leaf_kinds or not is_tree_node(kind):
+    if (is_leaf is not None and is_leaf(tree)) or type(tree) in leaf_kinds:
         return [tree], PyTreeDef(None, 1)
     leaves: list[PyTree] = []
     try:
@@ -362,7 +379,7 @@ def tree_leaves(tree: PyTree, is_leaf: IsLeaf = None) -> list[PyTree]:
         return tree_flatten(tree, is_leaf)[0]
     leaves: list[PyTree] = []
     try:
-        _collect((tree,), leaves)
+        _collect(tree, leaves)
     except RecursionError:
         raise _too_deep(tree) from None
     return leaves
