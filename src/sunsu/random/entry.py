@@ -111,10 +111,6 @@ class _Draw:
             _MOST_UNCOMPILED_KEYS, math.prod(shape or ())
         )
 
-    def __call__(self, key: ArrayLike, *operands: Array) -> Array:
-        result: Array = key_guard.draw(self.name, self.run, key, operands)
-        return result
-
     def run(self, key: ArrayLike, *operands: Array) -> Array:
         trace = current.trace
         if trace is EAGER:
@@ -122,13 +118,11 @@ class _Draw:
                 _uncompiled_calls[self.name] -= 1
                 return self.function(key, *operands)
             is_plain = not (operands and any(x.type.ndim for x in operands))
-            # In Threefry's original layout every number depends on the size of the draw.
+            # In Threefry's original layout every number depends on the size of the draw, as it
+            # may with a generator of the user's.
             if self.from_longer and is_plain and active.settings.jax_threefry_partitionable:
-                if getattr(
-                    getattr(key, "dtype", None), "generator", None
-                ):  # And may in the user's.
-                    return self.compiled(key, *operands)
-                return self.from_longer(key, *operands)
+                is_users = getattr(getattr(key, "dtype", None), "generator", None)
+                return (self.compiled if is_users else self.from_longer)(key, *operands)
         elif isinstance(trace, StagingTrace):
             # Not through the cache of traces, whose equations carry the first caller's line.
             return self.function(key, *operands)
@@ -237,10 +231,10 @@ def keyed(
                 except TypeError:  # An unhashable shape, or an error that `prepare` repeats.
                     pass
                 else:
-                    return draw(key)
+                    return key_guard.draw(name, draw.run, key, ())
             out_sharding = keywords.pop("out_sharding", None)
             draw, operands = prepare(args, keywords)
-            return sharded_as(draw(key, *operands), out_sharding)
+            return sharded_as(key_guard.draw(name, draw.run, key, operands), out_sharding)
 
         return cast(Sampler, call)
 

@@ -1,6 +1,5 @@
 """Who is using a key: the user's lines on the stack, and the calls into packages among them."""
 
-import functools
 import os
 import sys
 from collections.abc import Callable
@@ -27,14 +26,17 @@ def may_repeat_draws(function: F) -> F:
     return function
 
 
-@functools.cache
-def role_of(file: str) -> str:
-    """Whose code this is: "user", "package", or "plumbing" that only passes calls along."""
-    author = author_of(file)
-    if author == "user":
-        return "user"
-    installed = author == "library" and ("site-packages" in file or "dist-packages" in file)
-    return "package" if installed or file.startswith(_SOLVERS) else "plumbing"
+class _Roles(dict[str, str]):
+    def __missing__(self, file: str) -> str:
+        author = author_of(file)
+        installed = author == "library" and ("site-packages" in file or "dist-packages" in file)
+        is_package = installed or file.startswith(_SOLVERS)
+        self[file] = "user" if author == "user" else "package" if is_package else "plumbing"
+        return self[file]
+
+
+# Whose code a file holds: "user", "package", or "plumbing" that only passes calls along.
+roles = _Roles()
 
 
 class Caller:
@@ -70,16 +72,15 @@ def _ticket(frame: FrameType) -> object:
     return frame.f_locals.setdefault(".call", _Ticket())
 
 
-def find_caller(boundary: FrameType | None) -> Caller | None:
-    """The stack inside `boundary`, or all of it. None inside a custom derivative rule."""
-    frame: FrameType | None = sys._getframe(3)  # Every caller is two calls deep in the guards.
+def find_caller(frame: FrameType | None, boundary: FrameType | None) -> Caller | None:
+    """The stack from `frame` out to `boundary` or its end. None inside a custom derivative rule."""
     places: list[Place] = []
     crossings: list[FrameType] = []
     inner, inner_role = None, ""
     while frame is not None and frame is not boundary:
         code = frame.f_code
-        role = role_of(code.co_filename)
-        if role != "plumbing" and (code.co_filename != "<string>" or not is_generated(code)):
+        role = roles[file := code.co_filename]
+        if role != "plumbing" and (file != "<string>" or not is_generated(code)):
             if role != inner_role and inner is not None:
                 crossings.append(inner)
             inner, inner_role = frame, role
@@ -101,7 +102,7 @@ def find_caller(boundary: FrameType | None) -> Caller | None:
 def is_in_a_packages_constructor() -> bool:
     """Whether the user's innermost running call is making an object of a package's."""
     frame: FrameType | None = sys._getframe()
-    while frame is not None and (role := role_of(frame.f_code.co_filename)) != "user":
+    while frame is not None and (role := roles[frame.f_code.co_filename]) != "user":
         if role == "package" and frame.f_code.co_name == "__init__":
             return True
         frame = frame.f_back

@@ -1,6 +1,7 @@
 """The key guard's part in making, indexing and drawing from keys."""
 
 import itertools
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
@@ -47,7 +48,8 @@ def is_guarding() -> bool:
 
 def current_caller() -> Caller | None:
     """The stack, as far out as the function that is being traced."""
-    return find_caller(state.scope.boundary if state.scope else None)
+    scope = state.scope  # Whoever asks is in the guards, so that frame is skipped too.
+    return find_caller(sys._getframe(2), scope.boundary if scope else None)
 
 
 def _sources(use: Use) -> list[Source]:

@@ -10,7 +10,7 @@ from sunsu.engine.base.sizes import typical_size
 from sunsu.engine.core import Array, ConcreteArray
 from sunsu.engine.guards import keys
 from sunsu.engine.guards.boundaries import calendar
-from sunsu.engine.guards.callers import Caller, role_of
+from sunsu.engine.guards.callers import Caller, roles
 from sunsu.engine.guards.lineage import (
     MADE,
     REMEMBERED_USES,
@@ -310,14 +310,14 @@ def _spender(demands: tuple[Demand, ...]) -> Callable[[Any], None]:
         code, lineage = frame.f_code, key.lineage
         mark = (demands, code, frame.f_lasti, calendar.era)
         if lineage.__class__ is Lineage:
-            if lineage.use is None and is_direct and role_of(code.co_filename) == "user":
+            if lineage.use is None and is_direct and roles[code.co_filename] == "user":
                 ledger = lineage.ledger
                 if not (lineage.name in ledger or ledger.spans or len(ledger) >= REMEMBERED_USES):
                     ledger[lineage.name] = lineage.use = mark
                     return
             elif lineage.settled == mark and mode == "warn":
                 return
-        elif lineage is None and role_of(code.co_filename) == "user":
+        elif lineage is None and roles[code.co_filename] == "user":
             key.lineage = mark
             return
         if keys.is_guarding() and (caller := keys.current_caller()) is not None:

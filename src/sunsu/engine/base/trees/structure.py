@@ -1,7 +1,7 @@
 """`PyTreeDef`: the shape of a nest of containers, and the walk that finds it."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import NoneType
 from typing import Any, TypeAlias
 
@@ -129,7 +129,7 @@ def _match(node: Container, tree: PyTree, subtrees: list[PyTree]) -> None:
     """Append the subtrees that stand where `node` has leaves."""
     kind, data, nodes = node
     if kind is type(tree) and (kind is tuple or kind is list or kind not in registry):
-        children = tree
+        children: Sequence[PyTree] = tree
     elif kind is dict and type(tree) is dict and len(tree) == len(data):
         try:
             children = [tree[key] for key in data]
