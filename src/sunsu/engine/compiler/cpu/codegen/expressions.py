@@ -29,6 +29,14 @@ def _counts_up(position: Expr) -> bool:
     return isinstance(position, Axis) and not position.number
 
 
+def _may_be_zero(load: Load) -> bool:
+    """Whether a load stays in its buffer if the terms of its index that have axes become zero."""
+    terms = (term for term, _ in load.index.affine[0] if term.axes)
+    low, high = load.index.bounds
+    is_inside = low >= 0 and high < load.buffer.size
+    return is_inside and all(term.bounds[0] <= 0 <= term.bounds[1] for term in terms)
+
+
 class Point(NamedTuple):
     """Where the axes stand for one copy of a kernel's body."""
 
@@ -145,6 +153,10 @@ class Evaluator:
                 return block[0]
         if position.vectors and not position.lanes and _counts_up(load.index):
             position = position._replace(in_runs=True)
+        elif mask is not None and load.mask is None and not position.lanes and _may_be_zero(load):
+            # Spare lanes read a place that is always there, which is quicker than masking them.
+            vectors = tuple((self.function.select(mask, v, 0), n) for v, n in position.vectors)
+            position, mask = position._replace(vectors=vectors), None
         return contents.read(pointer, load.buffer, position, mask)
 
     def apply(self, name: str, dtype: DType, *operands: Element) -> Element:

@@ -17,6 +17,8 @@ def mask_bits(mask: Value) -> Value:
     if mask.lanes == 1:
         return mask.cast(I64)
     word = mask.function.assign(f"bitcast {mask} to i{mask.lanes}")
+    if mask.lanes == 64:
+        return Value(mask.function, word, I64)
     return mask.function.value(f"zext i{mask.lanes} {word} to i64", I64)
 
 

@@ -1,12 +1,12 @@
 """Lowering of `top_k`, as the `k` least of the negated ranks.
 
-A row is dealt into at least `2k` groups. The k-th least of their minima is a bound that `k`
+A row is dealt into at least `1.5 k` groups. The k-th least of their minima is a bound that `k`
 elements meet, and seldom many more, so only those candidates are sorted.
 """
 
 from typing import NamedTuple
 
-from sunsu.engine.base.dtypes import BOOL, I32, I64, DType
+from sunsu.engine.base.dtypes import BOOL, I32, I64, U64, DType
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Value, Variable
 from sunsu.engine.compiler.cpu.maths.floats import select
 from sunsu.engine.compiler.cpu.routines import sort
@@ -21,6 +21,7 @@ from sunsu.engine.core import Equation
 
 _SHORT_ROW = 128  # A row below this length is sorted whole.
 _LEAST_GROUPS = 32  # A multiple of the lanes of any two vectors.
+_STRETCH = 64  # Elements whose hits are listed together. Each list ends in a wrong guess.
 
 
 class _Selection(NamedTuple):
@@ -43,7 +44,7 @@ class _Selection(NamedTuple):
 
     def bound(self, row: Value) -> Value:
         function, dtype, lanes = row.function, self.dtype, self.lanes
-        groups = -(-2 * self.k // _LEAST_GROUPS) * _LEAST_GROUPS
+        groups = -(-3 * self.k // (2 * _LEAST_GROUPS)) * _LEAST_GROUPS
         function.copy(self.candidates, row, groups * dtype.itemsize)
         with (
             function.loop(groups, self.length - groups + 1, groups) as start,
@@ -59,15 +60,14 @@ class _Selection(NamedTuple):
 
     def collect(self, row: Value, bound: Value) -> Value:
         """List the candidates in their order in the row, and count them."""
-        function, dtype, lanes = row.function, self.dtype, 2 * self.lanes
-        count = Variable(function.index(0))
+        function, dtype, lanes = row.function, self.dtype, _STRETCH
+        count, tighter = Variable(function.index(0)), function.intrinsic("ssub.sat", bound, 1)
         with function.loop(0, self.length, lanes) as at:
             # The last vector is moved back to fit, and the lanes that it repeats are shifted out.
             start = function.intrinsic("smin", at, self.length - lanes)
             words = function.load(row.offset(start, dtype), dtype, lanes)
-            hits = Variable(mask_bits(words <= bound) >> (at - start))
-            with function.when(hits.get().ne(0) & (count.get() >= self.k)):
-                hits.set(mask_bits(words < bound) >> (at - start))  # A late tie cannot win.
+            limit = select(count.get() < self.k, bound, tighter)  # A late tie cannot win.
+            hits = Variable((mask_bits(words <= limit).bitcast(U64) >> (at - start)).bitcast(I64))
             with function.repeat(lambda: hits.get().ne(0)):
                 never_zero = function.constant(True, BOOL)
                 position = at + function.call_external(
@@ -89,9 +89,9 @@ class _Selection(NamedTuple):
         with function.loop(0, count, entered=True) as at:
             word = function.load(self.candidates.offset(at, dtype), dtype)
             first, span = function.index(0), self.k
-            while span > 1:  # A binary search, without branches.
+            while span > 1:  # A binary search. LLVM would make a select here a branch.
                 probe = function.load(self.ordered.offset(first + (span // 2 - 1), dtype), dtype)
-                first, span = select(probe < word, first + span // 2, first), span - span // 2
+                first, span = first + (probe < word).cast(I64) * (span // 2), span - span // 2
             earlier = function.load(ties.offset(first, I32), I32)
             slot = first + earlier.cast(I64)
             with function.when((word <= last) & (slot < self.k)):
