@@ -6,6 +6,7 @@ from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from sunsu.engine.base.dtypes import BOOL, F32, I32, I64, U8, DType
+from sunsu.engine.compiler.cpu.codegen import masking
 from sunsu.engine.compiler.cpu.codegen.values import (
     POINTER,
     Pair,
@@ -217,11 +218,18 @@ class Function:
             with self.when(mask):
                 result.set(self.load(pointer, dtype))
             return result.get()
+        enabled = self._enabled(mask, lanes)
+        if pointer.lanes == 1 and masking.is_emulated(self, dtype, lanes):
+            return masking.load(pointer, dtype, enabled)
+        return self.masked_load(pointer, dtype, enabled)
+
+    def masked_load(self, pointer: Value, dtype: DType, enabled: Value) -> Value:
+        """LLVM's own, for `load` alone."""
         name = "load" if pointer.lanes == 1 else "gather"
-        name += f".{type_suffix(dtype, lanes)}.{type_suffix(POINTER, pointer.lanes)}"
-        alignment, zero = self.constant(dtype.itemsize, I32), self.constant(0, dtype, lanes)
-        args = pointer, alignment, self._enabled(mask, lanes), zero
-        return self.call_external(f"llvm.masked.{name}", dtype, lanes, *args)
+        name += f".{type_suffix(dtype, enabled.lanes)}.{type_suffix(POINTER, pointer.lanes)}"
+        alignment, zero = self.constant(dtype.itemsize, I32), self.constant(0, dtype, enabled.lanes)
+        args = pointer, alignment, enabled, zero
+        return self.call_external(f"llvm.masked.{name}", dtype, enabled.lanes, *args)
 
     def store(self, pointer: Value, value: Value, mask: Value | None = None) -> None:
         """Write consecutive elements, or one at each of many pointers, in lane order."""
