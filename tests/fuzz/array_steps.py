@@ -173,9 +173,22 @@ def edges(s, x):
     if s.chance(0.3):
         return s.moved(x, f"jnp.roll({x}, 7 * {s.digits((), 'int32')} - 9, {axis})")
     widths = [(1, 1) if each == axis or s.chance(0.3) else (0, 0) for each in range(len(x.shape))]
-    wide = s.moved(x, f"jnp.pad({x}, {widths}, {s.one_of('constant', 'wrap', 'edge')!r})")
+    mode = s.one_of("constant", "wrap", "edge", "reflect")
+    wide = s.moved(x, f"jnp.pad({x}, {widths}, {mode!r})")
     low, high = (", ".join(cut if grown else ":" for grown, _ in widths) for cut in (":-2", "2:"))
     return s.let(f"{wide}[{low}] + {wide}[{high}] - {x}", 3 * x.bound, x.exact)
+
+
+@step()
+def relaxation(s, x):
+    """An update of the inside from its neighbours, and then of the edges from the inside."""
+    axes = [axis for axis, size in enumerate(x.shape) if size > 4]
+    if not axes or x.kind == "b":
+        return None
+    x, at = s.with_room(x, 3), ":, " * s.rng.choice(axes)
+    change = s.one_of("add", "add", "set", "add" if x.kind == "c" else "max")
+    y = s.let(f"{x}.at[{at}1:-1].{change}({x}[{at}2:] - {x}[{at}:-2])", 3 * x.bound, x.exact)
+    return s.moved(y, f"{y}.at[{at}0].set({y}[{at}-2]).at[{at}-1].set({y}[{at}0])")
 
 
 @step(3)

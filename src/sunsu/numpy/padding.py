@@ -73,7 +73,7 @@ def _constant(x: Array, widths: Widths, values: object) -> Array:
 
 
 def _lead(x: Array, axis: int, count: int, mode: str, option: Any) -> Array:
-    """The `count` slices that go before `x`. Those after it are the lead of its mirror image."""
+    """The `count` slices that go before `x`."""
     size, first = x.shape[axis], layout.slice_axis(x, axis, 0, 1)
     if mode == "linear_ramp":
         edge = layout.squeeze(first, [axis])
@@ -91,6 +91,14 @@ def _lead(x: Array, axis: int, count: int, mode: str, option: Any) -> Array:
     elif mode != "edge" and size > 1:
         return _reflections(x, axis, count, mode == "reflect", option == "odd")
     return layout.broadcast_to(first, replaced(x.shape, axis, count))
+
+
+def _trail(x: Array, axis: int, count: int, mode: str, option: Any) -> Array:
+    """The slices that go after `x`: the lead of its mirror image, or of as much as that reads."""
+    size = x.shape[axis]
+    if mode != "wrap" and mode not in _STATISTICS and not is_symbolic_dim(size + count):
+        x = layout.slice_axis(x, axis, max(size - count - 1, 0), size)
+    return flip(_lead(flip(x, axis), axis, count, mode, option), axis)
 
 
 def _reflections(x: Array, axis: int, count: int, skip_edge: bool, odd: bool) -> Array:
@@ -146,6 +154,6 @@ def pad(
             raise ValueError(f"pad cannot extend the empty axis {axis} in the mode {mode!r}.")
         parts = [_lead(x, axis, before, mode, left), x] if before else [x]
         if after:
-            parts.append(flip(_lead(flip(x, axis), axis, after, mode, right), axis))
+            parts.append(_trail(x, axis, after, mode, right))
         x = concatenate(parts, axis)
     return layout.unshared(x, array)

@@ -83,13 +83,19 @@ def laplacian(mode):
     return apply
 
 
+def box_sum(numpy, x, shift):
+    wide, (rows, columns) = numpy.pad(x, 2), x.shape
+    return sum(wide[i : i + rows, j : j + columns] for i in range(5) for j in range(5))
+
+
 SHIFTS = {
+    "box": box_sum,
     "roll": lambda numpy, x, shift: numpy.roll(x * 2, (1, -3), (0, 1)) - x,
     "mirrored roll": lambda numpy, x, shift: numpy.roll(numpy.roll(x, 40, 1), 2, 1)[:, ::-1] + x,
     "traced roll": lambda numpy, x, shift: numpy.roll(x, shift, 1)[:, ::2].sum(0),
     "rolled and joined": lambda numpy, x, shift: numpy.concatenate([x[:, 5:], x[::-1, :5]], 1),
     "stacked": lambda numpy, x, shift: numpy.stack([x, x * 2, numpy.roll(x, shift, 1)], -1),
-    **{f"{mode} edges": laplacian(mode) for mode in ("constant", "wrap", "edge")},
+    **{f"{mode} edges": laplacian(mode) for mode in ("constant", "wrap", "edge", "reflect")},
 }
 SIZES = [((9, 7), "int8"), ((5, 64), "complex64"), ((3, 30_001), "float32"), ((20, 77), "float16")]
 
@@ -98,6 +104,7 @@ SIZES = [((9, 7), "int8"), ((5, 64), "complex64"), ((3, 30_001), "float32"), ((2
     ("shape", "dtype"),
     [
         ((11, 101), "float32"),
+        ((5, 203), "int8"),
         *(pytest.param(*each, marks=pytest.mark.exhaustive) for each in SIZES),
     ],
 )
@@ -106,6 +113,22 @@ def test_edges_and_interior_agree_with_numpy(function, shape, dtype):
     x, compiled = digits(shape, dtype), sunsu.jit(lambda x, shift: function(jnp, x, shift))
     for shift in (-1, 0, 5, 64, 1000):
         np.testing.assert_array_equal(compiled(x, shift), function(np, x, shift))
+
+
+def relaxed(x):
+    x = x.at[1:-1, 1:-1].add(x[2:, 1:-1] - x[1:-1, :-2])
+    return x.at[0].set(x[1]).at[-1].set(x[0]).at[:, 0].set(x[:, 1]).at[:, -1].set(x[:, -2])
+
+
+@pytest.mark.parametrize(
+    "step", [relaxed, lambda x: laplacian("edge")(jnp, x, 0)], ids=["boundaries", "padded"]
+)
+def test_a_step_passes_over_its_grid_no_more_than_it_must(step):
+    x = digits((60, 70))
+    (loop,) = loops(generated(repeated(step), x))
+    passes = sum(kernel.size > x.size // 2 for kernel in kernels(loop.body))
+    assert passes == (1 if step is relaxed else 2)
+    np.testing.assert_array_equal(sunsu.jit(step)(x), step(jnp.asarray(x)))
 
 
 def test_a_roll_at_a_traced_offset_is_one_kernel_with_no_gather():

@@ -45,6 +45,9 @@ class Target:
     def has_cheap_masks(self) -> bool:
         return "avx512bw" in self.features
 
+    def has_masked_loads(self, itemsize: int) -> bool:
+        return self.has_cheap_masks or (self.vector_bytes >= 32 and itemsize >= 4)
+
     @property
     def has_fast_gathers(self) -> bool:
         """Whether a gather instruction is no slower than a load for each lane."""

@@ -7,7 +7,7 @@ from sunsu.engine.compiler.ir import expr as ex
 from sunsu.engine.compiler.ir.expr import SMALL, Buffer, Const, Expr, Load
 from sunsu.engine.compiler.ir.statements import Copy, Store
 from sunsu.engine.compiler.lowering.lanes import Order
-from sunsu.engine.compiler.lowering.layout import placed, reshaped
+from sunsu.engine.compiler.lowering.layout import placed, reshaped, sliced
 from sunsu.engine.compiler.lowering.state import (
     CHEAP,
     SCALARS,
@@ -114,10 +114,16 @@ def _one_window(
         parts = lowering.settle(operand), lowering.settle(updates)
         return _scatter_as_formula(*parts, windows, combine)
     # An update of most of the array, as in a stencil, is one pass that writes a new one.
-    most = combine is None and operand.size > SMALL and 2 * updates.size > operand.size
-    if most and windows.fit is ex.all_of([]) and all(isinstance(s, Const) for s in fixed):
-        return placed(updates, [start.affine[1] for start in fixed], *operand)
-    return None
+    most = operand.size > SMALL and 2 * updates.size > operand.size
+    if not (most and windows.fit is ex.all_of([]) and all(isinstance(s, Const) for s in fixed)):
+        return None
+    corner = [start.affine[1] for start in fixed]
+    if combine is not None:
+        if loaded_buffers(updates.expr).isdisjoint(loaded_buffers(operand.expr)):
+            return None  # They can be combined in place, without being stored first.
+        old = sliced(operand, [range(at, at + size) for at, size in zip(corner, updates.shape)])
+        updates = Lazy(updates.shape, ex.op(combine, operand.dtype, old.expr, updates.expr))
+    return placed(updates, corner, *operand)
 
 
 def _combine(equation: Equation) -> str | None:

@@ -24,6 +24,8 @@ from sunsu.engine.compiler.target import Target
 from sunsu.engine.core import ArrayType, Atom, Equation, Literal, Params, Primitive, Program, Source
 
 LARGEST_FORMULA = 96  # Nodes. The cap keeps rewriting, and so all of lowering, linear in time.
+_FEW_MASKS = 12  # For each element. More cost more than writing a padded array out.
+_WITH_EDGES = 1.1  # The demand for an array that is read once, and its edges again, as by a pad.
 _NO_LINES: frozenset[Source] = frozenset()
 
 
@@ -97,7 +99,7 @@ class Scope:
                     value = self._result(value)
                 elif value.expr.size > LARGEST_FORMULA or self._is_cut_up(var, value):
                     value = lowering.settle(value)
-                elif self.demand[var] > 1.001:
+                elif self.demand[var] > (_WITH_EDGES if value.expr.cost <= 2 * CHEAP else 1.001):
                     value = lowering.share(value)
                 self.values[var] = value
                 self.unfiled.append(var)
@@ -106,7 +108,9 @@ class Scope:
 
     def _is_cut_up(self, var: Atom, value: Lazy) -> bool:
         """Whether many slices would each repeat the code of a formula that one loop could run."""
-        return len(self.users[var]) > SCALARS and value.expr.cost > CHEAP
+        users, expr = len(self.users[var]), value.expr
+        is_padded = isinstance(expr, Load) and expr.mask is not None
+        return users > SCALARS and expr.cost > CHEAP or is_padded and self.demand[var] > _FEW_MASKS
 
     def _lines_of(self, atoms: Sequence[Atom]) -> frozenset[Source]:
         return _NO_LINES.union(*[self.lines[atom] for atom in atoms if atom in self.lines])

@@ -53,14 +53,19 @@ def fuse_axes(kernel: Kernel) -> Kernel:
     return Kernel(tuple(joined.values()), stores, kernel.sources, reduce_axes, ordered)
 
 
-def _lanes(kernel: Kernel, target: Target) -> int:
-    """Lanes to a register, for the widest type that the kernel computes with."""
+def _widest(kernel: Kernel) -> int:
+    """The bytes of the widest type that the kernel computes with. Short floats are widened."""
     dtypes = {store.value.dtype for store in kernel.stores}
     for node in kernel.nodes:
         if node.axes and isinstance(node, (Load, ex.Op)) and not ex.wrap_extent(node):
             dtypes.add(node.dtype)
-    widest = max(dtype.itemsize // (2 if KINDS[dtype] in "ck" else 1) for dtype in dtypes)
-    return target.vector_bytes // max(widest, 4)
+    sizes = {dtype: dtype.itemsize // (2 if KINDS[dtype] in "ck" else 1) for dtype in dtypes}
+    return max(size if dtype.kind in "biu" else max(size, 4) for dtype, size in sizes.items())
+
+
+def _lanes(kernel: Kernel, target: Target) -> int:
+    """Lanes to a register, which must also hold the indices and conditions of 32 bits."""
+    return target.vector_bytes // max(_widest(kernel), 4)
 
 
 def _cost_per_position(kernel: Kernel, axis: Axis, lanes: int, is_chosen: bool) -> float:
@@ -104,23 +109,31 @@ def _inline_schedule(kernel: Kernel, lanes: int) -> Schedule | None:
     return None
 
 
-def _width(kernel: Kernel, axis: Axis, lanes: int, copies: int, target: Target, hot: bool) -> int:
-    if axis.extent <= lanes:
-        return power_of_two_above(axis.extent)
-    vectors = 1
-    if sum(ex.step_of(each.index, axis) is None for each in kernel.loads) >= _MANY_GATHERS:
-        return lanes  # They overlap each other, and each lane of each is several lines of code.
-    if kernel.cost >= _LONG_CHAIN and (hot or kernel.size * kernel.cost >= 1 << 18):
-        # With few registers four vectors spill, but still win where there is time to compile them.
-        is_heavy = kernel.cost <= 4 * _LONG_CHAIN and kernel.size * kernel.cost >= 1 << 23
+def _side_by_side(kernel: Kernel, axis: Axis, lanes: int, target: Target, hot: bool) -> int:
+    """How many vectors a step should take, so that each has work while the others wait."""
+    work = kernel.size * kernel.cost
+    # With few registers four vectors spill, but still win where there is time to compile them.
+    if _LONG_CHAIN // 2 < kernel.cost <= 4 * _LONG_CHAIN and work >= 1 << 23:
+        return 4
+    if kernel.cost >= _LONG_CHAIN and (hot or work >= 1 << 18):
         has_room = kernel.cost <= 8 * _LONG_CHAIN and target.vector_registers > 16
         # The processor cannot look beyond one step of so long a chain, to overlap it with the next.
         is_long = hot and kernel.cost > 4 * _LONG_CHAIN and axis.extent >= 64 * lanes
-        vectors = 4 if is_heavy or has_room or is_long else 2
-    elif kernel.reduce_axes:
-        vectors = 4 if len(kernel.stores) <= 4 else 2
-    elif hot and kernel.cost <= 8:
-        vectors = 2
+        return 4 if has_room or is_long else 2
+    if kernel.reduce_axes:
+        return 4 if len(kernel.stores) <= 4 else 2
+    return 2 if hot and kernel.cost <= 8 else 1
+
+
+def _width(kernel: Kernel, axis: Axis, lanes: int, copies: int, target: Target, hot: bool) -> int:
+    if axis.extent <= lanes:
+        return power_of_two_above(axis.extent)
+    steps = [ex.step_of(each.index, axis) for each in kernel.loads]
+    if steps.count(None) >= _MANY_GATHERS:
+        return lanes  # They overlap each other, and each lane of each is several lines of code.
+    vectors = _side_by_side(kernel, axis, lanes, target, hot)
+    if {0, 1}.issuperset(steps) and axis.extent >= 16 * lanes:
+        vectors = max(vectors, 4 // _widest(kernel))  # So that narrow integers fill a register.
     is_complex = any(KINDS[load.dtype] == "c" for load in kernel.loads if axis in load.axes)
     if is_complex and (vectors > 2 or kernel.cost < 3 * _LONG_CHAIN):
         copies *= 2  # Each value takes two registers as it is.

@@ -3,6 +3,7 @@
 It is one more trace: the program runs under it once, so the time taken is linear.
 """
 
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
 from sunsu.engine.base.dtypes import I64
@@ -155,17 +156,30 @@ class _Simplifier(StagingTrace):
 
 
 def _updates_last(equations: Sequence[Equation]) -> list[Equation]:
-    """Delay each scatter until its result is needed, so that readers of the old array go first."""
+    """Delay each scatter until its result is needed, so that readers of the old array go first.
+
+    So do thin slices that come later, as the edges do in `x.at[0].set(x[1]).at[-1].set(x[-2])`.
+    """
     ordered: list[Equation] = []
     waiting: dict[Atom, Equation] = {}
+    slices: dict[Atom, list[Equation]] = defaultdict(list)
+    for equation in equations:
+        if equation.primitive.name == "slice":
+            slices[equation.inputs[0]].append(equation)
     for equation in equations:
         if waiting:
             ordered.extend(waiting.pop(atom) for atom in equation.inputs if atom in waiting)
         if equation.primitive.name == "scatter":
             waiting[equation.outputs[0]] = equation
+            ordered += _thin(slices.pop(equation.inputs[0], []), equation.outputs[0].type.size)
         else:
             ordered.append(equation)
-    return [*ordered, *waiting.values()]
+    return list(dict.fromkeys([*ordered, *waiting.values()]))
+
+
+def _thin(slices: Sequence[Equation], size: int) -> list[Equation]:
+    """The slices that are much cheaper to copy, all together, than the array of that `size`."""
+    return [each for each in slices if 8 * len(slices) * each.outputs[0].type.size <= size]
 
 
 @memoised

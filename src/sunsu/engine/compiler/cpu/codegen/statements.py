@@ -26,7 +26,7 @@ from sunsu.engine.compiler.cpu.context import (
     read,
     write,
 )
-from sunsu.engine.compiler.ir.expr import Buffer, Const, extent_of
+from sunsu.engine.compiler.ir.expr import Buffer, Const, Op, extent_of
 from sunsu.engine.compiler.ir.products import Product
 from sunsu.engine.compiler.ir.statements import (
     Block,
@@ -49,6 +49,7 @@ from sunsu.engine.compiler.passes.outline import weight
 _STACK_ARENA_BYTES = 64 << 10  # An arena this small goes on the stack, and costs no allocation.
 _TIGHT_LOOP = 1000  # Instructions. In a longer body, long operations are calls to shared code.
 _FEW_FUNCTIONS = 8
+_SHORTER_WITH_CONSTANTS = ("maximum", "minimum")
 _FEW_SWAPS = STACK_SLOT_BYTES // 16  # The table of more than these is always in the arena.
 
 Address = Callable[[Buffer], Value]
@@ -60,9 +61,11 @@ def _may_inline(module: Module, kernel: Kernel) -> bool:
 
 
 def _coefficients(kernel: Kernel) -> list[Const]:
-    """The float constants whose values LLVM could not exploit: all but 0 and powers of two."""
-    floats = (n for n in kernel.nodes if isinstance(n, Const) and n.dtype in (F32, F64))
-    return [node for node in floats if 0.5 < abs(math.frexp(node.value)[0]) < 1]
+    """The float constants whose values are of no use: all but 0, powers of two and limits."""
+    floats = [n for n in kernel.nodes if isinstance(n, Const) and n.dtype in (F32, F64)]
+    users = [n for n in kernel.nodes if isinstance(n, Op) and n.name in _SHORTER_WITH_CONSTANTS]
+    useful = {operand for node in users for operand in node.operands}
+    return [n for n in floats if 0.5 < abs(math.frexp(n.value)[0]) < 1 and n not in useful]
 
 
 class _Call:
@@ -165,6 +168,7 @@ def _write_rows(module: Module, tasks: Tasks, shared: Sequence[Buffer]) -> tuple
             partial = tasks.partials[buffer]
             return received(slots[partial]).offset(number * (partial.nbytes // tasks.count), U8)
         if home in tasks.local:  # Kernels index from row 0, so point to where that would be.
+            home.is_whole = False
             part_bytes = home.nbytes // tasks.parts // tasks.planes.get(home, 1)
             return local.offset(tasks.local[home] - first * part_bytes, U8)
         return received(slots[home])

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from sunsu.engine.base.dtypes import BOOL, F32, F64, DType
+from sunsu.engine.base.dtypes import BOOL, F32, F64, I32, DType
 
 if TYPE_CHECKING:
     from sunsu.engine.compiler.cpu.codegen.builder import Function
@@ -169,6 +169,10 @@ class Value:
         assert self.lanes == 1, f"cannot broadcast {self.lanes} lanes to {lanes}"
         if self.number is not None:
             return self.function.constant(self.number, self.dtype, lanes)
+        target = self.function.target
+        if self.dtype == BOOL and target.is_x86 and not target.has_cheap_masks:
+            # LLVM would broadcast a byte, and widen that again wherever the mask is used.
+            return (-self.cast(I32)).splat(lanes) < 0
         return self.shuffle([0] * lanes)
 
     def shuffle(self, picks: Sequence[int], other: "Value | None" = None) -> "Value":

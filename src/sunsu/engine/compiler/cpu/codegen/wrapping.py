@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 from sunsu.engine.base.dtypes import I32, I64, U32
 from sunsu.engine.compiler.cpu import maths
-from sunsu.engine.compiler.cpu.codegen import access
+from sunsu.engine.compiler.cpu.codegen import contents
 from sunsu.engine.compiler.cpu.codegen.access import Position
 from sunsu.engine.compiler.cpu.codegen.expressions import Evaluator, Point
 from sunsu.engine.compiler.cpu.maths.formats import Element
@@ -71,7 +71,7 @@ class WrappingEvaluator(Evaluator):
         far = near._replace(offset=near.offset - direction * extent * stride)
         mask, pointer = self.mask(load.mask, near, point), self.address(load.buffer)
         sides = [
-            access.read(pointer, load.buffer, position, side if mask is None else side & mask)
+            contents.read(pointer, load.buffer, position, side if mask is None else side & mask)
             for position, side in ((near, before), (far, ~before))
         ]
         return self.apply("select", load.dtype, before, *sides)
