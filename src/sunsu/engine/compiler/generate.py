@@ -17,9 +17,10 @@ from sunsu.engine.compiler.ir.statements import (
     flattened,
 )
 from sunsu.engine.compiler.lowering import lower
+from sunsu.engine.compiler.lowering.lanes import lane_axis
 from sunsu.engine.compiler.passes import effort
 from sunsu.engine.compiler.passes.pipeline import run_passes
-from sunsu.engine.compiler.rewrite.chains import may_have_chains
+from sunsu.engine.compiler.rewrite.chains import may_hold_chains
 from sunsu.engine.compiler.rewrite.simplify import simplify
 from sunsu.engine.compiler.target import Target
 from sunsu.engine.core import Program
@@ -54,14 +55,27 @@ class Generated(NamedTuple):
         return any(each.cycles // each.rows > 2e8 for each in routines)
 
 
-def _rewritten(program: Program, target: Target) -> Program:
-    program = simplify(program)
-    has_loops = any(equation.primitive.holds_programs for equation in program.equations)
-    if not has_loops and len(program.equations) < _SHORT_PROGRAM and not may_have_chains(program):
-        return program
-    from sunsu.engine.compiler import blocks  # Small programs start sooner without it.
+def _may_have_members(program: Program) -> bool:
+    """Whether it has loops, or is long and works on a batch of small arrays."""
+    equations = program.equations
+    if any(each.primitive.holds_programs for each in equations):
+        return True
+    shapes = {var.shape for each in equations for var in each.outputs}
+    return len(equations) >= _SHORT_PROGRAM and 0 in map(lane_axis, shapes)
 
-    return blocks.with_fused_chains(blocks.in_blocks(program, target), target)
+
+def _rewritten(program: Program, target: Target) -> Program:
+    """These passes load only for programs that they may change. The others start sooner."""
+    program = simplify(program)
+    if _may_have_members(program):
+        from sunsu.engine.compiler.blocks.regions import in_blocks
+
+        program = in_blocks(program, target)
+    if may_hold_chains(program):
+        from sunsu.engine.compiler.blocks.fusion import with_fused_chains
+
+        program = with_fused_chains(program, target)
+    return program
 
 
 def generate(

@@ -3,6 +3,7 @@
 import enum
 import itertools
 import sys
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,9 +11,19 @@ from sunsu.engine.base.dtypes import ExtendedDType
 from sunsu.engine.base.placement.devices import job
 from sunsu.engine.base.placement.mesh import Mesh
 from sunsu.engine.base.placement.shardings import Sharding
-from sunsu.engine.core import ArrayType, Atom, Equation, Literal, MultiPrimitive, Primitive, Program
+from sunsu.engine.core import (
+    ArrayType,
+    Atom,
+    Equation,
+    Literal,
+    MultiPrimitive,
+    Primitive,
+    Program,
+    Var,
+)
 
-_PLAIN = (int, str, bytes, type(None), np.dtype, ExtendedDType, enum.Enum)
+_PLAIN = (int, str, bytes, type(None), ExtendedDType, enum.Enum)
+_NUMBERS = (float, complex, np.generic)
 _PRIMITIVE_CLASSES = {Primitive, MultiPrimitive}
 _WITHOUT_PRIMITIVES = ("sunsu.engine.base.", "sunsu.engine.compiler.", "sunsu.engine.guards.")
 
@@ -33,13 +44,17 @@ def _is_built_in(primitive: Primitive) -> bool:
                 found = list(vars(module).values())
                 is_primitive = map(_PRIMITIVE_CLASSES.__contains__, map(type, found))
                 _built_in.update(itertools.compress(found, is_primitive))
+                if primitive in _built_in:
+                    break
     return primitive in _built_in
 
 
 class _Describer:
     def __init__(self) -> None:
         self.lines: list[str] = []
-        self.names: dict[object, str] = {}  # Of the types, primitives and programs met so far.
+        self.names: dict[
+            object, str
+        ] = {}  # Of the dtypes, types, primitives and programs met so far.
 
     def define(self, thing: object, text: str) -> str:
         self.lines.append(text)
@@ -54,18 +69,23 @@ class _Describer:
             raise _Opaque
         return self.define(type, repr(type))
 
+    def literal(self, literal: Literal) -> str:
+        return f"{self.type(literal.type)}:{literal.value.buffer.tobytes().hex()}"
+
     def primitive(self, primitive: Primitive) -> str:
         if not _is_built_in(primitive):
             raise _Opaque
         return self.define(primitive, primitive.name)
 
     def param(self, value: object) -> str:
-        if isinstance(value, float | complex | np.generic):  # By its bits: a NaN has a sign.
+        if isinstance(value, (tuple, list)):
+            return f"({','.join(map(self.param, value))})"
+        if isinstance(value, _NUMBERS):  # By its bits: a NaN has a sign.
             return f"{type(value).__name__}:{np.array(value).tobytes().hex()}"
         if isinstance(value, _PLAIN):
             return repr(value)
-        if isinstance(value, tuple | list):
-            return f"({','.join(map(self.param, value))})"
+        if isinstance(value, np.dtype):  # Whose `repr` is slow.
+            return self.names.get(value) or self.define(value, repr(value))
         if isinstance(value, frozenset):
             return f"{{{','.join(sorted(map(self.param, value)))}}}"
         if isinstance(value, Program):
@@ -95,21 +115,22 @@ class _Describer:
     def program(self, program: Program) -> str:
         numbers: dict[Atom, str] = {}
 
-        def bind(var: Atom) -> str:
-            numbers[var] = str(len(numbers))
-            return self.type(var.type)
+        def bound(variables: Sequence[Var]) -> str:
+            types = []
+            for var in variables:
+                numbers[var] = str(len(numbers))
+                types.append(self.names.get(var.type) or self.type(var.type))
+            return " ".join(types)
 
-        def use(atom: Atom) -> str:
-            if isinstance(atom, Literal):
-                return f"{self.type(atom.type)}:{atom.value.buffer.tobytes().hex()}"
-            return numbers[atom]
+        def used(atoms: Sequence[Atom]) -> str:
+            return " ".join(
+                [self.literal(a) if isinstance(a, Literal) else numbers[a] for a in atoms]
+            )
 
-        lines = [" ".join(map(bind, program.inputs))]
-        for equation in program.equations:
-            operands = " ".join(map(use, equation.inputs))
-            results = " ".join(map(bind, equation.outputs))
-            lines.append(f"{self.operation(equation)}({operands}){results}")
-        lines.append(" ".join(map(use, program.outputs)))
+        lines = [bound(program.inputs)]
+        for each in program.equations:
+            lines.append(f"{self.operation(each)}({used(each.inputs)}){bound(each.outputs)}")
+        lines.append(used(program.outputs))
         return self.define(program, ";".join(lines))
 
 

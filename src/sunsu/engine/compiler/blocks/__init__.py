@@ -10,9 +10,3 @@ slowest member ends. These modules turn it back, whoever did the batching. Read 
     fusion               another pass: makes one of each chain of wide arrays, as in attention
     lowering, widen      that equation as a procedure of its own, which each task runs
 """
-
-from sunsu.engine.compiler.blocks import lowering
-from sunsu.engine.compiler.blocks.fusion import with_fused_chains
-from sunsu.engine.compiler.blocks.regions import in_blocks
-
-__all__ = ["in_blocks", "lowering", "with_fused_chains"]

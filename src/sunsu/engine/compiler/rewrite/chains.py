@@ -31,6 +31,13 @@ def may_have_chains(program: Program) -> bool:
     return False
 
 
+def may_hold_chains(program: Program) -> bool:
+    """The same test, for a program and all that it holds."""
+    holders = (each for each in program.equations if each.primitive.holds_programs)
+    inner = (held for holder in holders for held in holder.programs())
+    return may_have_chains(program) or any(map(may_hold_chains, inner))
+
+
 def _is_plain(equation: Equation) -> bool:
     is_single = len(equation.outputs) == 1 and not equation.primitive.holds_programs
     return is_single and not equation.effects

@@ -20,6 +20,7 @@ _PRIMITIVES = {
     ".special": "precise_hypergeometric scipy_special",
     ".top_k": "top_k",
     # These are plain loops, but many programs do without them too.
+    "...blocks.lowering": "blocks across_lanes numbering",
     "...lowering.control": "scan while cond",
     "...lowering.indexing": "gather scatter overlap_add",
     "...lowering.products": "dot",
