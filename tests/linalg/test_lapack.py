@@ -46,7 +46,7 @@ def test_a_refused_argument_raises():
         from sunsu.engine.primitives.linalg import fortran
         cramped = lambda name, dtype, *sizes: [fortran.Workspace(dtype, 1)]
         compiled.workspaces = fortran.workspaces = cramped
-        for function in (sunsu.jit(jnp.linalg.qr), jnp.linalg.svd):
+        for function in (sunsu.jit(lambda a: sunsu.lax.linalg.hessenberg(a[:5])), jnp.linalg.svd):
             try:
                 function(jnp.ones((9, 5), "complex64"))
             except RuntimeError as error:

@@ -20,7 +20,7 @@ from sunsu.engine.core import stage
 from sunsu.engine.runtime.machine import host_target, object_code
 
 L = jnp.linalg
-REAL = ["float32", "float64"]
+REAL, COMPLEX = ["float32", "float64"], ["complex64", "complex128"]
 
 
 @pytest.fixture(autouse=True)
@@ -46,7 +46,7 @@ def awkward(shape, dtype):
     plain, grades = normal(*shape), np.geomspace(1, info.eps**2, columns)
     spectra = np.ones(rank), np.arange(rank) // 2, np.arange(rank) == 0, grades[:rank]
     sparse = [np.round(normal(*shape, seed=k) * 0.4) for k in range(5)]
-    return np.array(
+    stack = np.array(
         [
             *((u * each) @ v.T for each in spectra),
             *(plain * each for each in (1, grades, grades[::-1], 0)),
@@ -54,20 +54,26 @@ def awkward(shape, dtype):
             *sparse,
             np.ones(shape),
             np.eye(rows, columns)[::-1],
-        ],
-        dtype,
+        ]
     )
+    if dtype in COMPLEX:  # Phases for the rows and the columns keep the singular values.
+        stack = stack * np.exp(1j * (normal(rows, 1) + normal(columns)))
+    return stack.astype(dtype)
+
+
+def widened(a):
+    return a.astype(np.promote_types(a.dtype, float))
 
 
 def assert_near(got, want, like, units):
     """Within so many roundings of the 1-norm of `like`, for each matrix, as in LAPACK's tests."""
     error = np.abs(got - want).reshape(len(like), -1).max(1)
-    sizes = np.linalg.norm(like.astype(float), 1, axis=(1, 2))
+    sizes = np.linalg.norm(widened(like), 1, axis=(1, 2))
     assert (error <= units * np.finfo(like.dtype).eps * sizes).all(), (error, sizes)
 
 
 def assert_orthonormal(q, units):
-    gram = q.astype(float).mT @ q
+    gram = widened(q).conj().mT @ q
     assert_near(gram, np.eye(q.shape[-1]), np.ones_like(q[:, :1]), units)
 
 
@@ -86,18 +92,20 @@ def test_singular_values_across_a_stack(case):
     assert_orthonormal(vh, units)
 
 
-@pytest.mark.parametrize("case", sample(itertools.product([1, 2, 12], REAL, "LU"), 3), ids=str)
+@pytest.mark.parametrize(
+    "case", sample(itertools.product([1, 2, 12], REAL + COMPLEX, "LU"), 5), ids=str
+)
 def test_eigenvalues_across_a_stack(case):
     size, dtype, side = case
     a = awkward((size, size), dtype)
-    a = np.tril(a) + np.tril(a, -1).mT
+    a = np.tril(a, -1) + np.tril(a, -1).conj().mT + a.real * np.eye(size, dtype=dtype)
     given = np.where(
         np.tri(size, dtype=bool) if side == "L" else np.tri(size, dtype=bool).T, a, np.nan
     )
     values, vectors = results_of(sunsu.jit(lambda a: L.eigh(a, side, False)), given)
-    assert_near((vectors * values[:, None].astype(float)) @ vectors.mT, a, a, 8 * size)
+    assert_near((vectors * values[:, None].astype(float)) @ vectors.conj().mT, a, a, 8 * size)
     alone = sunsu.jit(lambda a: L.eigvalsh(a, side, symmetrize_input=False))(given)
-    assert_near(np.asarray(alone), np.linalg.eigvalsh(a.astype(float)), a, 8 * size)
+    assert_near(np.asarray(alone), np.linalg.eigvalsh(widened(a)), a, 8 * size)
     assert_orthonormal(vectors, 8 * size)
 
 
@@ -128,25 +136,43 @@ def test_a_matrix_does_not_depend_on_its_neighbours():
 OBLONG = [(6, 6), (20, 9), (3, 30), (45, 45), (150, 37), (37, 70), (600, 3)]
 
 
-@pytest.mark.parametrize("case", sample(itertools.product(OBLONG, REAL), 3, seed=1), ids=str)
+@pytest.mark.parametrize(
+    "case", sample(itertools.product(OBLONG, REAL + COMPLEX), 5, seed=1), ids=str
+)
 def test_qr_and_lu_meet_their_residual_bounds(case):
     (rows, columns), a = case[0], awkward(*case)
     rank, units = min(rows, columns), 2 * max(rows, columns)
     q, r, packed, _, order = results_of(sunsu.jit(lambda a: (L.qr(a), lax.linalg.lu(a))), a)
-    assert_near(q.astype(float) @ r, a, a, units)
+    assert_near(widened(q) @ r, a, a, units)
     assert_orthonormal(q, units)
     lower, upper = np.tril(packed[..., :rank], -1) + np.eye(rows, rank), np.triu(packed[:, :rank])
-    assert np.abs(lower).max() <= 1
+    assert np.abs(lower).max() <= (1 if case[1] in REAL else 2**0.5)  # Pivots go by |re| + |im|.
     assert_near(lower @ upper, np.take_along_axis(a, order[..., None], 1), a, units)
 
 
-def test_large_factorisations_match_lapack():
+@pytest.mark.parametrize("is_complex", [False, True])
+def test_large_factorisations_match_lapack(is_complex):
     def function(p, a, b):
         solves = [L.solve(p, each) for each in (b, b[:, 0], b[:, :5])]
         slopes = sunsu.jvp(L.cholesky, (p,), (p * p,)), sunsu.vjp(L.cholesky, p)[1](p)
         return slopes, solves, lax.linalg.lu(a), L.qr(a.T)
 
-    operands = positive_definite(260, 260), normal(230, 301), normal(260, 70)
+    operands = [positive_definite(260, 260, complex=is_complex)]
+    operands += [normal(*shape, complex=is_complex) for shape in [(230, 301), (260, 70)]]
+    for got, want in zip(*(results_of(f, *operands) for f in (sunsu.jit(function), function))):
+        np.testing.assert_allclose(got, want, atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    "shape", sample([(5, 5), (12, 12), (19, 6, 6), (9, 20, 20), (2, 37, 37)], 2), ids=str
+)
+def test_small_complex_matrices_match_lapack(shape):
+    def function(p, a):
+        solves = [L.solve(p, each) for each in (a, a[..., :1])]
+        adjoint = sunsu.scipy.linalg.solve_triangular(p, a[..., :3], trans="C")
+        return L.cholesky(p), L.cholesky(a), solves, adjoint, lax.linalg.lu(a), L.qr(a), L.eigh(a)
+
+    operands = positive_definite(*shape, complex=True), normal(*shape, complex=True)
     for got, want in zip(*(results_of(f, *operands) for f in (sunsu.jit(function), function))):
         np.testing.assert_allclose(got, want, atol=1e-10)
 
@@ -163,7 +189,7 @@ def test_bits_do_not_depend_on_the_number_of_threads():
     code = """
         import hashlib, numpy as np, sunsu, sunsu.numpy as jnp
         L, a = jnp.linalg, np.random.default_rng(0).normal(size=(400, 400)).astype("float32")
-        f = lambda a: (L.cholesky(a + a.T + 99 * jnp.eye(400)), L.inv(a), L.qr(a))
+        f = lambda a: (L.cholesky(a + a.T + 99 * jnp.eye(400)), L.inv(a + 1j), L.qr(a))
         results = sunsu.tree.leaves(sunsu.jit(f)(a))
         print(hashlib.sha256(b"".join(each.tobytes() for each in results)).hexdigest())
     """
@@ -258,13 +284,14 @@ def test_the_slope_of_a_singular_determinant_needs_no_python(dtype):
 
 
 @pytest.mark.exhaustive
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
 @pytest.mark.parametrize("cpu", ["x86-64", "skylake-avx512", "aarch64"])
-def test_other_processors(cpu):
+def test_other_processors(cpu, dtype):
     def function(a, stack):
         large = L.cholesky(a), L.inv(a), L.solve(a, a[0]), L.qr(a)
-        return sunsu.tree.leaves((large, L.svd(stack), L.eigh(stack), L.inv(stack)))
+        return sunsu.tree.leaves((large, L.svd(stack.real), L.eigh(stack), L.inv(stack)))
 
-    types = [sunsu.typeof(np.ones(shape, "float32")) for shape in [(400, 400), (20, 5, 5)]]
+    types = [sunsu.typeof(np.ones(shape, dtype)) for shape in [(400, 400), (20, 5, 5)]]
     target = named_target(cpu, host_target())
     code = generate(stage(function, types).program, target)
     verify(code.report)

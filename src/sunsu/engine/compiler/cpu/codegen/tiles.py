@@ -30,6 +30,8 @@ class Multiplier(NamedTuple):
     left: tuple[DType, ...]
     right: tuple[DType, ...]
     has_ragged_sum: bool = False  # For lanes along the sum.
+    subtracts: bool = False  # The product, from a result of whole tiles. For lanes along columns.
+    conjugates_left: bool = False  # Likewise.
 
     @property
     def dtype(self) -> DType:
@@ -112,8 +114,13 @@ def _outer_products(
 ) -> None:
     """A tile with lanes along its columns. Each part of a complex row has sums of its own."""
     f, tile, (raw, parts) = block.left.function, kind.tile, memory_dtype(kind.dtype)
-    first = larger(f, smaller(f, column, block.columns - tile.width), 0)
-    starts = blocks.vector_starts(f, tile.width, tile.lanes, block.columns)
+    if kind.subtracts:
+        first, starts = column, blocks.vector_starts(f, tile.width, tile.lanes, tile.width)
+        for result in rows.results:
+            blocks.prefetch(result.offset(column, kind.dtype))
+    else:
+        first = larger(f, smaller(f, column, block.columns - tile.width), 0)
+        starts = blocks.vector_starts(f, tile.width, tile.lanes, block.columns)
     place = weighted_sum((first, block.right_column), (column, block.right_panel))
     panel, zero = block.right.offset(place, kind.right[0]), f.constant(0, raw, tile.lanes * parts)
     rights = [panel.offset(start, kind.right[0]) for start in starts]
@@ -126,9 +133,10 @@ def _outer_products(
             scalar = blocks.read(pointer, kind.left if parts == 1 else [raw], 1).splat(zero.lanes)
             for total, vector in zip(totals, vectors):
                 _multiply_add(total, scalar, vector)
+    sign = 1 if kind.conjugates_left else -1
     for pair in zip(sums[::2], sums[1::2]) if parts == 2 else ():
         for real, imaginary in zip(*pair):
-            real.set(real.get() + _signs(_swapped(imaginary.get()), -1, 1))
+            real.set(real.get() + _signs(_swapped(imaginary.get()), sign, -sign))
     places = [weighted_sum((first, 1), (start, 1)) for start in starts]
     _store_vectors(kind, block, rows, dict(zip(places, zip(*sums[::parts]))), column)
 
@@ -143,7 +151,11 @@ def _store_vectors(
     """Store each row's sums at their columns. The tile before has done those up to `new`."""
     f, tile, parts = block.left.function, kind.tile, memory_dtype(kind.dtype)[1]
     pointers = {place: [row.offset(place, kind.dtype) for row in rows.results] for place in sums}
-    if isinstance(block.earlier, Value):
+    if kind.subtracts:
+        for place, totals in sums.items():
+            for pointer, total in zip(pointers[place], totals):
+                total.set(blocks.read(pointer, [kind.dtype], tile.lanes) - total.get())
+    elif isinstance(block.earlier, Value):
         with f.when(block.earlier.ne(0)):
             lanes = f.vector([lane // parts for lane in range(tile.lanes * parts)], I32)
             for place, totals in sums.items():

@@ -9,8 +9,12 @@ import math
 from typing import NamedTuple
 
 from sunsu.engine.base.dtypes import I32, I64, DType
+from sunsu.engine.compiler.cpu.codegen.blocks import Level
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Value, Variable
+from sunsu.engine.compiler.cpu.codegen.tiles import Block, Multiplier, multiply_block
+from sunsu.engine.compiler.cpu.routines.linalg.fields import field_of
 from sunsu.engine.compiler.cpu.routines.linalg.stacks import Matrix, Position, staggered, subroutine
+from sunsu.engine.compiler.ir.products import Tile
 from sunsu.engine.compiler.target import Target
 
 _RESIDENT_COLUMNS = 192  # Of the right factor, which stay in the L2 cache while all rows pass.
@@ -21,16 +25,16 @@ class Tiling(NamedTuple):
 
     height: int
     width: int
-    itemsize: int
+    dtype: DType
 
     @staticmethod
     def of(target: Target, dtype: DType) -> "Tiling":
-        height = 6 if target.vector_registers < 32 else 8
-        return Tiling(height, 2 * target.vector_bytes // dtype.itemsize, dtype.itemsize)
+        height = (6 if target.vector_registers < 32 else 8) // field_of(dtype).parts
+        return Tiling(height, 2 * target.vector_bytes // dtype.itemsize, dtype)
 
     def pitch(self, columns: int) -> int:
         """The length of a padded row."""
-        return staggered(-(-columns // self.width) * self.width, self.itemsize, self.width)
+        return staggered(-(-columns // self.width) * self.width, self.dtype.itemsize, self.width)
 
     def block(self, size: int, most: int = 192) -> int:
         """The side of a block, in whole tiles: small enough to give some twenty tasks."""
@@ -38,7 +42,7 @@ class Tiling(NamedTuple):
         return -(-min(max(size // 24, 32), most) // unit) * unit
 
     def cycles(self, multiplications: int) -> int:
-        return 3 * multiplications // (2 * self.width)
+        return 3 * field_of(self.dtype).parts * multiplications // (2 * self.width)
 
 
 def least(f: Function, first: Position, second: Position) -> Value:
@@ -47,42 +51,31 @@ def least(f: Function, first: Position, second: Position) -> Value:
 
 def lane_numbers(f: Function, start: Position, dtype: DType, lanes: int) -> Value:
     """Consecutive integers as wide as `dtype`, so that comparing them gives a mask for it."""
-    integer = I32 if dtype.itemsize == 4 else I64
+    integer = I32 if field_of(dtype).real.itemsize == 4 else I64
     return f.index(start).cast(integer) + f.vector(range(lanes), integer)
-
-
-def _prefetch(f: Function, pointer: Value) -> None:
-    for_reading, keep, data = (f.constant(each, I32) for each in (0, 3, 1))
-    f.call_external("llvm.prefetch.p0", None, 1, pointer, for_reading, keep, data)
 
 
 @subroutine
 def subtract_product(
     f: Function, c: Matrix, a: Matrix, b: Matrix, rows: Value, columns: Value, depth: Value
 ) -> None:
-    """`c -= a @ b`. Only `a` may have any strides."""
-    height, width, _ = Tiling.of(f.target, c.dtype)
-    c, b = c.wide(width), b.wide(width)
-    with (
-        f.when(depth > 0),
-        f.loop(0, columns, _RESIDENT_COLUMNS) as left,
-        f.loop(0, rows, height) as top,
-    ):
-        # A ragged tile repeats its last row, which then gets the same result several times.
-        tile = [least(f, top + i, rows - 1) for i in range(height)]
-        factors = [a.corner(i) for i in tile]
-        with f.loop(left, least(f, left + _RESIDENT_COLUMNS, columns), width, entered=True) as j:
-            targets = [c.corner(i, j) for i in tile]
-            for each in targets:
-                _prefetch(f, each.pointer)
-            sums = [Variable(f.constant(0, c.dtype, width)) for _ in tile]
-            with f.loop(0, depth, entered=True) as k:
-                row = b[k, j]
-                for total, factor in zip(sums, factors):
-                    total.set(f.multiply_add(factor[0, k], row, total.get()))
-            results = [each[0] - total.get() for each, total in zip(targets, sums)]
-            for each, result in zip(targets, results):
-                each[0] = result
+    """`c -= a @ b`. Only `a` may have any strides, or be conjugated."""
+    (height, width, _), dtypes = Tiling.of(f.target, c.dtype), (c.dtype,)
+    kind = Multiplier(
+        Tile(height, width, width // 2),
+        dtypes,
+        dtypes,
+        subtracts=True,
+        conjugates_left=a.is_conjugated,
+    )
+    c, b, resident = c.wide(width), b.wide(width), _RESIDENT_COLUMNS // c.field.parts
+    with f.when((rows > 0) & (depth > 0)), f.loop(0, columns, resident) as left:
+        block = Block(
+            rows, least(f, resident, columns - left), a.pointer, a.row_stride,
+            right=b.at(0, left), right_column=1, right_panel=0,
+            result=c.at(0, left), result_row=c.row_stride, result_column=1, earlier=1,
+        )  # fmt: skip
+        multiply_block(f, kind, block, [Level(depth, a.column_stride, b.row_stride)])
 
 
 def finish_row(
@@ -93,8 +86,8 @@ def finish_row(
     with f.loop(0, columns, x.lanes, entered=True) as j:
         rest = Variable(x[row, j])
         with f.loop(top, row) as k:
-            rest.set(f.multiply_add(-weights[k], x[k, j], rest.get()))
-        x[row, j] = rest.get() * scale
+            rest.set(x.field.multiply_add(-weights[k], x[k, j], rest.get()))
+        x[row, j] = x.field.multiply(scale, rest.get())
 
 
 @subroutine
@@ -107,7 +100,7 @@ def solve_block(
         bottom = least(f, top + height, rows)
         subtract_product(f, x.corner(top), triangle.corner(top), x, bottom - top, columns, top)
         with f.loop(top, bottom, entered=True) as i:
-            scale = 1 / f.select(unit.ne(0), 1, triangle[i, i])
+            scale = x.field.reciprocal(f.select(unit.ne(0), x.field.one(f), triangle[i, i]))
             finish_row(f, x, triangle.corner(i).transposed, top, i, scale, columns)
 
 

@@ -1,4 +1,4 @@
-"""Factorisations and solves by calls to LAPACK from compiled code: chiefly the complex ones."""
+"""Calls to LAPACK from compiled code, for the factorisations that we do not generate."""
 
 import math
 from collections.abc import Sequence
@@ -12,55 +12,10 @@ from sunsu.engine.compiler.cpu.routines.linalg.lapack_calls import (
     by_columns,
     for_each_matrix,
 )
-from sunsu.engine.compiler.cpu.routines.linalg.stacks import Matrix, batch_offset, transposed
-from sunsu.engine.compiler.ir.statements import Routine, RoutineCall
+from sunsu.engine.compiler.cpu.routines.linalg.stacks import Matrix, transposed
 from sunsu.engine.compiler.lowering.state import Lazy, Lowering, stored
 from sunsu.engine.core import ArrayType
 from sunsu.engine.primitives.linalg.fortran import workspaces
-
-_PANEL = 256  # The most right-hand sides in one task of a triangular solve.
-
-
-def cholesky(lowering: Lowering, a: Lazy) -> Lazy:
-    size, factor = a.shape[-1], lowering.copy(transposed(a))
-
-    def body(fortran: Fortran, matrix: Value) -> None:
-        with fortran.f.when(fortran.lapack("potrf", "L", size, matrix, size), rare=True):
-            fortran.fill(matrix, size * size, math.nan)
-        fortran.clear_triangle(matrix, size, lower=False)
-
-    for_each_matrix(lowering, "cholesky", a.shape, [factor], body)
-    return by_columns(factor, a.shape)
-
-
-def triangular_solve(lowering: Lowering, a: Lazy, b: Lazy, lower: bool, unit: bool) -> Lazy:
-    (size, columns), view, x = b.shape[-2:], lowering.view(a), lowering.copy(b)
-    if min(view.strides[-2:]) != 1 or max(view.strides[-2:]) < size:
-        view = lowering.view(a, contiguous=True)
-    by_rows, panels = view.strides[-1] == 1, -(-columns // _PANEL)
-    even = -(-columns // panels)
-    triangle, diagonal = "L" if lower != by_rows else "U", "U" if unit else "N"
-
-    def emit(f: Function, call: RoutineCall) -> None:
-        fortran = Fortran(f, call.context, a.dtype)
-        with f.loop(call.begin, call.end) as task:
-            number, first = task / panels, task % panels * even
-            start = batch_offset(f, a.shape[:-2], view.strides, number)
-            matrix = call.pointers[0].offset(start, a.dtype), max(view.strides[-2:])
-            side = call.pointers[1].offset(number * (size * columns) + first, a.dtype)
-            if columns == 1:
-                fortran.blas("trsv", triangle, "NT"[by_rows], diagonal, size, *matrix, side, 1)
-            else:  # Read by columns, x is transposed, and so is the equation: x' a' = b'.
-                width = f.intrinsic("smin", columns - first, even).cast(I32)
-                options = "R", triangle, "TN"[by_rows], diagonal
-                fortran.blas("trsm", *options, width, size, 1.0, *matrix, side, columns)
-
-    rows, cycles = math.prod(a.shape[:-2]) * panels, b.size * (4 + size // 16)
-    routine = Routine(
-        "triangular_solve", [view], [x], emit, rows, cycles, sources=(lowering.source,)
-    )
-    lowering.append(routine)
-    return stored(x, b.shape)
 
 
 def _count_from_zero(f: Function, pointer: Value, count: int) -> None:

@@ -20,7 +20,7 @@ from sunsu.engine.core import Shape
 from sunsu.engine.primitives.linalg.fortran import checked_size, routine_name
 from sunsu.engine.primitives.linalg.threads import PER_THREAD_SETTERS
 
-Argument: TypeAlias = Value | str | int | float
+Argument: TypeAlias = Value | str | int
 
 _LARGEST_ON_STACK = 1 << 16  # Bytes of one workspace.
 
@@ -45,13 +45,11 @@ class Fortran:
                 self.f.call(setter, None, 1, self.f.constant(1, I32))
 
     def _reference(self, argument: Argument) -> Value:
-        """Fortran takes everything by address: letters, integers and scalars of the dtype."""
+        """Fortran takes everything by address: letters and integers too."""
         if isinstance(argument, Value) and argument.dtype != I32:
             return argument
         slot, f = self.f.scratch(16), self.f
-        if isinstance(argument, float):
-            f.store(slot, f.vector([argument, 0.0][: self.parts], self.real))
-        elif isinstance(argument, str):
+        if isinstance(argument, str):
             f.store(slot, f.constant(ord(argument), U8))
         elif isinstance(argument, int):
             f.store(slot, f.constant(checked_size(argument), I32))
@@ -59,13 +57,10 @@ class Fortran:
             f.store(slot, argument)
         return slot
 
-    def _call(self, library: str, name: str, arguments: Sequence[Argument]) -> None:
+    def _call(self, name: str, arguments: Sequence[Argument]) -> None:
         self._limit_threads()
-        address = emit_external(self.f, self.context, f"{library}:{routine_name(name, self.dtype)}")
+        address = emit_external(self.f, self.context, f"lapack:{routine_name(name, self.dtype)}")
         self.f.call(address, None, 1, *map(self._reference, arguments))
-
-    def blas(self, name: str, *arguments: Argument) -> None:
-        self._call("blas", name, arguments)
 
     def lapack(self, name: str, *arguments: Argument, finite: Value | None = None) -> Value:
         """Call a routine, and say whether it failed.
@@ -73,7 +68,7 @@ class Fortran:
         A refusal raises when the program ends, unless `finite` is false: some report a NaN so.
         """
         f, slot = self.f, self._reference(0)
-        self._call("lapack", name, [*arguments, slot])
+        self._call(name, [*arguments, slot])
         info = f.load(slot, I32)
         with f.when(info < 0 if finite is None else (info < 0) & finite, rare=True):
             f.store(emit_external(f, self.context, f"refusal:{name}"), info.cast(I64))

@@ -1,10 +1,11 @@
-"""Householder QR of real matrices, in blocks and on all cores, with the steps of `large_systems`.
+"""Householder QR of large matrices, in blocks and on all cores, with the steps of `large_systems`.
 
 Many reflectors I - tau v v' are applied at once, as I - V inverse(T) V'. The triangle T is that of
 V'V, with 1 / tau on its diagonal (Joffrain et al., "Accumulating Householder transformations,
 revisited", 2006). Since our product only subtracts, it is -T that is kept.
 """
 
+import math
 from collections.abc import Sequence
 
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Value, Variable
@@ -39,12 +40,12 @@ def _block(tiling: Tiling, rank: int) -> int:
 def _negated_overlaps(
     f: Function, target: Matrix, a: Matrix, b: Matrix, rows: Value, count: Value, columns: Value
 ) -> None:
-    """`target = -a.T @ b`, where `a` has `count` columns."""
+    """`target = -a.H @ b`, where `a` has `count` columns."""
     wide = target.wide(Tiling.of(f.target, a.dtype).width)
     with f.loop(0, count) as i, f.loop(0, columns, wide.lanes, entered=True) as j:
         wide[i, j] = 0
     with f.loop(0, rows, _STRETCH) as top:
-        factors = a.corner(top).transposed, b.corner(top)
+        factors = a.corner(top).transposed.conjugated, b.corner(top)
         subtract_product(f, target, *factors, count, columns, least(f, _STRETCH, rows - top))
 
 
@@ -55,7 +56,7 @@ def _reflect(
     rows, count, columns = sizes
     _negated_overlaps(f, room, v, c, rows, count, columns)
     if backwards:
-        t = t.half_turned(count).transposed
+        t = t.half_turned(count).transposed.conjugated
     solve_block(f, room.upside_down(count) if backwards else room, t, count, columns, 0)
     subtract_product(f, c, v, room, rows, columns, count)
 
@@ -72,49 +73,51 @@ def _add_reflectors(
     last: Value,
 ) -> None:
     """Unpack the reflectors from `first` to `last` of a strip, and add their rows to its T."""
-    width = Tiling.of(f.target, v.dtype).width
+    width, field = Tiling.of(f.target, v.dtype).width, v.field
     with f.loop(0, rows) as i, f.loop(first, last, width) as j:
         distance = lane_numbers(f, j - i, v.dtype, width)
-        entries = f.select(distance < 0, packed.wide(width)[i, j], 0)
-        v.wide(width)[i, j] = f.select(distance.eq(0), 1, entries)
+        entries = field.select(distance < 0, packed.wide(width)[i, j], 0)
+        v.wide(width)[i, j] = field.select(distance.eq(0), field.one(f), entries)
     factors = v.corner(first, first), v.corner(first)
     _negated_overlaps(f, t.corner(first), *factors, rows - first, last - first, last)
     with f.loop(first, last) as k:
-        t[k, k] = -1 / scales[k]
+        tau, endless = scales.conjugated[k], field.from_real(f.constant(math.inf, field.real))
+        t[k, k] = -field.select(field.size(tau).eq(0), endless, field.reciprocal(tau))
 
 
 def _make_reflector(f: Function, narrow: Matrix, left: Value, k: Value, rows: Value) -> Value:
     """Clear column `k` below the diagonal, in a tile's width from column `left` on. Gives tau."""
-    column = Matrix(narrow.at(0, k - left), narrow.dtype, narrow.row_stride, 1)
-    size = Variable(f.constant(0, narrow.dtype))
+    field, column = narrow.field, Matrix(narrow.at(0, k - left), narrow.dtype, narrow.row_stride, 1)
+    size = Variable(f.constant(0, field.real))
     with f.loop(k + 1, rows) as i:
-        size.set(size.get() + f.intrinsic("fabs", column[i]))
-    _, shrink = unit_of(f, size.get() + f.intrinsic("fabs", column[k]))
+        size.set(size.get() + field.size(column[i]))
+    _, shrink = unit_of(f, size.get() + field.size(column[k]))
 
     # One pass gives the column's length, and its product with every other.
-    zeros = [f.constant(0, narrow.dtype, lanes) for lanes in (1, narrow.lanes)]
+    zeros = f.constant(0, field.real), field.zeros(f, narrow.lanes)
     squares, products = totals = [Variable(zero) for zero in zeros]
     with f.loop(k + 1, rows, _STRETCH) as top:
         parts = [Variable(zero) for zero in zeros]
         with f.loop(top, least(f, top + _STRETCH, rows), entered=True) as i:
-            shrunk = column[i] * shrink
-            for part, factor in zip(parts, (shrunk, narrow[i])):
-                part.set(f.multiply_add(shrunk, factor, part.get()))
+            shrunk = column.conjugated[i] * shrink
+            parts[0].set(field.add_square(shrunk, parts[0].get()))
+            parts[1].set(field.multiply_add(shrunk, narrow[i], parts[1].get()))
         for total, part in zip(totals, parts):
             total.set(total.get() + part.get())
-    reflector = Reflector.of(f, column[k], squares.get(), shrink, size.get().eq(0))
+    beta, tau, weight = Reflector.of(field, column[k], squares.get(), shrink, size.get().eq(0))
 
     distance = lane_numbers(f, left - k, narrow.dtype, narrow.lanes)
     is_later, is_here = distance > 0, distance.eq(0)
-    change = f.multiply_add(products.get(), reflector.weight, narrow[k]) * reflector.tau
-    with f.when(reflector.tau.ne(0)):
+    overlaps = field.multiply_add(field.conjugate(weight), products.get(), narrow[k])
+    change = field.multiply(field.conjugate(tau), overlaps)
+    with f.when(field.size(tau).ne(0)):
         row = narrow[k]
-        narrow[k] = f.select(is_later, row - change, f.select(is_here, reflector.beta, row))
+        narrow[k] = field.select(is_later, row - change, field.select(is_here, beta, row))
         with f.loop(k + 1, rows) as i:
-            entry, row = column[i] * shrink * reflector.weight, narrow[i]
-            reflected = f.multiply_add(-entry, change, row)
-            narrow[i] = f.select(is_later, reflected, f.select(is_here, entry, row))
-    return reflector.tau
+            entry, row = field.multiply(weight, column[i] * shrink), narrow[i]
+            reflected = field.multiply_add(-entry, change, row)
+            narrow[i] = field.select(is_later, reflected, field.select(is_here, entry, row))
+    return tau
 
 
 @subroutine
@@ -185,7 +188,8 @@ def householder_product(lowering: Lowering, a: Lazy, scales: Lazy) -> Lazy:
         left = (strips - 1 - task) * block  # The longest tasks go first.
         strip, width = target.corner(0, left).wide(tiling.width), least(f, block, columns - left)
         with f.loop(0, rows) as i, f.loop(0, width, tiling.width, entered=True) as j:
-            strip[i, j] = lane_numbers(f, left + j - i, a.dtype, tiling.width).eq(0).cast(a.dtype)
+            is_diagonal = lane_numbers(f, left + j - i, a.dtype, tiling.width).eq(0)
+            strip[i, j] = strip.field.from_real(is_diagonal.cast(strip.field.real))
         last = least(f, left, (rank - 1) // block * block)
         room = Matrix.scratch(f, a.dtype, 1, block, block)
         with f.loop(0, last + 1, block, entered=True) as back:

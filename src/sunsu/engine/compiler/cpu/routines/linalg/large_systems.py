@@ -1,4 +1,4 @@
-"""Cholesky, LU and triangular solves of real matrices, in blocks and on all cores.
+"""Cholesky, LU and triangular solves of large matrices, in blocks and on all cores.
 
 A factorisation cuts its matrix into strips. In step s, one task for each later strip subtracts what
 strip s - 1 contributes to it. The task of strip s goes on to factorise it, so that no thread waits
@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 
 from sunsu.engine.base.dtypes import I32, I64
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Value, Variable
+from sunsu.engine.compiler.cpu.maths.floats import INTEGERS
 from sunsu.engine.compiler.cpu.routines.linalg.blocks import (
     Tiling,
     eliminate,
@@ -64,14 +65,14 @@ def upper_cholesky(lowering: Lowering, a: Lazy) -> Lazy:
 def _subtract_gram(
     f: Function, target: Matrix, above: Matrix, rows: Value, columns: Value, depth: Value
 ) -> None:
-    """`target -= above.T @ above`, on and after the diagonal, give or take a tile."""
+    """`target -= above.H @ above`, on and after the diagonal, give or take a tile."""
     height, width, _ = Tiling.of(f.target, target.dtype)
     square = (rows + width - 1) & -width
     with f.loop(0, rows + height, height, entered=True) as i:
         is_rest = i >= rows  # The last turn does all rows, to the right of the leading square.
         top, left = f.select(is_rest, 0, i), f.select(is_rest, square, i & -width)
         bottom = f.select(is_rest, rows, least(f, i + height, rows))
-        factors = above.corner(0, top).transposed, above.corner(0, left)
+        factors = above.corner(0, top).transposed.conjugated, above.corner(0, left)
         sizes = bottom - top, f.select(is_rest, columns, square) - left, depth
         subtract_product(f, target.corner(top, left), *factors, *sizes)
 
@@ -81,23 +82,25 @@ def _factor_rows(
     f: Function, u: Matrix, failed: Matrix, first: Value, last: Value, size: Value
 ) -> None:
     """Finish a strip that earlier ones have been subtracted from, and clear its lower triangle."""
-    height, width, _ = Tiling.of(f.target, u.dtype)
+    (height, width, _), field = Tiling.of(f.target, u.dtype), u.field
     with f.loop(first, last, height, entered=True) as top:
         bottom, left = least(f, top + height, last), top & -width
-        factors = u.corner(first, top).transposed, u.corner(first, left)
+        factors = u.corner(first, top).transposed.conjugated, u.corner(first, left)
         subtract_product(f, u.corner(top, left), *factors, bottom - top, size - left, top - first)
         with f.loop(top, bottom, entered=True) as i:
-            pivot = Variable(u[i, i])
+            negated = Variable(-field.real_part(u[i, i]))
             with f.loop(top, i) as k:
-                pivot.set(f.multiply_add(-u[k, i], u[k, i], pivot.get()))
-            failed[0] |= (pivot.get() <= 0).cast(I32)
-            root = f.intrinsic("sqrt", pivot.get())
-            finish_row(f, u.corner(0, left), u.corner(0, i), top, i, 1 / root, size - left)
+                negated.set(field.add_square(u[k, i], negated.get()))
+            failed[0] |= (negated.get() >= 0).cast(I32)
+            root = f.intrinsic("sqrt", -negated.get())
+            weights, scale = u.corner(0, i).conjugated, field.from_real(1 / root)
+            finish_row(f, u.corner(0, left), weights, top, i, scale, size - left)
             row, edge = u.corner(i).wide(width), i & -width
             with f.loop(0, edge, width) as j:
                 row[0, j] = 0
             distance = lane_numbers(f, edge - i, u.dtype, width)
-            row[0, edge] = f.select(distance > 0, row[0, edge], f.select(distance < 0, 0, root))
+            diagonal = field.select(distance < 0, 0, field.from_real(root))
+            row[0, edge] = field.select(distance > 0, row[0, edge], diagonal)
 
 
 def lower_product(lowering: Lowering, a: Lazy, b: Lazy, transposed: bool) -> Lazy:
@@ -166,7 +169,7 @@ def _factor_columns(
     f: Function, m: Matrix, pivots: Matrix, rows: Value, columns: Value, origin: Value
 ) -> None:
     """Factorise a strip from the left, a tile's width at a time. Pivots count from `origin`."""
-    width = Tiling.of(f.target, m.dtype).width
+    width, field = Tiling.of(f.target, m.dtype).width, m.field
     with f.loop(0, columns, width, entered=True) as left:
         narrow = m.corner(0, left).wide(width)
         eliminate(f, m.corner(0, left), m, rows, width, least(f, left, rows), unit=True)
@@ -175,22 +178,21 @@ def _factor_columns(
             pivot = _largest(f, column, k, rows)
             pivots[k] = (origin + pivot).cast(I32)
             _exchange(f, m, k, pivot, columns)
-            divisor = f.select(column[k].eq(0), 1, column[k])  # Below a zero pivot all is zero.
-            above = f.select(lane_numbers(f, left - k, m.dtype, width) > 0, narrow[k], 0)
+            divisor = field.or_one(column[k])  # Below a zero pivot all is zero.
+            above = field.select(lane_numbers(f, left - k, m.dtype, width) > 0, narrow[k], 0)
             with f.loop(k + 1, rows) as i:
-                weight = column[i] / divisor
-                narrow[i] = f.multiply_add(-weight, above, narrow[i])
+                weight = field.divide(column[i], divisor)
+                narrow[i] = field.multiply_add(-weight, above, narrow[i])
                 column[i] = weight
 
 
 def _largest(f: Function, column: Matrix, first: Value, rows: Value) -> Value:
     """The first of the rows from `first` on whose entry is the largest."""
     # Sizes are ordered as their bits are, and integers are the quicker to compare and to choose.
-    integer = I32 if column.dtype.itemsize == 4 else I64
-    bits = Matrix(column.pointer, integer, column.row_stride, 1)
+    integer = INTEGERS[column.field.real]
     largest, found = Variable(f.constant(-1, integer)), Variable(first)
     with f.loop(first, rows, entered=True) as i:
-        size = bits[i] & (1 << 8 * integer.itemsize - 1) - 1
+        size = column.field.size(column[i]).bitcast(integer)
         found.set(f.select(size > largest.get(), i, found.get()))
         largest.set(f.intrinsic("smax", size, largest.get()))
     return found.get()
@@ -250,7 +252,8 @@ def _solve_vectors(lowering: Lowering, a: Lazy, b: Lazy, lower: bool, unit: bool
             k = step if lower else size - 1 - step
             line = _Line(lines.corner(k), x, k, size, lanes, before=lower == by_rows)
             solved = x[k] - line.dot() if by_rows else x[k]
-            x[k] = target[k, column] = solved = solved if unit else solved / triangle[k, k]
+            solved = solved if unit else x.field.divide(solved, triangle[k, k])
+            x[k] = target[k, column] = solved
             if not by_rows:
                 line.subtract(solved)
 
@@ -276,7 +279,7 @@ class _Line:
         self.edge = whole if before else size - whole - lanes
         distance = lane_numbers(f, self.edge - diagonal, x.dtype, lanes)
         self.inside = distance < 0 if before else distance > 0
-        self.ragged = f.load(self.line.at(0, self.edge), x.dtype, lanes, self.inside)
+        self.ragged = x.field.load(self.line.at(0, self.edge), lanes, self.inside)
 
     @contextlib.contextmanager
     def _vectors(self) -> Iterator[tuple[Value, Value]]:
@@ -284,18 +287,19 @@ class _Line:
             yield j, self.line[0, j]
 
     def dot(self) -> Value:
-        f, x = self.f, self.x
-        partial = Variable(f.constant(0, x.dtype, x.lanes))
+        x, field = self.x, self.x.field
+        partial = Variable(field.zeros(self.f, x.lanes))
         with self._vectors() as (j, entries):
-            partial.set(f.multiply_add(entries, x[0, j], partial.get()))
-        total = partial.get() + f.select(self.inside, self.ragged * x[0, self.edge], 0)
-        while half := total.lanes // 2:
+            partial.set(field.multiply_add(entries, x[0, j], partial.get()))
+        rest = field.multiply(self.ragged, x[0, self.edge])
+        total = partial.get() + field.select(self.inside, rest, 0)
+        while (half := total.lanes // 2) >= field.parts:
             total = total.shuffle(range(half)) + total.shuffle(range(half, 2 * half))
         return total
 
     def subtract(self, weight: Value) -> None:
         """Lanes beyond the diagonal are spoilt, and are never read again."""
-        f, x = self.f, self.x
-        x[0, self.edge] = f.multiply_add(-weight, self.ragged, x[0, self.edge])
+        x, field = self.x, self.x.field
+        x[0, self.edge] = field.multiply_add(-weight, self.ragged, x[0, self.edge])
         with self._vectors() as (j, entries):
-            x[0, j] = f.multiply_add(-weight, entries, x[0, j])
+            x[0, j] = field.multiply_add(-weight, entries, x[0, j])

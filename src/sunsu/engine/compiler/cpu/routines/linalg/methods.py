@@ -1,7 +1,7 @@
 """The lowering rules of linear algebra, which choose a method by dtype and size.
 
-The tiniest systems are left to their `expand` rules. Other real ones, and small real spectra, get
-generated code, which spares loading SciPy too. All the rest goes to LAPACK.
+The tiniest systems are left to their `expand` rules. Other ones, and small spectra, get generated
+code, which spares loading SciPy too. All the rest goes to LAPACK.
 """
 
 import math
@@ -82,16 +82,14 @@ def _suits_lanes(lowering: Lowering, a: Lazy) -> bool:
 
 
 def _fits_lanes(lowering: Lowering, a: Lazy, *others: ArrayType) -> bool:
-    """Whether there is room for a real matrix in each lane, and for the largest of its factors."""
+    """Whether there is room for a matrix in each lane, and for the largest of its factors."""
     entries = max([a.size, *(each.size for each in others)]) // math.prod(a.shape[:-2])
     nbytes = entries * lanes_for(lowering, a) * a.dtype.itemsize
-    return a.dtype.kind == "f" and nbytes <= _WORKING_BYTES
+    return nbytes <= _WORKING_BYTES
 
 
 @lowers("cholesky", when=_beyond_tiny)
 def _cholesky(lowering: Lowering, equation: Equation, a: Lazy) -> Lazy:
-    if a.dtype.kind == "c":
-        return lapack.cholesky(lowering, a)
     method = small_systems if _is_unblocked(a) or _suits_lanes(lowering, a) else large_systems
     return transposed(method.upper_cholesky(lowering, transposed(a)))
 
@@ -102,15 +100,13 @@ def _triangular_solve(lowering: Lowering, equation: Equation, a: Lazy, b: Lazy) 
     a = lowering.in_memory(a)  # Before any transposition, so that both directions share it.
     if equation.params["transposed"]:
         a, lower = transposed(a), not lower
-    if a.dtype.kind == "c":
-        return lapack.triangular_solve(lowering, a, b, lower, unit)
     are_side_by_side = _suits_lanes(lowering, a) and a.memory_order()[-1] < len(a.shape) - 2
     is_small = _is_unblocked(a) or (are_side_by_side and b.shape[-1] <= a.shape[-1])
     method = small_systems if is_small else large_systems
     return method.triangular_solve(lowering, a, b, lower, unit)
 
 
-@lowers("lower_product", when=lambda a, b, transposed: a.kind == "f" and a.shape[-1] > 48)
+@lowers("lower_product", when=lambda a, b, transposed: a.shape[-1] > 48)
 def _lower_product(lowering: Lowering, equation: Equation, a: Lazy, b: Lazy) -> Lazy:
     return large_systems.lower_product(lowering, a, b, equation.params["transposed"])
 
@@ -118,7 +114,7 @@ def _lower_product(lowering: Lowering, equation: Equation, a: Lazy, b: Lazy) -> 
 @_factorises("lu", when=_beyond_tiny)
 def _lu(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
     types = _types(equation)
-    if a.dtype.kind == "f" and _is_unblocked(a):
+    if _is_unblocked(a):
         return small_systems.lu(lowering, a, types)
     method = large_systems if _suits_tiles(lowering, a) else lapack
     factors, pivots = method.lu(lowering, a, types)
@@ -126,9 +122,8 @@ def _lu(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
 
 
 def _suits_tiles(lowering: Lowering, a: Lazy) -> bool:
-    """Whether a matrix is real, and not so long and thin that padding its rows would cost much."""
-    width = Tiling.of(lowering.target, a.dtype).width
-    return a.dtype.kind == "f" and (2 * a.shape[-1] >= width or a.shape[-2] <= 4096)
+    """Whether a matrix is not so long and thin that padding its rows would cost much."""
+    return 2 * a.shape[-1] >= Tiling.of(lowering.target, a.dtype).width or a.shape[-2] <= 4096
 
 
 @lowers("pivots_to_permutation")
@@ -194,7 +189,8 @@ def _eigh(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
 def _svd(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
     types = _types(equation)
     wanted = types if any(_are_read(lowering, equation)[1:]) else types[:1]
-    method = small_factors if _iterates_in_lanes(lowering, a, wanted) else lapack_spectra
+    in_lanes = a.dtype.kind == "f" and _iterates_in_lanes(lowering, a, wanted)
+    method = small_factors if in_lanes else lapack_spectra
     return [*method.svd(lowering, a, wanted), *map(nothing, types[len(wanted) :])]
 
 

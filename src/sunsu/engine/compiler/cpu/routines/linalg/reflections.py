@@ -6,6 +6,7 @@ import numpy as np
 
 from sunsu.engine.base.dtypes import I32, I64
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Value, Variable
+from sunsu.engine.compiler.cpu.routines.linalg.fields import Field
 from sunsu.engine.compiler.cpu.routines.linalg.stacks import Matrix, subroutine
 
 
@@ -28,7 +29,7 @@ def unit_of(f: Function, size: Value) -> tuple[Value, Value]:
 
 
 class Reflector(NamedTuple):
-    """I - tau v v', which takes a vector to `beta` times the first axis, as LAPACK's larfg does.
+    """I - tau v v', whose adjoint takes a vector to a real `beta` times the first axis: larfg.
 
     The first entry of v is one. The others are the vector's, shrunk and then times `weight`.
     """
@@ -38,47 +39,58 @@ class Reflector(NamedTuple):
     weight: Value
 
     @staticmethod
-    def of(f: Function, first: Value, squares: Value, shrink: Value, is_idle: Value) -> "Reflector":
-        """`squares` is the sum over the other entries, each times `shrink` so that it is safe."""
-        alpha = first * shrink
-        beta = f.intrinsic("sqrt", f.multiply_add(alpha, alpha, squares))
-        beta = -f.intrinsic("copysign", beta, alpha)
+    def of(
+        field: Field, first: Value, squares: Value, shrink: Value, is_clear: Value
+    ) -> "Reflector":
+        """`squares` is the sum over the other entries, each times `shrink` so that it is safe.
+
+        `is_clear` says that they are all zero.
+        """
+        f, alpha, is_idle = (
+            first.function,
+            first * field.spread(shrink),
+            is_clear & field.is_real(first),
+        )
+        length = f.intrinsic("sqrt", field.add_square(alpha, squares))
+        beta = -f.intrinsic("copysign", length, field.real_part(alpha))
         return Reflector(
-            f.select(is_idle, first, beta / shrink),
-            f.select(is_idle, 0, (beta - alpha) / beta),
-            f.select(is_idle, 0, 1 / (alpha - beta)),
+            field.select(is_idle, first, field.from_real(beta / shrink)),
+            field.select(is_idle, 0, (field.from_real(beta) - alpha) / field.spread(beta)),
+            field.select(is_idle, 0, field.reciprocal(alpha - field.from_real(beta))),
         )
 
 
 @subroutine
 def reflect(f: Function, c: Matrix, v: Matrix, scale: Matrix, rows: Value, columns: Value) -> None:
-    """`c -= scale * v @ v.T @ c`, where the first entry of the column `v` is taken as one."""
-    tau = scale[0]
+    """`c -= scale * v @ v.H @ c`, where the first entry of the column `v` is taken as one."""
+    field, tau = c.field, scale[0]
+    is_idle = field.size(tau).eq(0)
     with f.loop(0, columns) as j:
         column = c.corner(0, j)
         overlap = Variable(column[0])
         with f.loop(1, rows) as i:
-            overlap.set(f.multiply_add(v[i], column[i], overlap.get()))
-        change = f.select(tau.eq(0), 0, overlap.get() * tau)
+            overlap.set(field.multiply_add(v.conjugated[i], column[i], overlap.get()))
+        change = field.select(is_idle, 0, field.multiply(tau, overlap.get()))
         column[0] -= change
         with f.loop(1, rows) as i:
-            column[i] = f.multiply_add(-change, v[i], column[i])
+            column[i] = field.multiply_add(-change, v[i], column[i])
 
 
 @subroutine
 def clear_column(f: Function, a: Matrix, scale: Matrix, rows: Value, columns: Value) -> None:
     """One step of QR. The first column becomes beta and then the rest of v, and `scale` tau."""
-    size, squares = (Variable(f.constant(0, a.dtype, a.lanes)) for _ in range(2))
+    field = a.field
+    size, squares = (Variable(f.constant(0, field.real, a.lanes)) for _ in range(2))
     with f.loop(1, rows) as i:
-        size.set(size.get() + f.intrinsic("fabs", a[i]))
-    _, shrink = unit_of(f, size.get() + f.intrinsic("fabs", a[0]))
+        size.set(size.get() + field.size(a[i]))
+    _, shrink = unit_of(f, size.get() + field.size(a[0]))
+    shrinks = field.spread(shrink)
     with f.loop(1, rows) as i:
-        shrunk = a[i] * shrink
-        squares.set(f.multiply_add(shrunk, shrunk, squares.get()))
-    a[0], scale[0], weight = Reflector.of(f, a[0], squares.get(), shrink, size.get().eq(0))
+        squares.set(field.add_square(a[i] * shrinks, squares.get()))
+    a[0], scale[0], weight = Reflector.of(field, a[0], squares.get(), shrink, size.get().eq(0))
     with f.loop(1, rows) as i:
-        a[i] = a[i] * shrink * weight
-    reflect(f, a.corner(0, 1), a, scale, rows, columns - 1)
+        a[i] = field.multiply(weight, a[i] * shrinks)
+    reflect(f, a.corner(0, 1), a, scale.conjugated, rows, columns - 1)
 
 
 def factorise(f: Function, a: Matrix, scales: Matrix, rows: int, columns: int) -> None:

@@ -77,7 +77,7 @@ class Vectors(NamedTuple):
         with f.loop(0, rows * columns) as i:
             matrix[0, i] = 0
         with f.loop(0, min(rows, columns)) as i:
-            matrix[i, i] = 1
+            matrix[i, i] = matrix.field.one(f)
         return Vectors(matrix, size)
 
 

@@ -1,4 +1,4 @@
-"""QR, `eigh` and `svd` of small real matrices, with a matrix to a lane.
+"""QR and `eigh` of small matrices, and `svd` of real ones, with a matrix to a lane.
 
 Each goes by the reductions that LAPACK makes of a matrix of that shape, since other methods give
 vectors of other signs. A lane's result depends on no other lane.
@@ -11,6 +11,7 @@ import numpy as np
 
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Value, Variable
 from sunsu.engine.compiler.cpu.routines.linalg import bidiagonal, tridiagonal
+from sunsu.engine.compiler.cpu.routines.linalg.fields import field_of
 from sunsu.engine.compiler.cpu.routines.linalg.reflections import (
     clear_column,
     factorise,
@@ -19,7 +20,7 @@ from sunsu.engine.compiler.cpu.routines.linalg.reflections import (
     reflect,
     unit_of,
 )
-from sunsu.engine.compiler.cpu.routines.linalg.rotations import Bands, Vectors, size_of
+from sunsu.engine.compiler.cpu.routines.linalg.rotations import Bands, Vectors
 from sunsu.engine.compiler.cpu.routines.linalg.stacks import Matrix, across_stack
 from sunsu.engine.compiler.lowering.state import Lazy, Lowering
 from sunsu.engine.core import ArrayType, Shape
@@ -49,13 +50,15 @@ def _rescale(f: Function, a: Matrix, count: int) -> tuple[Value, Value]:
     """Scale by a power of two, to as large as lets squares be summed. Gives what undoes that, and
     the lanes that were not finite, which are now zero.
     """
-    most, poison = (Variable(f.constant(0, a.dtype, a.lanes)) for _ in range(2))
+    field = a.field
+    most, poison = (Variable(f.constant(0, field.real, a.lanes)) for _ in range(2))
     with f.loop(0, count) as i:
-        most.set(larger(f, size_of(a[0, i]), most.get()))
-        poison.set(f.multiply_add(a[0, i], 0, poison.get()))
+        size = field.size(a[0, i])
+        most.set(larger(f, size, most.get()))
+        poison.set(f.multiply_add(size, 0, poison.get()))
     unit, scale = unit_of(f, most.get() * 2.0 ** (12 - np.finfo(a.dtype).maxexp // 2))
     failed = poison.get().ne(0)
-    _copy(f, a, a, 1, count, lambda x: f.select(failed, 0, x * scale))
+    _copy(f, a, a, 1, count, lambda x: field.select(failed, 0, x * field.spread(scale)))
     return unit, failed
 
 
@@ -63,7 +66,7 @@ def _deliver(
     f: Function, target: Matrix, source: Matrix, shape: Shape, failed: Value, unit: Value
 ) -> None:
     """Copy out a result. Adding zero makes the signs of zeros the same whatever other lanes did."""
-    factor = f.select(failed, math.nan, unit)
+    factor = source.field.spread(f.select(failed, math.nan, unit))
     _copy(f, target, source, shape[0], shape[1], lambda x: f.multiply_add(x, factor, 0))
 
 
@@ -97,7 +100,7 @@ def householder_product(lowering: Lowering, a: Lazy, scales: Lazy) -> Lazy:
 
 def eigh(lowering: Lowering, a: Lazy, types: Sequence[ArrayType], lower: bool) -> list[Lazy]:
     """The vectors, if `types` has them, and then the values."""
-    size = a.shape[-1]
+    size, field = a.shape[-1], field_of(a.dtype)
 
     def oriented(m: Matrix, rows: int) -> Matrix:
         """An upper triangle is reduced from its last column, as a lower one is from its first."""
@@ -107,22 +110,29 @@ def eigh(lowering: Lowering, a: Lazy, types: Sequence[ArrayType], lower: bool) -
         m, taus = (Matrix.scratch(f, a.dtype, source.lanes, size, n) for n in (size, 1))
         source = source if lower else source.half_turned(size)
         with f.loop(0, size) as i, f.loop(0, i + 1, entered=True) as j:
-            m[i, j] = m[j, i] = source[i, j]
-        (unit, failed), bands = _rescale(f, m, size * size), Bands(f, a.dtype, m.lanes, size)
+            m[j, i], m[i, j] = source.conjugated[i, j], source[i, j]
+        if field.parts > 1:
+            with f.loop(0, size) as i:
+                m[i, i] = field.from_real(field.real_part(m[i, i]))
+        (unit, failed), bands = _rescale(f, m, size * size), Bands(f, field.real, m.lanes, size)
         with f.loop(0, size - 1) as k:
             rest, v = size - 1 - k, m.corner(k + 1, k)
             clear_column(f, v, taus.corner(k), rest, rest + 1)
-            reflect(f, m.corner(k + 1, k + 1).transposed, v, taus.corner(k), rest, rest)
-            oriented(bands.e, size - 1)[k] = v[0]
+            reflect(f, m.corner(k + 1, k + 1).transposed, v.conjugated, taus.corner(k), rest, rest)
+            oriented(bands.e, size - 1)[k] = field.real_part(v[0])
         with f.loop(0, size) as k:
-            oriented(bands.d, size)[k] = m[k, k]
-        z = Vectors.identity(f, m, size, size, size) if len(targets) > 1 else None
+            oriented(bands.d, size)[k] = field.real_part(m[k, k])
+        z = Vectors.identity(f, bands.d, size, size, size) if len(targets) > 1 else None
         failed |= tridiagonal.diagonalise(bands, z)
         _deliver(f, targets[-1], bands.d, (size, 1), failed, unit)
         if z:
-            below = oriented(z.matrix, size).corner(1)
-            multiply_by_q(f, below, m.corner(1), taus, size - 1, size, size - 2)
-            _deliver(f, targets[0], z.matrix, (size, size), failed, f.constant(1, a.dtype))
+            vectors, count = z.matrix, size - 2
+            if field.parts > 1:  # The last reflector, of one entry, is what makes that entry real.
+                vectors, count = Matrix.scratch(f, a.dtype, m.lanes, size, size), size - 1
+                _copy(f, vectors, z.matrix, size, size, field.from_real)
+            below = oriented(vectors, size).corner(1)
+            multiply_by_q(f, below, m.corner(1), taus, size - 1, size, count)
+            _deliver(f, targets[0], vectors, (size, size), failed, f.constant(1, field.real))
 
     return across_stack(lowering, "eigh", [a], types, body, size * size * (200 + 8 * size))
 

@@ -1,4 +1,4 @@
-"""Cholesky, LU and triangular solves of small real matrices, as generated loops.
+"""Cholesky, LU and triangular solves of small matrices, as generated loops.
 
 All three subtract multiples of one row from the rows after it. At these sizes that beats working in
 blocks, whose set-up costs more than the arithmetic.
@@ -61,7 +61,8 @@ def upper_cholesky(lowering: Lowering, a: Lazy) -> Lazy:
         failed = _factor_symmetric(f, tile)
 
         def finish(row: Value, chunk: Chunk, value: Value) -> Value:
-            return f.select(chunk.columns < row.cast(I32), 0, f.select(failed, math.nan, value))
+            value = tile.field.select(failed, math.nan, value)
+            return tile.field.select(chunk.columns < row.cast(I32), 0, value)
 
         tile.drain(target, size, finish)
 
@@ -70,20 +71,20 @@ def upper_cholesky(lowering: Lowering, a: Lazy) -> Lazy:
 
 def _factor_symmetric(f: Function, tile: Tile) -> Value:
     """Factorise in place, spoiling the lower triangle. Says if a pivot was not positive."""
-    failed = Variable(f.constant(False, BOOL, tile.lanes.matrices))
+    field, failed = tile.field, Variable(f.constant(False, BOOL, tile.lanes.matrices))
     with f.loop(0, tile.rows) as k:
-        pivot = tile.entry(k, k)
+        pivot = field.real_part(tile.entry(k, k))
         failed.set(failed.get() | (pivot <= 0))
         root = f.intrinsic("sqrt", pivot)
-        inverse = 1 / root
+        inverse, diagonal = field.spread(1 / root), field.from_real(root)
         with tile.chunks(k) as chunk:
             scaled = tile.load(k, chunk) * inverse
-            tile.store(k, chunk, f.select(chunk.columns.eq(k.cast(I32)), root, scaled))
+            tile.store(k, chunk, field.select(chunk.columns.eq(k.cast(I32)), diagonal, scaled))
         with f.loop(k + 1, tile.rows) as i:
-            weight = -tile.entry(k, i)
+            weight = -field.conjugate(tile.entry(k, i))
             with tile.chunks(i) as chunk:
                 tile.store(
-                    i, chunk, f.multiply_add(weight, tile.load(k, chunk), tile.load(i, chunk))
+                    i, chunk, field.multiply_add(weight, tile.load(k, chunk), tile.load(i, chunk))
                 )
     return failed.get()
 
@@ -132,10 +133,10 @@ def permutation(lowering: Lowering, pivots: Lazy, result: ArrayType) -> Lazy:
 
 def _find_pivot(f: Function, tile: Tile, k: Value) -> Value:
     """The first row from `k` on whose entry in column `k` is the largest."""
-    largest = Variable(f.intrinsic("fabs", tile.entry(k, k)))
+    largest = Variable(tile.field.size(tile.entry(k, k)))
     pivot = Variable(k.cast(I32).splat(tile.lanes.matrices))
     with f.loop(k + 1, tile.rows) as i:
-        candidate = f.intrinsic("fabs", tile.entry(i, k))
+        candidate = tile.field.size(tile.entry(i, k))
         better = candidate > largest.get()
         largest.set(f.select(better, candidate, largest.get()))
         pivot.set(f.select(better, i.cast(I32), pivot.get()))
@@ -146,8 +147,8 @@ def _exchange_rows(f: Function, tile: Tile, k: Value, pivot: Value) -> None:
     def exchange(other: Value, chosen: Value) -> None:
         with tile.chunks() as chunk:
             above, below = tile.load(k, chunk), tile.load(other, chunk)
-            tile.store(k, chunk, f.select(chosen, below, above))
-            tile.store(other, chunk, f.select(chosen, above, below))
+            tile.store(k, chunk, tile.field.select(chosen, below, above))
+            tile.store(other, chunk, tile.field.select(chosen, above, below))
 
     if pivot.lanes == 1:
         exchange(pivot.cast(I64), f.constant(True, BOOL))
@@ -157,18 +158,18 @@ def _exchange_rows(f: Function, tile: Tile, k: Value, pivot: Value) -> None:
 
 
 def _eliminate_below(f: Function, tile: Tile, k: Value) -> None:
-    pivot, column = tile.entry(k, k), k.cast(I32)
-    divisor = f.select(pivot.eq(0), 1, pivot)  # Below a zero pivot all is zero, and stays so.
+    field, column = tile.field, k.cast(I32)
+    divisor = field.or_one(tile.entry(k, k))  # Below a zero pivot all is zero, and stays so.
     with f.loop(k + 1, tile.rows) as i:
-        weight = tile.entry(i, k) / divisor
+        weight = field.divide(tile.entry(i, k), divisor)
         first = tile.chunk(k & -tile.lanes.columns)
 
         def reduced(chunk: Chunk) -> Value:
-            return f.multiply_add(-weight, tile.load(k, chunk), tile.load(i, chunk))
+            return field.multiply_add(-weight, tile.load(k, chunk), tile.load(i, chunk))
 
         # Up to column k, the row holds the multipliers that make up L.
-        kept = f.select(first.columns.eq(column), weight, tile.load(i, first))
-        tile.store(i, first, f.select(first.columns > column, reduced(first), kept))
+        kept = field.select(first.columns.eq(column), weight, tile.load(i, first))
+        tile.store(i, first, field.select(first.columns > column, reduced(first), kept))
         if tile.pitch > tile.lanes.columns:
             with tile.chunks(k + tile.lanes.columns) as chunk:
                 tile.store(i, chunk, reduced(chunk))
@@ -190,14 +191,15 @@ def triangular_solve(lowering: Lowering, a: Lazy, b: Lazy, lower: bool, unit: bo
             k = step if lower else size - 1 - step
             solved = [tile.load(k, chunk) for chunk in chunks]
             if not unit:
-                inverse = 1 / triangle[k, k]
-                solved = [each * inverse for each in solved]
+                inverse = tile.field.reciprocal(triangle[k, k])
+                solved = [tile.field.multiply(inverse, each) for each in solved]
                 for chunk, each in zip(chunks, solved):
                     tile.store(k, chunk, each)
             with f.loop(*((k + 1, size) if lower else (0, k))) as i:
                 weight = -triangle[i, k]
                 for chunk, each in zip(chunks, solved):
-                    tile.store(i, chunk, f.multiply_add(weight, each, tile.load(i, chunk)))
+                    total = tile.field.multiply_add(weight, each, tile.load(i, chunk))
+                    tile.store(i, chunk, total)
         tile.drain(target, present)
 
     results = [ArrayType(b.shape, b.dtype)]

@@ -8,9 +8,10 @@ from typing import NamedTuple, TypeAlias
 
 from sunsu.engine.base.dtypes import I64, DType
 from sunsu.engine.compiler.cpu.codegen.builder import POINTER, Function, Value
+from sunsu.engine.compiler.cpu.routines.linalg.fields import Field, field_of
 from sunsu.engine.compiler.ir import expr as ex
-from sunsu.engine.compiler.ir.expr import Buffer
-from sunsu.engine.compiler.ir.statements import Declare, Loop, Routine, RoutineCall, View
+from sunsu.engine.compiler.ir.expr import Buffer, Load
+from sunsu.engine.compiler.ir.statements import Copy, Declare, Loop, Routine, RoutineCall, View
 from sunsu.engine.compiler.lowering.state import Lazy, Lowering, positions, row_major
 from sunsu.engine.core import ArrayType, Shape
 
@@ -34,6 +35,11 @@ class Matrix:
     row_stride: Position
     column_stride: Position
     lanes: int = 1
+    is_conjugated: bool = False  # Such a matrix is only read.
+
+    @property
+    def field(self) -> Field:
+        return field_of(self.dtype)
 
     @staticmethod
     def scratch(f: Function, dtype: DType, lanes: int, rows: int, columns: int = 1) -> "Matrix":
@@ -50,12 +56,13 @@ class Matrix:
 
     def __getitem__(self, place: Position | tuple[Position, Position]) -> Value:
         pointer = self.at(*place) if isinstance(place, tuple) else self.at(place)
-        return pointer.function.load(pointer, self.dtype, self.lanes)
+        entry = self.field.load(pointer, self.lanes)
+        return self.field.conjugate(entry) if self.is_conjugated else entry
 
     def __setitem__(self, place: Position | tuple[Position, Position], x: Value | float) -> None:
         pointer = self.at(*place) if isinstance(place, tuple) else self.at(place)
-        value = x if isinstance(x, Value) else pointer.function.constant(x, self.dtype)
-        pointer.function.store(pointer, value.splat(self.lanes))
+        value = x if isinstance(x, Value) else pointer.function.constant(x, self.field.real)
+        self.field.store(pointer, value, self.lanes)
 
     def corner(self, row: Position, column: Position = 0) -> "Matrix":
         """The part from this entry on."""
@@ -64,6 +71,10 @@ class Matrix:
     @property
     def transposed(self) -> "Matrix":
         return replace(self, row_stride=self.column_stride, column_stride=self.row_stride)
+
+    @property
+    def conjugated(self) -> "Matrix":
+        return replace(self, is_conjugated=not self.is_conjugated and self.dtype.kind == "c")
 
     def upside_down(self, rows: Position) -> "Matrix":
         return replace(self.corner(rows - 1), row_stride=-self.row_stride)
@@ -86,12 +97,14 @@ def subroutine(body: Callable[..., None]) -> Callable[..., None]:
             if not isinstance(like, Matrix):
                 return callee.parameter(I64)
             pointer, *strides = map(callee.parameter, (POINTER, I64, I64))
-            return Matrix(pointer, like.dtype, strides[0], strides[1], like.lanes)
+            return Matrix(
+                pointer, like.dtype, strides[0], strides[1], like.lanes, like.is_conjugated
+            )
 
         passed: list[Position] = []
         for x in arguments:
             passed += [x.pointer, x.row_stride, x.column_stride] if isinstance(x, Matrix) else [x]
-        kinds = [(x.dtype, x.lanes) for x in arguments if isinstance(x, Matrix)]
+        kinds = [(x.dtype, x.lanes, x.is_conjugated) for x in arguments if isinstance(x, Matrix)]
         name = f.module.shared(
             (body, *kinds), lambda callee: body(callee, *(received(callee, x) for x in arguments))
         )
@@ -137,7 +150,11 @@ def contents(view: View) -> Lazy:
 def copied(lowering: Lowering, value: Lazy, pitch: int) -> View:
     """`value` in memory that may be overwritten. What lies between its rows is undefined."""
     view = new_view(ArrayType(value.shape, value.dtype), pitch)
-    lowering.write(view.buffer, _place(view), value)
+    source = value.expr.buffer if isinstance(value.expr, Load) else view.buffer
+    if source.size == view.buffer.size and value.expr is ex.load(source, _place(view)):
+        lowering.append(Copy(view.buffer, source))  # Which vanishes if nothing else reads that.
+    else:
+        lowering.write(view.buffer, _place(view), value)
     return view
 
 
@@ -223,8 +240,9 @@ class Job(NamedTuple):
 
 
 def lanes_for(lowering: Lowering, a: Lazy) -> int:
-    """How many of a stack's matrices one vector holds."""
-    count = min(math.prod(a.shape[:-2]), lowering.target.vector_bytes // a.dtype.itemsize)
+    """How many of a stack's matrices go side by side. Complex ones take two registers."""
+    most = lowering.target.vector_bytes // field_of(a.dtype).real.itemsize
+    count = min(math.prod(a.shape[:-2]), most)
     return 1 << count.bit_length() - 1
 
 

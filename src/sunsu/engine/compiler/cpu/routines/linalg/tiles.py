@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from sunsu.engine.base.dtypes import I32, I64, DType
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Value
+from sunsu.engine.compiler.cpu.routines.linalg.fields import field_of
 from sunsu.engine.compiler.cpu.routines.linalg.stacks import Matrix, Position
 
 
@@ -40,7 +41,7 @@ class Tile:
 
     def __init__(self, f: Function, dtype: DType, lanes: Lanes, rows: int, columns: int) -> None:
         self.f, self.dtype, self.lanes, self.rows, self.columns = f, dtype, lanes, rows, columns
-        self.width = lanes.matrices * lanes.columns
+        self.field, self.width = field_of(dtype), lanes.matrices * lanes.columns
         self.pitch = -(-columns // lanes.columns) * lanes.columns
         self.memory = f.scratch(rows * self.pitch * lanes.matrices * dtype.itemsize)
 
@@ -48,10 +49,10 @@ class Tile:
         return self.memory.offset((row * self.pitch + column) * self.lanes.matrices, self.dtype)
 
     def entry(self, row: Position, column: Position) -> Value:
-        return self.f.load(self._at(row, column), self.dtype, self.lanes.matrices)
+        return self.field.load(self._at(row, column), self.lanes.matrices)
 
     def set_entry(self, row: Position, column: Position, value: Value) -> None:
-        self.f.store(self._at(row, column), value.splat(self.lanes.matrices))
+        self.field.store(self._at(row, column), value, self.lanes.matrices)
 
     def chunk(self, start: Position) -> Chunk:
         start = self.f.index(start)
@@ -67,10 +68,10 @@ class Tile:
             yield self.chunk(start)
 
     def load(self, row: Position, chunk: Chunk) -> Value:
-        return self.f.load(self._at(row, chunk.start), self.dtype, self.width)
+        return self.field.load(self._at(row, chunk.start), self.width)
 
     def store(self, row: Position, chunk: Chunk, value: Value) -> None:
-        self.f.store(self._at(row, chunk.start), value.splat(self.width))
+        self.field.store(self._at(row, chunk.start), value, self.width)
 
     def _inside(self, chunk: Chunk, columns: Position) -> Value | None:
         whole = isinstance(columns, int) and columns == self.pitch
@@ -83,7 +84,7 @@ class Tile:
         """
         with self.f.loop(0, self.rows) as row, self.chunks(row if upper else 0) as chunk:
             mask = self._inside(chunk, columns)
-            value = self.f.load(_across(source, row, chunk), self.dtype, self.width, mask)
+            value = self.field.load(_across(source, row, chunk), self.width, mask)
             self.store(row, chunk, value)
 
     def drain(
@@ -95,4 +96,6 @@ class Tile:
         """Copy out this many columns, each chunk as `finish(row, chunk, value)`."""
         with self.f.loop(0, self.rows) as row, self.chunks() as chunk:
             value = finish(row, chunk, self.load(row, chunk))
-            self.f.store(_across(target, row, chunk), value, self._inside(chunk, columns))
+            self.field.store(
+                _across(target, row, chunk), value, self.width, self._inside(chunk, columns)
+            )
