@@ -140,9 +140,8 @@ def stft(
     if padded:
         x = _pad_last(x, 0, (length - x.shape[-1]) % framing.hop % length)
     one_sided = return_onesided and x.type.kind != "c"
-    spectra = _segment_spectra(x, framing, detrend, axis, one_sided) / jnp.sqrt(
-        framing.window.sum() ** 2
-    )
+    scale = 1 / jnp.sqrt(framing.window.sum() ** 2)
+    spectra = _segment_spectra(x, framing, detrend, axis, one_sided) * scale
     starts = jnp.arange(spectra.shape[-2], dtype=dtype) * framing.hop
     times = (starts + (length / 2 if boundary is None else 0)) / fs
     return _frequencies(framing, fs, one_sided, dtype), times, jnp.moveaxis(spectra, -1, place)

@@ -11,7 +11,7 @@ from sunsu.engine.compiler.lowering.state import (
     lowers,
     result_type,
 )
-from sunsu.engine.core import Equation, Shape
+from sunsu.engine.core import Equation, Params, Shape
 
 _LONG_ROW = 32  # Elements over which scalar work at the start of each row is negligible.
 _HALVES = (-3, -1, 1, 3, 5)  # Twice the exponents for which a root beats a logarithm.
@@ -56,6 +56,15 @@ def _doubled(half: Expr) -> Expr | None:
     )
 
 
+def _squared_number(name: str, terms: list[Expr], params: Params) -> Expr | None:
+    """`z`, if this is the square of `abs(z)` for a complex `z`, which then needs no root."""
+    size = terms[0]
+    is_square = terms == [size, size] if name == "multiply" else params.get("exponent") == 2
+    if is_square and isinstance(size, Op) and size.name == "absolute":
+        return size.operands[0] if size.operands[0].dtype.kind == "c" else None
+    return None
+
+
 def lower_elementwise(lowering: Lowering, equation: Equation, *operands: Lazy) -> Lazy:
     name, result = equation.primitive.name, result_type(equation)
     shape = result.shape
@@ -63,6 +72,10 @@ def lower_elementwise(lowering: Lowering, equation: Equation, *operands: Lazy) -
     if name == "convert":
         return Lazy(shape, ex.converted(terms[0], result.dtype))
     if result.dtype in (F32, F64):
+        if name in ("multiply", "integer_power") and (
+            z := _squared_number(name, terms, equation.params)
+        ):
+            return Lazy(shape, ex.op("squared_magnitude", result.dtype, z))
         if name == "multiply" and lowering.scope.sole_user(equation.outputs[0]):
             lowering.scope.products.add(equation.outputs[0])
         elif name in ("add", "subtract") and (fused := _fused(lowering, equation, terms)):

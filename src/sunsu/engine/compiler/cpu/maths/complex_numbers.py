@@ -79,6 +79,11 @@ def magnitude(z: Pair) -> Value:
     return floats.patch(floats.sqrt(square), ~is_safe, by_scaling)
 
 
+def squared_magnitude(z: Pair) -> Value:
+    x, y = z
+    return select(is_infinite(z), math.inf, multiply_add(x, x, y * y))
+
+
 def sign(z: Pair) -> Pair:
     size = magnitude(z)
     return Pair(*(select(size.eq(0), 0, part / size) for part in z))
@@ -103,6 +108,7 @@ OPERATIONS: dict[str, Callable[..., Value | Pair]] = {
     "divide": divide,
     "negate": lambda z: Pair(-z.first, -z.second),
     "absolute": magnitude,
+    "squared_magnitude": squared_magnitude,
     "sign": sign,
     "integer_power": integer_power,
     "maximum": lambda a, b: choose(less(b, a), a, b),
