@@ -52,7 +52,13 @@ FAULTS = {
         "rewrite.simplify", "*params.items())", "*(p for p in params.items() if p[0] != 'axes'))"
     ),
     "a Fourier transform mirrors without conjugating": _compiler(
-        "cpu.routines.fourier.plan", "-stride, 1, True)", "-stride, 1, False)", "rfftn"
+        "cpu.routines.fourier.plan", "-stride, True)", "-stride, False)", "rfftn"
+    ),
+    "a Fourier transform leaves out the last number that is wanted": _compiler(
+        "cpu.routines.fourier.trimming",
+        'Use(params["limits"],',
+        'Use(tuple(n - 1 for n in params["limits"]),',
+        "fftn",
     ),
     "precompute runs a reversed scan's counters forwards": _compiler(
         "rewrite.precompute",

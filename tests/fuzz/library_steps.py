@@ -46,10 +46,12 @@ def fourier(s, x):
         ["fftn", "ifftn"] + ["rfftn"] * (x.kind == "f") + ["irfftn"] * 2 * (x.shape[axes[-1]] > 1)
     )
     part = s.one_of(".real", ".imag", *[""] * 2 * (not s.context.floats))
+    if s.chance(0.4):  # The sweeps leave out what is cut off.
+        part += f"[{':, ' * s.rng.choice(axes)}:{s.one_of(1, 3, 10, 37)}]"
     bound = 5 * math.prod(x.shape[axis] for axis in axes)
     name, lengths = s.rng.choice(names), [x.shape[axis] for axis in axes]
     if s.chance(0.5) and x.size <= 16 * lengths[-1]:  # Folds, looped radices and convolutions.
-        lengths[-1] = s.one_of(34, 67, 90, 128, 194, 256, 334, 2053)
+        lengths[-1] = s.one_of(34, 45, 67, 90, 128, 194, 256, 334, 729, 2053)
         return s.let(f"jnp.fft.{name}({x}, {lengths}, {axes}){part}", bound, False)
     return s.let(f"jnp.fft.{name}({x}, axes={axes}){part}", bound, False)
 

@@ -10,6 +10,7 @@ import sunsu
 import sunsu.numpy as jnp
 from sunsu import lax
 from sunsu.engine.compiler.generate import generate
+from sunsu.engine.compiler.ir.statements import Tasks
 from sunsu.engine.compiler.ir.verifier import verify
 from sunsu.engine.compiler.target import named_target
 from sunsu.engine.core import stage, type_of
@@ -58,6 +59,9 @@ SHAPES = {
     "a square of a prime": ((2, 2 * 67**2), [1]),
     "a huge prime": ((2, 2053), [1]),
     "an odd image": ((5, 7), [0, 1]),
+    "odd rows": ((19, 3 * 5 * 7), [1]),
+    "odd columns with two large radices": ((17 * 19, 16), [0]),
+    "an odd fold": ((3**7,), [0]),
     "three axes out of order": ((12, 3, 10, 14), [3, 0, 2]),
     "bundles of columns": ((4, 24, 256), [1]),
     "a long line": ((3 << 16,), [0]),
@@ -105,7 +109,55 @@ def test_padding_and_cropping(lengths):
     check(lambda library, x: every_kind(library, x, [0, 1], lengths), numbers((9, 37)))
 
 
-@pytest.mark.parametrize("length", [2, 167, 64, 194, 10_000, 2 * 67**2])
+# The operand's shape, its axis, the length of the transform, and how much of the result is kept.
+TRIMMED = {
+    "rows": ((19, 33), 1, 64, 21),
+    "odd columns": ((20, 11), 0, 45, 8),
+    "a fold with its own lanes": ((2, 3001), 1, 6000, 2999),
+    "a fold with other lanes": ((501, 16), 0, 8400, 777),
+    "less than a row of a fold": ((3,), 0, 4096, 5),
+    "a prime": ((9, 40), 1, 167, 50),
+}
+
+
+@pytest.mark.parametrize("name", TRIMMED)
+def test_zeros_are_not_read_and_what_is_cut_off_is_not_written(name):
+    shape, axis, length, kept = TRIMMED[name]
+
+    def transforms(library, x):
+        start = (slice(None),) * axis + (slice(kept),)
+        of_reals = [
+            each(x.real, length, axis).real for each in (library.fft.fft, library.fft.irfft)
+        ]
+        return [each[start] for each in (*every_kind(library, x, [axis], [length]), *of_reals)]
+
+    check(transforms, numbers(shape))
+
+
+def test_a_result_is_cut_only_where_no_user_reads_it():
+    def transforms(library, x):
+        shared, scaled = library.fft.fft2(x), library.fft.ifft2(x).T * 2
+        return [shared[:3, :20].real, shared[5:9, 2:7].imag, scaled[:30, 1:4], scaled.real[2, :9]]
+
+    check(transforms, numbers((16, 40)))
+
+
+def test_padding_with_another_value_is_kept():
+    def transforms(library, x):
+        pads = ((0, 5), 1.0), ((3, 5), 0.0)
+        return [library.fft.fft2(library.pad(x, each, constant_values=v)) for each, v in pads]
+
+    check(transforms, numbers((11, 19)))
+
+
+@pytest.mark.parametrize("shape", [(19, 45), (4, 3**7)])
+def test_rows_of_an_odd_length_do_not_share_their_errors(shape):
+    x = numbers(shape).real * np.float32(1e12) ** (np.arange(shape[0]) % 2)[:, None].astype("f4")
+    got = sunsu.jit(lambda x: jnp.fft.irfft(jnp.fft.rfft(x), shape[1]))(x)
+    assert (np.abs(got - x).max(1) < 1e-5 * np.abs(x).max(1)).all()
+
+
+@pytest.mark.parametrize("length", [2, 45, 167, 64, 194, 3**7, 10_000, 2 * 67**2])
 def test_imaginary_parts_that_must_be_zero(length):
     """`rfft` makes them +0, on which `angle` depends, and `irfft` does not read them."""
     ends = [0] if length % 2 else [0, -1]
@@ -125,6 +177,24 @@ def test_invalid_values_stay_in_their_row(shape):
     for got, want in zip(transforms(spoiled), transforms(x)):
         np.testing.assert_array_equal(got[1:-1], want[1:-1])
         assert not np.isfinite(got[0]).all() and not np.isfinite(got[-1]).all()
+
+
+def test_equal_transforms_of_several_arrays_share_their_tasks():
+    def transforms(library, x):
+        u, v, w = (library.fft.irfft2(x * scale) for scale in (2, 3j, 5))
+        return [library.fft.rfft2(u * v + w)]
+
+    check(transforms, numbers((128, 65)))
+    program = generated(lambda x: transforms(jnp, x), numbers((128, 65)), host_target()).report
+    assert max(len(each.members) for each in program.body if isinstance(each, Tasks)) >= 5
+
+
+def test_a_batch_of_short_lines_in_a_loop():
+    def solve(u):
+        return lax.fori_loop(0, 20, lambda _, u: jnp.fft.irfft(jnp.fft.rfft(u) * 0.9, 81), u)
+
+    x = numbers((37, 81)).real
+    np.testing.assert_allclose(sunsu.jit(sunsu.vmap(solve))(x), x * 0.9**20, atol=1e-5)
 
 
 def test_an_empty_batch():

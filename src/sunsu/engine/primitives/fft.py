@@ -14,6 +14,7 @@ from sunsu.engine.core.background import interruptible
 from sunsu.engine.primitives import elementwise, shape, transcendental
 
 KINDS = ("fft", "ifft", "rfft", "irfft")
+_FEW = 1 << 13  # Elements, up to which NumPy is as quick as SciPy.
 
 
 def half_spectrum(lengths: Shape) -> Shape:
@@ -27,9 +28,12 @@ def fast_length(least: int) -> int:
 
 
 def one_by_one(kind: str, lengths: Shape) -> list[tuple[str, int]]:
-    """The kind and the axis, counted from the end, of each transform along a single axis."""
+    """The kind and the axis, counted from the end, of each transform along a single axis.
+
+    An inverse takes them backwards, so that it starts on the axis where a forward transform ends.
+    """
     others = [(kind.replace("r", ""), axis) for axis in range(-2, -len(lengths) - 1, -1)]
-    return [*others[::-1], (kind, -1)] if kind == "irfft" else [(kind, -1), *others]
+    return [*others[::-1], (kind, -1)] if kind.startswith("i") else [(kind, -1), *others]
 
 
 def _fft_type(x: ArrayType, *, kind: str, lengths: Shape) -> ArrayType:
@@ -49,12 +53,15 @@ def _fft_type(x: ArrayType, *, kind: str, lengths: Shape) -> ArrayType:
 
 
 def _fft_values(x: np.ndarray, *, kind: str, lengths: Shape) -> np.ndarray:
+    result = _fft_type(ArrayType(x.shape, x.dtype), kind=kind, lengths=lengths)
     if not x.size:
-        result = _fft_type(ArrayType(x.shape, x.dtype), kind=kind, lengths=lengths)
         return np.zeros(result.shape, result.dtype)
+    name, size = (kind, lengths[0]) if len(lengths) == 1 else (kind + "n", lengths)
+    if x.size <= _FEW:
+        axes = -1 if len(lengths) == 1 else range(-len(lengths), 0)
+        return getattr(np.fft, name)(x, size, axes).astype(result.dtype, copy=False)
     import scipy.fft  # Slow to import, and often not needed.
 
-    name, size = (kind, lengths[0]) if len(lengths) == 1 else (kind + "n", lengths)
     return getattr(scipy.fft, name)(x, size)
 
 
@@ -88,8 +95,8 @@ def _padded(x: Array, before: int, after: int) -> Array:
     return shape.pad(x, elementwise.like(x, 0), config=config)
 
 
-def _as_convolution(x: Array, sign: int) -> Array:
-    """The sums of `x[j] * exp(sign * 2 pi i j k / n)`, from transforms of a fast length.
+def _as_convolution(x: Array) -> Array:
+    """The forward transform along the last axis, from transforms of a fast length.
 
     Bluestein (1970): `j k = (j^2 + k^2 - (k - j)^2) / 2`. The squares are reduced as integers.
     """
@@ -98,7 +105,7 @@ def _as_convolution(x: Array, sign: int) -> Array:
     squares = elementwise.multiply(numbers, numbers)
     turns = elementwise.remainder(squares, elementwise.like(squares, 2 * points))
     turns = elementwise.cast(turns, dtypes.F64)
-    angles = elementwise.multiply(turns, elementwise.like(turns, sign * math.pi / points))
+    angles = elementwise.multiply(turns, elementwise.like(turns, -math.pi / points))
     chirp = elementwise.make_complex(transcendental.cos(angles), transcendental.sin(angles))
     chirp = elementwise.cast(chirp, x.dtype)
     negative = shape.reverse(shape.slice_axis(chirp, 0, 1, points), axes=(0,))
@@ -129,7 +136,7 @@ def _through_complex(x: Array, kind: str, length: int) -> Array:
 
 
 def _fft_expand(x: Array, *, kind: str, lengths: Shape) -> Array:
-    """For what a back end cannot do at once: odd real lengths, and huge prime factors."""
+    """For what a back end cannot do at once: lengths with huge prime factors."""
     if len(lengths) > 1:
         for each, axis in one_by_one(kind, lengths):
             swap = list(range(x.ndim))
@@ -140,8 +147,11 @@ def _fft_expand(x: Array, *, kind: str, lengths: Shape) -> Array:
     if kind.endswith("rfft"):
         return _through_complex(x, kind, lengths[0])
     if kind == "fft":
-        return _as_convolution(x, -1)
-    return elementwise.multiply(_as_convolution(x, 1), elementwise.like(x, 1 / lengths[0]))
+        return _as_convolution(x)
+    conjugates = _as_convolution(elementwise.conjugate(x))  # So both ways share one filter.
+    return elementwise.multiply(
+        elementwise.conjugate(conjugates), elementwise.like(x, 1 / lengths[0])
+    )
 
 
 fft: Primitive = shape.linear(

@@ -27,9 +27,10 @@ _LARGEST_MAPPED = 256 << 10  # Bytes in an array of a step that each thread may 
 _MOST_ROWS = 32  # Enough to repay fetching a shared matrix from beyond the L2 cache.
 _PIECEMEAL_COST = 16  # Instructions that it takes to move a vector in or out of a long row.
 _MOST_LANES = 64
+_LONG_LINE = 1024  # Points of a Fourier transform that fills the vectors when it is folded.
 _TINY_STEP = 48  # Instructions. Such a step is one chain, which waits for its loads.
 _SHORT_STEP = 600  # Instructions. A longer step has enough independent work with two vectors.
-_COSTS = {"gather": 8, "scatter": 8, "sort": 32}
+_COSTS = {"gather": 8, "scatter": 8, "sort": 32, "fft": 16}
 _VIEWS = ("reshape", "transpose", "slice", "broadcast", "reverse", "iota", "table", "windows")
 
 
@@ -113,6 +114,7 @@ class Work:
     largest_shared: int = 0  # Bytes in a shared result.
     weight_bytes: int = 0  # In the shared side of products, which each block reads at each step.
     has_sums: bool = False
+    has_lone_lines: bool = False  # Whether a member's transforms are too few to fill a vector.
     diverges: bool = False  # Whether members that have finished wait for the rest of their block.
 
     @property
@@ -155,6 +157,9 @@ class Work:
         if equation.primitive.name == "dot":
             sides = zip((*equation.inputs, *equation.outputs), (*tie.inputs, *tie.outputs))
             self.weight_bytes += sum(x.type.nbytes for x, place in sides if place in (None, SUMMED))
+        if equation.primitive.name == "fft":
+            length = max(equation.params["lengths"])
+            self.has_lone_lines |= length <= _LONG_LINE and 2 * own <= length * self.lanes
         if repeats > 1:
             self.step += cost * own
             result = equation.outputs[0].type.size
@@ -226,6 +231,7 @@ def blocking_for(work: Work) -> Blocking | None:
         return None
     typical = work.elements / work.operations
     fills_vectors = typical >= (_LARGE_MEMBER if work.count >= 8 * work.lanes else work.lanes)
+    fills_vectors &= not work.has_lone_lines or work.count < work.lanes
     on_lanes = work.count >= 4 and work.largest <= _MOST_ON_LANES and not fills_vectors
     size = _lanes_of_block(work) if on_lanes else _rows_of_block(work)
     cycles = int(work.instructions * (1 + work.wide / work.elements)) // 2

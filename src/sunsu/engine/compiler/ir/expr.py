@@ -270,6 +270,8 @@ def _folded(name: str, dtype: DType, operands: Sequence[Expr], params: Params) -
         if isinstance(first, Const):
             return operands[1] if first.value else last
         return last if operands[1] is last else None
+    if name == "real" and isinstance(first, Op) and first.name == "convert":
+        return first.operands[0] if first.operands[0].dtype == dtype else None
     if name == "key_word" and isinstance(first, Op) and first.name == "join_words":
         return first.operands[params["which"]]
     if name == "join_words" and len(operands) == 2 and _are_words_of_one_key(first, last, dtype):

@@ -218,6 +218,7 @@ class Routine(Statement):
     cycles: int = 0
     by_rows: bool = False  # Row r touches only the r-th equal part of each input and output.
     sources: tuple[Source, ...] = ()
+    grain: int = 1  # A task begins at a multiple of so many rows.
 
     @property
     def reads(self) -> Sequence[Buffer]:

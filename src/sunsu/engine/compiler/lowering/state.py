@@ -143,7 +143,7 @@ def is_free(expr: Expr) -> bool:
     return not expr.operands or (isinstance(expr, Index) and expr.cost <= 1)
 
 
-def _real_part_of_conversion(expr: Expr) -> Expr | None:
+def real_part_of_conversion(expr: Expr) -> Expr | None:
     """The real number that `expr` makes complex, which takes half the room and divides faster."""
     converts = isinstance(expr, Op) and expr.name == "convert" and expr.dtype.kind == "c"
     return expr.operands[0] if converts and expr.operands[0].dtype.kind == "f" else None
@@ -288,7 +288,7 @@ class Lowering:
         """Compute `value` now, so that reading it costs nothing more."""
         if is_free(value.expr) or not value.size:
             return value
-        if (real := _real_part_of_conversion(value.expr)) is not None:
+        if (real := real_part_of_conversion(value.expr)) is not None:
             settled = self.settle(Lazy(value.shape, real))
             return Lazy(value.shape, ex.converted(settled.expr, value.dtype))
         # A broadcast stays a broadcast: store only along the axes that matter.

@@ -32,6 +32,7 @@ _TASK_CYCLES = 16_000  # Less work than twice this does not pay for waking anoth
 _MOST_TASKS = 64  # Unless the cache needs more.
 _TASK_BYTES = 192 << 10
 _LOCAL_BYTES = 768 << 10
+_TWIN_BYTES = 2 << 20
 _MOST_DEFERRED = 24
 _MANY_ROWS = 32
 _MOST_MEMBERS = 48
@@ -63,8 +64,10 @@ class _Member:
         self.homes = self.accesses.reads | self.accesses.writes
         self.planes: dict[Buffer, int] = {}
         self.reductions: list[Store] = []  # Those that run over the split axis.
+        self.may_be_ragged = False  # Whether a task can end within a step of `grain` rows.
         if isinstance(statement, Routine):
-            self.rows, self.cycles, self.least, self.grain = statement.rows, statement.cycles, 1, 1
+            self.rows, self.cycles = statement.rows, statement.cycles
+            self.least, self.grain = 1, statement.grain
             whole = [v.buffer for v in statement.inputs if math.prod(v.shape) == v.buffer.size]
             partial = {view.buffer.home for view in statement.inputs if view.buffer not in whole}
             for buffer in (*whole, *statement.outputs):
@@ -78,6 +81,7 @@ class _Member:
         self.grain = schedule.width if axis in schedule.vector else 1
         if schedule.tile and schedule.tile[0] is axis:
             self.grain = schedule.tile[1]
+        self.may_be_ragged = type(statement) is Kernel and not schedule.tile
         if axis in statement.reduce_axes:
             self.reductions = [store for store in statement.stores if store.combine]
         if schedule.overlaps and axis.extent % self.grain:
@@ -177,6 +181,20 @@ class _Group:
             return False
         return math.gcd(self.parts, member.rows) >= min(self.parts, member.rows, 16)
 
+    def has_twin_of(self, member: _Member) -> bool:
+        """Whether it repeats the latest routine on other arrays, as the components of a field do.
+
+        Together they wait for the threads once, and a kernel that reads them all can follow them.
+        Their results then exist at the same time, so they must be small.
+        """
+        last, new = self.members[-1].statement, member.statement
+        if not isinstance(last, Routine) or not isinstance(new, Routine):
+            return False
+        alike = (last.name, last.rows, last.cycles) == (new.name, new.rows, new.cycles)
+        is_small = sum(each.nbytes for each in self.accesses.writes) <= _TWIN_BYTES
+        has_room = is_small and len(self.members) < _MOST_MEMBERS
+        return alike and has_room and not self.accesses.hazards(member.accesses)
+
     def step(self) -> int:
         """How many parts one task takes."""
         cycles = sum(member.cycles for member in self.members)
@@ -186,7 +204,10 @@ class _Group:
         for member in self.members:
             rows_per_part = member.rows // self.parts
             step = max(step, min(-(-member.least // rows_per_part), -(-self.parts // 2)))
-            grain = math.lcm(grain, member.grain // math.gcd(member.grain, rows_per_part))
+            whole = member.grain // math.gcd(member.grain, rows_per_part)
+            is_long = rows_per_part >= _MANY_ROWS * member.grain
+            if not (member.may_be_ragged and is_long and whole > step):  # Tasks matter more.
+                grain = math.lcm(grain, whole)
         return -(-step // grain) * grain
 
     def _working_set(self) -> int:
@@ -282,6 +303,8 @@ def _grow(group: _Group, pending: list[_Waiting], done: Block) -> None:
         related = free and member and not member.homes.isdisjoint(group.planes)
         if related and member and (fit := next(filter(group.accepts, member.variants()), None)):
             group.add(fit)
+        elif free and member and group.has_twin_of(member):
+            group.add(member)
         elif free and not member and not group.accesses.hazards(own):
             done.append(waiting.statement)
         else:

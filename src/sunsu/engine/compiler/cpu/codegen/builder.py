@@ -49,6 +49,7 @@ class Function:
         self.hidden: dict[tuple[int, DType], Value] = {}  # The constants that are `opaque`.
         self.exits: dict[str, str] = {}  # The label of the block for each early return.
         self.blends: set[str] = set()  # The names of selects that must not become masked stores.
+        self.is_rough = False  # Its writer may say so, as well as whoever finishes it.
         self.name: str | None = None  # Once it is finished.
         self.workspace: Value | None = None  # A parameter: memory that no other thread is using.
         self.workspace_bytes = self.stack_bytes = 0  # The scratch that it holds in each.
@@ -73,7 +74,7 @@ class Function:
             ", ".join(self.parameters),
             "\n".join(["start:", *self.slots, *self.lines]),
             name,
-            rough,
+            rough or self.is_rough,
         )
         return self.name
 

@@ -3,6 +3,10 @@
 The elements start in digit-reversed order, and end in natural order. Each pass joins `radix`
 neighbouring transforms into one. With accurate roots, the relative error in the 2-norm is
 O(eps log n) (Higham, "Accuracy and Stability of Numerical Algorithms", section 24.1).
+
+If the samples are real, so are those of every shorter transform on the way. For an odd length the
+passes then make only the first half of each, as the rest is its conjugate (Sorensen, Jones,
+Heideman and Burrus, "Real-valued fast Fourier transform algorithms", 1987).
 """
 
 import contextlib
@@ -17,6 +21,7 @@ from sunsu.engine.base.dtypes import U8, complex_dtype
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Pair, Value, Variable
 from sunsu.engine.compiler.cpu.routines.fourier.panels import (
     Format,
+    conjugate,
     each_step,
     minus,
     plus,
@@ -111,7 +116,8 @@ class _Butterfly(NamedTuple):
     form: Format
     first: Value
     stride: Value
-    twiddles: Value | None
+    twiddles: Value | None = None
+    mirror: Value | None = None  # For real samples: where minus the first frequency would be.
 
     def element(self, number: int | Value) -> Value:
         return self.first.offset(self.stride * number, U8)
@@ -125,22 +131,39 @@ class _Butterfly(NamedTuple):
     def store(self, number: int | Value, z: Pair) -> None:
         self.form.store(self.element(number), z)
 
+    def store_negative(self, number: int | Value, radix: int | Value, z: Pair) -> None:
+        """Store result `radix - number`."""
+        if self.mirror is None:
+            self.store(radix - number, z)
+        else:
+            self.form.store(self.mirror.offset(self.stride * number, U8), conjugate(z))
+
     def transform(self, radix: int) -> None:
         for k, z in (_odd_butterfly if radix % 2 else _even_butterfly)(self.load, range(radix)):
-            self.store(k, z)
+            if 2 * k > radix:
+                self.store_negative(radix - k, radix, z)
+            else:
+                self.store(k, z)
 
 
-@contextlib.contextmanager
-def _each_butterfly(
-    form: Format, panel: Value, groups: Value, span: Value, twiddles: Value, radix: int | Value
-) -> Iterator[_Butterfly]:
-    """Loop over `groups` runs, each of which holds `radix` transforms of length `span`."""
-    function, stride = panel.function, span * form.element_bytes
-    with function.loop(0, groups, entered=True) as group:
-        start = panel.offset(group * (stride * radix), U8)
-        with function.loop(0, span, entered=True) as k:
-            own = twiddles.offset(k * (radix - 1), complex_dtype(form.dtype))
-            yield _Butterfly(form, form.element(start, k), stride, own)
+class _Runs(NamedTuple):
+    """So many `groups` of transforms of length `span`. A pass joins those of each group."""
+
+    panel: Value
+    groups: Value
+    span: Value
+    twiddles: Value
+
+    @contextlib.contextmanager
+    def butterflies(self, form: Format, radix: int | Value, is_real: bool) -> Iterator[_Butterfly]:
+        function, stride = self.panel.function, self.span * form.element_bytes
+        count = (self.span + 1) >> 1 if is_real else self.span
+        with function.loop(0, self.groups, entered=True) as group:
+            start = self.panel.offset(group * (stride * radix), U8)
+            with function.loop(0, count, entered=True) as k:
+                own = self.twiddles.offset(k * (radix - 1), complex_dtype(form.dtype))
+                mirror = form.element(start, -k) if is_real else None
+                yield _Butterfly(form, form.element(start, k), stride, own, mirror)
 
 
 @shared
@@ -149,21 +172,12 @@ def _first_pass(
 ) -> None:
     with function.loop(0, groups, entered=True) as group:
         stride = function.index(form.element_bytes)
-        _Butterfly(form, form.element(panel, group * radix), stride, None).transform(radix)
+        _Butterfly(form, form.element(panel, group * radix), stride).transform(radix)
 
 
 @shared
-def _later_pass(
-    function: Function,
-    panel: Value,
-    groups: Value,
-    span: Value,
-    twiddles: Value,
-    *,
-    form: Format,
-    radix: int,
-) -> None:
-    with _each_butterfly(form, panel, groups, span, twiddles, radix) as butterfly:
+def _later_pass(function: Function, *runs: Value, form: Format, radix: int, is_real: bool) -> None:
+    with _Runs(*runs).butterflies(form, radix, is_real) as butterfly:
         butterfly.transform(radix)
 
 
@@ -184,19 +198,16 @@ class _Total:
 @shared
 def _looped_pass(
     function: Function,
-    panel: Value,
-    groups: Value,
-    span: Value,
-    twiddles: Value,
     radix: Value,
     matrix: Value,
     spare: Value,
-    *,
+    *runs: Value,
     form: Format,
+    is_real: bool,
 ) -> None:
     """`_odd_butterfly` as loops, for any odd radix. `spare` has room for that many elements."""
     half, zero = (radix + 1) >> 1, function.constant(0, form.dtype, form.lanes)
-    with _each_butterfly(form, panel, groups, span, twiddles, radix) as butterfly:
+    with _Runs(*runs).butterflies(form, radix, is_real) as butterfly:
         first = butterfly.load(0)
         with function.loop(1, half, entered=True) as q:
             a, b = butterfly.load(q), butterfly.load(radix - q)
@@ -211,33 +222,33 @@ def _looped_pass(
             turned = times_minus_i(odd.get())
             butterfly.store(k, plus(even.get(), turned))
             with function.when(k > 0):
-                butterfly.store(radix - k, minus(even.get(), turned))
+                butterfly.store_negative(k, radix, minus(even.get(), turned))
 
 
-def _pass(form: Format, panel: Value, length: int, span: int, radix: int) -> None:
+def _pass(form: Format, panel: Value, length: int, span: int, radix: int, is_real: bool) -> None:
     """Join the transforms of length `span` that make up `length` elements."""
     function, groups = panel.function, length // (span * radix)
     if span == 1 and radix <= _LARGEST_UNROLLED:
         _first_pass(function, panel, groups, form=form, radix=radix)
         return
     powers = np.outer(np.arange(span), np.arange(1, radix))
-    arguments = panel, groups, span, form.factors(function, roots(powers, span * radix))
+    runs = panel, groups, span, form.factors(function, roots(powers, span * radix))
     if radix <= _LARGEST_UNROLLED:
-        _later_pass(function, *arguments, form=form, radix=radix)
+        _later_pass(function, *runs, form=form, radix=radix, is_real=is_real)
         return
     half = np.arange(radix // 2 + 1)
     matrix = form.factors(function, roots(-np.outer(half, half), radix))
     spare = function.scratch(radix * form.element_bytes)
-    _looped_pass(function, *arguments, radix, matrix, spare, form=form)
+    _looped_pass(function, radix, matrix, spare, *runs, form=form, is_real=is_real)
 
 
-def transform(form: Format, panel: Value, length: int) -> None:
-    """Run every pass. The early ones are done a block at a time."""
+def transform(form: Format, panel: Value, length: int, is_real: bool = False) -> None:
+    """Run every pass, the early ones a block at a time. Only an odd length may be `is_real`."""
     spans = np.cumprod([1, *radices(length)]).tolist()
     block = max(span for span in spans if span * form.element_bytes <= _BLOCK_BYTES)
     passes = list(zip(spans, radices(length)))
     with each_step(panel.function, length, block) as start:
         for span, radix in passes[: spans.index(block)]:
-            _pass(form, form.element(panel, start), block, span, radix)
+            _pass(form, form.element(panel, start), block, span, radix, is_real)
     for span, radix in passes[spans.index(block) :]:
-        _pass(form, panel, length, span, radix)
+        _pass(form, panel, length, span, radix, is_real)

@@ -1,17 +1,25 @@
 """Copies between an array and a panel, by the cheapest means that the array's strides allow.
 
-On the way in, a table says where each element goes, so that reordering costs nothing. On the way
+A table says where the panel has each number of a line, so that reordering costs nothing. On the way
 out, each is multiplied by a scale. Either way a sign of -1 conjugates it.
 """
 
 import contextlib
 import enum
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
 
 from sunsu.engine.base.dtypes import I32, I64, U8
-from sunsu.engine.compiler.cpu.codegen.builder import Function, Pair, Value
-from sunsu.engine.compiler.cpu.routines.fourier.panels import SEGMENT_BYTES, Format, shared
+from sunsu.engine.compiler.cpu.codegen.builder import Function, Value
+from sunsu.engine.compiler.cpu.routines.fourier.panels import (
+    SEGMENT_BYTES,
+    Format,
+    each_step,
+    shared,
+)
 from sunsu.engine.primitives.shape import inverse_permutation
 
 
@@ -21,7 +29,7 @@ class Pattern(enum.Enum):
     ALONG = enum.auto()  # The elements of a line, so squares of them are transposed.
     ACROSS = enum.auto()  # The complex numbers of successive lines.
     BACKWARDS = enum.auto()  # The same, in falling order.
-    PLANES = enum.auto()  # The real parts of successive lines, and elsewhere the imaginary ones.
+    PLANES = enum.auto()  # The real numbers of successive lines.
     SCATTERED = enum.auto()
 
     @property
@@ -31,21 +39,22 @@ class Pattern(enum.Enum):
 
 
 class Piece(NamedTuple):
-    """Elements `first` to `first + size` of some lines. Strides count real numbers."""
+    """Numbers `first` to `first + size` of some lines. Strides count real numbers."""
 
     first: int
     size: int
+    parts: int  # One if the numbers are real, and two if they are complex.
     line_stride: int
     stride: int
-    part_stride: int
     is_conjugate: bool = False
 
     def pattern(self, form: Format) -> Pattern:
-        if self.part_stride == 1 and self.stride == 2 and 2 * self.size >= form.lanes:
+        is_run = self.stride == self.parts and not self.is_conjugate
+        if is_run and self.size * self.parts >= form.lanes:
             return Pattern.ALONG
-        if self.part_stride == 1 and abs(self.line_stride) == 2:
-            return Pattern.ACROSS if self.line_stride > 0 else Pattern.BACKWARDS
-        return Pattern.PLANES if self.line_stride == 1 else Pattern.SCATTERED
+        if self.line_stride == self.parts:
+            return Pattern.ACROSS if self.parts == 2 else Pattern.PLANES
+        return Pattern.BACKWARDS if self.parts == -self.line_stride == 2 else Pattern.SCATTERED
 
 
 def _zipped(a: Value, b: Value, unit: int, run: int) -> Iterator[Value]:
@@ -73,190 +82,187 @@ def _transposed(vectors: Sequence[Value]) -> list[Value]:
     return rows
 
 
-class _Lines(NamedTuple):
-    """A piece at run time, of which `used` lines exist. The other lanes may hold anything."""
+class _Way(NamedTuple):
+    """All that the code of a move depends on."""
 
     form: Format
     pattern: Pattern
+    parts: int
+    bundle: int
+
+    @property
+    def width(self) -> int:
+        return 1 if self.pattern is Pattern.SCATTERED else self.form.lanes
+
+    @property
+    def has_sign(self) -> bool:
+        return self.parts == 2 and self.pattern is not Pattern.ALONG
+
+    def picks(self) -> list[int]:
+        """For each lane of the panel's vectors, the lane of the array's that it holds."""
+        lines = self.form.lines
+        if self.pattern is Pattern.BACKWARDS:
+            lines = [self.form.lanes - 1 - each for each in lines]
+        return [self.parts * line + part for part in range(self.parts) for line in lines]
+
+    def rearranged(self, vectors: list[Value], writes: bool) -> list[Value]:
+        """The vectors of one step, as the panel has them, or as the array does if it `writes`."""
+        if self.pattern is Pattern.SCATTERED:
+            return vectors
+        if self.pattern is Pattern.ALONG:
+            return _transposed(vectors)
+        picks, lanes = inverse_permutation(self.picks()) if writes else self.picks(), self.width
+        first, *second = vectors
+        return [first.shuffle(picks[n : n + lanes], *second) for n in range(0, len(picks), lanes)]
+
+
+Step: TypeAlias = tuple[list[Value], list[Value]]  # Pointers into the panel, and into the array.
+
+
+class _Lines(NamedTuple):
+    """A piece at run time, of which `used` lines exist. The other lanes may hold anything."""
+
+    way: _Way
+    panel: Value
+    places: Value
     array: Value
-    used: Value
     size: Value
     line_stride: Value
     stride: Value
-    part_stride: Value
+    used: Value
     pitch: Value  # Bytes from one panel of a bundle to the next.
 
+    def steps(self) -> Iterator[Step]:
+        """Write the loops, and within them yield each set of vectors that moves together."""
+        if self.way.pattern is Pattern.ALONG:
+            return self._squares()
+        return self._bundles() if self.way.pattern.joins_lines else self._singles()
+
     def _offset(self, pointer: Value, count: int | Value) -> Value:
-        return pointer.offset(count, self.form.dtype)
+        return pointer.offset(count, self.way.form.dtype)
 
-    @contextlib.contextmanager
-    def squares(self) -> Iterator[tuple[Value, list[Value]]]:
-        """Loop over squares, of which the last overlaps. Yields an element, and each lane's row.
+    def _parts(self, pointer: Value, distance: int) -> list[Value]:
+        return [self._offset(pointer, part * distance) for part in range(self.way.parts)]
 
-        Spare lanes get the last line again.
-        """
-        function, width, last = self.array.function, self.form.lanes // 2, self.used - 1
-        lines = (function.intrinsic("smin", last, line) for line in self.form.lines)
+    def _squares(self) -> Iterator[Step]:
+        """The last square overlaps the one before it. Spare lanes get the last line again."""
+        function, form, last = self.array.function, self.way.form, self.used - 1
+        lines = (function.intrinsic("smin", last, line) for line in form.lines)
         rows = [self._offset(self.array, line * self.line_stride) for line in lines]
+        width = form.lanes // self.way.parts
         with function.loop(0, self.size, width, entered=True) as step:
             start = function.intrinsic("smin", step, self.size - width)
-            reals = 2 * start
-            yield start, [self._offset(row, reals) for row in rows]
+            own, reals = self.places.offset(start, I32), start * self.way.parts
+            numbers = (
+                self._parts(form.placed(self.panel, own, n), form.lanes) for n in range(width)
+            )
+            yield [*itertools.chain(*numbers)], [self._offset(row, reals) for row in rows]
 
     @contextlib.contextmanager
-    def elements(self) -> Iterator[tuple[Value, Value]]:
-        """Loop over the elements. Yields the number of each, and where the first line has it."""
-        with self.array.function.loop(0, self.size, entered=True) as number:
-            yield number, self._offset(self.array, number * self.stride)
+    def _numbers(self, array: Value) -> Iterator[tuple[Value, Value]]:
+        """Loop along a line. Yields where the panel has each number, and where the array does."""
+        with array.function.loop(0, self.size, entered=True) as number:
+            vector = self.way.form.placed(self.panel, self.places, number)
+            yield vector, self._offset(array, number * self.stride)
 
-    @contextlib.contextmanager
-    def singles(self) -> Iterator[tuple[Value, Value, Pair]]:
-        """Loop over every number. Yields its element, its lane, and where its two parts are."""
-        function, lines = self.array.function, self.form.lines
-        lanes = function.module.table(function, [*map(lines.index, range(len(lines)))], I64)
-        with function.loop(0, self.used, entered=True) as line:
-            lane = function.load(lanes.offset(line, I64), I64)
-            with self.elements() as (number, start):
-                real = self._offset(start, line * self.line_stride)
-                yield number, lane, Pair(real, self._offset(real, self.part_stride))
+    def _singles(self) -> Iterator[Step]:
+        function, lines = self.array.function, self.way.form.lines
+        lanes = function.module.table(function, inverse_permutation(lines), I64)
+        with self._numbers(self.array) as (vector, start), function.loop(0, self.used) as line:
+            lane = self._offset(vector, function.load(lanes.offset(line, I64), I64))
+            own = self._offset(start, line * self.line_stride)
+            yield self._parts(lane, len(lines)), self._parts(own, 1)
 
-    def bundled(self, element: Value, start: Value, bundle: int) -> Iterator[tuple[Value, Value]]:
-        """This element of each panel of a bundle, and where that panel's first line has it."""
-        yield element, start
-        for _ in range(bundle - 1):
-            element = element.offset(self.pitch, U8)
-            start = self._offset(start, self.line_stride * self.form.lanes)
-            yield element, start
-
-    def vectors(self, start: Value) -> tuple[list[Value], list[int]]:
-        """Where two vectors hold an element, and which of their lanes each panel lane is."""
-        lanes, lines = self.form.lanes, self.form.lines
-        if self.pattern is Pattern.PLANES:
-            pointers = [start, self._offset(start, self.part_stride)]
-            return pointers, [part * lanes + line for part in (0, 1) for line in lines]
-        if self.pattern is Pattern.BACKWARDS:
-            start, lines = self._offset(start, 2 - 2 * lanes), [lanes - 1 - each for each in lines]
-        pointers = [start, self._offset(start, lanes)]
-        return pointers, [2 * line + part for part in (0, 1) for line in lines]
-
-
-def _shuffled(vectors: Sequence[Value], picks: Sequence[int]) -> Pair:
-    a, b = vectors
-    return Pair(a.shuffle(picks[: a.lanes], b), a.shuffle(picks[a.lanes :], b))
+    def _bundles(self) -> Iterator[Step]:
+        lanes, run = self.way.form.lanes, self.way.form.lanes * self.way.parts
+        lowest, step = (2 - run, -run) if self.way.pattern is Pattern.BACKWARDS else (0, run)
+        with self._numbers(self._offset(self.array, lowest)) as (vector, start):
+            for number in range(self.way.bundle):
+                vector = vector.offset(self.pitch, U8) if number else vector
+                own = self._offset(start, number * step)
+                yield self._parts(vector, lanes), self._parts(own, lanes)
 
 
 @shared
-def _gather(
-    function: Function,
-    panel: Value,
-    places: Value,
-    sign: Value,
-    *piece: Value,
-    form: Format,
-    pattern: Pattern,
-    bundle: int,
-) -> None:
-    lines, (dtype, lanes) = _Lines(form, pattern, *piece), form
-    sign = sign if pattern is Pattern.SCATTERED else sign.splat(lanes)
-
-    def store(element: Value, z: Pair) -> None:
-        form.store(element, Pair(z.first, z.second * sign))
-
-    if pattern is Pattern.ALONG:
-        with lines.squares() as (start, rows):
-            parts = _transposed([function.load(row, dtype, lanes) for row in rows])
-            own = places.offset(start, I32)
-            for k, z in enumerate(map(Pair, parts[::2], parts[1::2])):
-                store(form.placed(panel, own, k), z)
-    elif pattern is Pattern.SCATTERED:
-        with lines.singles() as (number, lane, pointers):
-            z = Pair(*(function.load(each, dtype) for each in pointers))
-            store(form.placed(panel, places, number).offset(lane, dtype), z)
-    else:
-        with lines.elements() as (number, first):
-            for element, start in lines.bundled(form.placed(panel, places, number), first, bundle):
-                halves, picks = lines.vectors(start)
-                vectors = [function.load(each, dtype, lanes) for each in halves]
-                store(element, _shuffled(vectors, picks))
+def _gather(function: Function, sign: Value, *piece: Value, way: _Way) -> None:
+    for places, pointers in _Lines(way, *piece).steps():
+        loaded = [function.load(each, way.form.dtype, way.width) for each in pointers]
+        vectors = way.rearranged(loaded, writes=False)
+        if way.has_sign:
+            vectors[1] *= sign
+        for place, vector in zip(places, vectors):
+            function.store(place, vector)
 
 
 @shared
-def _scatter(
-    function: Function,
-    panel: Value,
-    scale: Value,
-    sign: Value,
-    *piece: Value,
-    form: Format,
-    pattern: Pattern,
-    bundle: int,
-) -> None:
-    lines, (dtype, lanes) = _Lines(form, pattern, *piece), form
-    width = 1 if pattern is Pattern.SCATTERED else lanes
-    scales = scale.splat(width), (scale * sign).splat(width)
+def _scatter(function: Function, scale: Value, sign: Value, *piece: Value, way: _Way) -> None:
+    scales = [scale, scale * sign] if way.has_sign else [scale] * way.form.lanes
+    for places, pointers in _Lines(way, *piece).steps():
+        loaded = (function.load(each, way.form.dtype, way.width) for each in places)
+        vectors = way.rearranged([each * by for each, by in zip(loaded, scales)], writes=True)
+        stores = list(zip(pointers, vectors))
+        if way.pattern is Pattern.ALONG:  # The last line follows the spare lanes into its row.
+            stores = [stores[lane] for lane in inverse_permutation(way.form.lines)[::-1]]
+        for pointer, vector in stores:
+            function.store(pointer, vector)
 
-    def load(element: Value, first: int = 0) -> list[Value]:
-        parts = (element.offset((2 * first + part) * lanes, dtype) for part in (0, 1))
-        return [function.load(each, dtype, width) * by for each, by in zip(parts, scales)]
 
-    if pattern is Pattern.ALONG:
-        with lines.squares() as (start, rows):
-            own = form.element(panel, start)
-            vectors = _transposed([part for k in range(lanes // 2) for part in load(own, k)])
-            # The last line is stored after the spare lanes, which share its row.
-            for _, row, vector in sorted(zip(form.lines, rows, vectors), reverse=True):
-                function.store(row, vector)
-    elif pattern is Pattern.SCATTERED:
-        with lines.singles() as (number, lane, pointers):
-            parts = load(form.element(panel, number).offset(lane, dtype))
-            for pointer, part in zip(pointers, parts):
-                function.store(pointer, part)
-    else:
-        with lines.elements() as (number, first):
-            for element, start in lines.bundled(form.element(panel, number), first, bundle):
-                halves, picks = lines.vectors(start)
-                for pointer, z in zip(halves, _shuffled(load(element), inverse_permutation(picks))):
-                    function.store(pointer, z)
+@shared
+def _clear(function: Function, panel: Value, places: Value, count: Value, *, form: Format) -> None:
+    with function.loop(0, count, entered=True) as number:
+        zeros = function.constant(0, form.dtype, form.lanes)
+        function.store(form.placed(panel, places, number), zeros)
+
+
+def clear(form: Format, panel: Value, vectors: np.ndarray) -> None:
+    if len(vectors):
+        _clear(panel.function, panel, form.places(panel.function, vectors), len(vectors), form=form)
 
 
 class Mover(NamedTuple):
-    """Moves `used` lines, out of `total`, for each of `bundle` panels, `pitch` bytes apart."""
+    """Moves numbers out of panels if it has a `scale`, and otherwise into them."""
 
     form: Format
-    used: Value
-    total: int
-    bundle: int
-    pitch: int
+    vectors: np.ndarray  # Which of a panel's holds each real number of a line.
+    pitch: int  # Bytes from one panel of a bundle to the next.
+    scale: float | None = None
 
-    def gather(self, panel: Value, places: Value, array: Value, piece: Piece) -> None:
-        self._call(_gather, panel, places.offset(piece.first, I32), array, piece)
-
-    def scatter(self, panel: Value, scale: float, array: Value, piece: Piece) -> None:
-        factor = panel.function.constant(scale, self.form.dtype)
-        self._call(_scatter, self.form.element(panel, piece.first), factor, array, piece)
-
-    def _call(
-        self, move: Callable[..., None], panel: Value, operand: Value, array: Value, piece: Piece
+    def move(
+        self, panel: Value, array: Value, piece: Piece, used: Value, total: int, bundle: int
     ) -> None:
-        """Pass `move` its own operand, the sign, and the fields of `_Lines`."""
-        function, form, best = array.function, self.form, piece.pattern(self.form)
-        sign = function.constant(-1 if piece.is_conjugate else 1, form.dtype)
-        strides = piece.line_stride, piece.stride, piece.part_stride, self.pitch
-
-        def call(pattern: Pattern, first: int = 0, bundle: int = 1) -> None:
-            start = array.offset(first * form.lanes * piece.line_stride, form.dtype)
-            memory, lines = panel.offset(first * self.pitch, U8), (start, self.used, piece.size)
-            options = {"form": form, "pattern": pattern, "bundle": bundle}
-            move(function, memory, operand, sign, *lines, *strides, **options)
-
+        """Move `used` lines, out of `total`, for each of `bundle` panels."""
+        function, lanes, best = array.function, self.form.lanes, piece.pattern(self.form)
         if not best.joins_lines:
-            for number in range(self.bundle):
-                call(best, number)
-        elif not self.total % form.lanes:
-            call(best, 0, self.bundle)
+            with each_step(function, bundle) as number:
+                start = array.offset(number * (lanes * piece.line_stride), self.form.dtype)
+                self.move_as(best, panel.offset(number * self.pitch, U8), start, piece, used)
+        elif not total % lanes:
+            self.move_as(best, panel, array, piece, used, bundle)
         else:
-            if self.total > form.lanes:
-                with function.when(self.used.eq(form.lanes)):
-                    call(best)
-            with function.when(self.used < form.lanes):
-                call(Pattern.SCATTERED)
+            if total > lanes:
+                with function.when(used.eq(lanes)):
+                    self.move_as(best, panel, array, piece, used)
+            with function.when(used < lanes):
+                self.move_as(Pattern.SCATTERED, panel, array, piece, used)
+
+    def move_as(
+        self,
+        pattern: Pattern,
+        panel: Value,
+        array: Value,
+        piece: Piece,
+        used: Value,
+        bundle: int = 1,
+    ) -> None:
+        function, form, parts = array.function, self.form, piece.parts
+        vectors = self.vectors[piece.first * parts :][: piece.size * parts]
+        if pattern is Pattern.ALONG:  # Real samples can move in pairs, if the panel has them so.
+            parts = 2 if np.array_equal(vectors[::2] + 1, vectors[1::2]) else 1
+        places, size = form.places(function, vectors[::parts]), len(vectors) // parts
+        sign = function.constant(-1 if piece.is_conjugate else 1, form.dtype)
+        lines = panel, places, array, size, piece.line_stride, piece.stride, used, self.pitch
+        way = _Way(form, pattern, parts, bundle)
+        if self.scale is None:
+            _gather(function, sign, *lines, way=way)
+        else:
+            _scatter(function, function.constant(self.scale, form.dtype), sign, *lines, way=way)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sunsu.engine.base.dtypes import I32, I64, U8, DType, complex_dtype
+from sunsu.engine.base.dtypes import I32, U8, DType, complex_dtype
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Pair, Value
 
 SEGMENT_BYTES = 16  # A shuffle is cheap if no lane leaves its segment of a register.
@@ -24,8 +24,12 @@ class Format(NamedTuple):
     lanes: int
 
     @property
+    def vector_bytes(self) -> int:
+        return self.lanes * self.dtype.itemsize
+
+    @property
     def element_bytes(self) -> int:
-        return 2 * self.lanes * self.dtype.itemsize
+        return 2 * self.vector_bytes
 
     @property
     def lines(self) -> list[int]:
@@ -38,8 +42,8 @@ class Format(NamedTuple):
         return panel.offset(number * self.element_bytes, U8)
 
     def placed(self, panel: Value, places: Value, number: int | Value) -> Value:
-        """The element that a table made by `places` names."""
-        return panel.offset(panel.function.load(places.offset(number, I32), I32).cast(I64), U8)
+        """The element or the vector that a table made by `places` names."""
+        return panel.offset(panel.function.load(places.offset(number, I32), I32), U8)
 
     def load(self, element: Value) -> Pair:
         parts = element, element.offset(self.lanes, self.dtype)
@@ -58,8 +62,9 @@ class Format(NamedTuple):
     def factors(self, function: Function, numbers: np.ndarray) -> Value:
         return function.module.data(function, numbers.astype(complex_dtype(self.dtype)).tobytes())
 
-    def places(self, function: Function, elements: np.ndarray) -> Value:
-        return function.module.data(function, (elements * self.element_bytes).astype(I32).tobytes())
+    def places(self, function: Function, vectors: np.ndarray) -> Value:
+        """A table of these vectors. Element k begins with vector 2 k."""
+        return function.module.data(function, (vectors * self.vector_bytes).astype(I32).tobytes())
 
 
 def shared(write: Callable[..., None]) -> Callable[..., None]:

@@ -24,6 +24,7 @@ _PANEL_CYCLES = 100  # For the calls, whatever the length.
 _CACHE_BYTES = 32 << 10
 _BUNDLE_BYTES = 128 << 10
 _CLASHING_BYTES = 512  # Elements that are a multiple of this apart share few sets of a cache.
+_PAGE_BYTES = 4096
 ENOUGH_STEPS = 16  # To keep many cores busy.
 
 
@@ -34,6 +35,18 @@ class Dimension(NamedTuple):
     source: int
     destination: int
     is_fold: bool = False  # It is the other axis of the matrix into which a line was folded.
+
+
+class Side(NamedTuple):
+    """What an array holds of each line. Beyond that, a source has zeros and no result is wanted."""
+
+    size: int
+    parts: int = 2  # One for real numbers, or for the real parts alone.
+    extra: int = 0  # So many lines of a fold have one number more.
+
+    def folded(self, lines: int) -> "Side":
+        """Dealt out to so many lines in turn."""
+        return Side(self.size // lines, self.parts, self.size % lines)
 
 
 class Sweep(NamedTuple):
@@ -48,8 +61,10 @@ class Sweep(NamedTuple):
     kind: str
     line: Dimension
     batch: tuple[Dimension, ...]
+    read: Side
+    written: Side
     reals: int  # In the whole destination.
-    whole: int  # The length of the line that was folded, if the batch has a fold.
+    whole: int  # The length of the line before any fold.
     is_twiddled: bool = False
     is_mirrored: bool = False
     across: int = 0  # Which dimension of the batch fills the lanes.
@@ -61,8 +76,23 @@ class Sweep(NamedTuple):
 
     @property
     def points(self) -> int:
-        """The length of the complex transform. Two real samples make one point."""
+        """The length of the complex transform."""
         return _points(self.kind, self.line.size)
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether two real samples make one point."""
+        return self.points < self.line.size
+
+    @property
+    def is_odd_real(self) -> bool:
+        return self.kind.endswith("rfft") and not self.is_packed
+
+    @property
+    def keeps_places(self) -> bool:
+        """Whether each number is written where one of its own line was read."""
+        same = all(each.source == each.destination for each in (self.line, *self.batch))
+        return same and self.read == self.written and not self.is_mirrored
 
     @property
     def steps(self) -> list[int]:
@@ -71,22 +101,25 @@ class Sweep(NamedTuple):
         counts[self.across] = -(-counts[self.across] // (self.bundle * self.form.lanes))
         return counts
 
+    def side(self, writes: bool) -> Side:
+        return self.written if writes else self.read
+
     def pieces(self, writes: bool) -> list[tuple[Piece, int, list[int]]]:
-        """The parts of the source or the destination, each with its offset and batch strides."""
+        """The parts of the source or the destination, each with its offset and batch strides.
+
+        They leave out the `extra` numbers.
+        """
         stride, *strides = (
             each.destination if writes else each.source for each in (self.line, *self.batch)
         )
-        is_spectrum, lanes = writes != self.is_inverse, strides[self.across]
-        if self.kind.endswith("rfft"):
-            steps = (stride, 1) if is_spectrum else (2 * stride, stride)
-            return [(Piece(0, self.points + is_spectrum, lanes, *steps), 0, strides)]
-        if not (self.is_mirrored and is_spectrum):
-            return [(Piece(0, self.points, lanes, stride, 1), 0, strides)]
+        side, lanes = self.side(writes), strides[self.across]
+        if not self.is_mirrored or writes == self.is_inverse:
+            return [(Piece(0, side.size, side.parts, lanes, stride), 0, strides)]
         rest, half = self.points // 2, (self.points + 1) // 2
         opposite = [-s if each.is_fold else s for s, each in zip(strides, self.batch)]
         return [
-            (Piece(0, half, lanes, stride, 1), 0, strides),
-            (Piece(half, rest, opposite[self.across], -stride, 1, True), rest * stride, opposite),
+            (Piece(0, half, 2, lanes, stride), 0, strides),
+            (Piece(half, rest, 2, opposite[self.across], -stride, True), rest * stride, opposite),
         ]
 
     @property
@@ -95,30 +128,40 @@ class Sweep(NamedTuple):
         lines, lanes = self.batch[self.across].size, self.form.lanes
         whole, ragged = divmod(lines, lanes)
         panels = whole + bool(ragged)
-        extras = 3 * self.kind.endswith("rfft") + 4 * self.is_twiddled
-        total = panels * (_PANEL_CYCLES + extras * self.points + _cycles(self.form, self.points))
+        extras = 3 * self.is_packed * self.points + 4 * self.is_twiddled * self.written.size
+        passes = _cycles(self.form, self.points, self.is_odd_real)
+        total = panels * (_PANEL_CYCLES + extras + passes)
         for piece, _, _ in (*self.pieces(False), *self.pieces(True)):
-            vectors = {Pattern.ALONG: 4 * panels, Pattern.SCATTERED: 2 * lines}
-            total += piece.size * vectors.get(piece.pattern(self.form), 3 * whole + 2 * ragged)
+            pattern = piece.pattern(self.form)
+            costs = {Pattern.ALONG: 4 * panels, Pattern.SCATTERED: 2 * lines}
+            clashes = panels * (_clash(self.form, piece) // (2 * _CLASHING_BYTES))
+            pair = costs.get(pattern, 3 * whole + 2 * ragged + clashes)
+            total += piece.size * piece.parts * pair // 2
         return total * math.prod(each.size for each in self.batch) // lines
 
 
+def _clash(form: Format, piece: Piece) -> int:
+    """The power of two, up to a page, by whose multiples the numbers of a line lie apart."""
+    return math.gcd(piece.stride * form.dtype.itemsize, _PAGE_BYTES)
+
+
 def _points(kind: str, length: int) -> int:
-    return length // 2 if kind.endswith("rfft") else length
+    return length // 2 if kind.endswith("rfft") and not length % 2 else length
 
 
-def _cycles(form: Format, points: int) -> int:
+def _cycles(form: Format, points: int, is_real: bool) -> int:
     """What the arithmetic on one panel takes."""
     length = working_length(points)
-    misses = 8 * length * (length * form.element_bytes > _CACHE_BYTES)
+    nbytes = length * form.element_bytes
+    misses = length * (8 * (nbytes > _CACHE_BYTES) + 6 * (nbytes >= 2 * _BUNDLE_BYTES))
     once = butterflies.cycles(length) + misses
-    return once if length == points else 2 * once + 6 * length
+    if length != points:
+        return 2 * once + 6 * length
+    return 2 * once // 3 if is_real else once
 
 
 def _fits(kind: str, length: int) -> bool:
     """Whether one sweep can do it."""
-    if kind.endswith("rfft") and length % 2:
-        return False
     return working_length(_points(kind, length)) <= _LONGEST
 
 
@@ -129,7 +172,7 @@ def _folds(kind: str, length: int) -> list[int]:
         divisors |= {each * prime for each in divisors if each * prime <= 2 * _LONGEST}
     usable = [rows for rows in divisors if 1 < rows < length and _fits(kind, rows)]
     if kind.endswith("rfft"):
-        usable = [rows for rows in usable if _fits("fft", length // rows)]
+        usable = [n for n in usable if n % 2 == length % 2 and _fits("fft", length // n)]
     square = min(math.sqrt(length * (1 + kind.endswith("rfft"))), _LONGEST // 4)
     return sorted(usable, key=lambda rows: (abs(math.log(rows / square)), rows))[:_FOLDS_TRIED]
 
@@ -155,8 +198,8 @@ def _joined(dimensions: Sequence[Dimension]) -> tuple[Dimension, ...]:
 def _bundled(sweep: Sweep) -> Sweep:
     """Where the cache cannot keep an element's neighbours for the next panel, take them at once."""
     form, pieces = sweep.form, (sweep.pieces(writes)[0][0] for writes in (False, True))
-    gaps = [each.stride * form.dtype.itemsize for each in pieces if each.pattern(form).joins_lines]
-    if all(gap % _CLASHING_BYTES for gap in gaps):
+    clashes = [_clash(form, each) for each in pieces if each.pattern(form).joins_lines]
+    if max(clashes, default=0) < _CLASHING_BYTES:
         return sweep
     for bundle in (4, 2):
         fits = bundle * working_length(sweep.points) * form.element_bytes <= _BUNDLE_BYTES
@@ -177,77 +220,100 @@ class _Layout(NamedTuple):
     reals: int
 
 
+class Plan(NamedTuple):
+    """Sweeps whose result is row-major, and has `size` numbers in a line: at least those wanted."""
+
+    sweeps: tuple[Sweep, ...]
+    size: int
+
+
 class Lines(NamedTuple):
-    """What is to be transformed: `axis` of an array, whose signals have the lengths in `shape`."""
+    """What is to be transformed: `axis` of an array, as signals of this `length`.
+
+    The array may be shorter, and is then padded with zeros. But a plan whose first sweep
+    `is_mirrored` needs the whole of a spectrum.
+    """
 
     form: Format
     kind: str
+    length: int
     shape: Shape
     strides: tuple[int, ...]  # In real numbers.
     axis: int
+    parts: int  # Of each number in the array.
+    wanted: Side
 
     def _spliced(self, values: Sequence[int], *middle: int) -> tuple[int, ...]:
         return (*values[: self.axis], *middle, *values[self.axis + 1 :])
 
-    def _layout(self, length: int, parts: int = 2) -> _Layout:
-        """Of a row-major array that has this length along the axis."""
-        shape = (*self._spliced(self.shape, length), parts)
+    def _layout(self, side: Side) -> _Layout:
+        """Of a row-major array that has this much along the axis."""
+        shape = (*self._spliced(self.shape, side.size), side.parts)
         return _Layout(row_major(shape)[:-1], math.prod(shape))
 
-    def _result(self) -> _Layout:
-        length = self.shape[self.axis]
-        kept = length // 2 + 1 if self.kind == "rfft" else length
-        return self._layout(kept, 1 if self.kind == "irfft" else 2)
-
-    def _sweep(self, kind: str, to: _Layout, line: Dimension, *fold: Dimension) -> Sweep:
+    def _sweep(
+        self, kind: str, sides: tuple[Side, Side], to: _Layout, line: Dimension, *fold: Dimension
+    ) -> Sweep:
         others = list(map(Dimension, self.shape, self.strides, to.strides))
         del others[self.axis]
-        whole = self.shape[self.axis] if fold else 0
-        return Sweep(self.form, kind, line, _joined([*others, *fold]), to.reals, whole)
+        batch = _joined([*others, *fold])
+        return Sweep(self.form, kind, line, batch, *sides, to.reals, self.length)
 
-    def direct(self) -> list[Sweep]:
-        result, axis = self._result(), self.axis
-        line = Dimension(self.shape[axis], self.strides[axis], result.strides[axis])
-        return [_best_across(self._sweep(self.kind, result, line))]
+    @property
+    def _given(self) -> Side:
+        return Side(self.shape[self.axis], self.parts)
 
-    def folded(self, rows: int) -> list[Sweep]:
+    def direct(self) -> Plan:
+        result = self._layout(self.wanted)
+        line = Dimension(self.length, self.strides[self.axis], result.strides[self.axis])
+        sweep = self._sweep(self.kind, (self._given, self.wanted), result, line)
+        return Plan((_best_across(sweep),), self.wanted.size)
+
+    def folded(self, rows: int) -> Plan:
         """Sample `columns * i + j` is in row i and column j. Frequencies go down the columns.
 
         The first sweep writes each line's results together, which transposes the matrix.
         """
-        step, columns = self.strides[self.axis], self.shape[self.axis] // rows
+        step, columns = self.strides[self.axis], self.length // rows
         kept = rows // 2 + 1 if self.kind.endswith("rfft") else rows
-        between = self._layout(kept * columns)
+        between = self._layout(Side(kept * columns))
         unit = between.strides[self.axis]
         if self.kind == "irfft":
             line = Dimension(columns, rows * step, unit)
             fold = Dimension(kept, step, columns * unit, is_fold=True)
-            first = self._sweep("ifft", between, line, fold)._replace(is_mirrored=True)
-            matrix = rows, columns
+            first = self._sweep("ifft", (Side(columns), Side(columns)), between, line, fold)
+            first, length = first._replace(is_mirrored=True), rows
         else:
             line = Dimension(rows, columns * step, unit)
             fold = Dimension(columns, step, kept * unit, is_fold=True)
-            first, matrix = self._sweep(self.kind, between, line, fold), (columns, kept)
-        first = _best_across(first._replace(is_twiddled=True))
-        if self.kind == "rfft":
-            return [first, self._replace(strides=between.strides)._mirrored(rows)]
-        strides = self._spliced(between.strides, fold.destination, unit)
-        rest = self._replace(shape=self._spliced(self.shape, *matrix), strides=strides)
-        return [first, *(rest.direct() if _fits(self.kind, matrix[0]) else plan_sweeps(rest))]
+            sides = self._given.folded(columns), Side(kept)
+            first, length = self._sweep(self.kind, sides, between, line, fold), columns
+        rest = self._replace(strides=between.strides)._across(length, fold.size, first.written.size)
+        return rest._replace(sweeps=(_best_across(first._replace(is_twiddled=True)), *rest.sweeps))
 
-    def _mirrored(self, rows: int) -> Sweep:
-        """The second sweep of a real signal, which has only half the rows to transform."""
-        result, kept, unit = self._result(), rows // 2 + 1, self.strides[self.axis]
+    def _across(self, length: int, given: int, lines: int) -> Plan:
+        """Finish a fold, whose matrix has `given` numbers for each of these lines of `length`."""
+        unit, is_mirrored = self.strides[self.axis], self.kind == "rfft"
+        kind = "fft" if is_mirrored else self.kind
+        if not _fits(kind, length):
+            shape = self._spliced(self.shape, given, lines)
+            strides = self._spliced(self.strides, lines * unit, unit)
+            whole = Side(length, self.wanted.parts)
+            again = Lines(self.form, kind, length, shape, strides, self.axis, 2, whole)
+            return plan_sweeps(again)._replace(size=self.length)
+        wanted = Side(self.length // 2 + 1) if is_mirrored else self.wanted
+        gap = self.length // length
+        result, written = self._layout(wanted), Side(length) if is_mirrored else wanted.folded(gap)
         step = result.strides[self.axis]
-        line = Dimension(self.shape[self.axis] // rows, kept * unit, rows * step)
-        sweep = self._sweep("fft", result, line, Dimension(kept, unit, step, is_fold=True))
-        return _best_across(sweep._replace(is_mirrored=True))
+        line = Dimension(length, lines * unit, gap * step)
+        fold = Dimension(lines, unit, step, is_fold=is_mirrored or written.extra > 0)
+        sweep = self._sweep(kind, (Side(given), written), result, line, fold)
+        return Plan((_best_across(sweep._replace(is_mirrored=is_mirrored)),), wanted.size)
 
 
 @functools.lru_cache(256)
-def plan_sweeps(lines: Lines) -> tuple[Sweep, ...]:
-    """The cheapest sweeps. Their result is row-major."""
-    length = lines.shape[lines.axis]
-    plans = [lines.direct()] if _fits(lines.kind, length) else []
-    plans += map(lines.folded, _folds(lines.kind, length))
-    return tuple(min(plans, key=lambda sweeps: sum(each.cycles for each in sweeps)))
+def plan_sweeps(lines: Lines) -> Plan:
+    """The cheapest plan."""
+    plans = [lines.direct()] if _fits(lines.kind, lines.length) else []
+    plans += map(lines.folded, _folds(lines.kind, lines.length))
+    return min(plans, key=lambda plan: sum(each.cycles for each in plan.sweeps))

@@ -63,7 +63,7 @@ def _weigh(
 def _move(form: Format, source: Value, weights: np.ndarray, to: Value, places: np.ndarray) -> None:
     """`to[places[k]] = source[k] * weights[k]`."""
     function = source.function
-    table, factors = form.places(function, places), form.factors(function, weights)
+    table, factors = form.places(function, 2 * places), form.factors(function, weights)
     _weigh(function, to, table, source, factors, len(weights), form=form)
 
 
@@ -102,11 +102,11 @@ def _by_chirps(form: Format, panel: Value, spare: Value, points: int) -> None:
     _move(form, panel, chirp, panel, numbers)
 
 
-def transform(form: Format, panel: Value, points: int) -> None:
-    """Transform any number of points. The panel must have room for their working length."""
+def transform(form: Format, panel: Value, points: int, is_real: bool) -> None:
+    """Like `butterflies.transform`, for any length. The panel has room for its working length."""
     length = working_length(points)
     if length == points:
-        butterflies.transform(form, panel, points)
+        butterflies.transform(form, panel, points, is_real)
         return
     spare = panel.function.scratch(length * form.element_bytes)
     (_by_residues if length < points else _by_chirps)(form, panel, spare, points)

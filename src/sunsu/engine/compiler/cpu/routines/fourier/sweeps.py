@@ -8,7 +8,7 @@ import numpy as np
 from sunsu.engine.base.dtypes import I32, U8
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Pair, Value
 from sunsu.engine.compiler.cpu.routines.fourier import primes
-from sunsu.engine.compiler.cpu.routines.fourier.moves import Mover
+from sunsu.engine.compiler.cpu.routines.fourier.moves import Mover, Pattern, clear
 from sunsu.engine.compiler.cpu.routines.fourier.panels import (
     Format,
     conjugate,
@@ -23,8 +23,8 @@ from sunsu.engine.compiler.cpu.routines.fourier.panels import (
 from sunsu.engine.compiler.cpu.routines.fourier.plan import Sweep
 from sunsu.engine.compiler.ir.statements import RoutineCall
 
+_LONG_BUNDLE = 500  # Cycles, beside which the calls that take a bundle through cost nothing.
 _DIGIT_BITS = 12  # So that no table of twiddles is long, whatever the transform.
-_BASE = 1 << _DIGIT_BITS
 
 
 @shared
@@ -44,23 +44,41 @@ def _exchange(
 
 
 @shared
+def _hartley(
+    function: Function, panel: Value, places: Value, points: Value, *, form: Format
+) -> None:
+    """From half the spectrum of a real signal to its Hartley transform, which is real too.
+
+    That transform is its own inverse, so a real transform between two of these passes undoes one
+    (Bracewell, "Discrete Hartley transform", 1983).
+    """
+    zero = function.constant(0, form.dtype, form.lanes)
+    with function.loop(0, (points >> 1) + 1, entered=True) as k:
+        low, high = form.placed(panel, places, k), form.placed(panel, places, points - k)
+        real, imaginary = form.load(low)
+        form.store(high, Pair(real + imaginary, zero))
+        form.store(low, Pair(real - imaginary, zero))
+
+
+@shared
 def _twiddle(
     function: Function,
     panel: Value,
     count: Value,
     step: Value,
+    bits: Value,
     *tables: Value,
     form: Format,
     digits: int,
 ) -> None:
     """Multiply element k by a root to the power `k * step`.
 
-    The root is a product of numbers from `tables`, one for each of the `digits` of that power.
-    A further table is a panel, by which this one is multiplied too.
+    The root is a product of numbers from `tables`, one for each of the `digits` of that power,
+    which have so many `bits`. A further table is a panel, by which this one is multiplied too.
     """
     with function.loop(0, count, entered=True) as k:
         power, element = k * step, form.element(panel, k)
-        parts = [power >> (_DIGIT_BITS * digit) & (_BASE - 1) for digit in range(digits)]
+        parts = [power >> (bits * digit) & ((1 << bits) - 1) for digit in range(digits)]
         factors = [form.factor(table, part) for table, part in zip(tables, parts)]
         factors += [form.load(form.element(table, k)) for table in tables[digits:]]
         form.store(element, times(form.load(element), functools.reduce(times, factors)))
@@ -80,10 +98,12 @@ class _Panel:
         if sweep.is_inverse:
             self._make_ends_real(order)
             self._exchange(order)
-        primes.transform(self.form, self.memory, sweep.points)
+        primes.transform(self.form, self.memory, sweep.points, sweep.is_odd_real)
         if not sweep.is_inverse:
             self._exchange(natural)
             self._make_ends_real(natural)
+        elif sweep.is_odd_real:
+            self._exchange(natural)
         if sweep.is_twiddled:
             self._twiddle()
 
@@ -92,15 +112,32 @@ class _Panel:
         (number,) = (n for n, each in enumerate(self.sweep.batch) if each.is_fold)
         return self.position[number], number == self.sweep.across
 
+    def move_extra(self, mover: Mover, array: Value, writes: bool) -> None:
+        """Move the number that only the first lines of a fold have."""
+        side = self.sweep.side(writes)
+        if side.extra:
+            ((piece, _, strides),) = self.sweep.pieces(writes)
+            first, fills_lanes = self._fold()
+            left, used = side.extra - first, _used(self.sweep, self.position)
+            if fills_lanes:
+                used = self.function.intrinsic("smin", left, used)
+            else:
+                used = self.function.select(left > 0, used, 0)
+            start = _start(self.form, array, self.position, side.size * piece.stride, strides)
+            piece = piece._replace(first=side.size, size=1)
+            mover.move_as(Pattern.SCATTERED, self.memory, start, piece, used)
+
     def _exchange(self, order: np.ndarray) -> None:
         """The extra pass of a real transform, while the panel has its frequencies in this order."""
         function, form, points = self.function, self.form, self.sweep.points
-        if self.sweep.kind == "rfft":
-            form.store(form.element(self.memory, points), form.load(self.memory))
-        if self.sweep.kind.endswith("rfft"):
+        if self.sweep.is_packed:
+            if not self.sweep.is_inverse:
+                form.store(form.element(self.memory, points), form.load(self.memory))
             turns = -0.5j * self.sign * roots(self.sign * np.arange(points // 2 + 1), 2 * points)
-            tables = form.places(function, order), form.factors(function, turns)
+            tables = form.places(function, 2 * order), form.factors(function, turns)
             _exchange(function, self.memory, *tables, points, form=form)
+        elif self.sweep.kind == "irfft":
+            _hartley(function, self.memory, form.places(function, 2 * order), points, form=form)
 
     def _make_ends_real(self, order: np.ndarray) -> None:
         """The lowest and highest frequencies of a real signal have +0 for an imaginary part."""
@@ -110,12 +147,12 @@ class _Panel:
             return self.form.element(self.memory, int(order[k])).offset(lanes, dtype)
 
         if sweep.kind.endswith("rfft"):
-            for k in (0, sweep.points):
+            for k in (0, sweep.points) if sweep.is_packed else (0,):
                 function.store(imaginary(k), function.constant(0, dtype, lanes))
         elif sweep.is_mirrored:
             first, fills_lanes = self._fold()
             lines = function.vector(self.form.lines if fills_lanes else [0], I32) + first.cast(I32)
-            for frequency in (0, sweep.whole // 2):
+            for frequency in (0,) if sweep.whole % 2 else (0, sweep.whole // 2):
                 k, line = divmod(frequency, sweep.whole // sweep.points)
                 zero = -0.0 if 2 * k >= sweep.points else 0.0  # That half is conjugated.
                 part = function.load(pointer := imaginary(k), dtype, lanes)
@@ -124,52 +161,89 @@ class _Panel:
     def _twiddle(self) -> None:
         """Element k of line j needs a root to the power `j * k`, of which j's lane adds a part."""
         function, form, whole = self.function, self.form, self.sweep.whole
-        count = self.sweep.points + (self.sweep.kind == "rfft")
-        line, fills_lanes = self._fold()
+        count, (line, fills_lanes) = self.sweep.written.size, self._fold()
         unit = form.lanes if fills_lanes else 1
-        tables, place = list[Value](), unit
-        while place < whole or not tables:
-            powers = np.arange(0, min(whole, place * _BASE), place)
-            tables.append(form.factors(function, roots(self.sign * powers, whole)))
-            place *= _BASE
-        digits = len(tables)
+        all_bits = max((whole - 1) // unit, 1).bit_length()
+        digits = -(-all_bits // _DIGIT_BITS)
+        bits = -(-all_bits // digits)
+        places = (unit << bits * digit for digit in range(digits))
+        powers = (np.arange(0, min(whole, place << bits), place) for place in places)
+        tables = [form.factors(function, roots(self.sign * each, whole)) for each in powers]
         if fills_lanes:
             turns = roots(self.sign * np.outer(np.arange(count), form.lines), whole)
             parts = np.stack([turns.real, turns.imag], 1).astype(form.dtype)
             tables.append(function.module.data(function, parts.tobytes()))
-        _twiddle(function, self.memory, count, line / unit, *tables, form=form, digits=digits)
+        _twiddle(function, self.memory, count, line / unit, bits, *tables, form=form, digits=digits)
+
+
+def _used(sweep: Sweep, position: list[Value]) -> Value:
+    """How many lanes have a line, in the panel at this position."""
+    left = sweep.batch[sweep.across].size - position[sweep.across]
+    return left.function.intrinsic("smin", left, sweep.form.lanes)
+
+
+def _start(
+    form: Format, array: Value, position: list[Value], offset: int, strides: list[int]
+) -> Value:
+    for coordinate, stride in zip(position, strides):
+        array = array.offset(coordinate * stride, form.dtype)
+    return array.offset(offset, form.dtype)
+
+
+def _starting_order(sweep: Sweep) -> np.ndarray:
+    """The element in which each point starts. A real signal may have one frequency more."""
+    order = primes.starting_places(sweep.points)
+    if sweep.is_inverse and not sweep.is_odd_real:
+        order = order[-np.arange(sweep.points)]  # The forward transform then is the inverse.
+    return np.append(order, sweep.points)
+
+
+def _vectors(sweep: Sweep, order: np.ndarray, writes: bool) -> np.ndarray:
+    """Which vector has each real number of a line, if the points are in this order."""
+    is_paired = sweep.is_packed and writes == sweep.is_inverse
+    return (2 * order[:, None] + np.arange(2 if is_paired else sweep.side(writes).parts)).ravel()
+
+
+def _zeros(sweep: Sweep, order: np.ndarray) -> np.ndarray:
+    """The vectors that the transform reads, and that the source does not fill in every lane."""
+    is_zero = np.zeros((len(order), 2), bool)
+    is_zero[order[: sweep.line.size // 2 + 1 if sweep.kind == "irfft" else sweep.points]] = True
+    is_zero.flat[_vectors(sweep, order, writes=False)[: sweep.read.size * sweep.read.parts]] = False
+    return np.flatnonzero(is_zero)
 
 
 def _write_bundle(sweep: Sweep, position: list[Value], source: Value, destination: Value) -> None:
     function, form, points, across = source.function, sweep.form, sweep.points, sweep.across
     pitch = max(points + 1, primes.working_length(points)) * form.element_bytes
-    memory, lines = function.scratch(sweep.bundle * pitch), sweep.batch[across].size
-    used = function.intrinsic("smin", lines - position[across], form.lanes)
-    mover, order = Mover(form, used, lines, sweep.bundle, pitch), primes.starting_places(points)
-    if sweep.is_inverse:  # It is the forward transform of the elements in the opposite order.
-        order = order[-np.arange(points)]
-    order = np.append(order, points)  # A real signal has one frequency more than it has points.
+    memory, order = function.scratch(sweep.bundle * pitch), _starting_order(sweep)
+    reader = Mover(form, _vectors(sweep, order, writes=False), pitch)
+    results = _vectors(sweep, np.arange(points + 1), writes=True)
+    writer = Mover(form, results, pitch, 1 / points if sweep.is_inverse else 1)
+    lines = _used(sweep, position), sweep.batch[across].size, sweep.bundle
 
-    def start(array: Value, offset: int, strides: list[int]) -> Value:
-        for coordinate, stride in zip(position, strides):
-            array = array.offset(coordinate * stride, form.dtype)
-        return array.offset(offset, form.dtype)
+    def move(mover: Mover, array: Value, writes: bool) -> None:
+        for piece, offset, strides in sweep.pieces(writes):
+            if piece.size:
+                mover.move(memory, _start(form, array, position, offset, strides), piece, *lines)
 
-    for piece, offset, strides in sweep.pieces(writes=False):
-        mover.gather(memory, form.places(function, order), start(source, offset, strides), piece)
+    move(reader, source, writes=False)
     with each_step(function, sweep.bundle) as number:
         own = position.copy()
         own[across] += number * form.lanes
-        _Panel(sweep, memory.offset(number * pitch, U8), own).transform(order)
-    scale = 1 / points if sweep.is_inverse else 1
-    for piece, offset, strides in sweep.pieces(writes=True):
-        mover.scatter(memory, scale, start(destination, offset, strides), piece)
+        panel = _Panel(sweep, memory.offset(number * pitch, U8), own)
+        clear(form, panel.memory, _zeros(sweep, order))
+        panel.move_extra(reader, source, writes=False)
+        panel.transform(order)
+        panel.move_extra(writer, destination, writes=True)
+    move(writer, destination, writes=True)
 
 
-def write_sweep(sweep: Sweep, rows: int, function: Function, call: RoutineCall) -> None:
-    """The code of a routine whose `rows` share the bundles equally."""
-    per_row = math.prod(sweep.steps) // rows
-    with function.loop(call.begin * per_row, call.end * per_row) as number:
+def write_sweep(sweep: Sweep, rows: int, grain: int, function: Function, call: RoutineCall) -> None:
+    """The code of a routine with `rows`, of which each `grain` have equally many bundles."""
+    function.is_rough = sweep.cycles >= _LONG_BUNDLE * math.prod(sweep.steps)
+    bundles = math.prod(sweep.steps) // -(-rows // grain)
+    begin, end = call.begin / grain, (call.end + (grain - 1)) / grain
+    with function.loop(begin * bundles, end * bundles, entered=True) as number:
         position: list[Value] = []
         for count in sweep.steps[:0:-1]:
             position.insert(0, number % count)
