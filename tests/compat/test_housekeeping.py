@@ -27,6 +27,11 @@ ENDINGS = {
         saver, sys.program = Saver(), sys.modules[__name__]
         gc.freeze()
     """,
+    "a library's finaliser": """
+        import sys, json
+        json.Saver = type('Saver', (), {'__module__': 'json', '__del__': lambda _: print('once')})
+        json.saver = json.Saver()
+    """,
     "a generator": """
         def steps():
             try: yield

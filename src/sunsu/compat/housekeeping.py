@@ -9,9 +9,9 @@ import atexit
 import contextlib
 import gc
 import io
-import itertools
 import os
 import sys
+from itertools import compress, count
 from types import GeneratorType
 
 _FROZEN_BY_PYTHON = 2000  # At most. Release 3.12 keeps a few hundred of its own objects there.
@@ -60,7 +60,7 @@ def _standard_streams() -> set[int]:
     return {*map(id, texts + buffers), *(id(getattr(each, "raw", None)) for each in buffers)}
 
 
-def _ends_unseen(value: object) -> bool:
+def _is_spent(value: object) -> bool:
     """Whether the finaliser of `value` would do nothing that outlasts the process."""
     if isinstance(value, GeneratorType):
         return not value.gi_suspended
@@ -69,26 +69,48 @@ def _ends_unseen(value: object) -> bool:
     return type(value).__module__.startswith("sunsu.")
 
 
-def _has_finalisers() -> bool:
-    """Whether any object has something left to do when it is freed."""
-    objects, streams = gc.get_objects(), _standard_streams()
-    kinds = list(map(type, objects))
+def _with_finalisers(objects: list[object]) -> list[object]:
+    """Those that have something left to do when they are freed."""
+    kinds, streams = list(map(type, objects)), _standard_streams()
     mortal = {kind for kind in set(kinds) if any("__del__" in vars(base) for base in kind.__mro__)}
-    found = itertools.compress(objects, map(mortal.__contains__, kinds))
-    return not all(id(each) in streams or _ends_unseen(each) for each in found)
+    found = [objects[at] for at in compress(count(), map(mortal.__contains__, kinds))]
+    return [each for each in found if id(each) not in streams and not _is_spent(each)]
+
+
+def _may_end_in_any_order(value: object) -> bool:
+    """A library's finaliser must allow that, as the collector promises none. Streams do not."""
+    file = getattr(sys.modules.get(type(value).__module__), "__file__", None) or ""
+    is_installed = file.startswith(os.path.dirname(contextlib.__file__)) or "-packages" in file
+    return is_installed and not isinstance(value, io.IOBase)
+
+
+def _finalise_libraries(objects: list[object]) -> bool:
+    """Run the finalisers as the collector would, unless any needs Python's whole procedure."""
+    if pending := _with_finalisers(objects):
+        import ctypes  # Like `threading`, the launcher itself has no use for it.
+        import threading
+
+        if threading.active_count() > 1 or not all(map(_may_end_in_any_order, pending)):
+            return False
+        finalise = ctypes.PYFUNCTYPE(None, ctypes.py_object)
+        for each in pending:  # This marks the object, so its finaliser never runs twice.
+            finalise(("PyObject_CallFinalizer", ctypes.pythonapi))(each)
+    return True
 
 
 def _leave_memory_to_the_system(inherited: set[int]) -> None:
     """Let the interpreter end without freeing the modules, if nothing could tell the difference."""
     try:
-        if _user_has_frozen() or _open_for_writing() - inherited or _has_finalisers():
+        if _user_has_frozen() or _open_for_writing() - inherited:
+            return
+        objects = gc.get_objects()
+        if not _finalise_libraries(objects) or _open_for_writing() - inherited:
             return
     except Exception:  # Classes and streams can refuse any question.
         return
     # Python takes apart the modules in the table that it started with. Imports use the copy.
     table, sys.modules = sys.modules, dict(sys.modules)
-    cycle: list[object] = [sys.modules]
-    cycle.append(cycle)
+    objects += [sys.modules, objects]  # A cycle, which keeps everything.
     table.clear()
     gc.freeze()
 

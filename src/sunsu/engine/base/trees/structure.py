@@ -128,9 +128,10 @@ class _Mismatch(Exception):
 def _match(node: Container, tree: PyTree, subtrees: list[PyTree]) -> None:
     """Append the subtrees that stand where `node` has leaves."""
     kind, data, nodes = node
-    if kind is type(tree) and (kind is tuple or kind is list or kind not in registry):
-        children: Sequence[PyTree] = tree
-    elif kind is dict and type(tree) is dict and len(tree) == len(data):
+    is_alike = kind is type(tree)
+    if is_alike and (kind is tuple or kind is list or kind not in registry):
+        children = tree
+    elif is_alike and kind is dict and len(tree) == len(data):
         try:
             children = [tree[key] for key in data]
         except KeyError:
