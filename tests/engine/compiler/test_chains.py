@@ -8,7 +8,8 @@ import sunsu.numpy as jnp
 from sunsu import lax, nn
 from sunsu.engine.compiler.blocks import fusion
 from sunsu.engine.compiler.generate import generate
-from sunsu.engine.compiler.ir.statements import Blocks, Tasks, leaves
+from sunsu.engine.compiler.ir.expr import is_regular
+from sunsu.engine.compiler.ir.statements import Blocks, Kernel, Tasks, all_leaves, leaves
 from sunsu.engine.compiler.ir.verifier import verify
 from sunsu.engine.compiler.target import named_target
 from sunsu.engine.core import ArrayType, stage
@@ -66,6 +67,11 @@ def in_a_loop(x):
     return lax.fori_loop(0, 2, lambda _, x: attention(x, x, x) + x.mean(0), x)
 
 
+def filtered(x, taps):
+    windows = x[jnp.arange(len(x) - 50)[::-1, None] + jnp.arange(50)]
+    return jnp.tanh(windows).reshape(len(windows), -1) @ taps
+
+
 # A function, the shapes of its arguments, and how many chains run in blocks.
 CASES = {
     "forward": (attention, [(3, 500, 8), (3, 401, 8), (3, 401, 5)], 1),
@@ -77,6 +83,7 @@ CASES = {
     "one operand in two roles": (gradient(two_layers), [(800, 4), (4, 4)], 4),
     "normaliser": (with_normaliser, [(1, 400, 4, 4)] * 3, 1),
     "in a loop": (in_a_loop, [(730, 4)], 1),
+    "sliding windows": (filtered, [(9001, 2), (100,)], 1),
     "sums along both axes": (balanced, [(800, 4), (700, 4)], 0),
     "the weights are wanted": (with_weights, [(800, 4)] * 3, 0),
     "small": (attention, [(300, 4)] * 3, 0),
@@ -104,6 +111,12 @@ def test_chains_in_blocks_agree_with_eager_code(name, monkeypatch):
     assert chains_in(generated(function, shapes)) == count
     for pair in zip(*map(sunsu.tree.leaves, (sunsu.jit(function)(*args), function(*args)))):
         np.testing.assert_allclose(*pair, rtol=1e-4, atol=1e-5 * float(abs(pair[1]).max()))
+
+
+def test_a_block_knows_that_its_windows_slide_evenly():
+    kernels = all_leaves(generated(filtered, [(9001, 2), (100,)]).report.body)
+    loads = [load for each in kernels if isinstance(each, Kernel) for load in each.loads]
+    assert loads and all(is_regular(load.index) for load in loads)
 
 
 def test_a_gradient_reads_back_scores_that_fit_the_caches():

@@ -6,7 +6,7 @@ the cache. It reads its members straight from the operands, and copies its resul
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from sunsu.engine.base.dtypes import BOOL, I32, I64, U8
@@ -180,15 +180,32 @@ def _part(view: View, places: Sequence[Place], size: int, role: str) -> _Part:
     return _Part(buffer, _strided(buffer, shape, strides), leaps, places[-1] == SUMMED)
 
 
+def _in_block(whole: Lazy, places: Sequence[Place], part: _Part, first: Buffer) -> Lazy:
+    """A block's part of an operand. Positions stay a formula, so that they index with no gather."""
+    *stacked, place = places
+    terms = whole.expr.terms if isinstance(whole.expr, ex.Index) else ()
+    if not terms or {*stacked} - {None} or not all(isinstance(t, ex.Axis) for t, _ in terms):
+        return part.value
+    coordinates = positions(part.value.shape)
+    if place is not None:
+        coordinates[place] = ex.index([(coordinates[place], 1), (_scalar(first), 1)])
+    return Lazy(part.value.shape, whole.at(coordinates))
+
+
 def _procedure(
-    outer: Lowering, equation: Equation, inputs: list[_Part], outputs: list[_Part]
+    outer: Lowering,
+    equation: Equation,
+    given: Iterable[tuple[Lazy, Sequence[Place]]],
+    inputs: list[_Part],
+    outputs: list[_Part],
 ) -> Procedure:
     """Its last inputs are the first member's number, and how many members it does a second time."""
     blocking: Blocking = equation.params["blocking"]
-    lowering, operands = _BlockLowering(outer.target, outer.notes_lines), [x.value for x in inputs]
+    lowering = _BlockLowering(outer.target, outer.notes_lines)
     first, repeated = (_number(blocking.members, "input") for _ in range(2))
     first.bounds = 0, blocking.members - blocking.size
     lowering.first, lowering.source, lowering.is_nested = first, equation.source, True
+    operands = [_in_block(*pair, part, first) for pair, part in zip(given, inputs)]
     if blocking.on_lanes:
         lowering.layouts = Layouts(wanted=False)  # The members fill the lanes, whatever the order.
         results = _lower_on_lanes(lowering, equation, operands)
@@ -277,7 +294,7 @@ def _blocks(lowering: Lowering, equation: Equation, *operands: Lazy) -> list[Laz
         if outputs[-1].has_terms and blocking.shares_terms:
             zeros = Lazy(var.shape, ex.const(0, var.dtype))
             lowering.write(buffer, flat_index(var.shape), zeros)
-    procedure = _procedure(lowering, equation, inputs, outputs)
+    procedure = _procedure(lowering, equation, zip(operands, axes), inputs, outputs)
     plan, _ = run_passes(procedure, lowering.target)
     extents = tuple(cut.extent for cut in stack)
     rows = math.prod(extents) * blocking.runs
