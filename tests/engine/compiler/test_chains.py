@@ -68,7 +68,7 @@ def in_a_loop(x):
 
 
 def filtered(x, taps):
-    windows = x[jnp.arange(len(x) - 50)[::-1, None] + jnp.arange(50)]
+    windows = x[jnp.arange(len(x) - 49)[:, None] + jnp.arange(50)]
     return jnp.tanh(windows).reshape(len(windows), -1) @ taps
 
 
@@ -83,7 +83,7 @@ CASES = {
     "one operand in two roles": (gradient(two_layers), [(800, 4), (4, 4)], 4),
     "normaliser": (with_normaliser, [(1, 400, 4, 4)] * 3, 1),
     "in a loop": (in_a_loop, [(730, 4)], 1),
-    "sliding windows": (filtered, [(9001, 2), (100,)], 1),
+    "sliding windows": (filtered, [(20_000, 2), (100,)], 1),
     "sums along both axes": (balanced, [(800, 4), (700, 4)], 0),
     "the weights are wanted": (with_weights, [(800, 4)] * 3, 0),
     "small": (attention, [(300, 4)] * 3, 0),
@@ -114,7 +114,7 @@ def test_chains_in_blocks_agree_with_eager_code(name, monkeypatch):
 
 
 def test_a_block_knows_that_its_windows_slide_evenly():
-    kernels = all_leaves(generated(filtered, [(9001, 2), (100,)]).report.body)
+    kernels = all_leaves(generated(filtered, [(20_000, 2), (100,)]).report.body)
     loads = [load for each in kernels if isinstance(each, Kernel) for load in each.loads]
     assert loads and all(is_regular(load.index) for load in loads)
 
