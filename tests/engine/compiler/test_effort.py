@@ -52,3 +52,13 @@ def test_a_rough_kernel_does_not_stand_in_for_its_twin_in_a_loop():
         return [jnp.sqrt(x[::-1]), repeated(jnp.sqrt, x)]
 
     assert False in roots_are_rough(function)
+
+
+@pytest.mark.parametrize("finish", [lambda x: x, jnp.tanh])
+def test_a_product_is_rough_only_where_it_does_no_arithmetic(finish):
+    types = [ArrayType((240, 256), F32), ArrayType((256, 96), F32)]
+    program = stage(lambda x, y: [finish(x @ y)], types).program
+    definitions = generate(program, host_target()).module.definitions
+    optimised = [each.body for each in definitions if not each.is_rough]
+    assert all("x float>" not in each.body for each in definitions if each.is_rough)
+    assert all("x float>" in body for body in optimised if "phi" in body)

@@ -225,6 +225,12 @@ def _procedure(
     return Procedure([*buffers[0], first, repeated], buffers[1], lowering.block)
 
 
+def _scaled(number: Value, numerator: int, denominator: int) -> Value:
+    """In lowest terms, as the two are often equal, and a division is slow to compile."""
+    common = math.gcd(numerator, denominator)
+    return number * (numerator // common) / (denominator // common)
+
+
 class _Caller(NamedTuple):
     """The code of the routine. Each of its `rows` has some of the runs, for the whole stack."""
 
@@ -249,7 +255,9 @@ class _Caller(NamedTuple):
         with f.loop(call.begin, call.end) as row:
             if is_shared:
                 arena = call.pointers[-1].offset(row * self.arena_bytes, U8)
-            begin, end = (each * all_runs / self.rows * blocks / runs for each in (row, row + 1))
+            begin, end = (
+                _scaled(_scaled(n, all_runs, self.rows), blocks, runs) for n in (row, row + 1)
+            )
             with f.loop(begin, end) as number:
                 table = pointer_table(f, self._pointers(f, call, number))
                 f.return_if(f.call(body, I32, 1, table, arena, call.context, memory).ne(0))
@@ -258,11 +266,9 @@ class _Caller(NamedTuple):
         (count, size, *_), blocks, runs = self.blocking, self.blocking.blocks, self.blocking.runs
         within = (step * blocks for step in row_major(self.stack))
         position = [number / step % extent for step, extent in zip(within, self.stack)]
-        block = number % blocks
-        first, run = (
-            f.intrinsic("smin", block * size, count - size),
-            ((block + 1) * runs - 1) / blocks,
-        )
+        block = number % blocks if self.stack else number
+        first = f.intrinsic("smin", block * size, count - size)
+        run = block if runs == blocks else ((block + 1) * runs - 1) / blocks
         pointers = []
         for pointer, part in zip(call.pointers, self.parts):
             offset = weighted_sum(*zip([*position, run if part.has_terms else first], part.leaps))

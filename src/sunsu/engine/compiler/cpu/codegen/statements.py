@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 
 from sunsu.engine.base.dtypes import F32, F64, I32, I64, U8
@@ -49,6 +50,8 @@ from sunsu.engine.compiler.passes.outline import weight
 _STACK_ARENA_BYTES = 64 << 10  # An arena this small goes on the stack, and costs no allocation.
 _TIGHT_LOOP = 1000  # Instructions. In a longer body, long operations are calls to shared code.
 _FEW_FUNCTIONS = 8
+_LONG_CALL = 16_000  # Cycles, beside which an unoptimised caller adds under 1%.
+_ARITHMETIC = re.compile("<|load|store")  # A vector, or an access to an array.
 _SHORTER_WITH_CONSTANTS = ("maximum", "minimum")
 _FEW_SWAPS = STACK_SLOT_BYTES // 16  # The table of more than these is always in the arena.
 
@@ -66,6 +69,15 @@ def _coefficients(kernel: Kernel) -> list[Const]:
     users = [n for n in kernel.nodes if isinstance(n, Op) and n.name in _SHORTER_WITH_CONSTANTS]
     useful = {operand for node in users for operand in node.operands}
     return [n for n in floats if 0.5 < abs(math.frexp(n.value)[0]) < 1 and n not in useful]
+
+
+def _only_directs(member: Kernel | Routine, function: Function) -> bool:
+    """Whether it is a product that leaves all arithmetic to long calls of shared code."""
+    if not isinstance(member, Product) or member.form.is_inline or member.schedule is None:
+        return False
+    blocks = math.prod(-(-axis.extent // length) for axis, length in member.cuts.lengths.items())
+    is_long = member.schedule.cycles >= blocks * _LONG_CALL
+    return is_long and not _ARITHMETIC.search("".join(function.lines))
 
 
 class _Call:
@@ -92,7 +104,9 @@ class _Call:
             if isinstance(member, Product):
                 self.callee.workspace = self._passed(workspace)
             self._kernel(member, rows, calls)
-        name = self.callee.name or self.callee.finish(rough=member in self.caller.module.negligible)
+        name = self.callee.name or self.callee.finish(
+            rough=member in self.caller.module.negligible or _only_directs(member, self.callee)
+        )
         self.caller.call(name, None, 1, *self.arguments)
         return self.callee.workspace_bytes
 
