@@ -1,6 +1,5 @@
 """How a `BlockSpec` cuts one array: its padding, and the reading and writing of a block."""
 
-import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ import numpy as np
 from sunsu import lax
 from sunsu.engine import core
 from sunsu.engine.base import dtypes
+from sunsu.engine.base.sizes import as_size
 from sunsu.engine.core import Array, ArrayType, Shape, user_source
 from sunsu.engine.primitives.shape import broadcast_to, reshape_to
 from sunsu.pallas.specs import BlockDim, Blocked, BlockSpec, Element, NoBlockSpec, Squeezed
@@ -27,7 +27,7 @@ def uninitialised(type: ArrayType) -> Array:
 def _dimension(entry: BlockDim | int | None) -> BlockDim:
     if entry is None:
         return Squeezed()
-    return entry if isinstance(entry, BlockDim) else Blocked(operator.index(entry))
+    return entry if isinstance(entry, BlockDim) else Blocked(as_size(entry))
 
 
 class Blocking(NamedTuple):
@@ -49,7 +49,7 @@ class Blocking(NamedTuple):
             raise ValueError(f"{user_source()}: {name} needs a BlockSpec, not {spec!r:.80}.")
         entries = shape if spec.block_shape is None else spec.block_shape
         found = cls(name, shape, tuple(map(_dimension, entries)), spec)
-        if len(entries) != len(shape) or any(a < min(b, 1) for a, b in zip(found.sizes, shape)):
+        if len(entries) != len(shape) or any(a < 1 and a != b for a, b in zip(found.sizes, shape)):
             raise ValueError(
                 f"{user_source()}: the block shape {entries} for {name} must have a positive size "
                 f"for each of the dimensions of its shape, {shape}."
@@ -111,6 +111,6 @@ class Blocking(NamedTuple):
 
 def padded(x: Array, padding: Sequence[tuple[int, int]]) -> Array:
     """`x` with uninitialised elements around it. Negative amounts take elements away."""
-    if not any(map(any, padding)):
+    if all(edges == (0, 0) for edges in padding):
         return x
     return lax.pad(x, uninitialised(x.type.with_shape(())), [(*each, 0) for each in padding])

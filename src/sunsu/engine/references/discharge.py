@@ -63,8 +63,9 @@ class Contents(Keeper):
 def discharge(primitive: Primitive, args: Sequence[Array], params: Params) -> list[Array]:
     """Apply a primitive whose programs use references, and leave the new contents in those."""
     written = accessed(core.programs_in(params.values()))
-    is_large = any(ref.type.inner_aval.nbytes >= _DONATED_BYTES for ref in written if written[ref])
-    if is_large and current.trace is EAGER and not active.settings.jax_disable_jit:
+    sizes = (ref.type.inner_aval.nbytes for ref in written if written[ref])
+    may_compile = current.trace is EAGER and not active.settings.jax_disable_jit
+    if may_compile and max(sizes, default=0) >= _DONATED_BYTES:
         return list(jit(lambda *operands: discharge(primitive, operands, params))(*args))
     state = State(Contents(tuple(written)), [ref.load() for ref in written])
     results, values = state.apply(primitive, args, params)
