@@ -7,7 +7,7 @@ a value must have the dtype of the reference. Here the value may also broadcast.
 import numpy as np
 
 from sunsu.engine import core
-from sunsu.engine.core import Array, ArrayLike, ConcreteArray, Shape, user_source
+from sunsu.engine.core import Array, ArrayLike, ConcreteArray, Shape, Tracer, user_source
 from sunsu.engine.core.concrete import with_placement
 from sunsu.numpy.creation import stretched
 from sunsu.numpy.indexing import check_bounds, expand, getitem, select
@@ -77,8 +77,11 @@ def updated_part(contents: Array, index: object, value: ArrayLike, combine: str)
     """`contents`, with `value` combined into the elements at `index`."""
     value = _of_dtype(contents, value)
     if is_whole(index):
+        value = stretched("A write to a reference", value, contents.shape)
         if combine == "set":
-            return stretched("A write to a reference", value, contents.shape)
+            return value
+        if isinstance(contents, Tracer) and contents.type.kind != "b":
+            return contents + value  # Of a gradient, the compiler adds only the rows that it has.
         index = ...
     entries = _checked_entries(contents.shape, index)
     check_bounds(contents, index)

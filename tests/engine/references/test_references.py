@@ -258,6 +258,20 @@ def test_a_large_reference_survives_a_failed_call(name, earlier_calls):
     function(ref, -1)
 
 
+def test_an_optimizer_updates_each_reference_in_its_own_memory():
+    @sunsu.jit
+    def step(weights, momentum, slope):
+        momentum[...] = 0.5 * momentum[...] + slope
+        weights[...] -= momentum[...]
+
+    references = [new_ref(jnp.full((64, 256), value)) for value in (8.0, 2.0)]
+    step(*references, 1.0)
+    addresses = [ref.unsafe_buffer_pointer() for ref in references]
+    step(*references, 1.0)
+    assert addresses == [ref.unsafe_buffer_pointer() for ref in references]
+    assert [ref[0, 0] for ref in references] == [4, 2]
+
+
 def test_repeated_calls_take_the_fast_path_and_still_check_their_references():
     count, rows = new_ref(0), new_ref(jnp.zeros((64, 256)))
 

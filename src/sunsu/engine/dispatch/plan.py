@@ -107,11 +107,12 @@ class Plan:
     def _compiled(self, program: Program, name: str) -> "Executable":
         reusable = sorted({*self.deleted, *self.lent} - self.passed_on)
         executable = compile_program(program, reusable, name)
-        for result, donor in executable.aliases.items():
-            if donor in self.lent and self.lent[donor] is not program.outputs[result]:
-                del self.lent[donor]
-                return self._compiled(program, name)
-        return executable
+        taken = {donor: program.outputs[result] for result, donor in executable.aliases.items()}
+        kept = {at: result for at, result in self.lent.items() if taken.get(at, result) is result}
+        if len(kept) == len(self.lent):
+            return executable
+        self.lent = {at: result for at, result in kept.items() if at in taken}
+        return self._compiled(program, name)
 
     def __call__(self, leaves: Sequence[Any]) -> list[ConcreteArray]:
         if active.settings.jax_no_execution:

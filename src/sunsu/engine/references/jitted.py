@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 
 from sunsu.engine import core
+from sunsu.engine.base.sizes import surely_at_least
 from sunsu.engine.base.trees import PyTreeDef, tree_flatten
 from sunsu.engine.control.call import call
 from sunsu.engine.core import EAGER, Array, PyTree, current, user_source
@@ -43,6 +44,7 @@ class StatefulEntry(Entry):
         self.has_backward_use = any(ref.has_backward_use for ref in arguments)
         self.closed_over = [ref for ref in written if ref not in own]
         positions = own | {ref: count + number for number, ref in enumerate(self.closed_over)}
+        positions = dict(sorted(positions.items(), key=lambda pair: pair[1]))
         self.written = tuple(positions[ref] for ref in positions if written[ref])
 
         def on_contents(*inputs: Array) -> list[Array]:
@@ -57,7 +59,8 @@ class StatefulEntry(Entry):
         self.pure = Entry(traced._replace(program=stage_closed(on_contents, types)), name)
         origins = patched_inputs(self.pure.traced.program)
         for result, at in enumerate(self.written, len(program.outputs)):
-            if leaves[at].nbytes > COPIED_BYTES and origins[result] == len(traced.captured) + at:
+            is_large = not surely_at_least(COPIED_BYTES, leaves[at].nbytes)
+            if is_large and len(traced.captured) + at in origins[result]:
                 self.pure.patched[at] = result
 
     def plan(self, donated_leaves: tuple[int, ...], leaves: Sequence[object]) -> Plan:

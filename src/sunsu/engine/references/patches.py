@@ -1,71 +1,104 @@
-"""Which results of a program are an input with some of its elements replaced.
+"""Which results of a program may be computed in the memory of the reference that they are for.
 
-Only such a result may be computed in the memory of the reference that it is for. Wherever the code
-then stops, each element holds its old value or one that was written. Any other result could leave a
-partial sum or some scratch there, and costs as much as a copy anyway.
+Wherever the code stops, each element there must hold its old value or a newer one, and never a
+partial sum or some scratch. That is so if the result is a *patch* of the old contents: those, with
+some elements replaced. Any other result costs as much as a copy anyway.
+
+An elementwise update of all the elements counts too, but only in a program that raises no errors.
+One that does may be checking the new values before it writes them.
 """
 
 from collections.abc import Sequence
 from typing import TypeAlias
 
 from sunsu.engine import core
+from sunsu.engine.base.settings import active
+from sunsu.engine.base.sizes import surely_at_least
 from sunsu.engine.core import Equation, Program
-from sunsu.engine.primitives.elementwise import ELEMENTWISE, select
+from sunsu.engine.primitives.elementwise import ELEMENTWISE, add, select
 from sunsu.engine.primitives.indexing import scatter
 
-Origin: TypeAlias = int | None  # The position of the input that a value is a patched form of.
+Origins: TypeAlias = frozenset[int]  # The positions of the inputs that a value is a patch of.
 
+_NONE: Origins = frozenset()
 _SAME_ELEMENTS = ("constrain", "reshape", "stop_gradient", "vary")
+# The compiler adds a scattered sum to a total by first clearing its places there. With fewer
+# updates than this, no kernel in between is long enough to look for Ctrl-C.
+_BRIEF_UPDATES = 4096
+
+
+def patched_inputs(program: Program) -> list[Origins]:
+    """The origins of each output."""
+    checks_values = active.settings.jax_debug_nans or active.settings.jax_debug_infs
+    return _patched(program, not (checks_values or _may_raise(program)))
+
+
+def _may_raise(program: Program) -> bool:
+    """Whether it has a check, or a primitive that holds a Python function."""
+    holders = (each for each in program.equations if each.primitive.holds_programs)
+    inner = [list(each.programs()) for each in holders]
+    return bool(program.effects) or any(not each or any(map(_may_raise, each)) for each in inner)
 
 
 @core.memoised
-def patched_inputs(program: Program) -> list[Origin]:
-    """The origin of each output."""
-    return program.interpret(range(len(program.inputs)), _origins, lambda constant: None)
+def _patched(program: Program, whole: bool) -> list[Origins]:
+    """With `whole`, elementwise updates count."""
+    updates = (each.inputs[1].type for each in program.equations if _is_patch(each))
+    may_add = all(surely_at_least(_BRIEF_UPDATES, each.size) for each in updates)
+
+    def apply(equation: Equation, operands: list[Origins]) -> Sequence[Origins]:
+        primitive = equation.primitive
+        if primitive.holds_programs:
+            return _through_programs(equation, operands, whole)
+        if primitive.name in _SAME_ELEMENTS or _is_patch(equation):
+            return operands[:1]
+        is_elementwise = primitive in ELEMENTWISE or primitive is scatter
+        if whole and is_elementwise and (may_add or primitive not in (add, scatter)):
+            pairs, result = zip(operands, equation.inputs), equation.outputs[0].type
+            return [_NONE.union(*(origins for origins, x in pairs if x.type.matches(result)))]
+        if primitive is select:  # As in `where(keep, x.at[i].set(y), x)`.
+            return [operands[1] & operands[2]]
+        return [_NONE] * len(equation.outputs)
+
+    inputs = (frozenset([position]) for position in range(len(program.inputs)))
+    return program.interpret(inputs, apply, lambda constant: _NONE)
 
 
-def _origins(equation: Equation, operands: list[Origin]) -> Sequence[Origin]:
-    primitive, nothing = equation.primitive, [None] * len(equation.outputs)
-    if primitive is scatter:
-        target, updates = equation.inputs[:2]
-        return operands[:1] if updates.type.size < target.type.size else nothing
-    if primitive is select:  # As in `where(keep, x.at[i].set(y), x)`.
-        return operands[1:2] if operands[1] == operands[2] else nothing
-    if primitive.name in _SAME_ELEMENTS:
-        return operands[:1]
-    if primitive.name in ("scan", "while"):
+def _is_patch(equation: Equation) -> bool:
+    if equation.primitive is not scatter:
+        return False
+    target, updates = equation.inputs[:2]
+    return not surely_at_least(updates.type.size, target.type.size)
+
+
+def _through_programs(equation: Equation, operands: list[Origins], whole: bool) -> list[Origins]:
+    bodies, count = list(equation.programs()), len(equation.outputs)
+    if equation.primitive.name in ("scan", "while"):
         loop: core.Scan | core.While = equation.params["loop"]
         carried = loop.inputs(range(len(operands))).carry
-        after = loop.outputs(patched_inputs(loop.body))
-        kept = [operands[at] if at == origin else None for at, origin in zip(carried, after.carry)]
-        return [*kept, *[None] * len(after.ys)]
-    bodies = list(equation.programs())
-    if primitive.name == "cond":
+        after = loop.outputs(_patched(loop.body, whole))
+        kept = [operands[at] if at in found else _NONE for at, found in zip(carried, after.carry)]
+        return [*kept, *[_NONE] * len(after.ys)]
+    if equation.primitive.name == "cond":
         operands = list(equation.params["choice"].inputs(operands).operands)
-    elif [(len(x.inputs), len(x.outputs)) for x in bodies] != [(len(operands), len(nothing))]:
-        return nothing
-    found = (_in_any(bodies, number) for number in range(len(nothing)))
-    return [None if origin is None else operands[origin] for origin in found]
+    elif [(len(each.inputs), len(each.outputs)) for each in bodies] != [(len(operands), count)]:
+        return [_NONE] * count
 
+    def origins(number: int) -> Origins:
+        """What the branches patch, apart from those that only overwrite it."""
+        found = [(_patched(body, whole)[number], body.outputs[number], body) for body in bodies]
+        patches = [each for each, x, body in found if each or x not in _written_once(body)]
+        shared = frozenset.intersection(*patches) if patches else _NONE
+        return _NONE.union(*(operands[position] for position in shared))
 
-def _in_any(branches: Sequence[Program], number: int) -> Origin:
-    """The origin of a result that some branches patch, if the others only overwrite it."""
-    origins = {
-        patched_inputs(branch)[number]
-        for branch in branches
-        if branch.outputs[number] not in _written_once(branch)
-    }
-    return origins.pop() if len(origins) == 1 else None
+    return list(map(origins, range(count)))
 
 
 @core.memoised
 def _written_once(program: Program) -> set[core.Atom]:
-    """The values whose memory holds nothing else on the way. A select may be a patch."""
+    """The values whose memory holds nothing else on the way."""
     return {
         each.outputs[0]
         for each in program.equations
-        if each.primitive.name == "broadcast"
-        or (
-            each.primitive in ELEMENTWISE and each.primitive.name not in ("select", *_SAME_ELEMENTS)
-        )
+        if each.primitive in ELEMENTWISE or each.primitive.name == "broadcast"
     }

@@ -112,11 +112,16 @@ def _donate(procedure: Procedure, gifts: list[Buffer], homes: _Homes) -> dict[Bu
             unused.remove(gift)
 
     # Best is an output that starts as a copy of the input, and next one that is computed from it.
+    # A kernel that updates several pairs them in order, so that a reference keeps its own memory.
+    order = {buffer: n for n, buffer in enumerate((*gifts, *procedure.outputs))}
     for kind in (Copy, Kernel):
-        for statement in flattened(procedure.body):
-            for gift in statement.reads if isinstance(statement, kind) else ():
-                for written in statement.writes:
-                    offer(gift, written.home)
+        for statement in (each for each in flattened(procedure.body) if isinstance(each, kind)):
+            written = sorted(
+                {each.home for each in statement.writes} & order.keys(), key=order.__getitem__
+            )
+            for gift in sorted(unused.intersection(statement.reads), key=order.__getitem__):
+                for output in written:
+                    offer(gift, output)
     # Otherwise the input that dies first goes to the first output that is born after that.
     waiting: dict[tuple[DType, int], list[Buffer]] = defaultdict(list)
     ends = {g: max((end for _, end in homes.lives[g].spans), default=-1) for g in unused}
