@@ -128,7 +128,8 @@ def noisy_scan(s, x):
     inner.keep(noise, names[0])
     inner.grow(inner.one_of(0, 1))
     clock = f"{names[1]} * 3 + {inner.one_of(1, item, item, inner.fitted((), 'uint32'))}"
-    result = f"[{names[0]} * 5 + {noise} + {inner.fitted(x.shape, 'uint32')}, {clock}], {noise}"
+    old = f"{names[0]}.cumsum(dtype='uint32')" if x.shape and inner.chance(0.5) else names[0]
+    result = f"[{old} * 5 + {noise} + {inner.fitted(x.shape, 'uint32')}, {clock}], {noise}"
     _unpacking(inner, names)
     body, xs = s.define(inner, ["state", item], result), s.fitted((length,), "uint32")
     xs = _varied(s, xs)

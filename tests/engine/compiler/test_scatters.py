@@ -38,7 +38,8 @@ def patterns(size, count):
         ("add", "bfloat16", (4000,), 30_000),
         ("add", "complex64", (40,), 30_000),
         ("add", "float32", (7, 45), 12_000),  # Rows into copies.
-        ("add", "float32", (3001, 23), 9001),  # Rows by keys.
+        ("add", "float32", (3001, 23), 9001),  # Rows, in a part for each thread.
+        ("add", "float32", (3001, 400), 1500),  # Rows by keys.
         ("set", "float32", (5000, 3), 30_000),
         ("multiply", "int32", (300, 2, 5), 5000),
     ],
@@ -74,6 +75,7 @@ FORMS = {
     "part of a row": lambda x, i, v: x.reshape(200, 10).at[i // 10, 2:7].add(v[:, None]),
     "corners": lambda x, i, v: x.at[i[:, None] + jnp.arange(3)].add(v[:, None] * x[:3]),
     "loop": in_a_loop,
+    "few in a loop": lambda x, i, v: in_a_loop(x, i[:919], v),
 }
 
 
@@ -101,7 +103,8 @@ def test_a_sparse_product_is_one_routine_in_many_tasks(row, cpu):
     values, x = (sunsu.ShapeDtypeStruct(s, jnp.float32) for s in ((10**6, *row), (10**5, *row)))
     target = named_target(cpu, host_target())
     result = generated(product, values, index, index, x, target=target)
-    (routine,) = (each for each in leaves(result.report.body) if isinstance(each, Routine))
+    routines = (each for each in leaves(result.report.body) if isinstance(each, Routine))
+    (routine,) = (each for each in routines if each.name != "count threads")
     tasks = (each for each in flattened(result.report.body) if isinstance(each, Tasks))
     assert next(each for each in tasks if routine in each.members).count >= 16
     assert result.arena_bytes <= 4.1 * 10**6

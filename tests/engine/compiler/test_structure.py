@@ -161,6 +161,28 @@ def test_draws_are_made_ahead_of_a_loop_in_bounded_memory():
     assert long.arena_bytes < 4 << 20
 
 
+@pytest.mark.parametrize(("meet", "steps"), [(True, 20), (True, 600), (True, 601), (False, 20)])
+def test_large_draws_are_made_ahead_if_the_members_meet(meet, steps):
+    def draw(key):
+        return random.bits(key, (1000,), "uint32")
+
+    def run(keys):
+        def step(x, key):
+            return (x.cumsum() if meet else 3 * x) + draw(key), None
+
+        return lax.scan(step, jnp.zeros(1000, "uint32"), keys)[0]
+
+    keys, expected = random.split(KEY, steps), np.zeros(1000, "uint32")
+    for noise in np.asarray(sunsu.jit(sunsu.vmap(draw))(random.clone(keys))):
+        expected = (expected.cumsum(dtype="uint32") if meet else 3 * expected) + noise
+    np.testing.assert_array_equal(sunsu.jit(run)(keys), expected)
+    result = generated(run, keys)
+    innermost = [each for each in flattened(result.report.body) if isinstance(each, Loop)][-1:]
+    is_ahead = innermost and "cipher" not in describe(result.report._replace(body=innermost))
+    assert bool(is_ahead) == (meet and steps != 601)  # A prime length cannot be cut up.
+    assert result.arena_bytes < 3 << 20
+
+
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize("steps", [15, 16, 200_000, 200_003])
 def test_draws_made_ahead_are_the_same_draws_to_the_last_step(steps, reverse):

@@ -145,7 +145,7 @@ def _scatter(
     window = updates.shape[len(updates.shape) - len(operand.shape) :]
     count = updates.size // math.prod(window)
     may_overlap = any(s.size > 1 and window[a] > 1 for a, s in zip(equation.params["axes"], starts))
-    in_blocks = not may_overlap and scatters.suits_blocks(operand, updates, starts)
+    in_blocks = not may_overlap and scatters.suits_blocks(lowering, operand, updates, starts)
     if count == 1:
         updates = reshaped(lowering, updates, window)
         starts = tuple(Lazy((), start.expr) for start in starts)

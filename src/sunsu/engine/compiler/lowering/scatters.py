@@ -10,8 +10,8 @@ The choice depends on shapes and on the indices, and never on the number of thre
 are sorted is measured, so no promise about them can change a result.
 
 A large target with keys in no order affords no copies, and each part of it costs a pass over all
-the keys. So it has only as many parts as there are threads. That changes no bits, as each element
-still gets its updates in their order.
+the keys. So unless its rows are costly, it has only as many parts as there are threads. That
+changes no bits, as each element still gets its updates in their order.
 """
 
 import math
@@ -45,8 +45,7 @@ _MOST_KEYS = 1 << 24
 _TASK_CYCLES = 40_000
 _MOST_TASKS = 64
 _MOST_COPIES = 16  # Also the most tasks that may each look at every key.
-_MOST_PASSES = 8  # Over the keys of single elements. Beyond that, the pass is most of a task.
-_WIDE_ROW = 64  # Bytes.
+_PASS_CYCLES = 12  # The work on an update beside which one more look at its key is negligible.
 _SPACING = 32  # Elements. The parts of tasks are multiples of this, so as to share no cache line.
 
 # By planes or by updates; by keys; or by keys if they turn out nearly sorted, and else by updates.
@@ -67,6 +66,7 @@ class _Division(NamedTuple):
     updates: Updates
     tasks: int
     copies: int  # The target itself is the first.
+    passes: int = 1  # The fewest parts of the target. Small ones stay in the cache.
     ranges: _Ranges | None = None
     threads: Buffer | None = None  # Their number, if keys in no order are divided among them.
 
@@ -125,7 +125,8 @@ class _Division(NamedTuple):
         if self.threads is None:
             return function.index(self.tasks)
         threads = function.load(evaluator.address(self.threads), I64)
-        passes = function.intrinsic("smin", threads, min(self.tasks, _MOST_PASSES))
+        wanted = function.intrinsic("smax", threads, self.passes)
+        passes = function.intrinsic("smin", wanted, min(self.tasks, _MOST_COPIES))
         return function.select(self._divides_keys(evaluator), self.tasks, passes)
 
     def _by_keys(self, task: Value, target: Value, parts: Value) -> tuple[Share, Value, Value]:
@@ -231,10 +232,11 @@ def _flattened(lowering: Lowering, shape: Shape, batch_rank: int, store: Store) 
     return Updates(store.buffer, number, keys.at([number]), values.expr, strides, store.combine)
 
 
-def suits_blocks(operand: Lazy, updates: Lazy, starts: Sequence[Lazy]) -> bool:
+def suits_blocks(lowering: Lowering, operand: Lazy, updates: Lazy, starts: Sequence[Lazy]) -> bool:
     """Whether `scatter_in_blocks` should take these updates."""
     count = math.prod(updates.shape[: len(updates.shape) - len(operand.shape)])
-    if count <= BLOCK or updates.size < _FEWEST_ELEMENTS or operand.size >= 2**30:
+    is_few = updates.size < _FEWEST_ELEMENTS and not lowering.is_nested
+    if count <= BLOCK or is_few or operand.size >= 2**30:
         return False
     # Keys may have to be stored, which must not take far more memory than the program has in use.
     sizes = (buffer.size for each in (updates, *starts) for buffer in loaded_buffers(each.expr))
@@ -259,8 +261,9 @@ def _divided(updates: Updates, cycles: int) -> tuple[_Division, _Way]:
     copies = power_of_two_within(min(affordable, updates.number.extent // BLOCK), enough)
     if copies == enough:
         return _Division(updates, copies, copies), "fixed"
-    if updates.row_length * updates.value.dtype.itemsize >= _WIDE_ROW:
-        return _Division(updates, enough, 1), "keys"
+    if updates.is_wide:
+        passes = power_of_two_within(cycles // updates.number.extent // _PASS_CYCLES, enough)
+        return _Division(updates, enough, 1, passes), "keys" if passes == enough else "measured"
     return _Division(updates, tasks, copies), "measured"
 
 
@@ -278,11 +281,12 @@ def scatter_in_blocks(lowering: Lowering, shape: Shape, batch_rank: int, store: 
     division, way = _divided(updates, cycles)
 
     # Long formulas are better off in a kernel, if here they would lack threads or lanes.
-    may_be_serial = way == "measured" and division.copies < 4
+    may_be_serial = way == "measured" and division.copies < 4 and not updates.is_wide
     if updates.value.cost > 4 * CHEAP and (may_be_serial or row > 1 and row % lanes):
         values = Lazy((updates.number.extent, *shape[batch_rank:]), updates.value)
         updates = updates._replace(value=lowering.settle(values).expr)
-    if way == "keys" or updates.key.cost > 3 * CHEAP and (way == "measured" or updates.window):
+    is_long = updates.key.cost > 3 * CHEAP
+    if is_long and updates.window or way != "fixed" and (is_long or updates.is_wide):
         updates = updates._replace(key=_settled_keys(lowering, updates))  # They are read often.
     division = division._replace(updates=updates)
     if way != "fixed":

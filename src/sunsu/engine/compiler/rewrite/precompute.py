@@ -3,18 +3,32 @@
 A loop over tiny arrays leaves most vector lanes idle. But much of a step, above all its random
 draws, depends only on that step's inputs, or on a key or counter that evolves by itself. Batched
 over the steps, such work fills the lanes and the threads, and the loop just reads the results.
+
+Larger draws fill the lanes where they are, but in a particle filter or an evolution strategy, whose
+members meet at each step, they are too brief to share among threads. So they are taken out too.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from sunsu.engine import core
 from sunsu.engine.compiler.cpu import maths
-from sunsu.engine.core import Array, Equation, LoopInputs, LoopOutputs, Primitive, Program, Scan
+from sunsu.engine.core import (
+    Array,
+    Atom,
+    Equation,
+    LoopInputs,
+    LoopOutputs,
+    Primitive,
+    Program,
+    Scan,
+)
 from sunsu.engine.core.dependence import must_stay_in_loop
 from sunsu.engine.primitives.shape import reshape_to
 
 _FEWEST_STEPS = 16
 _LARGEST_STEP = 32  # Elements. A larger array fills the lanes where it is.
+_LARGEST_DRAW = 1 << 13  # Elements. A larger one makes tasks where it is.
+_MIXING = frozenset({"reduce", "cumulative", "sort", "top_k", "dot"})
 _WORTHWHILE = 30  # Instructions saved in each step.
 _MOST_BYTES = 2 << 20  # Precomputed at a time.
 
@@ -22,14 +36,16 @@ _MOST_BYTES = 2 << 20  # Precomputed at a time.
 class _Analysis:
     """Divides a body's equations into the `early` ones, which can be batched, and the rest."""
 
-    def __init__(self, loop: Scan) -> None:
+    def __init__(self, loop: Scan, draws: Collection[Atom | Equation] = ()) -> None:
         body = loop.body
         inputs, outputs = loop.inputs(body.inputs), loop.outputs(body.outputs)
         changing = core.dependents(body, [*inputs.carry, *inputs.xs], must_stay_in_loop)
         waiting = core.dependents(
             body,
             [var for var in inputs.carry if var.type.kind not in "kiu" or var.type.size > 2],
-            lambda each: must_stay_in_loop(each) or each in changing and not _can_batch(each),
+            lambda each: (
+                must_stay_in_loop(each) or each in changing and not _can_batch(each, draws)
+            ),
             zip(outputs.carry, inputs.carry),
         )
         # The closed parts of the carry are the keys and counters that depend on no other part.
@@ -48,11 +64,42 @@ class _Analysis:
         work = (e for e in self.early.equations if e.inputs and e.outputs[0] in early)
         costs = (maths.cost(e.primitive.name, e.inputs[0].dtype) for e in work)
         self.saving = sum(cost for cost in costs if cost > 4)
+        kept = (*self.frontier, *(inputs.carry[number] for number in self.closed))
+        self.room = _MOST_BYTES // max(sum(var.type.nbytes for var in kept), 1)  # In steps.
+
+    def steps_at_a_time(self, length: int) -> int | None:
+        """None if too little is saved, or if the loop cannot be cut into pieces that fit."""
+        if self.saving < _WORTHWHILE:
+            return None
+        fewest = min(max(self.room // 8, _FEWEST_STEPS), 4 * _FEWEST_STEPS)
+        divisors = (n for n in range(min(self.room, 4096), fewest, -1) if not length % n)
+        return length if length <= self.room else next(divisors, None)
 
 
-def _can_batch(equation: Equation) -> bool:
+def _can_batch(equation: Equation, draws: Collection[Atom | Equation]) -> bool:
     simple = equation.primitive.batch is not None and not equation.primitive.multiple_results
-    return simple and equation.outputs[0].type.size <= _LARGEST_STEP
+    largest = _LARGEST_DRAW if equation in draws else _LARGEST_STEP
+    return simple and equation.outputs[0].type.size <= largest
+
+
+def _is_large_draw(equation: Equation) -> bool:
+    is_cipher = equation.primitive.name == "cipher"
+    return is_cipher and _LARGEST_STEP < equation.outputs[0].type.size <= _LARGEST_DRAW
+
+
+def _members_meet(loop: Scan) -> bool:
+    """Whether the carry depends on all of a long vector at once. If not, blocks may do better."""
+    carry, body = loop.outputs(loop.body.outputs).carry, loop.body
+    advancing = _pruned(Program(body.inputs, body.equations, carry)).equations
+    mixed = (x.type for each in advancing if each.primitive.name in _MIXING for x in each.inputs)
+    return any(each.ndim == 1 and each.size > _LARGEST_STEP for each in mixed)
+
+
+def _analyses(loop: Scan) -> Iterator[_Analysis]:
+    """The ways to divide a body, the one that takes out most first."""
+    if any(map(_is_large_draw, loop.body.equations)) and _members_meet(loop):
+        yield _Analysis(loop, core.dependents(loop.body, (), _is_large_draw))
+    yield _Analysis(loop)
 
 
 def _pruned(program: Program) -> Program:
@@ -92,20 +139,19 @@ def _in_blocks(scan: Primitive, loop: Scan, operands: LoopInputs[Array], steps: 
 
 def precomputed_scan(scan: Primitive, args: Sequence[Array], loop: Scan) -> list[Array] | None:
     """The results of a scan with a simplified body, or None if rearranging it would not pay."""
-    body, length = loop.body, loop.length
-    if length < _FEWEST_STEPS:
-        return None
-    operands, inputs = loop.inputs(args), loop.inputs(body.inputs)
-    parts = _Analysis(loop)
-    if parts.saving < _WORTHWHILE:
-        return None
-    clocks = [inputs.carry[number] for number in parts.closed]
-    room = _MOST_BYTES // max(sum(var.type.nbytes for var in (*parts.frontier, *clocks)), 1)
-    if length > room:
-        divisors = (n for n in range(min(room, 4096), 4 * _FEWEST_STEPS, -1) if not length % n)
-        steps = next(divisors, None)
-        return None if steps is None else _in_blocks(scan, loop, operands, steps)
+    for parts in _analyses(loop) if loop.length >= _FEWEST_STEPS else ():
+        if (steps := parts.steps_at_a_time(loop.length)) == loop.length:
+            return _in_two_parts(scan, loop, loop.inputs(args), parts)
+        if steps is not None:
+            return _in_blocks(scan, loop, loop.inputs(args), steps)
+    return None
 
+
+def _in_two_parts(
+    scan: Primitive, loop: Scan, operands: LoopInputs[Array], parts: _Analysis
+) -> list[Array]:
+    body, length, inputs = loop.body, loop.length, loop.inputs(loop.body.inputs)
+    clocks = [inputs.carry[number] for number in parts.closed]
     # First the keys and counters alone, noting their values at each step.
     ticked = LoopOutputs[Array]([])
     if clocks:

@@ -45,6 +45,11 @@ class Updates(NamedTuple):
         return self.window[-1][0].extent if self.window and self.window[-1][1] == 1 else 1
 
     @property
+    def is_wide(self) -> bool:
+        """Whether a row fills a cache line."""
+        return self.row_length * self.value.dtype.itemsize >= 64
+
+    @property
     def planes(self) -> int:
         """The extent of the window's first axis, unless that is the row."""
         return self.window[0][0].extent if len(self.window) > (self.row_length > 1) else 1
