@@ -153,7 +153,9 @@ def _code_of(emit: Emit) -> Callable[[], _SupportCode]:
     module = Module(target)
     emit(module)
     names = [name for name in module.declarations if not name.startswith("llvm.")]
-    compiling = started(functools.partial(machine.object_code, str(module), target, level=0))
+    # Optimising the first part also brings LLVM's optimiser into memory, before a program needs it.
+    level = 2 if emit is emit_trampoline else 0
+    compiling = started(functools.partial(machine.object_code, str(module), target, level))
 
     def finish() -> _SupportCode:
         disk.store(key, code := (compiling(), names))
