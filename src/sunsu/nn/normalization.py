@@ -1,5 +1,6 @@
 """Functions that work along an axis: softmax and its relatives, `standardize` and `one_hot`."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +11,7 @@ import sunsu.numpy as jnp
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.sizes import as_size
 from sunsu.engine.core import Array, ArrayLike, Axis, DTypeLike, as_array, concrete_value
+from sunsu.engine.custom.custom_jvp import custom_jvp
 from sunsu.engine.dispatch.arrays import sharded_as
 from sunsu.engine.primitives import shape
 from sunsu.engine.primitives.elementwise import stop_gradient
@@ -28,10 +30,22 @@ def _below_peak(x: ArrayLike, axis: Axis, where: ArrayLike | None) -> Array:
     return x - (peak if where is None else jnp.where(peak == -math.inf, 0, peak))
 
 
+@functools.partial(custom_jvp, nondiff_argnums=(0,))
+def _shares(axis: Axis, x: Array) -> Array:
+    weights = jnp.exp(x)
+    return weights / jnp.sum(weights, axis, keepdims=True)
+
+
+@_shares.defjvp
+def _shares_jvp(axis: Axis, xs: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """In terms of the result alone, so a gradient keeps one array and divides nothing."""
+    result = _shares(axis, *xs)
+    return result, result * (tangents[0] - jnp.sum(result * tangents[0], axis, keepdims=True))
+
+
 def softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -> Array:
     """exp(x), scaled to sum to 1 along `axis`. Entries outside `where` give 0."""
-    weights = jnp.exp(_below_peak(x, axis, where))
-    result = weights / jnp.sum(weights, axis, keepdims=True)
+    result = _shares(axis, _below_peak(x, axis, where))
     return result if where is None else jnp.where(where, result, 0)
 
 
