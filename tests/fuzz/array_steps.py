@@ -305,6 +305,19 @@ def large_product(s, x):
 
 
 @step(1)
+def padded_convolution(s, x):
+    """Large enough for tiles, which skip the terms that meet only padding."""
+    if s.context.depth > 1 or s.context.is_transformed or s.context.largest < 600:
+        return None
+    dtype, inputs = s.one_of("float32", "float32", "float64", "int32"), s.one_of(3, 16, 40)
+    image = s.digits((s.one_of(1, 3, 6), s.one_of(4, 7), s.one_of(4, 7, 13), inputs), dtype, x)
+    kernel = s.digits((s.one_of(2, 3), s.one_of(1, 3), inputs, s.one_of(8, 24, 50)), dtype)
+    padding = [(s.one_of(0, 1, 1, 4), s.one_of(0, 1, 1, 2)) for _ in "HW"]
+    options = f"{s.one_of((1, 1), (2, 1))}, {padding}, None, None, ('NHWC', 'HWIO', 'NHWC')"
+    return s.let(f"lax.conv_general_dilated({image}, {kernel}, {options}).sum(0)", 500 * inputs)
+
+
+@step(1)
 def wide_chain(s, x):
     """A product, work on its rows, and more products, on both sides of what runs in blocks."""
     if s.context.depth > 1 or s.context.is_transformed or s.context.largest < 600:

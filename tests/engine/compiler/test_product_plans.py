@@ -24,13 +24,18 @@ CASES = {
     "streamed": ("is_numbered", "mk,kn->mn", (3, 70), (70, 2100)),
     "rectangles": ("is_numbered packs_right", "mk,kn->mn", (70, 1301), (1301, 403)),
     "transposed right": ("is_numbered packs_right", "mk,nk->mn", (130, 702), (141, 702)),
-    "transposed left": ("packs_left", "km,kn->mn", (330, 277), (330, 105)),
+    "transposed left": ("packs_left", "km,kn->mn", (250, 277), (250, 105)),
     "shared panels": ("has_panels", "mk,nk->mn", (200, 45), (53, 45)),
     "shared sum": ("", "km,kn->mn", (9000, 11), (9000, 13)),
     "two sums": ("", "jmk,knj->mn", (3, 20, 600), (600, 21, 3)),
     "stack": ("packs_right", "bmk,bnk->bmn", (5, 30, 18), (5, 40, 18)),
     "small matrices": ("is_inline", "bmk,bkn->bmn", (50, 9, 10), (50, 10, 11)),
     "symmetric": ("is_symmetric", "km,kn->mn", (400, 203)),
+    "symmetric shared sum": ("is_symmetric", "km,kn->mn", (3001, 70)),
+    "few heads": ("outer", "bhmk,bkhn->bmhn", (2, 3, 50, 60), (2, 60, 3, 16)),
+    "rows of a short stack": ("outer", "bmk,bkn->bmn", (3, 131, 40), (3, 40, 24)),
+    "sum over a short batch": ("outer", "bkm,kbn->mn", (3, 701, 30), (701, 3, 40)),
+    "vector": ("", "k,kn->n", (301,), (301, 530)),
     "symmetric stack": ("is_symmetric", "bmk,bnk->bmn", (2, 133, 700)),
 }
 SUMS = {"bfloat16": "float32", "float16": "float32", "int8": "int32", "uint8": "int32"}
@@ -69,6 +74,7 @@ def test_plans(name):
     wanted, subscripts, *shapes = CASES[name]
     (found,) = products(generated(product(subscripts), shapes).report.body)
     plan = found.cuts._asdict() | found.form._asdict() | found.form.tile._asdict()
+    plan |= found.schedule._asdict()
     assert all(plan[each] for each in wanted.split()), plan
 
 
@@ -141,6 +147,61 @@ def test_a_product_reads_planes_that_its_task_has_just_made():
         if isinstance(each, Tasks)
     )
     np.testing.assert_array_equal(sunsu.jit(run)(x, weights), run(x, weights))
+
+
+def test_each_task_takes_a_head_from_its_scores_to_its_result():
+    def attend(queries, keys, valid):
+        scores = jnp.where(valid > 0, jnp.einsum("bqhd,bkhd->bhqk", queries, keys), 0)
+        return jnp.einsum("bhqk,bkhd->bqhd", scores - scores.max(-1, keepdims=True), keys)
+
+    shapes = (2, 100, 3, 16), (2, 90, 3, 16), (2, 1, 1, 90)
+    body = generated(attend, shapes).report.body
+    (tasks,) = (each for each in body if isinstance(each, Tasks))
+    assert tasks.count > 2 and len(products([tasks])) == 2 and tasks.local
+    operands = [digits(shape, "float32", seed) for seed, shape in enumerate(shapes)]
+    np.testing.assert_array_equal(sunsu.jit(attend)(*operands), attend(*operands))
+
+
+# The input, the kernel, the strides, the padding, and whether some terms can be skipped.
+CONVOLUTIONS = {
+    "small images": ((6, 5, 5, 20), (3, 3, 20, 24), (1, 1), "SAME", True),
+    "one image": ((1, 12, 18, 8), (5, 3, 8, 17), (2, 1), ((3, 1), (0, 2)), True),
+    "rows of nothing": ((4, 3, 19, 16), (2, 2, 16, 32), (1, 2), ((5, 4), (-1, 3)), True),
+    "thin margins": ((1, 70, 70, 4), (3, 3, 4, 8), (1, 1), "SAME", False),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("int8", marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_convolutions_skip_their_padding(name, dtype):
+    *shapes, strides, padding, skips = CONVOLUTIONS[name]
+
+    def convolve(x, kernel):
+        layout, result = ("NHWC", "HWIO", "NHWC"), SUMS.get(dtype, dtype)
+        options = {"dimension_numbers": layout, "preferred_element_type": result}
+        return lax.conv_general_dilated(x + 1, kernel, strides, padding, **options)
+
+    def run(x, kernel):
+        if dtype == "int8":
+            return [convolve(x, kernel)]
+        y, pull = sunsu.vjp(convolve, x, kernel)
+        return y, *pull(y % 3)
+
+    (found,) = products(generated(convolve, shapes).report.body)
+    assert bool(found.cuts.clips) == skips
+    operands = [digits(shape, dtype, seed) for seed, shape in enumerate(shapes)]
+    for got, want in zip(sunsu.jit(run)(*operands), run(*operands), strict=True):
+        np.testing.assert_array_equal(got, want)
+
+
+def test_padding_that_is_not_zero_is_multiplied():
+    def run(x, kernel):
+        x = jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)], constant_values=2)
+        return lax.conv_general_dilated(x, kernel, (1, 1), "VALID", None, None, layout)
+
+    layout = "NHWC", "HWIO", "NHWC"
+    operands = digits((6, 5, 5, 20), "float32"), digits((3, 3, 20, 24), "float32", 1)
+    np.testing.assert_array_equal(sunsu.jit(run)(*operands), run(*operands))
 
 
 @pytest.mark.parametrize("name", ["few rows", "rectangles"])

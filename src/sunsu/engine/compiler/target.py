@@ -45,6 +45,16 @@ class Target:
     def has_cheap_masks(self) -> bool:
         return "avx512bw" in self.features
 
+    @property
+    def multiplies_bfloat16(self) -> bool:
+        """Whether `vdpbf16ps` beats widening. On Intel's cores it does no more than an FMA."""
+        return "avx512bf16" in self.features and self.cpu.startswith("znver")
+
+    @property
+    def multiplies_bytes(self) -> bool:
+        """Whether it has `sdot` and `udot`. LLVM may leave them out of a host's features."""
+        return "dotprod" in self.features or self.cpu.startswith(("neoverse", "apple-m"))
+
     def has_masked_loads(self, itemsize: int) -> bool:
         return self.has_cheap_masks or (self.vector_bytes >= 32 and itemsize >= 4)
 
@@ -75,6 +85,8 @@ _V1 = frozenset(["64bit", "cmov", "cx8", "fxsr", "mmx", "sse", "sse2"])
 _V2 = _V1 | {"crc32", "cx16", "popcnt", "sahf", "sse3", "ssse3", "sse4.1", "sse4.2"}
 _V3 = _V2 | {"avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "xsave"}
 _V4 = _V3 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
+_VNNI = _V4 | {"avx512vnni"}
+_BF16 = _VNNI | {"avx512bf16"}
 _NEON = frozenset(["fp-armv8", "neon"])
 
 # LLVM's names for CPUs, by the level of the instruction set that Sunsu uses on them.
@@ -82,7 +94,9 @@ _CPUS = {
     _V1: "x86-64 core2",
     _V2: "x86-64-v2 nehalem westmere sandybridge ivybridge",
     _V3: "x86-64-v3 haswell broadwell skylake alderlake raptorlake znver1 znver2 znver3",
-    _V4: "x86-64-v4 skylake-avx512 cascadelake icelake-server sapphirerapids znver4 znver5",
+    _V4: "x86-64-v4 skylake-avx512",
+    _VNNI: "cascadelake icelake-server",
+    _BF16: "sapphirerapids znver4 znver5",
     _NEON: "generic cortex-a72 cortex-a76 neoverse-n1 apple-m1 apple-m2 apple-m3",
 }
 

@@ -11,7 +11,16 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sunsu.engine.base.dtypes import KINDS, DType
-from sunsu.engine.compiler.ir.expr import Axis, Expr, Load, Op, converted, load, stride_of
+from sunsu.engine.compiler.ir.expr import (
+    Axis,
+    Expr,
+    Load,
+    Op,
+    converted,
+    extent_of,
+    load,
+    stride_of,
+)
 from sunsu.engine.compiler.ir.statements import Kernel, Store
 from sunsu.engine.core.forking import cached_property
 
@@ -35,6 +44,21 @@ class Factor(NamedTuple):
 
     def stride(self, axis: Axis) -> int:
         return stride_of(self.load.index, axis) or 0
+
+    @property
+    def axes_in_memory(self) -> list[Axis]:
+        """Its axes, outermost first."""
+        return sorted(self.load.axes, key=lambda axis: (-abs(self.stride(axis)), axis.number))
+
+    @property
+    def has_windows(self) -> bool:
+        """Whether it reads elements many times over, as the input of a convolution does."""
+        return extent_of(self.load.axes) > self.load.buffer.size
+
+    def at(self, index: Expr) -> "Factor":
+        moved = load(self.load.buffer, index)
+        assert isinstance(moved, Load)
+        return self._replace(load=moved)
 
 
 def factor_of(value: Expr) -> Factor | None:
@@ -82,10 +106,25 @@ class Form(NamedTuple):
     summed: tuple[Axis, ...]  # Outermost first.
     tile: Tile
     is_inline: bool  # Whether it is so small that it gets code of its own, with constant strides.
+    packed: DType | None = None  # If each element is a word of several terms, their dtype.
 
     @property
     def dtype(self) -> DType:
         return self.left.dtypes[-1]
+
+
+class Clip(NamedTuple):
+    """Limits on a summed axis, beyond which a block would multiply only zeros.
+
+    A term counts if its position times `stride`, plus the same for the `kept` axes at some element
+    of the block, lies from `start` to `stop`.
+    """
+
+    axis: Axis
+    stride: int
+    kept: tuple[tuple[Axis, int], ...]
+    start: int
+    stop: int
 
 
 class Blocking(NamedTuple):
@@ -98,6 +137,7 @@ class Blocking(NamedTuple):
     packs_right: bool = False  # Each task copies the part that it needs into panels.
     has_panels: bool = False  # An earlier statement has copied all of the right factor into panels.
     has_short_tiles: bool = False
+    clips: tuple[Clip, ...] = ()
 
 
 @dataclass(eq=False)

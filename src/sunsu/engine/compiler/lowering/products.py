@@ -73,11 +73,13 @@ def _dot(lowering: Lowering, equation: Equation, lhs: Lazy, rhs: Lazy) -> Lazy:
     if is_large and dtypes.KINDS[dtype] in "iu" and dtype.itemsize < 4:
         dtype = dtypes.I32  # Its low bits are the same.
     factors = []
-    for operand, where in zip((lhs, rhs), coordinates):
+    for atom, operand, where in zip(equation.inputs, (lhs, rhs), coordinates):
         if operand.size == size:  # Each element is used once, so it can be computed there.
             operand = _converted(operand, dtype)
         elif is_large:
             operand = _factor(lowering, operand, dtype)
+            if operand.dtype == atom.dtype:  # Later readers, too, are spared computing it again.
+                lowering.scope.replace(atom, operand)
         else:
             operand = lowering.settle(_converted(operand, dtype))
         factors.append(operand.at(where))
@@ -92,9 +94,10 @@ def _converted(value: Lazy, dtype: DType) -> Lazy:
 
 
 def _factor(lowering: Lowering, operand: Lazy, dtype: DType) -> Lazy:
-    """`operand` in a form that a tile can read. Narrow integers stay so, to multiply in pairs."""
+    """`operand` in a form that a tile can read. It stays narrow if it can be multiplied so."""
     wide = _converted(operand, dtype)
-    if dtypes.KINDS[operand.dtype] in "iu" and operand.dtype.itemsize <= 2:
+    is_paired = operand.dtype == dtypes.BF16 and lowering.target.multiplies_bfloat16
+    if is_paired or dtypes.KINDS[operand.dtype] in "iu" and operand.dtype.itemsize <= 2:
         return _converted(lowering.in_memory(operand), dtype)
     if operand.size > _WIDENED_WHOLE and factor_of(wide.expr):
         return wide

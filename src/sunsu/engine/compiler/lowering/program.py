@@ -79,6 +79,11 @@ class Scope:
             return Lazy((), ex.const(atom.value.buffer.item(), atom.dtype))
         return self.values[atom]
 
+    def replace(self, atom: Atom, value: Lazy) -> None:
+        """Give later readers another form of the same array."""
+        self.values[atom] = value
+        self.unfiled.append(atom)
+
     def sole_user(self, atom: Atom) -> Equation | None:
         users = self.users[atom]
         return users[0] if len(users) == 1 and atom not in self.results else None
@@ -127,8 +132,7 @@ class Scope:
         expr = value.expr  # Neither a broadcast nor overlapping windows, which a copy would swell.
         whole = isinstance(expr, Load) and ex.extent_of(expr.axes) == value.size <= expr.buffer.size
         if whole and value.size > SMALL and value.memory_order()[-1] > order[-1]:
-            self.values[atom] = stored(self.lowering.dense(value, order), value.shape, order)
-            self.unfiled.append(atom)
+            self.replace(atom, stored(self.lowering.dense(value, order), value.shape, order))
 
     def _apply(self, equation: Equation) -> Sequence[Lazy]:
         for atom in filter(self.lowering.layouts.repays_turning, equation.inputs):

@@ -29,6 +29,7 @@ from sunsu.engine.compiler.target import Target
 from sunsu.engine.core.forking import cached_property
 
 _TASK_CYCLES = 16_000  # Less work than twice this does not pay for waking another thread.
+_LONG_TASK_CYCLES = 8 * _TASK_CYCLES  # A member with few rows may not make tasks longer than this.
 _MOST_TASKS = 64  # Unless the cache needs more.
 _TASK_BYTES = 192 << 10
 _LOCAL_BYTES = 768 << 10
@@ -90,16 +91,28 @@ class _Member:
             home = access.buffer.home
             _note(self.planes, home, _planes_of(access.index, schedule.divided, home.size))
 
-    def divided_bytes(self) -> dict[Buffer, int]:
-        """What it touches of each buffer that tasks divide. A loop's step may use only a slice."""
-        whole = {home: home.nbytes for home, count in self.planes.items() if count}
+    def touched_bytes(self) -> dict[Buffer, int]:
+        """What its tasks together touch of each buffer. A loop's step may use only a slice."""
         if isinstance(self.statement, Routine):
-            return whole
+            return {home: home.nbytes for home, count in self.planes.items() if count}
         touched = dict.fromkeys(self.homes, 0)
         for access in self.statement.memory_accesses:
             home = access.buffer.home
             touched[home] += ex.extent_of(access.index.axes) * home.dtype.itemsize
-        return {home: min(nbytes, touched[home]) for home, nbytes in whole.items()}
+        return {home: min(nbytes, home.nbytes) for home, nbytes in touched.items()}
+
+    def from_outermost(self) -> "_Member":
+        """The same kernel with its rows numbered through the outer loops, if it allows that."""
+        kernel = self.statement
+        if isinstance(kernel, Routine) or kernel.ordered or self.reductions or self.least > 1:
+            return self
+        schedule = kernel.schedule
+        if schedule is None or schedule.tile:
+            return self
+        outer = schedule.loops[: schedule.loops.index(self.axis)]
+        if not outer or not {*outer, self.axis}.isdisjoint(schedule.vector):
+            return self
+        return _Member(kernel.with_schedule(schedule._replace(outer=outer)))
 
     def variants(self) -> Iterator["_Member"]:
         """Itself, and then the same kernel divided in each other way that it allows."""
@@ -110,10 +123,8 @@ class _Member:
         schedule = kernel.schedule
         if schedule is None or schedule.tile and not schedule.overlaps:
             return
-        if self.axis not in schedule.vector and not schedule.tile:
-            outer = schedule.loops[: schedule.loops.index(self.axis)]
-            if outer and set(outer).isdisjoint(schedule.vector):
-                yield _Member(kernel.with_schedule(schedule._replace(outer=outer)))
+        if (whole := self.from_outermost()) is not self:
+            yield whole
         if self.rows >= _MANY_ROWS and self.axis not in schedule.vector:
             return  # A long outer loop keeps its rows whole.
         for axis in schedule.loops:
@@ -150,6 +161,13 @@ class _Waiting:
             self.member = _Member(statement)
         self.may_move = isinstance(statement, Kernel | Routine)
 
+    @property
+    def is_tiled_sum(self) -> bool:
+        each = self.statement
+        return isinstance(each, Kernel) and bool(
+            each.reduce_axes and each.schedule and each.schedule.tile
+        )
+
     @cached_property
     def accesses(self) -> _Accesses:
         return self.member.accesses if self.member else _Accesses(*self.statement.accesses())
@@ -179,7 +197,11 @@ class _Group:
         hazards = self.accesses.hazards(member.accesses)
         if not all(map(aligned, hazards)) or not any(map(aligned, member.planes)):
             return False
-        return math.gcd(self.parts, member.rows) >= min(self.parts, member.rows, 16)
+        parts = math.gcd(self.parts, member.rows)
+        if parts >= min(self.parts, 16):
+            return True
+        cycles = sum(each.cycles for each in self.members)
+        return parts == member.rows and cycles <= parts * _LONG_TASK_CYCLES
 
     def has_twin_of(self, member: _Member) -> bool:
         """Whether it repeats the latest routine on other arrays, as the components of a field do.
@@ -212,7 +234,7 @@ class _Group:
 
     def _working_set(self) -> int:
         """The most bytes that two neighbouring members touch, counting all rows."""
-        touched = [member.divided_bytes() for member in self.members]
+        touched = [member.touched_bytes() for member in self.members]
         return max(
             sum([max(x.get(home, 0), y.get(home, 0)) for home in x | y])
             for x, y in zip(touched, [{}, *touched])
@@ -301,11 +323,12 @@ def _grow(group: _Group, pending: list[_Waiting], done: Block) -> None:
         own, member = waiting.accesses, waiting.member
         free = not later.hazards(own)
         related = free and member and not member.homes.isdisjoint(group.planes)
+        is_brief = not member or not related and member.cycles < _TASK_CYCLES // 4  # As a mask is.
         if related and member and (fit := next(filter(group.accepts, member.variants()), None)):
             group.add(fit)
         elif free and member and group.has_twin_of(member):
             group.add(member)
-        elif free and not member and not group.accesses.hazards(own):
+        elif free and is_brief and not group.accesses.hazards(own):
             done.append(waiting.statement)
         else:
             deferred.append(waiting)
@@ -315,12 +338,20 @@ def _grow(group: _Group, pending: list[_Waiting], done: Block) -> None:
 
 def _group_block(block: Block, mentions: Counter[Buffer], target: Target) -> None:
     pending, done = list(map(_Waiting, reversed(block))), list[Statement]()
+    # A product gives each thread one range of its arrays. Kernels that do the same with them, and
+    # with what they make of them, find their data in that thread's cache.
+    products = (each.member for each in pending if each.member and each.is_tiled_sum)
+    in_ranges = {home for each in products for home, count in each.planes.items() if count < 2}
     while pending:
         waiting = pending.pop()
         for inner in waiting.statement.blocks:
             _group_block(inner, mentions, target)
         if waiting.member:
-            group = _Group(waiting.member)
+            first = waiting.member
+            if not in_ranges.isdisjoint(first.homes):
+                first = first.from_outermost()
+                in_ranges |= first.accesses.writes
+            group = _Group(first)
             _grow(group, pending, done)
             done.extend(group.statements(mentions, target))
         else:

@@ -33,7 +33,7 @@ from sunsu.engine.compiler.cpu.codegen.tiles import Block, Multiplier, multiply_
 from sunsu.engine.compiler.cpu.maths.formats import Element
 from sunsu.engine.compiler.ir import expr as ex
 from sunsu.engine.compiler.ir.expr import Axis, Load
-from sunsu.engine.compiler.ir.products import PACKED_ROWS, SHORT_TILE, Product, block_count
+from sunsu.engine.compiler.ir.products import PACKED_ROWS, SHORT_TILE, Clip, Product, block_count
 from sunsu.engine.compiler.ir.statements import Store
 
 _LONG_CHAIN = 24  # Instructions beyond which the later stores take two vectors at once.
@@ -77,7 +77,20 @@ class _ProductWriter:
     # Blocks
 
     def _range(self, axis: Axis) -> tuple[Number, Number]:
-        return self.rows[:2] if self.rows and axis is self.split else (0, axis.extent)
+        f = self.function
+        begin, end = self.rows[:2] if self.rows and axis is self.split else (0, axis.extent)
+        for clip in (each for each in self.cuts.clips if each.axis is axis):
+            low, high = self._limits(clip)
+            begin = f.index(smaller(f, larger(f, begin, low), end - 1))  # No loop may be empty.
+            end = larger(f, smaller(f, end, high), begin + 1)
+        return begin, end
+
+    def _limits(self, clip: Clip) -> list[Number]:
+        spans = [(self.spans[axis], stride) for axis, stride in clip.kept]
+        least = weighted_sum(*((span.start, stride) for span, stride in spans))
+        most = weighted_sum((least, 1), *((span.length - 1, stride) for span, stride in spans))
+        rests = (larger(self.function, each, 0) for each in (clip.start - most, clip.stop - least))
+        return [quotient(rest + (clip.stride - 1), clip.stride) for rest in rests]
 
     def _least(self, axis: Axis) -> int:
         """The least length of a block. A tile's last vector must not reach back out of it."""

@@ -6,27 +6,33 @@ leaves its source alone.
 """
 
 import functools
-from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from sunsu.engine.base.dtypes import DType
 from sunsu.engine.compiler.cpu.codegen.panels import packing_routine
 from sunsu.engine.compiler.ir import expr as ex
-from sunsu.engine.compiler.ir.expr import Axis, Buffer, Expr, Load, extent_of
-from sunsu.engine.compiler.ir.products import Factor, Form, Product, Tile
+from sunsu.engine.compiler.ir.expr import Buffer, Load, extent_of
+from sunsu.engine.compiler.ir.products import Factor, Product, Tile
 from sunsu.engine.compiler.ir.statements import (
     Block,
     Kernel,
     Repetition,
     Statement,
-    Store,
     flattened,
 )
+from sunsu.engine.compiler.passes.products.copies import copy_for_tile
 from sunsu.engine.compiler.passes.products.cutting import cut
 from sunsu.engine.compiler.passes.products.epilogues import epilogue
-from sunsu.engine.compiler.passes.products.forms import Candidate, IsFixed, candidates, factors_of
+from sunsu.engine.compiler.passes.products.forms import (
+    Candidate,
+    Circumstances,
+    candidates,
+    factors_of,
+)
+from sunsu.engine.compiler.passes.products.padding import Margin, clips, margins
 from sunsu.engine.compiler.passes.schedule import fuse_axes
 from sunsu.engine.compiler.target import Target
 
@@ -53,6 +59,14 @@ class _Scheduler:
         return Counter(home for each in homes for home in each)
 
     @functools.cached_property
+    def writers(self) -> dict[Buffer, list[Statement]]:
+        found = defaultdict(list)
+        for statement in flattened(self.body):
+            for buffer in statement.writes:
+                found[buffer.home].append(statement)
+        return found
+
+    @functools.cached_property
     def price_of_code(self) -> float:
         kernels = (each for each in flattened(self.body) if isinstance(each, Kernel))
         terms = sum(kernel.size for kernel in kernels if factors_of(kernel))
@@ -76,7 +90,13 @@ class _Scheduler:
         homes = {node.buffer.home for node in ex.walk([factor.load]) if isinstance(node, Load)}
         return next((each for each in loops if homes.isdisjoint(self.written(each.loop))), None)
 
-    def _choice(self, kernel: Kernel, is_fixed: IsFixed, is_hot: bool) -> Candidate | None:
+    def _margins(self, factors: Sequence[Factor]) -> Iterator[Margin]:
+        for factor in (each for each in factors if each.has_windows):
+            match self.writers[factor.load.buffer.home]:
+                case [Kernel() as writer]:
+                    yield from margins(factor, writer)
+
+    def _choice(self, kernel: Kernel, known: Circumstances, is_hot: bool) -> Candidate | None:
         """The best form. Products of one shape, as those of equal layers are, share the search."""
 
         def cost(candidate: Candidate) -> float:
@@ -84,12 +104,12 @@ class _Scheduler:
             is_new = form.is_inline or (form.tile.shared, form.dtype) not in self.tiles
             return candidate.cycles + self.price_of_code * (is_new and not is_hot)
 
-        factors = factors_of(kernel)
-        assert factors is not None
-        shapes = ((each.load.index, each.dtypes, is_fixed(each)) for each in factors)
-        key = kernel.axes, kernel.reduce_axes, kernel.stores[0].index, is_hot, *shapes
+        factors = known.factors
+        shapes = tuple((each.load.index, each.dtypes, each in known.fixed) for each in factors)
+        result, padding = kernel.stores[0].index, tuple(known.filled.items())
+        key = kernel.axes, kernel.reduce_axes, result, shapes, padding, is_hot
         if key not in self.choices:
-            found = candidates(kernel, factors, self.target, is_fixed)
+            found = candidates(kernel, known, self.target)
             self.choices[key] = factors, min(found, key=cost, default=None)
         earlier, choice = self.choices[key]
         if choice is None:
@@ -109,14 +129,20 @@ class _Scheduler:
                 self.written(each.loop).add(copy.load.buffer)
             return copy
 
-        if (choice := self._choice(kernel, is_fixed, bool(loops))) is None:
+        factors = factors_of(kernel)
+        assert factors is not None
+        padding = list(self._margins(factors))
+        filled = {axis: margin.share for margin in padding for axis in margin.strides}
+        known = Circumstances(factors, list(filter(is_fixed, factors)), filled)
+        if (choice := self._choice(kernel, known, bool(loops))) is None:
             return None
         left, right = (
-            place(factor, *copy) if (copy := _copy_of(factor, choice.form, kernel)) else factor
+            place(factor, *copy) if (copy := copy_for_tile(factor, choice.form, kernel)) else factor
             for factor in choice.form[:2]
         )
         form = choice.form._replace(left=left, right=right)
         cuts, schedule = cut(kernel, form, choice.cycles, self.target, is_fixed(right))
+        cuts = cuts._replace(clips=tuple(clips(form, padding, cuts.lengths)))
         if not form.is_inline:
             self.tiles.add((form.tile.shared, form.dtype))
         if cuts.has_panels:
@@ -134,41 +160,6 @@ class _Scheduler:
         total, sources = product.stores[0], product.sources + follower.sources
         is_needed = total.buffer.home.role != "temporary" or self.mentions[total.buffer.home] > 2
         return replace(product, stores=(total._replace(kept=is_needed), *later), sources=sources)
-
-
-def _copy_of(factor: Factor, form: Form, product: Kernel) -> tuple[Kernel, Factor] | None:
-    """A kernel that copies a factor which the tile cannot read well as it is, and the copy."""
-    load, tile = factor.load, form.tile
-    axes = [axis for axis in product.axes if axis in load.axes and axis not in form.summed]
-    if tile.along_sum and factor.stride(form.summed[-1]) != 1:
-        kernel, copy = _stored(load, [*axes, *form.summed], product)
-        return kernel, Factor(copy, factor.dtypes)
-    if tile.along_sum or factor is not form.left or len(factor.dtypes) == 1 or tile.height == 1:
-        return None
-    # Elements that are broadcast one at a time would take longer to convert than to multiply.
-    if extent_of(load.axes) <= load.buffer.size:
-        axes = sorted(load.axes, key=lambda axis: (-abs(factor.stride(axis)), axis.number))
-        kernel, copy = _stored(factor.expr, axes, product)
-        return kernel, Factor(copy, (form.dtype,))
-    flat = ex.axis(0, load.buffer.size)  # Windows overlap, so they are not laid out apart.
-    whole = factor._replace(load=_load(load.buffer, ex.index([(flat, 1)]))).expr
-    kernel, copy = _stored(whole, [flat], product)
-    return kernel, Factor(_load(copy.buffer, load.index), (form.dtype,))
-
-
-def _load(buffer: Buffer, index: Expr) -> Load:
-    load = ex.load(buffer, index)
-    assert isinstance(load, Load)
-    return load
-
-
-def _stored(value: Expr, axes: Sequence[Axis], product: Kernel) -> tuple[Kernel, Load]:
-    """A kernel that stores `value` in row-major order over `axes`, and the load that reads it."""
-    buffer = Buffer(value.dtype, extent_of(axes))
-    index = ex.index((axis, extent_of(axes[n + 1 :])) for n, axis in enumerate(axes))
-    fresh = {axis: ex.axis(len(axes) - 1 - n, axis.extent) for n, axis in enumerate(axes)}
-    store = Store(buffer, index, value).substituted(fresh)
-    return Kernel(tuple(fresh.values()), (store,), product.sources), _load(buffer, index)
 
 
 def schedule_products(body: Block, target: Target) -> None:

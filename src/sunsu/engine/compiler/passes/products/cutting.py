@@ -128,7 +128,7 @@ class _Cutter:
 
     def _packs_left(self) -> bool:
         """Whether a transposed left factor has terms so far apart that a copy pays."""
-        _, _, row, column, summed, tile, _ = self.form
+        _, _, row, column, summed, tile, *_ = self.form
         step = self._left_step()
         if not self._is_left_transposed() or step < _FAR_BYTES or summed[-1].extent < 64:
             return False
@@ -177,12 +177,18 @@ class _Cutter:
         return found[-1:] if self.tile.along_sum and found == form.summed else found
 
     def _sharing_moves_less(self) -> bool:
-        """Whether partial results are less to move than the factors that rectangles read again."""
+        """Whether partial results are less to move than the factors that rectangles read again.
+
+        It is asked of `x.T @ y`, whose terms are rows that earlier tasks divided in the same way.
+        So rectangles count for more, as they would read from the caches of other cores.
+        """
+        if self.form.left.stride(self.form.row) != 1:
+            return False
         tasks, result = max(self.tasks, 4), self.kernel.stores[0].buffer.nbytes
         matrices, factors = extent_of(self.stack), _bytes(self.form.left) + _bytes(self.form.right)
         sides = 2 * math.sqrt(max(tasks // matrices, 1) * matrices * result * self.size)
         is_small = result <= self.room and self.terms >= 64 * tasks
-        return is_small and factors + 3 * tasks * result < 0.9 * sides * self.terms
+        return is_small and factors + 3 * tasks * result < 1.5 * sides * self.terms
 
     def _least_terms(self) -> int:
         rows, columns = self.reuse, self.form.column.extent

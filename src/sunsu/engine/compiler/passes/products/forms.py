@@ -5,8 +5,8 @@ The estimates assume two multiply-adds and two loads in a cycle, and a latency o
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeAlias
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
 
 from sunsu.engine.base.dtypes import BF16, F16, I16, I32, KINDS, DType
 from sunsu.engine.compiler.ir import expr as ex
@@ -25,12 +25,19 @@ from sunsu.engine.compiler.target import Target
 _INLINE = 8192  # Multiplications in one matrix, below which a call costs too much.
 _TALLEST = 8  # Each row takes a general register for its address.
 _HOISTED = 8  # How many times over a copy is assumed to serve, if it is made before a loop.
-_FETCHED_BYTES = 256 << 10  # A larger matrix that no loop reuses is taken to come from memory.
+_APART = 1.1  # How much slower a tile is taken to be if its rows are not neighbours.
+_STREAMED_BYTES = 256 << 10  # Of a matrix that a vector should meet row by row.
 
 # Cycles for each element that is moved.
 _TRANSPOSED, _GATHERED, _SCATTERED, _SUMMED_ACROSS = 0.35, 1.5, 3.0, 3.0
 
-IsFixed: TypeAlias = Callable[[Factor], bool]  # Whether a factor can be copied before a loop.
+
+class Circumstances(NamedTuple):
+    """What is known of a product's factors beyond its own kernel."""
+
+    factors: tuple[Factor, Factor]
+    fixed: Collection[Factor]  # Those that can be copied before a loop.
+    filled: Mapping[Axis, float]  # For axes that move windows over padding, the share that is not.
 
 
 class Candidate(NamedTuple):
@@ -65,9 +72,9 @@ class _Forms:
     """The forms in which one factor is the left and the other the right."""
 
     def __init__(
-        self, kernel: Kernel, left: Factor, right: Factor, target: Target, is_fixed: IsFixed
+        self, kernel: Kernel, left: Factor, right: Factor, known: Circumstances, target: Target
     ) -> None:
-        self.kernel, self.left, self.right, self.is_fixed = kernel, left, right, is_fixed
+        self.kernel, self.left, self.right, self.known = kernel, left, right, known
         self.dtype: DType = left.dtypes[-1]
         self.parts = 2 if KINDS[self.dtype] == "c" else 1
         self.lanes = target.vector_bytes // self.dtype.itemsize
@@ -81,14 +88,23 @@ class _Forms:
             for own, other in ((left, right), (right, left))
         )
         self.nothing = ex.axis(len(kernel.axes), 1)
-        self.row = self._innermost(self.rows)
+        self.row = min([self._innermost(self.rows), *self.rows], key=self._waste)
 
     def _innermost(self, axes: list[Axis]) -> Axis:
         """The last of these axes, unless it is short and another is longer."""
         return max(axes[::-1], key=lambda axis: min(axis.extent, 6), default=self.nothing)
 
+    def _waste(self, row: Axis) -> float:
+        """The work with this axis for the rows of a tile, over the least that is needed.
+
+        A tile has an even height, and cannot skip the padding that only some of its rows meet.
+        """
+        ragged = max(row.extent + row.extent % 2, SHORT_TILE) / row.extent
+        padding = 1 + (1 - self.known.filled.get(row, 1)) / 2
+        return ragged * padding * (1 if row is self._innermost(self.rows) else _APART)
+
     def _moving(self, factor: Factor, each: float) -> float:
-        uses = _HOISTED if self.is_fixed(factor) else 1
+        uses = _HOISTED if factor in self.known.fixed else 1
         return extent_of(factor.load.axes) * self.parts * each / uses
 
     def _form(self, column: Axis, summed: list[Axis], tile: Tile) -> Form:
@@ -153,34 +169,27 @@ def allows_short_tiles(form: Form) -> bool:
     return tile.height in (6, 8) and not (tile.along_sum or form.is_inline)
 
 
-def _gains_with_vector(
-    kernel: Kernel, factors: tuple[Factor, Factor], target: Target, is_fixed: IsFixed
-) -> bool:
-    """An ordinary kernel walks down the columns of a matrix, which is slow unless it is cached."""
+def _gains_with_vector(kernel: Kernel, factors: tuple[Factor, Factor]) -> bool:
+    """An ordinary kernel multiplies a matrix by a vector well, but walks down its columns."""
     vector, matrix = sorted(factors, key=lambda factor: extent_of(factor.load.axes))
     own = matrix.load.axes - vector.load.axes
     if all(matrix.stride(axis) != 1 for axis in own):
         return multiplies_pairs(*factors)
-    cached = 4 * target.l2_bytes if is_fixed(matrix) else _FETCHED_BYTES
-    return extent_of(own | kernel.reduce_axes) * matrix.dtypes[0].itemsize > cached
+    return extent_of(own | kernel.reduce_axes) * matrix.dtypes[0].itemsize >= _STREAMED_BYTES
 
 
-def _is_worth_tiling(
-    kernel: Kernel, factors: tuple[Factor, Factor], target: Target, is_fixed: IsFixed
-) -> bool:
+def _is_worth_tiling(kernel: Kernel, factors: tuple[Factor, Factor]) -> bool:
     for axis in set(kernel.axes) - kernel.reduce_axes:
         if axis.extent >= 4 and all(factor.stride(axis) == 1 for factor in factors):
             return False  # The stack itself fills the lanes, as in a depthwise convolution.
     reused = sum(extent_of(factor.load.axes) < kernel.size for factor in factors)
-    return reused == 2 or reused == 1 and _gains_with_vector(kernel, factors, target, is_fixed)
+    return reused == 2 or reused == 1 and _gains_with_vector(kernel, factors)
 
 
-def candidates(
-    kernel: Kernel, factors: tuple[Factor, Factor], target: Target, is_fixed: IsFixed
-) -> Iterator[Candidate]:
+def candidates(kernel: Kernel, known: Circumstances, target: Target) -> Iterator[Candidate]:
     """Every form, or none if an ordinary kernel is as good."""
-    if _is_worth_tiling(kernel, factors, target, is_fixed):
-        for left, right in (factors, factors[::-1]):
-            forms = _Forms(kernel, left, right, target, is_fixed)
+    if _is_worth_tiling(kernel, known.factors):
+        for left, right in (known.factors, known.factors[::-1]):
+            forms = _Forms(kernel, left, right, known, target)
             yield from forms.with_lanes_on_columns()
             yield from forms.with_lanes_on_the_sum()
