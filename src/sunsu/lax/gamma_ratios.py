@@ -2,7 +2,7 @@
 
 import functools
 import math
-from fractions import Fraction
+from typing import TYPE_CHECKING
 
 from sunsu.engine.core import Array
 from sunsu.engine.primitives.elementwise import like
@@ -10,13 +10,18 @@ from sunsu.engine.primitives.transcendental import digamma, lgamma, log, log1p
 from sunsu.numpy.logic import where
 from sunsu.numpy.slopes import is_double, polynomial, with_slopes
 
+if TYPE_CHECKING:
+    from fractions import Fraction
+
 STIRLING_FROM = 8  # From here on, eight terms of Stirling's series err by under 1e-16.
 HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
 
 
 @functools.cache
-def bernoulli_number(n: int) -> Fraction:
+def bernoulli_number(n: int) -> "Fraction":
     """The exact Bernoulli number, with B(1) = -1/2."""
+    from fractions import Fraction  # It loads `decimal`, for which every start would wait.
+
     if n > 1 and n % 2:
         return Fraction(0)
     earlier = sum(math.comb(n + 1, k) * bernoulli_number(k) for k in range(n))

@@ -1,8 +1,10 @@
 """`Trace` and `Tracer` as base classes, for libraries that are transformations themselves."""
 
 import contextlib
+import functools
+import operator
 from collections.abc import Hashable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sunsu.engine import core
 from sunsu.engine.core import EAGER, Array, ArrayType, current, use_trace
@@ -16,8 +18,13 @@ from sunsu.lax.primitives.vocabulary import Interpreter
 class StandsFor(type):
     """The metaclass of a class that counts every subclass of its `engine_class` as its own."""
 
-    def __instancecheck__(cls, instance: object) -> bool:
-        return cls.__subclasscheck__(instance.__class__)
+    def __init__(cls, *definition: object, **keywords: object) -> None:
+        cls._has_instance = functools.partial(
+            type.__instancecheck__, vars(cls).get("engine_class", cls)
+        )
+
+    # Libraries ask this of every leaf, so it runs no code in Python.
+    __instancecheck__: Any = property(operator.attrgetter("_has_instance"))
 
     def __subclasscheck__(cls, subclass: type) -> bool:
         return type.__subclasscheck__(vars(cls).get("engine_class", cls), subclass)

@@ -6,7 +6,7 @@ import sys
 import types
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 from sunsu.engine.base.settings import active, check_platform, check_xla_option
 from sunsu.engine.base.trees import PyTreeDef
@@ -15,7 +15,6 @@ from sunsu.engine.core import EAGER, Array, ArrayType, PyTree, current
 from sunsu.engine.core.array import library
 from sunsu.engine.core.references import AbstractRef, holds_references
 from sunsu.engine.core.tracebacks import short_tracebacks
-from sunsu.engine.dispatch import stages
 from sunsu.engine.dispatch.cache import Entry, cache_of
 from sunsu.engine.dispatch.fast_path import write_fast_path
 from sunsu.engine.dispatch.options import (
@@ -38,6 +37,9 @@ from sunsu.engine.transforms.functions import (
     flatten_arguments,
     function_name,
 )
+
+if TYPE_CHECKING:
+    from sunsu.engine.dispatch import stages
 
 _FAST_PATHS = 4  # They are tried in turn, so more would slow down the calls that match none.
 _CALLS_BEFORE_FAST_PATH = 2  # Writing one costs as much as a hundred calls save.
@@ -182,12 +184,14 @@ class PjitFunction:
         self._dispatcher.cache.clear()
 
     @short_tracebacks
-    def trace(self, /, *args: PyTree, **kwargs: PyTree) -> stages.Traced:
+    def trace(self, /, *args: PyTree, **kwargs: PyTree) -> "stages.Traced":
         """Trace for these arguments, or for their shapes and dtypes, and run nothing."""
+        from sunsu.engine.dispatch import stages  # Every start would wait for it.
+
         return stages.Traced(self._dispatcher, args, kwargs)
 
     @short_tracebacks
-    def lower(self, /, *args: PyTree, **kwargs: PyTree) -> stages.Lowered:
+    def lower(self, /, *args: PyTree, **kwargs: PyTree) -> "stages.Lowered":
         """Trace now, so that `compile()` can make the machine code ahead of the first call."""
         return self.trace(*args, **kwargs).lower()
 

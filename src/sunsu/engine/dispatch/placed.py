@@ -8,7 +8,6 @@ from sunsu.engine.core import ConcreteArray, PyTree
 from sunsu.engine.dispatch.arrays import place_arguments, with_sharding_constraint
 from sunsu.engine.dispatch.options import Options
 from sunsu.engine.dispatch.plan import Plan, concrete
-from sunsu.engine.spmd.placing import place_program
 from sunsu.engine.transforms.functions import Function, Traced, wraps
 
 
@@ -42,6 +41,8 @@ class PlacedPlan(Plan):
         given: Sequence[Sharding | None],
         patched: Mapping[int, int],
     ) -> None:
+        from sunsu.engine.spmd.placing import place_program  # Few programs place their arrays.
+
         captured = list(map(concrete, traced.captured))
         self.given = given
         placements = (*(x.placement for x in captured), *given)

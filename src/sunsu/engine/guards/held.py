@@ -37,38 +37,43 @@ class Holding(NamedTuple):
     value: object
 
 
-def _steps(value: object) -> list[tuple[str, object]]:
+def _steps(value: object, slots: dict[int, list[str]]) -> list[tuple[str, object]]:
+    """The steps that may lead to more than plain data. `slots` remembers those of each class."""
     kind = type(value)
-    items: list[tuple[str, object]] = [("item", key) for key, _ in entries(value, _MOST_OBJECTS)]
-    if kind in _BUILT_IN or is_a(value, (type, types.ModuleType)):
-        return items
+    steps: list[tuple[str, object]] = [("item", key) for key in _keys_of_objects(value)]
+    if kind in _BUILT_IN or issubclass(kind, (type, types.ModuleType)):
+        return steps
     if kind is types.FunctionType:  # The user's own show for themselves what they read.
         cells = () if is_users(value) else follow(value, "attribute", "__code__").co_freevars
         return [("cell", name) for name in cells]
     if kind is types.MethodType:
-        names: Iterable[str] = ["__self__"]
-    elif is_a(value, functools.partial):
+        names: Iterable[object] = ["__self__"]
+    elif issubclass(kind, functools.partial):
         names = ["func", "args", "keywords"]
     elif module_name(kind).startswith("sunsu.engine."):  # Its caches hold every constant.
         names = ["__wrapped__"]
     else:
-        names = [
-            *(name for name, _ in entries(own_fields(value), _MOST_OBJECTS)),
-            *slot_names(kind),
-        ]
-    return [*items, *(("attribute", name) for name in names)]
+        if id(kind) not in slots:
+            slots[id(kind)] = slot_names(kind)
+        names = _keys_of_objects(own_fields(value)) + slots[id(kind)]
+    return steps + [("attribute", name) for name in names]
+
+
+def _keys_of_objects(container: object) -> list[Any]:
+    return [key for key, part in entries(container, _MOST_OBJECTS) if not is_plain(part)]
 
 
 def holdings(roots: Iterable[tuple[Path, object]]) -> Iterator[Holding]:
     """The roots, and all but plain data that they lead to, nearest first."""
     pending = collections.deque(Holding(path, path, None, value) for path, value in roots)
     seen: set[int] = set()
+    slots: dict[int, list[str]] = {}
     while pending and len(seen) < _MOST_OBJECTS:
         root, path, _, value = holding = pending.popleft()
         yield holding
-        if id(value) not in seen and not is_a(value, Array):
+        if id(value) not in seen and not issubclass(type(value), Array):
             seen.add(id(value))
-            for kind, key in _steps(value):
+            for kind, key in _steps(value, slots):
                 if not is_plain(part := follow(value, kind, key)):
                     pending.append(Holding(root, Path(path, kind, key), value, part))
 

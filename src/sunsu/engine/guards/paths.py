@@ -6,6 +6,7 @@ the user's code: no property, no `__getattr__` and no `__getitem__`.
 
 import collections
 import enum
+import itertools
 import os
 import sys
 import types
@@ -31,6 +32,7 @@ CONTAINERS = (dict, set, bytearray, *SEQUENCES)
 ARRAYS = (np.ndarray, Array)
 
 _SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes, range, type(...), Absent})
+_OTHER_SCALARS = (np.number, np.bool_, np.str_, np.dtype, enum.Enum)
 _ARRAY_FACTS = frozenset({"shape", "dtype", "ndim", "size"})
 _FIELDS = (types.MemberDescriptorType, type(collections.namedtuple("Pair", "first").first))  # type: ignore[attr-defined]
 _BUILT_IN_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
@@ -49,7 +51,7 @@ def is_plain(value: Any) -> bool:
         return True
     if kind is tuple or kind is frozenset:
         return len(value) <= 64 and all(map(is_plain, value))
-    return issubclass(kind, (np.number, np.bool_, np.str_, np.dtype, enum.Enum))
+    return issubclass(kind, _OTHER_SCALARS)
 
 
 def is_users(value: object) -> bool:
@@ -124,12 +126,13 @@ def _unbound(found: Any) -> Any:
 
 
 def _attribute(owner: Any, name: str) -> Any:
-    if is_a(owner, ARRAYS):
+    kind = type(owner)
+    if issubclass(kind, ARRAYS):
         return getattr(owner, name) if name in _ARRAY_FACTS else OPAQUE
-    if is_a(owner, type):
+    if issubclass(kind, type):
         found = _class_attribute(owner, name)
         return OPAQUE if found is MISSING and name.startswith("__") else _unbound(found)
-    found = _class_attribute(type(owner), name)
+    found = _class_attribute(kind, name)
     if type(found) in _FIELDS or (
         type(found) is types.GetSetDescriptorType and name in _SAFE_GETTERS
     ):
@@ -141,7 +144,7 @@ def _attribute(owner: Any, name: str) -> Any:
         return OPAQUE
     if (own := own_fields(owner).get(name, MISSING)) is not MISSING:
         return own
-    if found is MISSING and _class_attribute(type(owner), "__getattr__") is not MISSING:
+    if found is MISSING and _class_attribute(kind, "__getattr__") is not MISSING:
         return dict.get(owner, name, MISSING) if is_a(owner, dict) else MISSING
     return _unbound(found)
 
@@ -151,7 +154,7 @@ def _item(owner: Any, key: Any) -> Any:
         return owner.get(key, MISSING)
     if owner is os.environ:
         return os.environ.get(key, MISSING) if type(key) is str else OPAQUE
-    if has_python_hook(owner, "__getitem__"):
+    if type(owner) is not list and has_python_hook(owner, "__getitem__"):
         return OPAQUE
     if is_a(owner, dict):
         return dict.get(owner, key, MISSING)
@@ -192,15 +195,17 @@ def follow(owner: Any, kind: str, key: Any) -> Any:
     return key in owner if is_a(owner, (dict, set)) else OPAQUE
 
 
-def entries(container: Any, limit: int) -> Iterator[tuple[Any, Any]]:
+def entries(container: Any, limit: int) -> list[tuple[Any, Any]]:
     """The first keys and values of a dict or a sequence."""
-    if is_a(container, dict):
-        pairs: Any = dict.items(container)
-    elif is_a(container, SEQUENCES) and not has_python_hook(container, "__iter__"):
-        pairs = enumerate(container)
-    else:
-        pairs = ()
-    return iter([pair for _, pair in zip(range(limit), pairs) if is_plain(pair[0])])
+    kind = type(container)
+    if issubclass(kind, dict):
+        first = itertools.islice(dict.items(container), limit)
+        return [pair for pair in first if type(pair[0]) is str or is_plain(pair[0])]
+    if kind is list or kind is tuple:
+        return list(enumerate(container[:limit]))
+    if issubclass(kind, SEQUENCES) and not has_python_hook(container, "__iter__"):
+        return list(enumerate(itertools.islice(container, limit)))
+    return []
 
 
 class Path:

@@ -25,6 +25,7 @@ from sunsu.engine.guards.instructions import NEWEST_PYTHON
 
 # A long loop in plain Python would be a hundred times slower, and shows nothing new by then.
 _STEPS_PER_FUNCTION = 10_000
+_REFUSALS_IN_A_ROW = 16  # After that, as in a walk over a model, one call in so many is examined.
 _DATA = (
     Array, ArrayType, Zero, Var, Program, Primitive, np.ndarray, np.generic, np.dtype, type,
     int, float, complex, str, slice, range, NoneType, EllipsisType,
@@ -148,6 +149,7 @@ class _Tracing(_Run):
     is_paused = False
 
     def start(self) -> bool:
+        self.refusals: dict[int, int] = {}
         self.displaced: Any = sys.gettrace()
         self.function: Any = self.on_call if self.displaced is None else self.share_call
         sys.settrace(self.function)
@@ -172,8 +174,8 @@ class _Tracing(_Run):
         code = frame.f_code
         author = author_of(code.co_filename)
         if author == "sunsu":
-            may_pause = self.displaced is None and not code.co_flags & inspect.CO_GENERATOR
-            if may_pause and code.co_filename != __file__ and _is_data(frame.f_locals.values()):
+            # Code that needs one place on the stack calls nothing, and is over too soon.
+            if code.co_stacksize > 1 and self.displaced is None and self.may_pause(frame):
                 self.is_paused = True
                 sys.settrace(None)
                 return _Pause()
@@ -184,6 +186,17 @@ class _Tracing(_Run):
         elif code.co_name == "set_trace":
             self.make_way(frame)
         return None
+
+    def may_pause(self, frame: FrameType) -> bool:
+        """Whether a call of Sunsu's is seen to lead to no code of the user's."""
+        code = frame.f_code
+        if code.co_flags & inspect.CO_GENERATOR or code.co_filename == __file__:
+            return False
+        refusals = self.refusals.get(id(code), 0)
+        is_due = refusals < _REFUSALS_IN_A_ROW or not refusals % _REFUSALS_IN_A_ROW
+        is_data = is_due and _is_data(frame.f_locals.values())
+        self.refusals[id(code)] = 0 if is_data else refusals + 1
+        return is_data
 
     def make_way(self, frame: FrameType | None) -> None:
         """A debugger is about to take over the running frames, and expects no opcode events."""
