@@ -37,15 +37,15 @@ REASONS = {
         lax.TpuPipelineParams lax.dot_general_ext lax.precv lax.psend lax.psum_scatter_start
         lax.ragged_all_to_all
     """,
-    "XLA: its runtime, foreign functions (`jax.ffi`), partitioner, scheduler, layouts, profiler "
-    "and protocol buffers, and `jax2tf`": """
+    "XLA: its runtime, foreign functions (`jax.ffi`), partitioner with its unreduced axes, "
+    "scheduler, layouts, profiler and protocol buffers, and `jax2tf`": """
         collect_profile executor ffi tools experimental.custom_partitioning
         experimental.donation_recovery experimental.fused experimental.jax2tf experimental.overlap
         experimental.multihost_utils.live_devices experimental.multihost_utils.ProcessFailureError
         experimental.profiler experimental.roofline experimental.scheduling_groups
         experimental.thunky experimental.layout.explicit_layout extend.backend.*
         extend.ifrt_programs extend.sharding extend.xla extend.dtypes interpreters.pxla profiler.*
-        Device.* tree_util.PyTreeDef.*_using_proto
+        sharding.UnreducedKind Device.* tree_util.PyTreeDef.*_using_proto
     """,
     "MLIR: `jax.extend.mlir`, and nearly all of `jax.interpreters.mlir`": """
         extend.lowering extend.mlir experimental.source_mapper interpreters.mlir.*

@@ -6,6 +6,7 @@ from compat.internals import internals
 
 import sunsu
 import sunsu.numpy as jnp
+from sunsu.compat.dialect.references import NDIndexer, get_p, swap_p
 from sunsu.experimental import jet
 from sunsu.lax.primitives import groups as flattree
 
@@ -33,6 +34,20 @@ def primitive(name, function, several=False):
 
 def names(function, *args):
     return [each.primitive.name for each in sunsu.make_jaxpr(function)(*args).eqns]
+
+
+def test_the_primitives_on_references_are_bound():
+    def exchange(ref, row):
+        leaves, tree = sunsu.tree.flatten(
+            (NDIndexer.from_indices_shape((row, slice(1, 3)), X.shape),)
+        )
+        old = swap_p.bind(ref, jnp.zeros(2), *leaves, tree=tree)
+        return old, get_p.bind(ref, tree=sunsu.tree.structure(()))
+
+    for function in (exchange, sunsu.jit(exchange)):
+        old, new = function(sunsu.new_ref(X), 1)
+        close(old, X[1, 1:])
+        close(new, X * [[1, 1, 1], [1, 0, 0]])
 
 
 def test_a_token_is_no_array():
@@ -78,7 +93,8 @@ def test_a_jaxpr_and_a_function_are_batched_by_hand():
     close(found[0], X * X[0])
 
 
-def test_a_primitive_divides_itself_under_partial_evaluation():
+@pytest.mark.parametrize("by_equations", [False, True])
+def test_a_primitive_divides_itself_under_partial_evaluation(by_equations):
     """Its derivative is one primitive for the value and the tangent, which `grad` must separate."""
     square = primitive("square", lambda x: x * x)
     joint = primitive("joint", lambda x, dx: [x * x, 2 * x * dx], several=True)
@@ -93,8 +109,15 @@ def test_a_primitive_divides_itself_under_partial_evaluation():
         late.recipe = pe.new_eqn_recipe(trace, operands, [late], scale, {}, core.no_effects, source)
         return [known, late]
 
-    pe.custom_partial_eval_rules[joint] = divide
-    for function in (square.bind, sunsu.jit(square.bind)):
+    def equations(saveable, unknown, present, equation):
+        (x, _), (value, tangent) = equation.invars, equation.outvars
+        known = equation.replace(primitive=square, invars=[x], outvars=[value])
+        late = equation.replace(primitive=scale, outvars=[tangent])
+        return known, late, [False, True], [False, True], []
+
+    table = pe.partial_eval_jaxpr_custom_rules if by_equations else pe.custom_partial_eval_rules
+    table[joint] = equations if by_equations else divide
+    for function in (square.bind, sunsu.jit(square.bind), sunsu.checkpoint(square.bind)):
         close(sunsu.vjp(function, X)[1](X)[0], 2 * X * X)
 
 

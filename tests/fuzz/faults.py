@@ -161,6 +161,12 @@ FAULTS = {
     "codegen's mask is one lane too long": _compiler(
         "cpu.codegen.kernel", "opaque(left - start, I32)", "opaque(left - start + 1, I32)"
     ),
+    "a narrow float rounds its ties away from zero": _compiler(
+        "cpu.maths.narrow", " - 1 + (word >> dropped & 1)", "", "float[468]_"
+    ),
+    "a wide key loses its second half": _compiler(
+        "cpu.maths.ciphers", "key[which // 2]", "key[0]", "rbg|threefry4x32"
+    ),
 }
 
 

@@ -10,6 +10,7 @@ import sunsu
 import sunsu.numpy as jnp
 from sunsu.experimental import checkify
 from sunsu.experimental import pallas as pl
+from sunsu.experimental.jet import jet
 
 
 @pytest.mark.parametrize("program", PROGRAMS)
@@ -81,10 +82,33 @@ WALKS = {
 def test_only_independent_points_make_a_map(name):
     call, expected, carried = WALKS[name]
     np.testing.assert_allclose(call(A[:8]), expected, atol=1e-5)
-    [loop] = [
-        each for each in call.trace(A[:8]).entry.traced.program.equations if "loop" in each.params
-    ]
-    assert loop.params["loop"].carry_count == carried
+    [grid] = sunsu.make_jaxpr(call)(A[:8]).eqns
+    [loop] = [each for each in grid.params["jaxpr"].eqns if each.primitive.name == "scan"]
+    assert grid.primitive is pl.pallas_call_p and loop.params["num_carry"] == carried
+
+
+def test_a_call_is_bound_again_exported_and_expanded_in_series():
+    call = pl.pallas_call(sine, A, grid=3, in_specs=[ROWS], out_specs=ROWS)
+    jaxpr = sunsu.make_jaxpr(call)(A)
+    assert [each.primitive.name for each in jaxpr.eqns] == ["pallas_call"]
+    found = jaxpr.evaluate(*jaxpr.consts, A)[0], sunsu.export.export(call)(A).call(A)
+    np.testing.assert_allclose(found, [np.sin(A)] * 2, atol=1e-6)
+    np.testing.assert_allclose(jet(call, [A], [[1.0, 0.0]])[1][1], -np.sin(A), atol=1e-6)
+
+
+def test_a_symbolic_number_of_rows_with_a_key_for_each():
+    def noisy(key, x, out):
+        out[...] = x[...] + sunsu.random.normal(sunsu.random.fold_in(key[...], pl.program_id(0)))
+
+    @sunsu.jit
+    def call(key, x):
+        row = pl.BlockSpec((1, 12), lambda i: (i, 0))
+        specs = {"in_specs": [pl.no_block_spec, row], "out_specs": row}
+        return pl.pallas_call(noisy, x, grid=x.shape[0], **specs)(key, x)
+
+    rows = sunsu.ShapeDtypeStruct(sunsu.export.symbolic_shape("b, 12"), A.dtype)
+    exported = sunsu.export.export(call)(sunsu.random.key(0), rows)
+    np.testing.assert_allclose(exported.call(sunsu.random.key(0), A), call(sunsu.random.key(0), A))
 
 
 def test_a_cached_helper_sees_each_grid(capsys):

@@ -84,9 +84,6 @@ DECLARED: dict[str, Feature] = {
     ),
     "jax.experimental.pallas.tpu": _TPU,
     "jax.experimental.pallas.triton": Feature(_KERNELS, "CompilerParams atomic_add load store"),
-    "jax.extend.core.primitives": Feature(
-        "references become ordinary values while they are traced", "get_p swap_p"
-    ),
     "jax.extend.ifrt_programs": Feature(_XLA, "ifrt_programs"),
     "jax.ffi": Feature(
         f"{_XLA} to call foreign code. Use pure_callback",
@@ -97,7 +94,9 @@ DECLARED: dict[str, Feature] = {
     "jax.interpreters.pxla": _PXLA,
     "jax.lax": Feature("only accelerators have this collective", "ragged_all_to_all"),
     "jax.pallas.tpu": _TPU,
-    "jax.sharding": Feature("a type says only where it varies", "UnreducedKind"),
+    "jax.sharding": Feature(
+        f"{_XLA}, whose partitioner would leave a reduction for later", "UnreducedKind"
+    ),
 }
 
 

@@ -19,6 +19,7 @@ _LINEAR_UTIL = ("lax.primitives.wrapped",)
 _MLIR = ("compat.dialect.mlir",)
 _PARTIAL_EVAL = ("compat.dialect.partial_eval", "compat.dialect.splitting")
 _PICKLES = ("compat.adapters.pickles",)
+_REFERENCES = ("compat.dialect.references",)
 _SOURCE_INFO = ("compat.dialect.source_info",)
 _VERSION = ("compat.version",)
 
@@ -54,6 +55,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "jax._src.pjit": (_PRIMITIVES, "experimental.pjit"),
     "jax._src.random.prng": _PICKLES,
     "jax._src.source_info_util": _SOURCE_INFO,
+    "jax._src.state.indexing": (*_REFERENCES, "numpy.indexing"),
     "jax._src.state.types": ("ref",),
     "jax._src.traceback_util": _DIAGNOSTICS,
     "jax._src.tree_util": ("compat.adapters.pytrees", "tree_util"),
@@ -69,7 +71,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "jax.experimental.xla_metadata": _HINTS,
     "jax.extend.backend": _BACKENDS,
     "jax.extend.core": _CORE,
-    "jax.extend.core.primitives": (_PRIMITIVES, _CALLS),
+    "jax.extend.core.primitives": (_PRIMITIVES, _CALLS, *_REFERENCES),
     "jax.extend.linear_util": _LINEAR_UTIL,
     "jax.extend.random": ("compat.adapters.generators",),
     "jax.extend.source_info_util": _SOURCE_INFO,

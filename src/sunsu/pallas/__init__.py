@@ -4,6 +4,9 @@ A kernel is traced once and becomes the body of a compiled loop, with or without
 The dialects for GPUs and TPUs are not here.
 """
 
+import typing as _typing
+
+from sunsu import lax as _lax
 from sunsu.numpy.indexing import Slice, ds
 from sunsu.pallas.grids import num_programs, pallas_call, program_id
 from sunsu.pallas.helpers import (
@@ -54,3 +57,10 @@ __all__ = [
     "pad_ref", "pallas_call", "program_id", "reciprocal", "run_scoped", "run_state", "squeezed",
     "strides_from_shape", "when", "with_scoped",
 ]  # fmt: skip
+
+if not _typing.TYPE_CHECKING:  # It must not see `__getattr__`, or it would accept any misspelling.
+
+    def __getattr__(name: str) -> object:
+        if name != "pallas_call_p":  # JAX's primitives take long to import.
+            raise AttributeError(f"module 'sunsu.pallas' has no attribute {name!r}")
+        return _lax.pallas_call_p

@@ -7,6 +7,7 @@ map: see `independence.py`.
 """
 
 import contextlib
+import functools
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -15,7 +16,8 @@ from sunsu.engine import core
 from sunsu.engine.base.dtypes import I32
 from sunsu.engine.base.trees import PyTreeDef, leaf_names, tree_flatten, tree_leaves, tree_map
 from sunsu.engine.control import loops
-from sunsu.engine.control.bodies import flatten_operand
+from sunsu.engine.control.bodies import flatten_operand, types_of
+from sunsu.engine.control.call import grid_call
 from sunsu.engine.core import (
     Array,
     ArrayLike,
@@ -29,6 +31,7 @@ from sunsu.engine.core import (
     Tracer,
     user_source,
 )
+from sunsu.engine.core.references import apply_discharging
 from sunsu.engine.core.trace import running_traces
 from sunsu.engine.dispatch import jit
 from sunsu.engine.primitives.elementwise import cast
@@ -207,9 +210,13 @@ def _tupled(value: PyTree) -> PyTree:
 
 
 def _run(
-    kernel: Function, spec: GridSpec, out_shape: PyTree, aliases: Mapping[int, int], args: PyTree
-) -> PyTree:
-    inputs, in_tree = flatten_operand(args, "inputs")
+    kernel: Function,
+    spec: GridSpec,
+    out_shape: PyTree,
+    aliases: Mapping[int, int],
+    in_tree: PyTreeDef,
+    *inputs: Array,
+) -> list[Array]:
     described, out_tree = tree_flatten(_tupled(out_shape))
     if not all(0 <= a < len(inputs) and 0 <= b < len(described) for a, b in aliases.items()):
         raise ValueError(
@@ -247,8 +254,7 @@ def _run(
 
     walk = _Walk(core.stage(visit, [INDEX] * len(grid), "pallas_call"), grid)
     stacks = walk.mapped(outer, [x.whole for x in operands[len(inputs) :]], tree_leaves(scratch))
-    results = (slab.blocking.unpadded(slab.joined(x, outer)) for slab, x in zip(slabs, stacks))
-    return tree_flatten(out_shape)[1].unflatten(results)
+    return [slab.blocking.unpadded(slab.joined(x, outer)) for slab, x in zip(slabs, stacks)]
 
 
 def pallas_call(
@@ -282,7 +288,7 @@ def pallas_call(
         interpret, name, compiler_params, cost_estimate, metadata: they change no result.
     """
     check_callable(kernel, "pallas_call")
-    spec = GridSpec(grid, in_specs, out_specs, scratch_shapes)
+    spec, aliases = GridSpec(grid, in_specs, out_specs, scratch_shapes), input_output_aliases or {}
     if grid_spec is not None and spec != GridSpec():
         raise ValueError(
             "With a grid_spec, leave out grid, in_specs, out_specs and scratch_shapes."
@@ -290,7 +296,12 @@ def pallas_call(
 
     @jit
     def pallas_call(*args: PyTree) -> PyTree:
-        return _run(kernel, grid_spec or spec, out_shape, input_output_aliases or {}, args)
+        inputs, tree = flatten_operand(args, "inputs")
+        run = functools.partial(_run, kernel, grid_spec or spec, out_shape, aliases, tree)
+        program, captured = core.stage(run, types_of(inputs), "pallas_call")
+        params = {"program": program, "name": name or function_name(kernel)}
+        results = apply_discharging(grid_call, [*captured, *inputs], params)
+        return tree_flatten(out_shape)[1].unflatten(results)
 
     def printing(*args: PyTree) -> PyTree:
         print(pallas_call.lower(*args).as_text())

@@ -5,7 +5,7 @@ from engine.primitives.rows import ANY, FLOATS, LAPACK, SHAPES, Operand, Row, ea
 
 import sunsu
 import sunsu.numpy as jnp
-from sunsu import lax
+from sunsu import lax, pallas
 from sunsu.ad_checkpoint import checkpoint_name
 from sunsu.custom_batching import sequential_vmap
 from sunsu.custom_derivatives import linear_call
@@ -18,6 +18,13 @@ REAL = FLOATS[:2]
 
 def wave(x, y):
     return jnp.sin(x) * y
+
+
+def as_kernel(x, y):
+    def kernel(x, y, out):
+        out[...] = wave(x[...], y[...])
+
+    return pallas.pallas_call(kernel, sunsu.eval_shape(wave, x, y))(x, y)
 
 
 def numpy_wave(x, y):
@@ -84,6 +91,7 @@ ROWS = [
     Row("name", lambda x: checkpoint_name(x, "label"), lambda x: x, each(*SHAPES), ANY),
     Row("custom_jvp_call", sunsu.checkpoint(with_jvp), numpy_wave, PAIRS, LAPACK),
     Row("custom_vjp_call", sunsu.checkpoint(with_vjp), numpy_wave, PAIRS, LAPACK),
+    Row("pallas_call", as_kernel, numpy_wave, PAIRS, LAPACK),
     Row("remat_opt", lambda x, y: sunsu.vjp(optimized, x, y)[0], numpy_wave, PAIRS, LAPACK),
     Row("custom_vmap_call", sequential_vmap(wave), numpy_wave, PAIRS, LAPACK),
     Row(

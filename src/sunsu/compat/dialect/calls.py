@@ -6,16 +6,12 @@ from collections.abc import Sequence
 from sunsu.compat.dialect.accumulators import GradAccum, cotangents_by
 from sunsu.compat.dialect.ad import from_rule, instantiate_zeros
 from sunsu.engine import core
-from sunsu.engine.control.call import plain_call
+from sunsu.engine.control.call import apply_program, plain_call
 from sunsu.engine.core import Array, ArrayLike, Operand, Program, PyTree, Rule, Tangent
 from sunsu.lax.primitives.jaxprs import Jaxpr, inner_jaxpr
 from sunsu.lax.primitives.vocabulary import Primitive, Shown, up
 
 _plain_transposes: dict[Primitive, Rule] = {}
-
-
-def _apply(*args: Array, program: Program, **params: object) -> list[Array]:
-    return program(*args)
 
 
 def register_call_primitive_rules(
@@ -28,7 +24,7 @@ def register_call_primitive_rules(
 
     A `transpose_rule` takes the cotangents, and the operands with accumulators for the linear ones.
     """
-    ours = prim.core = plain_call(f"user.{prim.name}", expand=_apply)
+    ours = prim.core = plain_call(f"user.{prim.name}", expand=apply_program)
 
     def down(*args: ArrayLike, call_jaxpr: Jaxpr, **params: object) -> list[Array]:
         return ours(*call_jaxpr.consts, *args, program=call_jaxpr.program, **params)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sunsu.compat.dialect.partial_eval import PartialVal, dce_jaxpr
 from sunsu.compat.dialect.rules import RuleTable, engine_primitive
 from sunsu.engine import core
-from sunsu.engine.core import Array, ArrayLike, ArrayType, Equation, Flags, Params, Rule
+from sunsu.engine.core import Array, ArrayLike, ArrayType, Atom, Equation, Flags, Params, Rule, Var
 from sunsu.engine.core.rules import Splitter
 from sunsu.engine.transforms.flags import pick
 from sunsu.lax.primitives.jaxprs import JaxprEqn
@@ -96,11 +96,45 @@ def _split_rule(primitive: Primitive, rule: Rule) -> Rule:
     return split
 
 
+def _shown(primitive: Primitive, equation: Equation) -> JaxprEqn:
+    inputs, outputs = list(equation.inputs), list(equation.outputs)
+    return JaxprEqn(inputs, outputs, primitive, equation.params, equation.effects)
+
+
+def _split_by_equations(primitive: Primitive, rule: Rule) -> Rule:
+    """The rule gives an equation for now and one for later. JAX uses it under `checkpoint`.
+
+    Here `checkpoint` splits as any derivative does, and applies its policy to the result. So the
+    rule is told that everything may be saved, and yields to one in `custom_partial_eval_rules`.
+    """
+    ours = engine_primitive(primitive, "split")
+    if primitive in custom_partial_eval_rules:
+        return ours.rule("split")
+
+    def split(splitter: Splitter, unknown: Flags, /, *args: Array, **params: object) -> list[Array]:
+        inputs, outputs = (
+            [Var(x.type) for x in args],
+            list(map(Var, ours.result_types(args, params))),
+        )
+        whole = _shown(primitive, Equation(ours, inputs, outputs, params))
+        known, late, *_ = rule(lambda *_, **params: True, list(unknown), [True] * len(args), whole)
+        values: dict[Atom, Array] = dict(zip(inputs, args))
+        if known is not None:
+            results = known.primitive.bind(*map(values.get, known.invars), **known.params)
+            values.update(zip(known.outvars, known.primitive.arrays(results), strict=True))
+        if late is not None:
+            operands = list(map(values.get, late.invars))
+            results = _Trace(splitter).defer(late.primitive, operands, late.params)
+            values = dict(zip(late.outvars, results, strict=True)) | values
+        return [values[var] for var in outputs]
+
+    return split
+
+
 def _prune_rule(primitive: Primitive, rule: Rule) -> Rule:
     def prune(equation: Equation, used: Flags) -> Equation:
-        inputs, outputs = list(equation.inputs), list(equation.outputs)
-        shown = JaxprEqn(inputs, outputs, primitive, equation.params, equation.effects)
-        _, kept = rule(list(used), [True] * len(inputs), shown)
+        shown = _shown(primitive, equation)
+        _, kept = rule(list(used), [True] * len(equation.inputs), shown)
         if kept is None or kept is shown:
             return equation
         ours = engine_primitive(kept.primitive, "prune")
@@ -110,6 +144,7 @@ def _prune_rule(primitive: Primitive, rule: Rule) -> Rule:
 
 
 custom_partial_eval_rules = RuleTable("split", _split_rule)
+partial_eval_jaxpr_custom_rules = RuleTable("split", _split_by_equations)
 dce_rules = RuleTable("prune", _prune_rule)
 
 

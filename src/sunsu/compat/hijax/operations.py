@@ -19,7 +19,7 @@ from sunsu.engine.base.trees import (
     tree_structure,
 )
 from sunsu.engine.control.bodies import flatten_operand, trace_body, types_of
-from sunsu.engine.control.call import call, program_results
+from sunsu.engine.control.call import apply_program, call, program_results
 from sunsu.engine.core import (
     EAGER,
     Array,
@@ -226,7 +226,7 @@ def _transpose(
 hi_call = core.MultiPrimitive(
     "user.hijax",
     program_results,
-    expand=lambda *args, program, use: program(*args),
+    expand=apply_program,
     batch=_batch,
     transpose=_transpose,
     holds_programs=True,

@@ -28,6 +28,11 @@ def program_results(*types: ArrayType, program: Program, **params: object) -> li
     return program.output_types
 
 
+def apply_program(*args: Array, program: Program, **params: object) -> list[Array]:
+    """The `expand` rule of such a primitive."""
+    return program(*args)
+
+
 def prune_program_call(equation: Equation, used: Flags) -> Equation:
     """The `prune` rule of a primitive that applies `program` to all of its operands."""
     program, read = core.trim(equation.params["program"], used)
@@ -115,3 +120,5 @@ def plain_call(name: str, **others: Any) -> MultiPrimitive:
 
 
 call: MultiPrimitive = plain_call("call", execute=_execute, inlined=True)
+# The loops of a `pallas_call`. As in JAX, they are one equation until they are compiled.
+grid_call = plain_call("pallas_call", expand=apply_program)

@@ -28,12 +28,8 @@ _LINEAR = {
 }  # fmt: skip
 _REPEATING = {"all_reduce", "cumulative", "reduce", "reduce_windows", "scatter"}
 _BILINEAR = {"convolve", "dot", "multiply"}
-_TRANSPARENT = {
-    "call",
-    "checkpoint",
-    "custom_vjp_call",
-    "remat_opt",
-}  # They are just their `program`.
+# These are just their `program`.
+_TRANSPARENT = {"call", "checkpoint", "custom_vjp_call", "pallas_call", "remat_opt"}
 
 Rule = Callable[["TaylorTrace", Sequence[Array], Params], list[Array]]
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from sunsu import lax
 from sunsu.engine import core
-from sunsu.engine.control.call import call
+from sunsu.engine.control.call import call, grid_call
 from sunsu.engine.control.cond import cond_primitive
 from sunsu.engine.control.scan_rules import scan_primitive
 from sunsu.engine.control.while_loop import while_primitive
@@ -31,6 +31,18 @@ def _jit(*args: ArrayLike, jaxpr: Jaxpr, name: str = "jit", **options: object) -
 jit_p = down("jit", _jit, several=True)
 for _name in ("call", "closed_call"):
     down(_name, lambda *args, call_jaxpr, **options: jaxpr_as_fun(call_jaxpr)(*args), several=True)
+
+
+def _pallas_call(*args: ArrayLike, jaxpr: Jaxpr, name: str) -> list[Array]:
+    return grid_call(*jaxpr.consts, *args, program=jaxpr.program, name=name)
+
+
+pallas_call_p = down("pallas_call", _pallas_call, several=True)
+
+
+@up(grid_call)
+def _grid_call(*args: Array, program: Program, name: str) -> Shown:
+    return Shown(pallas_call_p, args, {"jaxpr": inner_jaxpr(program), "name": name})
 
 
 @up(call)
