@@ -2,12 +2,15 @@
 
 import numpy as np
 import pytest
+from engine.compiler.test_structure import generated, kernels
 
 import sunsu
 import sunsu.numpy as jnp
 from sunsu import lax, random
 from sunsu.engine.compiler.cpu.codegen import statements
 from sunsu.engine.compiler.generate import generate
+from sunsu.engine.compiler.ir.calls import stages
+from sunsu.engine.compiler.target import named_target
 from sunsu.engine.core import stage, type_of
 from sunsu.engine.runtime.machine import host_target
 
@@ -89,3 +92,16 @@ def test_many_draws_share_one_cipher():
     keys = random.split(random.key(0), 256)
     few, many = (text_of(lambda k, n=n: draws(k, n), keys).count("llvm.fshl") for n in (2, 4))
     assert few == many > 0
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_functions_that_are_called_in_stages_give_the_bits_of_inline_ones(dtype):
+    @sunsu.jit
+    def chain(x):
+        return jnp.log1p(jnp.exp(x)) * jnp.tanh(x / 2)
+
+    x = jnp.linspace(-20, 20, 100_003).astype(dtype)
+    np.testing.assert_array_equal(chain(x)[::500], chain(x[::500]))
+    kernel = max(kernels(generated(chain, x).report.body), key=lambda each: each.size)
+    called = stages(kernel, named_target("haswell", host_target()))
+    assert {node.name for node in called} == {"exp", "log1p", "tanh"}

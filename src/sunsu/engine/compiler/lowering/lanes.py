@@ -101,6 +101,15 @@ def _gain_of_rows(shape: Shape) -> float:
     return 1 if cell_size(shape) < _WIDE_ROW else 0.25
 
 
+def _gain_of_reduction(shape: Shape, axes: Sequence[int]) -> float:
+    """A sum within cells gains, unless it leaves whole vectors of each, as pooling may."""
+    lanes = lane_axis(shape)
+    if lanes is None or max(axes, default=0) <= lanes:
+        return _gain_of_rows(shape)
+    left = math.prod(shape[axis] for axis in range(lanes + 1, len(shape)) if axis not in axes)
+    return 2 if left % _TILED_SIDE else 0
+
+
 def _gain(equation: Equation) -> float:
     """What turning gains for each element, roughly in passes. Negative if the work needs rows."""
     name, inputs = equation.primitive.name, [atom.type for atom in equation.inputs]
@@ -109,9 +118,7 @@ def _gain(equation: Equation) -> float:
     if name == "transpose":
         return _gain_of_rows(inputs[0].shape)
     if name == "reduce":
-        shape, lanes = inputs[0].shape, lane_axis(inputs[0].shape)
-        sums_cell = lanes is not None and max(equation.params["axes"], default=0) > lanes
-        return 2 if sums_cell else _gain_of_rows(shape)
+        return _gain_of_reduction(inputs[0].shape, equation.params["axes"])
     if name == "dot":
         return _gain_of_product(equation)
     if name in ("gather", "scatter"):

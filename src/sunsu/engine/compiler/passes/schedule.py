@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from sunsu.engine.base.dtypes import KINDS
 from sunsu.engine.compiler.ir import expr as ex
+from sunsu.engine.compiler.ir.calls import stages
 from sunsu.engine.compiler.ir.expr import Axis, Choice, Load, extent_of, power_of_two_above
 from sunsu.engine.compiler.ir.statements import Block, Kernel, Repetition, Schedule
 from sunsu.engine.compiler.target import Target
@@ -72,6 +73,7 @@ def _cost_per_position(kernel: Kernel, axis: Axis, lanes: int, is_chosen: bool) 
     """Instructions for each position of the kernel, if `axis` is its vector."""
     lanes_used = min(lanes, axis.extent)
     total: float = kernel.cost * (axis.extent if is_chosen else 1)
+    is_odd = lanes_used.bit_count() > 1  # Then each access is made in pieces.
     stored = {store.index for store in kernel.stores}
     for place in (access.index for access in kernel.memory_accesses):
         stride = ex.step_of(place, axis)
@@ -79,6 +81,7 @@ def _cost_per_position(kernel: Kernel, axis: Axis, lanes: int, is_chosen: bool) 
             extra = _GATHER * lanes_used * (1.5 if place in stored else 1)
         else:
             extra = 0 if stride in (0, 1) else 2 * abs(stride)
+            extra += bool(stride) * is_odd
         # An access that skips the reduce axes is made only once for all of their positions.
         total += extra and extra / extent_of(kernel.reduce_axes - place.axes)
     total *= -(-axis.extent // lanes) / axis.extent
@@ -119,7 +122,7 @@ def _side_by_side(kernel: Kernel, axis: Axis, lanes: int, target: Target, hot: b
         has_room = kernel.cost <= 8 * _LONG_CHAIN and target.vector_registers > 16
         # The processor cannot look beyond one step of so long a chain, to overlap it with the next.
         is_long = hot and kernel.cost > 4 * _LONG_CHAIN and axis.extent >= 64 * lanes
-        return 4 if has_room or is_long else 2
+        return 4 if has_room or is_long or stages(kernel, target) else 2
     if kernel.reduce_axes:
         return 4 if len(kernel.stores) <= 4 else 2
     return 2 if hot and kernel.cost <= 8 else 1
@@ -131,6 +134,8 @@ def _width(kernel: Kernel, axis: Axis, lanes: int, copies: int, target: Target, 
     steps = [ex.step_of(each.index, axis) for each in kernel.loads]
     if steps.count(None) >= _MANY_GATHERS:
         return lanes  # They overlap each other, and each lane of each is several lines of code.
+    if kernel.cost < _LONG_CHAIN and any(abs(step or 0) > _SHORT for step in steps):
+        return lanes  # So is each lane of a load with a long stride.
     vectors = _side_by_side(kernel, axis, lanes, target, hot)
     if {0, 1}.issuperset(steps) and axis.extent >= 16 * lanes:
         vectors = max(vectors, 4 // _widest(kernel))  # So that narrow integers fill a register.

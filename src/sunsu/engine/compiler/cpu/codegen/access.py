@@ -137,7 +137,8 @@ class _Elements:
             spread = self.spread(mask, self.masked_span)
             whole = function.load(self.pointer, self.raw, self.masked_span, spread)
             return [whole.shuffle(self.offsets(part)) for part in parts]
-        if self.is_few and mask is None:
+        is_fixed = not (self.position.vectors or function.target.has_fast_gathers)
+        if (self.is_few or is_fixed) and mask is None:
             return [self._read_singly(self.offsets(part)) for part in parts]
         steps = self.steps()
         mask = None if mask is None else mask.splat(steps.lanes)

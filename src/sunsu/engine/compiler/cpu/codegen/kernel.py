@@ -18,6 +18,7 @@ from sunsu.engine.compiler.cpu.codegen.rows import Rows, runs
 from sunsu.engine.compiler.cpu.codegen.wrapping import WrappingEvaluator
 from sunsu.engine.compiler.cpu.maths.floats import join
 from sunsu.engine.compiler.cpu.maths.formats import Element
+from sunsu.engine.compiler.ir.calls import better_called
 from sunsu.engine.compiler.ir.expr import (
     Axis,
     Buffer,
@@ -31,8 +32,6 @@ from sunsu.engine.compiler.ir.statements import Kernel, Store
 from sunsu.engine.primitives.reductions import identity
 
 _SHORT_BODY = 12  # Instructions. A longer body is not written twice just to save it a mask.
-_VERY_LONG = 64  # Instructions of one operation.
-_LARGE = 1 << 16  # Positions.
 
 Part = TypeVar("Part", Value, Variable)
 Body = Callable[[list[Point]], None]
@@ -68,25 +67,13 @@ def _is_harmless(node: Expr) -> bool:
     return node.own_cost <= 2
 
 
-def _better_called(kernel: Kernel) -> set[Expr]:
-    """The very long operations on vectors, such as ciphers, which LLVM then compiles only once.
-
-    A call adds a few percent at most, and that only shows in a large kernel that does little else.
-    """
-    if kernel.cost < _VERY_LONG:
-        return set()
-    operations = (node for node in kernel.nodes if isinstance(node, Op) and node.axes)
-    long = {node for node in operations if node.own_cost >= _VERY_LONG}
-    is_bare = len(long) == 1 and kernel.cost < _VERY_LONG * 2 and kernel.size >= _LARGE
-    return set() if is_bare else {*long}
-
-
 class _KernelWriter(WrappingEvaluator):
     def __init__(
         self, outer: Evaluator, kernel: Kernel, rows: Rows | None, poll: Poll | None
     ) -> None:
         super().__init__(outer.function, outer.address, outer.inline)
-        self.known, self.poll, self.called = outer.known, poll, _better_called(kernel)
+        self.known, self.poll = outer.known, poll
+        self.called = better_called(kernel, outer.function.target)
         assert kernel.schedule is not None
         self.kernel, self.schedule = kernel, kernel.schedule
         self.ranges = {} if rows is None else {self.schedule.split: rows}

@@ -107,7 +107,14 @@ def _polar(grow: Callable[[Value], Value], x: Value, angle: Value, turn: Pair) -
 
 
 def exp(z: Pair) -> Pair:
-    return _polar(exponentials.exp, *z, sine_and_cosine(z.second))
+    """A mere phase, as in `exp(1j * x)`, skips the real exponential."""
+    x, angle = z.first.function.unify(*z)
+    turn = sine_and_cosine(angle)
+    parts = Variable(turn.second), Variable(turn.first)
+    with x.function.when(x.ne(0).any()):
+        for part, value in zip(parts, _polar(exponentials.exp, x, angle, turn)):
+            part.set(value)
+    return Pair(*(part.get() for part in parts))
 
 
 def exp2(z: Pair) -> Pair:
