@@ -8,8 +8,32 @@ import numpy as np
 
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
+from sunsu.engine.core import Rule
+from sunsu.engine.core.background import on_all_threads
 
 T = TypeVar("T")
+_PIECE = 1 << 15  # Elements. Each step of a formula then finds the last in the cache.
+
+
+def in_pieces(rule: Rule) -> Rule:
+    """A slow elementwise rule, which takes a large array piece by piece, on all threads."""
+
+    def evaluate(*operands: np.ndarray) -> object:
+        shape, size = operands[-1].shape, operands[-1].size
+        if size < 4 * _PIECE or any(x.shape not in (shape, ()) for x in operands):
+            return rule(*operands)
+        flat = [x.reshape(-1) if x.ndim else x for x in operands]
+
+        def piece(start: int) -> np.ndarray:
+            return rule(*(x[start : start + _PIECE] if x.ndim else x for x in flat))
+
+        first = piece(0)  # Which may import SciPy: that stays on the caller's thread.
+        result = np.empty(size, first.dtype)
+        result[:_PIECE], starts = first, range(_PIECE, size, _PIECE)
+        on_all_threads(lambda at: np.copyto(result[at : at + _PIECE], piece(at)), starts)
+        return result.reshape(shape)
+
+    return evaluate
 
 
 def divide(x: np.ndarray, y: np.ndarray) -> np.ndarray:

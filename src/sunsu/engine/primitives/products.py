@@ -52,10 +52,18 @@ def _in_blocks(lhs: np.ndarray, rhs: np.ndarray) -> np.ndarray:
         return result
 
 
+def _largest(x: np.ndarray) -> int:
+    return max(int(x.max(initial=0)), -int(x.min(initial=0)))
+
+
 def multiply_matrices(lhs: np.ndarray, rhs: np.ndarray) -> np.ndarray:
     """`lhs @ rhs`, without BLAS's own threads, as it rounds differently for each number of them."""
     if lhs.shape[-2] * lhs.shape[-1] * rhs.shape[-1] <= _NEVER_THREADED:
         return lhs @ rhs
+    if lhs.dtype.kind in "iu" and _largest(lhs) * _largest(rhs) * lhs.shape[-1] < 2**53:
+        # BLAS has no integers, but a double holds each of these sums exactly.
+        exact = multiply_matrices(lhs.astype(np.float64), rhs.astype(np.float64))
+        return exact.astype(np.int64).astype(lhs.dtype)
     if lhs.size * rhs.shape[-1] > _LONG // (1 if lhs.dtype.kind in "fc" else 32):
         return in_background(_in_blocks, lhs, rhs)
     return _in_blocks(lhs, rhs)

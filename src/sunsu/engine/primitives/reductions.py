@@ -21,6 +21,7 @@ UFUNCS: dict[str, np.ufunc] = {
     "bit_or": np.bitwise_or,
     "bit_xor": np.bitwise_xor,
 }
+_SHORT_ROW = 8
 _LONG_SUM = 1024  # Beyond this many terms, adding them one by one in float32 loses digits.
 
 
@@ -58,7 +59,12 @@ def _reduce_values(x: np.ndarray, *, axes: tuple[int, ...], operation: str) -> n
             accumulator = np.result_type(accumulator, np.float64)
     if not x.size:
         return UFUNCS[operation].reduce(x, axes, accumulator, initial=identity(operation, x.dtype))
-    result = UFUNCS[operation].reduce(x, axes, accumulator)
+    if x.size > _LONG_SUM and axes == (x.ndim - 1,) and 1 < x.shape[-1] < _SHORT_ROW:
+        # NumPy would start a loop for each row. It takes so few terms in this same order.
+        columns = np.ascontiguousarray(np.moveaxis(x, -1, 0))
+        result = UFUNCS[operation].reduce(columns, 0, accumulator)
+    else:
+        result = UFUNCS[operation].reduce(x, axes, accumulator)
     if result.size == x.size:  # Nothing is combined, so a -0.0 is not added to 0.0.
         return x.reshape(result.shape)
     if operation in ("maximum", "minimum"):

@@ -11,6 +11,7 @@ from typing import NoReturn
 import numpy as np
 
 from sunsu.engine.core import Array, Primitive, Rule
+from sunsu.engine.primitives.eager import in_pieces
 from sunsu.engine.primitives.elementwise import (
     INEXACT,
     NUMBERS,
@@ -53,7 +54,7 @@ def in_single_precision(function: Rule) -> Rule:
             operands = tuple(each.astype(np.float32) for each in operands)
         return function(*operands)
 
-    return evaluate
+    return in_pieces(evaluate)
 
 
 def in_double_precision(function: Rule) -> Rule:
