@@ -1,10 +1,9 @@
 """The processor that code is generated for."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(NamedTuple):
     """An LLVM triple, CPU name and feature list, and what the compiler derives from them."""
 
     triple: str

@@ -35,11 +35,21 @@ def dependents(
 
     Each pair in `feedback` is an output of a loop's body, and the input that it becomes.
     """
-    edges: dict[Atom | Equation, list[Atom | Equation]] = defaultdict(list)
+    found: set[Atom | Equation] = set(sources)
+    rest = []
     for equation in program.equations:
+        if found.isdisjoint(equation.inputs) and not is_source(equation):
+            rest.append(equation)
+        else:
+            found.add(equation)
+            found.update(equation.outputs)
+    # Only feedback leads to the rest. Another sweep for each round of it would take square time.
+    edges: dict[Atom | Equation, list[Atom | Equation]] = defaultdict(list)
+    for output, var in feedback:
+        edges[output].append(var)
+    starts = [output for output in edges if output in found]
+    for equation in rest if starts else ():
         edges[equation] += equation.outputs
         for atom in equation.inputs:
             edges[atom].append(equation)
-    for output, var in feedback:
-        edges[output].append(var)
-    return reachable([*sources, *filter(is_source, program.equations)], edges.__getitem__)
+    return found | reachable(starts, edges.__getitem__)

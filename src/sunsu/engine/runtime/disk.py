@@ -101,7 +101,7 @@ def _compiler_version() -> bytes | None:
 
 def key(description: str, target: Target, *details: object) -> str:
     """The name of the entry for some code, for this compiler and this processor."""
-    processor = vars(target) | {"features": sorted(target.features)}
+    processor = target._asdict() | {"features": sorted(target.features)}
     return _digest(f"{_compiler_version(), processor, details}{description}".encode()).hex()
 
 

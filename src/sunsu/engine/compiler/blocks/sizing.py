@@ -6,7 +6,6 @@ vectors by themselves keep their axis, and a block is the same program on fewer 
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from sunsu.engine.base.dtypes import KINDS
@@ -99,12 +98,9 @@ def _kept(program: Program, division: Division) -> Iterator[Equation]:
                 yield equation
 
 
-@dataclass
 class Work:
     """What some equations do for one of `count` members. Each total counts every repetition."""
 
-    count: int
-    target: Target
     operations: float = 0  # Instructions, if each did a whole array.
     elements: float = 0  # Instructions, if each did one element.
     shared: float = 0  # Vector instructions that every block has to repeat.
@@ -116,6 +112,9 @@ class Work:
     has_sums: bool = False
     has_lone_lines: bool = False  # Whether a member's transforms are too few to fill a vector.
     diverges: bool = False  # Whether members that have finished wait for the rest of their block.
+
+    def __init__(self, count: int, target: Target) -> None:
+        self.count, self.target = count, target
 
     @property
     def lanes(self) -> int:

@@ -52,16 +52,24 @@ def _matching_runs(old: list[Axis], new: list[Axis]) -> Iterator[tuple[list[Axis
         yield runs
 
 
-def reshaped(lowering: Lowering, x: Lazy, shape: Shape) -> Lazy:
-    """Splitting an axis is free. So is joining axes that `x` only ever steps through together."""
-    old, new = axes_of(x.shape), axes_of(shape)
+@ex.remembered
+def _reshaping(old: Shape, new: Shape) -> tuple[dict[Axis, Expr], list[tuple[Axis, Axis]]]:
+    """What each old axis becomes, provided that these pairs of them can be joined."""
     replacements: dict[Axis, Expr] = {}
-    for sources, targets in _matching_runs(old, new):
-        pairs = itertools.pairwise(sources)
-        if not all(ex.can_fuse(ex.walk([x.expr]), *pair) for pair in pairs):
-            return _reshaped_in_memory(lowering, x, shape)
+    joined: list[tuple[Axis, Axis]] = []
+    for sources, targets in _matching_runs(axes_of(old), axes_of(new)):
+        joined += itertools.pairwise(sources)
         replacements |= dict.fromkeys(sources, ex.index(()))
         replacements[sources[-1]] = flat_index([axis.extent for axis in targets], targets)
+    return replacements, joined
+
+
+def reshaped(lowering: Lowering, x: Lazy, shape: Shape) -> Lazy:
+    """Splitting an axis is free. So is joining axes that `x` only ever steps through together."""
+    replacements, joined = _reshaping(x.shape, shape)
+    nodes = ex.walk([x.expr]) if joined else []
+    if not all(ex.can_fuse(nodes, *pair) for pair in joined):
+        return _reshaped_in_memory(lowering, x, shape)
     return Lazy(shape, ex.substitute(x.expr, replacements))
 
 
