@@ -155,6 +155,9 @@ FAULTS = {
     "a store leaves old contents remembered": _compiler(
         "cpu.codegen.contents", "contents.pop(buffer.home, {})", "contents.get(buffer.home, {})"
     ),
+    "a shared function gets the first piece every time": _compiler(
+        "cpu.maths.calls", "(start + lane) % part.lanes", "lane % part.lanes"
+    ),
     "codegen leaves a ragged sum unmasked": _compiler(
         "cpu.codegen.kernel", "point.mask, updated, total", "point.mask, updated, updated"
     ),

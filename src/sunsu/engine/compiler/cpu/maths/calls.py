@@ -27,6 +27,14 @@ def _piece(part: Value, start: int, width: int) -> Value:
     return part.shuffle([(start + lane) % part.lanes for lane in range(width)])
 
 
+def _width(part: Value, lanes: int) -> int:
+    """The lanes of the function that serves for so many."""
+    size, register = part.dtype.itemsize, part.function.target.vector_bytes
+    # Integers cost no more in a whole register. Floats may be widened, or divided.
+    fewest = _FEWEST_BYTES if part.dtype.kind == "f" else register
+    return min(max(lanes * size, fewest), _MOST_REGISTERS * register) // size if lanes > 1 else 1
+
+
 def called(
     key: Hashable,
     emit: Callable[[list[Element]], Element],
@@ -40,32 +48,28 @@ def called(
     """
     parts = parts_of(operands)
     function, lanes = parts[0].function, max(part.lanes for part in parts)
-    size, register = parts[0].dtype.itemsize, function.target.vector_bytes
-    # Integers cost no more in a whole register. Floats may be widened, or divided.
-    fewest = (_FEWEST_BYTES if parts[0].dtype.kind == "f" else register) // size
-    width = min(max(lanes, fewest), _MOST_REGISTERS * register // size) if lanes > 1 else 1
-    shapes = [(width, None) if is_general else (min(x.lanes, 2), x.number) for x in parts]
+    width, count = _width(parts[0], lanes), 1 + gives_pair
+    calls = [[_piece(part, start, width) for part in parts] for start in range(0, lanes, width)]
+    if is_general:
+        calls = [[piece.splat(width) for piece in pieces] for pieces in calls]
 
     def build(body: Function) -> Value:
-        def receive(shape: tuple[int, float | None], part: Value) -> Value:
-            parameter = body.parameter(part.dtype, 1 if shape[0] == 1 else width)
-            if shape[1] is None:
+        def receive(piece: Value) -> Value:
+            parameter = body.parameter(piece.dtype, piece.lanes)
+            if is_general or piece.number is None:
                 return parameter
-            return body.constant(shape[1], part.dtype, parameter.lanes)
+            return body.constant(piece.number, piece.dtype, piece.lanes)
 
-        received = map(receive, shapes, parts)
+        received = map(receive, calls[0])
         inner = [
             Pair(next(received), next(received)) if isinstance(each, Pair) else next(received)
             for each in operands
         ]
         return join([part.splat(width) for part in parts_of([emit(inner)])])
 
-    callee = function.module.shared((key, width, repr(shapes)), build)
-    count, results = 1 + gives_pair, []
-    for start in range(0, lanes, width):
-        pieces = [_piece(part, start, width) for part in parts]
-        pieces = [each.splat(width) for each in pieces] if is_general else pieces
-        results.append(function.call(callee, parts[0].dtype, count * width, *pieces))
+    kinds = ((piece.lanes, is_general or repr(piece.number)) for piece in calls[0])
+    callee = function.module.shared((key, *kinds), build)
+    results = [function.call(callee, parts[0].dtype, count * width, *pieces) for pieces in calls]
     kept = [range(n * width, n * width + min(width, lanes)) for n in range(count)]
     joined = [join([result.shuffle(picks) for result in results]) for picks in kept]
     return Pair(*joined) if gives_pair else joined[0]
