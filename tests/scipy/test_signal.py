@@ -1,9 +1,15 @@
 """Fourier and cosine transforms, convolution and spectra against JAX."""
 
+import functools
+
 import numpy as np
 import pytest
+import scipy.signal
 from library_checks import check_coverage, check_transformed, lines, normal
 from oracle import check, check_error, sample
+
+import sunsu
+from sunsu.scipy import signal
 
 VARIED = {
     "v": normal(7),
@@ -82,6 +88,36 @@ def test_values_match(case):
 @pytest.mark.parametrize("case", sample(DIFFERENTIABLE, 1, seed=2))
 def test_derivatives_and_batches_match(case):
     check_transformed(case, VARIED, **INPUTS)
+
+
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+@pytest.mark.parametrize(
+    ("first", "second", "is_complex"),
+    [((1700, 2), (30, 1), False), ((1, 3), (1600, 3), False), ((70, 1), (3100, 2), True)],
+)
+def test_a_short_kernel_is_applied_in_blocks(first, second, is_complex, mode):
+    x, y = normal(*first, complex=is_complex), normal(*second, complex=is_complex)
+    whole = [np.broadcast_to(each, (len(each), max(first[1], second[1]))) for each in (x, y)]
+    want = np.stack([scipy.signal.convolve(a, b, mode) for a, b in zip(*(w.T for w in whole))], 1)
+    convolve = functools.partial(signal.fftconvolve, mode=mode, axes=0)
+    for function in (convolve, sunsu.jit(convolve)):
+        np.testing.assert_allclose(function(x, y), want, atol=2e-6 * np.abs(want).max())
+
+
+def test_the_gradient_through_blocks_is_that_of_the_direct_convolution():
+    def slopes(method):
+        loss = sunsu.grad(lambda *xs: (signal.convolve(*xs, "same", method) ** 2).mean(), (0, 1))
+        return sunsu.jit(loss)(normal(1600), normal(9))
+
+    for got, want in zip(slopes("fft"), slopes("direct")):
+        np.testing.assert_allclose(got, want, atol=1e-5 * np.abs(want).max())
+
+
+@pytest.mark.parametrize("overlap", [0, 5, 8, 15])
+def test_istft_adds_up_segments_at_any_hop(overlap):
+    z, options = normal(2, 9, 11, complex=True), {"window": "hamming", "noverlap": overlap}
+    got = sunsu.jit(lambda z: signal.istft(z, **options)[1])(z)
+    np.testing.assert_allclose(got, scipy.signal.istft(z, **options)[1], atol=1e-4)
 
 
 @pytest.mark.parametrize("case", ERRORS)

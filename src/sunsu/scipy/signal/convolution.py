@@ -1,14 +1,19 @@
 """Convolution and correlation of arrays of any rank."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import sunsu.numpy as jnp
 from sunsu import lax
 from sunsu.engine.core import Array, ArrayLike
 from sunsu.engine.primitives.fft import fast_length
+from sunsu.engine.primitives.shape import pad_axis
+from sunsu.engine.primitives.windows import windows
 from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import many_axes, promote_inexact
 from sunsu.numpy.precision import PrecisionLike
+
+_SHORTEST_BLOCK = 256
+_MANY_BLOCKS = 6  # Fewer save less than it costs to cut the signal up and join the results.
 
 
 def _operands(name: str, in1: ArrayLike, in2: ArrayLike, mode: str) -> list[Array]:
@@ -49,6 +54,36 @@ def _direct(name: str, first: Array, second: Array, mode: str, precision: Precis
     return result[0, 0]
 
 
+def _transforms(x: Array) -> tuple[Callable[..., Array], Callable[..., Array]]:
+    return (jnp.fft.fftn, jnp.fft.ifftn) if x.type.kind == "c" else (jnp.fft.rfftn, jnp.fft.irfftn)
+
+
+def _block_length(taps: int) -> int:
+    """Three quarters or more of each block are new."""
+    return max(1 << (4 * taps - 1).bit_length(), _SHORTEST_BLOCK)
+
+
+def _in_blocks(first: Array, second: Array, axis: int, mode: str) -> Array:
+    """A short kernel needs only short transforms, of overlapping blocks (Stockham, 1966).
+
+    A block's cyclic correlation with the reversed kernel is right until the kernel wraps round.
+    """
+    start, size = _kept(first.shape[axis], second.shape[axis], mode)
+    moved = (jnp.moveaxis(each, axis, -1) for each in (first, second))
+    kernel, signal = sorted(moved, key=lambda each: each.shape[-1])
+    *batch, samples = signal.shape
+    overlap, length = kernel.shape[-1] - 1, _block_length(kernel.shape[-1])
+    hop, before, ones = length - overlap, overlap - start, (1,) * len(batch)
+    count = -(-size // hop)
+    signal = pad_axis(signal, len(batch), before, count * hop + start - samples)
+    blocks = windows(signal, sizes=(*ones, length), strides=(*ones, hop), dilations=(*ones, 1))
+    forward, backward = _transforms(signal)
+    response = forward(jnp.flip(kernel.conj(), -1)[..., None, :], [length]).conj()
+    spectra = forward(blocks.reshape(*batch, count, length), [length]) * response
+    result = backward(spectra, [length])[..., :hop]
+    return jnp.moveaxis(result.reshape(*result.shape[:-2], -1)[..., :size], -1, axis)
+
+
 @standard_modes(promoted=("in1", "in2"))
 def fftconvolve(
     in1: ArrayLike, in2: ArrayLike, mode: str = "full", axes: Sequence[int] | None = None
@@ -63,9 +98,10 @@ def fftconvolve(
     others = (pair for axis, pair in enumerate(zip(first.shape, second.shape)) if axis not in axes)
     if any(a != b and 1 not in (a, b) for a, b in others):
         raise ValueError(f"fftconvolve cannot broadcast {first.shape} with {second.shape}.")
+    if len(axes) == 1 and _block_length(min(*sizes)[0]) * _MANY_BLOCKS <= max(*sizes)[0]:
+        return _in_blocks(first, second, axes[0], mode).astype(first.dtype)
     lengths = [fast_length(a + b - 1) for a, b in zip(*sizes)]
-    real = first.type.kind != "c"
-    forward, backward = (jnp.fft.rfftn, jnp.fft.irfftn) if real else (jnp.fft.fftn, jnp.fft.ifftn)
+    forward, backward = _transforms(first)
     result = backward(forward(first, lengths, axes) * forward(second, lengths, axes), lengths, axes)
     for axis, a, b in zip(axes, *sizes):
         start, length = _kept(a, b, mode)

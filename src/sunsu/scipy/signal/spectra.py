@@ -8,6 +8,7 @@ import numpy as np
 import sunsu.numpy as jnp
 from sunsu.engine.base import dtypes
 from sunsu.engine.core import Array, ArrayLike, DTypeLike
+from sunsu.engine.primitives.windows import overlap_add
 from sunsu.numpy.modes import standard_modes
 from sunsu.numpy.operands import inexact, one_axis, promote_inexact, static_int
 
@@ -61,6 +62,16 @@ def _positions(count: int, framing: _Framing) -> Array:
 
 def _pad_last(x: Array, before: int, after: int, **options: Any) -> Array:
     return jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(before, after)], **options)
+
+
+def _overlapped(segments: Array, hop: int) -> Array:
+    """The sum of segments that start `hop` apart, taken a whole hop at a time."""
+    *batch, count, length = segments.shape
+    hops, ones = -(-length // hop), (1,) * (len(batch) + 2)
+    pieces = _pad_last(segments, 0, hops * hop - length).reshape(*batch, count, hops, hop)
+    pieces = jnp.swapaxes(pieces, -1, -2).reshape(*batch, count, hop, *ones[2:], hops, 1)
+    total = overlap_add(pieces, shape=(*batch, count + hops - 1, hop), strides=ones, dilations=ones)
+    return total.reshape(*batch, (count + hops - 1) * hop)
 
 
 def _segment_spectra(
@@ -174,9 +185,9 @@ def istft(
     z = jnp.moveaxis(z, (time, frequency), (-2, -1))
     segments = (jnp.fft.irfft if input_onesided else jnp.fft.ifft)(z, nfft)[..., :length]
     segments *= framing.window * framing.window.sum()
-    places, total = _positions(z.shape[-2], framing), length + (z.shape[-2] - 1) * framing.hop
-    x = jnp.zeros((*z.shape[:-2], total), segments.dtype).at[..., places].add(segments)
-    cover = jnp.zeros(total, framing.window.dtype).at[places].add(framing.window[None] ** 2)
+    total = length + (z.shape[-2] - 1) * framing.hop
+    squares = jnp.broadcast_to(framing.window**2, segments.shape[-2:])
+    x, cover = (_overlapped(each, framing.hop)[..., :total] for each in (segments, squares))
     x /= jnp.where(cover > 1e-10, cover, 1)
     x = x[..., length // 2 : total - length // 2] if boundary else x
     times = jnp.arange(x.shape[-1], dtype=dtype) / fs
