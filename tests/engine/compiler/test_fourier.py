@@ -62,6 +62,9 @@ SHAPES = {
     "odd rows": ((19, 3 * 5 * 7), [1]),
     "odd columns with two large radices": ((17 * 19, 16), [0]),
     "an odd fold": ((3**7,), [0]),
+    "colours": ((19, 30, 3), [1]),
+    "two channels of an odd length": ((9, 45, 2), [1]),
+    "tasks that end within a panel": ((10, 37, 60), [1, 2]),
     "three axes out of order": ((12, 3, 10, 14), [3, 0, 2]),
     "bundles of columns": ((4, 24, 256), [1]),
     "a long line": ((3 << 16,), [0]),
@@ -116,6 +119,7 @@ TRIMMED = {
     "a fold with its own lanes": ((2, 3001), 1, 6000, 2999),
     "a fold with other lanes": ((501, 16), 0, 8400, 777),
     "less than a row of a fold": ((3,), 0, 4096, 5),
+    "colours": ((11, 13, 3), 1, 32, 7),
     "a prime": ((9, 40), 1, 167, 50),
 }
 
@@ -140,6 +144,29 @@ def test_a_result_is_cut_only_where_no_user_reads_it():
         return [shared[:3, :20].real, shared[5:9, 2:7].imag, scaled[:30, 1:4], scaled.real[2, :9]]
 
     check(transforms, numbers((16, 40)))
+
+
+@pytest.mark.filterwarnings("ignore:.*imaginary part")
+def test_numbers_that_are_complex_only_in_their_type():
+    def there_and_back(x, imaginary):
+        z = jnp.fft.fft(lax.complex(x, jnp.full_like(x, imaginary)))
+        return z, lax.convert_element_type(jnp.fft.ifft(z), x.dtype)
+
+    x = numbers((9, 24)).real
+    for imaginary in (0, 2):
+        z, back = sunsu.jit(there_and_back, static_argnums=1)(x, imaginary)
+        np.testing.assert_allclose(z, np.fft.fft(x + imaginary * 1j), atol=1e-5)
+        np.testing.assert_allclose(back, x, atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_the_power_of_a_spectrum(dtype):
+    big, parts = np.finfo(dtype).max ** 0.5, [0, 1.5, -3, np.inf, np.nan]
+    z = np.array([complex(a, b) for a in (*parts, big / 2, big * 2) for b in parts], dtype)
+    with np.errstate(over="ignore"):
+        want = np.abs(z) ** 2
+    for got in sunsu.jit(lambda z, w: (abs(z) ** 2, abs(w) * abs(w)))(z, z):
+        np.testing.assert_allclose(got, want, rtol=4 * np.finfo(dtype).eps)
 
 
 def test_padding_with_another_value_is_kept():

@@ -270,8 +270,8 @@ def _folded(name: str, dtype: DType, operands: Sequence[Expr], params: Params) -
         if isinstance(first, Const):
             return operands[1] if first.value else last
         return last if operands[1] is last else None
-    if name == "real" and isinstance(first, Op) and first.name == "convert":
-        return first.operands[0] if first.operands[0].dtype == dtype else None
+    if name in ("real", "convert") and _is_made_complex(first, dtype):
+        return first.operands[0]
     if name == "key_word" and isinstance(first, Op) and first.name == "join_words":
         return first.operands[params["which"]]
     if name == "join_words" and len(operands) == 2 and _are_words_of_one_key(first, last, dtype):
@@ -291,6 +291,12 @@ def _folded(name: str, dtype: DType, operands: Sequence[Expr], params: Params) -
             if KINDS[dtype] == "f" and _NEUTRAL_FLOATS.get(name) == one.value:
                 return other
     return _folded_integers(name, dtype, first, last) if first.dtype in RANGES else None
+
+
+def _is_made_complex(z: Expr, real: DType) -> bool:
+    """Whether `z` is a number of this dtype that was converted, and lost nothing by that."""
+    converts = isinstance(z, Op) and z.name == "convert" and z.operands[0].dtype == real
+    return converts and z.dtype.kind == "c" and dtypes.real_dtype(z.dtype) == real
 
 
 def _are_words_of_one_key(first: Expr, second: Expr, dtype: DType) -> bool:

@@ -36,6 +36,7 @@ _LOCAL_BYTES = 768 << 10
 _TWIN_BYTES = 2 << 20
 _MOST_DEFERRED = 24
 _MANY_ROWS = 32
+_MANY_STEPS = 4  # Beside which one more, with some of its lanes idle, costs little.
 _MOST_MEMBERS = 48
 
 
@@ -65,7 +66,7 @@ class _Member:
         self.homes = self.accesses.reads | self.accesses.writes
         self.planes: dict[Buffer, int] = {}
         self.reductions: list[Store] = []  # Those that run over the split axis.
-        self.may_be_ragged = False  # Whether a task can end within a step of `grain` rows.
+        self.may_be_ragged = True  # Whether a task can end within a step of `grain` rows.
         if isinstance(statement, Routine):
             self.rows, self.cycles = statement.rows, statement.cycles
             self.least, self.grain = 1, statement.grain
@@ -227,7 +228,7 @@ class _Group:
             rows_per_part = member.rows // self.parts
             step = max(step, min(-(-member.least // rows_per_part), -(-self.parts // 2)))
             whole = member.grain // math.gcd(member.grain, rows_per_part)
-            is_long = rows_per_part >= _MANY_ROWS * member.grain
+            is_long = rows_per_part >= _MANY_STEPS * member.grain
             if not (member.may_be_ragged and is_long and whole > step):  # Tasks matter more.
                 grain = math.lcm(grain, whole)
         return -(-step // grain) * grain

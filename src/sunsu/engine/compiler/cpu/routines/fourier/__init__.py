@@ -64,6 +64,8 @@ def _shares_tasks(sweep: Sweep, source: View, target: Target) -> bool:
 
     Blocks that stay in the cache are worth having only half as many tasks.
     """
+    if not sweep.across and sweep.joins_lines:
+        return False  # A task could end within a vector.
     blocks = sweep.steps[0]
     is_cached = 2 * sweep.reals * sweep.form.dtype.itemsize <= blocks * target.l2_bytes
     enough = min(math.prod(sweep.steps), ENOUGH_STEPS // 2 if is_cached else ENOUGH_STEPS)
@@ -77,10 +79,9 @@ def _append(lowering: Lowering, sweep: Sweep, source: View, is_own: bool) -> Buf
         result = source.buffer
     else:
         result = Buffer(dtypes.complex_dtype(dtype) if parts == 2 else dtype, sweep.reals // parts)
-    rows, grain = math.prod(sweep.steps), 1
-    if by_rows := _shares_tasks(sweep, source, lowering.target):
-        rows, grain = sweep.batch[0].size, 1 if sweep.across else sweep.bundle * sweep.form.lanes
-    emit, cycles = functools.partial(write_sweep, sweep, rows, grain), _MISSES * sweep.cycles
+    by_rows = _shares_tasks(sweep, source, lowering.target)
+    rows, grain = (sweep.batch[0].size, sweep.grain) if by_rows else (math.prod(sweep.steps), 1)
+    emit, cycles = functools.partial(write_sweep, sweep, by_rows), _MISSES * sweep.cycles
     schedule = rows, cycles, by_rows, (lowering.source,), grain
     lowering.append(Routine(sweep.kind, [source], [result], emit, *schedule))
     return result

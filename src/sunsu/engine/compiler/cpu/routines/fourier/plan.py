@@ -8,7 +8,7 @@ hierarchical memory", 1990).
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from sunsu.engine.compiler.cpu.routines.fourier import butterflies
@@ -69,6 +69,9 @@ class Sweep(NamedTuple):
     is_mirrored: bool = False
     across: int = 0  # Which dimension of the batch fills the lanes.
     bundle: int = 1  # How many neighbouring panels are filled together, and written together.
+    channels: int = (
+        1  # So many lines alternate in both arrays, and each goes to a panel of its own.
+    )
 
     @property
     def is_inverse(self) -> bool:
@@ -101,6 +104,21 @@ class Sweep(NamedTuple):
         counts[self.across] = -(-counts[self.across] // (self.bundle * self.form.lanes))
         return counts
 
+    @property
+    def grain(self) -> int:
+        """How many steps along the outermost dimension a bundle takes."""
+        return 1 if self.across else self.bundle * self.form.lanes
+
+    @property
+    def pitch(self) -> int:
+        """The bytes of a panel."""
+        return max(self.points + 1, working_length(self.points)) * self.form.element_bytes
+
+    @property
+    def joins_lines(self) -> bool:
+        sides = (self.pieces(writes) for writes in (False, True))
+        return any(piece.pattern(self.form).joins_lines for each in sides for piece, _, _ in each)
+
     def side(self, writes: bool) -> Side:
         return self.written if writes else self.read
 
@@ -114,7 +132,8 @@ class Sweep(NamedTuple):
         )
         side, lanes = self.side(writes), strides[self.across]
         if not self.is_mirrored or writes == self.is_inverse:
-            return [(Piece(0, side.size, side.parts, lanes, stride), 0, strides)]
+            size, step = side.size * self.channels, stride // self.channels
+            return [(Piece(0, size, side.parts, lanes, step), 0, strides)]
         rest, half = self.points // 2, (self.points + 1) // 2
         opposite = [-s if each.is_fold else s for s, each in zip(strides, self.batch)]
         return [
@@ -130,7 +149,7 @@ class Sweep(NamedTuple):
         panels = whole + bool(ragged)
         extras = 3 * self.is_packed * self.points + 4 * self.is_twiddled * self.written.size
         passes = _cycles(self.form, self.points, self.is_odd_real)
-        total = panels * (_PANEL_CYCLES + extras + passes)
+        total = panels * self.channels * (_PANEL_CYCLES + extras + passes)
         for piece, _, _ in (*self.pieces(False), *self.pieces(True)):
             pattern = piece.pattern(self.form)
             costs = {Pattern.ALONG: 4 * panels, Pattern.SCATTERED: 2 * lines}
@@ -199,7 +218,7 @@ def _bundled(sweep: Sweep) -> Sweep:
     """Where the cache cannot keep an element's neighbours for the next panel, take them at once."""
     form, pieces = sweep.form, (sweep.pieces(writes)[0][0] for writes in (False, True))
     clashes = [_clash(form, each) for each in pieces if each.pattern(form).joins_lines]
-    if max(clashes, default=0) < _CLASHING_BYTES:
+    if max(clashes, default=0) < _CLASHING_BYTES or sweep.channels > 1:
         return sweep
     for bundle in (4, 2):
         fits = bundle * working_length(sweep.points) * form.element_bytes <= _BUNDLE_BYTES
@@ -209,9 +228,24 @@ def _bundled(sweep: Sweep) -> Sweep:
     return sweep
 
 
+def _arrangements(sweep: Sweep) -> Iterator[Sweep]:
+    """The sweep, and the same with its innermost dimension as channels, as colours are."""
+    yield sweep
+    *outer, (size, *strides, _) = sweep.batch
+    parts = [sweep.read.parts, sweep.written.parts]
+    alternates = [sweep.line.source, sweep.line.destination] == [size * each for each in parts]
+    fits = size * sweep.pitch <= 2 * _BUNDLE_BYTES and not any(each.is_fold for each in sweep.batch)
+    if outer and alternates and strides == parts and fits:
+        yield sweep._replace(batch=tuple(outer), channels=size)
+
+
 def _best_across(sweep: Sweep) -> Sweep:
     """With the lanes where they cost least."""
-    options = (sweep._replace(across=each) for each in reversed(range(len(sweep.batch))))
+    options = (
+        each._replace(across=across)
+        for each in _arrangements(sweep)
+        for across in reversed(range(len(each.batch)))
+    )
     return _bundled(min(options, key=lambda option: option.cycles))
 
 

@@ -24,7 +24,7 @@ from sunsu.engine.compiler.cpu.routines.fourier.plan import Sweep
 from sunsu.engine.compiler.ir.statements import RoutineCall
 
 _LONG_BUNDLE = 500  # Cycles, beside which the calls that take a bundle through cost nothing.
-_DIGIT_BITS = 12  # So that no table of twiddles is long, whatever the transform.
+_DIGIT_BITS = 13  # So that no table of twiddles is long, whatever the transform.
 
 
 @shared
@@ -85,10 +85,10 @@ def _twiddle(
 
 
 class _Panel:
-    """The code for the panel in `memory`, whose first line is at `position` in the batch."""
+    """The code for the panel in `memory`, whose `used` lines begin at `position` in the batch."""
 
-    def __init__(self, sweep: Sweep, memory: Value, position: list[Value]) -> None:
-        self.sweep, self.memory, self.position = sweep, memory, position
+    def __init__(self, sweep: Sweep, memory: Value, position: list[Value], used: Value) -> None:
+        self.sweep, self.memory, self.position, self.used = sweep, memory, position, used
         self.function, self.form = memory.function, sweep.form
         self.sign = -1 if sweep.is_inverse else 1
 
@@ -118,11 +118,11 @@ class _Panel:
         if side.extra:
             ((piece, _, strides),) = self.sweep.pieces(writes)
             first, fills_lanes = self._fold()
-            left, used = side.extra - first, _used(self.sweep, self.position)
+            left = side.extra - first
             if fills_lanes:
-                used = self.function.intrinsic("smin", left, used)
+                used = self.function.intrinsic("smin", left, self.used)
             else:
-                used = self.function.select(left > 0, used, 0)
+                used = self.function.select(left > 0, self.used, 0)
             start = _start(self.form, array, self.position, side.size * piece.stride, strides)
             piece = piece._replace(first=side.size, size=1)
             mover.move_as(Pattern.SCATTERED, self.memory, start, piece, used)
@@ -176,12 +176,6 @@ class _Panel:
         _twiddle(function, self.memory, count, line / unit, bits, *tables, form=form, digits=digits)
 
 
-def _used(sweep: Sweep, position: list[Value]) -> Value:
-    """How many lanes have a line, in the panel at this position."""
-    left = sweep.batch[sweep.across].size - position[sweep.across]
-    return left.function.intrinsic("smin", left, sweep.form.lanes)
-
-
 def _start(
     form: Format, array: Value, position: list[Value], offset: int, strides: list[int]
 ) -> Value:
@@ -212,14 +206,21 @@ def _zeros(sweep: Sweep, order: np.ndarray) -> np.ndarray:
     return np.flatnonzero(is_zero)
 
 
-def _write_bundle(sweep: Sweep, position: list[Value], source: Value, destination: Value) -> None:
-    function, form, points, across = source.function, sweep.form, sweep.points, sweep.across
-    pitch = max(points + 1, primes.working_length(points)) * form.element_bytes
-    memory, order = function.scratch(sweep.bundle * pitch), _starting_order(sweep)
-    reader = Mover(form, _vectors(sweep, order, writes=False), pitch)
-    results = _vectors(sweep, np.arange(points + 1), writes=True)
-    writer = Mover(form, results, pitch, 1 / points if sweep.is_inverse else 1)
-    lines = _used(sweep, position), sweep.batch[across].size, sweep.bundle
+def _mover(sweep: Sweep, order: np.ndarray, writes: bool) -> Mover:
+    """Successive numbers of an array with channels belong to successive panels."""
+    own = _vectors(sweep, order, writes).reshape(-1, 1, sweep.side(writes).parts)
+    starts = np.arange(sweep.channels)[:, None] * (sweep.pitch // sweep.form.vector_bytes)
+    scale = 1 / sweep.points if sweep.is_inverse else 1
+    return Mover(sweep.form, (own + starts).ravel(), sweep.pitch, scale if writes else None)
+
+
+def _write_bundle(
+    sweep: Sweep, position: list[Value], used: Value, source: Value, destination: Value
+) -> None:
+    function, form, panels = source.function, sweep.form, sweep.bundle * sweep.channels
+    memory, order = function.scratch(panels * sweep.pitch), _starting_order(sweep)
+    reader, writer = _mover(sweep, order, False), _mover(sweep, np.arange(len(order)), True)
+    lines = used, sweep.batch[sweep.across].size, sweep.bundle
 
     def move(mover: Mover, array: Value, writes: bool) -> None:
         for piece, offset, strides in sweep.pieces(writes):
@@ -227,10 +228,11 @@ def _write_bundle(sweep: Sweep, position: list[Value], source: Value, destinatio
                 mover.move(memory, _start(form, array, position, offset, strides), piece, *lines)
 
     move(reader, source, writes=False)
-    with each_step(function, sweep.bundle) as number:
+    with each_step(function, panels) as number:
         own = position.copy()
-        own[across] += number * form.lanes
-        panel = _Panel(sweep, memory.offset(number * pitch, U8), own)
+        if sweep.bundle > 1:
+            own[sweep.across] += number * form.lanes
+        panel = _Panel(sweep, memory.offset(number * sweep.pitch, U8), own, used)
         clear(form, panel.memory, _zeros(sweep, order))
         panel.move_extra(reader, source, writes=False)
         panel.transform(order)
@@ -238,16 +240,24 @@ def _write_bundle(sweep: Sweep, position: list[Value], source: Value, destinatio
     move(writer, destination, writes=True)
 
 
-def write_sweep(sweep: Sweep, rows: int, grain: int, function: Function, call: RoutineCall) -> None:
-    """The code of a routine with `rows`, of which each `grain` have equally many bundles."""
+def write_sweep(sweep: Sweep, by_rows: bool, function: Function, call: RoutineCall) -> None:
+    """The code of a routine whose rows are the bundles, or `by_rows` the outermost dimension."""
     function.is_rough = sweep.cycles >= _LONG_BUNDLE * math.prod(sweep.steps)
-    bundles = math.prod(sweep.steps) // -(-rows // grain)
-    begin, end = call.begin / grain, (call.end + (grain - 1)) / grain
-    with function.loop(begin * bundles, end * bundles, entered=True) as number:
+    begin, end, grain = call.begin, call.end, sweep.grain
+    if by_rows:
+        begin, end = (
+            function.index(0),
+            (end - begin + (grain - 1)) / grain * math.prod(sweep.steps[1:]),
+        )
+    with function.loop(begin, end, entered=True) as number:
         position: list[Value] = []
         for count in sweep.steps[:0:-1]:
             position.insert(0, number % count)
             number = number / count
         position.insert(0, number)
         position[sweep.across] *= sweep.bundle * sweep.form.lanes
-        _write_bundle(sweep, position, *call.pointers)
+        if by_rows:
+            position[0] += call.begin
+        stop = call.end if by_rows and not sweep.across else sweep.batch[sweep.across].size
+        used = function.intrinsic("smin", stop - position[sweep.across], sweep.form.lanes)
+        _write_bundle(sweep, position, used, *call.pointers)

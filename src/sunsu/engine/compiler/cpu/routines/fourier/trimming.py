@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from sunsu.engine.compiler.cpu import maths
 from sunsu.engine.compiler.ir import expr as ex
-from sunsu.engine.compiler.ir.expr import Expr, Load, Op
+from sunsu.engine.compiler.ir.expr import Const, Expr, Load, Op
 from sunsu.engine.compiler.lowering.layout import sliced
 from sunsu.engine.compiler.lowering.program import Scope
 from sunsu.engine.compiler.lowering.state import Lazy, positions, real_part_of_conversion
@@ -35,6 +35,15 @@ def _conditions(expr: Expr | None) -> Iterator[Expr]:
             yield from (*_conditions(test), *_conditions(chosen))
 
 
+def _real_number(z: Expr) -> Expr | None:
+    """The real part of a complex number that is known to have no other."""
+    if isinstance(z, Op) and z.name == "make_complex":
+        real, imaginary = z.operands
+        return real if isinstance(imaginary, Const) and not imaginary.value else None
+    found = real_part_of_conversion(z)
+    return found if found and 2 * found.dtype.itemsize == z.dtype.itemsize else None
+
+
 def without_zeros(x: Lazy, axes: Sequence[int]) -> Lazy:
     """`x` less the padding at the end of these axes, and as real numbers if it was made of them."""
     sizes, places = list(x.shape), positions(x.shape)
@@ -43,8 +52,7 @@ def without_zeros(x: Lazy, axes: Sequence[int]) -> Lazy:
             if isinstance(test, Op) and test.operands[0].affine == (((places[axis], 1),), 0):
                 sizes[axis] = min(sizes[axis], test.params["extent"])
     x = sliced(x, list(map(range, sizes))) if tuple(sizes) != x.shape else x
-    real = real_part_of_conversion(x.expr)
-    return Lazy(x.shape, real) if real and 2 * real.dtype.itemsize == x.dtype.itemsize else x
+    return Lazy(x.shape, _real_number(x.expr) or x.expr)
 
 
 class Use(NamedTuple):
@@ -72,5 +80,6 @@ def _use_by(scope: Scope, user: Equation, atom: Atom, steps: int) -> Use:
         return Use(tuple(shape[n] for n in inverse_permutation(params["permutation"])), is_real)
     is_elementwise = maths.supports(name, ex.source_dtype(name, [x.type for x in user.inputs]))
     if is_elementwise and user.outputs[0].shape == atom.type.shape:
-        return Use(use_of(scope, user.outputs[0], steps).shape, name == "real")
+        drops_imaginary = name in ("real", "convert") and user.outputs[0].type.kind == "f"
+        return Use(use_of(scope, user.outputs[0], steps).shape, drops_imaginary)
     return Use(atom.type.shape)
