@@ -5,6 +5,7 @@ vectors, and the few instructions that Sunsu names are replaced by what Intel's 
 So this finds Sunsu's faults, but not those of LLVM's own code generator for AVX-512.
 """
 
+import contextlib
 import math
 from unittest import mock
 
@@ -60,7 +61,16 @@ def _compress(vector, rest, mask):
     return vector.function.call_external(name, vector.dtype, vector.lanes, vector, mask, rest)
 
 
+def _dpbf16ps(total, left, right):
+    """The odd term first, and each addition rounded."""
+    for half in (lambda words: words & -0x10000), (lambda words: words << 16):
+        factors = (half(each).bitcast(total.dtype) for each in (left, right))
+        total = total.function.intrinsic("fma", *factors, total)
+    return total
+
+
 _INSTRUCTIONS = {
+    "llvm.x86.avx512bf16.dpbf16ps": _dpbf16ps,
     "llvm.x86.avx512.mask.getexp": _getexp,
     "llvm.x86.avx512.mask.getmant": _getmant,
     "llvm.x86.avx512.mask.scalef": _scalef,
@@ -76,9 +86,13 @@ def can_simulate(target):
 
 
 def begin():
-    """From now on, simulate the processor that `SUNSU_CPU` names, if this one cannot be it."""
+    """From now on, simulate the processor that `SUNSU_CPU` names, if this one cannot be it.
+
+    Closing the result ends that.
+    """
+    patches = contextlib.ExitStack()
     if not can_simulate(machine.chosen_target()):
-        return
+        return patches
     call_external, can_run = Function.call_external, machine.can_run
     object_code = machine.object_code
 
@@ -95,6 +109,11 @@ def begin():
         target = machine.host_target() if can_simulate(target) else target
         return object_code(text, target, *args, **keywords)
 
-    mock.patch.object(Function, "call_external", call).start()
-    mock.patch.object(machine, "object_code", compile_for_host).start()
-    mock.patch.object(machine, "can_run", lambda each: can_run(each) or can_simulate(each)).start()
+    for patch in (
+        mock.patch.object(Function, "call_external", call),
+        mock.patch.object(machine, "object_code", compile_for_host),
+        mock.patch.object(machine, "can_run", lambda each: can_run(each) or can_simulate(each)),
+    ):
+        patch.start()
+        patches.callback(patch.stop)
+    return patches

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from sunsu.engine.base import dtypes
 from sunsu.engine.base.dtypes import DType
 from sunsu.engine.compiler.ir import expr as ex
-from sunsu.engine.compiler.ir.expr import Load
+from sunsu.engine.compiler.ir.expr import Load, Op
 from sunsu.engine.compiler.ir.products import SMALLEST_TILED, factor_of
 from sunsu.engine.compiler.lowering.reductions import reduced
 from sunsu.engine.compiler.lowering.state import (
@@ -93,12 +93,19 @@ def _converted(value: Lazy, dtype: DType) -> Lazy:
     return Lazy(value.shape, ex.converted(value.expr, dtype))
 
 
+def _multiplies_narrow(lowering: Lowering, narrow: DType, wide: DType) -> bool:
+    if narrow == dtypes.BF16:
+        return wide == dtypes.F32 and lowering.target.multiplies_bfloat16
+    return dtypes.KINDS[narrow] in "iu" and narrow.itemsize <= 2 and dtypes.KINDS[wide] in "iu"
+
+
 def _factor(lowering: Lowering, operand: Lazy, dtype: DType) -> Lazy:
     """`operand` in a form that a tile can read. It stays narrow if it can be multiplied so."""
     wide = _converted(operand, dtype)
-    is_paired = operand.dtype == dtypes.BF16 and lowering.target.multiplies_bfloat16
-    if is_paired or dtypes.KINDS[operand.dtype] in "iu" and operand.dtype.itemsize <= 2:
-        return _converted(lowering.in_memory(operand), dtype)
+    if isinstance(wide.expr, Op) and wide.expr.name == "convert":
+        narrow = Lazy(wide.shape, wide.expr.operands[0])
+        if _multiplies_narrow(lowering, narrow.dtype, dtype):
+            return _converted(lowering.in_memory(narrow), dtype)
     if operand.size > _WIDENED_WHOLE and factor_of(wide.expr):
         return wide
     return lowering.in_memory(lowering.settle(wide))

@@ -264,7 +264,7 @@ class _ProductWriter:
         left = (form.dtype,) if cuts.packs_left else form.left.dtypes
         right = (form.dtype,) if cuts.packs_right else form.right.dtypes
         is_ragged = tile.along_sum and form.summed[-1].extent % tile.lanes > 0
-        kind = Multiplier(tile, left, right, is_ragged)
+        kind = Multiplier(tile, left, right, is_ragged, packed=form.packed)
         if form.is_inline:
             return multiply_block(f, kind, block, levels)
         if not cuts.has_short_tiles:

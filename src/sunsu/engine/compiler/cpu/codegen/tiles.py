@@ -19,6 +19,7 @@ from sunsu.engine.compiler.cpu.codegen.blocks import (
     weighted_sum,
 )
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Value, Variable
+from sunsu.engine.compiler.cpu.codegen.words import in_pairs, multiply_words
 from sunsu.engine.compiler.cpu.maths.formats import memory_dtype
 from sunsu.engine.compiler.ir.products import Tile
 
@@ -32,6 +33,7 @@ class Multiplier(NamedTuple):
     has_ragged_sum: bool = False  # For lanes along the sum.
     subtracts: bool = False  # The product, from a result of whole tiles. For lanes along columns.
     conjugates_left: bool = False  # Likewise.
+    packed: DType | None = None  # If each element is a word of several terms, their dtype.
 
     @property
     def dtype(self) -> DType:
@@ -91,14 +93,13 @@ def _clamped(f: Function, first: Number, count: int, stop: Number) -> list[Numbe
     return [first, *(smaller(f, each, last) for each in later)]
 
 
-def _multiply_add(total: Variable, left: Value, right: Value) -> None:
+def _multiply_add(kind: Multiplier, total: Variable, left: Value, right: Value) -> None:
+    if kind.packed is not None:
+        return total.set(multiply_words(kind.packed, left, right, total.get()))
     if total.dtype.kind == "f":
         return total.set(total.function.multiply_add(left, right, total.get()))
     terms = left * right
-    if terms.lanes > total.lanes:  # Narrow integers, which processors multiply and add in pairs.
-        even, odd = (terms.shuffle(range(start, terms.lanes, 2)) for start in (0, 1))
-        terms = even + odd
-    total.set(total.get() + terms)
+    total.set(total.get() + (terms if terms.lanes == total.lanes else in_pairs(terms)))
 
 
 def _swapped(vector: Value) -> Value:
@@ -132,7 +133,7 @@ def _outer_products(
             pointer = left.offset(along_left, kind.left[0]).offset(part, raw)
             scalar = blocks.read(pointer, kind.left if parts == 1 else [raw], 1).splat(zero.lanes)
             for total, vector in zip(totals, vectors):
-                _multiply_add(total, scalar, vector)
+                _multiply_add(kind, total, scalar, vector)
     sign = 1 if kind.conjugates_left else -1
     for pair in zip(sums[::2], sums[1::2]) if parts == 2 else ():
         for real, imaginary in zip(*pair):
@@ -236,7 +237,7 @@ def _add_terms(
         passing, groups = (read(left, kind.left) for left in lefts), sums
     for vector, totals in zip(passing, groups):
         for other, total in zip(held, totals):
-            _multiply_add(total, vector, other)
+            _multiply_add(kind, total, vector, other)
 
 
 def _sums_of_lanes(vectors: list[Value]) -> list[Value]:

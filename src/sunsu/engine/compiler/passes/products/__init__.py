@@ -1,8 +1,8 @@
 """Turns the kernels that are matrix products into `Product`s.
 
-`forms` lists the register tiles, `cutting` chooses the blocks, and `epilogues` finds what can be
-fused into them. This module adds the copies that they ask for, each before the outermost loop that
-leaves its source alone.
+`forms` lists the register tiles, `cutting` chooses the blocks, `padding` finds the terms that those
+can skip, and `epilogues` what can be fused into them. This module adds the `copies` and the `words`
+that they ask for, each before the outermost loop that leaves its source alone.
 """
 
 import functools
@@ -33,6 +33,7 @@ from sunsu.engine.compiler.passes.products.forms import (
     factors_of,
 )
 from sunsu.engine.compiler.passes.products.padding import Margin, clips, margins
+from sunsu.engine.compiler.passes.products.words import packed, words_for
 from sunsu.engine.compiler.passes.schedule import fuse_axes
 from sunsu.engine.compiler.target import Target
 
@@ -117,31 +118,43 @@ class _Scheduler:
         left, right = factors if choice.form.left is earlier[0] else factors[::-1]
         return choice._replace(form=choice.form._replace(left=left, right=right))
 
+    def _is_fixed(self, factor: Factor, loops: Sequence[_Loop]) -> bool:
+        is_small = extent_of(factor.load.axes) * factor.dtypes[-1].itemsize <= _MOST_KEPT
+        return is_small and self._outermost(factor, loops) is not None
+
+    def _place(
+        self,
+        done: Block,
+        loops: Sequence[_Loop],
+        factor: Factor,
+        statement: Statement,
+        copy: Factor,
+    ) -> Factor:
+        """Put the statement that copies a factor where it runs least often."""
+        loop = self._outermost(factor, loops)
+        (done if loop is None else loop.before).append(statement)
+        for each in loops if loop is None else loops[: loops.index(loop)]:
+            self.written(each.loop).add(copy.load.buffer)
+        return copy
+
     def _product(self, kernel: Kernel, done: Block, loops: Sequence[_Loop]) -> Product | None:
-        def is_fixed(factor: Factor) -> bool:
-            is_small = extent_of(factor.load.axes) * factor.dtypes[-1].itemsize <= _MOST_KEPT
-            return is_small and self._outermost(factor, loops) is not None
-
-        def place(factor: Factor, statement: Statement, copy: Factor) -> Factor:
-            loop = self._outermost(factor, loops)
-            (done if loop is None else loop.before).append(statement)
-            for each in loops if loop is None else loops[: loops.index(loop)]:
-                self.written(each.loop).add(copy.load.buffer)
-            return copy
-
-        factors = factors_of(kernel)
+        place, factors = functools.partial(self._place, done, loops), factors_of(kernel)
         assert factors is not None
+        if words := words_for(kernel, factors, self.target):
+            left, right = (place(each, *packed(each, words, kernel)) for each in factors)
+            factors, kernel = (left, right), words.product(kernel, left, right)
         padding = list(self._margins(factors))
         filled = {axis: margin.share for margin in padding for axis in margin.strides}
-        known = Circumstances(factors, list(filter(is_fixed, factors)), filled)
+        known = Circumstances(factors, [f for f in factors if self._is_fixed(f, loops)], filled)
         if (choice := self._choice(kernel, known, bool(loops))) is None:
+            assert words is None, "only a tile can multiply words"
             return None
         left, right = (
             place(factor, *copy) if (copy := copy_for_tile(factor, choice.form, kernel)) else factor
             for factor in choice.form[:2]
         )
-        form = choice.form._replace(left=left, right=right)
-        cuts, schedule = cut(kernel, form, choice.cycles, self.target, is_fixed(right))
+        form = choice.form._replace(left=left, right=right, packed=words.dtype if words else None)
+        cuts, schedule = cut(kernel, form, choice.cycles, self.target, self._is_fixed(right, loops))
         cuts = cuts._replace(clips=tuple(clips(form, padding, cuts.lengths)))
         if not form.is_inline:
             self.tiles.add((form.tile.shared, form.dtype))
