@@ -14,6 +14,7 @@ import sunsu.numpy as jnp
 from sunsu import lax
 from sunsu.engine.base import settings
 from sunsu.engine.compiler.generate import generate
+from sunsu.engine.compiler.ir.printer import describe
 from sunsu.engine.compiler.ir.verifier import verify
 from sunsu.engine.compiler.target import named_target
 from sunsu.engine.core import stage
@@ -174,6 +175,19 @@ def test_small_complex_matrices_match_lapack(shape):
 
     operands = positive_definite(*shape, complex=True), normal(*shape, complex=True)
     for got, want in zip(*(results_of(f, *operands) for f in (sunsu.jit(function), function))):
+        np.testing.assert_allclose(got, want, atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    "case", sample(itertools.product([(2100, 100), (100, 2100)], [False, True]), 1), ids=str
+)
+def test_an_oblong_svd_keeps_the_signs_of_lapack(case):
+    def function(a):
+        return L.svd(a, full_matrices=False), L.svdvals(a)
+
+    a = normal(*case[0], complex=case[1])
+    assert "qr" in describe(generated(function, a).report)
+    for got, want in zip(*(results_of(f, a) for f in (sunsu.jit(function), function))):
         np.testing.assert_allclose(got, want, atol=1e-10)
 
 

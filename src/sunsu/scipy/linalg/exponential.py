@@ -38,26 +38,28 @@ def _norm(a: Array) -> Array:
     return jnp.linalg.matrix_norm(lax.stop_gradient(a), ord=1, keepdims=True)
 
 
-def _pade_parts(a: Array, squarings: Array) -> tuple[Array, Array, Array]:
+def _pade_parts(a: Array) -> tuple[Array, Array, Array]:
     """The even and the odd terms of the numerator, and how often the quotient must be squared.
 
     A large matrix gets the least degree that will do. And where its powers show that the norm
     overstates it, one halving is undone (Al-Mohy and Higham, "A new scaling and squaring algorithm
     for the matrix exponential", 2009). More could spoil the quotient's rounding.
     """
-    reaches, a = _REACHES[dtypes.real_dtype(a.dtype)], a * 0.5**squarings
+    reaches, (excess, squarings) = _REACHES[dtypes.real_dtype(a.dtype)], _squarings(a)
     *lower, top = reaches
-    is_choosy, size = a.shape[-1] >= _CHOOSY_FROM, _norm(a)
+    is_choosy, shrink = a.shape[-1] >= _CHOOSY_FROM, jnp.exp2(-squarings)
+    a, size = a * shrink, excess * shrink * reaches[top]
 
-    def beyond(degree: int, product: Callable[[], Array]) -> Array:
-        """A product whose weight is zero up to this degree."""
+    def beyond(degree: int, products: Callable[[], list[Array]], count: int = 1) -> list[Array]:
+        """Products whose weight is zero up to this degree."""
         if not is_choosy:
-            return product()
-        return lax.cond(jnp.any(size > reaches[degree]), product, lambda: jnp.zeros_like(a))
+            return products()
+        is_needed = jnp.any(size > reaches[degree])
+        return lax.cond(is_needed, products, lambda: [jnp.zeros_like(a)] * count)
 
     square = a @ a
-    fourth = beyond(3, lambda: square @ square)
-    sixth = beyond(5, lambda: fourth @ square)
+    (fourth,) = beyond(3, lambda: [square @ square])
+    (sixth,) = beyond(5, lambda: [fourth @ square])
     weights: Sequence[ArrayLike] = _weights(top, top + 1)
     if is_choosy:
         half = reaches[top] / 2
@@ -67,23 +69,23 @@ def _pade_parts(a: Array, squarings: Array) -> tuple[Array, Array, Array]:
         weights = list(jnp.asarray(table, size.dtype).T[:, choice])
         squarings = squarings - is_overscaled
 
-    def combine(first: int) -> Array:
-        def total(weights: Sequence[ArrayLike], *powers: Array) -> Array:
-            return functools.reduce(jnp.add, map(jnp.multiply, weights, powers))
-
-        low, high = weights[first:8:2], weights[first + 8 :: 2]
-        terms = total(low, identity_like(a), square, fourth, sixth)
-        return (
-            terms + beyond(7, lambda: sixth @ total(high, square, fourth, sixth)) if high else terms
-        )
-
-    return combine(0), a @ combine(1), squarings
+    powers = identity_like(a), square, fourth, sixth
+    parts = [_combination(weights[first:8:2], powers) for first in (0, 1)]
+    if top > 7:
+        high = [weights[first::2] for first in (8, 9)]
+        rest = beyond(7, lambda: [sixth @ _combination(each, powers[1:]) for each in high], count=2)
+        parts = list(map(jnp.add, parts, rest))
+    return parts[0], a @ parts[1], squarings
 
 
-def _squarings(a: Array) -> Array:
-    """How often each matrix must be halved for the approximant to hold."""
-    size = _norm(a / max(_REACHES[dtypes.real_dtype(a.dtype)].values()))
-    return jnp.ceil(jnp.log2(jnp.where(size < jnp.inf, jnp.maximum(size, 1), 1)))
+def _combination(weights: Sequence[ArrayLike], powers: Sequence[Array]) -> Array:
+    return functools.reduce(jnp.add, map(jnp.multiply, weights, powers))
+
+
+def _squarings(a: Array) -> tuple[Array, Array]:
+    """Each matrix's norm over the approximant's reach, and so how often it must be halved."""
+    excess = _norm(a * (1 / max(_REACHES[dtypes.real_dtype(a.dtype)].values())))
+    return excess, jnp.ceil(jnp.log2(jnp.where(excess < jnp.inf, jnp.maximum(excess, 1), 1)))
 
 
 @standard_modes()
@@ -91,7 +93,7 @@ def _scale_and_square(a: Array) -> Array:
     """The running power is kept as `rest + diag(ones)`, with a one for each diagonal entry that has
     not yet decayed. Adding them at once would round away the slow rates of a stiff matrix.
     """
-    (even, odd, squarings), diagonal = _pade_parts(a, _squarings(a)), on_diagonal(a)
+    (even, odd, squarings), diagonal = _pade_parts(a), on_diagonal(a)
 
     def square(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         count, rest, ones = state
@@ -157,7 +159,7 @@ def expm(
     a = _exponent("expm", A)
     if max_squarings is None:
         return exponential(a)
-    return jnp.where(_squarings(a) > max_squarings + 1, jnp.nan, exponential(a))
+    return jnp.where(_squarings(a)[1] > max_squarings + 1, jnp.nan, exponential(a))
 
 
 def expm_frechet(

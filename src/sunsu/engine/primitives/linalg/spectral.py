@@ -16,6 +16,7 @@ from sunsu.engine.primitives.linalg import matrices
 from sunsu.engine.primitives.linalg.elimination import solve
 from sunsu.engine.primitives.linalg.lapack import factorisation
 from sunsu.engine.primitives.linalg.matrices import adjoint, as_column, as_row, diagonal, product
+from sunsu.engine.primitives.linalg.orthogonal import qr
 
 Differentiated: TypeAlias = tuple[list[Array], list[Array]]  # The results, and their tangents.
 
@@ -136,8 +137,28 @@ def _singular_mixing(values: Array, projected: Array) -> list[Array]:
     return [left, ew.subtract(stretch, turn)]
 
 
+def starts_with_qr(a: Array | ArrayType, full_matrices: bool, compute_uv: bool) -> bool:
+    """Whether an SVD is mostly a QR factorisation, and one that is worth dividing among threads."""
+    short, long = sorted(a.shape[-2:])
+    is_large = short >= 16 and long >= 2 * short and long * short * short >= 20_000_000
+    return is_large and not (full_matrices and compute_uv)
+
+
+def _svd_expand(a: Array, full_matrices: bool, compute_uv: bool) -> list[Array]:
+    """The SVD of the triangle. LAPACK takes the same steps, so the vectors have its signs."""
+    if not starts_with_qr(a, full_matrices, compute_uv):
+        return NotImplemented
+    is_tall = a.shape[-2] > a.shape[-1]
+    q, r = qr(a if is_tall else adjoint(a), full_matrices=False, pivoting=False)
+    values, *vectors = svd(r if is_tall else adjoint(r), full_matrices=False, compute_uv=compute_uv)
+    if not vectors:
+        return [values]
+    u, vh = vectors
+    return [values, product(q, u), vh] if is_tall else [values, u, product(vh, adjoint(q))]
+
+
 # Gives the singular values in descending order, then perhaps U and the adjoint of V.
-svd = factorisation("svd", _svd_type, jvp=_svd_jvp)
+svd = factorisation("svd", _svd_type, expand=_svd_expand, jvp=_svd_jvp)
 
 
 def _eig_type(a: ArrayType, left: bool, right: bool, differentiable: bool) -> list[ArrayType]:

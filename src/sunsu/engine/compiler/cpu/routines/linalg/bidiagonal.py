@@ -52,7 +52,7 @@ def make_upper(bands: Bands, left: Vectors | None) -> None:
 
 def diagonalise(bands: Bands, sides: Sides) -> Value:
     """Leave the descending singular values in `d`, and give the lanes that did not converge."""
-    f, d, size = bands.f, bands.d, bands.size
+    f, size = bands.f, bands.size
     threshold, unfinished = _threshold(bands), Variable(f.constant(False, BOOL, bands.lanes))
     swept = bands.variable(-1), bands.variable(-1)  # The block of the last sweep.
     is_rising = Variable(unfinished.get())
@@ -64,8 +64,8 @@ def diagonalise(bands: Bands, sides: Sides) -> Value:
         if size > 2:
             with f.when(unfinished.get().any()):
                 is_new = (block.first > swept[1].get()) | (block.last < swept[0].get())
-                top, bottom = (size_of(bands.pick(end, d)[0]) for end in block)
-                update(is_rising, is_new, top < bottom)
+                ends = bands.ends(block, bands.d)
+                update(is_rising, is_new, size_of(ends.top) < size_of(ends.bottom))
                 with bands.mirrored(is_rising.get(), block) as forwards:
                     is_swept = _iterate(bands, forwards, is_rising.get(), sides)
                 for variable, end in zip(swept, block):
@@ -120,7 +120,7 @@ def _iterate(bands: Bands, block: Block, is_mirrored: Value, sides: Sides) -> Va
     """Split the block if a relative test allows, and else sweep it. Gives the lanes that swept."""
     f, d, e = bands.f, bands.d, bands.e
     tolerance, epsilon = _tolerance(bands.dtype), roundoff(bands.dtype)
-    (top,), (bottom, beside) = bands.pick(block.first, d), bands.pick(block.last, d, e.corner(-1))
+    top, above, beside, bottom = bands.ends(block, d)
     bound, least, most = Variable(size_of(top)), Variable(size_of(top)), Variable(size_of(bottom))
     cut = Variable(f.select(size_of(beside) <= tolerance * size_of(bottom), block.last - 1, -1))
     with bands.sweep(block) as (i, is_inside, _, _):
@@ -132,7 +132,7 @@ def _iterate(bands: Bands, block: Block, is_mirrored: Value, sides: Sides) -> Va
         assign(is_inside & cut.get().eq(bands.position(i)), e, i, 0)
 
     # The lesser singular value of the last two rows, unless that would spoil the least of all.
-    x, y = size_of(bands.pick(block.last - 1, d)[0]), size_of(bottom)
+    x, y = size_of(above), size_of(bottom)
     shift = 2 * x / (length(x + y, beside) + length(x - y, beside)) * y
     is_safe = bands.size * tolerance * (least.get() / most.get()) > max(epsilon, tolerance / 100)
     is_shifted = is_safe & (shift / size_of(top) >= math.sqrt(epsilon)) & (shift < math.inf)

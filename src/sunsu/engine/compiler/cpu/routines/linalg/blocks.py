@@ -78,6 +78,13 @@ def subtract_product(
         multiply_block(f, kind, block, [Level(depth, a.column_stride, b.row_stride)])
 
 
+@subroutine
+def clear(f: Function, m: Matrix, rows: Value, columns: Value) -> None:
+    m = m.wide(Tiling.of(f.target, m.dtype).width)
+    with f.loop(0, rows) as i, f.loop(0, columns, m.lanes, entered=True) as j:
+        m[i, j] = 0
+
+
 def finish_row(
     f: Function, x: Matrix, weights: Matrix, top: Value, row: Value, scale: Value, columns: Position
 ) -> None:

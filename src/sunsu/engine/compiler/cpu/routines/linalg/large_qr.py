@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Value, Variable
 from sunsu.engine.compiler.cpu.routines.linalg.blocks import (
     Tiling,
+    clear,
     lane_numbers,
     least,
     solve_block,
@@ -41,9 +42,7 @@ def _negated_overlaps(
     f: Function, target: Matrix, a: Matrix, b: Matrix, rows: Value, count: Value, columns: Value
 ) -> None:
     """`target = -a.H @ b`, where `a` has `count` columns."""
-    wide = target.wide(Tiling.of(f.target, a.dtype).width)
-    with f.loop(0, count) as i, f.loop(0, columns, wide.lanes, entered=True) as j:
-        wide[i, j] = 0
+    clear(f, target, count, columns)
     with f.loop(0, rows, _STRETCH) as top:
         factors = a.corner(top).transposed.conjugated, b.corner(top)
         subtract_product(f, target, *factors, count, columns, least(f, _STRETCH, rows - top))
@@ -186,10 +185,10 @@ def householder_product(lowering: Lowering, a: Lazy, scales: Lazy) -> Lazy:
 
     def multiply(f: Function, task: Value, v: Matrix, t: Matrix, target: Matrix) -> None:
         left = (strips - 1 - task) * block  # The longest tasks go first.
-        strip, width = target.corner(0, left).wide(tiling.width), least(f, block, columns - left)
-        with f.loop(0, rows) as i, f.loop(0, width, tiling.width, entered=True) as j:
-            is_diagonal = lane_numbers(f, left + j - i, a.dtype, tiling.width).eq(0)
-            strip[i, j] = strip.field.from_real(is_diagonal.cast(strip.field.real))
+        width = least(f, block, columns - left)
+        clear(f, target.corner(0, left), rows, width)
+        with f.loop(left, left + width, entered=True) as i:
+            target[i, i] = target.field.one(f)
         last = least(f, left, (rank - 1) // block * block)
         room = Matrix.scratch(f, a.dtype, 1, block, block)
         with f.loop(0, last + 1, block, entered=True) as back:

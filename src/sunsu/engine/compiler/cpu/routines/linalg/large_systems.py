@@ -6,15 +6,15 @@ for that (the look-ahead of Strazdins, 1998). Strips depend on the shape alone, 
 The error bounds are those of LAPACK's blocked algorithms, since no block is ever inverted.
 """
 
-import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from sunsu.engine.base.dtypes import I32, I64
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Value, Variable
 from sunsu.engine.compiler.cpu.maths.floats import INTEGERS
 from sunsu.engine.compiler.cpu.routines.linalg.blocks import (
     Tiling,
+    clear,
     eliminate,
     finish_row,
     lane_numbers,
@@ -25,7 +25,6 @@ from sunsu.engine.compiler.cpu.routines.linalg.blocks import (
 from sunsu.engine.compiler.cpu.routines.linalg.stacks import (
     Job,
     Matrix,
-    Position,
     contents,
     copied,
     new_view,
@@ -33,8 +32,6 @@ from sunsu.engine.compiler.cpu.routines.linalg.stacks import (
 )
 from sunsu.engine.compiler.lowering.state import Lazy, Lowering
 from sunsu.engine.core import ArrayType
-
-_FEW_COLUMNS = 2  # So many right-hand sides are solved one by one, as they would waste a tile.
 
 
 def upper_cholesky(lowering: Lowering, a: Lazy) -> Lazy:
@@ -113,9 +110,8 @@ def lower_product(lowering: Lowering, a: Lazy, b: Lazy, transposed: bool) -> Laz
 
     def body(f: Function, task: Value, first: Matrix, second: Matrix, c: Matrix) -> None:
         left, negated = task * block, Matrix.scratch(f, a.dtype, 1, block, block)
-        width, strip = least(f, block, size - left), c.corner(0, left).wide(tiling.width)
-        with f.loop(0, size) as i, f.loop(0, width, tiling.width, entered=True) as j:
-            strip[i, j] = 0
+        width = least(f, block, size - left)
+        clear(f, c.corner(0, left), size, width)
         with f.loop(left, size, block, entered=True) as k:
             depth = least(f, block, size - k)
             with f.loop(0, depth, entered=True) as i, f.loop(0, width, entered=True) as j:
@@ -144,8 +140,7 @@ def lu(lowering: Lowering, a: Lazy, types: Sequence[ArrayType]) -> list[Lazy]:
         left, first = (step + task) % strips * block, (step - 1) * block
         width, last = least(f, block, columns - left), least(f, step * block, rank)
         with f.when((step > 0) & left.ne(first)):
-            with f.loop(first, last) as k:
-                _exchange(f, m.corner(0, left), k, pivots[k].cast(I64), width)
+            _exchange(f, m.corner(0, left), pivots, first, last, width, 0)
             with f.when(left > first):
                 parts = m.corner(first, left), m.corner(first, first)
                 eliminate(f, *parts, rows - first, width, last - first, unit=True)
@@ -158,10 +153,16 @@ def lu(lowering: Lowering, a: Lazy, types: Sequence[ArrayType]) -> list[Lazy]:
     return [*map(contents, outputs)]
 
 
-def _exchange(f: Function, m: Matrix, first: Value, second: Value, columns: Value) -> None:
+@subroutine
+def _exchange(
+    f: Function, m: Matrix, pivots: Matrix, first: Value, last: Value, columns: Value, origin: Value
+) -> None:
+    """Exchange each of these rows with its pivot, which counts from `origin`."""
     m = m.wide(Tiling.of(f.target, m.dtype).width)
-    with f.loop(0, columns, m.lanes, entered=True) as j:
-        m[first, j], m[second, j] = m[second, j], m[first, j]
+    with f.loop(first, last) as row:
+        other = pivots[row].cast(I64) - origin
+        with f.when(other.ne(row)), f.loop(0, columns, m.lanes, entered=True) as j:
+            m[row, j], m[other, j] = m[other, j], m[row, j]
 
 
 @subroutine
@@ -175,9 +176,8 @@ def _factor_columns(
         eliminate(f, m.corner(0, left), m, rows, width, least(f, left, rows), unit=True)
         with f.loop(left, least(f, left + width, least(f, rows, columns))) as k:
             column = m.corner(0, k)
-            pivot = _largest(f, column, k, rows)
-            pivots[k] = (origin + pivot).cast(I32)
-            _exchange(f, m, k, pivot, columns)
+            pivots[k] = (origin + _largest(f, column, k, rows)).cast(I32)
+            _exchange(f, m, pivots, k, k + 1, columns, origin)
             divisor = field.or_one(column[k])  # Below a zero pivot all is zero.
             above = field.select(lane_numbers(f, left - k, m.dtype, width) > 0, narrow[k], 0)
             with f.loop(k + 1, rows) as i:
@@ -201,8 +201,6 @@ def _largest(f: Function, column: Matrix, first: Value, rows: Value) -> Value:
 def triangular_solve(lowering: Lowering, a: Lazy, b: Lazy, lower: bool, unit: bool) -> Lazy:
     """`inverse(a) @ b`. Many columns are divided among the tasks, and otherwise the rows are."""
     (size, columns), tiling = b.shape[-2:], Tiling.of(lowering.target, a.dtype)
-    if columns <= _FEW_COLUMNS:
-        return _solve_vectors(lowering, a, b, lower, unit)
     view, x = lowering.view(a), copied(lowering, b, tiling.pitch(columns))
     tiles, block = -(-columns // tiling.width), tiling.block(size, most=96)
     strip = tiling.width * min(max(tiles // 16, 1 + (tiles > 3)), 16)
@@ -233,73 +231,3 @@ def triangular_solve(lowering: Lowering, a: Lazy, b: Lazy, lower: bool, unit: bo
     else:
         job.run(lowering, by_columns, strips)
     return contents(x)
-
-
-def _solve_vectors(lowering: Lowering, a: Lazy, b: Lazy, lower: bool, unit: bool) -> Lazy:
-    """Substitution with the lanes along the triangle's rows, or its columns, as memory has it."""
-    (size, columns), view = b.shape[-2:], lowering.view(a)
-    if 1 not in view.strides[-2:]:
-        view = lowering.view(a, contiguous=True)
-    by_rows, lanes = view.strides[-1] == 1, Tiling.of(lowering.target, a.dtype).width
-    result = new_view(ArrayType(b.shape, b.dtype))
-
-    def body(f: Function, column: Value, triangle: Matrix, side: Matrix, target: Matrix) -> None:
-        x = Matrix.scratch(f, a.dtype, 1, size + 2 * lanes).corner(lanes)
-        lines = triangle if by_rows else triangle.transposed
-        with f.loop(0, size) as i:
-            x[i] = side[i, column]
-        with f.loop(0, size) as step:
-            k = step if lower else size - 1 - step
-            line = _Line(lines.corner(k), x, k, size, lanes, before=lower == by_rows)
-            solved = x[k] - line.dot() if by_rows else x[k]
-            solved = solved if unit else x.field.divide(solved, triangle[k, k])
-            x[k] = target[k, column] = solved
-            if not by_rows:
-                line.subtract(solved)
-
-    inputs, cycles = [view, lowering.view(b)], columns * size * (40 + size // lanes)
-    Job("triangular_solve", a.shape[:-2], inputs, [result], cycles).run(lowering, body, columns)
-    return contents(result)
-
-
-class _Line:
-    """The entries of a triangle's line before the diagonal, or after it, and their partners in `x`.
-
-    Vectors are counted from the matrix's edge. The one that meets the diagonal is masked, and may
-    reach into the margins of `x`.
-    """
-
-    def __init__(
-        self, line: Matrix, x: Matrix, diagonal: Value, size: int, lanes: int, before: bool
-    ) -> None:
-        self.f = f = diagonal.function
-        self.line, self.x = line.wide(lanes), x.wide(lanes)
-        whole = (diagonal if before else size - 1 - diagonal) & -lanes
-        self.span: tuple[Position, Position] = (0, whole) if before else (size - whole, size)
-        self.edge = whole if before else size - whole - lanes
-        distance = lane_numbers(f, self.edge - diagonal, x.dtype, lanes)
-        self.inside = distance < 0 if before else distance > 0
-        self.ragged = x.field.load(self.line.at(0, self.edge), lanes, self.inside)
-
-    @contextlib.contextmanager
-    def _vectors(self) -> Iterator[tuple[Value, Value]]:
-        with self.f.loop(*self.span, self.x.lanes) as j:
-            yield j, self.line[0, j]
-
-    def dot(self) -> Value:
-        x, field = self.x, self.x.field
-        partial = Variable(field.zeros(self.f, x.lanes))
-        with self._vectors() as (j, entries):
-            partial.set(field.multiply_add(entries, x[0, j], partial.get()))
-        rest = field.multiply(self.ragged, x[0, self.edge])
-        total = partial.get() + field.select(self.inside, rest, 0)
-        while (half := total.lanes // 2) >= field.parts:
-            total = total.shuffle(range(half)) + total.shuffle(range(half, 2 * half))
-        return total
-
-    def subtract(self, weight: Value) -> None:
-        """Lanes beyond the diagonal are spoilt, and are never read again."""
-        x, field = self.x, self.x.field
-        x[0, self.edge] = field.multiply_add(-weight, self.ragged, x[0, self.edge])
-        with self._vectors() as (j, entries):
-            x[0, j] = field.multiply_add(-weight, entries, x[0, j])

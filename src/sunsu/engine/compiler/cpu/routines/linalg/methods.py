@@ -17,6 +17,7 @@ from sunsu.engine.compiler.cpu.routines.linalg import (
     large_systems,
     small_factors,
     small_systems,
+    substitution,
 )
 from sunsu.engine.compiler.cpu.routines.linalg.blocks import Tiling
 from sunsu.engine.compiler.cpu.routines.linalg.stacks import lanes_for, transposed
@@ -31,10 +32,12 @@ from sunsu.engine.compiler.lowering.state import (
     result_type,
 )
 from sunsu.engine.core import ArrayType, Equation
+from sunsu.engine.primitives.linalg.spectral import starts_with_qr
 from sunsu.engine.primitives.linalg.unrolled import is_tiny
 
 LARGEST_UNBLOCKED = 12  # Rows or columns of a system.
 _LARGEST_SIDE_BY_SIDE = 24  # Of many systems that need no pivots.
+_FEW_COLUMNS = 2  # So many right-hand sides are solved one by one, as they would waste a tile.
 _WORKING_BYTES = 256 << 10  # Of a matrix with all of its lanes, which is then held in the cache.
 
 
@@ -102,8 +105,8 @@ def _triangular_solve(lowering: Lowering, equation: Equation, a: Lazy, b: Lazy) 
         a, lower = transposed(a), not lower
     are_side_by_side = _suits_lanes(lowering, a) and a.memory_order()[-1] < len(a.shape) - 2
     is_small = _is_unblocked(a) or (are_side_by_side and b.shape[-1] <= a.shape[-1])
-    method = small_systems if is_small else large_systems
-    return method.triangular_solve(lowering, a, b, lower, unit)
+    large = substitution if b.shape[-1] <= _FEW_COLUMNS else large_systems
+    return (small_systems if is_small else large).triangular_solve(lowering, a, b, lower, unit)
 
 
 @lowers("lower_product", when=lambda a, b, transposed: a.shape[-1] > 48)
@@ -185,7 +188,7 @@ def _eigh(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
     return [*map(nothing, types[: -len(wanted)]), *results]
 
 
-@_factorises("svd")
+@_factorises("svd", when=lambda a, **params: not starts_with_qr(a, **params))
 def _svd(lowering: Lowering, equation: Equation, a: Lazy) -> list[Lazy]:
     types = _types(equation)
     wanted = types if any(_are_read(lowering, equation)[1:]) else types[:1]

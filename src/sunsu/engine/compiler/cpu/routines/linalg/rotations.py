@@ -88,6 +88,15 @@ class Block(NamedTuple):
     last: Value
 
 
+class Ends(NamedTuple):
+    """The first entry of each lane's block, and the three of its last two rows."""
+
+    top: Value
+    above: Value
+    beside: Value
+    bottom: Value
+
+
 class Step(NamedTuple):
     """A place in a sweep, and the lanes whose block holds it, starts there, and ends there."""
 
@@ -112,14 +121,15 @@ class Bands:
     def position(self, i: Value) -> Value:
         return i.cast(I32).cast(self.dtype).splat(self.lanes)
 
-    def pick(self, position: Value, *arrays: Matrix) -> list[Value]:
-        """Each lane's own entry of these arrays."""
-        found = [self.variable() for _ in arrays]
-        with self.f.loop(0, self.size) as i:
-            is_here = self.position(i).eq(position)
-            for each, array in zip(found, arrays):
-                update(each, is_here, array[i])
-        return [each.get() for each in found]
+    def ends(self, block: Block, d: Matrix) -> Ends:
+        """`d` is the diagonal, or any other array as long."""
+        top, above, beside, bottom = found = [self.variable() for _ in range(4)]
+        with self.f.loop(0, self.size - 1) as i:
+            here = self.position(i)
+            update(top, here.eq(block.first), d[i])
+            for each, entry in ((above, d[i]), (beside, self.e[i]), (bottom, d[i + 1])):
+                update(each, here.eq(block.last - 1), entry)
+        return Ends(*(each.get() for each in found))
 
     def last_block(self) -> Block:
         """The last block of three or more rows that has no zero in `e`."""

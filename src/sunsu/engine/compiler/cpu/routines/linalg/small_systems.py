@@ -16,6 +16,7 @@ from sunsu.engine.compiler.cpu.routines.linalg.stacks import (
     lanes_for,
     new_view,
     result_view,
+    transposed,
 )
 from sunsu.engine.compiler.cpu.routines.linalg.tiles import Chunk, Lanes, Tile
 from sunsu.engine.compiler.lowering.state import Lazy, Lowering
@@ -51,7 +52,10 @@ def _run(
 
 
 def upper_cholesky(lowering: Lowering, a: Lazy) -> Lazy:
-    """The upper factor, from the upper triangle."""
+    """The upper factor, from the upper triangle.
+
+    Where that costs nothing, memory has the rows of the lower one, so that reshaping it is free.
+    """
     size = a.shape[-1]
     lanes = _lanes(lowering, a, size)
 
@@ -64,9 +68,10 @@ def upper_cholesky(lowering: Lowering, a: Lazy) -> Lazy:
             value = tile.field.select(failed, math.nan, value)
             return tile.field.select(chunk.columns < row.cast(I32), 0, value)
 
-        tile.drain(target, size, finish)
+        tile.drain(target.transposed if lanes.matrices > 1 else target, size, finish)
 
-    return _run(lowering, "cholesky", [a], [ArrayType(a.shape, a.dtype)], lanes, body)[0]
+    (factor,) = _run(lowering, "cholesky", [a], [ArrayType(a.shape, a.dtype)], lanes, body)
+    return transposed(factor) if lanes.matrices > 1 else factor
 
 
 def _factor_symmetric(f: Function, tile: Tile) -> Value:

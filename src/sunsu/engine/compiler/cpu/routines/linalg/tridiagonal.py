@@ -35,7 +35,7 @@ def diagonalise(bands: Bands, vectors: Vectors | None) -> Value:
             block = bands.last_block()
             unfinished.set(block.last > 0)
             with f.when(unfinished.get().any()):
-                is_rising = bands.pick(block.first, slopes)[0] >= 0  # Then it is QL.
+                is_rising = bands.ends(block, slopes).top >= 0  # Then it is QL.
                 with bands.mirrored(is_rising, block) as forwards:
                     _sweep(bands, forwards, is_rising, vectors)
     else:
@@ -74,8 +74,8 @@ def _slopes(bands: Bands) -> Matrix:
 def _sweep(bands: Bands, block: Block, is_mirrored: Value, vectors: Vectors | None) -> None:
     """One QR step, shifted by the nearer eigenvalue of the block's last two rows."""
     f, d, e = bands.f, bands.d, bands.e
-    (top,), (bottom, beside) = bands.pick(block.first, d), bands.pick(block.last, d, e.corner(-1))
-    ratio = (bands.pick(block.last - 1, d)[0] - bottom) / (2 * beside)
+    top, above, beside, bottom = bands.ends(block, d)
+    ratio = (above - bottom) / (2 * beside)
     pivot = Variable(top - bottom + beside / (ratio + signed(length(ratio, 1), ratio)))
     cosine, sine, moved = bands.variable(1), bands.variable(1), bands.variable(0)
     with bands.sweep(block) as step:
