@@ -219,6 +219,7 @@ class Routine(Statement):
     by_rows: bool = False  # Row r touches only the r-th equal part of each input and output.
     sources: tuple[Source, ...] = ()
     grain: int = 1  # A task begins at a multiple of so many rows.
+    own_cycles: int | None = None  # If it leaves the work to shared functions: what calling takes.
 
     @property
     def reads(self) -> Sequence[Buffer]:

@@ -25,9 +25,11 @@ SHARE = 1 / 200  # Of the time. It is about three times as much once it is not o
 _THREADS = 8  # Work that is divided weighs that much less against work that is not.
 _LIKELY_STEPS = 4  # Of a `while`, at the least.
 _CALL_CYCLES = 20
+_ROUTINE_LENGTH = 150  # Instructions that one which mostly makes calls is as slow to compile as.
 _LONGEST_KERNEL = 600  # Instructions. Unoptimised, each value may take a slot on the stack.
 
-Owner = Kernel | Outlined | None  # What a function is written for. None is the whole procedure.
+# What a function is written for. None is the whole procedure.
+Owner = Kernel | Routine | Outlined | None
 
 
 class _Times:
@@ -60,6 +62,8 @@ class _Times:
             case Kernel(schedule=schedule) if schedule is not None:
                 return self.note(statement, scope, runs * schedule.cycles, statement.cost)
             case Routine():
+                if statement.own_cycles is not None:
+                    self.note(statement, scope, runs * statement.own_cycles, _ROUTINE_LENGTH)
                 return runs * statement.cycles
             case Tasks():
                 runs /= min(statement.count, _THREADS)

@@ -165,7 +165,7 @@ def reflectors(lowering: Lowering, a: Lazy, types: Sequence[ArrayType]) -> list[
             _factor_strip(f, *parts, t.corner(block), t, room, rows - left, width)
 
     cycles = tiling.cycles(rows * columns * rank) + 10 * rows * rank
-    job = Job("qr", a.shape[:-2], (), (*results, pairs), cycles)
+    job = Job("qr", a.shape[:-2], (), (*results, pairs), cycles, calls=2 * strips**2)
     job.run_in_steps(lowering, body, min(-(-rank // block) + 1, strips), strips)
     return [*map(contents, results)]
 
@@ -197,8 +197,10 @@ def householder_product(lowering: Lowering, a: Lazy, scales: Lazy) -> Lazy:
             _reflect(f, *parts, rows - first, least(f, block, rank - first), width, backwards=True)
 
     name, cycles = "householder_product", tiling.cycles(rows * rank * block)
-    job = Job(name, a.shape[:-2], [lowering.view(scales)], [vectors, triangles], cycles)
+    job = Job(
+        name, a.shape[:-2], [lowering.view(scales)], [vectors, triangles], cycles, calls=strips
+    )
     job.run(lowering, prepare, -(-rank // block))
-    job = Job(name, a.shape[:-2], [vectors, triangles], [q], cycles * strips)
+    job = Job(name, a.shape[:-2], [vectors, triangles], [q], cycles * strips, calls=2 * strips**2)
     job.run(lowering, multiply, strips)
     return contents(q)

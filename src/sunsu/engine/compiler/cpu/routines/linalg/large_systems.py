@@ -54,7 +54,8 @@ def upper_cholesky(lowering: Lowering, a: Lazy) -> Lazy:
                 u[i, j] = math.nan
 
     outputs = factor, new_view(ArrayType((*batch, 1), I32))
-    job = Job("cholesky", batch, (), outputs, tiling.cycles(size**3 // 6) + 60 * size)
+    cycles, calls = tiling.cycles(size**3 // 6) + 60 * size, strips * size // tiling.height
+    job = Job("cholesky", batch, (), outputs, cycles, calls=calls)
     job.run_in_steps(lowering, body, strips, strips)
     return contents(factor)
 
@@ -148,7 +149,7 @@ def lu(lowering: Lowering, a: Lazy, types: Sequence[ArrayType]) -> list[Lazy]:
             _factor_columns(f, m.corner(left, left), pivots.corner(left), rows - left, width, left)
 
     cycles = tiling.cycles(rows * columns * rank // 3) + 3 * rows * rank
-    job = Job("lu", a.shape[:-2], (), outputs, cycles)
+    job = Job("lu", a.shape[:-2], (), outputs, cycles, calls=2 * strips**2)
     job.run_in_steps(lowering, body, -(-rank // block) + 1, strips)
     return [*map(contents, outputs)]
 
@@ -225,7 +226,9 @@ def triangular_solve(lowering: Lowering, a: Lazy, b: Lazy, lower: bool, unit: bo
             solve_block(f, side.corner(top), triangle.corner(top, top), rows, columns, int(unit))
 
     cycles = tiling.cycles((size + 30) * size * tiles * tiling.width // 2)
-    job = Job("triangular_solve", a.shape[:-2], [view], [x], cycles)
+    job = Job(
+        "triangular_solve", a.shape[:-2], [view], [x], cycles, calls=steps * max(steps, 2 * strips)
+    )
     if 2 * strips < steps:
         job.run_in_steps(lowering, by_rows, steps, steps)
     else:

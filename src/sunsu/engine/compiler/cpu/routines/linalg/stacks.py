@@ -19,6 +19,7 @@ Position: TypeAlias = int | Value
 
 LINE = 64  # Bytes.
 _SHARED_CYCLES = 400_000  # Less work on one matrix does not repay moving it between cores.
+_CALL_CYCLES = 30  # For a subroutine's arguments.
 _ENOUGH_MATRICES = 16  # So many keep the threads busy, with a whole matrix each.
 
 
@@ -178,6 +179,7 @@ class Job(NamedTuple):
     outputs: Sequence[View]
     cycles: int  # For one matrix.
     lanes: int = 1  # Matrices that go side by side in a vector. The stack has at least so many.
+    calls: int = 0  # If the body only calls subroutines: about how often, for one matrix.
 
     def _matrix(self, pointer: Value, view: View, first: Value) -> Matrix:
         f, dtype, rank = pointer.function, view.buffer.dtype, len(self.batch)
@@ -211,6 +213,7 @@ class Job(NamedTuple):
             -(-count // self.lanes) * tasks,
             count * self.cycles,
             sources=(lowering.source,),
+            own_cycles=count * self.calls * _CALL_CYCLES or None,
         )
 
     def run(self, lowering: Lowering, body: Callable[..., None], tasks: int = 1) -> None:
@@ -235,8 +238,10 @@ class Job(NamedTuple):
         for view in self.outputs[1:]:
             lowering.append(Declare(view.buffer))
         counter = View(Buffer(I64, 1), ex.index(()), (), ())
-        step = self._replace(cycles=self.cycles // steps)._routine(lowering, body, tasks, counter)
-        lowering.append(Loop([step], counter.buffer, steps))
+        step = self._replace(cycles=self.cycles // steps, calls=self.calls // steps)
+        lowering.append(
+            Loop([step._routine(lowering, body, tasks, counter)], counter.buffer, steps)
+        )
 
 
 def lanes_for(lowering: Lowering, a: Lazy) -> int:

@@ -41,7 +41,8 @@ def triangular_solve(lowering: Lowering, a: Lazy, b: Lazy, lower: bool, unit: bo
         )
 
     inputs, cycles = [view, lowering.view(b)], columns * size * (40 + size // lanes)
-    Job("triangular_solve", a.shape[:-2], inputs, [result], cycles).run(lowering, body, columns)
+    job = Job("triangular_solve", a.shape[:-2], inputs, [result], cycles, calls=columns)
+    job.run(lowering, body, columns)
     return contents(result)
 
 
