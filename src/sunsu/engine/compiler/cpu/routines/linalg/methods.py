@@ -103,8 +103,9 @@ def _triangular_solve(lowering: Lowering, equation: Equation, a: Lazy, b: Lazy) 
     a = lowering.in_memory(a)  # Before any transposition, so that both directions share it.
     if equation.params["transposed"]:
         a, lower = transposed(a), not lower
-    are_side_by_side = _suits_lanes(lowering, a) and a.memory_order()[-1] < len(a.shape) - 2
-    is_small = _is_unblocked(a) or (are_side_by_side and b.shape[-1] <= a.shape[-1])
+    are_side_by_side = a.memory_order()[-1] < len(a.shape) - 2  # Otherwise they are gathered.
+    most_columns = a.shape[-1] if are_side_by_side else _FEW_COLUMNS
+    is_small = _is_unblocked(a) or (_suits_lanes(lowering, a) and b.shape[-1] <= most_columns)
     large = substitution if b.shape[-1] <= _FEW_COLUMNS else large_systems
     return (small_systems if is_small else large).triangular_solve(lowering, a, b, lower, unit)
 
