@@ -218,7 +218,7 @@ class Routine(Statement):
     cycles: int = 0
     by_rows: bool = False  # Row r touches only the r-th equal part of each input and output.
     sources: tuple[Source, ...] = ()
-    grain: int = 1  # A task begins at a multiple of so many rows.
+    grain: int = 1  # It does so many rows at a time, and fewer take as long.
     own_cycles: int | None = None  # If it leaves the work to shared functions: what calling takes.
 
     @property
