@@ -9,7 +9,7 @@ from processes import python
 ENDINGS = {
     "a file": "out = open('out', 'w'); out.write('kept')",
     "a file that a library holds": "import json; json.out = open('out', 'w'); json.out.write('x')",
-    "a compressed file": "import gzip; out = gzip.GzipFile('out', 'w', mtime=0); out.write(b'x')",
+    "a file older than an import": "out = open('out', 'w'); out.write('kept'); import decimal",
     "a second standard output": "out = open(1, 'w', closefd=False); out.write('kept')",
     "a detached stream": "import io, sys; out = io.TextIOWrapper(sys.stdout.detach())\n"
     "sys.stdout = out; print('kept')",
@@ -61,9 +61,16 @@ def test_a_program_ends_as_under_python(tmp_path, ending):
     assert outcomes[0] == outcomes[1]
 
 
-@pytest.mark.parametrize(("opened", "is_freed"), [("os.O_RDONLY", False), ("os.O_WRONLY", True)])
-def test_modules_are_freed_only_if_data_could_be_owed(opened, is_freed):
-    code = f"import os, jax.numpy; os.open(os.devnull, {opened}); jax.jit(abs)(1.0)"
+@pytest.mark.parametrize(
+    ("statement", "is_freed"),
+    [
+        ("os.open(os.devnull, os.O_RDONLY); jax.jit(abs)(1.0)", False),
+        ("os.open(os.devnull, os.O_WRONLY)", True),
+        ("function = type('nb_func', (), {'__module__': 'nanobind'})()", True),
+    ],
+)
+def test_modules_are_freed_only_if_that_could_be_noticed(statement, is_freed):
+    code = f"import os, jax.numpy; {statement}"
     done = python("-v", "-m", "sunsu", "run", "-c", code)
     assert done.returncode == 0
     assert ("removing sunsu.numpy" in done.stderr) == is_freed

@@ -69,10 +69,15 @@ def _is_spent(value: object) -> bool:
     return type(value).__module__.startswith("sunsu.")
 
 
+def _notices_its_end(kind: type) -> bool:
+    # Extensions that are built with nanobind print a list of whatever was not freed.
+    return kind.__module__ == "nanobind" or any("__del__" in vars(base) for base in kind.__mro__)
+
+
 def _with_finalisers(objects: list[object]) -> list[object]:
     """Those that have something left to do when they are freed."""
     kinds, streams = list(map(type, objects)), _standard_streams()
-    mortal = {kind for kind in set(kinds) if any("__del__" in vars(base) for base in kind.__mro__)}
+    mortal = set(filter(_notices_its_end, set(kinds)))
     found = [objects[at] for at in compress(count(), map(mortal.__contains__, kinds))]
     return [each for each in found if id(each) not in streams and not _is_spent(each)]
 
@@ -81,7 +86,7 @@ def _may_end_in_any_order(value: object) -> bool:
     """A library's finaliser must allow that, as the collector promises none. Streams do not."""
     file = getattr(sys.modules.get(type(value).__module__), "__file__", None) or ""
     is_installed = file.startswith(os.path.dirname(contextlib.__file__)) or "-packages" in file
-    return is_installed and not isinstance(value, io.IOBase)
+    return is_installed and hasattr(type(value), "__del__") and not isinstance(value, io.IOBase)
 
 
 def _finalise_libraries(objects: list[object]) -> bool:
