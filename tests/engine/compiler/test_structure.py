@@ -1,5 +1,6 @@
 """What the compiler makes of typical programs: how they fuse, and what memory they need."""
 
+import itertools
 import tracemalloc
 
 import numpy as np
@@ -199,6 +200,26 @@ def test_draws_made_ahead_are_the_same_draws_to_the_last_step(steps, reverse):
     (_, count), totals = lax.scan(step, (jnp.zeros(3, "uint32"), counts[0]), xs, reverse=reverse)
     assert count == steps
     np.testing.assert_array_equal(totals, terms.cumsum(0, dtype="uint32")[order])
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_the_terms_of_a_likelihood_are_computed_after_its_loop(reverse):
+    def terms(scale, xs):
+        def step(variance, x):
+            new = 0.1 * x * x + 0.5 * variance
+            return new, (jnp.log(variance * jnp.exp(scale)) + x, new, new, 1.0)
+
+        return lax.scan(step, 1.0, xs, reverse=reverse)[1]
+
+    xs, order = np.sin(np.arange(2000, dtype="float32")), slice(None, None, -1 if reverse else 1)
+    variances = np.float32(
+        [*itertools.accumulate(xs[order], lambda v, x: 0.1 * x * x + v / 2, initial=1)]
+    )
+    old, new = variances[:-1][order], variances[1:][order]
+    for found, expected in zip(sunsu.jit(terms)(5.0, xs), (np.log(old) + 5 + xs, new, new, 1)):
+        np.testing.assert_allclose(found, expected, 1e-5, 1e-5)
+    result = generated(terms, 5.0, xs)
+    assert "log" not in describe(result.report._replace(body=loops(result)))
 
 
 def test_code_does_not_grow_with_the_number_of_steps():

@@ -6,6 +6,9 @@ over the steps, such work fills the lanes and the threads, and the loop just rea
 
 Larger draws fill the lanes where they are, but in a particle filter or an evolution strategy, whose
 members meet at each step, they are too brief to share among threads. So they are taken out too.
+
+Work that the carry does not wait for, such as the terms of a likelihood, is put off in the same way
+until the loop is over.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -21,6 +24,7 @@ from sunsu.engine.core import (
     Primitive,
     Program,
     Scan,
+    Var,
 )
 from sunsu.engine.core.dependence import must_stay_in_loop
 from sunsu.engine.primitives.shape import reshape_to
@@ -30,6 +34,9 @@ _LARGEST_STEP = 32  # Elements. A larger array fills the lanes where it is.
 _LARGEST_DRAW = 1 << 13  # Elements. A larger one makes tasks where it is.
 _MIXING = frozenset({"reduce", "cumulative", "sort", "top_k", "dot"})
 _WORTHWHILE = 30  # Instructions saved in each step.
+_MANY_STEPS = 1024  # Fewer do not repay compiling what is put off.
+_FEW_ELEMENTS = 2
+_LONG = 4  # Instructions. A shorter operation takes no longer than storing its operands.
 _MOST_BYTES = 2 << 20  # Precomputed at a time.
 
 
@@ -61,9 +68,8 @@ class _Analysis:
         self.early = _pruned(
             Program(known, [e for e in body.equations if not e.effects], self.frontier)
         )
-        work = (e for e in self.early.equations if e.inputs and e.outputs[0] in early)
-        costs = (maths.cost(e.primitive.name, e.inputs[0].dtype) for e in work)
-        self.saving = sum(cost for cost in costs if cost > 4)
+        work = (e for e in self.early.equations if e.outputs[0] in early)
+        self.saving = sum(cost for cost in map(_cost, work) if cost > _LONG)
         kept = (*self.frontier, *(inputs.carry[number] for number in self.closed))
         self.room = _MOST_BYTES // max(sum(var.type.nbytes for var in kept), 1)  # In steps.
 
@@ -106,6 +112,28 @@ def _pruned(program: Program) -> Program:
     return core.prune(program, (True,) * len(program.outputs))[0]
 
 
+def _cost(equation: Equation) -> int:
+    return maths.cost(equation.primitive.name, equation.inputs[0].dtype) if equation.inputs else 0
+
+
+def _postponed(loop: Scan) -> list[Equation]:
+    """The long operations on scalars that only lead to the stacked results, and all after them."""
+    body, inputs = loop.body, loop.inputs(loop.body.inputs)
+    changing = core.dependents(body, [*inputs.carry, *inputs.xs], must_stay_in_loop)
+    needed, free = set(loop.outputs(body.outputs).carry), set()
+    for each in reversed(body.equations):
+        may_wait = not must_stay_in_loop(each) and each in changing and _can_batch(each, ())
+        if may_wait and needed.isdisjoint(each.outputs):
+            free.add(each)
+        else:
+            needed.update(each.inputs)
+    long = {e for e in free if _cost(e) > _LONG and e.outputs[0].type.size <= _FEW_ELEMENTS}
+    if 3 * sum(map(_cost, long)) < sum(map(_cost, body.equations)) or not long:
+        return []
+    later = core.dependents(body, (), long.__contains__)
+    return [each for each in body.equations if each in later]
+
+
 def _batched(
     program: Program, fixed: Sequence[Array], stacked: Sequence[Array], size: int
 ) -> list[Array]:
@@ -144,6 +172,8 @@ def precomputed_scan(scan: Primitive, args: Sequence[Array], loop: Scan) -> list
             return _in_two_parts(scan, loop, loop.inputs(args), parts)
         if steps is not None:
             return _in_blocks(scan, loop, loop.inputs(args), steps)
+    if loop.length >= _MANY_STEPS and (postponed := _postponed(loop)):
+        return _with_epilogue(scan, loop, loop.inputs(args), postponed)
     return None
 
 
@@ -170,3 +200,27 @@ def _in_two_parts(
     results = _run(scan, loop, Program(rest.flat(), parts.late, parts.results), remaining)
     finals = dict(zip([*parts.closed, *parts.open], [*ticked.carry, *results.carry]))
     return [*(finals[number] for number in sorted(finals)), *results.ys]
+
+
+def _with_epilogue(
+    scan: Primitive, loop: Scan, operands: LoopInputs[Array], postponed: Sequence[Equation]
+) -> list[Array] | None:
+    """The loop stacks what the postponed equations read, unless that takes too much memory."""
+    body = loop.body
+    inputs, outputs = loop.inputs(body.inputs), loop.outputs(body.outputs)
+    made = {var for each in postponed for var in each.outputs}
+    changing = core.dependents(body, [*inputs.carry, *inputs.xs], must_stay_in_loop)
+    read = dict.fromkeys(atom for each in postponed for atom in each.inputs)
+    known = made.union(inputs.xs)
+    noted = [x for x in read if isinstance(x, Var) and x in changing and x not in known]
+    if loop.length * sum(var.type.nbytes for var in noted) > _MOST_BYTES:
+        return None
+    kept, late = ([y for y in outputs.ys if (y in made) == flag] for flag in (False, True))
+    rest = _pruned(Program(body.inputs, body.equations, [*outputs.carry, *kept, *noted]))
+    carry, ys = _run(scan, loop, rest, operands)
+    invariant = [each for each in body.equations if each not in changing]
+    epilogue = Program([*inputs.constants, *inputs.xs, *noted], [*invariant, *postponed], late)
+    stacked = [*operands.xs, *ys[len(kept) :]]
+    results = dict(zip(kept, ys))
+    results.update(zip(late, _batched(_pruned(epilogue), operands.constants, stacked, loop.length)))
+    return [*carry, *(results[y] for y in outputs.ys)]
