@@ -131,6 +131,24 @@ def test_a_step_passes_over_its_grid_no_more_than_it_must(step):
     np.testing.assert_array_equal(sunsu.jit(step)(x), step(jnp.asarray(x)))
 
 
+PULLED_BACK = {
+    "rolls": lambda x: jnp.roll(x, 1, 0) + jnp.roll(x, -3, 1) - 2 * x,
+    "halves": lambda x: x[:, :35] - 2 * x[:, 35:],
+    "overlapping": lambda x: x[:, :36] - 2 * x[:, 34:],
+    "apart": lambda x: x[:, :34] - 2 * x[:, 36:],
+    "crosswise": lambda x: x[:30].ravel() - 2 * x[:, 35:].ravel(),
+}
+
+
+@pytest.mark.parametrize("name", PULLED_BACK)
+def test_pads_are_joined_only_if_they_complete_each_other(name):
+    result, pull = sunsu.vjp(PULLED_BACK[name], jnp.asarray(digits((60, 70))))
+    np.testing.assert_array_equal(sunsu.jit(lambda x: pull(x))(result), pull(result))
+    if name == "rolls":
+        (kernel,) = kernels(generated(lambda x: pull(x), result).report.body)
+        assert not any(load.mask for load in kernel.loads)
+
+
 def test_a_roll_at_a_traced_offset_is_one_kernel_with_no_gather():
     result = generated(lambda x, shift: jnp.roll(x, shift, 1) + x, floats(300, 500), 3)
     assert sum(kernel.size > 1 for kernel in kernels(result.report.body)) == 1

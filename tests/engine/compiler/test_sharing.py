@@ -105,3 +105,10 @@ def test_functions_that_are_called_in_stages_give_the_bits_of_inline_ones(dtype)
     kernel = max(kernels(generated(chain, x).report.body), key=lambda each: each.size)
     called = stages(kernel, named_target("haswell", host_target()))
     assert {node.name for node in called} == {"exp", "log1p", "tanh"}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_sine_and_its_cosine_have_the_same_bits_together_as_apart(dtype):
+    x = jnp.asarray(np.append(X * 50 - 75, [0, 1e30, np.inf])).astype(dtype)
+    together = sunsu.jit(lambda x: (jnp.sin(x), jnp.cos(x)))(x)
+    np.testing.assert_array_equal(together, [sunsu.jit(f)(x) for f in (jnp.sin, jnp.cos)])

@@ -149,6 +149,16 @@ def real_part_of_conversion(expr: Expr) -> Expr | None:
     return expr.operands[0] if converts and expr.operands[0].dtype.kind == "f" else None
 
 
+def _reads_one_stream(value: Lazy) -> bool:
+    """Whether it reads no more memory than a copy would: one array, or neighbours in one."""
+    nodes = ex.walk([value.expr])
+    loads = [node for node in nodes if isinstance(node, Load) and node.buffer.size >= value.size]
+    return len(loads) < 2 or all(
+        each.buffer is loads[0].buffer and each.buffer.size < 2 * value.size and is_free(each)
+        for each in loads
+    )
+
+
 def _is_lookup_of_rows(value: Lazy) -> bool:
     """Long rows that are picked from a table are as quick to read there as from a copy.
 
@@ -306,11 +316,10 @@ class Lowering:
 
     def share(self, value: Lazy) -> Lazy:
         """Prepare `value` for being read more than once."""
-        if value.size > SMALL and value.expr.cost <= CHEAP and value.expr.axes:
-            loads = (node for node in ex.walk([value.expr]) if isinstance(node, Load))
-            if sum(node.buffer.size >= value.size for node in loads) <= 1:
-                return value
-        return value if _is_lookup_of_rows(value) else self.settle(value)
+        is_cheap = value.size > SMALL and value.expr.cost <= CHEAP and value.expr.axes
+        if is_cheap and _reads_one_stream(value) or _is_lookup_of_rows(value):
+            return value
+        return self.settle(value)
 
 
 Rule: TypeAlias = Callable[..., Lazy | Sequence[Lazy]]

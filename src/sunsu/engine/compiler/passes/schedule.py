@@ -121,7 +121,8 @@ def _side_by_side(kernel: Kernel, axis: Axis, lanes: int, target: Target, hot: b
     if kernel.cost >= _LONG_CHAIN and (hot or work >= 1 << 18):
         has_room = kernel.cost <= 8 * _LONG_CHAIN and target.vector_registers > 16
         # The processor cannot look beyond one step of so long a chain, to overlap it with the next.
-        is_long = hot and kernel.cost > 4 * _LONG_CHAIN and axis.extent >= 64 * lanes
+        repays = hot or work >= 1 << 24 and _widest(kernel) == 8
+        is_long = repays and kernel.cost > 4 * _LONG_CHAIN and axis.extent >= 64 * lanes
         return 4 if has_room or is_long or stages(kernel, target) else 2
     if kernel.reduce_axes:
         return 4 if len(kernel.stores) <= 4 else 2
@@ -170,6 +171,11 @@ def _transposing(kernel: Kernel, vector: Axis, lanes: int) -> Schedule | None:
     return None
 
 
+def _unrolled_cost(kernel: Kernel, axes: set[Axis]) -> int:
+    """The instructions of all copies of the body, which share what does not tell them apart."""
+    return sum(node.own_cost * extent_of(node.axes & axes) for node in kernel.nodes)
+
+
 def _looped_schedule(kernel: Kernel, lanes: int, target: Target, hot: bool) -> Schedule:
     chosen = _choice_axes(kernel)
     candidates = [axis for axis in kernel.axes[::-1] if axis not in kernel.ordered]
@@ -186,7 +192,9 @@ def _looped_schedule(kernel: Kernel, lanes: int, target: Target, hot: bool) -> S
     for axis in kernel.axes[::-1]:
         # Unrolling moves an axis innermost, which the order of colliding stores does not allow.
         wanted = axis in chosen or axis in after or axis in kernel.reduce_axes
-        affordable = extent_of([*unrolled, axis]) * kernel.cost <= (400 if axis in chosen else 160)
+        affordable = extent_of([*unrolled, axis]) * kernel.cost <= 160
+        if axis in chosen:  # A loop would compute all the options at each step.
+            affordable = _unrolled_cost(kernel, {*unrolled, axis}) <= max(400, 2 * kernel.cost)
         short = axis.extent <= _SHORT and axis is not vector and axis not in kernel.ordered
         if wanted and short and affordable:
             unrolled.insert(0, axis)
@@ -225,6 +233,8 @@ def _with_split(kernel: Kernel, schedule: Schedule) -> Kernel:
     if long and all(axis.extent < _MANY_ROWS for axis in loops if axis not in long):
         loops = long
     wanted = _MANY_TASKS if schedule.cycles >= _LONG_KERNEL else 8
+    # Every task that had a part of the lanes' axis of a sum would add up its lanes again.
+    loops.sort(key=lambda axis: axis in summed and axis in schedule.vector)
     enough = (axis for axis in loops if pieces(axis) >= wanted)
     split = next(enough, max(loops, key=pieces, default=None))
     least = 1

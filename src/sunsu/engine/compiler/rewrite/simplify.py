@@ -5,11 +5,13 @@ It is one more trace: the program runs under it once, so the time taken is linea
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from itertools import permutations
 
 from sunsu.engine.base.dtypes import I64
 from sunsu.engine.compiler.lowering import can_lower
 from sunsu.engine.compiler.rewrite.counters import counted_scan
 from sunsu.engine.compiler.rewrite.guarded_updates import guarded
+from sunsu.engine.compiler.rewrite.joined_pads import Padded, along_one_axis, side_by_side
 from sunsu.engine.compiler.rewrite.precompute import precomputed_scan
 from sunsu.engine.compiler.rewrite.sparse_sums import Sparse, Update
 from sunsu.engine.core import (
@@ -21,6 +23,7 @@ from sunsu.engine.core import (
     Params,
     Primitive,
     Program,
+    Shape,
     StagingTrace,
     constant,
     map_programs,
@@ -50,6 +53,7 @@ class _Simplifier(StagingTrace):
         self.known: dict[Hashable, Results] = {}
         self.producers: dict[Atom, tuple[str, Sequence[Array], Params]] = {}
         self.sparse: dict[Atom, Sparse] = {}
+        self.terms: dict[Hashable, Sequence[Array]] = {}  # Of each sum, however it was rewritten.
 
     def atom(self, value: Array) -> Atom:
         if isinstance(value, ConcreteArray):
@@ -63,7 +67,9 @@ class _Simplifier(StagingTrace):
             return self._rewrite(primitive, args, params)
         key = (primitive, *map(_identity, args), *params.items())
         if key not in self.known:
-            self.known[key] = self._rewrite(primitive, args, params)
+            self.known[key] = result = self._rewrite(primitive, args, params)
+            if primitive is elementwise.add:
+                self.terms[_identity(result)] = args
         return self.known[key]
 
     def _rewrite(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Results:
@@ -80,7 +86,7 @@ class _Simplifier(StagingTrace):
             params = map_programs(simplify, params)
             if primitive.name == "scan" and (split := precomputed_scan(primitive, args, **params)):
                 return split
-        elif primitive is elementwise.add and (total := self._sparse_sum(*args)) is not None:
+        elif primitive is elementwise.add and (total := self._sum(*args)) is not None:
             return total
         elif primitive.name in ("negate", "absolute") and self._producer(*args)[0] == "negate":
             (x,) = self._producer(*args)[1]  # So `f(x)` and `f(-x)` may share their work.
@@ -143,10 +149,32 @@ class _Simplifier(StagingTrace):
         starts = tuple(constant(low, I64) for low, _, _ in params["config"])
         return Sparse().then(Update(args[0], starts, tuple(range(result.ndim)), "clip", True))
 
-    def _sparse_sum(self, left: Array, right: Array) -> Array | None:
-        """A sum of which one term is sparse, as updates of the other."""
+    def _padded(self, value: Array, shape: Shape) -> Padded | None:
+        name, args, params = self._producer(value)
+        is_pad = name == "pad" and value.shape == shape and self._is_zero(args[1])
+        return along_one_axis(args[0], params["config"]) if is_pad else None
+
+    def _sum(self, left: Array, right: Array) -> Array | None:
+        """A quicker way to a sum of which a term is mostly zeros."""
         if left.size <= _FEW or left.shape != right.shape:
             return None
+        joined = self._joined_sum(left, right)
+        return self._sparse_sum(left, right) if joined is None else joined
+
+    def _joined_sum(self, left: Array, right: Array) -> Array | None:
+        """A sum whose last two terms are pads that complete each other, with those joined."""
+        for total, term in ((left, right), (right, left)):
+            if (last := self._padded(term, term.shape)) is None:
+                continue
+            if (whole := side_by_side(self._padded(total, term.shape), last)) is not None:
+                return whole
+            for rest, earlier in permutations(self.terms.get(_identity(total), ()), 2):
+                if (whole := side_by_side(self._padded(earlier, term.shape), last)) is not None:
+                    return elementwise.add(rest, whole)
+        return None
+
+    def _sparse_sum(self, left: Array, right: Array) -> Array | None:
+        """A sum of which one term is sparse, as updates of the other."""
         for total, term in ((left, right), (right, left)):
             if (form := self._sparse(term)) and form.is_worth_adding_to(total):
                 result, base = form.added_to(total), self._sparse(total)

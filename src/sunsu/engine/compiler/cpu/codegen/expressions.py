@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
-from sunsu.engine.base.dtypes import BOOL, I32, I64, KINDS, DType
+from sunsu.engine.base.dtypes import BOOL, I32, I64, KINDS, DType, complex_dtype
 from sunsu.engine.compiler.cpu import maths
 from sunsu.engine.compiler.cpu.codegen import access, contents
 from sunsu.engine.compiler.cpu.codegen.access import Position
@@ -67,6 +67,7 @@ class Evaluator:
         self.function, self.address, self.inline = function, address, inline
         self.known: dict[Hashable, Element] = {}
         self.called: Container[Expr] = ()  # Operations that are calls even with `inline`.
+        self.angles: Container[tuple[Expr, ...]] = ()  # Those whose sine and cosine are both used.
         self.wanted_lanes: int | None = None  # Set if the values of the others cannot matter.
         self.tile: tuple[Axis, int] | None = None  # Set while a tile's rows are consecutive.
 
@@ -169,6 +170,9 @@ class Evaluator:
             return self._within(operands[0], expr.params["extent"])
         source = ex.source_dtype(expr.name, expr.operands)
         inline = self.inline and expr not in self.called
+        if expr.name in ("sin", "cos") and expr.operands in self.angles and operands[0].lanes > 1:
+            both = ex.op("sine_and_cosine", complex_dtype(source), *expr.operands)
+            return self.value(both, point)[expr.name == "cos"]
         return maths.apply(
             self.function, expr.name, operands, source, expr.dtype, expr.params, inline
         )

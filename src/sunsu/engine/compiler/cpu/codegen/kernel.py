@@ -67,13 +67,22 @@ def _is_harmless(node: Expr) -> bool:
     return node.own_cost <= 2
 
 
+def _angles(kernel: Kernel) -> set[tuple[Expr, ...]]:
+    """The operands of both a sine and a cosine, which take nearly all the same steps."""
+    long = [
+        n for n in kernel.nodes if n.own_cost > 2 and n.dtype in (F32, F64) and isinstance(n, Op)
+    ]
+    sines, cosines = ({n.operands for n in long if n.name == name} for name in ("sin", "cos"))
+    return sines & cosines
+
+
 class _KernelWriter(WrappingEvaluator):
     def __init__(
         self, outer: Evaluator, kernel: Kernel, rows: Rows | None, poll: Poll | None
     ) -> None:
         super().__init__(outer.function, outer.address, outer.inline)
         self.known, self.poll = outer.known, poll
-        self.called = better_called(kernel, outer.function.target)
+        self.called, self.angles = better_called(kernel, outer.function.target), _angles(kernel)
         assert kernel.schedule is not None
         self.kernel, self.schedule = kernel, kernel.schedule
         self.ranges = {} if rows is None else {self.schedule.split: rows}

@@ -41,6 +41,7 @@ _FUNCTIONS = {
     "half_power": ("powers", 10),
     "sin": ("trigonometry", 20),
     "cos": ("trigonometry", 20),
+    "sine_and_cosine": ("trigonometry", 24),
     "tan": ("trigonometry", 32),
     "asin": ("trigonometry", 20),
     "acos": ("trigonometry", 22),
