@@ -243,7 +243,8 @@ class Dimension(SymbolicSize):
     __ceil__ = __floor__ = __pos__
 
     def __eq__(self, other: object) -> bool:
-        if isinstance(other, Dimension) and other.scope is not self.scope:
+        # Tables of types compare their keys at exit too, when this module's names are gone.
+        if isinstance(other, type(self)) and other.scope is not self.scope:
             return False
         if (terms := self.scope.polynomial(other)) is None:
             return NotImplemented
