@@ -50,8 +50,8 @@ def test_ctrl_c_stops_one_kernel_that_would_run_for_hours(threads):
 def test_ctrl_c_abandons_a_routine_and_the_loop_around_it_then_ends():
     code = """
         from sunsu.engine.core import background
-        m = jnp.asarray(np.random.default_rng(0).random((1200, 1200)), "complex64")  # For LAPACK.
-        loop = jit(lambda m: lax.fori_loop(0, 10**6, lambda _, m: jnp.linalg.qr(m)[0], m))
+        m = jnp.asarray(np.random.default_rng(0).random((1200, 1200)), "float32")  # For LAPACK.
+        loop = jit(lambda m: lax.fori_loop(0, 10**6, lambda _, m: lax.linalg.hessenberg(m)[0], m))
         compiled = loop.lower(m).compile()
         threading.Timer(0.1, lambda: print("elsewhere", len(background._running))).start()
         interrupt(compiled, m)
