@@ -25,7 +25,7 @@ def stages(kernel: Kernel, target: Target) -> set[Expr]:
         return set()
     long = [node for node in _operations(kernel, _LONG) if KINDS[node.dtype] == "f"]
     uses = Counter(node.operands for node in long)
-    found = {node for node in long if uses[node.operands] == 1}
+    found: set[Expr] = {node for node in long if uses[node.operands] == 1}
     saved = sum(node.own_cost for node in found)
     pays = len(found) > 1 and kernel.cost - saved <= min(_MOST_BESIDES, 2 * saved)
     return found if pays else set()

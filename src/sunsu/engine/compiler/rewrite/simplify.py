@@ -68,7 +68,7 @@ class _Simplifier(StagingTrace):
         key = (primitive, *map(_identity, args), *params.items())
         if key not in self.known:
             self.known[key] = result = self._rewrite(primitive, args, params)
-            if primitive is elementwise.add:
+            if primitive is elementwise.add and isinstance(result, JitTracer):
                 self.terms[_identity(result)] = args
         return self.known[key]
 
