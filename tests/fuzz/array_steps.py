@@ -285,7 +285,8 @@ def large_product(s, x):
     if s.context.depth > 1 or s.context.is_transformed or s.context.largest < 600:
         return None
     rows, columns = s.one_of(3, 9, 33, 130, 260), s.one_of(3, 7, 40, 100, 203)
-    terms, dtype = s.one_of(40, 403, 1600), s.one_of("float32", "float32", "float64", "int32")
+    terms = s.one_of(40, 403, 1600)
+    dtype = s.one_of("float32", "float32", "float64", "int32", "int8")
 
     def matrix(*shape):
         return (

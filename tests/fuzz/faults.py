@@ -140,6 +140,20 @@ FAULTS = {
         "max(across * (across + 1) // 2 - 1, 1)",
         r"\.T\)",
     ),
+    "a convolution skips a term beside its padding": _compiler(
+        "passes.products.padding", "filled.start - others,", "filled.start + 1,", "NHWC"
+    ),
+    "a word of terms leaves out an odd last one": _compiler(
+        "passes.products.words",
+        "-(-self.axis.extent // self.terms)",
+        "self.axis.extent // self.terms",
+        r"403.*int8",
+    ),
+    "a task leaves out its last row": _compiler(
+        "cpu.codegen.rows",
+        "rows.end - number * split.extent,",
+        "rows.end - number * split.extent - 1,",
+    ),
     "group ignores rows that other tasks write": _compiler(
         "passes.group", "not all(map(aligned, hazards))", "False"
     ),

@@ -71,7 +71,10 @@ def check_narrow_products():
         return jnp.matmul(a, b.T, preferred_element_type=jnp.int32), wide
 
     a, b = (integers(256, rows, 70).astype(np.int8) for rows in (9, 21))
-    against_eager(products, a, b, floats(19, 40, dtype=ml_dtypes.bfloat16))
+    half = floats(19, 40, dtype=ml_dtypes.bfloat16)
+    against_eager(products, a, b, half)
+    for dtype in (np.int8, np.uint8):  # Enough rows to be packed for `sdot` and `udot`.
+        against_eager(products, *(integers(256, n, 71).astype(dtype) for n in (37, 21)), half)
 
 
 def check_convolution():
