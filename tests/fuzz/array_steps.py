@@ -279,22 +279,21 @@ def product(s, x):
     return s.let(f"jnp.einsum({formula!r}, {x}, {y})", x.bound * 8 * max(count, 1), x.exact)
 
 
-@step(2)
+@step(3)
 def large_product(s, x):
     """Large enough for each kind of tile, for panels, for stretches, and for each kind of task."""
     if s.context.depth > 1 or s.context.is_transformed or s.context.largest < 600:
         return None
     rows, columns = s.one_of(3, 9, 33, 130, 260), s.one_of(3, 7, 40, 100, 203)
-    terms = s.one_of(40, 403, 1600)
-    dtype = s.one_of("float32", "float32", "float64", "int32", "int8")
+    terms, dtype = s.one_of(40, 403, 1600), s.one_of("float32", "float32", "float64", "int32")
 
     def matrix(*shape):
         return (
             f"{s.digits(shape, dtype, x)}" if s.chance(0.5) else f"{s.digits(shape[::-1], dtype)}.T"
         )
 
-    if is_symmetric := s.chance(0.25):
-        rows = columns = s.one_of(70, 130, 203)
+    if is_symmetric := s.chance(0.35):
+        rows = columns = s.one_of(70, 130, 203, 300)
     left = matrix(rows, terms)
     right = f"{left}.T" if is_symmetric else matrix(terms, columns)
     result = f"({left} @ {right})"
@@ -302,15 +301,30 @@ def large_product(s, x):
         result = (
             f"lax.optimization_barrier(jnp.maximum({result} - {s.digits((columns,), dtype)}, 0))"
         )
-    return s.let(f"{result}.sum({s.one_of(0, 1)})", 9 * terms * 260)
+    return s.let(f"{result}.sum({s.one_of(0, 1)})", 9 * terms * 300)
 
 
-@step(1)
+@step(2)
+def narrow_product(s, x):
+    """On both sides of what is packed into words, the last of which may be part empty."""
+    if s.context.depth > 1 or s.context.is_transformed or s.context.largest < 600:
+        return None
+    narrow, wide = s.one_of(("int8", "int32"), ("int16", "int32"), ("bfloat16", "float32"))
+    terms, formula = s.one_of(9, 35, 64, 131), s.one_of("mk,nk->mn", "mk,kn->nm", "km,kn->mn")
+    sizes = {"m": s.one_of(3, 17, 40, 40), "n": s.one_of(16, 50), "k": terms}
+    left, right = (
+        s.digits(tuple(map(sizes.get, each)), narrow, x) for each in (formula[:2], formula[3:5])
+    )
+    result = f"jnp.einsum({formula!r}, {left}, {right}, preferred_element_type={wide!r})"
+    return s.let(result, 9 * terms)
+
+
+@step(3)
 def padded_convolution(s, x):
     """Large enough for tiles, which skip the terms that meet only padding."""
     if s.context.depth > 1 or s.context.is_transformed or s.context.largest < 600:
         return None
-    dtype, inputs = s.one_of("float32", "float32", "float64", "int32"), s.one_of(3, 16, 40)
+    dtype, inputs = s.one_of("float32", "float32", "float64", "int32"), s.one_of(3, 16, 40, 40)
     image = s.digits((s.one_of(1, 3, 6), s.one_of(4, 7), s.one_of(4, 7, 13), inputs), dtype, x)
     kernel = s.digits((s.one_of(2, 3), s.one_of(1, 3), inputs, s.one_of(8, 24, 50)), dtype)
     padding = [(s.one_of(0, 1, 1, 4), s.one_of(0, 1, 1, 2)) for _ in "HW"]

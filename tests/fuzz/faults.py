@@ -147,7 +147,7 @@ FAULTS = {
         "passes.products.words",
         "-(-self.axis.extent // self.terms)",
         "self.axis.extent // self.terms",
-        r"403.*int8",
+        "preferred_element_type",
     ),
     "a task leaves out its last row": _compiler(
         "cpu.codegen.rows",

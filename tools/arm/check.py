@@ -9,6 +9,7 @@ import platform
 import sys
 import time
 import traceback
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -73,8 +74,10 @@ def check_narrow_products():
     a, b = (integers(256, rows, 70).astype(np.int8) for rows in (9, 21))
     half = floats(19, 40, dtype=ml_dtypes.bfloat16)
     against_eager(products, a, b, half)
-    for dtype in (np.int8, np.uint8):  # Enough rows to be packed for `sdot` and `udot`.
-        against_eager(products, *(integers(256, n, 71).astype(dtype) for n in (37, 21)), half)
+    # LLVM does not recognise the processor that qemu plays, which has `sdot` and `udot`.
+    with mock.patch.dict("os.environ", SUNSU_CPU="neoverse-n1"):
+        for dtype in (np.int8, np.uint8):
+            against_eager(products, *(integers(256, n, 71).astype(dtype) for n in (37, 21)), half)
 
 
 def check_convolution():
