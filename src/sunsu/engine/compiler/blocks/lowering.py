@@ -16,6 +16,7 @@ from sunsu.engine.compiler.blocks.ties import SUMMED, Place
 from sunsu.engine.compiler.blocks.widen import ForAllLanes, Widening
 from sunsu.engine.compiler.cpu.codegen.blocks import weighted_sum
 from sunsu.engine.compiler.cpu.codegen.builder import Function, Value
+from sunsu.engine.compiler.cpu.codegen.polling import return_if_stopped
 from sunsu.engine.compiler.cpu.codegen.statements import ProcedureWriter, pointer_table
 from sunsu.engine.compiler.cpu.context import BLOCK_BYTES
 from sunsu.engine.compiler.ir import expr as ex
@@ -261,6 +262,7 @@ class _Caller(NamedTuple):
             with f.loop(begin, end) as number:
                 table = pointer_table(f, self._pointers(f, call, number))
                 f.return_if(f.call(body, I32, 1, table, arena, call.context, memory).ne(0))
+                return_if_stopped(f, call.context)  # A block's own loops may be too brief to poll.
 
     def _pointers(self, f: Function, call: RoutineCall, number: Value) -> list[Value]:
         (count, size, *_), blocks, runs = self.blocking, self.blocking.blocks, self.blocking.runs

@@ -84,7 +84,6 @@ def assign(lowering: Lowering, buffers: Sequence[Buffer], values: Sequence[Lazy]
 def _scan(lowering: Lowering, equation: Equation, *operands: Lazy) -> list[Lazy]:
     loop: Scan = equation.params["loop"]
     (constants, initial, sequences), length = loop.inputs(operands), loop.length
-    ys = loop.outputs(loop.body.outputs).ys  # A gradient may stack one value several times.
     stacked_types = [var.type for var in loop.outputs(equation.outputs).ys]
     if not length:
         return [*initial, *map(nothing, stacked_types)]
@@ -92,8 +91,8 @@ def _scan(lowering: Lowering, equation: Equation, *operands: Lazy) -> list[Lazy]
     sequences = tuple(_sequence(lowering, *pair) for pair in zip(sequences, inner.xs))
     body = _Body(lowering, loop.body, constants)
     carry = _Carry(lowering, initial, inner.carry)
-    stacks = {atom: lowering.allocate(each) for atom, each in zip(ys, stacked_types)}
-    lowering.block.extend(map(Declare, stacks.values()))
+    stacks = [lowering.allocate(each) for each in stacked_types]
+    lowering.block.extend(map(Declare, stacks))
 
     counter = Buffer(dtypes.I64, 1)
     counter.bounds = 0, length - 1
@@ -102,16 +101,16 @@ def _scan(lowering: Lowering, equation: Equation, *operands: Lazy) -> list[Lazy]
     with lowering.nested() as block:
         slices = [Lazy(x.shape[1:], x.at([step, *state.positions(x.shape[1:])])) for x in sequences]
         results = loop.outputs(body.run([*carry.values, *slices]))
-        stacked = {}
-        for atom, value in dict(zip(ys, results.ys)).items():
+        stacked = []
+        for stack, value, atom in zip(stacks, results.ys, loop.outputs(loop.body.outputs).ys):
             shape, within = (length, *value.shape), _order_in_stack(lowering, value, atom)
             order = [0, *(axis + 1 for axis in within)]
             place = state.ordered_index(shape, order, [step, *state.positions(value.shape)])
-            lowering.write(stacks[atom], place, value, within)
-            stacked[atom] = state.stored(stacks[atom], shape, order)
+            lowering.write(stack, place, value, within)
+            stacked.append(state.stored(stack, shape, order))
         carry.update(results.carry)
     lowering.append(Loop(block, counter, length))
-    return [*carry.values, *(stacked[atom] for atom in ys)]
+    return [*carry.values, *stacked]
 
 
 def _counting(

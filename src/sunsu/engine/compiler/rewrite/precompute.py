@@ -165,8 +165,20 @@ def _in_blocks(scan: Primitive, loop: Scan, operands: LoopInputs[Array], steps: 
     return [*carry, *(reshape_to(y, (loop.length, *y.shape[2:])) for y in ys)]
 
 
+def _stacking_each_once(scan: Primitive, loop: Scan, operands: LoopInputs[Array]) -> list[Array]:
+    """Residuals often turn out to be the same value, once their body has been simplified."""
+    body, outputs = loop.body, loop.outputs(loop.body.outputs)
+    distinct = list(dict.fromkeys(outputs.ys))
+    shorter = Program(body.inputs, body.equations, [*outputs.carry, *distinct])
+    carry, ys = _run(scan, loop, shorter, operands)
+    stacks = dict(zip(distinct, ys))
+    return [*carry, *(stacks[y] for y in outputs.ys)]
+
+
 def precomputed_scan(scan: Primitive, args: Sequence[Array], loop: Scan) -> list[Array] | None:
     """The results of a scan with a simplified body, or None if rearranging it would not pay."""
+    if len(set(ys := loop.outputs(loop.body.outputs).ys)) < len(ys):
+        return _stacking_each_once(scan, loop, loop.inputs(args))
     for parts in _analyses(loop) if loop.length >= _FEWEST_STEPS else ():
         if (steps := parts.steps_at_a_time(loop.length)) == loop.length:
             return _in_two_parts(scan, loop, loop.inputs(args), parts)
