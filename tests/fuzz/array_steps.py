@@ -450,6 +450,16 @@ def table_of_cells(s, x):
     return s.let(f"filled({s.digits((size, size), 'int32', x)}, {s.one_of(0, 1, 2)})")
 
 
+@step(2)
+def long_recurrence(s, x):
+    """A scalar loop, whose costly results are computed after it if it has steps enough."""
+    if s.context.repeats > 1 or s.context.is_transformed or s.context.largest < 600:
+        return None
+    xs = s.digits((s.one_of(1023, 1024, 1024, 1031),), "int32", x)
+    body = "lambda old, x: ((new := old + x), lax.rem(new, x + 5) - old)"
+    return s.let(f"lax.scan({body}, jnp.int32(1), {xs}, reverse={s.chance(0.5)})[1]")
+
+
 @step(1)
 def search(s, x):
     """In a table that need not be sorted, by a tree of comparisons or by a loop."""

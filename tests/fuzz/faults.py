@@ -102,6 +102,9 @@ FAULTS = {
     "a recurrence starts from the wrong cell": _compiler(
         "passes.recurrences", "[(before, 1), (count,", "[(place, 1), (count,", "filled"
     ),
+    "postponed work reads its operands in the wrong order": _compiler(
+        "rewrite.precompute", "*inputs.xs, *noted]", "*noted, *inputs.xs]", "lambda old"
+    ),
     "a turned array is read in rows": _compiler(
         "lowering.state",
         "stored(self.dense(value, order), value.shape, order)",
