@@ -69,9 +69,7 @@ class Sweep(NamedTuple):
     is_mirrored: bool = False
     across: int = 0  # Which dimension of the batch fills the lanes.
     bundle: int = 1  # How many neighbouring panels are filled together, and written together.
-    channels: int = (
-        1  # So many lines alternate in both arrays, and each goes to a panel of its own.
-    )
+    channels: int = 1  # So many lines alternate in both arrays. Each goes to its own panel.
 
     @property
     def is_inverse(self) -> bool:
@@ -172,7 +170,8 @@ def _cycles(form: Format, points: int, is_real: bool) -> int:
     """What the arithmetic on one panel takes."""
     length = working_length(points)
     nbytes = length * form.element_bytes
-    misses = length * (8 * (nbytes > _CACHE_BYTES) + 6 * (nbytes >= 2 * _BUNDLE_BYTES))
+    # A panel that leaves the first cache is slower, and again if it crowds the second.
+    misses = length * (8 * (nbytes > _CACHE_BYTES) + 4 * (nbytes >= 2 * _BUNDLE_BYTES))
     once = butterflies.cycles(length) + misses
     if length != points:
         return 2 * once + 6 * length
@@ -322,11 +321,11 @@ class Lines(NamedTuple):
             fold = Dimension(columns, step, kept * unit, is_fold=True)
             sides = self._given.folded(columns), Side(kept)
             first, length = self._sweep(self.kind, sides, between, line, fold), columns
-        rest = self._replace(strides=between.strides)._across(length, fold.size, first.written.size)
+        rest = self._replace(strides=between.strides)._finish(length, fold.size, first.written.size)
         return rest._replace(sweeps=(_best_across(first._replace(is_twiddled=True)), *rest.sweeps))
 
-    def _across(self, length: int, given: int, lines: int) -> Plan:
-        """Finish a fold, whose matrix has `given` numbers for each of these lines of `length`."""
+    def _finish(self, length: int, given: int, lines: int) -> Plan:
+        """The rest of a fold, whose matrix has `given` numbers for each of these lines of `length`."""
         unit, is_mirrored = self.strides[self.axis], self.kind == "rfft"
         kind = "fft" if is_mirrored else self.kind
         if not _fits(kind, length):

@@ -23,7 +23,7 @@ from sunsu.engine.compiler.cpu.routines.fourier.panels import (
 from sunsu.engine.compiler.cpu.routines.fourier.plan import Sweep
 from sunsu.engine.compiler.ir.statements import RoutineCall
 
-_LONG_BUNDLE = 500  # Cycles, beside which the calls that take a bundle through cost nothing.
+_LONG_BUNDLE = 1500  # Cycles, beside which the calls that take a bundle through cost nothing.
 _DIGIT_BITS = 13  # So that no table of twiddles is long, whatever the transform.
 
 
