@@ -325,7 +325,7 @@ class Lines(NamedTuple):
         return rest._replace(sweeps=(_best_across(first._replace(is_twiddled=True)), *rest.sweeps))
 
     def _finish(self, length: int, given: int, lines: int) -> Plan:
-        """The rest of a fold, whose matrix has `given` numbers for each of these lines of `length`."""
+        """The rest of a fold, whose matrix has `given` numbers for each line of `length`."""
         unit, is_mirrored = self.strides[self.axis], self.kind == "rfft"
         kind = "fft" if is_mirrored else self.kind
         if not _fits(kind, length):
