@@ -61,6 +61,8 @@ def count(instruction, name, dtype, cpu):
     ],
 )
 def test_the_instruction_is_used(name, dtype, cpu, instruction):
+    if simulation.can_simulate(machine.chosen_target()):
+        pytest.skip("All code is being compiled for this processor, which stands in for another.")
     assert count(instruction, name, dtype, cpu) >= 8
 
 
@@ -80,6 +82,14 @@ def test_integers_wrap_as_int32_does(name, dtype):
     operands = [extremes(shape, dtype, seed) for seed, shape in enumerate(shapes)]
     want = np.einsum(subscripts, *(each.astype(np.int32) for each in operands))
     np.testing.assert_array_equal(sunsu.jit(product(name, "int32"))(*operands), want)
+
+
+def test_a_last_word_takes_nothing_from_beyond_a_slice():
+    def run(x, y):
+        return jnp.matmul(x[:30, :35], y[:35], preferred_element_type="int32")
+
+    operands = extremes((32, 40), "int8", 0), extremes((40, 20), "int8", 1)
+    np.testing.assert_array_equal(sunsu.jit(run)(*operands), run(*operands))
 
 
 @pytest.mark.parametrize("channels", [8, 5])

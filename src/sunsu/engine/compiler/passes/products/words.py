@@ -82,7 +82,9 @@ def _word(factor: Factor, words: Words) -> Expr:
     parts = []
     for number in range(words.terms):
         place = ex.index([(words.short_axis, words.terms)], number)
-        term = ex.substitute(factor.load, {words.axis: place}, ex.within(place, words.axis.extent))
+        inside = ex.within(place, words.axis.extent)
+        term = ex.substitute(factor.load, {words.axis: place}, inside)  # Masked only for safety.
+        term = ex.op("select", term.dtype, inside, term, ex.const(0, term.dtype))
         bits = _bitcast(ex.converted(term, words.dtype), U8 if words.dtype in (I8, U8) else U16)
         shift = ex.const(8 * words.dtype.itemsize * number, U32)
         parts.append(ex.op("shift_left", U32, ex.converted(bits, U32), shift))
