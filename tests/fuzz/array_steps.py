@@ -180,6 +180,24 @@ def edges(s, x):
 
 
 @step()
+def halves(s, x):
+    """Two parts padded with zeros, as in the gradient of a roll. They may meet, overlap or not."""
+    if not x.shape or not x.size or x.kind == "b":
+        return None
+    x, axis = s.with_room(x, 3), s.axis(x)
+    size, at = x.shape[axis], ":, " * axis
+    cut = s.rng.randint(0, size)
+    other = min(max(cut + s.one_of(0, 0, 1, -1), 0), size)
+
+    def padded(part, *widths):
+        amounts = [widths if each == axis else (0, 0) for each in range(len(x.shape))]
+        return f"jnp.pad({x}[{at}{part}], {amounts})"
+
+    first, last = padded(f"{cut}:", 0, cut), padded(f":{other}", size - other, 0)
+    return s.let(f"{s.one_of('', f'{x} + ')}{first} + {last}", 3 * x.bound, x.exact)
+
+
+@step()
 def relaxation(s, x):
     """An update of the inside from its neighbours, and then of the edges from the inside."""
     axes = [axis for axis, size in enumerate(x.shape) if size > 4]

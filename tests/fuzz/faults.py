@@ -113,6 +113,9 @@ FAULTS = {
     "any two parts are taken for a roll": _compiler(
         "lowering.layout", "all(map(operator.eq, pieces, parts))", "True", "concatenate|pad"
     ),
+    "joined pads trade places": _compiler(
+        "rewrite.joined_pads", "first.part, last.part", "last.part, first.part", r"pad.*\+ jnp.pad"
+    ),
     "the interior takes in the edges": _compiler(
         "cpu.codegen.kernel", "len(allowed) - (high - low)", "len(allowed) + 1", "pad|concatenate"
     ),

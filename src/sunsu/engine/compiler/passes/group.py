@@ -199,9 +199,13 @@ class _Group:
         if not all(map(aligned, hazards)) or not any(map(aligned, member.planes)):
             return False
         parts = math.gcd(self.parts, member.rows)
+        cycles = sum(each.cycles for each in self.members)
+        are_plain = type(member.statement) is type(self.members[0].statement) is Kernel
+        if are_plain and self.parts < min(member.rows, 16):  # It would have more tasks by itself.
+            cycles += member.cycles
+            return parts == self.parts and cycles <= parts * _LONG_TASK_CYCLES
         if parts >= min(self.parts, 16):
             return True
-        cycles = sum(each.cycles for each in self.members)
         return parts == member.rows and cycles <= parts * _LONG_TASK_CYCLES
 
     def has_twin_of(self, member: _Member) -> bool:

@@ -21,6 +21,7 @@ _MANY_GATHERS = 3
 _TRANSPOSE_ROWS = 8
 _MANY_ROWS = 32
 _LONG_KERNEL = 500_000  # Cycles, as estimated: up to a millisecond.
+_BRIEF = 64_000  # Cycles of one task.
 _MANY_TASKS = 48  # So that 16 threads end together, however the tasks divide among them.
 _LINE_PAIR = 128  # Bytes. Threads that write within one such span slow each other down.
 
@@ -212,6 +213,19 @@ def _looped_schedule(kernel: Kernel, lanes: int, target: Target, hot: bool) -> S
     return Schedule(tuple(loops), tuple(unrolled), (vector,), width, cycles=cycles)
 
 
+def _mixes_within_few_blocks(kernel: Kernel, schedule: Schedule) -> bool:
+    """Whether the outermost loop runs over brief blocks, which each read and write only themselves.
+
+    A gate on a state vector and a step of a butterfly do so. Dividing their long inner axis instead
+    would give each thread other elements at each step, which must come from another core's cache.
+    """
+    if len(schedule.loops) < 3 or kernel.reduce_axes or kernel.ordered:
+        return False
+    block, (vector,) = schedule.loops[0], schedule.vector
+    streams = (each.index.axes for each in kernel.memory_accesses if vector in each.index.axes)
+    return schedule.cycles <= block.extent * _BRIEF and all(block in axes for axes in streams)
+
+
 def _with_split(kernel: Kernel, schedule: Schedule) -> Kernel:
     """Attach `schedule`, with the loop to divide among tasks: the outermost that is long enough."""
 
@@ -237,6 +251,8 @@ def _with_split(kernel: Kernel, schedule: Schedule) -> Kernel:
     loops.sort(key=lambda axis: axis in summed and axis in schedule.vector)
     enough = (axis for axis in loops if pieces(axis) >= wanted)
     split = next(enough, max(loops, key=pieces, default=None))
+    if split in schedule.vector and _mixes_within_few_blocks(kernel, schedule):
+        split = schedule.loops[0]
     least = 1
     if split is not None and split in kernel.reduce_axes:
         # Each task adds a partial result, which must be worth it.
