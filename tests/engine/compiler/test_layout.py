@@ -8,6 +8,7 @@ import sunsu
 import sunsu.numpy as jnp
 from sunsu import lax
 from sunsu.engine.compiler.ir import expr as ex
+from sunsu.engine.compiler.ir.statements import Tasks
 from sunsu.engine.compiler.lowering.lanes import lanes_last
 from sunsu.engine.compiler.target import named_target
 from sunsu.engine.runtime.machine import host_target, object_code
@@ -180,3 +181,17 @@ def test_a_roll_of_what_already_wraps_round(before, size):
     x, compiled = np.arange(size, dtype=np.float32), sunsu.jit(lambda *args: rolled(jnp, *args))
     for shift in (-9, 0, 5):
         np.testing.assert_array_equal(compiled(x, shift), rolled(np, x, shift))
+
+
+def test_gates_on_a_state_share_tasks_but_leave_enough_of_them():
+    def gates(gate, state):
+        for wire in range(1, 12):
+            state = jnp.einsum("ab,ibj->iaj", gate, state.reshape(2**wire, 2, -1))
+        return state
+
+    gate, state = jnp.array([[1, 1j], [1, -1]]), jnp.asarray(digits((2**16,), "complex64"))
+    np.testing.assert_array_equal(sunsu.jit(gates)(gate, state), gates(gate, state))
+    body = generated(gates, gate, state, target=named_target("haswell", host_target())).report.body
+    groups = [each for each in body if isinstance(each, Tasks)]
+    assert len(groups) <= 3
+    assert max(groups, key=lambda each: len(each.members)).count >= 16
