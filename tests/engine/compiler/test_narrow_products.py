@@ -92,6 +92,14 @@ def test_a_last_word_takes_nothing_from_beyond_a_slice():
     np.testing.assert_array_equal(sunsu.jit(run)(*operands), run(*operands))
 
 
+def test_a_stack_that_would_fill_the_lanes_once_packed_is_left_alone():
+    def run(x, y):
+        return jnp.einsum("mkb,knb->mnb", x[..., ::2], y[..., ::2], preferred_element_type="int32")
+
+    operands = extremes((20, 10, 8), "int8", 0), extremes((10, 20, 8), "int8", 1)
+    np.testing.assert_array_equal(sunsu.jit(run)(*operands), run(*operands))
+
+
 @pytest.mark.parametrize("channels", [8, 5])
 def test_windows_share_their_words_or_are_not_packed(channels):
     def convolve(x, kernel):

@@ -152,16 +152,12 @@ class _Cutter:
         index = (form.left.load if _bytes(form.left) > total.buffer.nbytes else total).index
         outer: Divided = ()
         for axis in sorted(axes, key=lambda axis: -abs(ex.stride_of(index, axis) or 0)):
-            if axis is not form.row:
-                outer += (axis,)
-                if extent_of(outer) >= wanted:
-                    return outer
+            is_row = axis is form.row
             # A panel of rows reaches back, which it must not do into another matrix.
-            elif (
-                extent_of(found := (*outer * (not self._packs_left()), axis))
-                >= _LEAST_ROWS * wanted
-            ):
+            found = (axis,) if is_row and self._packs_left() else (*outer, axis)
+            if extent_of(found) >= wanted * (_LEAST_ROWS if is_row else 1):
                 return found
+            outer = outer if is_row else found
         return ()
 
     def _axes_of_sum(self) -> Divided:
@@ -279,9 +275,8 @@ class _Cutter:
         elif split is form.row:
             grain = math.gcd(tile.height, SHORT_TILE) if allows_short_tiles(form) else tile.height
             grain, overlaps = (PACKED_ROWS, True) if blocks.packs_left else (grain, False)
-            least = max(
-                _LEAST_ROWS, min(self.footprint >> 14, extent_of([*outer, split]) // _ENOUGH_TASKS)
-            )
+            rows = extent_of([*outer, split])
+            least = max(_LEAST_ROWS, min(self.footprint >> 14, rows // _ENOUGH_TASKS))
         elif split in form.summed:
             overlaps = tile.along_sum and split is form.summed[-1]
             grain = tile.lanes if overlaps else 1

@@ -178,7 +178,7 @@ def _gains_with_vector(kernel: Kernel, factors: tuple[Factor, Factor]) -> bool:
     return extent_of(own | kernel.reduce_axes) * matrix.dtypes[0].itemsize >= _STREAMED_BYTES
 
 
-def is_worth_tiling(kernel: Kernel, factors: tuple[Factor, Factor]) -> bool:
+def _is_worth_tiling(kernel: Kernel, factors: tuple[Factor, Factor]) -> bool:
     for axis in set(kernel.axes) - kernel.reduce_axes:
         if axis.extent >= 4 and all(factor.stride(axis) == 1 for factor in factors):
             return False  # The stack itself fills the lanes, as in a depthwise convolution.
@@ -188,7 +188,7 @@ def is_worth_tiling(kernel: Kernel, factors: tuple[Factor, Factor]) -> bool:
 
 def candidates(kernel: Kernel, known: Circumstances, target: Target) -> Iterator[Candidate]:
     """Every form, or none if an ordinary kernel is as good."""
-    if is_worth_tiling(kernel, known.factors):
+    if _is_worth_tiling(kernel, known.factors):
         for left, right in (known.factors, known.factors[::-1]):
             forms = _Forms(kernel, left, right, known, target)
             yield from forms.with_lanes_on_columns()

@@ -14,7 +14,7 @@ from sunsu.engine.compiler.ir.expr import Axis, Expr, extent_of
 from sunsu.engine.compiler.ir.products import Factor
 from sunsu.engine.compiler.ir.statements import Kernel
 from sunsu.engine.compiler.passes.products.copies import Copied, flat_copy, strided_copy
-from sunsu.engine.compiler.passes.products.forms import is_worth_tiling, multiplies_pairs
+from sunsu.engine.compiler.passes.products.forms import Circumstances, candidates, multiplies_pairs
 from sunsu.engine.compiler.target import Target
 
 _LEAST_USES = 16  # Of each element, to repay packing it.
@@ -48,10 +48,10 @@ def _term_dtype(left: Factor, right: Factor, target: Target) -> DType | None:
         return BF16 if target.multiplies_bfloat16 else None
     if not multiplies_pairs(left, right):
         return None
+    if target.is_x86:
+        return I16
     is_bytes = left.dtypes == right.dtypes and left.dtypes[0].itemsize == 1
-    return (
-        I16 if target.is_x86 else left.dtypes[0] if is_bytes and target.multiplies_bytes else None
-    )
+    return left.dtypes[0] if is_bytes and target.multiplies_bytes else None
 
 
 def _starts_on_words(factor: Factor, words: Words) -> bool:
@@ -64,7 +64,7 @@ def _starts_on_words(factor: Factor, words: Words) -> bool:
 
 def words_for(kernel: Kernel, factors: tuple[Factor, Factor], target: Target) -> Words | None:
     """How to pack both factors, if the processor has the instruction and they are used enough."""
-    if (dtype := _term_dtype(*factors, target)) is None or not is_worth_tiling(kernel, factors):
+    if (dtype := _term_dtype(*factors, target)) is None:
         return None
     if any(extent_of(each.load.axes) * _LEAST_USES > kernel.size for each in factors):
         return None
@@ -73,7 +73,10 @@ def words_for(kernel: Kernel, factors: tuple[Factor, Factor], target: Target) ->
     axes.sort(key=lambda axis: min(abs(each.stride(axis)) for each in factors))
     for words in (Words(dtype, axis) for axis in axes):
         if all(_starts_on_words(each, words) for each in factors if each.has_windows):
-            return words
+            left, right = (packed(each, words, kernel).factor for each in factors)
+            known = Circumstances((left, right), (), {})
+            if any(candidates(words.product(kernel, left, right), known, target)):
+                return words  # An ordinary kernel could not multiply them.
     return None
 
 
@@ -88,9 +91,8 @@ def _word(factor: Factor, words: Words) -> Expr:
         bits = _bitcast(ex.converted(term, words.dtype), U8 if words.dtype in (I8, U8) else U16)
         shift = ex.const(8 * words.dtype.itemsize * number, U32)
         parts.append(ex.op("shift_left", U32, ex.converted(bits, U32), shift))
-    return _bitcast(
-        functools.reduce(functools.partial(ex.op, "bit_or", U32), parts), factor.dtypes[-1]
-    )
+    word = functools.reduce(functools.partial(ex.op, "bit_or", U32), parts)
+    return _bitcast(word, factor.dtypes[-1])
 
 
 def _bitcast(value: Expr, dtype: DType) -> Expr:
