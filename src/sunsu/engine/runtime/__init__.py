@@ -40,7 +40,8 @@ def _default_name(program: Program) -> str:
 
 
 def _compile(program: Program, donated: tuple[int, ...], name: str) -> "Executable":
-    from sunsu.engine.runtime.executable import Executable  # It loads LLVM.
+    from sunsu.engine.runtime import llvm  # noqa: F401  It loads while the next import runs.
+    from sunsu.engine.runtime.executable import Executable
 
     if active.settings.jax_debug_nans or active.settings.jax_debug_infs:
         from sunsu.engine.runtime.invalid_values import with_checks  # Few processes need it.

@@ -18,6 +18,8 @@ import llvmlite
 from llvmlite.utils import get_library_name
 
 from sunsu.engine.base.errors import JaxRuntimeError
+from sunsu.engine.base.forks import fork_safe_lock
+from sunsu.engine.core.background import started
 
 if TYPE_CHECKING:
     from ctypes import _CData, _CFunctionType
@@ -87,13 +89,30 @@ SIGNATURES: "dict[str, tuple[type[_CData] | None, *tuple[type[_CData], ...]]]" =
 # Only these release the GIL, as getting it back from a busy thread takes milliseconds.
 _LONG = {"ParseAssembly", "RunNewModulePassManager", "TargetMachineEmitToMemory"}
 
-_library = ctypes.CDLL(os.path.join(llvmlite.__path__[0], "binding", get_library_name()))
+_PATH = os.path.join(llvmlite.__path__[0], "binding", get_library_name())
+_loading = fork_safe_lock()
+
+
+def _preload() -> None:
+    """Load the library without the GIL, which `ctypes.CDLL` would hold for those 7 ms."""
+    with _loading:
+        ctypes.CDLL(None).dlopen(os.fsencode(_PATH), os.RTLD_NOW)
+
+
+if os.name == "posix":
+    started(_preload)
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    with _loading:
+        return ctypes.CDLL(_PATH)
 
 
 @functools.cache
 def _function(name: str) -> "_CFunctionType":
     prototype = ctypes.CFUNCTYPE if name in _LONG else ctypes.PYFUNCTYPE
-    return prototype(*SIGNATURES[name])((f"LLVMPY_{name}", _library))
+    return prototype(*SIGNATURES[name])((f"LLVMPY_{name}", _library()))
 
 
 def _call(name: str, *args: object) -> int:
