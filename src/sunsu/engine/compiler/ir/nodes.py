@@ -36,7 +36,6 @@ class Buffer:
         self.bounds: tuple[int, int] | None = None  # Of its values, if they are positions.
         self.limits: tuple[Expr, Expr] | None = None  # A counter's bounds, in outer counters.
         self.data = b""
-        self.is_whole = True  # Unless each task only has memory for its own rows.
 
     @property
     def capacity(self) -> int:

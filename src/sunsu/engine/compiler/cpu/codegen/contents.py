@@ -6,14 +6,12 @@ written. LLVM cannot tell that buffers are apart, so it would keep those loads, 
 
 from collections.abc import Hashable
 
-from sunsu.engine.base.dtypes import BOOL, I64
-from sunsu.engine.compiler.cpu import maths
+from sunsu.engine.base.dtypes import BOOL
 from sunsu.engine.compiler.cpu.codegen import access
 from sunsu.engine.compiler.cpu.codegen.access import Position
 from sunsu.engine.compiler.cpu.codegen.builder import Value
-from sunsu.engine.compiler.cpu.codegen.masks import load_and_drop
 from sunsu.engine.compiler.cpu.maths.formats import Element
-from sunsu.engine.compiler.ir.expr import SMALL, Buffer
+from sunsu.engine.compiler.ir.expr import Buffer
 
 
 def _way(pointer: Value, buffer: Buffer, position: Position) -> Hashable:
@@ -36,22 +34,8 @@ def _is_run_of(position: Position, value: Element) -> bool:
     return position.lanes == tuple(range(value.lanes))
 
 
-def _lacks_masked_load(buffer: Buffer, position: Position, mask: Value) -> bool:
-    """Whether these are single numbers in a row, which no instruction can load under a mask."""
-    raw, parts = maths.memory_dtype(buffer.dtype)
-    if mask.function.target.has_masked_loads(raw.itemsize) or mask.number is not None:
-        return False
-    lanes = position.lanes or ()
-    is_run = parts == 1 and not position.vectors and lanes == tuple(range(len(lanes)))
-    return is_run and 2 < len(lanes) <= buffer.size and buffer.size > SMALL
-
-
 def read(pointer: Value, buffer: Buffer, position: Position, mask: Value | None) -> Element:
     """Like `access.read`, but emits nothing for elements that are already in a register."""
-    if mask is not None and _lacks_masked_load(buffer, position, mask):
-        first = position._replace(lanes=None).value(pointer.function, I64)
-        raw, mask = maths.memory_dtype(buffer.dtype)[0], mask.splat(len(position.lanes or ()))
-        return maths.decode(load_and_drop(pointer, buffer, first, raw, mask), buffer.dtype)
     if mask is not None or position.vectors:
         return access.read(pointer, buffer, position, mask)
     ways = pointer.function.contents.setdefault(buffer.home, {})

@@ -17,8 +17,7 @@ _PAGE_BYTES = 4096  # Every system's pages are a multiple of this.
 
 
 def is_emulated(f: "Function", dtype: DType, lanes: int) -> bool:
-    has_instruction = f.target.has_cheap_masks or "avx" in f.target.features and dtype.itemsize > 2
-    return not has_instruction and lanes > _FEW_LANES
+    return not f.target.has_masked_loads(dtype.itemsize) and lanes > _FEW_LANES
 
 
 def load(pointer: Value, dtype: DType, mask: Value) -> Value:

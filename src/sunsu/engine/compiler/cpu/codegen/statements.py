@@ -182,7 +182,6 @@ def _write_rows(module: Module, tasks: Tasks, shared: Sequence[Buffer]) -> tuple
             partial = tasks.partials[buffer]
             return received(slots[partial]).offset(number * (partial.nbytes // tasks.count), U8)
         if home in tasks.local:  # Kernels index from row 0, so point to where that would be.
-            home.is_whole = False
             part_bytes = home.nbytes // tasks.parts // tasks.planes.get(home, 1)
             return local.offset(tasks.local[home] - first * part_bytes, U8)
         return received(slots[home])

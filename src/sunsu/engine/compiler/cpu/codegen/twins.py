@@ -20,7 +20,7 @@ def form_of(kernel: Kernel) -> Hashable:
     def buffer_form(buffer: Buffer) -> Hashable:
         own = buffers.setdefault(buffer, len(buffers))
         home = buffers.setdefault(buffer.home, len(buffers))
-        return own, home, buffer.dtype, buffer.size, buffer.capacity, buffer.home.is_whole
+        return own, home, buffer.dtype, buffer.size, buffer.capacity
 
     def node_form(node: Expr) -> object:
         if not node.cost:  # It loads nothing, so twins have the very same node.
