@@ -158,6 +158,16 @@ def counted(s, x):
     _keep_state(s, state, text)
 
 
+@step()
+def rereading(s, x):
+    """A loop that starts from an array which each of its steps reads again."""
+    if x.kind == "b" or s.context.is_on_device:
+        return
+    x = s.small(s.fitted(s.one_of((3,), (65,), (40, 7), (600,)), x.dtype, x))
+    x = s.let(f"{x} + pattern({x.shape}, {x.dtype!r}, {s.rng.randint(1, 999)})", 8)
+    s.keep(s.let(f"lax.fori_loop(0, 3, lambda _, state: state + {x}, {x})", 32))
+
+
 @step(3)
 def switch(s, x):
     if not _can_nest(s):

@@ -16,7 +16,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="only the faults whose names have one of these")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--count", type=int, default=1500, help="programs to try for each fault")
+    parser.add_argument("--count", type=int, default=4000, help="programs to try for each fault")
     parser.add_argument("--shrink", action="store_true", help="print a plain test for each")
     options = parser.parse_args()
     for fault in FAULTS.values():
