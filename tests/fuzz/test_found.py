@@ -95,3 +95,11 @@ def test_a_load_that_unrolling_masks_out(memory):
         return [padded[:-2, :-2, :-2] + padded[2:, 2:, 2:] - x] * 2
 
     check(program, [given((7, 12, 2), "float32", 0)], tolerances=[0, 0], donated=(), memory=memory)
+
+
+def test_one_of_many_wrapped_indices_keeps_its_range(memory):
+    def program(x):
+        taken = jnp.take(x, lax.iota("int16", 65) * 127 - 1, mode="wrap")
+        return [x.at[taken[0]].set(taken[1])]
+
+    check(program, [given((65,), "int32", 4202012)], memory=memory)

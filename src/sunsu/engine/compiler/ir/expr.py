@@ -190,11 +190,13 @@ def _bounds(name: str, operands: Sequence[Expr]) -> tuple[int, int] | None:
 
 def _size_added(test: Expr, negative: Expr, x: Expr) -> int:
     """`n`, if these make `select(x < 0, x + n, x)`, as a floored remainder does. Otherwise 0."""
-    if isinstance(test, Op) and isinstance(negative, Op) and negative.name == "add":
+    if not isinstance(test, Op) or (test.name, test.operands) != ("less", (x, const(0, x.dtype))):
+        return 0
+    if isinstance(negative, Op) and negative.name == "add":
         base, size = negative.operands
-        is_sign = test.name == "less" and test.operands == (x, const(0, x.dtype))
-        return max(size.value, 0) if is_sign and base is x and isinstance(size, Const) else 0
-    return 0
+        return max(size.value, 0) if base is x and isinstance(size, Const) else 0
+    terms, offset = negative.affine  # The sum is an `Index` once `x` depends on no axis.
+    return max(offset, 0) if terms == ((x, 1),) else 0
 
 
 def within(position: Expr, extent: int) -> Expr:
