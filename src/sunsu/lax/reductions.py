@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from sunsu.engine.base import dtypes
+from sunsu.engine.base.settings import active
 from sunsu.engine.control.associative_scan import prefixes
-from sunsu.engine.core import Array, ArrayLike, DTypeLike, as_array
+from sunsu.engine.core import Array, ArrayLike, DTypeLike, as_array, user_source
 from sunsu.engine.dispatch.arrays import sharded_as
 from sunsu.engine.primitives import cumulative, reductions
 from sunsu.engine.primitives.shape import unshared
@@ -47,7 +48,15 @@ def reduce_sum(
 ) -> Array:  # fmt: skip
     """The sum over `axes`, in the operand's own dtype."""
     refuse_order("lax.reduce_sum", reduction_order)
-    return sharded_as(_reduce("add", operand, axes), out_sharding)
+    x = as_array(operand)
+    total = _reduce("add", x, axes)
+    is_short = x.dtype in (dtypes.F16, dtypes.BF16)
+    if is_short and not active.settings.jax_allow_f16_reductions and total.size != x.size:
+        raise ValueError(
+            f"{user_source()}: summing a {x.type} is not allowed while jax_allow_f16_reductions "
+            "is False. Convert it to float32 first."
+        )
+    return sharded_as(total, out_sharding)
 
 
 def reduce_max(

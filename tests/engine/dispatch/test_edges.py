@@ -144,3 +144,13 @@ def test_dispatch_takes_time_in_proportion_to_the_leaves():
         return time.thread_time() - start
 
     assert seconds(16_000) < 32 * seconds(1000)
+
+
+def test_a_sum_of_short_floats_can_be_forbidden_even_once_it_is_compiled():
+    total = sunsu.jit(lambda x: sunsu.lax.reduce_sum(x, [0]))
+    x = jnp.ones((3, 2), "bfloat16")
+    assert total(x).tolist() == [3, 3]
+    with sunsu.allow_f16_reductions(False):
+        assert total(x[:1]).tolist() == [1, 1] and total(x.astype("float32")).tolist() == [3, 3]
+        with pytest.raises(ValueError, match=r"test_edges\.py.*Convert it to float32"):
+            total(x)

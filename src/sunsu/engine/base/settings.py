@@ -63,6 +63,7 @@ OPTIONS: dict[str, Option] = {
     "jax_enable_custom_prng": Option(False),
     "jax_legacy_prng_key": Option("allow", ("allow", "warn", "error")),
     "jax_threefry_partitionable": Option(True),
+    "jax_allow_f16_reductions": Option(True),
     "jax_no_execution": Option(False),
     "jax_num_cpu_devices": Option(-1),
     "sunsu_check_bounds": Option(False),
@@ -72,7 +73,6 @@ OPTIONS: dict[str, Option] = {
 OPTIONS |= {
     name: Option(default, (default,))
     for name, default in {
-        "jax_allow_f16_reductions": True,
         "jax_auto_pcast": True,
         "jax_check_static_indices": False,
         "jax_high_dynamic_range_gumbel": False,
