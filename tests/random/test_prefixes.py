@@ -24,7 +24,7 @@ def test_a_length_is_compiled_only_once_it_pays():
 
     assert lengths_after((3,)) == lengths_after((20, 10)) == lengths_after((4096,)) == [4096]
     assert lengths_after((5000,)) == [4096, 2**14]
-    assert lengths_after((), calls=600) == [16, 4096, 2**14]
+    assert lengths_after((), calls=40) == [16, 4096, 2**14]
     assert draws.cut_to((2**20 + 1,)) is None
 
 

@@ -15,6 +15,7 @@ _LENGTHS = (16, 256, 4096, 2**14, 2**16, 2**18, 2**20)
 _FIRST_LENGTH = 4096  # It serves most of the shapes that a short program draws.
 _LONGEST_BORROWED = 2**16
 _WORTH_COMPILING = 2**21  # Drawing this many numbers takes about as long.
+_MOST_BORROWINGS = 32  # So that a loop of short draws soon reaches its full speed.
 
 
 class Draws:
@@ -28,7 +29,7 @@ class Draws:
     def _at_least(self, length: int) -> Compiled:
         longer = [each for each in list(self.made) if length < each <= _LONGEST_BORROWED]
         borrowed = min(longer, default=max(length, _FIRST_LENGTH))
-        self.wasted[length] += borrowed
+        self.wasted[length] += max(borrowed, _WORTH_COMPILING // _MOST_BORROWINGS)
         if self.wasted[length] <= _WORTH_COMPILING:
             length = borrowed
         if length not in self.made:
