@@ -52,9 +52,7 @@ def _is_built_in(primitive: Primitive) -> bool:
 class _Describer:
     def __init__(self) -> None:
         self.lines: list[str] = []
-        self.names: dict[
-            object, str
-        ] = {}  # Of the dtypes, types, primitives and programs met so far.
+        self.names: dict[object, str] = {}  # Of the dtypes, types, primitives and programs so far.
 
     def define(self, thing: object, text: str) -> str:
         self.lines.append(text)
@@ -62,9 +60,8 @@ class _Describer:
         return name
 
     def type(self, type: ArrayType) -> str:
-        return self.names.get(type) or self.new_type(type)
-
-    def new_type(self, type: ArrayType) -> str:
+        if name := self.names.get(type):
+            return name
         if type.kind == "k" and type.dtype.generator:
             raise _Opaque
         return self.define(type, repr(type))
@@ -119,7 +116,7 @@ class _Describer:
             types = []
             for var in variables:
                 numbers[var] = str(len(numbers))
-                types.append(self.names.get(var.type) or self.type(var.type))
+                types.append(self.type(var.type))
             return " ".join(types)
 
         def used(atoms: Sequence[Atom]) -> str:

@@ -64,6 +64,18 @@ def flattened(block: Sequence[Statement]) -> Iterator[Statement]:
             yield from flattened(inner)
 
 
+def add_before_loops(block: Block, prelude: "Callable[[Repetition], Sequence[Statement]]") -> None:
+    """Put what `prelude` gives for each loop just before that loop. Inner loops go first."""
+    result: Block = []
+    for statement in block:
+        for inner in statement.blocks:
+            add_before_loops(inner, prelude)
+        if isinstance(statement, Repetition):
+            result += prelude(statement)
+        result.append(statement)
+    block[:] = result
+
+
 def leaves(block: Sequence[Statement]) -> Iterator[Statement]:
     """Like `flattened`, with the members of `Tasks` in their place."""
     for statement in flattened(block):

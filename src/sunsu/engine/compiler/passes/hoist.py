@@ -13,19 +13,13 @@ from sunsu.engine.compiler.ir.statements import (
     Loop,
     Repetition,
     Statement,
+    add_before_loops,
     flattened,
 )
 
 
 def hoist_invariants(block: Block) -> None:
-    result: Block = []
-    for statement in block:
-        for inner in statement.blocks:
-            hoist_invariants(inner)
-        if isinstance(statement, Repetition):
-            result += _take_invariants(statement)
-        result.append(statement)
-    block[:] = result
+    add_before_loops(block, _take_invariants)
 
 
 def _reads_within_bounds(statement: Statement) -> bool:

@@ -10,25 +10,27 @@ from dataclasses import replace
 
 from sunsu.engine.compiler.ir import expr as ex
 from sunsu.engine.compiler.ir.expr import SMALL, Buffer, Expr, Load
-from sunsu.engine.compiler.ir.statements import Block, Kernel, Loop, Statement, Store, flattened
+from sunsu.engine.compiler.ir.statements import (
+    Block,
+    Kernel,
+    Loop,
+    Repetition,
+    Statement,
+    Store,
+    add_before_loops,
+    flattened,
+)
 
 
 def carry_recurrences(block: Block) -> None:
-    result: Block = []
-    for statement in block:
-        for inner in statement.blocks:
-            carry_recurrences(inner)
-        if isinstance(statement, Loop):
-            result += _carry_in(statement)
-        result.append(statement)
-    block[:] = result
+    add_before_loops(block, _carry_in)
 
 
-def _carry_in(loop: Loop) -> list[Kernel]:
+def _carry_in(loop: Repetition) -> list[Kernel]:
     """Rewrite a loop's body, and return the kernels that fetch what its first step needs."""
     # From the last, since each that is rewritten becomes two statements.
     cells = [n for n, each in enumerate(loop.body) if _stores_a_cell(each)][::-1]
-    if not cells:
+    if not cells or not isinstance(loop, Loop):
         return []
     writers = Counter(buffer.home for each in flattened([loop]) for buffer in each.writes)
     count, origin, starts = ex.load(loop.counter, ex.index(())), ex.index(()), []
